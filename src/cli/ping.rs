@@ -1,0 +1,49 @@
+//! `mayhold ping`
+
+use std::time::Duration;
+
+use super::Result;
+use crate::config;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Check that a server answers; the exit status says whether it does
+#[derive(clap::Args)]
+pub struct Ping {
+    /// The server [default: 127.0.0.1, at MAYHOLD_PORT or 6379]
+    #[arg(long, value_name = "redis://[:PASSWORD@]HOST[:PORT]")]
+    url: Option<String>,
+}
+
+impl Ping {
+    pub fn run(self) -> Result {
+        let url = match self.url {
+            Some(url) => url,
+            None => {
+                let port = std::env::var("MAYHOLD_PORT").map(|port| ("MAYHOLD_PORT".into(), port));
+                format!("redis://127.0.0.1:{}", config::load(&[], port)?.0.port)
+            }
+        };
+        let client = redis::Client::open(url)?;
+        let ping = || {
+            let mut connection = client.get_connection_with_timeout(PATIENCE)?;
+            connection.set_read_timeout(Some(PATIENCE))?;
+            redis::cmd("PING").query::<String>(&mut connection)
+        };
+        match ping() {
+            Ok(reply) => println!("{reply}"),
+            // A health check need not know the password to see that the server is up.
+            Err(error) if error.code() == Some("NOAUTH") => {
+                println!("The server is up, and asks for a password.")
+            }
+            Err(error) => {
+                return Err(format!(
+                    "no answer from {}: {error}",
+                    client.get_connection_info().addr()
+                )
+                .into());
+            }
+        }
+        Ok(())
+    }
+}

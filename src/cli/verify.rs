@@ -1,0 +1,64 @@
+//! `mayhold verify`
+
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+
+use super::Result;
+use crate::config::DATABASES;
+use crate::keyspace::{Clock, Db, Effects, Mode, Shards};
+use crate::persist::{self, Directory};
+
+/// Check a data directory that no server is using, and list its filters
+#[derive(clap::Args)]
+pub struct Verify {
+    dir: PathBuf,
+    /// If it is damaged, keep what is provably good and say what was lost; the original files stay
+    #[arg(long)]
+    repair: bool,
+}
+
+impl Verify {
+    pub fn run(self) -> Result {
+        let directory = Directory::open(&self.dir)?;
+        let findings = if self.repair {
+            persist::repair(&directory, &format!(".before-repair-{}", Clock::System.now()))?
+        } else {
+            persist::verify(&directory)?
+        };
+        let mut out = BufWriter::new(std::io::stdout().lock());
+        let mut effects = Effects::default();
+        let keys = findings.keyspace.lock(Shards::ALL, Mode::Read, &mut effects);
+        let mut total = 0;
+        for db in 0..DATABASES as Db {
+            let mut entries: Vec<_> = keys.tables(db).flat_map(|table| table.iter()).collect();
+            entries.sort_by_key(|&(key, _)| key);
+            total += entries.len();
+            for (key, entry) in entries {
+                let filter = entry.filter.read();
+                let expiry = entry
+                    .deadline
+                    .map(|deadline| format!(" expires-at-ms={deadline}"))
+                    .unwrap_or_default();
+                writeln!(
+                    out,
+                    "db={db} key=\"{}\" items={} capacity={} rate={:?} sub-filters={} bytes={}{expiry}",
+                    key.escape_ascii(),
+                    filter.len(),
+                    filter.capacity(),
+                    filter.error_rate(),
+                    filter.sub_filters().len(),
+                    filter.memory(),
+                )?;
+            }
+        }
+        findings.notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
+        let verdict = if findings.repaired { "has been repaired" } else { "is sound" };
+        writeln!(
+            out,
+            "{} {verdict}, with {total} filter{}.",
+            self.dir.display(),
+            if total == 1 { "" } else { "s" }
+        )?;
+        Ok(out.flush()?)
+    }
+}

@@ -1,0 +1,148 @@
+//! The catalogue of error replies. Clients match on these texts, so they are Redis's and
+//! RedisBloom's wherever those have one, the ones without an `ERR` included.
+
+use std::borrow::Cow;
+
+use crate::filter;
+use crate::resp::Args;
+
+/// How much of a client's text an error repeats.
+const QUOTED_BYTES: usize = 128;
+
+#[derive(Clone, Debug)]
+pub struct Error(pub Cow<'static, str>);
+
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+const fn fixed(text: &'static str) -> Error {
+    Error(Cow::Borrowed(text))
+}
+
+pub const SYNTAX: Error = fixed("ERR syntax error");
+pub const NOT_AN_INTEGER: Error = fixed("ERR value is not an integer or out of range");
+pub const OUT_OF_MEMORY: Error = fixed("OOM command not allowed when used memory > 'maxmemory'.");
+pub const NO_SUCH_KEY: Error = fixed("ERR no such key");
+pub const INVALID_CURSOR: Error = fixed("ERR invalid cursor");
+pub const DB_OUT_OF_RANGE: Error = fixed("ERR DB index is out of range");
+pub const NX_WITH_OTHERS: Error =
+    fixed("ERR NX and XX, GT or LT options at the same time are not compatible");
+pub const GT_WITH_LT: Error = fixed("ERR GT and LT options at the same time are not compatible");
+
+pub const FILTER_NOT_FOUND: Error = fixed("ERR not found");
+pub const FILTER_EXISTS: Error = fixed("ERR item exists");
+pub const BAD_INFO_FIELD: Error = fixed("Invalid information value");
+pub const RESERVE_BAD_RATE: Error = fixed("ERR bad error rate");
+pub const RESERVE_RATE_RANGE: Error =
+    fixed("ERR error rate must be in the range (0.000000, 1.000000)");
+pub const RESERVE_BAD_CAPACITY: Error = fixed("ERR bad capacity");
+pub const RESERVE_NO_EXPANSION: Error = fixed("ERR no expansion");
+pub const RESERVE_BAD_EXPANSION: Error = fixed("ERR bad expansion");
+pub const NONSCALING_EXPANDS: Error = fixed("Nonscaling filters cannot expand");
+pub const INSERT_BAD_RATE: Error = fixed("Bad error rate");
+pub const INSERT_BAD_CAPACITY: Error = fixed("Bad capacity");
+pub const INSERT_BAD_EXPANSION: Error = fixed("Bad expansion");
+pub const UNKNOWN_FILTER_OPTION: Error = fixed("Unknown argument received");
+
+pub const NO_AUTH: Error = fixed("NOAUTH Authentication required.");
+pub const HELLO_NO_AUTH: Error = fixed(
+    "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH <user> <pass> \
+     option can be used to authenticate the client and select the RESP protocol version at the same time",
+);
+pub const WRONG_PASSWORD: Error =
+    fixed("WRONGPASS invalid username-password pair or user is disabled.");
+pub const NO_PASSWORD_SET: Error = fixed(
+    "ERR AUTH <password> called without any password configured for the default user. \
+     Are you sure your configuration is correct?",
+);
+pub const BAD_PROTOCOL: Error = fixed("ERR Protocol version is not an integer or out of range");
+pub const NO_PROTOCOL: Error = fixed("NOPROTO unsupported protocol version");
+pub const NO_SUCH_CLIENT: Error = fixed("ERR No such client");
+pub const INVALID_CLIENT_ID: Error = fixed("ERR Invalid client ID");
+pub const CLIENT_ID_RANGE: Error = fixed("ERR client-id should be greater than 0");
+pub const BAD_MAX_AGE: Error = fixed("ERR maxage is not an integer or out of range");
+pub const TRACKING_NEEDS_OPTIN: Error =
+    fixed("ERR mayhold sends no invalidations, so tracking is supported only with OPTIN");
+pub const NO_CACHING: Error =
+    fixed("ERR mayhold sends no invalidations, so its replies must not be cached");
+pub const NO_CLUSTER: Error = fixed("ERR This instance has cluster support disabled");
+
+pub const NESTED_MULTI: Error = fixed("ERR MULTI calls can not be nested");
+pub const EXEC_WITHOUT_MULTI: Error = fixed("ERR EXEC without MULTI");
+pub const DISCARD_WITHOUT_MULTI: Error = fixed("ERR DISCARD without MULTI");
+pub const WATCH_IN_MULTI: Error = fixed("ERR WATCH inside MULTI is not allowed");
+pub const TOO_MANY_WATCHES: Error =
+    fixed("ERR watching these keys would take more than maxmemory-clients");
+pub const BARRED_FROM_MULTI: Error = fixed("ERR Command not allowed inside a transaction");
+pub const DOOMED_TRANSACTION: Error =
+    fixed("EXECABORT Transaction discarded because of previous errors.");
+
+pub const INVALID_COMMAND: Error = fixed("ERR Invalid command specified");
+pub const INVALID_COMMAND_ARITY: Error =
+    fixed("ERR Invalid number of arguments specified for command");
+pub const NO_KEY_ARGUMENTS: Error = fixed("ERR The command has no key arguments");
+pub const SAVE_UNDER_WAY: Error = fixed("ERR Background save already in progress");
+pub const NO_SHUTDOWN: Error = fixed("ERR No shutdown in progress.");
+pub const DEBUG_DISABLED: Error = fixed(
+    "ERR DEBUG command not allowed. Start the server with enable-debug-command set to \"yes\", \
+     or to \"local\" and connect from the same machine.",
+);
+
+impl Error {
+    pub fn new(text: String) -> Self {
+        Self(text.into())
+    }
+
+    pub fn arity(command: &str) -> Self {
+        Self::new(format!("ERR wrong number of arguments for '{command}' command"))
+    }
+
+    pub fn unknown_command(args: Args<'_>) -> Self {
+        let mut listed = String::new();
+        for argument in args.skip(1).iter() {
+            let Some(room @ 1..) = QUOTED_BYTES.checked_sub(listed.len()) else { break };
+            listed += &format!("'{}' ", quote(&argument[..argument.len().min(room)]));
+        }
+        let preface = if listed.is_empty() { "" } else { ", with args beginning with: " };
+        Self::new(format!("ERR unknown command '{}'{preface}{listed}", quote(&args[0])))
+    }
+
+    pub fn unknown_subcommand(command: &str, subcommand: &[u8]) -> Self {
+        Self::new(format!(
+            "ERR unknown subcommand '{}'. Try {} HELP.",
+            quote(subcommand),
+            command.to_uppercase()
+        ))
+    }
+
+    /// `ERR`, then `preface`, then the client's `text` in quotes.
+    pub fn about(preface: &str, text: &[u8]) -> Self {
+        Self::new(format!("ERR {preface} '{}'", quote(text)))
+    }
+
+    pub fn writes_refused(cause: impl std::fmt::Display) -> Self {
+        Self::new(format!("MISCONF writes are refused because {cause}"))
+    }
+
+    /// What `EXEC` answers when it is itself refused with this error.
+    pub fn aborting_transaction(self) -> Self {
+        let cause = self.0.strip_prefix("ERR ").unwrap_or(&self.0);
+        Self::new(format!("EXECABORT Transaction discarded because of: {cause}"))
+    }
+}
+
+impl From<filter::Error> for Error {
+    fn from(error: filter::Error) -> Self {
+        match error {
+            filter::Error::OutOfMemory => OUT_OF_MEMORY,
+            filter::Error::TooManySubFilters => {
+                Self::new(format!("ERR problem inserting into filter: {error}"))
+            }
+            _ => Self::new(format!("ERR {error}")),
+        }
+    }
+}
+
+/// The start of a client's text. The reply writer takes care of line breaks.
+pub fn quote(text: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&text[..text.len().min(QUOTED_BYTES)])
+}

@@ -1,0 +1,197 @@
+//! The subcommands of `CLIENT`.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::connection::ONLY_USER;
+use super::prelude::*;
+use crate::command::clients::Labels;
+use crate::command::{Client, Order, Peer, Session};
+
+pub fn id(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    replies.integer(context.session.client.id);
+    Ok(())
+}
+
+fn checked_label(what: &str, text: &[u8]) -> Result<String> {
+    let label = str::from_utf8(text).ok().filter(|_| text.iter().all(u8::is_ascii_graphic));
+    label.map(String::from).ok_or_else(|| {
+        Error::new(format!("ERR {what} cannot contain spaces, newlines or special characters."))
+    })
+}
+
+pub fn checked_name(text: &[u8]) -> Result<String> {
+    checked_label("Client names", text)
+}
+
+fn relabel(session: &mut Session, change: impl FnOnce(&mut Labels)) {
+    let mut labels = session.client.labels.lock();
+    change(&mut labels);
+    session.label_bytes = labels.name.len() + labels.library.len() + labels.library_version.len();
+}
+
+pub fn rename(session: &mut Session, name: String) {
+    relabel(session, |labels| labels.name = name);
+}
+
+pub fn set_name(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    rename(context.session, checked_name(&args[0])?);
+    replies.ok();
+    Ok(())
+}
+
+pub fn get_name(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    match context.session.client.labels.lock().name.as_str() {
+        "" => replies.null(),
+        name => replies.bulk(name),
+    }
+    Ok(())
+}
+
+pub fn set_info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let field: fn(&mut Labels) -> &mut String = match keyword(&args[0]).as_str() {
+        "LIB-NAME" => |labels| &mut labels.library,
+        "LIB-VER" => |labels| &mut labels.library_version,
+        _ => return Err(Error::about("Unrecognized option", &args[0])),
+    };
+    let label = checked_label(&errors::quote(&args[0]), &args[1])?;
+    relabel(context.session, |labels| *field(labels) = label);
+    replies.ok();
+    Ok(())
+}
+
+pub fn info(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    context.session.publish(None);
+    replies.text(&describe(&context.session.client));
+    Ok(())
+}
+
+pub fn list(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    context.session.publish(None);
+    let mut clients = context.shared.clients.list();
+    match (args.get(0).map(keyword).as_deref(), args.len()) {
+        (None, _) => {}
+        (Some("TYPE"), 2) if is_normal(&args[1])? => {}
+        (Some("TYPE"), 2) => clients.clear(),
+        (Some("ID"), 2..) => {
+            let ids: Option<ahash::AHashSet<_>> = args.skip(1).iter().map(parse_integer).collect();
+            let ids = ids.ok_or(errors::INVALID_CLIENT_ID)?;
+            clients.retain(|client| ids.contains(&(client.id as i64)));
+        }
+        _ => return Err(errors::SYNTAX),
+    }
+    replies.text(&clients.iter().map(|client| describe(client)).collect::<String>());
+    Ok(())
+}
+
+/// Whether a type of client is the one that all clients here have.
+fn is_normal(kind: &[u8]) -> Result<bool> {
+    match keyword(kind).as_str() {
+        "NORMAL" => Ok(true),
+        "MASTER" | "REPLICA" | "SLAVE" | "PUBSUB" => Ok(false),
+        _ => Err(Error::about("Unknown client type", kind)),
+    }
+}
+
+/// The zeros count structures that Redis has and mayhold lacks. Client libraries insist on them.
+fn describe(client: &Client) -> String {
+    let Peer { remote, local, descriptor } = client.peer;
+    let idle = client.idle().as_secs();
+    let activity = client.activity.lock().clone();
+    let Labels { name, library, library_version } = &*client.labels.lock();
+    format!(
+        "id={} addr={remote} laddr={local} fd={descriptor} name={name} age={} idle={idle} flags={} db={} sub=0 psub=0 ssub=0 \
+         multi={} watch={} qbuf={} qbuf-free=0 argv-mem=0 obl=0 oll=0 omem={} tot-mem={} events=r cmd={} user=default \
+         redir=-1 resp={} lib-name={library} lib-ver={library_version} tot-net-in={} tot-net-out={} tot-cmds={}\n",
+        client.id,
+        client.connected.elapsed().as_secs(),
+        if activity.queued.is_some() { "x" } else { "N" },
+        activity.db,
+        activity.queued.map_or(-1, |queued| queued as i64),
+        activity.watched,
+        activity.backlog.input,
+        activity.backlog.replies,
+        client.memory(),
+        activity.last_command.unwrap_or("NULL"),
+        activity.protocol as u8,
+        activity.traffic.bytes_in,
+        activity.traffic.bytes_out,
+        activity.traffic.commands,
+    )
+}
+
+pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Replies) -> Result {
+    let address = |text| str::from_utf8(text).ok().and_then(|text| text.parse::<SocketAddr>().ok());
+    let mut clients = context.shared.clients.list();
+    if args.len() == 1 {
+        let remote = address(args.get(0).unwrap_or_default());
+        clients.retain(|client| Some(client.peer.remote) == remote);
+        close(context.session, clients.first().ok_or(errors::NO_SUCH_CLIENT)?);
+        replies.ok();
+        return Ok(());
+    }
+    // As in Redis, a filter that is given twice counts as it was given last.
+    let (mut id, mut remote, mut local, mut min_age, mut normal, mut skip_me) =
+        (None, None, None, 0, true, true);
+    while let Some(option) = args.shift() {
+        let value = args.shift().ok_or(errors::SYNTAX)?;
+        match (keyword(option).as_str(), keyword(value).as_str()) {
+            ("ID", _) => {
+                id =
+                    Some(parse_integer(value).filter(|&id| id > 0).ok_or(errors::CLIENT_ID_RANGE)?
+                        as u64)
+            }
+            ("TYPE", _) => normal = is_normal(value)?,
+            ("USER", _) if value == ONLY_USER => {}
+            ("USER", _) => return Err(Error::about("No such user", value)),
+            ("ADDR", _) => remote = Some(address(value)),
+            ("LADDR", _) => local = Some(address(value)),
+            ("MAXAGE", _) => {
+                min_age =
+                    parse_integer(value).filter(|&age| age > 0).ok_or(errors::BAD_MAX_AGE)? as u64
+            }
+            ("SKIPME", answer @ ("YES" | "NO")) => skip_me = answer == "YES",
+            _ => return Err(errors::SYNTAX),
+        }
+    }
+    clients.retain(|client| {
+        normal
+            && id.is_none_or(|id| id == client.id)
+            && remote.is_none_or(|remote| remote == Some(client.peer.remote))
+            && local.is_none_or(|local| local == Some(client.peer.local))
+            && client.connected.elapsed().as_secs() >= min_age
+            && !(skip_me && client.id == context.session.client.id)
+    });
+    clients.iter().for_each(|client| close(context.session, client));
+    replies.integer(clients.len());
+    Ok(())
+}
+
+/// A client that closes itself still gets its reply.
+fn close(session: &mut Session, client: &Arc<Client>) {
+    if client.id == session.client.id { session.closing = true } else { client.give(Order::Close) }
+}
+
+/// Under `OPTIN` only a read that follows `CLIENT CACHING` is tracked, and that is refused.
+pub fn tracking(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let (mut rest, mut opts_in) = (args.skip(1), false);
+    while let Some(option) = rest.shift() {
+        match keyword(option).as_str() {
+            "OPTIN" => opts_in = true,
+            "NOLOOP" => {}
+            "REDIRECT" => drop(integer(rest.shift().ok_or(errors::SYNTAX)?)?),
+            "OPTOUT" | "BCAST" | "PREFIX" => return Err(errors::TRACKING_NEEDS_OPTIN),
+            _ => return Err(errors::SYNTAX),
+        }
+    }
+    match keyword(&args[0]).as_str() {
+        "ON" if !opts_in => return Err(errors::TRACKING_NEEDS_OPTIN),
+        "ON" | "OFF" => replies.ok(),
+        _ => return Err(errors::SYNTAX),
+    }
+    Ok(())
+}
+
+pub fn caching(_: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
+    Err(errors::NO_CACHING)
+}

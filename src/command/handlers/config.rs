@@ -1,0 +1,64 @@
+//! `CONFIG GET` and `CONFIG SET`.
+
+use super::prelude::*;
+use crate::command::Action;
+use crate::command::errors::quote;
+use crate::command::glob::Glob;
+use crate::config::{Access, Config, SETTINGS, Setting};
+
+/// No option has a longer value, and an error would repeat it.
+const MAX_VALUE_BYTES: usize = 64 << 10;
+
+pub fn get(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let mut chosen = vec![false; SETTINGS.len()];
+    for pattern in args.iter() {
+        let pattern = Glob::new(&pattern.to_ascii_lowercase())?;
+        chosen
+            .iter_mut()
+            .zip(SETTINGS)
+            .for_each(|(chosen, setting)| *chosen |= pattern.matches(setting.name.as_bytes()));
+    }
+    let config = context.shared.config();
+    replies.map(chosen.iter().filter(|&&chosen| chosen).count());
+    for (setting, _) in SETTINGS.iter().zip(chosen).filter(|(_, chosen)| *chosen) {
+        replies.bulk(setting.name);
+        replies.bulk((setting.get)(&config));
+    }
+    Ok(())
+}
+
+pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Replies) -> Result {
+    if !args.len().is_multiple_of(2) {
+        return Err(errors::SYNTAX);
+    }
+    let durability = |config: &Config| {
+        (config.appendonly, config.save.is_empty(), config.stop_writes_on_bgsave_error)
+    };
+    let durability_changed = context.shared.reconfigure(|config| {
+        let (before, mut seen) = (durability(config), Vec::new());
+        while let (Some(name), Some(value)) = (args.shift(), args.shift()) {
+            let setting = Setting::named(&quote(name)).ok_or_else(|| {
+                Error::about("Unknown option or number of arguments for CONFIG SET -", name)
+            })?;
+            let outcome = match str::from_utf8(value) {
+                _ if setting.access == Access::AtStart => Err("can't set immutable config".into()),
+                _ if seen.contains(&setting.name) => Err("duplicate parameter".into()),
+                Ok(value) if value.len() <= MAX_VALUE_BYTES => (setting.set)(config, value),
+                _ => Err(format!("argument must be UTF-8 text of at most {MAX_VALUE_BYTES} bytes")),
+            };
+            outcome.map_err(|problem| {
+                Error::new(format!(
+                    "ERR CONFIG SET failed (possibly related to argument '{}') - {problem}",
+                    setting.name
+                ))
+            })?;
+            seen.push(setting.name);
+        }
+        Ok::<_, Error>(durability(config) != before)
+    })?;
+    if durability_changed {
+        context.session.action = Some(Action::ReconcileStore);
+    }
+    replies.ok();
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! Greeting, authentication and the state of a connection.
+
+use subtle::ConstantTimeEq;
+
+use super::client;
+use super::prelude::*;
+use crate::command::{REDIS_VERSION, Shared};
+use crate::config::DATABASES;
+use crate::keyspace::Db;
+use crate::resp::Protocol;
+
+pub const ONLY_USER: &[u8] = b"default";
+/// RedisBloom 8.8.0, as Redis spells a module's version.
+pub const MODULE_VERSION: u32 = 80_800;
+
+pub fn ping(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    match args.len() {
+        0 => replies.status("PONG"),
+        1 => replies.bulk(&args[0]),
+        _ => return Err(Error::arity("ping")),
+    }
+    Ok(())
+}
+
+pub fn echo(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    replies.bulk(&args[0]);
+    Ok(())
+}
+
+pub fn select(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let db = Db::try_from(integer(&args[0])?).ok().filter(|&db| usize::from(db) < DATABASES);
+    context.session.db = db.ok_or(errors::DB_OUT_OF_RANGE)?;
+    replies.ok();
+    Ok(())
+}
+
+pub fn quit(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    context.session.closing = true;
+    replies.ok();
+    Ok(())
+}
+
+pub fn reset(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    client::rename(context.session, String::new());
+    let session = &mut *context.session;
+    (session.db, session.transaction, session.watch) = (0, None, None);
+    (session.protocol, replies.protocol) = (Protocol::Resp2, Protocol::Resp2);
+    session.authenticated = context.shared.config().requirepass.is_empty();
+    replies.status("RESET");
+    Ok(())
+}
+
+pub fn auth(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    match args.len() {
+        1 if context.shared.config().requirepass.is_empty() => return Err(errors::NO_PASSWORD_SET),
+        1 => check_password(context.shared, ONLY_USER, &args[0])?,
+        2 => check_password(context.shared, &args[0], &args[1])?,
+        _ => return Err(errors::SYNTAX),
+    }
+    context.session.authenticated = true;
+    replies.ok();
+    Ok(())
+}
+
+fn check_password(shared: &Shared, user: &[u8], given: &[u8]) -> Result {
+    let config = shared.config();
+    let expected = config.requirepass.as_bytes();
+    // The time depends only on the length of what was given, which the client knows.
+    let same_length = given.len().ct_eq(&expected.len());
+    let same = given
+        .iter()
+        .zip(expected.iter().cycle())
+        .fold(same_length, |same, (left, right)| same & left.ct_eq(right));
+    if user == ONLY_USER && (expected.is_empty() || same.into()) {
+        Ok(())
+    } else {
+        Err(errors::WRONG_PASSWORD)
+    }
+}
+
+pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Replies) -> Result {
+    let protocol = match args.shift().map(parse_integer) {
+        None => context.session.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err(errors::NO_PROTOCOL),
+        Some(None) => return Err(errors::BAD_PROTOCOL),
+    };
+    let (mut credentials, mut name) = (None, None);
+    while let Some(option) = args.shift() {
+        let mut next =
+            || args.shift().ok_or_else(|| Error::about("Syntax error in HELLO option", option));
+        match keyword(option).as_str() {
+            "AUTH" => credentials = Some((next()?, next()?)),
+            "SETNAME" => name = Some(client::checked_name(next()?)?),
+            _ => return Err(Error::about("Syntax error in HELLO option", option)),
+        }
+    }
+    if let Some((user, password)) = credentials {
+        check_password(context.shared, user, password)?;
+        context.session.authenticated = true;
+    }
+    if !context.session.is_authenticated(context.shared) {
+        return Err(errors::HELLO_NO_AUTH);
+    }
+    if let Some(name) = name {
+        client::rename(context.session, name);
+    }
+    (context.session.protocol, replies.protocol) = (protocol, protocol);
+
+    replies.map(7);
+    ["server", "redis", "version", REDIS_VERSION, "proto"]
+        .into_iter()
+        .for_each(|text| replies.bulk(text));
+    replies.integer(protocol as u8);
+    replies.bulk("id");
+    replies.integer(context.session.client.id);
+    ["mode", "standalone", "role", "master", "modules"]
+        .into_iter()
+        .for_each(|text| replies.bulk(text));
+    modules(context, args, replies)
+}
+
+pub fn modules(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    replies.array(1);
+    replies.map(4);
+    ["name", "bf", "ver"].into_iter().for_each(|text| replies.bulk(text));
+    replies.integer(MODULE_VERSION);
+    ["path", "", "args"].into_iter().for_each(|text| replies.bulk(text));
+    replies.array(0);
+    Ok(())
+}

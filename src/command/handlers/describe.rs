@@ -1,0 +1,166 @@
+//! `COMMAND` and the `HELP` subcommands: the command table, as replies.
+
+use super::prelude::*;
+use crate::command::spec::{ADMIN, Command, FAST, Flags, GROWS, NO_AUTH, NO_MULTI, READ, WRITE};
+use crate::command::table::COMMANDS;
+use crate::command::usage;
+
+const FLAG_NAMES: [(Flags, &str); 7] = [
+    (WRITE, "write"),
+    (READ, "readonly"),
+    (GROWS, "denyoom"),
+    (ADMIN, "admin"),
+    (FAST, "fast"),
+    (NO_AUTH, "no_auth"),
+    (NO_MULTI, "no_multi"),
+];
+const CATEGORIES: [(Flags, &str); 4] =
+    [(WRITE, "@write"), (READ, "@read"), (ADMIN, "@admin"), (FAST, "@fast")];
+
+/// Finds a command, or a subcommand by `parent|own`.
+fn find(name: &[u8]) -> Option<&'static Command> {
+    let mut names = name.splitn(2, |&byte| byte == b'|');
+    let command = Command::named(names.next()?)?;
+    names.next().map_or(Some(command), |own| command.subcommand(own))
+}
+
+pub fn count(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    replies.integer(COMMANDS.len());
+    Ok(())
+}
+
+pub fn list(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    let all =
+        COMMANDS.iter().flat_map(|command| std::iter::once(command).chain(command.subcommands));
+    replies.bulks(&all.map(|command| command.name).collect::<Vec<_>>());
+    Ok(())
+}
+
+pub fn info(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    if args.is_empty() {
+        write_infos(COMMANDS, replies);
+        return Ok(());
+    }
+    replies.array(args.len());
+    for name in args.iter() {
+        match find(name) {
+            Some(command) => write_info(command, replies),
+            None => replies.null(),
+        }
+    }
+    Ok(())
+}
+
+fn write_infos(commands: &[Command], replies: &mut Replies) {
+    replies.array(commands.len());
+    commands.iter().for_each(|command| write_info(command, replies));
+}
+
+fn write_info(command: &Command, replies: &mut Replies) {
+    let names = |table: &[(Flags, &'static str)]| {
+        table
+            .iter()
+            .filter(|(flag, _)| command.has(*flag))
+            .map(|&(_, name)| name)
+            .collect::<Vec<_>>()
+    };
+    let (first, last) = command.keys;
+    replies.array(10);
+    replies.bulk(command.name);
+    replies.integer(command.arity);
+    replies.status_set(&names(&FLAG_NAMES));
+    [first, last, first.min(1)].into_iter().for_each(|position| replies.integer(position));
+    replies.status_set(&names(&CATEGORIES));
+    // Tips, which are for clusters.
+    replies.set(0);
+    replies.set(usize::from(first > 0));
+    if first > 0 {
+        replies.map(3);
+        replies.bulk("flags");
+        replies.status_set(&[if command.has(WRITE) { "RW" } else { "RO" }]);
+        write_key_search("begin_search", "index", &[("index", first)], replies);
+        let last_key = if last < 0 { last } else { last - first };
+        write_key_search(
+            "find_keys",
+            "range",
+            &[("lastkey", last_key), ("keystep", 1), ("limit", 0)],
+            replies,
+        );
+    }
+    write_infos(command.subcommands, replies);
+}
+
+fn write_key_search(step: &str, kind: &str, spec: &[(&str, i32)], replies: &mut Replies) {
+    replies.bulk(step);
+    replies.map(2);
+    ["type", kind, "spec"].into_iter().for_each(|text| replies.bulk(text));
+    replies.map(spec.len());
+    for &(name, value) in spec {
+        replies.bulk(name);
+        replies.integer(value);
+    }
+}
+
+pub fn docs(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let commands: Vec<_> = if args.is_empty() {
+        COMMANDS.iter().collect()
+    } else {
+        args.iter().filter_map(find).collect()
+    };
+    write_docs(commands.into_iter(), replies);
+    Ok(())
+}
+
+fn write_docs(commands: impl ExactSizeIterator<Item = &'static Command>, replies: &mut Replies) {
+    replies.map(commands.len());
+    for command in commands {
+        let (has_arguments, has_subcommands) =
+            (!command.usage.is_empty(), !command.subcommands.is_empty());
+        replies.bulk(command.name);
+        replies.map(3 + usize::from(has_arguments) + usize::from(has_subcommands));
+        // redis-cli hides what is newer than the server, so `since` is the oldest there is.
+        ["summary", command.summary, "since", "1.0.0", "group", command.group]
+            .into_iter()
+            .for_each(|text| replies.bulk(text));
+        if has_arguments {
+            replies.bulk("arguments");
+            usage::write(&usage::parse(command.usage), replies);
+        }
+        if has_subcommands {
+            replies.bulk("subcommands");
+            write_docs(command.subcommands.iter(), replies);
+        }
+    }
+}
+
+pub fn get_keys(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    match Command::resolve(args) {
+        Err(_) => return Err(errors::INVALID_COMMAND),
+        Ok(command) if command.keys.0 == 0 => return Err(errors::NO_KEY_ARGUMENTS),
+        Ok(command) if !command.accepts(args.len()) => return Err(errors::INVALID_COMMAND_ARITY),
+        Ok(command) => {
+            replies.array(command.keys(args).len());
+            command.keys(args).for_each(|key| replies.bulk(key));
+        }
+    }
+    Ok(())
+}
+
+pub fn help(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    let parent = context
+        .session
+        .last_command
+        .and_then(|name| Command::named(name.split_once('|')?.0.as_bytes()));
+    let parent = parent.expect("only subcommands have this handler");
+    replies.array(1 + 2 * parent.subcommands.len());
+    replies.status(&format!(
+        "{} <subcommand> [<argument> ...], where the subcommand is one of:",
+        parent.name.to_uppercase()
+    ));
+    for command in parent.subcommands {
+        replies
+            .status(format!("{} {}", command.own_name().to_uppercase(), command.usage).trim_end());
+        replies.status(&format!("    {}.", command.summary));
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! The `EXPIRE`, `TTL` and `PERSIST` family.
+
+use std::num::NonZeroU64;
+
+use super::prelude::*;
+use crate::command::errors::quote;
+
+const SECONDS: i64 = 1_000;
+const MILLISECONDS: i64 = 1;
+
+/// How a command counts time.
+#[derive(Clone, Copy)]
+enum Since {
+    Now,
+    Epoch,
+}
+
+impl Since {
+    fn milliseconds(self, context: &Context<'_, '_>) -> i64 {
+        match self {
+            Self::Now => context.keys.now() as i64,
+            Self::Epoch => 0,
+        }
+    }
+}
+
+pub fn expire(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    set(context, args, "expire", SECONDS, Since::Now).map(|done| replies.integer(done))
+}
+
+pub fn pexpire(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    set(context, args, "pexpire", MILLISECONDS, Since::Now).map(|done| replies.integer(done))
+}
+
+pub fn expire_at(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    set(context, args, "expireat", SECONDS, Since::Epoch).map(|done| replies.integer(done))
+}
+
+pub fn pexpire_at(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    set(context, args, "pexpireat", MILLISECONDS, Since::Epoch).map(|done| replies.integer(done))
+}
+
+pub fn ttl(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    replies.integer(get(context, &args[0], SECONDS, Since::Now));
+    Ok(())
+}
+
+pub fn pttl(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    replies.integer(get(context, &args[0], MILLISECONDS, Since::Now));
+    Ok(())
+}
+
+pub fn expire_time(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    replies.integer(get(context, &args[0], SECONDS, Since::Epoch));
+    Ok(())
+}
+
+pub fn pexpire_time(
+    context: &mut Context<'_, '_>,
+    args: Args<'_>,
+    replies: &mut Replies,
+) -> Result {
+    replies.integer(get(context, &args[0], MILLISECONDS, Since::Epoch));
+    Ok(())
+}
+
+pub fn persist(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let (db, key) = (context.session.db, &args[0]);
+    let expires = context.keys.get(db, key).is_some_and(|entry| entry.deadline.is_some());
+    if expires {
+        context.keys.set_deadline(db, key, None);
+    }
+    replies.integer(expires);
+    Ok(())
+}
+
+/// Tells whether the key exists and the conditions were met.
+fn set(
+    context: &mut Context<'_, '_>,
+    args: Args<'_>,
+    name: &str,
+    unit: i64,
+    since: Since,
+) -> Result<bool> {
+    let [mut nx, mut xx, mut gt, mut lt] = [false; 4];
+    for option in args.skip(2).iter() {
+        match keyword(option).as_str() {
+            "NX" => nx = true,
+            "XX" => xx = true,
+            "GT" => gt = true,
+            "LT" => lt = true,
+            _ => return Err(Error::new(format!("ERR Unsupported option {}", quote(option)))),
+        }
+    }
+    if nx && (xx || gt || lt) {
+        return Err(errors::NX_WITH_OTHERS);
+    }
+    if gt && lt {
+        return Err(errors::GT_WITH_LT);
+    }
+    let deadline = integer(&args[1])?
+        .checked_mul(unit)
+        .and_then(|time| time.checked_add(since.milliseconds(context)));
+    let deadline = deadline
+        .ok_or_else(|| Error::new(format!("ERR invalid expire time in '{name}' command")))?;
+    let deadline = deadline.max(0) as u64;
+
+    let (db, key) = (context.session.db, &args[0]);
+    let Some(entry) = context.keys.get(db, key) else { return Ok(false) };
+    let is_barred = match entry.deadline {
+        None => xx || gt,
+        Some(present) => {
+            nx || (gt && deadline <= present.get()) || (lt && deadline >= present.get())
+        }
+    };
+    if is_barred {
+        return Ok(false);
+    }
+    if deadline <= context.keys.now() {
+        context.keys.delete(db, key);
+    } else {
+        context.keys.set_deadline(db, key, NonZeroU64::new(deadline));
+    }
+    Ok(true)
+}
+
+/// -2 for a missing key, and -1 for one that does not expire.
+fn get(context: &Context<'_, '_>, key: &[u8], unit: i64, since: Since) -> i128 {
+    let Some(entry) = context.keys.get(context.session.db, key) else { return -2 };
+    let Some(deadline) = entry.deadline else { return -1 };
+    let unit = i128::from(unit);
+    (i128::from(deadline.get()) - i128::from(since.milliseconds(context)) + unit / 2) / unit
+}

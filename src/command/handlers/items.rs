@@ -1,0 +1,194 @@
+//! `BF.ADD`, `BF.MADD`, `BF.EXISTS` and `BF.MEXISTS`: the hot path.
+//!
+//! Consecutive commands on one key come here together, so that their items are probed as one
+//! batch whether they came in one command or in a pipeline.
+
+use std::ops::Range;
+
+use super::bloom::default_options;
+use super::prelude::*;
+use crate::command::spec::{Command, Handler, WRITE};
+use crate::filter::{self, Options, Refusal};
+use crate::resp::{Requests, Span};
+
+/// The command's name and the key come before the items.
+const FIRST_ITEM: usize = 2;
+/// Where adds and checks alternate, the items of this many commands are fetched ahead.
+const LOOKAHEAD: usize = 32;
+
+/// Working memory, kept from one batch to the next.
+#[derive(Default)]
+pub struct Batch {
+    /// The turn's replies that wait for the log: their bytes, and how many replies those are.
+    pub provisional: Vec<(Range<usize>, usize)>,
+    items: Vec<Span>,
+    answers: Vec<bool>,
+    probes: filter::Scratch,
+}
+
+impl Batch {
+    pub fn memory(&self) -> usize {
+        size_of_val(&self.provisional[..])
+            + self.items.capacity() * size_of::<Span>()
+            + self.answers.capacity()
+            + self.probes.memory()
+    }
+}
+
+pub fn run(
+    context: &mut Context<'_, '_>,
+    commands: &[&'static Command],
+    requests: Requests<'_>,
+    replies: &mut Replies,
+) {
+    let first = requests.get(0);
+    let key = &first[1];
+    let (mut done, mut prefetched) = (0, 0);
+    for alike in commands.chunk_by(|left, right| left.flags & WRITE == right.flags & WRITE) {
+        if alike.len() < commands.len() && done >= prefetched {
+            prefetched = commands.len().min(done + LOOKAHEAD);
+            prefetch(context, key, requests.slice(done..prefetched));
+        }
+        run_alike(context, key, alike, requests.slice(done..done + alike.len()), replies);
+        done += alike.len();
+    }
+}
+
+/// Runs commands that all add, or all check.
+#[inline]
+fn run_alike(
+    context: &mut Context<'_, '_>,
+    key: &[u8],
+    commands: &[&Command],
+    requests: Requests<'_>,
+    replies: &mut Replies,
+) {
+    let mut spans = std::mem::take(&mut context.batch.items);
+    let items = if commands.len() == 1 {
+        requests.get(0).skip(FIRST_ITEM)
+    } else {
+        spans.clear();
+        for args in requests.iter() {
+            match args.skip(FIRST_ITEM).spans() {
+                [item] => spans.push(*item),
+                items => spans.extend_from_slice(items),
+            }
+        }
+        requests.gather(&spans)
+    };
+    if commands[0].has(WRITE) {
+        let start = replies.unsent().len();
+        let shared = context.shared;
+        match add(context, key, items, || Ok(default_options(shared))) {
+            Ok(refusal) => answer(commands, requests, &context.batch.answers, refusal, replies),
+            Err(error) => commands.iter().for_each(|_| replies.error(&error.0)),
+        }
+        context.mark_provisional(start..replies.unsent().len(), commands.len());
+    } else {
+        check(context, key, items);
+        answer(commands, requests, &context.batch.answers, None, replies);
+    }
+    context.batch.items = spans;
+}
+
+/// Adds `items` and answers with an array, as `BF.INSERT` does.
+pub fn add_and_answer(
+    context: &mut Context<'_, '_>,
+    key: &[u8],
+    items: Args<'_>,
+    options: Result<Options>,
+    replies: &mut Replies,
+) -> Result {
+    let refusal = add(context, key, items, || options)?;
+    write_answers(&context.batch.answers, true, refusal, replies);
+    Ok(())
+}
+
+#[inline]
+fn add(
+    context: &mut Context<'_, '_>,
+    key: &[u8],
+    items: Args<'_>,
+    options: impl FnOnce() -> Result<Options>,
+) -> Result<Option<Refusal>> {
+    let Batch { answers, probes, .. } = context.batch;
+    answers.resize(items.len(), false);
+    let db = context.session.db;
+    let mut options = Some(options);
+    loop {
+        if let Some(outcome) = context.keys.add(db, key, items.iter(), answers, probes) {
+            return Ok(outcome.err());
+        }
+        let options = options.take().expect("a filter that was just created exists");
+        context.keys.create(db, key, options()?)?;
+    }
+}
+
+#[inline]
+fn check(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) {
+    let Batch { answers, probes, .. } = context.batch;
+    answers.resize(items.len(), false);
+    match context.keys.get(context.session.db, key) {
+        Some(entry) => entry.filter.read().check_batch(items.iter(), answers, probes),
+        None => answers.fill(false),
+    }
+}
+
+fn prefetch(context: &Context<'_, '_>, key: &[u8], requests: Requests<'_>) {
+    if let Some(entry) = context.keys.get(context.session.db, key) {
+        let filter = entry.filter.read();
+        requests.iter().for_each(|args| filter.prefetch(&args[FIRST_ITEM]));
+    }
+}
+
+#[inline]
+fn answer(
+    commands: &[&Command],
+    requests: Requests<'_>,
+    answers: &[bool],
+    refusal: Option<Refusal>,
+    replies: &mut Replies,
+) {
+    let is_array = |command: &Command| matches!(command.handler, Handler::Items);
+    if refusal.is_none() && !commands.iter().any(|command| is_array(command)) {
+        return replies.booleans(answers);
+    }
+    let mut start = 0;
+    for (command, args) in commands.iter().zip(requests.iter()) {
+        let end = start + args.len() - FIRST_ITEM;
+        let own =
+            |refusal: Refusal| Refusal { from: refusal.from.saturating_sub(start), ..refusal };
+        write_answers(
+            &answers[start..end],
+            is_array(command),
+            refusal.filter(|refusal| refusal.from < end).map(own),
+            replies,
+        );
+        start = end;
+    }
+}
+
+/// One command's reply. As in RedisBloom, a full filter ends the array with its error, while any
+/// other refusal is given for each item that it hit.
+fn write_answers(
+    answers: &[bool],
+    is_array: bool,
+    refusal: Option<Refusal>,
+    replies: &mut Replies,
+) {
+    let (answered, mut after) =
+        answers.split_at(refusal.map_or(answers.len(), |refusal| refusal.from));
+    if refusal.is_some_and(|refusal| refusal.error == filter::Error::Full) {
+        after = after.split_inclusive(|&refused| refused).next().unwrap_or_default();
+    }
+    if is_array {
+        replies.array(answered.len() + after.len());
+    }
+    replies.booleans(answered);
+    if let Some(refusal) = refusal {
+        let error = Error::from(refusal.error);
+        for &refused in after {
+            if refused { replies.error(&error.0) } else { replies.booleans(&[false]) }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Commands on keys and databases.
+
+use super::prelude::*;
+use crate::command::glob::Glob;
+use crate::config::DATABASES;
+use crate::keyspace::Db;
+
+/// RedisBloom's name for the type.
+const TYPE_NAME: &str = "MBbloom--";
+const DEFAULT_SCAN_COUNT: usize = 10;
+
+pub fn delete(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    replies.integer(args.iter().filter(|key| context.keys.delete(context.session.db, key)).count());
+    Ok(())
+}
+
+pub fn exists(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    replies
+        .integer(args.iter().filter_map(|key| context.keys.get(context.session.db, key)).count());
+    Ok(())
+}
+
+pub fn type_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    replies.status(context.keys.get(context.session.db, &args[0]).map_or("none", |_| TYPE_NAME));
+    Ok(())
+}
+
+pub fn rename(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let (db, from, to) = (context.session.db, &args[0], &args[1]);
+    context.keys.get(db, from).ok_or(errors::NO_SUCH_KEY)?;
+    if from != to {
+        context.keys.rename(db, from, to)?;
+    }
+    replies.ok();
+    Ok(())
+}
+
+pub fn rename_if_free(
+    context: &mut Context<'_, '_>,
+    args: Args<'_>,
+    replies: &mut Replies,
+) -> Result {
+    let (db, from, to) = (context.session.db, &args[0], &args[1]);
+    context.keys.get(db, from).ok_or(errors::NO_SUCH_KEY)?;
+    let is_free = context.keys.get(db, to).is_none();
+    if is_free {
+        context.keys.rename(db, from, to)?;
+    }
+    replies.integer(is_free);
+    Ok(())
+}
+
+pub fn keys(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let pattern = Glob::new(&args[0])?;
+    replies.bulks(
+        &context
+            .keys
+            .keys(context.session.db)
+            .filter(|key| pattern.matches(key))
+            .collect::<Vec<_>>(),
+    );
+    Ok(())
+}
+
+pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let cursor = str::from_utf8(&args[0])
+        .ok()
+        .and_then(|text| text.parse().ok())
+        .ok_or(errors::INVALID_CURSOR)?;
+    let (mut pattern, mut count, mut wants_filters) = (None, DEFAULT_SCAN_COUNT, true);
+    let mut rest = args.skip(1);
+    while let Some(option) = rest.shift() {
+        let value = rest.shift().ok_or(errors::SYNTAX)?;
+        match keyword(option).as_str() {
+            "MATCH" => pattern = Some(value),
+            "COUNT" => {
+                count = usize::try_from(integer(value)?)
+                    .ok()
+                    .filter(|&count| count > 0)
+                    .ok_or(errors::SYNTAX)?
+            }
+            "TYPE" => wants_filters = value.eq_ignore_ascii_case(TYPE_NAME.as_bytes()),
+            _ => return Err(errors::SYNTAX),
+        }
+    }
+    let pattern = Glob::new(pattern.unwrap_or(b"*"))?;
+    let mut found = Vec::new();
+    let next = context.keys.scan(context.session.db, cursor, count, |key| {
+        if wants_filters && pattern.matches(key) {
+            found.push(key);
+        }
+    });
+    replies.array(2);
+    replies.bulk(next.to_string());
+    replies.bulks(&found);
+    Ok(())
+}
+
+pub fn random_key(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    match context.keys.random_key(context.session.db) {
+        Some(key) => replies.bulk(key),
+        None => replies.null(),
+    }
+    Ok(())
+}
+
+pub fn db_size(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    replies.integer(context.keys.census(context.session.db).keys);
+    Ok(())
+}
+
+pub fn flush_db(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let db = context.session.db;
+    flush(context, db..db + 1, args, replies)
+}
+
+pub fn flush_all(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    flush(context, 0..DATABASES as Db, args, replies)
+}
+
+/// Memory is always freed off the request path, and before the reply, so the mode changes nothing.
+fn flush(
+    context: &mut Context<'_, '_>,
+    databases: std::ops::Range<Db>,
+    args: Args<'_>,
+    replies: &mut Replies,
+) -> Result {
+    if args.len() > 1 || args.iter().any(|mode| !matches!(keyword(mode).as_str(), "ASYNC" | "SYNC"))
+    {
+        return Err(errors::SYNTAX);
+    }
+    databases.for_each(|db| context.keys.flush(db));
+    replies.ok();
+    Ok(())
+}
+
+pub fn memory_usage(
+    context: &mut Context<'_, '_>,
+    args: Args<'_>,
+    replies: &mut Replies,
+) -> Result {
+    if args.len() > 1
+        && (args.len() != 3 || keyword(&args[1]) != "SAMPLES" || integer(&args[2])? < 0)
+    {
+        return Err(errors::SYNTAX);
+    }
+    match context.keys.get(context.session.db, &args[0]) {
+        Some(entry) => replies.integer(entry.memory(&args[0])),
+        None => replies.null(),
+    }
+    Ok(())
+}

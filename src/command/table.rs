@@ -1,0 +1,193 @@
+//! The command table. Dispatch, locking, `COMMAND` and the `HELP` subcommands all come from it.
+
+use super::handlers::{
+    admin, bloom, client, config, connection, describe, expire, info, keys, transaction,
+};
+use super::spec::Handler::{self, Exec, Item, Items, Plain};
+use super::spec::{
+    ADMIN, ALL_KEYS, Command, FAST, Flags, GROWS, IMMEDIATE, NO_AUTH, NO_MULTI, READ, WRITE,
+};
+
+/// Makes the rows of one of Redis's groups of commands.
+struct Group(&'static str);
+
+const BLOOM: Group = Group("bf");
+const KEYS: Group = Group("generic");
+const CONNECTION: Group = Group("connection");
+const TRANSACTIONS: Group = Group("transactions");
+const SERVER: Group = Group("server");
+const CLUSTER: Group = Group("cluster");
+
+impl Group {
+    const fn row(
+        &self,
+        name: &'static str,
+        arity: i32,
+        flags: Flags,
+        handler: Handler,
+        usage: &'static str,
+        summary: &'static str,
+    ) -> Command {
+        Command {
+            name,
+            group: self.0,
+            arity,
+            flags,
+            keys: (0, 0),
+            usage,
+            summary,
+            handler,
+            subcommands: &[],
+        }
+    }
+
+    const fn parent(
+        &self,
+        name: &'static str,
+        summary: &'static str,
+        subcommands: &'static [Command],
+    ) -> Command {
+        Command { subcommands, ..self.row(name, -2, 0, Handler::None, "", summary) }
+    }
+
+    const fn help(&self, name: &'static str) -> Command {
+        self.row(name, 2, 0, Plain(describe::help), "", "Lists the subcommands")
+    }
+}
+
+impl Command {
+    const fn keys_at(self, first: i32, last: i32) -> Self {
+        Self { keys: (first, last), ..self }
+    }
+
+    const fn keyed(self) -> Self {
+        self.keys_at(1, 1)
+    }
+}
+
+#[rustfmt::skip]
+pub static COMMANDS: &[Command] = &[
+    BLOOM.row("bf.reserve", -4, WRITE | GROWS | FAST, Plain(bloom::reserve), "key error_rate capacity [EXPANSION expansion] [NONSCALING]",
+        "Creates an empty filter").keyed(),
+    BLOOM.row("bf.add", 3, WRITE | GROWS | FAST, Item, "key item",
+        "Adds an item, and tells whether it is new").keyed(),
+    BLOOM.row("bf.madd", -3, WRITE | GROWS, Items, "key item...",
+        "Adds items, and tells of each whether it is new").keyed(),
+    BLOOM.row("bf.insert", -4, WRITE | GROWS, Plain(bloom::insert),
+        "key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] ITEMS item...",
+        "Adds items, creating the filter with these options if it is missing").keyed(),
+    BLOOM.row("bf.exists", 3, READ | FAST, Item, "key item",
+        "Tells whether an item may have been added").keyed(),
+    BLOOM.row("bf.mexists", -3, READ, Items, "key item...",
+        "Tells of each item whether it may have been added").keyed(),
+    BLOOM.row("bf.card", 2, READ | FAST, Plain(bloom::card), "key",
+        "Counts the adds that found their item new").keyed(),
+    BLOOM.row("bf.info", -2, READ | FAST, Plain(bloom::info), "key [CAPACITY | SIZE | FILTERS | ITEMS | EXPANSION]",
+        "Describes a filter").keyed(),
+    BLOOM.row("bf.debug", 2, READ, Plain(bloom::debug), "key",
+        "Describes each sub-filter").keyed(),
+
+    KEYS.row("del", -2, WRITE, Plain(keys::delete), "key...", "Removes filters").keys_at(1, -1),
+    KEYS.row("unlink", -2, WRITE, Plain(keys::delete), "key...", "The same as DEL").keys_at(1, -1),
+    KEYS.row("exists", -2, READ | FAST, Plain(keys::exists), "key...", "Counts the keys that exist").keys_at(1, -1),
+    KEYS.row("touch", -2, READ | FAST, Plain(keys::exists), "key...", "The same as EXISTS").keys_at(1, -1),
+    KEYS.row("type", 2, READ | FAST, Plain(keys::type_of), "key", "Gives MBbloom-- for a filter, or none").keyed(),
+    KEYS.row("rename", 3, WRITE, Plain(keys::rename), "key newkey",
+        "Renames a filter, in the place of any of that name").keys_at(1, 2),
+    KEYS.row("renamenx", 3, WRITE | FAST, Plain(keys::rename_if_free), "key newkey",
+        "Renames a filter if the name is free").keys_at(1, 2),
+    KEYS.row("keys", 2, READ | ALL_KEYS, Plain(keys::keys), "pattern", "Lists the keys that match"),
+    KEYS.row("scan", -2, READ | ALL_KEYS, Plain(keys::scan), "cursor [MATCH pattern] [COUNT count] [TYPE type]",
+        "Lists keys a few at a time"),
+    KEYS.row("randomkey", 1, READ | ALL_KEYS, Plain(keys::random_key), "", "Picks a key"),
+    KEYS.row("expire", -3, WRITE | FAST, Plain(expire::expire), "key seconds [NX | XX | GT | LT]",
+        "Sets a filter's lifetime").keyed(),
+    KEYS.row("pexpire", -3, WRITE | FAST, Plain(expire::pexpire), "key milliseconds [NX | XX | GT | LT]",
+        "Sets a filter's lifetime").keyed(),
+    KEYS.row("expireat", -3, WRITE | FAST, Plain(expire::expire_at), "key unix-time-seconds [NX | XX | GT | LT]",
+        "Sets when a filter expires").keyed(),
+    KEYS.row("pexpireat", -3, WRITE | FAST, Plain(expire::pexpire_at), "key unix-time-milliseconds [NX | XX | GT | LT]",
+        "Sets when a filter expires").keyed(),
+    KEYS.row("ttl", 2, READ | FAST, Plain(expire::ttl), "key", "Gives the seconds that a filter has left").keyed(),
+    KEYS.row("pttl", 2, READ | FAST, Plain(expire::pttl), "key", "Gives the milliseconds that a filter has left").keyed(),
+    KEYS.row("expiretime", 2, READ | FAST, Plain(expire::expire_time), "key", "Gives when a filter expires, in seconds").keyed(),
+    KEYS.row("pexpiretime", 2, READ | FAST, Plain(expire::pexpire_time), "key",
+        "Gives when a filter expires, in milliseconds").keyed(),
+    KEYS.row("persist", 2, WRITE | FAST, Plain(expire::persist), "key", "Keeps a filter from expiring").keyed(),
+
+    CONNECTION.row("ping", -1, FAST, Plain(connection::ping), "[message]", "Answers PONG, or the message"),
+    CONNECTION.row("echo", 2, FAST, Plain(connection::echo), "message", "Answers the message"),
+    CONNECTION.row("select", 2, FAST, Plain(connection::select), "index", "Chooses one of the 16 databases"),
+    CONNECTION.row("hello", -1, FAST | NO_AUTH, Plain(connection::hello), "[protover [AUTH username password] [SETNAME name]]",
+        "Chooses RESP2 or RESP3, and describes the server"),
+    CONNECTION.row("auth", -2, FAST | NO_AUTH, Plain(connection::auth), "[username] password",
+        "Gives the password; the only user is default"),
+    CONNECTION.row("quit", -1, FAST | NO_AUTH | IMMEDIATE, Plain(connection::quit), "", "Closes the connection"),
+    CONNECTION.row("reset", 1, FAST | NO_AUTH | IMMEDIATE, Plain(connection::reset), "", "Makes the connection as new"),
+    CONNECTION.parent("client", "Commands about connections", &[
+        CONNECTION.row("client|id", 2, 0, Plain(client::id), "", "Gives this connection's id"),
+        CONNECTION.row("client|setname", 3, 0, Plain(client::set_name), "name", "Names this connection"),
+        CONNECTION.row("client|getname", 2, 0, Plain(client::get_name), "", "Gives this connection's name"),
+        CONNECTION.row("client|setinfo", 4, 0, Plain(client::set_info), "<LIB-NAME name | LIB-VER version>",
+            "Notes the client's library"),
+        CONNECTION.row("client|info", 2, 0, Plain(client::info), "", "Describes this connection"),
+        CONNECTION.row("client|list", -2, ADMIN, Plain(client::list), "[TYPE type | ID client-id...]", "Describes connections"),
+        CONNECTION.row("client|kill", -3, ADMIN, Plain(client::kill),
+            "<address | ID client-id | TYPE type | USER username | ADDR address | LADDR address | SKIPME yes-or-no | MAXAGE seconds>...",
+            "Closes connections"),
+        CONNECTION.row("client|tracking", -3, 0, Plain(client::tracking), "<ON | OFF> [REDIRECT client-id] [OPTIN] [NOLOOP]",
+            "Succeeds with OPTIN, under which nothing is tracked"),
+        CONNECTION.row("client|caching", 3, 0, Plain(client::caching), "<YES | NO>", "Is refused: no invalidation is ever sent"),
+        CONNECTION.help("client|help"),
+    ]),
+
+    TRANSACTIONS.row("multi", 1, FAST | IMMEDIATE, Plain(transaction::multi), "", "Starts to queue commands"),
+    TRANSACTIONS.row("exec", 1, IMMEDIATE, Exec, "", "Runs the queued commands as one"),
+    TRANSACTIONS.row("discard", 1, FAST | IMMEDIATE, Plain(transaction::discard), "", "Drops the queued commands"),
+    TRANSACTIONS.row("watch", -2, FAST | IMMEDIATE, Plain(transaction::watch), "key...",
+        "Makes the next EXEC fail if one of these keys is written to first").keys_at(1, -1),
+    TRANSACTIONS.row("unwatch", 1, FAST, Plain(transaction::unwatch), "", "Forgets the watched keys"),
+
+    SERVER.row("dbsize", 1, READ | FAST | ALL_KEYS, Plain(keys::db_size), "", "Counts the keys"),
+    SERVER.row("flushdb", -1, WRITE | ALL_KEYS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters"),
+    SERVER.row("flushall", -1, WRITE | ALL_KEYS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters"),
+    SERVER.parent("memory", "Commands about memory", &[
+        SERVER.row("memory|usage", -3, READ, Plain(keys::memory_usage), "key [SAMPLES count]",
+            "Gives the bytes that a key is charged").keys_at(2, 2),
+        SERVER.help("memory|help"),
+    ]),
+    SERVER.row("info", -1, ALL_KEYS, Plain(info::info), "[section...]", "Gives figures about the server"),
+    SERVER.row("time", 1, FAST, Plain(admin::time), "", "Gives the server's time"),
+    SERVER.parent("config", "Commands about options", &[
+        SERVER.row("config|get", -3, ADMIN, Plain(config::get), "pattern...", "Gives the options that match"),
+        SERVER.row("config|set", -4, ADMIN, Plain(config::set), "<option value>...", "Changes options, all or none"),
+        SERVER.help("config|help"),
+    ]),
+    Command {
+        subcommands: &[
+            SERVER.row("command|count", 2, 0, Plain(describe::count), "", "Counts the commands"),
+            SERVER.row("command|list", 2, 0, Plain(describe::list), "", "Names the commands"),
+            SERVER.row("command|info", -2, 0, Plain(describe::info), "[command...]", "Gives commands' arity, flags and keys"),
+            SERVER.row("command|docs", -2, 0, Plain(describe::docs), "[command...]", "Gives commands' summaries and arguments"),
+            SERVER.row("command|getkeys", -3, 0, Plain(describe::get_keys), "command [argument...]", "Picks out a command's keys"),
+            SERVER.help("command|help"),
+        ],
+        ..SERVER.row("command", -1, 0, Plain(describe::info), "", "The same as COMMAND INFO")
+    },
+    SERVER.parent("module", "Commands about modules", &[
+        SERVER.row("module|list", 2, ADMIN, Plain(connection::modules), "", "Lists bf, for applications that look for it"),
+        SERVER.help("module|help"),
+    ]),
+    SERVER.row("save", 1, ADMIN | NO_MULTI, Plain(admin::save), "", "Takes a snapshot, and answers when it is on the disk"),
+    SERVER.row("bgsave", -1, ADMIN, Plain(admin::background_save), "[SCHEDULE]", "Starts a snapshot"),
+    SERVER.row("bgrewriteaof", 1, ADMIN, Plain(admin::fold_log), "", "Starts a snapshot, which folds the log"),
+    SERVER.row("lastsave", 1, FAST, Plain(admin::last_save), "", "Gives the time of the last snapshot"),
+    SERVER.row("shutdown", -1, ADMIN | NO_MULTI, Plain(admin::shutdown), "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server"),
+    SERVER.parent("debug", "Commands for tests, behind enable-debug-command", &[
+        SERVER.row("debug|reload", 2, ADMIN | NO_MULTI, Plain(admin::reload), "", "Takes a snapshot and loads it again"),
+        SERVER.help("debug|help"),
+    ]),
+
+    CLUSTER.row("cluster", -2, 0, Plain(admin::no_cluster), "subcommand...", "Answers that cluster support is disabled"),
+    CLUSTER.row("readonly", 1, FAST, Plain(admin::no_cluster), "", "Answers that cluster support is disabled"),
+];

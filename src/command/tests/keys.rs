@@ -1,0 +1,101 @@
+use std::collections::BTreeSet;
+
+use super::*;
+
+#[test]
+fn a_key_lives_through_the_millisecond_of_its_deadline() {
+    let server = TestServer::new(&[]);
+    assert_eq!(server.run("BF.ADD f a; PEXPIRE f 1500; TTL f"), ":1 :1 :2");
+    server.clock.advance(1_500);
+    assert_eq!(server.run("PTTL f; BF.EXISTS f a"), ":0 :1");
+    server.clock.advance(1);
+    converse(
+        &server,
+        &[
+            ("BF.EXISTS f a; EXISTS f; TTL f; TYPE f; BF.CARD f", ":0 :0 :-2 +none :0"),
+            ("KEYS *; SCAN 0; RANDOMKEY", "*0 *2 $1 0 *0 $-1"),
+            ("RENAME f g; PERSIST f; EXPIRE f 9", "-ERR no such key :0 :0"),
+            ("BF.ADD f a; TTL f; DBSIZE", ":1 :-1 :1"),
+        ],
+    );
+    assert_eq!(info_field(&server, "expired_keys"), 1);
+}
+
+#[test]
+fn expired_filters_are_freed_without_being_touched() {
+    let server = TestServer::new(&[]);
+    server.run("BF.ADD kept a; EXPIRE kept 5; PERSIST kept; BF.ADD later a; EXPIRE later 5; EXPIRE later 100");
+    let kept = info_field(&server, "used_memory");
+    let commands: Vec<_> = (0..20_000)
+        .map(|key| format!("SELECT {}; BF.ADD k{key} a; EXPIRE k{key} 5", key % 16))
+        .collect();
+    server.run(&commands.join(";"));
+    server.run("RENAME k0 a-name-that-is-too-long-to-lie-inline");
+    server.wait(5_001);
+    assert_eq!(
+        (info_field(&server, "used_memory"), info_field(&server, "expired_keys")),
+        (kept, 20_000)
+    );
+    assert_eq!(server.run("INFO keyspace"), "$48 # Keyspace db0:keys=2,expires=1,avg_ttl=94999");
+}
+
+#[test]
+fn scan_returns_every_key_that_was_there_throughout() {
+    for count in [1, 7, 1_000] {
+        let (server, mut random) = (TestServer::new(&[]), fastrand::Rng::with_seed(count));
+        let mut client = server.connect();
+        client.run(
+            &(0..1_500)
+                .map(|key| format!("BF.ADD stays{key} a; BF.ADD goes{key} a"))
+                .collect::<Vec<_>>()
+                .join(";"),
+        );
+        let (mut cursor, mut seen) = ("0".to_string(), BTreeSet::new());
+        loop {
+            let reply = client.run(&format!("SCAN {cursor} COUNT {count} MATCH stays*"));
+            let words: Vec<_> = reply.split(' ').collect();
+            seen.extend(
+                words.iter().filter(|word| word.starts_with("stays")).map(|word| word.to_string()),
+            );
+            cursor = words[2].into();
+            if cursor == "0" {
+                break;
+            }
+            for _ in 0..count.min(200) {
+                let [gone, other, stays] = [(); 3].map(|()| random.usize(..1_500));
+                client.run(&format!("DEL goes{gone}; BF.ADD new{other} a; RENAME new{other} new{gone}; EXPIRE stays{stays} 99"));
+            }
+        }
+        assert_eq!(seen.len(), 1_500);
+    }
+}
+
+#[test]
+fn random_keys_come_from_the_whole_database() {
+    let server = TestServer::new(&[]);
+    server.run("BF.ADD a x; BF.ADD b x; BF.ADD c x; SELECT 1; BF.ADD d x");
+    fastrand::seed(1);
+    let seen: BTreeSet<_> = (0..100).map(|_| server.run("RANDOMKEY")).collect();
+    assert_eq!(Vec::from_iter(seen), ["$1 a", "$1 b", "$1 c"]);
+}
+
+#[test]
+fn odd_arguments_get_what_redis_answers() {
+    converse(
+        &TestServer::new(&[]),
+        &[
+            ("BF.ADD f a; RENAMENX f f; RENAME none none", ":1 :0 -ERR no such key"),
+            ("PEXPIRE f 9223372036854775807", "-ERR invalid expire time in 'pexpire' command"),
+            ("PEXPIREAT f 9223372036854775807; EXPIRETIME f", ":1 :9223372036854776"),
+            ("EXPIRE f x FOO", "-ERR Unsupported option FOO"),
+            (
+                "SCAN -1; SCAN 0 MATCH; SCAN 18446744073709551615 TYPE x",
+                "-ERR invalid cursor -ERR syntax error *2 $1 0 *0",
+            ),
+            ("MEMORY USAGE f SAMPLES 0; MEMORY USAGE f SAMPLES -1", ":384 -ERR syntax error"),
+            ("SELECT -1; FLUSHDB SYNC x", "-ERR DB index is out of range -ERR syntax error"),
+            ("EXPIREAT f 0; EXISTS f", ":1 :0"),
+            ("SET a b", "-ERR unknown command 'SET', with args beginning with: 'a' 'b'"),
+        ],
+    );
+}

@@ -1,0 +1,64 @@
+use super::*;
+
+const OOM: &str = "-OOM command not allowed when used memory > 'maxmemory'.";
+
+#[test]
+fn at_the_limit_only_what_needs_memory_fails() {
+    let server = TestServer::new(&[]);
+    server.run("BF.RESERVE f 1e-6 3; BF.ADD f a; CONFIG SET maxmemory 1");
+    converse(
+        &server,
+        &[
+            ("BF.ADD f b; BF.EXISTS f a", ":1 :1"),
+            ("BF.MADD f c d a e", &format!("*4 :1 {OOM} :0 {OOM}")),
+            (
+                "BF.MADD g a b; BF.RESERVE g 0.01 1; BF.INSERT g ITEMS a",
+                &format!("{OOM} {OOM} {OOM}"),
+            ),
+            ("RENAME f a-name-that-is-too-long-to-lie-inline", OOM),
+            ("RENAME f g; EXPIRE g 100; BF.MEXISTS g a b c d; DBSIZE", "+OK :1 *4 :1 :1 :1 :0 :1"),
+            ("CONFIG SET maxmemory 1mb; BF.ADD g d", "+OK :1"),
+        ],
+    );
+}
+
+#[test]
+fn a_reserve_is_charged_in_full_before_it_is_allocated() {
+    let server = TestServer::new(&["--maxmemory", "7gb"]);
+    converse(
+        &server,
+        &[
+            ("BF.RESERVE f 0.01 5000000000; BF.ADD f a; BF.EXISTS f a", "+OK :1 :1"),
+            ("BF.RESERVE g 0.01 5000000000", OOM),
+            ("DEL f; BF.RESERVE g 0.01 5000000000", ":1 +OK"),
+            (
+                "CONFIG SET maxmemory 0; BF.RESERVE h 0.01 1000000000000000000",
+                &format!("+OK {OOM}"),
+            ),
+        ],
+    );
+}
+
+#[test]
+fn the_budget_is_the_sum_of_the_keys_whatever_happens_to_them() {
+    let (server, mut random) = (
+        TestServer::new(&["--bf-initial-size", "1", "--maxmemory", "4000"]),
+        fastrand::Rng::with_seed(3),
+    );
+    let keys = ["a", "b", "c", &"d".repeat(23), &"e".repeat(900)];
+    for step in 0..3_000 {
+        let [key, other] = [(); 2].map(|()| random.choice(keys).unwrap());
+        server.run(&match random.u8(..40) {
+            0 => "FLUSHALL".into(),
+            1..4 => format!("DEL {key}"),
+            4..10 => format!("RENAME {key} {other}"),
+            10..13 => format!("PEXPIRE {key} 3"),
+            _ => format!("BF.MADD {key} {step} x{step}"),
+        });
+        server.wait(1);
+        let usage = |key| server.run(&format!("MEMORY USAGE {key}"))[1..].parse().unwrap_or(0_u64);
+        let used = server.shared.store.keyspace.budget().used();
+        assert_eq!(used, keys.map(usage).iter().sum::<u64>());
+        assert!(used <= 4_000);
+    }
+}

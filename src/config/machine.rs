@@ -1,0 +1,30 @@
+//! What the machine, or the container, has to offer.
+
+use std::sync::LazyLock;
+
+use sysinfo::{
+    MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System,
+};
+
+/// The machine's memory, or the control group's limit if that is lower.
+pub fn total_memory() -> Option<u64> {
+    static TOTAL: LazyLock<Option<u64>> = LazyLock::new(|| {
+        inspect(|system, process| {
+            process.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+        })
+    });
+    *TOTAL
+}
+
+pub fn resident_memory() -> Option<u64> {
+    inspect(|_, process| process.memory())
+}
+
+fn inspect(read: impl FnOnce(&System, &Process) -> u64) -> Option<u64> {
+    let pid = sysinfo::get_current_pid().ok()?;
+    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let mut system = System::new_with_specifics(memory).ok()?;
+    let details = ProcessRefreshKind::nothing().without_tasks().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, details);
+    Some(read(&system, system.process(pid)?))
+}

@@ -1,0 +1,136 @@
+//! The table of options.
+
+use std::num::NonZero;
+
+use super::Config;
+use super::value::{Bytes, Value, one_of, within};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Set when the server starts.
+    AtStart,
+    /// `CONFIG SET` can change it too.
+    Live,
+}
+
+pub struct Setting {
+    pub name: &'static str,
+    pub default: &'static str,
+    pub access: Access,
+    pub help: &'static str,
+    /// Whether the value is a list of words, which need no quotes around them.
+    pub is_list: bool,
+    pub set: fn(&mut Config, &str) -> Result<(), String>,
+    pub get: fn(&Config) -> String,
+}
+
+impl Setting {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name))
+    }
+
+    const fn list(self) -> Self {
+        Self { is_list: true, ..self }
+    }
+}
+
+macro_rules! setting {
+    ($name:literal = $default:literal, $access:ident, $field:ident, $help:literal) => {
+        setting!($name = $default, $access, $field with Value::parse, $help)
+    };
+    ($name:literal = $default:literal, $access:ident, $field:ident in $range:expr, $help:literal) => {
+        setting!($name = $default, $access, $field with |text| within(text, $range), $help)
+    };
+    ($name:literal = $default:literal, $access:ident, $field:ident with $parse:expr, $help:literal) => {
+        Setting {
+            name: $name,
+            default: $default,
+            access: Access::$access,
+            help: $help,
+            is_list: false,
+            set: |config, text| ($parse)(text).map(|value| config.$field = value),
+            get: |config| config.$field.show(),
+        }
+    };
+    // An option of Redis's that tools and old files name, and that has one value here.
+    ($name:literal is $value:literal, $help:literal) => {
+        Setting {
+            name: $name,
+            default: $value,
+            access: Access::Live,
+            help: $help,
+            is_list: false,
+            set: |_, text| one_of(text, &[($value, ())]),
+            get: |_| $value.into(),
+        }
+    };
+}
+
+const MAX_SECONDS: u64 = i32::MAX as u64;
+
+fn threads(text: &str) -> Result<usize, String> {
+    match text {
+        "auto" => Ok(std::thread::available_parallelism().map_or(1, NonZero::get)),
+        number => within(number, 1..=1_024),
+    }
+}
+
+#[rustfmt::skip]
+pub static SETTINGS: &[Setting] = &[
+    setting!("bind" = "127.0.0.1", AtStart, bind,
+        "Addresses to listen on. * is every IPv4 address; a leading - makes one optional").list(),
+    setting!("port" = "6379", AtStart, port in 1..=u16::MAX,
+        "TCP port"),
+    setting!("requirepass" = "", Live, requirepass,
+        "Password that clients must give with AUTH"),
+    setting!("dir" = "./data", AtStart, dir,
+        "Data directory"),
+    setting!("maxmemory" = "80%", Live, maxmemory,
+        "Memory for filters and keys: a size, a share of the machine's or container's, or 0 for no limit"),
+    setting!("maxmemory-clients" = "10%", Live, maxmemory_clients,
+        "Memory for all clients' buffers, given likewise; past it the largest client is closed"),
+    setting!("maxclients" = "10000", Live, maxclients in 1..=u32::MAX as usize,
+        "Most connections at a time"),
+    setting!("timeout" = "0", Live, timeout in 0..=MAX_SECONDS,
+        "Seconds after which an idle connection is closed, or 0 for never"),
+    setting!("tcp-keepalive" = "300", Live, tcp_keepalive in 0..=32_767,
+        "Seconds of silence before a new connection's peer is probed, or 0 for never"),
+    setting!("io-threads" = "auto", AtStart, io_threads with threads,
+        "Threads that serve connections; auto is one for each core"),
+    setting!("loglevel" = "notice", Live, loglevel,
+        "debug, verbose, notice, warning or nothing"),
+    setting!("shutdown-timeout" = "5", Live, shutdown_timeout in 0..=MAX_SECONDS,
+        "Seconds that a shutdown waits for clients to take their replies"),
+    setting!("client-query-buffer-limit" = "1gb", Live, client_query_buffer_limit in Bytes(1 << 20)..=Bytes(2 << 30),
+        "Most unprocessed or queued input of one connection, from 1mb to 2gb"),
+    setting!("proto-max-bulk-len" = "512mb", Live, proto_max_bulk_len in Bytes(1 << 20)..=Bytes(2 << 30),
+        "Longest argument, from 1mb to 2gb"),
+    setting!("appendonly" = "yes", Live, appendonly,
+        "Whether every change is logged before it is acknowledged"),
+    setting!("appendfsync" = "everysec", Live, appendfsync,
+        "When the log is synced to the disk: always, everysec or no"),
+    setting!("save" = "3600 1 300 100 60 10000", Live, save,
+        "Pairs of seconds and changes after which a snapshot is taken, or \"\" for none").list(),
+    setting!("auto-aof-rewrite-percentage" = "100", Live, auto_aof_rewrite_percentage,
+        "The log is folded into a snapshot at this percentage of the last one's size; 0 is never"),
+    setting!("auto-aof-rewrite-min-size" = "64mb", Live, auto_aof_rewrite_min_size,
+        "A log below this size is not folded"),
+    setting!("stop-writes-on-bgsave-error" = "yes", Live, stop_writes_on_bgsave_error,
+        "With save points and no log, whether writes are refused while snapshots fail"),
+    setting!("enable-debug-command" = "no", AtStart, enable_debug_command,
+        "Who may use DEBUG: no, yes or local"),
+    setting!("bf-error-rate" = "0.01", Live, bf_error_rate,
+        "Error rate of a filter that an add creates"),
+    setting!("bf-initial-size" = "100", Live, bf_initial_size in 1..=i64::MAX as u64,
+        "Capacity of a filter that an add creates"),
+    setting!("bf-expansion-factor" = "2", Live, bf_expansion_factor in 0..=32_768,
+        "Expansion of a new filter that names none; 0 makes it non-scaling"),
+    setting!("bf-hash-seed" = "0", Live, bf_hash_seed,
+        "Hash seed of new filters; a secret one keeps outsiders from computing false positives"),
+    setting!("databases" is "16",
+        "Always 16"),
+    setting!("maxmemory-policy" is "noeviction",
+        "Always noeviction, since an evicted filter would deny its members"),
+    setting!("protected-mode" is "no",
+        "Always no; use bind and requirepass"),
+];

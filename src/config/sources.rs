@@ -1,0 +1,140 @@
+//! Reading options from the file, the environment and the command line. The later wins.
+
+use std::path::Path;
+
+use super::{Config, Setting};
+use crate::resp::split_words;
+
+const VARIABLE_PREFIX: &str = "MAYHOLD_";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{origin}: {problem}")]
+pub struct Error {
+    origin: String,
+    problem: String,
+}
+
+/// Builds the configuration from `[FILE] [--option value]...` and `variables`. Also returns the
+/// `MAYHOLD_*` variables that name no option.
+pub fn load(
+    arguments: &[String],
+    variables: impl IntoIterator<Item = (String, String)>,
+) -> Result<(Config, Vec<String>), Error> {
+    let mut config = Config::standard();
+    let flags = match arguments {
+        [file, flags @ ..] if !file.starts_with('-') => {
+            read_file(&mut config, Path::new(file))?;
+            flags
+        }
+        flags => flags,
+    };
+    let unknown = read_variables(&mut config, variables)?;
+    read_flags(&mut config, flags)?;
+    Ok((config, unknown))
+}
+
+fn read_file(config: &mut Config, path: &Path) -> Result<(), Error> {
+    let text = std::fs::read_to_string(path).map_err(|error| Error {
+        origin: format!("cannot read the configuration file {path:?}"),
+        problem: error.to_string(),
+    })?;
+    let mut source = Source::new(config);
+    // Editors on Windows start a file with a byte order mark.
+    for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+        read_line(&mut source, line).map_err(|problem| Error {
+            origin: format!("{}, line {}", path.display(), index + 1),
+            problem,
+        })?;
+    }
+    config.file = std::path::absolute(path).ok();
+    Ok(())
+}
+
+fn read_line(source: &mut Source<'_>, line: &str) -> Result<(), String> {
+    if line.trim_start().starts_with('#') {
+        return Ok(());
+    }
+    let (mut bytes, mut ranges) = (line.as_bytes().to_vec(), Vec::new());
+    split_words(&mut bytes, |range| ranges.push(range)).map_err(|_| "unbalanced quotes")?;
+    let words: Result<Vec<_>, _> =
+        ranges.into_iter().map(|range| str::from_utf8(&bytes[range])).collect();
+    match words.map_err(|error| error.to_string())?.as_slice() {
+        [] => Ok(()),
+        [name, values @ ..] => source.assign(name, values),
+    }
+}
+
+fn read_variables(
+    config: &mut Config,
+    variables: impl IntoIterator<Item = (String, String)>,
+) -> Result<Vec<String>, Error> {
+    let mut unknown = Vec::new();
+    for (variable, value) in variables {
+        let Some(name) = variable.strip_prefix(VARIABLE_PREFIX) else { continue };
+        // Kubernetes describes a Service called mayhold to every pod with variables of these forms.
+        if name.starts_with("SERVICE_")
+            || name.starts_with("PORT_")
+            || (name == "PORT" && value.contains("://"))
+        {
+            continue;
+        }
+        match Setting::named(&name.replace('_', "-")) {
+            Some(setting) => {
+                Source::new(config)
+                    .assign(setting.name, &[&value])
+                    .map_err(|problem| Error { origin: variable, problem })?;
+            }
+            None => unknown.push(variable),
+        }
+    }
+    Ok(unknown)
+}
+
+fn read_flags(config: &mut Config, flags: &[String]) -> Result<(), Error> {
+    let error = |problem| Error { origin: "command line".into(), problem };
+    let mut source = Source::new(config);
+    for group in flags.chunk_by(|_, next| !next.starts_with("--")) {
+        let Some(flag) = group[0].strip_prefix("--") else {
+            return Err(error(format!("expected an option such as --port, found {:?}", group[0])));
+        };
+        let mut words = flag.splitn(2, '=').chain(group[1..].iter().map(String::as_str));
+        let name = words.next().unwrap_or_default();
+        source.assign(name, &words.collect::<Vec<_>>()).map_err(error)?;
+    }
+    Ok(())
+}
+
+/// One place that options come from.
+struct Source<'a> {
+    config: &'a mut Config,
+    /// As in Redis, each `save` adds to the earlier ones of its source, and an empty one clears them.
+    save_points: String,
+}
+
+impl<'a> Source<'a> {
+    fn new(config: &'a mut Config) -> Self {
+        Self { config, save_points: String::new() }
+    }
+
+    fn assign(&mut self, name: &str, values: &[&str]) -> Result<(), String> {
+        let setting = Setting::named(name).ok_or_else(|| {
+            format!("unknown option '{}'; mayhold --help lists them", name.escape_debug())
+        })?;
+        let name = setting.name;
+        let mut value = match values.len() {
+            0 => return Err(format!("'{name}' needs a value")),
+            2.. if !setting.is_list => {
+                return Err(format!("'{name}' takes one value, not {}", values.len()));
+            }
+            _ => values.join(" "),
+        };
+        if name == "save" {
+            if !value.is_empty() && !self.save_points.is_empty() {
+                value = format!("{} {value}", self.save_points);
+            }
+            self.save_points.clone_from(&value);
+        }
+        (setting.set)(self.config, &value)
+            .map_err(|problem| format!("bad value {value:?} for '{name}': {problem}"))
+    }
+}

@@ -1,0 +1,136 @@
+use super::*;
+
+fn load_with(
+    file: Option<&[u8]>,
+    variables: &[(&str, &str)],
+    flags: &[&str],
+) -> Result<(Config, Vec<String>), String> {
+    let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    let mut arguments: Vec<String> = flags.iter().map(|&flag| flag.into()).collect();
+    if let Some(text) = file {
+        std::fs::write(&path, text).unwrap();
+        arguments.insert(0, path.display().to_string());
+    }
+    let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+    load(&arguments, variables)
+        .map_err(|error| error.to_string().replace(path.to_str().unwrap(), "FILE"))
+}
+
+fn shown(config: &Config, name: &str) -> String {
+    (Setting::named(name).unwrap().get)(config)
+}
+
+#[test]
+fn flags_beat_variables_which_beat_the_file() {
+    let file = b"port 1\ntimeout 1\nmaxclients 1\n";
+    let variables = [
+        ("MAYHOLD_PORT", "2"),
+        ("MAYHOLD_TIMEOUT", "2"),
+        ("MAYHOLD_BF_INITIAL_SIZE", "7"),
+        ("PORT", "9"),
+    ];
+    let (config, _) = load_with(Some(file), &variables, &["--port", "3"]).unwrap();
+    assert_eq!(
+        (config.port, config.timeout, config.maxclients, config.bf_initial_size),
+        (3, 2, 1, 7)
+    );
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_like_a_clean_one() {
+    let file = "\u{feff}# it's a comment\r\n\r\n  PORT\t7000 \r\nrequirepass \"p w#\\x21\"\r\nbind 127.0.0.1 -::1";
+    let (config, _) = load_with(Some(file.as_bytes()), &[], &[]).unwrap();
+    assert_eq!((config.port, config.requirepass.as_str()), (7000, "p w#!"));
+    assert_eq!(shown(&config, "bind"), "127.0.0.1 -::1");
+}
+
+#[test]
+fn flags_take_lists_and_equals_signs() {
+    let (config, _) =
+        load_with(None, &[], &["--bind", "*", "-::*", "--requirepass=--a=b", "--maxmemory", "2GB"])
+            .unwrap();
+    let binds: Vec<_> =
+        config.bind.iter().map(|address| (address.host(), address.is_optional())).collect();
+    assert_eq!(binds, [("0.0.0.0", false), ("::", true)]);
+    assert_eq!((config.requirepass.as_str(), config.maxmemory), ("--a=b", Memory(2 << 30)));
+}
+
+#[test]
+fn variables_of_kubernetes_are_passed_over_and_typos_are_named() {
+    let variables = [
+        ("MAYHOLD_PORT", "tcp://10.0.0.11:6379"),
+        ("MAYHOLD_PORT_6379_TCP_PROTO", "tcp"),
+        ("MAYHOLD_SERVICE_PORT", "6379"),
+        ("MAYHOLD_REQUIREPAS", "x"),
+    ];
+    let (config, unknown) = load_with(None, &variables, &[]).unwrap();
+    assert_eq!((config.port, unknown), (6379, vec!["MAYHOLD_REQUIREPAS".to_string()]));
+}
+
+#[test]
+fn mistakes_are_named_with_their_place() {
+    let error = |file, variables, flags| load_with(file, variables, flags).err().unwrap();
+    assert_eq!(
+        error(Some(b"\nprot 1"), &[], &[]),
+        "FILE, line 2: unknown option 'prot'; mayhold --help lists them"
+    );
+    assert_eq!(
+        error(Some(b"requirepass a b"), &[], &[]),
+        "FILE, line 1: 'requirepass' takes one value, not 2"
+    );
+    assert_eq!(error(Some(b"requirepass \"a"), &[], &[]), "FILE, line 1: unbalanced quotes");
+    assert!(error(Some(b"\xff\xfep\0"), &[], &[]).ends_with("did not contain valid UTF-8"));
+    assert_eq!(error(None, &[], &["--port"]), "command line: 'port' needs a value");
+    assert_eq!(
+        error(None, &[], &["-p", "1"]),
+        "command line: expected an option such as --port, found \"-p\""
+    );
+    assert_eq!(
+        error(None, &[("MAYHOLD_MAXMEMORY", "1.5gb")], &[]),
+        "MAYHOLD_MAXMEMORY: bad value \"1.5gb\" for 'maxmemory': argument must be a memory value"
+    );
+}
+
+#[test]
+fn memory_defaults_are_shares_of_the_machine() {
+    let (config, total) = (Config::standard(), machine::total_memory().unwrap());
+    assert!(total > 1 << 26);
+    assert_eq!(
+        (config.maxmemory.0, config.maxmemory_clients.0),
+        (total / 100 * 80, total / 100 * 10)
+    );
+}
+
+#[test]
+fn what_is_shown_can_be_set() {
+    let mut config = Config::standard();
+    for setting in SETTINGS {
+        let text = (setting.get)(&config);
+        assert_eq!((setting.set)(&mut config, &text), Ok(()), "{}", setting.name);
+        assert_eq!((setting.get)(&config), text);
+    }
+}
+
+#[test]
+fn the_filter_defaults_have_the_filters_own_limits() {
+    use crate::filter::{Filter, Options};
+    let accepts = |name, text: String| {
+        (Setting::named(name).unwrap().set)(&mut Config::standard(), &text).is_ok()
+    };
+    for rate in [0.0, 0.99e-20, 1e-20, 0.3, 0.999, 1.0] {
+        assert_eq!(accepts("bf-error-rate", rate.to_string()), Filter::new(rate, 1).is_ok());
+    }
+    for factor in [0, 32_768, 32_769] {
+        let filter = Filter::with_options(Options::new(0.01, 1).expansion(factor));
+        assert_eq!(accepts("bf-expansion-factor", factor.to_string()), filter.is_ok());
+    }
+}
+
+#[test]
+fn save_lines_add_up_within_a_source() {
+    let save = |file: &[u8], flags| shown(&load_with(Some(file), &[], flags).unwrap().0, "save");
+    assert_eq!(save(b"save 900 1\nsave 300 10", &[]), "900 1 300 10");
+    assert_eq!(save(b"save 900 1\nsave \"\"\nsave 5 6", &[]), "5 6");
+    assert_eq!(save(b"save 900 1", &["--save", "60", "1", "--save", "5 6"]), "60 1 5 6");
+    assert_eq!(save(b"save 900 1", &["--save", ""]), "");
+}

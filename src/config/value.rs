@@ -1,0 +1,253 @@
+//! The types that options have, and how they are spelled. Errors use Redis's words.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use super::machine::total_memory;
+
+pub trait Value: Sized {
+    fn parse(text: &str) -> Result<Self, String>;
+    /// A spelling that `parse` accepts.
+    fn show(&self) -> String;
+}
+
+pub fn within<T: Value + PartialOrd>(text: &str, range: RangeInclusive<T>) -> Result<T, String> {
+    let value = T::parse(text)?;
+    if range.contains(&value) {
+        Ok(value)
+    } else {
+        Err(out_of_range(range.start().show(), range.end().show()))
+    }
+}
+
+fn out_of_range(low: impl Display, high: impl Display) -> String {
+    format!("argument must be between {low} and {high} inclusive")
+}
+
+/// Finds `text` among `names`, in any letter case.
+pub fn one_of<T: Copy>(text: &str, names: &[(&str, T)]) -> Result<T, String> {
+    names
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(text))
+        .map(|&(_, value)| value)
+        .ok_or_else(|| {
+            let names: Vec<_> = names.iter().map(|&(name, _)| name).collect();
+            format!("argument(s) must be one of the following: {}", names.join(", "))
+        })
+}
+
+macro_rules! integer_values {
+    ($($type:ty),*) => {$(
+        impl Value for $type {
+            fn parse(text: &str) -> Result<Self, String> {
+                let number: i128 = text.parse().map_err(|_| "argument couldn't be parsed into an integer")?;
+                number.try_into().map_err(|_| if number < 0 { "argument must not be negative".into() } else { format!("argument must be at most {}", Self::MAX) })
+            }
+
+            fn show(&self) -> String {
+                self.to_string()
+            }
+        }
+    )*};
+}
+integer_values!(u16, u32, u64, usize);
+
+impl Value for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+
+    fn show(&self) -> String {
+        self.clone()
+    }
+}
+
+impl Value for PathBuf {
+    fn parse(text: &str) -> Result<Self, String> {
+        std::path::absolute(text).map_err(|error| error.to_string())
+    }
+
+    fn show(&self) -> String {
+        self.display().to_string()
+    }
+}
+
+/// A size such as `512mb`. As in Redis, `k` is 1,000 and `kb` is 1,024.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub struct Bytes(pub u64);
+
+impl Value for Bytes {
+    fn parse(text: &str) -> Result<Self, String> {
+        const UNITS: [(&str, u64); 8] = [
+            ("", 1),
+            ("b", 1),
+            ("k", 1_000),
+            ("kb", 1 << 10),
+            ("m", 1_000_000),
+            ("mb", 1 << 20),
+            ("g", 1_000_000_000),
+            ("gb", 1 << 30),
+        ];
+        let (number, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+        let bytes = || number.parse::<u64>().ok()?.checked_mul(one_of(unit, &UNITS).ok()?);
+        bytes().map(Self).ok_or_else(|| "argument must be a memory value".into())
+    }
+
+    fn show(&self) -> String {
+        self.0.to_string()
+    }
+}
+
+/// A limit in bytes, given as a size or as a percentage of the machine's memory. 0 is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Memory(pub u64);
+
+impl Memory {
+    pub fn limit(self) -> u64 {
+        if self.0 == 0 { u64::MAX } else { self.0 }
+    }
+}
+
+impl Value for Memory {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.strip_suffix('%') {
+            Some(percent) => {
+                Ok(Self(total_memory().unwrap_or(0) / 100 * within(percent, 0..=100)?))
+            }
+            None => Bytes::parse(text).map(|Bytes(bytes)| Self(bytes)),
+        }
+    }
+
+    fn show(&self) -> String {
+        self.0.to_string()
+    }
+}
+
+/// An error rate that a filter accepts.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Rate(pub f64);
+
+impl Value for Rate {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.parse::<f64>() {
+            Ok(rate) if (1e-20..1.0).contains(&rate) => Ok(Self(rate.min(0.25))),
+            _ => Err("argument must be a number from 1e-20 to below 1, such as 0.01".into()),
+        }
+    }
+
+    fn show(&self) -> String {
+        self.0.to_string()
+    }
+}
+
+/// An enum whose variants are spelled as their names in lower case.
+macro_rules! choice {
+    ($name:ident { $($(#[$attribute:meta])* $variant:ident),* }) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$attribute])* $variant),*
+        }
+
+        impl Value for $name {
+            fn parse(text: &str) -> Result<Self, String> {
+                one_of(text, &[$((&Self::$variant.show(), Self::$variant)),*])
+            }
+
+            fn show(&self) -> String {
+                format!("{self:?}").to_lowercase()
+            }
+        }
+    };
+}
+choice!(LogLevel {
+    Debug,
+    Verbose,
+    #[default]
+    Notice,
+    Warning,
+    Nothing
+});
+choice!(Fsync {
+    #[default]
+    Everysec,
+    Always,
+    No
+});
+choice!(DebugAccess {
+    #[default]
+    No,
+    Yes,
+    Local
+});
+
+impl Value for bool {
+    fn parse(text: &str) -> Result<Self, String> {
+        one_of(text, &[("yes", true), ("no", false)])
+            .map_err(|_| "argument must be 'yes' or 'no'".into())
+    }
+
+    fn show(&self) -> String {
+        if *self { "yes" } else { "no" }.into()
+    }
+}
+
+/// A snapshot is due once both this many seconds have passed and this many changes were made.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SavePoint {
+    pub seconds: u64,
+    pub changes: u64,
+}
+
+impl Value for Vec<SavePoint> {
+    fn parse(text: &str) -> Result<Self, String> {
+        let numbers: Result<Vec<u64>, _> = text.split_whitespace().map(str::parse).collect();
+        match numbers.as_deref().map(<[u64]>::as_chunks) {
+            Ok((pairs, [])) => {
+                Ok(pairs.iter().map(|&[seconds, changes]| SavePoint { seconds, changes }).collect())
+            }
+            _ => Err("Invalid save parameters".into()),
+        }
+    }
+
+    fn show(&self) -> String {
+        self.iter()
+            .map(|point| format!("{} {}", point.seconds, point.changes))
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
+
+/// An address to listen on. With a leading `-`, it is passed over if the machine lacks it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BindAddress(String);
+
+impl BindAddress {
+    pub fn is_optional(&self) -> bool {
+        self.0.starts_with('-')
+    }
+
+    pub fn host(&self) -> &str {
+        match self.0.trim_start_matches('-') {
+            "*" => "0.0.0.0",
+            "::*" => "::",
+            host => host,
+        }
+    }
+}
+
+impl Value for Vec<BindAddress> {
+    fn parse(text: &str) -> Result<Self, String> {
+        let addresses: Self =
+            text.split_whitespace().map(|word| BindAddress(word.into())).collect();
+        if addresses.is_empty() {
+            Err("argument must name at least one address".into())
+        } else {
+            Ok(addresses)
+        }
+    }
+
+    fn show(&self) -> String {
+        self.iter().map(|address| address.0.as_str()).collect::<Vec<_>>().join(" ")
+    }
+}

@@ -1,0 +1,208 @@
+//! The filter: its chain of sub-filters, and how that grows.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use super::batch::Scratch;
+use super::hash::ItemHash;
+use super::options::{Error, MAX_SUB_FILTERS, Options};
+use super::sizing::{Shape, share_of_rate};
+use super::sub_filter::SubFilter;
+
+/// What a sub-filter costs beside its bits: its place in the chain, and the allocator's share.
+const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
+
+/// Whoever pays for a filter's memory and wants to hear of its changes.
+pub(crate) trait Host {
+    /// Asks for memory before it is allocated.
+    fn reserve(&mut self, _bytes: u64) -> bool {
+        true
+    }
+    /// Returns what was reserved but could not be allocated.
+    fn release(&mut self, _bytes: u64) {}
+    fn grew(&mut self, _index: usize, _shape: Shape) {}
+    /// Those of `hashes` that are `new` went into sub-filter `index`, which now holds `count`.
+    fn added(&mut self, _index: usize, _count: u64, _hashes: &[ItemHash], _new: &[bool]) {}
+}
+
+/// The host of a filter that stands alone.
+impl Host for () {}
+
+/// What holds for a whole chain.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Parameters {
+    pub error_rate: f64,
+    /// 0 if the filter does not grow.
+    pub expansion: u32,
+    pub seed: u64,
+}
+
+impl Parameters {
+    /// Whether a filter can have these, for parameters that come from outside.
+    pub fn is_valid(self) -> bool {
+        Options::new(self.error_rate, 1).expansion(self.expansion).checked().is_ok()
+    }
+
+    /// The error rate that the sub-filter at `index` is sized for.
+    pub fn rate_of(self, index: usize) -> f64 {
+        if self.expansion == 0 { self.error_rate } else { self.error_rate * share_of_rate(index) }
+    }
+}
+
+/// A scalable Bloom filter: a set that may claim an item it was never given, at a chosen rate,
+/// and never denies one that it was given.
+pub struct Filter {
+    pub(super) parameters: Parameters,
+    /// Oldest first, and never empty. Most filters never grow, so one lies inline.
+    pub(super) chain: SmallVec<[SubFilter; 1]>,
+}
+
+impl Filter {
+    /// A filter that has room for `capacity` items, and doubles whenever it is full.
+    pub fn new(error_rate: f64, capacity: u64) -> Result<Self, Error> {
+        Self::with_options(Options::new(error_rate, capacity))
+    }
+
+    /// A filter with an expansion factor or a seed of its own.
+    pub fn with_options(options: Options) -> Result<Self, Error> {
+        Self::create(options, &mut ())
+    }
+
+    /// Adds an item. `true` means that it is certainly new; `false` that it was added before, or
+    /// is a false positive. After an error the filter is unchanged.
+    pub fn insert(&mut self, item: impl AsRef<[u8]>) -> Result<bool, Error> {
+        self.add_one(self.hash(item.as_ref()), &mut ())
+    }
+
+    /// `false` means that the item was certainly never added.
+    pub fn contains(&self, item: impl AsRef<[u8]>) -> bool {
+        self.check_one(self.hash(item.as_ref()))
+    }
+
+    /// Like [`insert`](Self::insert) for each item in turn, but several times faster on a filter
+    /// that is larger than the CPU's cache.
+    pub fn insert_many(&mut self, items: &[impl AsRef<[u8]>]) -> Vec<Result<bool, Error>> {
+        let mut new = vec![false; items.len()];
+        let items = items.iter().map(AsRef::as_ref);
+        let refusal = self.add_batch(items, &mut new, &mut Scratch::default(), &mut ());
+        let outcome = |(index, new)| match refusal {
+            Some(refusal) if new && index >= refusal.from => Err(refusal.error),
+            _ => Ok(new),
+        };
+        new.into_iter().enumerate().map(outcome).collect()
+    }
+
+    /// Like [`contains`](Self::contains) for each item, but several times faster on a filter that
+    /// is larger than the CPU's cache.
+    ///
+    /// ```
+    /// let mut fruit = mayhold::filter::Filter::new(0.001, 100)?;
+    /// assert_eq!(fruit.insert_many(&["fig", "fig"]), [Ok(true), Ok(false)]);
+    /// assert_eq!(fruit.contains_many(&["fig", "leek"]), [true, false]);
+    /// # Ok::<(), mayhold::filter::Error>(())
+    /// ```
+    pub fn contains_many(&self, items: &[impl AsRef<[u8]>]) -> Vec<bool> {
+        let mut found = vec![false; items.len()];
+        self.check_batch(items.iter().map(AsRef::as_ref), &mut found, &mut Scratch::default());
+        found
+    }
+
+    /// How many adds found their item new.
+    pub fn len(&self) -> u64 {
+        self.chain.iter().map(SubFilter::count).fold(0, u64::saturating_add)
+    }
+
+    /// Whether nothing has been added.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many items the present sub-filters hold when they are full.
+    pub fn capacity(&self) -> u64 {
+        self.chain.iter().map(|sub| sub.shape().capacity).fold(0, u64::saturating_add)
+    }
+
+    /// The rate of false positives that the filter stays within, however far it grows.
+    pub fn error_rate(&self) -> f64 {
+        self.parameters.error_rate
+    }
+
+    /// The bytes that the sub-filters take.
+    pub fn memory(&self) -> u64 {
+        self.chain.iter().map(|sub| sub.shape().bytes() + SUB_FILTER_OVERHEAD).sum()
+    }
+
+    pub(crate) fn create(options: Options, host: &mut impl Host) -> Result<Self, Error> {
+        let Options { error_rate, capacity, expansion, seed } = options.checked()?;
+        let parameters = Parameters { error_rate, expansion, seed };
+        let shape = Shape::smallest(capacity, parameters.rate_of(0)).ok_or(Error::OutOfMemory)?;
+        Self::with_shape(parameters, shape, host)
+    }
+
+    pub(crate) fn with_shape(
+        parameters: Parameters,
+        shape: Shape,
+        host: &mut impl Host,
+    ) -> Result<Self, Error> {
+        let mut filter = Self { parameters, chain: SmallVec::new() };
+        filter.append(shape, host)?;
+        Ok(filter)
+    }
+
+    pub(crate) fn parameters(&self) -> Parameters {
+        self.parameters
+    }
+
+    pub(crate) fn sub_filters(&self) -> &[SubFilter] {
+        &self.chain
+    }
+
+    #[inline(always)]
+    pub(super) fn hash(&self, item: &[u8]) -> ItemHash {
+        ItemHash::of(item, self.parameters.seed)
+    }
+
+    pub(super) fn grow(&mut self, host: &mut impl Host) -> Result<(), Error> {
+        let index = self.chain.len();
+        if self.parameters.expansion == 0 {
+            return Err(Error::Full);
+        }
+        if index >= MAX_SUB_FILTERS {
+            return Err(Error::TooManySubFilters);
+        }
+        let capacity = self.chain[index - 1].shape().capacity;
+        let shape = capacity
+            .checked_mul(self.parameters.expansion.into())
+            .and_then(|capacity| Shape::smallest(capacity, self.parameters.rate_of(index)))
+            .ok_or(Error::OutOfMemory)?;
+        self.append(shape, host)?;
+        host.grew(index, shape);
+        Ok(())
+    }
+
+    pub(super) fn append(&mut self, shape: Shape, host: &mut impl Host) -> Result<(), Error> {
+        let cost = shape.bytes() + SUB_FILTER_OVERHEAD;
+        if !host.reserve(cost) {
+            return Err(Error::OutOfMemory);
+        }
+        let Some(sub_filter) = SubFilter::allocate(shape) else {
+            host.release(cost);
+            return Err(Error::OutOfMemory);
+        };
+        self.chain.reserve_exact(1);
+        self.chain.push(sub_filter);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Filter {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Filter")
+            .field("error_rate", &self.error_rate())
+            .field("len", &self.len())
+            .field("capacity", &self.capacity())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,29 @@
+//! From an item to the words that choose its bits. Stored filters depend on every constant here.
+
+use bytemuck::{Pod, Zeroable};
+
+/// XXH3-128 of an item, little-endian. It is all that a filter or the log ever sees of the item.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct ItemHash([u8; 16]);
+
+impl ItemHash {
+    #[inline(always)]
+    pub fn of(item: &[u8], seed: u64) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_128_with_seed(item, seed).to_le_bytes())
+    }
+
+    /// The word for one region of any sub-filter.
+    ///
+    /// The sum alone would be double hashing, whose probes fall into short cycles in a small
+    /// filter. SplitMix64's finaliser makes the words of one item independent.
+    #[inline(always)]
+    pub(super) fn word(self, region: u32) -> u64 {
+        let hash = u128::from_le_bytes(self.0);
+        let (low, high) = (hash as u64, (hash >> 64) as u64);
+        let mut word = low.wrapping_add((high | 1).wrapping_mul(u64::from(region) + 1));
+        word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        word ^ (word >> 31)
+    }
+}

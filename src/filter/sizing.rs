@@ -1,0 +1,200 @@
+//! How many lines a sub-filter needs.
+//!
+//! A sub-filter is R regions of r lines. With n items, a line holds J ~ binomial(n, 1/r) of them,
+//! and a stranger passes it if its bit is set in all four sectors. So the error rate is
+//!
+//! ```text
+//! E[(1 − q^J)^4]^R     with q = 127/128
+//! ```
+//!
+//! This is exact for any n, where the textbook formula is a limit that small filters miss. Only
+//! `+ − × ÷` are used, which IEEE 754 defines to the bit, so every machine finds the same shape.
+
+use std::cell::Cell;
+use std::f64::consts::PI;
+
+use super::kernel::{LINE_BYTES, POSITION_BITS, SECTOR_BITS, SECTORS};
+use super::options::MAX_CAPACITY;
+
+/// The strictest sub-filter, the 4,096th at 1e-20, is best served by about 23.
+const MAX_REGIONS: u32 = 64;
+/// A line's index and its positions share one word. That is 4 TiB a sub-filter.
+const MAX_LINES: u64 = 1 << (u64::BITS - POSITION_BITS);
+
+/// A sub-filter's fixed dimensions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub capacity: u64,
+    pub regions: u32,
+    pub region_lines: u32,
+}
+
+impl Shape {
+    /// The smallest shape that holds `capacity` items at `error_rate`, if there is any.
+    pub(super) fn smallest(capacity: u64, error_rate: f64) -> Option<Self> {
+        thread_local! {
+            // Filters are mostly made in numbers, all alike.
+            static LAST: Cell<Option<(f64, Shape)>> = const { Cell::new(None) };
+        }
+        if let Some((rate, shape)) = LAST.get()
+            && (rate, shape.capacity) == (error_rate, capacity)
+        {
+            return Some(shape);
+        }
+        let shape = Self::search(capacity, error_rate)?;
+        LAST.set(Some((error_rate, shape)));
+        Some(shape)
+    }
+
+    fn search(capacity: u64, error_rate: f64) -> Option<Self> {
+        // An add that is a false positive is not counted, so a full sub-filter has seen more
+        // items than its capacity. Left out, this turns 10% into 10.7%.
+        let items = capacity.checked_add((capacity as f64 * error_rate / 2.0).ceil() as u64)?;
+        let mut best: Option<Self> = None;
+        for regions in 1..=MAX_REGIONS {
+            // A tie goes to fewer regions, which is fewer cache misses.
+            let most_lines = best.map_or(MAX_LINES, |best| best.lines() - 1) / u64::from(regions);
+            let (mut too_few, mut enough) = (0, most_lines.min(u64::from(u32::MAX)) as u32);
+            let shape = |region_lines| Self { capacity, regions, region_lines };
+            if enough == 0 {
+                break;
+            }
+            if shape(enough).error_rate(items) > error_rate {
+                continue;
+            }
+            while enough - too_few > 1 {
+                let middle = too_few.midpoint(enough);
+                if shape(middle).error_rate(items) > error_rate {
+                    too_few = middle;
+                } else {
+                    enough = middle;
+                }
+            }
+            best = Some(shape(enough));
+        }
+        best
+    }
+
+    /// The chance that a stranger passes, once `items` have been put in.
+    pub(super) fn error_rate(self, items: u64) -> f64 {
+        // (1 − q^J)^4 expands into powers of q^J, and E[q^(kJ)] = (1 − (1 − q^k)/r)^n.
+        let term = |k| {
+            let hit = at_least_once(1.0 / f64::from(SECTOR_BITS), k);
+            at_least_once(hit / f64::from(self.region_lines), items)
+        };
+        let one_region = 4.0 * (term(1) + term(3)) - 6.0 * term(2) - term(4);
+        (0..self.regions).map(|_| one_region).product()
+    }
+
+    /// Whether a sub-filter can have this shape, for shapes that come from outside.
+    pub fn is_valid(self) -> bool {
+        (1..=MAX_CAPACITY).contains(&self.capacity)
+            && (1..=MAX_REGIONS).contains(&self.regions)
+            && (1..=MAX_LINES).contains(&self.lines())
+    }
+
+    pub(super) fn lines(self) -> u64 {
+        u64::from(self.regions) * u64::from(self.region_lines)
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.lines() * LINE_BYTES as u64
+    }
+
+    pub fn bits_per_item(self) -> u32 {
+        self.regions * SECTORS
+    }
+}
+
+/// `1 − (1 − chance)^tries`, by squaring. It never forms `1 − chance`, which would round a tiny
+/// chance away.
+fn at_least_once(mut chance: f64, mut tries: u64) -> f64 {
+    let mut total = 0.0;
+    while tries > 0 {
+        if tries % 2 == 1 {
+            total += chance - total * chance;
+        }
+        chance *= 2.0 - chance;
+        tries /= 2;
+    }
+    total
+}
+
+/// The part of a scaling filter's error rate that the sub-filter at `index` may use. The parts
+/// sum to 1, and shrink far more slowly than by halving, so a long chain stays small.
+pub(super) fn share_of_rate(index: usize) -> f64 {
+    let ordinal = (index + 1) as f64;
+    6.0 / (PI * PI * ordinal * ordinal)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::filter::options::{MAX_SUB_FILTERS, MIN_ERROR_RATE};
+
+    /// The model as its definition reads, summed over the loads of a line.
+    fn rate_by_summing(shape: Shape, items: u64) -> f64 {
+        let chance = 1.0 / f64::from(shape.region_lines);
+        let mut weight = (items as f64 * (-chance).ln_1p()).exp();
+        let mut sum = 0.0;
+        for load in 0..=items.min(2_000) {
+            sum += weight * (1.0 - (127.0_f64 / 128.0).powi(load as i32)).powi(4);
+            weight *= (items - load) as f64 / (load + 1) as f64 * chance / (1.0 - chance);
+        }
+        sum.powi(shape.regions as i32)
+    }
+
+    #[test]
+    fn the_closed_form_is_the_model() {
+        for (items, regions, region_lines) in [
+            (1, 1, 2),
+            (100, 1, 3),
+            (1_000, 5, 12),
+            (1_000_000, 2, 10_000),
+            (5_000_000_000, 3, 60_000_000),
+        ] {
+            let shape = Shape { capacity: items, regions, region_lines };
+            let ratio = shape.error_rate(items) / rate_by_summing(shape, items);
+            assert!((ratio - 1.0).abs() < 1e-6, "{shape:?}: {ratio}");
+        }
+    }
+
+    #[test]
+    fn no_smaller_shape_meets_the_rate() {
+        for capacity in [1, 7, 100, 130, 1_000] {
+            for rate in [0.25, 0.01, 1e-6, 1e-20] {
+                let found = Shape::smallest(capacity, rate).unwrap();
+                assert!(found.error_rate(capacity) <= rate);
+                let items = (capacity as f64 * (1.0 + rate / 2.0)) as u64 + 1;
+                for regions in 1..=MAX_REGIONS {
+                    for region_lines in 1..=(found.lines() as u32 - 1) / regions {
+                        let smaller = Shape { capacity, regions, region_lines };
+                        assert!(smaller.error_rate(items) > rate, "{smaller:?} beats {found:?}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_strictest_sub_filter_has_a_shape() {
+        let rate = MIN_ERROR_RATE * share_of_rate(MAX_SUB_FILTERS - 1);
+        for capacity in [1, 100, 1_000_000_000] {
+            let shape = Shape::smallest(capacity, rate).unwrap();
+            assert!(shape.is_valid() && shape.regions < MAX_REGIONS, "{shape:?}");
+        }
+    }
+
+    #[test]
+    fn absurd_capacities_have_none() {
+        for capacity in [1_000_000_000_000_000_000, MAX_CAPACITY, u64::MAX] {
+            assert_eq!(Shape::smallest(capacity, 0.01), None);
+        }
+    }
+
+    #[test]
+    fn the_shares_stay_within_the_rate() {
+        let sum: f64 = (0..MAX_SUB_FILTERS).map(share_of_rate).sum();
+        assert!((0.999..1.0).contains(&sum), "{sum}");
+    }
+}

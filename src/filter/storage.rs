@@ -1,0 +1,124 @@
+//! The memory under a sub-filter: a heap block if it is small, huge pages if it is large.
+
+use std::ops::Range;
+
+use bitvec::boxed::BitBox;
+use bitvec::vec::BitVec;
+use bytemuck::Zeroable;
+use memmap2::MmapMut;
+
+use super::kernel::{LINE_BYTES, Line};
+
+const PAGE_BYTES: usize = 2 << 20;
+const SMALL_PAGE_BYTES: usize = 4 << 10;
+const PAGE_LINES: usize = PAGE_BYTES / LINE_BYTES;
+
+pub(super) enum Storage {
+    Heap(Box<[Line]>),
+    Mapped(Box<Mapping>),
+}
+
+/// An anonymous map, whose pages cost nothing until they are written.
+///
+/// Unwritten pages are never read either. A read maps the kernel's shared zero page, and Linux
+/// 5.8 to 6.12 answers a later write to that with small pages, for good.
+pub(super) struct Mapping {
+    map: MmapMut,
+    /// Where the first huge page starts in `map`.
+    start: usize,
+    bytes: usize,
+    /// One bit for each whole huge page. The remainder lies in small pages.
+    unwritten: BitBox,
+    unwritten_pages: usize,
+}
+
+impl Storage {
+    /// Zeroed lines, unless the system refuses the memory.
+    pub fn allocate(lines: u64) -> Option<Self> {
+        let lines = usize::try_from(lines).ok()?;
+        if lines < PAGE_LINES {
+            let mut block = Vec::new();
+            block.try_reserve_exact(lines).ok()?;
+            block.resize(lines, Line::zeroed());
+            return Some(Self::Heap(block.into_boxed_slice()));
+        }
+        let bytes = lines.checked_mul(LINE_BYTES)?;
+        let map = MmapMut::map_anon(bytes.checked_add(PAGE_BYTES)?).ok()?;
+        let start = map.as_ptr().align_offset(PAGE_BYTES);
+        let pages = lines / PAGE_LINES;
+        // A kernel without huge pages refuses the advice, and the filter is only slower.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise_range(memmap2::Advice::HugePage, start, pages * PAGE_BYTES);
+        let unwritten = BitVec::repeat(true, pages).into_boxed_bitslice();
+        Some(Self::Mapped(Box::new(Mapping {
+            map,
+            start,
+            bytes,
+            unwritten,
+            unwritten_pages: pages,
+        })))
+    }
+
+    #[inline(always)]
+    pub fn lines(&self) -> &[Line] {
+        match self {
+            Self::Heap(lines) => lines,
+            Self::Mapped(mapping) => {
+                bytemuck::cast_slice(&mapping.map[mapping.start..][..mapping.bytes])
+            }
+        }
+    }
+
+    /// Call [`prepare_write`](Self::prepare_write) for each line before changing it.
+    #[inline(always)]
+    pub fn lines_mut(&mut self) -> &mut [Line] {
+        match self {
+            Self::Heap(lines) => lines,
+            Self::Mapped(mapping) => {
+                bytemuck::cast_slice_mut(&mut mapping.map[mapping.start..][..mapping.bytes])
+            }
+        }
+    }
+
+    /// False after the first few thousand adds, and then the two methods below can be skipped.
+    #[inline(always)]
+    pub fn has_unwritten_pages(&self) -> bool {
+        matches!(self, Self::Mapped(mapping) if mapping.unwritten_pages > 0)
+    }
+
+    /// Whether the line is known to be zero without reading it.
+    #[inline]
+    pub fn is_unwritten(&self, line: usize) -> bool {
+        matches!(self, Self::Mapped(mapping) if mapping.unwritten.get(line / PAGE_LINES).is_some_and(|bit| *bit))
+    }
+
+    /// Visits each run of small pages in `range` that hold a set bit.
+    pub fn visit_nonzero(&self, range: Range<usize>, mut visit: impl FnMut(usize, &[u8])) {
+        let bytes: &[u8] = &bytemuck::cast_slice(self.lines())[..range.end];
+        let is_zero = |&start: &usize| {
+            let page = &bytes[start..range.end.min(start + SMALL_PAGE_BYTES)];
+            self.is_unwritten(start / LINE_BYTES) || *page == [0; SMALL_PAGE_BYTES][..page.len()]
+        };
+        let mut pages = range.clone().step_by(SMALL_PAGE_BYTES);
+        while let Some(start) = pages.find(|page| !is_zero(page)) {
+            visit(start, &bytes[start..pages.find(is_zero).unwrap_or(range.end)]);
+        }
+    }
+
+    pub fn write_bytes(&mut self, offset: usize, bytes: &[u8]) {
+        let end = offset + bytes.len();
+        let page_starts = (offset.next_multiple_of(PAGE_BYTES)..end).step_by(PAGE_BYTES);
+        page_starts.chain([offset]).for_each(|byte| self.prepare_write(byte / LINE_BYTES));
+        bytemuck::cast_slice_mut(self.lines_mut())[offset..end].copy_from_slice(bytes);
+    }
+
+    pub fn prepare_write(&mut self, line: usize) {
+        if self.is_unwritten(line)
+            && let Self::Mapped(mapping) = self
+        {
+            mapping.map[mapping.start + line * LINE_BYTES] = 0;
+            mapping.unwritten.set(line / PAGE_LINES, false);
+            mapping.unwritten_pages -= 1;
+        }
+    }
+}

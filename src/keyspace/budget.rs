@@ -1,0 +1,56 @@
+//! The memory that filters and keys may take. It is charged before it is allocated.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub struct Budget {
+    used: AtomicU64,
+    peak: AtomicU64,
+    limit: AtomicU64,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { used: 0.into(), peak: 0.into(), limit: u64::MAX.into() }
+    }
+}
+
+impl Budget {
+    pub fn used(&self) -> u64 {
+        self.used.load(Relaxed)
+    }
+
+    pub fn peak(&self) -> u64 {
+        self.peak.load(Relaxed)
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit.load(Relaxed)
+    }
+
+    /// A limit below what is in use only stops growth. Nothing is evicted.
+    pub fn set_limit(&self, bytes: u64) {
+        self.limit.store(bytes, Relaxed);
+    }
+
+    /// Charges `bytes` if they fit. Nothing always fits.
+    #[must_use]
+    pub(super) fn try_charge(&self, bytes: u64) -> bool {
+        let fitting = |used: u64| used.checked_add(bytes).filter(|&total| total <= self.limit());
+        bytes == 0
+            || self
+                .used
+                .fetch_update(Relaxed, Relaxed, fitting)
+                .map(|used| self.peak.fetch_max(used + bytes, Relaxed))
+                .is_ok()
+    }
+
+    /// Charges for data that exist already, and must be loaded whatever the limit.
+    pub(super) fn charge(&self, bytes: u64) {
+        self.peak.fetch_max(self.used.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+    }
+
+    pub(super) fn release(&self, bytes: u64) {
+        self.used.fetch_sub(bytes, Relaxed);
+    }
+}

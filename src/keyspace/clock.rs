@@ -1,0 +1,35 @@
+//! The time of day, which tests can set.
+
+use std::time::SystemTime;
+
+#[derive(Clone, Default)]
+pub enum Clock {
+    #[default]
+    System,
+    #[cfg(test)]
+    Manual(std::sync::Arc<std::sync::atomic::AtomicU64>),
+}
+
+impl Clock {
+    /// Milliseconds since 1970.
+    pub fn now(&self) -> u64 {
+        match self {
+            Self::System => {
+                SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+            }
+            #[cfg(test)]
+            Self::Manual(now) => now.load(std::sync::atomic::Ordering::Relaxed),
+        }
+    }
+
+    #[cfg(test)]
+    pub fn manual() -> Self {
+        Self::Manual(std::sync::Arc::new(1_800_000_000_000.into()))
+    }
+
+    #[cfg(test)]
+    pub fn advance(&self, milliseconds: u64) {
+        let Self::Manual(now) = self else { panic!("the system's clock cannot be set") };
+        now.fetch_add(milliseconds, std::sync::atomic::Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,79 @@
+//! A key's name, stored so that a short one costs no allocation and no extra cache miss.
+
+use std::borrow::Borrow;
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Arc;
+
+const INLINE_BYTES: usize = 22;
+/// An `Arc`'s counts, and the allocator's header and rounding.
+const HEAP_OVERHEAD: u64 = 32;
+
+#[derive(Clone)]
+pub enum Key {
+    Inline(u8, [u8; INLINE_BYTES]),
+    /// Shared with the index of deadlines, and with snapshots.
+    Heap(Arc<[u8]>),
+}
+
+impl Key {
+    pub fn new(name: &[u8]) -> Self {
+        if name.len() > INLINE_BYTES {
+            return Self::Heap(name.into());
+        }
+        let mut bytes = [0; INLINE_BYTES];
+        bytes[..name.len()].copy_from_slice(name);
+        Self::Inline(name.len() as u8, bytes)
+    }
+
+    /// The memory that a key of this name takes outside its table.
+    pub fn heap_cost(name: &[u8]) -> u64 {
+        if name.len() > INLINE_BYTES { name.len() as u64 + HEAP_OVERHEAD } else { 0 }
+    }
+}
+
+impl Deref for Key {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Inline(length, bytes) => &bytes[..usize::from(*length)],
+            Self::Heap(bytes) => bytes,
+        }
+    }
+}
+
+impl Borrow<[u8]> for Key {
+    #[inline]
+    fn borrow(&self) -> &[u8] {
+        self
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (**self).hash(state);
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Key {}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (**self).cmp(other)
+    }
+}

@@ -1,0 +1,142 @@
+//! The named filters: shards, expiry, the memory budget, and the record of every change.
+//!
+//! Locks are taken in this order: shards ascending, then filters, then the journal's buffer.
+//! A command locks the shards of its keys, and a writer holds them until its record is appended.
+//! Each filter has a lock of its own besides, so that a snapshot can read it without its shard.
+
+mod budget;
+mod clock;
+mod database;
+mod key;
+mod locked;
+mod mutation;
+mod read;
+mod replay;
+mod stored;
+mod watch;
+mod write;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+pub use budget::Budget;
+pub use clock::Clock;
+pub use database::{Entry, Table};
+pub use locked::{Effects, Locked, Mode};
+pub use mutation::{Malformed, Mutation};
+pub use replay::{Replay, ReplayError};
+pub use watch::Watch;
+
+use crate::config::DATABASES;
+use database::Database;
+use watch::Watchers;
+
+/// As many as a [`Shards`] has bits.
+const SHARDS: usize = 64;
+/// How many keys expire under one hold of a shard.
+const EXPIRED_PER_HOLD: usize = 256;
+
+/// The number of a database, below [`DATABASES`].
+pub type Db = u8;
+
+/// Where changes go, in the order in which they were made.
+pub trait Journal: Send + Sync {
+    /// Changes only while all shards are held.
+    fn is_recording(&self) -> bool;
+    /// Appends `records`, which may be none, as one atomic unit. Returns the journal's end.
+    fn append(&self, records: &[u8]) -> u64;
+}
+
+/// A set of shards. A key lies in the same shard in every database.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shards(u64);
+
+impl Shards {
+    pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(u64::MAX);
+
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// Aligned so that the locks of two shards never share a cache line.
+#[repr(align(128))]
+#[derive(Default)]
+struct Shard {
+    contents: RwLock<Contents>,
+    watchers: Arc<Watchers>,
+}
+
+#[derive(Default)]
+struct Contents {
+    changes: u64,
+    expired: u64,
+    databases: [Database; DATABASES],
+}
+
+pub struct Keyspace {
+    shards: Box<[Shard]>,
+    hasher: ahash::RandomState,
+    budget: Arc<Budget>,
+    journal: Arc<dyn Journal>,
+    clock: Clock,
+}
+
+impl Keyspace {
+    pub fn new(journal: Arc<dyn Journal>, clock: Clock) -> Self {
+        let shards = (0..SHARDS).map(|_| Shard::default()).collect();
+        Self { shards, hasher: ahash::RandomState::new(), budget: Arc::default(), journal, clock }
+    }
+
+    /// An empty keyspace whose contents can later take the place of this one's.
+    pub fn empty_twin(&self) -> Self {
+        let twin = Self::new(self.journal.clone(), self.clock.clone());
+        Self { hasher: self.hasher.clone(), budget: self.budget.clone(), ..twin }
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    #[inline]
+    pub fn shard_of(&self, key: &[u8]) -> Shards {
+        Shards(1 << self.shard_index(key))
+    }
+
+    /// How many changes have been made since the start.
+    pub fn changes(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.contents.read().changes).sum()
+    }
+
+    /// Removes keys whose time has passed, and tells whether some may be left.
+    pub fn remove_expired(&self, effects: &mut Effects) -> bool {
+        let now = self.clock.now();
+        let mut more = false;
+        for (index, shard) in self.shards.iter().enumerate() {
+            if shard
+                .contents
+                .read()
+                .databases
+                .iter()
+                .any(|database| database.first_expired(now).is_some())
+            {
+                let removed = self
+                    .lock(Shards(1 << index), Mode::Write, effects)
+                    .remove_expired(EXPIRED_PER_HOLD);
+                more |= removed == EXPIRED_PER_HOLD;
+            }
+        }
+        more
+    }
+
+    #[inline]
+    fn shard_index(&self, key: &[u8]) -> usize {
+        self.hasher.hash_one(key) as usize % SHARDS
+    }
+}

@@ -1,0 +1,99 @@
+//! Looking at keys. An expired key is hidden here, and removed by a writer.
+
+use std::sync::Arc;
+
+use super::database::{Entry, Table};
+use super::{Db, Locked, SHARDS};
+
+#[derive(Clone, Copy, Default)]
+pub struct Census {
+    /// As in Redis, this includes expired keys that have not been removed yet.
+    pub keys: usize,
+    pub with_deadline: usize,
+    pub mean_lifetime: u64,
+}
+
+impl Locked<'_> {
+    #[inline]
+    pub fn get(&self, db: Db, key: &[u8]) -> Option<&Entry> {
+        self.entry(db, key).filter(|entry| self.is_live(entry))
+    }
+
+    #[inline]
+    pub(super) fn is_live(&self, entry: &Entry) -> bool {
+        entry.deadline.is_none_or(|deadline| deadline.get() >= self.now())
+    }
+
+    // What follows needs all shards.
+
+    /// Each shard's part of a database. A clone of one stays as it is now.
+    pub fn tables(&self, db: Db) -> impl Iterator<Item = &Arc<Table>> + Clone {
+        self.all_contents().map(move |contents| contents.databases[usize::from(db)].table())
+    }
+
+    pub fn keys(&self, db: Db) -> impl Iterator<Item = &[u8]> + Clone {
+        let entries = self.tables(db).flat_map(|table| table.iter());
+        entries.filter(|(_, entry)| self.is_live(entry)).map(|(key, _)| &**key)
+    }
+
+    pub fn census(&self, db: Db) -> Census {
+        let (mut census, mut deadline_sum) = (Census::default(), 0);
+        for contents in self.all_contents() {
+            let database = &contents.databases[usize::from(db)];
+            let (with_deadline, sum) = database.deadlines();
+            census.keys += database.table().len();
+            census.with_deadline += with_deadline;
+            deadline_sum += sum;
+        }
+        let mean_deadline = deadline_sum.checked_div(census.with_deadline as u128).unwrap_or(0);
+        Census { mean_lifetime: (mean_deadline as u64).saturating_sub(self.now()), ..census }
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.all_contents().map(|contents| contents.changes).sum()
+    }
+
+    pub fn expired_keys(&self) -> u64 {
+        self.all_contents().map(|contents| contents.expired).sum()
+    }
+
+    pub fn random_key(&self, db: Db) -> Option<&[u8]> {
+        let mut index = fastrand::usize(..self.census(db).keys.max(1));
+        for table in self.tables(db) {
+            match table.get_index(index) {
+                Some((key, entry)) if self.is_live(entry) => return Some(key),
+                Some(_) => break,
+                None => index -= table.len(),
+            }
+        }
+        self.keys(db).next()
+    }
+
+    /// Visits up to `count` entries from `cursor` on, and returns the next cursor, or 0 at the end.
+    ///
+    /// A cursor is a shard and the position to go on below, with 0 for its top. Each table is
+    /// walked downward, and an entry only ever moves down, so none can slip past the cursor.
+    pub fn scan<'s>(
+        &'s self,
+        db: Db,
+        cursor: u64,
+        mut count: usize,
+        mut visit: impl FnMut(&'s [u8]),
+    ) -> u64 {
+        let (first, mut below) = (cursor as usize % SHARDS, cursor as usize / SHARDS);
+        for (shard, table) in self.tables(db).enumerate().skip(first) {
+            let end = if below == 0 { table.len() } else { below.min(table.len()) };
+            let start = end.saturating_sub(count);
+            for (key, entry) in &table[start..end] {
+                if self.is_live(entry) {
+                    visit(key);
+                }
+            }
+            if start > 0 {
+                return (start * SHARDS + shard) as u64;
+            }
+            (count, below) = (count - end, 0);
+        }
+        0
+    }
+}

@@ -1,0 +1,120 @@
+//! Applying recorded mutations. This reads no clock and no setting, and knows no memory limit.
+
+use super::database::{Database, Entry};
+use super::key::Key;
+use super::stored::{KEY_OVERHEAD, Stored};
+use super::{Budget, Db, Effects, Keyspace, Locked, Malformed, Mode, Mutation, SHARDS, Shards};
+use crate::filter::{Filter, Host, RestoreError, Scratch};
+
+/// Why a mutation could not be applied. One that this server recorded can fail only for memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReplayError {
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error("a record changes a filter that does not exist")]
+    NoSuchFilter,
+    #[error(transparent)]
+    Filter(#[from] RestoreError),
+}
+
+/// Holds the whole keyspace while mutations are applied to it. They are not recorded again.
+pub struct Replay<'a> {
+    locked: Locked<'a>,
+    target: Option<(Db, Key)>,
+    scratch: Scratch,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(keyspace: &'a Keyspace, effects: &'a mut Effects) -> Self {
+        Self {
+            locked: keyspace.lock(Shards::ALL, Mode::Write, effects),
+            target: None,
+            scratch: Scratch::default(),
+        }
+    }
+
+    /// The key that mutations now apply to.
+    pub fn target(&self) -> Option<(Db, &[u8])> {
+        self.target.as_ref().map(|(db, key)| (*db, &**key))
+    }
+
+    pub fn apply(&mut self, mutation: Mutation<'_>) -> Result<(), ReplayError> {
+        let outcome = self.change(mutation);
+        // Nobody is being served, and what was removed must make room for what comes.
+        self.locked.effects.garbage.clear();
+        outcome
+    }
+
+    fn change(&mut self, mutation: Mutation<'_>) -> Result<(), ReplayError> {
+        let locked = &mut self.locked;
+        let budget = &locked.keyspace.budget;
+        let target = self.target.as_ref().map(|(db, key)| (*db, &**key)).ok_or(Malformed);
+        let exists = |exists: bool| if exists { Ok(()) } else { Err(ReplayError::NoSuchFilter) };
+        match mutation {
+            Mutation::Target { db, key } => self.target = Some((db, Key::new(key))),
+            Mutation::Create { parameters, shape } => {
+                let (db, key) = target?;
+                locked.discard(db, key);
+                let filter = Filter::with_shape(parameters, shape, &mut Unlimited(budget))
+                    .map_err(|_| RestoreError::OutOfMemory)?;
+                budget.charge(KEY_OVERHEAD + Key::heap_cost(key));
+                let entry = Entry { filter: Stored::new(filter, budget), deadline: None };
+                locked.database_of(db, key).insert(key, entry);
+            }
+            Mutation::Grow { index, shape } => {
+                filter(locked, target?)?.write().restore_sub_filter(
+                    index,
+                    shape,
+                    &mut Unlimited(budget),
+                )?;
+            }
+            Mutation::Add { index, count, hashes } => {
+                filter(locked, target?)?.write().restore_adds(
+                    index,
+                    count,
+                    hashes,
+                    &mut self.scratch,
+                )?;
+            }
+            Mutation::Bits { index, offset, bytes } => {
+                filter(locked, target?)?.write().restore_bits(index, offset, bytes)?;
+            }
+            Mutation::Expire { deadline } => {
+                let (db, key) = target?;
+                exists(locked.database_of(db, key).set_deadline(key, deadline))?;
+            }
+            Mutation::Rename { to } => {
+                let (db, key) = target?;
+                exists(locked.move_entry(db, key, to))?;
+            }
+            Mutation::Delete => {
+                let (db, key) = target?;
+                exists(locked.entry(db, key).is_some())?;
+                locked.discard(db, key);
+            }
+            Mutation::Flush { db } => {
+                (0..SHARDS)
+                    .for_each(|shard| locked.replace_database(shard, db, Database::default()));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn filter<'a>(locked: &'a Locked<'_>, (db, key): (Db, &[u8])) -> Result<&'a Stored, ReplayError> {
+    Ok(&locked.entry(db, key).ok_or(ReplayError::NoSuchFilter)?.filter)
+}
+
+/// Stored data are never dropped for a limit.
+struct Unlimited<'a>(&'a Budget);
+
+impl Host for Unlimited<'_> {
+    fn reserve(&mut self, bytes: u64) -> bool {
+        self.0.charge(bytes);
+        true
+    }
+
+    fn release(&mut self, bytes: u64) {
+        self.0.release(bytes);
+    }
+}

@@ -1,0 +1,40 @@
+//! A filter in the keyspace: locked on its own, and paid for until its last handle drops.
+
+use std::sync::Arc;
+
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use super::Budget;
+use crate::filter::Filter;
+
+/// What a key costs beside its filter and a long name: its table entry and index slots, and the
+/// allocation that holds this struct.
+pub(super) const KEY_OVERHEAD: u64 = 128;
+
+pub struct Stored {
+    filter: RwLock<Filter>,
+    budget: Arc<Budget>,
+}
+
+impl Stored {
+    /// The filter's memory and [`KEY_OVERHEAD`] must have been charged to `budget`.
+    pub(super) fn new(filter: Filter, budget: &Arc<Budget>) -> Arc<Self> {
+        Arc::new(Self { filter: RwLock::new(filter), budget: budget.clone() })
+    }
+
+    #[inline]
+    pub fn read(&self) -> RwLockReadGuard<'_, Filter> {
+        self.filter.read()
+    }
+
+    #[inline]
+    pub(super) fn write(&self) -> RwLockWriteGuard<'_, Filter> {
+        self.filter.write()
+    }
+}
+
+impl Drop for Stored {
+    fn drop(&mut self) {
+        self.budget.release(self.filter.get_mut().memory() + KEY_OVERHEAD);
+    }
+}

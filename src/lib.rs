@@ -1,0 +1,29 @@
+//! A standalone, Redis-compatible Bloom filter server, and its filter as a library.
+//!
+//! To use the filter in your own program, see [`filter`]. The rest is private. Imports point only
+//! down this list, and only the first two know tokio:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `cli` | The command line, one file for each subcommand |
+//! | `server` | Listeners, the connection loop, background jobs, shutdown |
+//! | `command` | The command table, the session, the handlers |
+//! | `persist` | The log, snapshots, recovery, repair |
+//! | `keyspace` | Shards, expiry, the memory budget, the record of every change |
+//! | [`filter`] | Sizing, hashing and the chain of sub-filters; it knows no other module |
+//! | `config` | The table of options, and where they are read from |
+//! | `resp` | The wire protocol |
+
+mod cli;
+mod command;
+mod config;
+pub mod filter;
+mod keyspace;
+mod persist;
+mod resp;
+mod server;
+#[cfg(test)]
+mod testing;
+
+#[doc(hidden)]
+pub use cli::main;

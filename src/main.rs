@@ -1,0 +1,5 @@
+//! The `mayhold` binary. Everything is in the library.
+
+fn main() -> std::process::ExitCode {
+    mayhold::main()
+}

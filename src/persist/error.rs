@@ -1,0 +1,26 @@
+//! What can be wrong with a data directory. Each message says what to do.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::files::FORMAT_VERSION;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {}: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error(
+        "{} is damaged at offset {offset}: {problem}. Restore a backup, or run `mayhold verify --repair {}` to keep what is intact",
+        directory.join(file).display(), directory.display()
+    )]
+    Damaged { directory: PathBuf, file: String, offset: u64, problem: String },
+    #[error(
+        "{} is missing. Put it back, restore a backup into an empty directory, or run `mayhold verify --repair {}` to keep what is intact",
+        directory.join(file).display(), directory.display()
+    )]
+    Missing { directory: PathBuf, file: String },
+    #[error("{} has format version {version}, and this mayhold reads up to version {FORMAT_VERSION}. Use a newer mayhold", path.display())]
+    Newer { path: PathBuf, version: u32 },
+    #[error("{} does not continue the other files in its directory. Restore a backup into an empty directory", path.display())]
+    Foreign { path: PathBuf },
+}

@@ -1,0 +1,146 @@
+//! The names of the files in a data directory, and the header that each starts with.
+
+use std::fmt;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+
+use super::Error;
+use super::disk::{Cursor, Disk, DiskFile};
+use super::frame::checksum;
+
+pub const FORMAT_VERSION: u32 = 1;
+pub const HEADER_BYTES: u64 = 44;
+/// Magic number, version and their checksum: the part that no later version may change.
+const PREAMBLE_BYTES: usize = 16;
+const TEMPORARY: &str = ".tmp";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Name {
+    Snapshot,
+    Segment(u64),
+}
+
+impl Name {
+    pub fn parse(text: &str) -> Option<Self> {
+        let segment = || text.strip_prefix("mayhold-")?.strip_suffix(".wal")?.parse::<u64>().ok();
+        let name =
+            segment().filter(|&number| number < 1 << 62).map_or(Self::Snapshot, Self::Segment);
+        (name.to_string() == text).then_some(name)
+    }
+
+    /// The data files of a directory: the snapshot, then the segments in order.
+    pub fn list(disk: &dyn Disk) -> Result<Vec<Self>, Error> {
+        let names = disk.list().map_err(|error| disk.error("", error))?;
+        let mut names: Vec<_> = names.iter().filter_map(|name| Self::parse(name)).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// What the file is called until it is whole.
+    pub fn temporary(self) -> String {
+        format!("{self}{TEMPORARY}")
+    }
+
+    /// Gives the temporary file, which must have been synced, its real name.
+    pub fn publish(self, disk: &dyn Disk) -> io::Result<()> {
+        disk.rename(&self.temporary(), &self.to_string())?;
+        disk.sync()
+    }
+
+    pub fn damaged(self, disk: &dyn Disk, offset: u64, problem: impl ToString) -> Error {
+        Error::Damaged {
+            directory: disk.path().into(),
+            file: self.to_string(),
+            offset,
+            problem: problem.to_string(),
+        }
+    }
+
+    fn magic(self) -> &'static [u8; 8] {
+        if self == Self::Snapshot { b"MAYHOLDS" } else { b"MAYHOLDL" }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Snapshot => write!(formatter, "mayhold.snapshot"),
+            Self::Segment(number) => write!(formatter, "mayhold-{number:08}.wal"),
+        }
+    }
+}
+
+/// Removes temporary files, and the segments that `is_obsolete` picks.
+pub fn remove_leftovers(disk: &dyn Disk, is_obsolete: impl Fn(u64) -> bool) -> io::Result<()> {
+    for name in disk.list()? {
+        let is_temporary = name.strip_suffix(TEMPORARY).and_then(Name::parse).is_some();
+        if is_temporary
+            || matches!(Name::parse(&name), Some(Name::Segment(number)) if is_obsolete(number))
+        {
+            disk.remove(&name)?;
+        }
+    }
+    Ok(())
+}
+
+/// A point in the log. The offset counts bytes of frames, without the header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub segment: u64,
+    pub offset: u64,
+}
+
+impl Place {
+    pub const BEGINNING: Self = Self { segment: 1, offset: 0 };
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    /// Random, and the same in all files that descend from one empty directory.
+    pub lineage: u64,
+    /// Where a snapshot ends, or where a segment's file starts.
+    pub place: Place,
+}
+
+impl Header {
+    pub fn write(self, name: Name, file: &dyn DiskFile) -> io::Result<()> {
+        let mut bytes = name.magic().to_vec();
+        bytes.put_u32_le(FORMAT_VERSION);
+        bytes.put_u32_le(checksum(&bytes));
+        [self.lineage, self.place.segment, self.place.offset]
+            .into_iter()
+            .for_each(|field| bytes.put_u64_le(field));
+        bytes.put_u32_le(checksum(&bytes[PREAMBLE_BYTES..]));
+        file.write_all_at(&bytes, 0)
+    }
+
+    pub fn read(disk: &dyn Disk, name: Name, file: &Arc<dyn DiskFile>) -> Result<Self, Error> {
+        let mut bytes = Vec::new();
+        let mut start = Cursor { file: file.clone(), offset: 0 }.take(HEADER_BYTES);
+        start.read_to_end(&mut bytes).map_err(|error| disk.error(&name.to_string(), error))?;
+        let checked = |range: std::ops::Range<usize>| {
+            let split = bytes.get(range).and_then(<[u8]>::split_last_chunk);
+            let fields = split.filter(|(fields, sum)| checksum(fields).to_le_bytes() == **sum);
+            fields.map(|(fields, _)| fields).ok_or_else(|| {
+                name.damaged(disk, 0, "the header is cut short or fails its checksum")
+            })
+        };
+        let version = checked(0..PREAMBLE_BYTES)?.strip_prefix(name.magic());
+        let version =
+            version.ok_or_else(|| name.damaged(disk, 0, "the magic number is wrong"))?.get_u32_le();
+        if version > FORMAT_VERSION {
+            return Err(Error::Newer { path: disk.path().join(name.to_string()), version });
+        }
+        let mut fields = checked(PREAMBLE_BYTES..HEADER_BYTES as usize)?;
+        let header = Self {
+            lineage: fields.get_u64_le(),
+            place: Place { segment: fields.get_u64_le(), offset: fields.get_u64_le() },
+        };
+        if (header.place.segment | header.place.offset) >= 1 << 62 {
+            return Err(name.damaged(disk, 0, "the header names an impossible place"));
+        }
+        Ok(header)
+    }
+}

@@ -1,0 +1,329 @@
+//! The log: records are buffered under the keys' locks, then written and synced for many
+//! connections at once.
+//!
+//! A position counts the bytes appended since the process started. Locks are taken in the order
+//! `synced`, `writer`, `pending`, and only `pending` is ever taken under a shard's lock.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+
+use parking_lot::Mutex;
+
+use super::disk::{Cursor, Disk};
+use super::files::Place;
+use super::frame::{Kind, append_unit};
+use super::segment::Segment;
+use crate::config::Fsync;
+use crate::keyspace::{Clock, Journal};
+
+/// Under `everysec`. A little short of a second, since the job that syncs wakes only now and then.
+const SYNC_AFTER_MS: u64 = 900;
+/// Under `everysec`, a disk this far behind makes writes wait for it.
+const OVERDUE_AFTER_MS: u64 = 2_000;
+const KEPT_BUFFER_BYTES: usize = 4 << 20;
+
+/// Why writes are refused.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    /// The records are kept, and writing them is retried.
+    #[error("the log cannot be written: {0}")]
+    Unwritten(Arc<str>),
+    /// What the kernel has dropped is unknown, so the file is given up. A snapshot mends this.
+    #[error("the log could not be synced: {0}")]
+    Unsynced(Arc<str>),
+    /// A snapshot mends this too.
+    #[error("a snapshot cannot be written: {0}")]
+    Unsaved(Arc<str>),
+}
+
+#[derive(Default)]
+struct Pending {
+    frames: Vec<u8>,
+    end: u64,
+}
+
+#[derive(Default)]
+struct Writer {
+    segment: Option<Segment>,
+    unwritten: Vec<u8>,
+    written: u64,
+    /// Why a spool was dropped. That fails its snapshot, not the clients' writes.
+    spool_error: Option<io::Error>,
+}
+
+pub struct Log {
+    recording: AtomicBool,
+    policy: AtomicU8,
+    pending: Mutex<Pending>,
+    writer: Mutex<Writer>,
+    /// Held during a sync: the kernel reports a failure to only one of two concurrent ones.
+    synced: Mutex<u64>,
+    acknowledged: AtomicU64,
+    failure: Mutex<Option<Failure>>,
+    failing: AtomicBool,
+    clock: Clock,
+    /// The time up to which all writes are on the disk.
+    durable_until: AtomicU64,
+    /// The size of all segments.
+    pub(super) disk_bytes: AtomicU64,
+    pub(super) saving: AtomicBool,
+}
+
+impl Journal for Log {
+    #[inline]
+    fn is_recording(&self) -> bool {
+        self.recording.load(Relaxed)
+    }
+
+    fn append(&self, records: &[u8]) -> u64 {
+        let mut pending = self.pending.lock();
+        if !records.is_empty() {
+            let before = pending.frames.len();
+            append_unit(&mut pending.frames, Kind::Changes, records);
+            pending.end += (pending.frames.len() - before) as u64;
+        }
+        pending.end
+    }
+}
+
+impl Log {
+    pub fn new(clock: Clock) -> Self {
+        Self {
+            recording: false.into(),
+            policy: (Fsync::default() as u8).into(),
+            pending: Mutex::default(),
+            writer: Mutex::default(),
+            synced: Mutex::default(),
+            acknowledged: 0.into(),
+            failure: Mutex::default(),
+            failing: false.into(),
+            durable_until: clock.now().into(),
+            clock,
+            disk_bytes: 0.into(),
+            saving: false.into(),
+        }
+    }
+
+    /// Whether everything before `position` is as safe as `appendfsync` asks.
+    pub fn is_acknowledged(&self, position: u64) -> bool {
+        self.acknowledged.load(Acquire) >= position
+    }
+
+    #[inline]
+    pub fn failure(&self) -> Option<Failure> {
+        if self.failing.load(Acquire) { self.failure.lock().clone() } else { None }
+    }
+
+    /// Whether [`flush`](Self::flush) may have to wait for the disk. If not, it only copies into
+    /// the page cache, which is quicker than handing it to another thread.
+    pub fn flush_may_wait(&self) -> bool {
+        self.saving.load(Relaxed)
+            || self.synced.is_locked()
+            || self.writer.is_locked()
+            || self.must_sync()
+    }
+
+    /// Acknowledges all that has been appended, or says why it cannot.
+    pub fn flush(&self) -> Result<(), Failure> {
+        let written = {
+            let mut writer = self.writer.lock();
+            self.failure().map_or(Ok(()), Err)?;
+            self.write(&mut writer)?;
+            writer.written
+        };
+        if self.must_sync() {
+            self.sync()?;
+        }
+        self.acknowledged.fetch_max(written, Release);
+        Ok(())
+    }
+
+    /// To be called several times a second: retries a failed write, and syncs when that is due.
+    pub fn maintain(&self) {
+        {
+            let mut writer = self.writer.lock();
+            if matches!(self.failure(), Some(Failure::Unwritten(_)))
+                && self.write(&mut writer).is_ok()
+            {
+                self.clear_failure(|failure| matches!(failure, Failure::Unwritten(_)));
+            }
+        }
+        // A failure is kept in `self.failure`, which is all that there is to do about it here.
+        let _ = self.flush();
+        if self.has_policy(Fsync::Everysec) && self.unsynced_for() >= SYNC_AFTER_MS {
+            let _ = self.sync();
+        }
+    }
+
+    pub(super) fn set_policy(&self, policy: Fsync) {
+        self.policy.store(policy as u8, Relaxed);
+    }
+
+    /// Call only while all shards are held, or before anyone is served.
+    pub(super) fn set_recording(&self, recording: bool) {
+        self.recording.store(recording, Relaxed);
+    }
+
+    pub(super) fn end(&self) -> u64 {
+        self.pending.lock().end
+    }
+
+    /// Sends what is appended from now on to `segment`, or nowhere. Earlier records that have not
+    /// been written are dropped, so a snapshot must cover them.
+    pub(super) fn switch_to(&self, segment: Option<Segment>) {
+        let mut writer = self.writer.lock();
+        let mut pending = self.pending.lock();
+        pending.frames = Vec::new();
+        *writer = Writer { segment, written: pending.end, ..Writer::default() };
+    }
+
+    /// Seals the segment and goes on in `next`. The sealed one is synced first, so that a power
+    /// cut can tear only the last.
+    pub(super) fn rotate(&self, next: Segment) -> io::Result<()> {
+        // Writes go on during this sync, which leaves little for the one that they must wait for.
+        self.sync().map_err(io::Error::other)?;
+        let mut synced = self.synced.lock();
+        let mut writer = self.writer.lock();
+        self.failure().map_or_else(|| self.write(&mut writer), Err).map_err(io::Error::other)?;
+        let sealed = writer.segment.as_mut().ok_or(io::ErrorKind::NotFound)?;
+        let mut seal = Vec::new();
+        append_unit(&mut seal, Kind::End, &[]);
+        // A half-written seal is harmless: it is shorter than the next frame, which overwrites it.
+        sealed.append(&seal)?;
+        sealed
+            .file
+            .sync()
+            .inspect_err(|error| drop(self.fail(Failure::Unsynced(error.to_string().into()))))?;
+        *synced = writer.written;
+        writer.segment = Some(next);
+        Ok(())
+    }
+
+    /// Reads back the frames at `positions`, which must lie in the present segment, and gives the
+    /// place where they end. The log is made durable that far, since a snapshot will point there.
+    pub(super) fn read_back(&self, positions: Range<u64>) -> io::Result<(io::Take<Cursor>, Place)> {
+        let (segment, written) = {
+            let mut writer = self.writer.lock();
+            self.write(&mut writer).map_err(io::Error::other)?;
+            (Self::surviving(&mut writer)?.clone(), writer.written)
+        };
+        if !segment.is_spool {
+            self.sync().map_err(io::Error::other)?;
+        }
+        let cursor =
+            Cursor { file: segment.file, offset: segment.file_bytes - (written - positions.start) };
+        let end = Place { offset: segment.end.offset - (written - positions.end), ..segment.end };
+        Ok((io::Read::take(cursor, positions.end - positions.start), end))
+    }
+
+    /// Makes the spool the log, now that a snapshot leads into it.
+    pub(super) fn publish_spool(&self, disk: &dyn Disk) -> io::Result<()> {
+        let mut synced = self.synced.lock();
+        let mut writer = self.writer.lock();
+        Self::surviving(&mut writer)?.publish(disk)?;
+        *synced = writer.written;
+        Ok(())
+    }
+
+    /// Counts only the present segment, once the older ones are gone.
+    pub(super) fn recount_disk_bytes(&self) {
+        let writer = self.writer.lock();
+        self.disk_bytes
+            .store(writer.segment.as_ref().map_or(0, |segment| segment.file_bytes), Relaxed);
+    }
+
+    /// Makes all that has been written durable.
+    pub(super) fn sync(&self) -> Result<(), Failure> {
+        let mut synced = self.synced.lock();
+        if let Some(failure @ Failure::Unsynced(_)) = self.failure() {
+            return Err(failure);
+        }
+        let now = self.clock.now();
+        let writer = self.writer.lock();
+        let file = writer
+            .segment
+            .as_ref()
+            .filter(|segment| !segment.is_spool)
+            .map(|segment| segment.file.clone());
+        let written = writer.written;
+        drop(writer);
+        if let Some(file) = file
+            && written > *synced
+        {
+            file.sync().map_err(|error| self.fail(Failure::Unsynced(error.to_string().into())))?;
+            *synced = written;
+        }
+        self.durable_until.store(now, Relaxed);
+        Ok(())
+    }
+
+    /// Starts to refuse writes. A failure that only a snapshot mends is never replaced.
+    pub(super) fn fail(&self, failure: Failure) -> Failure {
+        let mut current = self.failure.lock();
+        if current.is_none() {
+            tracing::error!("refusing writes: {failure}");
+        }
+        if matches!(*current, None | Some(Failure::Unwritten(_))) {
+            *current = Some(failure.clone());
+        }
+        self.failing.store(true, Release);
+        failure
+    }
+
+    pub(super) fn clear_failure(&self, is_mended: impl FnOnce(&mut Failure) -> bool) {
+        let mut current = self.failure.lock();
+        if current.take_if(is_mended).is_some() {
+            tracing::info!("accepting writes again");
+            self.failing.store(false, Release);
+        }
+    }
+
+    fn write(&self, writer: &mut Writer) -> Result<(), Failure> {
+        {
+            let frames = &mut self.pending.lock().frames;
+            if writer.unwritten.is_empty() {
+                std::mem::swap(&mut writer.unwritten, frames);
+            } else {
+                writer.unwritten.append(frames);
+            }
+        }
+        if let Some(segment) = &mut writer.segment
+            && let Err(error) = segment.append(&writer.unwritten)
+        {
+            if !segment.is_spool {
+                return Err(self.fail(Failure::Unwritten(error.to_string().into())));
+            }
+            (writer.segment, writer.spool_error) = (None, Some(error));
+        }
+        writer.written += writer.unwritten.len() as u64;
+        self.disk_bytes.fetch_add(writer.unwritten.len() as u64, Relaxed);
+        writer.unwritten.clear();
+        writer.unwritten.shrink_to(KEPT_BUFFER_BYTES);
+        Ok(())
+    }
+
+    fn surviving(writer: &mut Writer) -> io::Result<&mut Segment> {
+        writer
+            .segment
+            .as_mut()
+            .ok_or_else(|| writer.spool_error.take().unwrap_or(io::ErrorKind::NotFound.into()))
+    }
+
+    fn must_sync(&self) -> bool {
+        self.has_policy(Fsync::Always)
+            || (self.has_policy(Fsync::Everysec) && self.unsynced_for() > OVERDUE_AFTER_MS)
+    }
+
+    fn has_policy(&self, policy: Fsync) -> bool {
+        self.policy.load(Relaxed) == policy as u8
+    }
+
+    /// A clock that is set back brings a sync forward, like one that is set ahead.
+    fn unsynced_for(&self) -> u64 {
+        let durable_until = self.durable_until.load(Relaxed);
+        self.clock.now().abs_diff(durable_until)
+    }
+}

@@ -1,0 +1,27 @@
+//! Durability: the log, snapshots and recovery. docs/file-format.md describes the files.
+//!
+//! A directory holds at most one snapshot and the log's segments. The snapshot names the place
+//! in the log where it ends, and each segment but the last is sealed, so a gap always shows.
+//! Everything here blocks; the server decides on which thread.
+
+mod disk;
+mod error;
+mod files;
+mod frame;
+mod log;
+mod recover;
+mod repair;
+mod save;
+mod segment;
+#[cfg(any(test, feature = "internals"))]
+pub mod simulated;
+mod snapshot;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use disk::Directory;
+pub use error::Error;
+pub use log::{Failure, Log};
+pub use repair::{repair, verify};
+pub use store::{FinalSave, Store};

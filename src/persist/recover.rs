@@ -1,0 +1,259 @@
+//! Reading a data directory into a keyspace. Nothing on the disk is changed here.
+
+use std::io;
+use std::sync::Arc;
+
+use super::Error;
+use super::disk::{Disk, DiskFile};
+use super::files::{HEADER_BYTES, Header, Name, Place};
+use super::frame::{Fault, Kind, Units};
+use crate::filter::RestoreError;
+use crate::keyspace::{Db, Effects, Keyspace, Mutation, Replay, ReplayError};
+
+const OUT_OF_PLACE: &str = "a frame is out of place";
+
+/// What the files add up to.
+pub struct Recovered {
+    /// The lineage, and the place where the log goes on.
+    pub next: Header,
+    /// The segments that were replayed. The last is the one to go on in.
+    pub segments: Vec<u64>,
+    /// The size of the last of those, up to the end of its last whole unit.
+    pub intact_bytes: u64,
+    /// What follows there, left by a crash.
+    pub torn_bytes: u64,
+    pub snapshot_bytes: u64,
+    pub log_bytes: u64,
+}
+
+/// A damaged stretch among a snapshot's filters.
+pub struct Gap {
+    pub bytes: std::ops::Range<u64>,
+    /// The filter that was being read. Any that started within the gap are lost with their names.
+    pub filter: Option<(Db, Vec<u8>)>,
+}
+
+/// Loads everything, or stops at the first damage with all before it applied. Given `gaps`, it
+/// drops a snapshot's damaged filters, notes them there, and goes on.
+pub fn recover(
+    disk: &dyn Disk,
+    keyspace: &Keyspace,
+    gaps: Option<&mut Vec<Gap>>,
+) -> Result<Recovered, Error> {
+    let names = Name::list(disk)?;
+    let mut effects = Effects::default();
+    let mut recovery =
+        Recovery { disk, replay: Replay::new(keyspace, &mut effects), gaps, lineage: None };
+    let mut recovered = Recovered {
+        next: Header { lineage: fastrand::u64(..), place: Place::BEGINNING },
+        segments: Vec::new(),
+        intact_bytes: 0,
+        torn_bytes: 0,
+        snapshot_bytes: 0,
+        log_bytes: 0,
+    };
+    if names.contains(&Name::Snapshot) {
+        (recovered.next.place, recovered.snapshot_bytes) = recovery.load_snapshot()?;
+    }
+    let numbers = names
+        .iter()
+        .filter_map(|name| if let Name::Segment(number) = name { Some(*number) } else { None });
+    recovery.load_log(&numbers.collect::<Vec<_>>(), &mut recovered)?;
+    recovered.next.lineage = recovery.lineage.unwrap_or(recovered.next.lineage);
+    Ok(recovered)
+}
+
+struct Recovery<'a> {
+    disk: &'a dyn Disk,
+    replay: Replay<'a>,
+    gaps: Option<&'a mut Vec<Gap>>,
+    lineage: Option<u64>,
+}
+
+impl Recovery<'_> {
+    /// Returns the place where the snapshot ends, and the size of its filters.
+    fn load_snapshot(&mut self) -> Result<(Place, u64), Error> {
+        let name = Name::Snapshot;
+        let (file, _) = self.open(name)?;
+        let header = self.read_header(name, &file);
+        let mut units = Units::new(file, HEADER_BYTES);
+        // A repair can use the filters behind a damaged header, though not the log after them.
+        let header = match header {
+            damaged @ Err(Error::Damaged { .. }) if self.gaps.is_some() => damaged,
+            other => Ok(other?),
+        };
+        self.load_filters(&mut units)?;
+        let filter_bytes = units.offset();
+        match self.load_changes(name, &mut units)? {
+            Ending::Sealed => Ok((header?.place, filter_bytes)),
+            Ending::Open => Err(name.damaged(self.disk, units.offset(), Fault::Torn)),
+        }
+    }
+
+    fn load_filters(&mut self, units: &mut Units) -> Result<(), Error> {
+        let name = Name::Snapshot;
+        let (mut within_filter, mut after_gap) = (false, false);
+        loop {
+            let offset = units.offset();
+            let fault = match units.next_unit() {
+                Ok(Some((kind @ (Kind::FilterPart | Kind::FilterEnd), mut unit))) => {
+                    let whole_unit = unit;
+                    after_gap &=
+                        !matches!(Mutation::decode(&mut unit), Ok(Mutation::Target { .. }));
+                    if !after_gap {
+                        self.apply(name, offset, whole_unit)?;
+                        within_filter = kind == Kind::FilterPart;
+                    }
+                    continue;
+                }
+                Ok(Some((Kind::FiltersEnd, _))) => return Ok(()),
+                Ok(Some(_)) => return Err(name.damaged(self.disk, offset, OUT_OF_PLACE)),
+                Ok(None) if !within_filter => {
+                    return Err(name.damaged(self.disk, offset, Fault::Torn));
+                }
+                Ok(None) => Fault::Torn,
+                Err(Fault::Io(error)) => return Err(self.io_error(name, error)),
+                Err(fault) => fault,
+            };
+            let Some(gaps) = &mut self.gaps else {
+                return Err(name.damaged(self.disk, offset, fault));
+            };
+            // Half a filter would deny its members.
+            let filter =
+                self.replay.target().filter(|_| within_filter).map(|(db, key)| (db, key.to_vec()));
+            if filter.is_some() {
+                self.replay
+                    .apply(Mutation::Delete)
+                    .map_err(|error| name.damaged(self.disk, offset, error))?;
+            }
+            units.skip_damage().map_err(|error| self.disk.error(&name.to_string(), error))?;
+            gaps.push(Gap { bytes: offset..units.offset(), filter });
+            (within_filter, after_gap) = (false, true);
+        }
+    }
+
+    fn load_log(&mut self, numbers: &[u64], recovered: &mut Recovered) -> Result<(), Error> {
+        let place = &mut recovered.next.place;
+        let (obsolete, mut live) =
+            numbers.split_at(numbers.partition_point(|&number| number < place.segment));
+        // These will be removed, which must not happen to another server's log.
+        for name in obsolete.iter().copied().map(Name::Segment) {
+            if let Err(error @ (Error::Foreign { .. } | Error::Newer { .. })) =
+                self.read_header(name, &self.open(name)?.0)
+            {
+                return Err(error);
+            }
+        }
+        // A snapshot alone is a backup, or the work of a server without a log.
+        if live.is_empty() {
+            return Ok(());
+        }
+        loop {
+            let name = Name::Segment(place.segment);
+            if live.split_off_first() != Some(&place.segment) {
+                let name = if *place == Place::BEGINNING { Name::Snapshot } else { name };
+                return Err(Error::Missing {
+                    directory: self.disk.path().into(),
+                    file: name.to_string(),
+                });
+            }
+            let (file, length) = self.open(name)?;
+            let start = self.read_header(name, &file)?.place;
+            if start.segment != place.segment || start.offset > place.offset {
+                return Err(Error::Foreign { path: self.disk.path().join(name.to_string()) });
+            }
+            let first = HEADER_BYTES + place.offset - start.offset;
+            if first > length {
+                return Err(name.damaged(
+                    self.disk,
+                    length,
+                    "the file ends before the place that the snapshot names",
+                ));
+            }
+            let mut units = Units::new(file, first);
+            let ending = self.load_changes(name, &mut units)?;
+            recovered.segments.push(place.segment);
+            recovered.log_bytes += units.offset();
+            if ending == Ending::Sealed {
+                *place = Place { segment: place.segment + 1, offset: 0 };
+                continue;
+            }
+            // The next segment is created before this one is sealed, but stays empty until then.
+            for later in live.iter().copied().map(Name::Segment) {
+                if self.open(later)?.1 > HEADER_BYTES {
+                    return Err(name.damaged(
+                        self.disk,
+                        units.offset(),
+                        format!("it has no seal, yet {later} goes on"),
+                    ));
+                }
+            }
+            place.offset += units.offset() - first;
+            (recovered.intact_bytes, recovered.torn_bytes) =
+                (units.offset(), length - units.offset());
+            return Ok(());
+        }
+    }
+
+    fn load_changes(&mut self, name: Name, units: &mut Units) -> Result<Ending, Error> {
+        let mut ending = Ending::Open;
+        loop {
+            let offset = units.offset();
+            match (units.next_unit(), ending) {
+                (Ok(Some((Kind::Changes, unit))), Ending::Open) => {
+                    self.apply(name, offset, unit)?
+                }
+                (Ok(Some((Kind::End, _))), Ending::Open) => ending = Ending::Sealed,
+                (Ok(None), _) | (Err(Fault::Torn), Ending::Open) => return Ok(ending),
+                (Ok(Some(_)), _) => return Err(name.damaged(self.disk, offset, OUT_OF_PLACE)),
+                (Err(Fault::Io(error)), _) => return Err(self.io_error(name, error)),
+                (Err(fault), _) => return Err(name.damaged(self.disk, offset, fault)),
+            }
+        }
+    }
+
+    fn apply(&mut self, name: Name, offset: u64, mut unit: &[u8]) -> Result<(), Error> {
+        while !unit.is_empty() {
+            match Mutation::decode(&mut unit)
+                .map_err(ReplayError::from)
+                .and_then(|mutation| self.replay.apply(mutation))
+            {
+                Ok(()) => {}
+                Err(ReplayError::NoSuchFilter)
+                    if self.gaps.as_ref().is_some_and(|gaps| !gaps.is_empty()) => {}
+                Err(error @ ReplayError::Filter(RestoreError::OutOfMemory)) => {
+                    return Err(self.io_error(name, io::Error::other(error)));
+                }
+                Err(error) => return Err(name.damaged(self.disk, offset, error)),
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&self, name: Name) -> Result<(Arc<dyn DiskFile>, u64), Error> {
+        let opened = self
+            .disk
+            .open(&name.to_string(), false)
+            .and_then(|file| file.len().map(|length| (file, length)));
+        opened.map_err(|error| self.io_error(name, error))
+    }
+
+    fn read_header(&mut self, name: Name, file: &Arc<dyn DiskFile>) -> Result<Header, Error> {
+        let header = Header::read(self.disk, name, file)?;
+        if *self.lineage.get_or_insert(header.lineage) != header.lineage {
+            return Err(Error::Foreign { path: self.disk.path().join(name.to_string()) });
+        }
+        Ok(header)
+    }
+
+    fn io_error(&self, name: Name, error: io::Error) -> Error {
+        self.disk.error(&name.to_string(), error)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    Sealed,
+    /// The file stops without a seal, perhaps within a unit.
+    Open,
+}

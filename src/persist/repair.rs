@@ -1,0 +1,173 @@
+//! Checking a data directory without serving it, and salvaging a damaged one.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::disk::Disk;
+use super::files::{HEADER_BYTES, Header, Name, Place, remove_leftovers};
+use super::frame::{Fault, Kind, Units};
+use super::recover::{Gap, Recovered, recover};
+use super::snapshot::{Cut, SnapshotWriter};
+use super::{Error, Log};
+use crate::keyspace::{Clock, Db, Effects, Keyspace, Mode, Mutation, Shards};
+
+/// How many keys one line of a report names.
+const KEYS_NAMED: usize = 100;
+
+pub struct Findings {
+    pub keyspace: Keyspace,
+    /// Sentences for the operator.
+    pub notes: Vec<String>,
+    /// Whether files were replaced.
+    pub repaired: bool,
+}
+
+/// Loads the directory as a server would.
+pub fn verify(disk: &dyn Disk) -> Result<Findings, Error> {
+    if Name::list(disk)?.is_empty() {
+        return Err(disk.error("", io::Error::other("it holds no mayhold data")));
+    }
+    let keyspace = unlogged_keyspace();
+    let recovered = recover(disk, &keyspace, None)?;
+    Ok(Findings {
+        keyspace,
+        notes: describe_torn_tail(&recovered).into_iter().collect(),
+        repaired: false,
+    })
+}
+
+/// Replaces damaged files with a snapshot of what is provably good: a snapshot's undamaged filters,
+/// and the changes before the first damaged one. Later changes cannot be placed, since the lost
+/// one may have renamed or replaced their filter. The originals stay, with `suffix` added.
+pub fn repair(disk: &dyn Disk, suffix: &str) -> Result<Findings, Error> {
+    match verify(disk) {
+        Err(Error::Damaged { .. } | Error::Missing { .. }) => {}
+        sound_or_beyond_repair => return sound_or_beyond_repair,
+    }
+    let names = Name::list(disk)?;
+    let (keyspace, mut gaps) = (unlogged_keyspace(), Vec::new());
+    let outcome = recover(disk, &keyspace, Some(&mut gaps));
+    let mut notes: Vec<_> = gaps.iter().map(describe_gap).collect();
+    let stop = match outcome {
+        Ok(_) => None,
+        Err(Error::Damaged { file, offset, .. }) => Some((file, offset)),
+        Err(Error::Missing { file, .. }) => Some((file, 0)),
+        Err(error) => return Err(error),
+    };
+    let in_directory = |error| disk.error("", error);
+    if let Some((file, offset)) = stop {
+        notes.extend(describe_loss(disk, &names, &file, offset).map_err(in_directory)?);
+    }
+    replace_files(disk, &names, &keyspace, suffix).map_err(in_directory)?;
+    notes.push(format!("The original files are kept, with {suffix} added to their names."));
+    Ok(Findings { keyspace, notes, repaired: true })
+}
+
+pub(super) fn describe_torn_tail(recovered: &Recovered) -> Option<String> {
+    let Recovered { torn_bytes, intact_bytes, .. } = recovered;
+    let name = Name::Segment(recovered.next.place.segment);
+    (*torn_bytes > 0).then(|| {
+        format!("{name} ends in {torn_bytes} torn or zero-filled bytes at offset {intact_bytes}, as a crash leaves them; they are dropped")
+    })
+}
+
+fn unlogged_keyspace() -> Keyspace {
+    Keyspace::new(Arc::new(Log::new(Clock::System)), Clock::System)
+}
+
+fn describe_gap(gap: &Gap) -> String {
+    let place = format!("bytes {} to {} of {}", gap.bytes.start, gap.bytes.end, Name::Snapshot);
+    match &gap.filter {
+        Some((db, key)) => {
+            format!("Lost: the filter {}, and any that began in {place}.", describe_key(*db, key))
+        }
+        None => format!("Lost: the filters that began in {place}. Their names cannot be read."),
+    }
+}
+
+fn describe_key(db: Db, key: &[u8]) -> String {
+    format!("\"{}\" (db {db})", key.escape_ascii())
+}
+
+/// Says what lies beyond the place where recovery stopped, as far as it can be read.
+fn describe_loss(
+    disk: &dyn Disk,
+    names: &[Name],
+    file: &str,
+    offset: u64,
+) -> io::Result<Vec<String>> {
+    let stopped_in = Name::parse(file).unwrap_or(Name::Snapshot);
+    let (mut changes, mut keys) = (0_u64, BTreeSet::new());
+    // Behind a snapshot's damaged header, all of the snapshot itself was read.
+    let unread =
+        names.iter().filter(|&&name| name >= stopped_in && (name, offset) != (Name::Snapshot, 0));
+    for &name in unread {
+        let start = if name == stopped_in { offset } else { 0 };
+        let mut units = Units::new(disk.open(&name.to_string(), false)?, start.max(HEADER_BYTES));
+        loop {
+            match units.next_unit() {
+                Ok(Some((Kind::Changes, mut unit))) => {
+                    changes += 1;
+                    while let Ok(mutation) = Mutation::decode(&mut unit) {
+                        if let Mutation::Target { db, key } = mutation {
+                            keys.insert(describe_key(db, key));
+                        }
+                    }
+                }
+                Ok(Some(_)) => {}
+                Ok(None) => break,
+                Err(Fault::Io(error)) => return Err(error),
+                Err(_) => units.skip_damage()?,
+            }
+        }
+    }
+    let mut notes = vec![format!(
+        "Lost: every change from offset {offset} of {file} on. Items added since then are missing: add them again before you trust a 0."
+    )];
+    if changes > 0 {
+        let named: Vec<_> = keys.iter().take(KEYS_NAMED).map(String::as_str).collect();
+        let more = if keys.len() > KEYS_NAMED {
+            format!(" and {} more", keys.len() - KEYS_NAMED)
+        } else {
+            String::new()
+        };
+        notes.push(format!("{changes} of the lost changes can be read. They touch {}{more}; the others may touch any key.", named.join(", ")));
+    }
+    Ok(notes)
+}
+
+/// Until the new snapshot has its name, the directory is still the damaged one.
+fn replace_files(
+    disk: &dyn Disk,
+    names: &[Name],
+    keyspace: &Keyspace,
+    suffix: &str,
+) -> io::Result<()> {
+    let never = AtomicBool::new(false);
+    let mut writer = SnapshotWriter::create(disk, &never)?;
+    writer.write_filters(Cut::take(&keyspace.lock(
+        Shards::ALL,
+        Mode::Read,
+        &mut Effects::default(),
+    )))?;
+    let read_header =
+        |&name: &Name| Header::read(disk, name, &disk.open(&name.to_string(), false).ok()?).ok();
+    let lineage = names
+        .iter()
+        .find_map(read_header)
+        .map_or_else(|| fastrand::u64(..), |header| header.lineage);
+    let segment = if let Some(Name::Segment(last)) = names.last() {
+        last + 1
+    } else {
+        Place::BEGINNING.segment + 1
+    };
+    writer.finish(Header { lineage, place: Place { segment, offset: 0 } })?;
+    for name in names {
+        disk.link(&name.to_string(), &format!("{name}{suffix}"))?;
+    }
+    disk.sync()?;
+    Name::Snapshot.publish(disk)?;
+    remove_leftovers(disk, |_| true)
+}

@@ -1,0 +1,219 @@
+//! A disk in memory that can fill up, fail, and lose power, for tests and fuzzing.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::disk::{Disk, DiskFile};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Create,
+    Write,
+    Truncate,
+    Sync,
+    Rename,
+    Remove,
+    SyncNames,
+}
+
+/// What survives when the server stops without warning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crash {
+    Kill,
+    /// Only what was synced.
+    PowerLoss,
+    /// Names as they are now, with only the data that were synced.
+    NamesAhead,
+    /// Likewise, with half of the other data, and then zeros up to the files' lengths.
+    LengthsAhead,
+}
+
+/// Is called before each change, with the name that the file was opened by. `true` fails it.
+type Observer = Arc<dyn Fn(Operation, &str) -> bool + Send + Sync>;
+
+#[derive(Default)]
+struct Contents {
+    cached: Vec<u8>,
+    synced: Vec<u8>,
+    /// As on Linux, a failed sync marks its pages clean, so no later one writes them.
+    dropped: Vec<std::ops::Range<usize>>,
+}
+
+#[derive(Default)]
+struct State {
+    files: Vec<Contents>,
+    names: BTreeMap<String, usize>,
+    synced_names: BTreeMap<String, usize>,
+    /// How many more bytes fit, if there is a limit.
+    room: Option<usize>,
+    observer: Option<Observer>,
+}
+
+#[derive(Clone, Default)]
+pub struct SimulatedDisk(Arc<Mutex<State>>);
+
+impl SimulatedDisk {
+    pub fn with_files(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
+        let mut state = State::default();
+        for (name, bytes) in files {
+            state.names.insert(name, state.files.len());
+            state.files.push(Contents {
+                cached: bytes.clone(),
+                synced: bytes,
+                dropped: Vec::new(),
+            });
+        }
+        state.synced_names = state.names.clone();
+        Self(Arc::new(Mutex::new(state)))
+    }
+
+    pub fn files_after(&self, crash: Crash) -> BTreeMap<String, Vec<u8>> {
+        let state = self.0.lock();
+        let survivor = |(name, &index): (&String, &usize)| {
+            let Contents { cached, synced, .. } = &state.files[index];
+            let mut bytes = if crash == Crash::Kill { cached.clone() } else { synced.clone() };
+            if crash == Crash::LengthsAhead && cached.len() > synced.len() {
+                bytes.extend(&cached[synced.len()..synced.len().midpoint(cached.len())]);
+                bytes.resize(cached.len(), 0);
+            }
+            (name.clone(), bytes)
+        };
+        if crash == Crash::PowerLoss { &state.synced_names } else { &state.names }
+            .iter()
+            .map(survivor)
+            .collect()
+    }
+
+    pub fn set_room(&self, room: Option<usize>) {
+        self.0.lock().room = room;
+    }
+
+    pub fn observe(&self, observer: impl Fn(Operation, &str) -> bool + Send + Sync + 'static) {
+        self.0.lock().observer = Some(Arc::new(observer));
+    }
+
+    fn attempt(&self, operation: Operation, name: &str) -> io::Result<()> {
+        let observer = self.0.lock().observer.clone();
+        if observer.is_some_and(|fails| fails(operation, name)) {
+            Err(io::Error::other("injected fault"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn index_of(&self, name: &str) -> io::Result<usize> {
+        self.0.lock().names.get(name).copied().ok_or(io::ErrorKind::NotFound.into())
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn path(&self) -> &Path {
+        Path::new("data")
+    }
+
+    fn claim(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        Ok(self.0.lock().names.keys().cloned().collect())
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
+        self.attempt(Operation::Create, name)?;
+        let mut state = self.0.lock();
+        let index = state.files.len();
+        state.files.push(Contents::default());
+        state.names.insert(name.into(), index);
+        Ok(Arc::new(SimulatedFile { disk: self.clone(), name: name.into(), index }))
+    }
+
+    fn open(&self, name: &str, _writable: bool) -> io::Result<Arc<dyn DiskFile>> {
+        Ok(Arc::new(SimulatedFile {
+            disk: self.clone(),
+            name: name.into(),
+            index: self.index_of(name)?,
+        }))
+    }
+
+    fn link(&self, from: &str, to: &str) -> io::Result<()> {
+        let index = self.index_of(from)?;
+        self.0.lock().names.insert(to.into(), index);
+        Ok(())
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.attempt(Operation::Rename, to)?;
+        self.link(from, to)?;
+        self.0.lock().names.remove(from);
+        Ok(())
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.attempt(Operation::Remove, name)?;
+        self.0.lock().names.remove(name);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.attempt(Operation::SyncNames, "")?;
+        let mut state = self.0.lock();
+        state.synced_names = state.names.clone();
+        Ok(())
+    }
+}
+
+struct SimulatedFile {
+    disk: SimulatedDisk,
+    name: String,
+    index: usize,
+}
+
+impl DiskFile for SimulatedFile {
+    fn len(&self) -> io::Result<u64> {
+        Ok(self.disk.0.lock().files[self.index].cached.len() as u64)
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let state = self.disk.0.lock();
+        io::Read::read(
+            &mut state.files[self.index].cached.get(offset as usize..).unwrap_or_default(),
+            buffer,
+        )
+    }
+
+    /// A write that fails is a short one.
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let outcome = self.disk.attempt(Operation::Write, &self.name);
+        let State { files, room, .. } = &mut *self.disk.0.lock();
+        let (cached, start) = (&mut files[self.index].cached, offset as usize);
+        let wanted = start + if outcome.is_ok() { bytes.len() } else { bytes.len() / 2 };
+        let end = room.map_or(wanted, |room| wanted.min(cached.len() + room)).max(start);
+        *room = room.map(|room| room.saturating_sub(end.saturating_sub(cached.len())));
+        cached.resize(cached.len().max(end), 0);
+        cached[start..end].copy_from_slice(&bytes[..end - start]);
+        if end < wanted { Err(io::ErrorKind::StorageFull.into()) } else { outcome }
+    }
+
+    fn truncate(&self, length: u64) -> io::Result<()> {
+        self.disk.attempt(Operation::Truncate, &self.name)?;
+        self.disk.0.lock().files[self.index].cached.truncate(length as usize);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let outcome = self.disk.attempt(Operation::Sync, &self.name);
+        let Contents { cached, synced, dropped } = &mut self.disk.0.lock().files[self.index];
+        if outcome.is_err() {
+            dropped.push(synced.len().min(cached.len())..cached.len());
+        } else {
+            synced.clone_from(cached);
+            dropped.iter().for_each(|range| synced[range.clone()].fill(0));
+        }
+        outcome
+    }
+}

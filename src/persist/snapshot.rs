@@ -1,0 +1,149 @@
+//! Writing a snapshot file: the filters, then the changes made while they were being copied.
+//!
+//! No fork is needed, because a filter's bits only go from 0 to 1. Each is copied piece by piece
+//! while writes go on; whatever bits and counts come along early, the changes set again.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::disk::{Disk, DiskFile};
+use super::files::{HEADER_BYTES, Header, Name};
+use super::frame::{Kind, append_unit};
+use crate::config::DATABASES;
+use crate::keyspace::{Db, Entry, Locked, Mutation, Table};
+
+/// How much is copied under one hold of a filter's lock.
+const PIECE_BYTES: usize = 256 << 10;
+/// Syncing as it goes keeps a sync of the log from queueing behind gigabytes.
+const SYNC_EVERY_BYTES: u64 = 8 << 20;
+
+/// The keys at one instant. Taking it costs the same however many there are.
+pub struct Cut(Vec<(Db, Arc<Table>)>);
+
+impl Cut {
+    /// All shards must be held.
+    pub fn take(locked: &Locked<'_>) -> Self {
+        let tables =
+            (0..DATABASES as Db).flat_map(|db| locked.tables(db).map(move |table| (db, table)));
+        Self(
+            tables
+                .filter(|(_, table)| !table.is_empty())
+                .map(|(db, table)| (db, table.clone()))
+                .collect(),
+        )
+    }
+}
+
+pub struct SnapshotWriter<'a> {
+    file: Arc<dyn DiskFile>,
+    cancelled: &'a AtomicBool,
+    records: Vec<u8>,
+    frames: Vec<u8>,
+    written: u64,
+    synced: u64,
+}
+
+impl<'a> SnapshotWriter<'a> {
+    pub fn create(disk: &dyn Disk, cancelled: &'a AtomicBool) -> io::Result<Self> {
+        let file = disk.create(&Name::Snapshot.temporary())?;
+        Ok(Self {
+            file,
+            cancelled,
+            records: Vec::new(),
+            frames: Vec::new(),
+            written: HEADER_BYTES,
+            synced: 0,
+        })
+    }
+
+    /// Returns the size of the file so far.
+    pub fn write_filters(&mut self, cut: Cut) -> io::Result<u64> {
+        // Each table is let go when it is done, so that writers need not copy it.
+        for (db, table) in cut.0 {
+            for (key, entry) in table.iter() {
+                self.write_filter(db, key, entry)?;
+            }
+        }
+        self.close_unit(Kind::FiltersEnd)?;
+        Ok(self.written + self.frames.len() as u64)
+    }
+
+    /// Copies frames from the log.
+    pub fn write_changes(&mut self, mut frames: io::Take<impl Read>) -> io::Result<()> {
+        while frames.limit() > 0 {
+            let start = self.frames.len();
+            self.frames.resize(start + frames.limit().min(PIECE_BYTES as u64) as usize, 0);
+            frames.read_exact(&mut self.frames[start..])?;
+            self.write_out()?;
+        }
+        Ok(())
+    }
+
+    /// Completes and syncs the file, which still has its temporary name.
+    pub fn finish(mut self, header: Header) -> io::Result<()> {
+        self.close_unit(Kind::End)?;
+        self.write_out()?;
+        header.write(Name::Snapshot, &*self.file)?;
+        self.file.sync()
+    }
+
+    fn write_filter(&mut self, db: Db, key: &[u8], entry: &Entry) -> io::Result<()> {
+        Mutation::Target { db, key }.encode(&mut self.records);
+        let sub_filters = {
+            let filter = entry.filter.read();
+            for (index, sub_filter) in filter.sub_filters().iter().enumerate() {
+                let (parameters, shape) = (filter.parameters(), sub_filter.shape());
+                let opening = if index == 0 {
+                    Mutation::Create { parameters, shape }
+                } else {
+                    Mutation::Grow { index, shape }
+                };
+                opening.encode(&mut self.records);
+                Mutation::Add { index, count: sub_filter.count(), hashes: &[] }
+                    .encode(&mut self.records);
+            }
+            filter.sub_filters().len()
+        };
+        if entry.deadline.is_some() {
+            Mutation::Expire { deadline: entry.deadline }.encode(&mut self.records);
+        }
+        for index in 0..sub_filters {
+            let size = entry.filter.read().sub_filters()[index].shape().bytes() as usize;
+            for start in (0..size).step_by(PIECE_BYTES) {
+                entry.filter.read().sub_filters()[index].visit_bits(
+                    start..size.min(start + PIECE_BYTES),
+                    |offset, bytes| {
+                        Mutation::Bits { index, offset: offset as u64, bytes }
+                            .encode(&mut self.records);
+                    },
+                );
+                if self.records.len() >= PIECE_BYTES {
+                    self.close_unit(Kind::FilterPart)?;
+                }
+            }
+        }
+        self.close_unit(Kind::FilterEnd)
+    }
+
+    fn close_unit(&mut self, kind: Kind) -> io::Result<()> {
+        append_unit(&mut self.frames, kind, &self.records);
+        self.records.clear();
+        if self.frames.len() >= PIECE_BYTES { self.write_out() } else { Ok(()) }
+    }
+
+    fn write_out(&mut self) -> io::Result<()> {
+        if self.cancelled.load(Relaxed) {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        self.file.write_all_at(&self.frames, self.written)?;
+        self.written += self.frames.len() as u64;
+        self.frames.clear();
+        if self.written - self.synced >= SYNC_EVERY_BYTES {
+            self.file.sync()?;
+            self.synced = self.written;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,299 @@
+//! The keyspace together with its files: opening and closing them, and when to take a snapshot.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::{info, warn};
+
+use super::disk::Disk;
+use super::files::{HEADER_BYTES, Name, remove_leftovers};
+use super::log::Failure;
+use super::recover::{Recovered, recover};
+use super::repair::describe_torn_tail;
+use super::save::{Hold, Saver};
+use super::segment::Segment;
+use super::{Error, Log};
+use crate::config::Config;
+use crate::keyspace::{Clock, Effects, Keyspace, Mode, Shards};
+
+/// How long after a failed snapshot the next is tried: sooner if writes are waiting for it.
+const RETRY_MS: u64 = 5_000;
+const URGENT_RETRY_MS: u64 = 1_000;
+
+/// What a shutdown does about a snapshot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FinalSave {
+    /// Takes one if there are save points and no log, or if the log has failed.
+    #[default]
+    IfNeeded,
+    Always,
+    Never,
+}
+
+/// How snapshots have gone. Times are the keyspace's clock's.
+#[derive(Clone, Default)]
+pub struct Status {
+    pub log_is_on: bool,
+    /// From the request for a snapshot to its end.
+    pub saves_under_way: usize,
+    pub saves: u64,
+    pub last_save: u64,
+    pub last_attempt: u64,
+    pub last_duration: Option<Duration>,
+    pub last_failed: bool,
+    pub saved_changes: u64,
+    /// The size of the filters in the last snapshot.
+    pub snapshot_bytes: u64,
+    pub log_bytes: u64,
+    pub(super) requested: bool,
+}
+
+pub struct Store {
+    pub keyspace: Keyspace,
+    pub log: Arc<Log>,
+    pub(super) disk: Box<dyn Disk>,
+    pub(super) config: Mutex<Config>,
+    /// Held for the whole of a snapshot, and taken before any shard.
+    pub(super) saver: Mutex<Saver>,
+    pub(super) status: Mutex<Status>,
+    /// Cancels a background snapshot.
+    closing: AtomicBool,
+}
+
+impl Store {
+    pub fn open(disk: impl Disk + 'static, config: &Config, clock: Clock) -> Result<Self, Error> {
+        let writes = config.appendonly || !config.save.is_empty();
+        let in_directory = |error| disk.error("", error);
+        if writes {
+            disk.claim().map_err(in_directory)?;
+        }
+        let started = Instant::now();
+        let log = Arc::new(Log::new(clock.clone()));
+        let keyspace = Keyspace::new(log.clone(), clock);
+        let recovered = recover(&disk, &keyspace, None)?;
+        if let Some(torn_tail) = describe_torn_tail(&recovered) {
+            warn!("{torn_tail}");
+        }
+        if keyspace.budget().used() > 0 {
+            info!(
+                "loaded {} bytes of filters from {:?} in {:.3?}",
+                keyspace.budget().used(),
+                disk.path(),
+                started.elapsed()
+            );
+        } else if disk
+            .list()
+            .map_err(in_directory)?
+            .iter()
+            .any(|name| name == "dump.rdb" || name == "appendonlydir")
+        {
+            warn!("{:?} holds files of Redis's, which mayhold does not read", disk.path());
+        }
+        if writes {
+            // An earlier process may have died between publishing a snapshot and syncing its name.
+            disk.sync().map_err(in_directory)?;
+            remove_leftovers(&disk, |number| !recovered.segments.contains(&number))
+                .map_err(in_directory)?;
+        }
+        if config.appendonly {
+            log.switch_to(Some(resume_log(&disk, &recovered).map_err(in_directory)?));
+            log.set_recording(true);
+            log.disk_bytes.store(recovered.log_bytes, Relaxed);
+        }
+        let status = Status {
+            log_is_on: config.appendonly,
+            last_save: keyspace.clock().now(),
+            snapshot_bytes: recovered.snapshot_bytes,
+            ..Status::default()
+        };
+        let store = Self {
+            keyspace,
+            log,
+            disk: Box::new(disk),
+            config: Mutex::default(),
+            saver: Mutex::new(Saver::new(recovered.next)),
+            status: Mutex::new(status),
+            closing: false.into(),
+        };
+        store.configure(config);
+        let budget = store.keyspace.budget();
+        if budget.used() > budget.limit() {
+            warn!(
+                "the data take {} bytes, more than maxmemory: nothing is dropped, but nothing can grow",
+                budget.used()
+            );
+        }
+        Ok(store)
+    }
+
+    /// Takes on new options. A change of `appendonly` needs [`reconcile`](Self::reconcile) too.
+    pub fn configure(&self, config: &Config) {
+        self.keyspace.budget().set_limit(config.maxmemory.limit());
+        self.log.set_policy(config.appendfsync);
+        self.config.lock().clone_from(config);
+    }
+
+    pub fn status(&self) -> Status {
+        Status { log_bytes: self.log.disk_bytes.load(Relaxed), ..self.status.lock().clone() }
+    }
+
+    /// A removal is a write, so while the log refuses those, expired keys are only hidden.
+    pub fn remove_expired(&self) {
+        while self.log.failure().is_none() && self.keyspace.remove_expired(&mut Effects::default())
+        {
+        }
+    }
+
+    /// Asks for a snapshot in the background, and tells whether none was under way.
+    pub fn request_save(&self, even_if_under_way: bool) -> bool {
+        let mut status = self.status.lock();
+        let idle = status.saves_under_way == 0;
+        if (idle || even_if_under_way) && !status.requested {
+            status.requested = true;
+            status.saves_under_way += 1;
+        }
+        idle
+    }
+
+    pub fn save(&self) -> io::Result<()> {
+        self.take_snapshot(&mut self.saver.lock(), Hold::Briefly, &AtomicBool::new(false))
+    }
+
+    /// To be called several times a second, on a thread that may be busy for long.
+    pub fn save_if_due(&self) {
+        let mut saver = self.saver.lock();
+        if self.is_save_due() && !self.closing.load(Relaxed) {
+            // A failure is logged and kept in the status.
+            let _ = self.take_snapshot(&mut saver, Hold::Briefly, &self.closing);
+        }
+    }
+
+    /// Turns the log on or off if the options say so, and lifts a refusal that they no longer need.
+    pub fn reconcile(&self) {
+        let mut saver = self.saver.lock();
+        let (wanted, is_on) = (self.config.lock().appendonly, self.status.lock().log_is_on);
+        if wanted && !is_on {
+            // After a failure, writes are refused until a retry succeeds.
+            let _ = self.take_snapshot(&mut saver, Hold::Briefly, &self.closing);
+        } else if !wanted {
+            let _ = self.log.flush().and_then(|()| self.log.sync());
+            self.stop_log(Hold::Briefly);
+            self.log.clear_failure(|failure| {
+                !matches!(failure, Failure::Unsaved(_)) || !self.writes_need_snapshots()
+            });
+        }
+    }
+
+    /// Saves, and replaces the keys with what the files give back. Nobody is served meanwhile.
+    pub fn reload(&self) -> Result<(), Error> {
+        let in_directory = |error| self.disk.error("", error);
+        let budget = self.keyspace.budget();
+        if budget.used() > budget.limit() / 2 {
+            return Err(in_directory(io::Error::other(
+                "a reload needs room for a second copy within maxmemory",
+            )));
+        }
+        let (mut saver, mut effects) = (self.saver.lock(), Effects::default());
+        let mut locked = self.keyspace.lock(Shards::ALL, Mode::Write, &mut effects);
+        self.take_snapshot(&mut saver, Hold::Throughout(&locked), &self.closing)
+            .map_err(in_directory)?;
+        let twin = self.keyspace.empty_twin();
+        recover(&*self.disk, &twin, None)?;
+        locked.adopt(twin);
+        Ok(())
+    }
+
+    /// Takes the snapshot that a shutdown needs, while the server can still stay up if that fails.
+    pub fn prepare_close(&self, save: FinalSave) -> io::Result<()> {
+        self.closing.store(true, Relaxed);
+        let outcome =
+            if save == FinalSave::Always { self.save() } else { self.save_remainder(save) };
+        self.closing.store(outcome.is_ok(), Relaxed);
+        outcome
+    }
+
+    /// Makes everything durable, once nobody writes any more.
+    pub fn close(&self, save: FinalSave) -> io::Result<()> {
+        self.closing.store(true, Relaxed);
+        // Records that cannot be written were never acknowledged. A failed sync is seen below.
+        let _ = self.log.flush();
+        let synced = self.log.sync();
+        self.save_remainder(save)?;
+        if save == FinalSave::Never { synced.map_err(io::Error::other) } else { Ok(()) }
+    }
+
+    /// Whether a failed snapshot leaves changes with no way to the disk, though one was asked for.
+    pub(super) fn writes_need_snapshots(&self) -> bool {
+        let config = self.config.lock();
+        config.appendonly || (config.stop_writes_on_bgsave_error && !config.save.is_empty())
+    }
+
+    /// Whether recovery would find every acknowledged change in the log.
+    pub(super) fn log_is_sound(&self) -> bool {
+        self.status.lock().log_is_on && !matches!(self.log.failure(), Some(Failure::Unsynced(_)))
+    }
+
+    fn save_remainder(&self, save: FinalSave) -> io::Result<()> {
+        let mut saver = self.saver.lock();
+        let config = self.config.lock().clone();
+        let wanted = match save {
+            FinalSave::IfNeeded => {
+                (config.appendonly || !config.save.is_empty()) && !self.log_is_sound()
+            }
+            FinalSave::Always => true,
+            FinalSave::Never => false,
+        };
+        if wanted && self.keyspace.changes() != self.status().saved_changes {
+            self.take_snapshot(&mut saver, Hold::Briefly, &AtomicBool::new(false))?;
+        }
+        Ok(())
+    }
+
+    fn is_save_due(&self) -> bool {
+        let (status, now) = (self.status(), self.keyspace.clock().now());
+        let has_waited =
+            |milliseconds| !status.last_failed || now.abs_diff(status.last_attempt) >= milliseconds;
+        let changes = self.keyspace.changes() - status.saved_changes;
+        let config = self.config.lock();
+        let seconds = now.saturating_sub(status.last_save) / 1_000;
+        let at_save_point = config
+            .save
+            .iter()
+            .any(|point| seconds >= point.seconds && changes >= point.changes.max(1));
+        let percentage = u64::from(config.auto_aof_rewrite_percentage);
+        let log_limit = (status.snapshot_bytes / 100)
+            .saturating_mul(percentage)
+            .max(config.auto_aof_rewrite_min_size.0);
+        let log_is_long =
+            status.log_is_on && percentage > 0 && status.log_bytes > log_limit.max(HEADER_BYTES);
+        match self.log.failure() {
+            _ if status.requested => true,
+            Some(Failure::Unwritten(_)) => false,
+            Some(Failure::Unsynced(_) | Failure::Unsaved(_)) => has_waited(URGENT_RETRY_MS),
+            None => (at_save_point || log_is_long) && has_waited(RETRY_MS),
+        }
+    }
+}
+
+/// Opens the segment to append to, without its torn tail.
+fn resume_log(disk: &dyn Disk, recovered: &Recovered) -> io::Result<Segment> {
+    let Some((last, sealed)) = recovered.segments.split_last() else {
+        return Segment::create(disk, recovered.next);
+    };
+    // After a kill, some of what was just loaded may still be only in the page cache.
+    let open = |number: &u64| disk.open(&Name::Segment(*number).to_string(), true);
+    sealed.iter().try_for_each(|number| open(number)?.sync())?;
+    let file = open(last)?;
+    file.truncate(recovered.intact_bytes)?;
+    file.sync()?;
+    Ok(Segment {
+        file,
+        end: recovered.next.place,
+        file_bytes: recovered.intact_bytes,
+        is_spool: false,
+    })
+}

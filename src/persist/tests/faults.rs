@@ -1,0 +1,163 @@
+//! A disk that is full, or that fails.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use super::*;
+
+const FULL: &str =
+    "-MISCONF writes are refused because the log cannot be written: no storage space";
+
+#[test]
+fn a_full_disk_refuses_writes_serves_checks_and_mends_itself() {
+    // The disk fills at each byte of the first record.
+    for room in 0..48 {
+        let server = TestServer::new(ALWAYS);
+        server.run("BF.ADD f a");
+        server.disk.set_room(Some(room));
+        assert_eq!(
+            server.run("BF.ADD f b; BF.EXISTS f a; PING; MULTI; BF.ADD f c; EXEC; BF.ADD f b"),
+            format!("{FULL} :1 +PONG +OK +QUEUED {FULL} {FULL}")
+        );
+        let before = server.contents();
+        server.wait(10_000);
+        assert_eq!(
+            server.run("BF.EXISTS f a; BF.ADD f b; BF.ADD f d; BF.EXISTS f d; DEL f; MULTI; BF.ADD f e; EXEC"),
+            format!(":1 {FULL} {FULL} :0 {FULL} +OK +QUEUED -EXECABORT Transaction discarded because of: {}", &FULL[1..])
+        );
+        assert!(server.run("INFO").contains("aof_last_write_status:err"));
+        assert_eq!(server.contents(), before);
+        assert_eq!(restart(&server, Crash::Kill, &[]).run("BF.EXISTS f a"), ":1");
+
+        server.disk.set_room(None);
+        server.wait(100);
+        assert_eq!(server.run("BF.ADD f b; BF.ADD f d"), ":0 :1");
+        assert_eq!(restart(&server, Crash::PowerLoss, &[]).contents(), server.contents());
+    }
+}
+
+#[test]
+fn a_failed_sync_is_mended_by_a_snapshot_and_never_retried() {
+    let server = TestServer::new(ALWAYS);
+    server.run("BF.ADD f a");
+    let (failing, old_syncs) = (Arc::new(AtomicBool::new(true)), Arc::new(AtomicUsize::new(0)));
+    server.disk.observe({
+        let (failing, old_syncs) = (failing.clone(), old_syncs.clone());
+        move |operation, name| {
+            old_syncs.fetch_add(
+                usize::from(operation == Operation::Sync && name.starts_with("mayhold-00000001")),
+                Relaxed,
+            );
+            operation == Operation::Sync && failing.load(Relaxed)
+        }
+    });
+    let refusal = "-MISCONF writes are refused because the log could not be synced: injected fault";
+    for _ in 0..3 {
+        assert_eq!(server.run("BF.ADD f b; BF.EXISTS f a"), format!("{refusal} :1"));
+        server.wait(1_000);
+    }
+    assert_eq!(server.run("SHUTDOWN"), "-ERR Errors trying to SHUTDOWN. Check logs.");
+    failing.store(false, Relaxed);
+    server.wait(1_000);
+    assert_eq!(server.run("BF.ADD f b; BF.ADD f c"), ":0 :1");
+    assert_eq!(restart(&server, Crash::PowerLoss, &[]).contents(), server.contents());
+    assert_eq!(old_syncs.load(Relaxed), 1);
+}
+
+/// Fails each operation in turn, alone or with the next few.
+#[test]
+fn no_single_fault_loses_an_acknowledged_add() {
+    let script = ["ADD", "SAVE", "ADD", "WAIT", "ADD", "SAVE", "ADD", "WAIT", "WAIT", "ADD"];
+    for (policy, burst) in [("always", 1), ("always", 4), ("everysec", 1), ("everysec", 4)] {
+        for first in 0.. {
+            let server = TestServer::new(&[
+                "--appendfsync",
+                policy,
+                "--bf-initial-size",
+                "1",
+                "--bf-error-rate",
+                "1e-9",
+            ]);
+            let operations = Arc::new(AtomicUsize::new(0));
+            let counter = operations.clone();
+            server.disk.observe(move |_, _| {
+                (first..first + burst).contains(&counter.fetch_add(1, Relaxed))
+            });
+            let mut acknowledged = Vec::new();
+            for (item, step) in script.into_iter().enumerate() {
+                match step {
+                    "ADD" if server.run(&format!("BF.ADD f {item}")) == ":1" => {
+                        acknowledged.push(item)
+                    }
+                    "SAVE" => drop(server.run("SAVE")),
+                    "WAIT" => server.wait(1_000),
+                    _ => {}
+                }
+                for crash in CRASHES {
+                    let survivor = restart(&server, crash, &[]);
+                    for item in
+                        acknowledged.iter().filter(|_| policy == "always" || crash == Crash::Kill)
+                    {
+                        assert_eq!(
+                            survivor.run(&format!("BF.EXISTS f {item}")),
+                            ":1",
+                            "{policy}, fault {first}, {crash:?}"
+                        );
+                    }
+                }
+            }
+            if operations.load(Relaxed) <= first {
+                assert!(first > 25);
+                break;
+            }
+            server.disk.observe(|_, _| false);
+            server.wait(1_000);
+            assert_eq!(server.run("BF.ADD f last"), ":1", "{policy}, fault {first}");
+            server.wait(1_000);
+            assert_eq!(
+                restart(&server, Crash::PowerLoss, &[]).contents(),
+                server.contents(),
+                "{policy}, fault {first}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_failed_snapshot_leaves_the_log_in_charge() {
+    let server = TestServer::new(&[]);
+    server
+        .disk
+        .observe(|operation, name| operation == Operation::Write && name.starts_with(SNAPSHOT));
+    for item in 0..5 {
+        assert_eq!(
+            server.run(&format!("SAVE; BF.ADD f {item}")),
+            "-ERR the snapshot failed: injected fault :1"
+        );
+    }
+    assert!(server.run("INFO").contains("rdb_last_bgsave_status:err"));
+    assert_eq!(
+        Vec::from_iter(server.disk.files_after(Crash::Kill).into_keys()),
+        ["mayhold-00000001.wal", "mayhold-00000002.wal"]
+    );
+    assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+}
+
+#[test]
+fn without_a_log_failed_snapshots_stop_writes_unless_told_not_to() {
+    let server = TestServer::new(NO_LOG);
+    server.disk.set_room(Some(0));
+    let refusal =
+        "-MISCONF writes are refused because a snapshot cannot be written: no storage space";
+    assert_eq!(
+        server.run("BF.ADD f a; SAVE; BF.ADD f b"),
+        format!(":1 -ERR the snapshot failed: no storage space {refusal}")
+    );
+    assert_eq!(server.run("CONFIG SET stop-writes-on-bgsave-error no; BF.ADD f b"), "+OK :1");
+    assert_eq!(server.run("CONFIG SET appendonly yes; BF.ADD f c"), format!("+OK {refusal}"));
+    server.disk.set_room(None);
+    server.wait(1_000);
+    assert_eq!(server.run("BF.ADD f c"), ":1");
+    assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+}

@@ -1,0 +1,49 @@
+//! Durability on a simulated disk. `tests/server/crash.rs` kills the real binary.
+
+mod crashes;
+mod damage;
+mod faults;
+mod restarts;
+
+use std::collections::BTreeMap;
+
+use super::simulated::{Crash, Operation, SimulatedDisk};
+use super::*;
+use crate::testing::{Contents, TestServer};
+
+type Files = BTreeMap<String, Vec<u8>>;
+
+const CRASHES: [Crash; 4] = [Crash::Kill, Crash::PowerLoss, Crash::NamesAhead, Crash::LengthsAhead];
+const SNAPSHOT: &str = "mayhold.snapshot";
+const ALWAYS: &[&str] = &["--appendfsync", "always"];
+const NO_LOG: &[&str] = &["--appendonly", "no"];
+
+fn open(files: Files, flags: &[&str]) -> Result<TestServer, Error> {
+    TestServer::open(SimulatedDisk::with_files(files), flags)
+}
+
+#[track_caller]
+fn restart(server: &TestServer, crash: Crash, flags: &[&str]) -> TestServer {
+    open(server.disk.files_after(crash), flags).unwrap()
+}
+
+/// One command or transaction, of any kind that writes.
+fn random_write(random: &mut fastrand::Rng) -> String {
+    let [key, other] = [(); 2]
+        .map(|()| random.choice(["a", "b", "c", "a-name-that-is-too-long-to-lie-inline"]).unwrap());
+    let [first, second, third] = [(); 3].map(|()| random.u16(..300));
+    let command = match random.u8(..24) {
+        0 => format!("DEL {key} {other}"),
+        1 | 2 => format!("RENAME {key} {other}"),
+        3 => format!("EXPIRE {key} {}", 1_000 + first),
+        4 => format!("PERSIST {key}"),
+        5 => "FLUSHDB".into(),
+        6 => format!("BF.RESERVE {key} 0.001 3 NONSCALING"),
+        7..10 => format!(
+            "MULTI; BF.ADD {key} {first}; RENAME {key} {other}; BF.MADD {key} {second} {third}; EXEC"
+        ),
+        10..16 => format!("BF.ADD {key} {first}"),
+        _ => format!("BF.INSERT {key} CAPACITY 2 ITEMS {first} {second} {third}"),
+    };
+    format!("SELECT {}; {command}", random.choice([0, 0, 0, 15]).unwrap())
+}

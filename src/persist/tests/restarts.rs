@@ -1,0 +1,161 @@
+use super::*;
+
+#[test]
+fn everything_comes_back_whatever_the_settings_of_the_next_run() {
+    let runs: [&[&str]; 5] = [
+        &[],
+        &[
+            "--bf-expansion-factor",
+            "7",
+            "--bf-initial-size",
+            "1",
+            "--bf-hash-seed",
+            "5",
+            "--bf-error-rate",
+            "0.2",
+        ],
+        NO_LOG,
+        &["--appendfsync", "no", "--save", ""],
+        ALWAYS,
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut server = TestServer::new(&[]);
+    for _ in 0..150 {
+        for _ in 0..random.usize(..30) {
+            match random.u8(..30) {
+                0 => assert_eq!(server.run("SAVE"), "+OK"),
+                1 => assert_eq!(
+                    server.run(&format!(
+                        "CONFIG SET appendonly {}",
+                        random.choice(["yes", "no"]).unwrap()
+                    )),
+                    "+OK"
+                ),
+                2 => server.wait(600_000),
+                _ => drop(server.run(&random_write(&mut random))),
+            }
+        }
+        if !server.shared.config().appendonly {
+            server.shared.store.close(FinalSave::Always).unwrap();
+        }
+        let next = restart(&server, Crash::Kill, random.choice(runs).unwrap());
+        assert_eq!(next.contents(), server.contents());
+        assert_eq!(
+            next.shared.store.keyspace.budget().used(),
+            server.shared.store.keyspace.budget().used()
+        );
+        server = next;
+    }
+}
+
+#[test]
+fn a_duplicate_is_not_logged_and_no_item_is_on_the_disk() {
+    let server = TestServer::new(&[]);
+    server.run("BF.MADD f alice@example.com bob@example.com");
+    let files = server.disk.files_after(Crash::Kill);
+    assert_eq!(
+        server.run("BF.ADD f alice@example.com; DEL none; FLUSHDB x"),
+        ":0 :0 -ERR syntax error"
+    );
+    assert_eq!(server.disk.files_after(Crash::Kill), files);
+    assert!(!files.values().any(|bytes| bytes.windows(7).any(|window| window == b"example")));
+}
+
+#[test]
+fn the_log_is_folded_so_that_disk_use_follows_the_filters() {
+    let server = TestServer::new(&["--auto-aof-rewrite-min-size", "10kb"]);
+    for round in 0..2_000 {
+        server.run(&format!("BF.ADD f {round}; RENAME f g"));
+        server.wait(0);
+        assert!(
+            server.disk.files_after(Crash::Kill).values().map(Vec::len).sum::<usize>() < 11_000
+        );
+    }
+    assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+}
+
+#[test]
+fn save_points_need_both_their_time_and_their_changes() {
+    let server = TestServer::new(&["--appendonly", "no", "--save", "10 3"]);
+    let saves = || server.shared.store.status().saves;
+    server.run("BF.MADD f a");
+    server.wait(10_000);
+    assert_eq!(saves(), 0);
+    server.run("BF.ADD f b");
+    server.wait(0);
+    assert_eq!((saves(), server.run("LASTSAVE")), (1, ":1800000010".into()));
+    server.run("BF.MADD f c d e");
+    server.wait(9_999);
+    assert_eq!(saves(), 1);
+    server.wait(1);
+    assert_eq!(restart(&server, Crash::PowerLoss, &[]).contents(), server.contents());
+}
+
+#[test]
+fn a_background_save_counts_as_under_way_from_its_request() {
+    let server = TestServer::new(&[]);
+    assert_eq!(
+        server.run("BGSAVE; BGSAVE; BGREWRITEAOF"),
+        "+Background saving started -ERR Background save already in progress +Background append only file rewriting scheduled"
+    );
+    assert!(server.run("INFO persistence").contains("rdb_bgsave_in_progress:1"));
+    server.wait(0);
+    let info = server.run("INFO persistence");
+    assert!(info.contains("rdb_bgsave_in_progress:0") && info.contains("rdb_saves:1"), "{info}");
+}
+
+#[test]
+fn without_log_and_save_points_nothing_is_written() {
+    let earlier = TestServer::new(&[]);
+    earlier.run("BF.ADD f a");
+    let disk = SimulatedDisk::with_files(earlier.disk.files_after(Crash::LengthsAhead));
+    disk.observe(|operation, name| panic!("{operation:?} {name}"));
+    let server = TestServer::open(disk, &["--appendonly", "no", "--save", ""]).unwrap();
+    assert_eq!(server.run("BF.ADD g b"), ":1");
+    server.wait(1 << 30);
+    assert_eq!(server.run("SHUTDOWN"), "");
+    server.shared.store.close(FinalSave::IfNeeded).unwrap();
+}
+
+#[test]
+fn data_beyond_maxmemory_are_loaded_whole() {
+    let server = TestServer::new(&[]);
+    server.run("BF.ADD f a; SAVE; BF.INSERT g CAPACITY 1 ITEMS a b c");
+    let small = restart(&server, Crash::Kill, &["--maxmemory", "100"]);
+    assert_eq!(small.contents(), server.contents());
+    assert_eq!(
+        small.run("BF.ADD f b; BF.ADD h a"),
+        ":1 -OOM command not allowed when used memory > 'maxmemory'."
+    );
+}
+
+#[test]
+fn a_record_larger_than_a_frame_comes_back_whole_or_not_at_all() {
+    let server = TestServer::new(&[]);
+    let mut client = server.connect();
+    client.run("BF.RESERVE f 0.001 3000000; MULTI");
+    let before = server.contents();
+    for start in (0..150_000).step_by(5_000) {
+        client.run(
+            &(start..start + 5_000).fold("BF.MADD f".into(), |command: String, item| {
+                command + " " + &item.to_string()
+            }),
+        );
+    }
+    client.run("EXEC");
+    let mut files = server.disk.files_after(Crash::Kill);
+    assert_eq!(open(files.clone(), &[]).unwrap().contents(), server.contents());
+    files.values_mut().for_each(|log| log.truncate(2_200_000));
+    assert_eq!(open(files, &[]).unwrap().contents(), before);
+}
+
+#[test]
+fn a_snapshot_holds_only_the_pages_that_were_written() {
+    let server = TestServer::new(&["--enable-debug-command", "local"]);
+    server.run("BF.RESERVE f 0.01 1000000000; BF.MADD f a b c; EXPIRE f 100");
+    let (before, used) = (server.contents(), server.shared.store.keyspace.budget().used());
+    assert_eq!(server.run("DEBUG RELOAD; BF.ADD f a; TTL f"), "+OK :0 :100");
+    assert_eq!((server.contents(), server.shared.store.keyspace.budget().used()), (before, used));
+    assert!(server.disk.files_after(Crash::Kill)[SNAPSHOT].len() < 7 * 4_096);
+    assert!(TestServer::new(&[]).run("DEBUG RELOAD").starts_with("-ERR DEBUG command not allowed"));
+}

@@ -1,0 +1,241 @@
+//! The request decoder. It works in place, and resumes where the bytes ran out, so its time is
+//! linear however they are split, and a declared length allocates nothing.
+
+use std::ops::Range;
+
+use super::buffer::Buffer;
+use super::number::parse_integer;
+use super::request::{Requests, Span};
+use super::words::split_words;
+
+const MAX_INLINE_BYTES: usize = 64 << 10;
+const MAX_ARGUMENTS: i64 = i32::MAX as i64;
+const UNAUTHENTICATED_ARGUMENTS: i64 = 10;
+const UNAUTHENTICATED_ARGUMENT_BYTES: usize = 16 << 10;
+/// The longest integer, `-9223372036854775808`.
+const MAX_DIGITS: usize = 20;
+/// One call stops after the request that crosses either of these, to let other clients in.
+const TURN_BYTES: usize = 128 << 10;
+const TURN_REQUESTS: usize = 2_048;
+const KEPT_SPANS: usize = 32 << 10;
+
+/// After any of these the stream cannot be trusted, and the connection closes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProtocolError {
+    #[error("invalid multibulk length")]
+    ArgumentCount,
+    #[error("invalid bulk length")]
+    ArgumentLength,
+    #[error("expected '$', got '{}'", char::from(*.0))]
+    ExpectedBulk(u8),
+    #[error("expected CRLF after the declared length of a bulk")]
+    ExpectedLineEnd,
+    #[error("unbalanced quotes in request")]
+    UnbalancedQuotes,
+    #[error("too big inline request")]
+    InlineTooLong,
+    #[error("unauthenticated multibulk length")]
+    UnauthenticatedCount,
+    #[error("unauthenticated bulk length")]
+    UnauthenticatedLength,
+    #[error("more unprocessed or queued input than client-query-buffer-limit allows")]
+    TooMuchInput,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub argument_bytes: usize,
+    pub authenticated: bool,
+}
+
+#[derive(Default)]
+pub struct Decoder {
+    /// The arguments of the whole requests, then those of an unfinished one.
+    spans: Vec<Span>,
+    requests: Vec<Range<u32>>,
+    /// How many of `spans`, and how many bytes, belong to whole requests.
+    whole_spans: usize,
+    whole_bytes: usize,
+    /// The next byte to look at.
+    position: usize,
+    /// How many arguments the unfinished array still lacks.
+    missing: usize,
+}
+
+impl Decoder {
+    /// Decodes a turn's worth of requests, and tells whether it stopped with input left to try.
+    /// After an error, the requests before the faulty one are still there to run.
+    pub fn decode(&mut self, input: &mut [u8], limits: Limits) -> Result<bool, ProtocolError> {
+        // Before AUTH, the next request's limits depend on the outcome of this one.
+        let most_requests = if limits.authenticated { TURN_REQUESTS } else { 1 };
+        while self.position < input.len() {
+            if self.requests.len() >= most_requests || self.whole_bytes >= TURN_BYTES {
+                return Ok(true);
+            }
+            let whole = if self.missing > 0 || input[self.whole_bytes] == b'*' {
+                self.array(input, limits)?
+            } else {
+                self.inline(input)?
+            };
+            if !whole {
+                break;
+            }
+            if self.spans.len() > self.whole_spans {
+                self.requests.push(self.whole_spans as u32..self.spans.len() as u32);
+            }
+            (self.whole_spans, self.whole_bytes) = (self.spans.len(), self.position);
+        }
+        Ok(false)
+    }
+
+    /// The whole requests decoded from `input` so far.
+    pub fn requests<'a>(&'a self, input: &'a [u8]) -> Requests<'a> {
+        Requests { bytes: input, spans: &self.spans, requests: &self.requests }
+    }
+
+    /// Forgets the whole requests, and drops their bytes from `input`.
+    pub fn release(&mut self, input: &mut Buffer) {
+        if self.whole_bytes == 0 {
+            return;
+        }
+        self.requests.clear();
+        self.spans.drain(..self.whole_spans);
+        self.spans.shrink_to(KEPT_SPANS);
+        for span in &mut self.spans {
+            span.start -= self.whole_bytes as u32;
+            span.end -= self.whole_bytes as u32;
+        }
+        input.consume(self.whole_bytes);
+        self.position -= self.whole_bytes;
+        (self.whole_spans, self.whole_bytes) = (0, 0);
+    }
+
+    /// The bytes that the decoded arguments take, beside the input itself.
+    pub fn size(&self) -> usize {
+        size_of_val(&self.spans[..])
+    }
+
+    pub fn memory(&self) -> usize {
+        self.size().max(self.spans.capacity().min(KEPT_SPANS) * size_of::<Span>())
+    }
+
+    #[inline]
+    fn array(&mut self, input: &[u8], limits: Limits) -> Result<bool, ProtocolError> {
+        if self.missing == 0 {
+            let Some((count, next)) = header(input, self.position, ProtocolError::ArgumentCount)?
+            else {
+                return Ok(false);
+            };
+            if count > MAX_ARGUMENTS {
+                return Err(ProtocolError::ArgumentCount);
+            }
+            if count > UNAUTHENTICATED_ARGUMENTS && !limits.authenticated {
+                return Err(ProtocolError::UnauthenticatedCount);
+            }
+            (self.missing, self.position) = (count.max(0) as usize, next);
+        }
+        while self.missing > 0 {
+            self.short_arguments(input);
+            if self.missing > 0 && !self.any_argument(input, limits)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The fast path: takes whole, well-formed arguments of under 100 bytes, which no limit bars.
+    #[inline]
+    fn short_arguments(&mut self, input: &[u8]) {
+        let (mut position, mut missing) = (self.position, self.missing);
+        while missing > 0 {
+            let Some((length, start)) = short_header(input, position) else { break };
+            let end = start + length;
+            if input[position] != b'$' || input.get(end..end + 2) != Some(b"\r\n") {
+                break;
+            }
+            self.spans.push(Span::new(start..end));
+            (position, missing) = (end + 2, missing - 1);
+        }
+        (self.position, self.missing) = (position, missing);
+    }
+
+    fn any_argument(&mut self, input: &[u8], limits: Limits) -> Result<bool, ProtocolError> {
+        match input.get(self.position) {
+            None => return Ok(false),
+            Some(b'$') => {}
+            Some(&other) => return Err(ProtocolError::ExpectedBulk(other)),
+        }
+        let Some((length, start)) = header(input, self.position, ProtocolError::ArgumentLength)?
+        else {
+            return Ok(false);
+        };
+        let length = usize::try_from(length).ok().filter(|&length| length <= limits.argument_bytes);
+        let length = length.ok_or(ProtocolError::ArgumentLength)?;
+        if length > UNAUTHENTICATED_ARGUMENT_BYTES && !limits.authenticated {
+            return Err(ProtocolError::UnauthenticatedLength);
+        }
+        let end = start + length;
+        match input.get(end..end + 2) {
+            None => return Ok(false),
+            Some(b"\r\n") => {}
+            Some(_) => return Err(ProtocolError::ExpectedLineEnd),
+        }
+        self.spans.push(Span::new(start..end));
+        (self.position, self.missing) = (end + 2, self.missing - 1);
+        Ok(true)
+    }
+
+    fn inline(&mut self, input: &mut [u8]) -> Result<bool, ProtocolError> {
+        let start = self.whole_bytes;
+        let window = input.len().min(start + MAX_INLINE_BYTES + 1);
+        let Some(found) = input[self.position..window].iter().position(|&byte| byte == b'\n')
+        else {
+            self.position = window;
+            return if window - start > MAX_INLINE_BYTES {
+                Err(ProtocolError::InlineTooLong)
+            } else {
+                Ok(false)
+            };
+        };
+        let end = self.position + found;
+        split_words(&mut input[start..end], |word| {
+            self.spans.push(Span::new(start + word.start..start + word.end))
+        })
+        .map_err(|_| ProtocolError::UnbalancedQuotes)?;
+        self.position = end + 1;
+        Ok(true)
+    }
+}
+
+/// The number in the header line at `at`, and where the next line starts, once the line is whole.
+#[inline]
+fn header(
+    input: &[u8],
+    at: usize,
+    invalid: ProtocolError,
+) -> Result<Option<(i64, usize)>, ProtocolError> {
+    if let Some((number, next)) = short_header(input, at) {
+        return Ok(Some((number as i64, next)));
+    }
+    let line = &input[at + 1..];
+    let Some(digits) = line.iter().take(MAX_DIGITS + 1).position(|&byte| byte == b'\r') else {
+        return if line.len() > MAX_DIGITS { Err(invalid) } else { Ok(None) };
+    };
+    match line.get(digits + 1) {
+        None => Ok(None),
+        Some(b'\n') => Ok(Some((parse_integer(&line[..digits]).ok_or(invalid)?, at + digits + 3))),
+        Some(_) => Err(invalid),
+    }
+}
+
+/// Like [`header`], for numbers of one or two digits.
+#[inline(always)]
+fn short_header(input: &[u8], at: usize) -> Option<(usize, usize)> {
+    match *input.get(at + 1..)?.first_chunk()? {
+        [tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n'] => {
+            Some((usize::from(tens - b'0') * 10 + usize::from(ones - b'0'), at + 5))
+        }
+        [ones @ b'0'..=b'9', b'\r', b'\n', _] => Some((usize::from(ones - b'0'), at + 4)),
+        _ => None,
+    }
+}

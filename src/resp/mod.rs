@@ -1,0 +1,17 @@
+//! Redis's wire protocol: requests in, replies out. No I/O happens here.
+
+mod buffer;
+mod decode;
+mod number;
+mod reply;
+mod request;
+#[cfg(test)]
+mod tests;
+mod words;
+
+pub use buffer::Buffer;
+pub use decode::{Decoder, Limits, ProtocolError};
+pub use number::parse_integer;
+pub use reply::{Protocol, Replies};
+pub use request::{Args, RequestQueue, Requests, Span};
+pub use words::split_words;

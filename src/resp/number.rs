@@ -1,0 +1,12 @@
+//! Integers as Redis reads them.
+
+/// Takes only the shortest spelling of a number: no `+`, no leading zero, no `-0`, no space.
+pub fn parse_integer(text: &[u8]) -> Option<i64> {
+    match text {
+        [b'0'] => Some(0),
+        [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] if text.len() <= 20 => {
+            str::from_utf8(text).ok()?.parse().ok()
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,202 @@
+//! The one writer of replies, in RESP2 or RESP3.
+
+use std::ops::Range;
+
+use redis_protocol::resp2::encode::encode_borrowed;
+use redis_protocol::resp2::types::BorrowedFrame as Frame;
+
+use super::buffer::Buffer;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    #[default]
+    Resp2 = 2,
+    Resp3 = 3,
+}
+
+/// Replies that have not been sent yet.
+pub struct Replies {
+    buffer: Buffer,
+    pub protocol: Protocol,
+    /// A single command can ask for a reply of any size, so the limit is enforced while writing.
+    pub limit: usize,
+    overflowed: bool,
+}
+
+impl Default for Replies {
+    fn default() -> Self {
+        Self {
+            buffer: Buffer::default(),
+            protocol: Protocol::Resp2,
+            limit: usize::MAX,
+            overflowed: false,
+        }
+    }
+}
+
+impl Replies {
+    pub fn ok(&mut self) {
+        self.raw(b"+OK\r\n");
+    }
+
+    pub fn queued(&mut self, count: usize) {
+        const QUEUED: [u8; 9] = *b"+QUEUED\r\n";
+        if let Some(room) = self.extend(count * QUEUED.len()) {
+            room.as_chunks_mut().0.fill(QUEUED);
+        }
+    }
+
+    /// Never for a client's text.
+    pub fn status(&mut self, text: &str) {
+        self.frame(&Frame::SimpleString(text.as_bytes()));
+    }
+
+    /// Line breaks become spaces, or a client's text could end the error and forge a reply.
+    pub fn error(&mut self, text: &str) {
+        self.frame(&Frame::Error(&text.replace(['\r', '\n'], " ")));
+    }
+
+    pub fn integer(&mut self, value: impl TryInto<i64>) {
+        self.frame(&Frame::Integer(value.try_into().unwrap_or(i64::MAX)));
+    }
+
+    pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
+        self.frame(&Frame::BulkString(bytes.as_ref()));
+    }
+
+    pub fn bulks(&mut self, all: &[impl AsRef<[u8]>]) {
+        self.array(all.len());
+        all.iter().for_each(|bytes| self.bulk(bytes));
+    }
+
+    pub fn status_set(&mut self, all: &[&str]) {
+        self.set(all.len());
+        all.iter().for_each(|text| self.status(text));
+    }
+
+    /// Text for people, which redis-cli shows without quotes.
+    pub fn text(&mut self, text: &str) {
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(text),
+            Protocol::Resp3 => {
+                self.retyped(b'=', &Frame::BulkString(format!("txt:{text}").as_bytes()))
+            }
+        }
+    }
+
+    pub fn null(&mut self) {
+        self.raw(self.by_protocol::<&[u8]>(b"$-1\r\n", b"_\r\n"));
+    }
+
+    pub fn null_array(&mut self) {
+        self.raw(self.by_protocol::<&[u8]>(b"*-1\r\n", b"_\r\n"));
+    }
+
+    /// One reply for each flag. This is the hot path, so it bypasses the encoder.
+    #[inline]
+    pub fn booleans(&mut self, flags: &[bool]) {
+        let [no, yes] = self.by_protocol([*b":0\r\n", *b":1\r\n"], [*b"#f\r\n", *b"#t\r\n"]);
+        if let Some(room) = self.extend(flags.len() * 4) {
+            for (reply, &flag) in room.as_chunks_mut().0.iter_mut().zip(flags) {
+                *reply = if flag { yes } else { no };
+            }
+        }
+    }
+
+    /// Opens an array; `length` replies must follow.
+    pub fn array(&mut self, length: usize) {
+        self.header(b'*', length);
+    }
+
+    pub fn set(&mut self, length: usize) {
+        self.header(self.by_protocol(b'*', b'~'), length);
+    }
+
+    /// Opens a map; `pairs` keys, each with its value, must follow.
+    pub fn map(&mut self, pairs: usize) {
+        let (kind, length) = self.by_protocol((b'*', pairs * 2), (b'%', pairs));
+        self.header(kind, length);
+    }
+
+    /// Replaces each range, in ascending order, with as many errors as it held replies.
+    pub fn retract(&mut self, ranges: &[(Range<usize>, usize)], error: &str) {
+        let Some(start) = ranges.first().map(|(range, _)| range.start) else { return };
+        let written = self.buffer.take_from(start);
+        let mut kept_from = 0;
+        for (range, replies) in ranges {
+            self.raw(&written[kept_from..range.start - start]);
+            (0..*replies).for_each(|_| self.error(error));
+            kept_from = range.end - start;
+        }
+        self.raw(&written[kept_from..]);
+    }
+
+    /// Whether a reply was dropped at the limit. If so, the connection must close.
+    pub fn overflowed(&self) -> bool {
+        self.overflowed
+    }
+
+    pub fn unsent(&self) -> &[u8] {
+        self.buffer.as_slice()
+    }
+
+    pub fn mark_sent(&mut self, count: usize) {
+        self.buffer.consume(count);
+    }
+
+    pub fn memory(&self) -> usize {
+        self.buffer.memory()
+    }
+
+    #[inline]
+    fn by_protocol<T>(&self, resp2: T, resp3: T) -> T {
+        if self.protocol == Protocol::Resp2 { resp2 } else { resp3 }
+    }
+
+    fn header(&mut self, kind: u8, length: usize) {
+        self.retyped(kind, &Frame::Integer(length as i64));
+    }
+
+    /// The encoder takes only whole trees, but a header differs from an integer in one byte.
+    fn retyped(&mut self, kind: u8, frame: &Frame<'_>) {
+        let start = self.buffer.len();
+        self.frame(frame);
+        if let Some(first) = self.buffer.as_mut_slice().get_mut(start) {
+            *first = kind;
+        }
+    }
+
+    /// The types that come through here are the same in RESP3.
+    fn frame(&mut self, frame: &Frame<'_>) {
+        let estimate = frame.encode_len(false);
+        let Some(room) = self.extend(estimate) else { return };
+        let written = encode_borrowed(room, frame, false)
+            .expect("there is room for the encoder's own estimate");
+        // The estimate is one too many for 999999999999999 and its like.
+        let bytes = self.buffer.tail();
+        bytes.truncate(bytes.len() - (estimate - written));
+    }
+
+    #[inline]
+    fn raw(&mut self, bytes: &[u8]) {
+        if self.admit(bytes.len()) {
+            self.buffer.tail().extend_from_slice(bytes);
+        }
+    }
+
+    #[inline]
+    fn extend(&mut self, count: usize) -> Option<&mut [u8]> {
+        self.admit(count).then(|| {
+            let bytes = self.buffer.tail();
+            let start = bytes.len();
+            bytes.resize(start + count, 0);
+            &mut bytes[start..]
+        })
+    }
+
+    #[inline]
+    fn admit(&mut self, count: usize) -> bool {
+        self.overflowed |= self.buffer.len() + count > self.limit;
+        !self.overflowed
+    }
+}

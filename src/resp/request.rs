@@ -1,0 +1,162 @@
+//! Decoded requests, as views into the bytes that they arrived in.
+
+use std::ops::{Index, Range};
+
+/// Where an argument lies. The limit on a connection's input keeps offsets within 32 bits.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub(super) start: u32,
+    pub(super) end: u32,
+}
+
+impl Span {
+    #[inline(always)]
+    pub(super) fn new(range: Range<usize>) -> Self {
+        Self { start: range.start as u32, end: range.end as u32 }
+    }
+
+    #[inline(always)]
+    fn of(self, bytes: &[u8]) -> &[u8] {
+        &bytes[self.start as usize..self.end as usize]
+    }
+}
+
+/// One request's arguments, or some of them. In a whole request the first is the command's name.
+#[derive(Clone, Copy)]
+pub struct Args<'a> {
+    bytes: &'a [u8],
+    spans: &'a [Span],
+}
+
+impl<'a> Args<'a> {
+    #[inline]
+    pub fn len(self) -> usize {
+        self.spans.len()
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.spans.is_empty()
+    }
+
+    #[inline]
+    pub fn get(self, index: usize) -> Option<&'a [u8]> {
+        self.spans.get(index).map(|span| span.of(self.bytes))
+    }
+
+    /// All but the first `count`.
+    #[inline]
+    pub fn skip(self, count: usize) -> Self {
+        Self { spans: &self.spans[count..], ..self }
+    }
+
+    #[inline]
+    pub fn iter(self) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
+        self.spans.iter().map(move |span| span.of(self.bytes))
+    }
+
+    /// Removes and returns the first, for reading options one by one.
+    pub fn shift(&mut self) -> Option<&'a [u8]> {
+        let first = self.get(0)?;
+        *self = self.skip(1);
+        Some(first)
+    }
+
+    #[inline]
+    pub fn spans(self) -> &'a [Span] {
+        self.spans
+    }
+}
+
+impl Index<usize> for Args<'_> {
+    type Output = [u8];
+
+    #[inline]
+    fn index(&self, index: usize) -> &[u8] {
+        self.spans[index].of(self.bytes)
+    }
+}
+
+/// Consecutive requests.
+#[derive(Clone, Copy)]
+pub struct Requests<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) spans: &'a [Span],
+    /// Each request's part of `spans`.
+    pub(super) requests: &'a [Range<u32>],
+}
+
+impl<'a> Requests<'a> {
+    #[inline]
+    pub fn len(self) -> usize {
+        self.requests.len()
+    }
+
+    #[inline]
+    pub fn get(self, index: usize) -> Args<'a> {
+        let range = &self.requests[index];
+        self.gather(&self.spans[range.start as usize..range.end as usize])
+    }
+
+    #[inline]
+    pub fn slice(self, range: Range<usize>) -> Self {
+        Self { requests: &self.requests[range], ..self }
+    }
+
+    #[inline]
+    pub fn iter(self) -> impl ExactSizeIterator<Item = Args<'a>> + Clone {
+        (0..self.len()).map(move |index| self.get(index))
+    }
+
+    /// Arguments picked from any of these requests, as one list.
+    #[inline]
+    pub fn gather(self, spans: &'a [Span]) -> Args<'a> {
+        Args { bytes: self.bytes, spans }
+    }
+}
+
+/// Requests copied out of the input, to be run later.
+#[derive(Default)]
+pub struct RequestQueue {
+    bytes: Vec<u8>,
+    spans: Vec<Span>,
+    requests: Vec<Range<u32>>,
+}
+
+impl RequestQueue {
+    /// Appends one or more requests, with one copy for all their bytes.
+    pub fn extend(&mut self, from: Requests<'_>) {
+        let (first, end) = (from.requests[0].start, from.requests[from.len() - 1].end);
+        let spans = &from.spans[first as usize..end as usize];
+        let whole = Span { start: spans[0].start, end: spans[spans.len() - 1].end };
+        let (bytes_before, spans_before) = (self.bytes.len() as u32, self.spans.len() as u32);
+        self.bytes.extend_from_slice(whole.of(from.bytes));
+        let moved = |offset| offset - whole.start + bytes_before;
+        self.spans.extend(
+            spans.iter().map(|span| Span { start: moved(span.start), end: moved(span.end) }),
+        );
+        let moved = |index| index - first + spans_before;
+        self.requests
+            .extend(from.requests.iter().map(|range| moved(range.start)..moved(range.end)));
+    }
+
+    pub fn requests(&self) -> Requests<'_> {
+        Requests { bytes: &self.bytes, spans: &self.spans, requests: &self.requests }
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.spans.clear();
+        self.requests.clear();
+    }
+
+    /// The bytes that the queued requests take.
+    pub fn size(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.spans[..]) + size_of_val(&self.requests[..])
+    }
+
+    pub fn memory(&self) -> usize {
+        self.bytes.capacity()
+            + (self.spans.capacity() + self.requests.capacity()) * size_of::<Span>()
+    }
+}

@@ -1,0 +1,189 @@
+use proptest::prelude::*;
+use redis_protocol::resp2::types::{OwnedFrame, Resp2Frame};
+
+use super::*;
+use crate::testing::seeded;
+
+const LIMITS: Limits = Limits { argument_bytes: 512 << 20, authenticated: true };
+
+type Request = Vec<Vec<u8>>;
+
+fn owned(requests: Requests<'_>) -> impl Iterator<Item = Request> {
+    requests.iter().map(|args| args.iter().map(<[u8]>::to_vec).collect())
+}
+
+/// Decodes `bytes` as they would arrive in pieces of `step` bytes.
+fn decode(bytes: &[u8], step: usize, limits: Limits) -> (Vec<Request>, Option<ProtocolError>) {
+    let (mut decoder, mut input, mut requests) =
+        (Decoder::default(), Buffer::default(), Vec::new());
+    for piece in bytes.chunks(step) {
+        input.tail().extend_from_slice(piece);
+        loop {
+            let outcome = decoder.decode(input.as_mut_slice(), limits);
+            requests.extend(owned(decoder.requests(input.as_slice())));
+            decoder.release(&mut input);
+            match outcome {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) => return (requests, Some(error)),
+            }
+        }
+    }
+    (requests, None)
+}
+
+fn encode_with_redis_protocol(requests: &[Request]) -> Vec<u8> {
+    let encode = |request: &Request| {
+        let frame =
+            OwnedFrame::Array(request.iter().cloned().map(OwnedFrame::BulkString).collect());
+        let mut bytes = vec![0; frame.encode_len(false)];
+        redis_protocol::resp2::encode::encode(&mut bytes, &frame, false).unwrap();
+        bytes
+    };
+    requests.iter().flat_map(encode).collect()
+}
+
+fn any_requests() -> impl Strategy<Value = Vec<Request>> {
+    let argument = prop_oneof![0..12_usize, 90..110_usize].prop_flat_map(|length| {
+        prop::collection::vec(prop::sample::select(&b"*$\r\n019a\0\xff"[..]), length)
+    });
+    prop::collection::vec(prop::collection::vec(argument, 1..14), 1..6)
+}
+
+proptest! {
+    #![proptest_config(seeded(256))]
+
+    #[test]
+    fn it_reads_what_redis_protocol_writes(requests in any_requests(), step in 1..300_usize) {
+        prop_assert_eq!(decode(&encode_with_redis_protocol(&requests), step, LIMITS), (requests, None));
+    }
+
+    #[test]
+    fn damaged_input_means_the_same_however_it_is_split(
+        requests in any_requests(),
+        damage in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(&b"*$\r\n-09\"' \\"[..])), 1..4),
+        step in 1..20_usize,
+    ) {
+        let mut bytes = encode_with_redis_protocol(&requests);
+        for (index, byte) in damage {
+            *index.get_mut(&mut bytes) = byte;
+        }
+        prop_assert_eq!(decode(&bytes, step, LIMITS), decode(&bytes, usize::MAX, LIMITS));
+    }
+
+    #[test]
+    fn quoted_words_come_back(requests in any_requests(), step in 1..50_usize) {
+        let quote = |word: &Vec<u8>| format!("\"{}\" ", word.escape_ascii());
+        let line = |request: &Request| request.iter().map(quote).collect::<String>() + "\r\n";
+        let text: String = requests.iter().map(line).collect();
+        prop_assert_eq!(decode(text.as_bytes(), step, LIMITS), (requests, None));
+    }
+
+    #[test]
+    fn a_queue_keeps_its_requests(requests in any_requests(), split in any::<prop::sample::Index>()) {
+        let (mut bytes, mut decoder) = (encode_with_redis_protocol(&requests), Decoder::default());
+        decoder.decode(&mut bytes, LIMITS).unwrap();
+        let (decoded, split) = (decoder.requests(&bytes), split.index(requests.len()));
+        let mut queue = RequestQueue::default();
+        queue.extend(decoded.slice(split..decoded.len()));
+        queue.extend(decoded);
+        prop_assert_eq!(owned(queue.requests()).collect::<Vec<_>>(), [&requests[split..], &requests].concat());
+    }
+}
+
+/// Re-reading the request at each byte would take hours.
+#[test]
+fn a_huge_request_can_arrive_a_byte_at_a_time() {
+    let requests = vec![vec![b"x".to_vec(); 300_000], vec![vec![b'y'; 2_000_000]]];
+    assert!(decode(&encode_with_redis_protocol(&requests), 1, LIMITS) == (requests, None));
+}
+
+#[test]
+fn declared_lengths_allocate_nothing() {
+    let mut decoder = Decoder::default();
+    assert_eq!(
+        decoder.decode(&mut b"*2147483647\r\n$536870912\r\nab".to_owned(), LIMITS),
+        Ok(false)
+    );
+    assert_eq!(decoder.memory(), 0);
+}
+
+#[test]
+fn limits_and_malformed_lines_are_refused() {
+    let stranger = Limits { authenticated: false, ..LIMITS };
+    let cases: [(&[u8], Limits, Option<ProtocolError>); 10] = [
+        (b"*10\r\n$16384\r\n", stranger, None),
+        (b"*11\r\n", stranger, Some(ProtocolError::UnauthenticatedCount)),
+        (b"*1\r\n$16385\r\n", stranger, Some(ProtocolError::UnauthenticatedLength)),
+        (b"*2147483648\r\n", LIMITS, Some(ProtocolError::ArgumentCount)),
+        (b"*1111111111111111111111", LIMITS, Some(ProtocolError::ArgumentCount)),
+        (b"*1\rx", LIMITS, Some(ProtocolError::ArgumentCount)),
+        (b"*1\r\n$01\r\na\r\n", LIMITS, Some(ProtocolError::ArgumentLength)),
+        (b"*1\r\n$1\r\nab\r\n", LIMITS, Some(ProtocolError::ExpectedLineEnd)),
+        (&[b'a'; 65_536], LIMITS, None),
+        (&[b'a'; 65_537], LIMITS, Some(ProtocolError::InlineTooLong)),
+    ];
+    for (bytes, limits, error) in cases {
+        assert_eq!(decode(bytes, 7, limits), (vec![], error), "{}", bytes.escape_ascii());
+    }
+}
+
+fn written(protocol: Protocol, write: impl Fn(&mut Replies)) -> String {
+    let mut replies = Replies::default();
+    replies.protocol = protocol;
+    write(&mut replies);
+    String::from_utf8(replies.unsent().to_vec()).unwrap()
+}
+
+#[test]
+fn integers_next_to_every_power_of_ten_are_exact() {
+    let near_powers =
+        (0..19).flat_map(|exponent| [-1, 0, 1].map(|step| 10_i64.pow(exponent) + step));
+    for value in near_powers.flat_map(|value| [value, -value]).chain([i64::MIN, i64::MAX]) {
+        assert_eq!(
+            written(Protocol::Resp2, |replies| replies.integer(value)),
+            format!(":{value}\r\n")
+        );
+    }
+}
+
+#[test]
+fn each_protocol_gets_its_own_types() {
+    let write = |replies: &mut Replies| {
+        replies.map(1);
+        replies.text("hi");
+        replies.set(3);
+        replies.booleans(&[true, false]);
+        replies.null();
+    };
+    assert_eq!(written(Protocol::Resp2, write), "*2\r\n$2\r\nhi\r\n*3\r\n:1\r\n:0\r\n$-1\r\n");
+    assert_eq!(written(Protocol::Resp3, write), "%1\r\n=6\r\ntxt:hi\r\n~3\r\n#t\r\n#f\r\n_\r\n");
+}
+
+#[test]
+fn an_error_is_one_line() {
+    assert_eq!(
+        written(Protocol::Resp2, |replies| replies.error("ERR a\r\n+OK")),
+        "-ERR a  +OK\r\n"
+    );
+}
+
+#[test]
+fn retracting_keeps_the_replies_in_between() {
+    let write = |replies: &mut Replies| {
+        (1..=5).for_each(|value| replies.integer(value));
+        replies.retract(&[(4..12, 2), (16..20, 1)], "NO");
+    };
+    assert_eq!(written(Protocol::Resp2, write), ":1\r\n-NO\r\n-NO\r\n:4\r\n-NO\r\n");
+}
+
+#[test]
+fn nothing_is_written_past_the_limit() {
+    let mut replies = Replies::default();
+    replies.limit = 12;
+    replies.ok();
+    replies.bulk("too long");
+    replies.array(1);
+    assert!(replies.overflowed());
+    assert_eq!(replies.unsent(), b"+OK\r\n");
+}

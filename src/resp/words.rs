@@ -1,0 +1,65 @@
+//! Redis's quoting, for inline commands and configuration files.
+
+use std::ops::Range;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct UnbalancedQuotes;
+
+/// Splits `line` at spaces and reports where each word is. Quotes and escapes are undone in place,
+/// which never takes more room than they did.
+pub fn split_words(
+    line: &mut [u8],
+    mut found: impl FnMut(Range<usize>),
+) -> Result<(), UnbalancedQuotes> {
+    let mut read = 0;
+    loop {
+        while line.get(read).is_some_and(u8::is_ascii_whitespace) {
+            read += 1;
+        }
+        if read == line.len() {
+            return Ok(());
+        }
+        let (start, mut end) = (read, read);
+        let mut quote = None;
+        loop {
+            let (byte, width) = match (quote, &line[read..]) {
+                (Some(_), []) => return Err(UnbalancedQuotes),
+                (None, []) => break,
+                (None, [space, ..]) if space.is_ascii_whitespace() => break,
+                (None, [opening @ (b'"' | b'\''), ..]) => {
+                    quote = Some(*opening);
+                    read += 1;
+                    continue;
+                }
+                (Some(b'"'), [b'\\', escaped, rest @ ..]) => unescape(*escaped, rest),
+                (Some(b'\''), [b'\\', b'\'', ..]) => (b'\'', 2),
+                (Some(quote), [closing, rest @ ..]) if *closing == quote => {
+                    if rest.first().is_some_and(|next| !next.is_ascii_whitespace()) {
+                        return Err(UnbalancedQuotes);
+                    }
+                    read += 1;
+                    break;
+                }
+                (_, [byte, ..]) => (*byte, 1),
+            };
+            line[end] = byte;
+            end += 1;
+            read += width;
+        }
+        found(start..end);
+    }
+}
+
+/// The byte that a backslash and `escaped` stand for, and the length of the whole escape.
+fn unescape(escaped: u8, rest: &[u8]) -> (u8, usize) {
+    let hex = |at: usize| char::from(*rest.get(at)?).to_digit(16);
+    match (escaped, hex(0), hex(1)) {
+        (b'x', Some(high), Some(low)) => ((high * 16 + low) as u8, 4),
+        (b'n', ..) => (b'\n', 2),
+        (b'r', ..) => (b'\r', 2),
+        (b't', ..) => (b'\t', 2),
+        (b'b', ..) => (0x08, 2),
+        (b'a', ..) => (0x07, 2),
+        _ => (escaped, 2),
+    }
+}

@@ -1,0 +1,304 @@
+//! One connection: read what is there, run it, wait for the log, and write all replies at once.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use bytes::BufMut;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::task::{spawn_blocking, yield_now};
+use tokio::time::timeout;
+use tracing::debug;
+
+use super::Server;
+use super::commit::commit;
+use super::workspace::{POOLED_BYTES, Workspace};
+use crate::command::{Backlog, Client, Order, Session, execute};
+use crate::resp::{Limits, ProtocolError};
+
+const READ_BYTES: usize = 128 << 10;
+/// With this much unsent, no more is run. Reading goes on, or a client that writes a whole
+/// pipeline before it reads anything would wait for ever.
+const PAUSE_AT_BYTES: usize = 64 << 20;
+const UNAUTHENTICATED_PAUSE_AT_BYTES: usize = 64 << 10;
+const UNAUTHENTICATED_INPUT_BYTES: usize = 1 << 20;
+const LINGER_QUIET: Duration = Duration::from_millis(50);
+const LINGER_MOST: Duration = Duration::from_secs(2);
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
+
+enum Step {
+    Execute,
+    /// All replies are out, and no more will come.
+    Finish,
+}
+
+pub struct Connection {
+    server: Arc<Server>,
+    session: Session,
+    workspace: Option<Box<Workspace>>,
+    /// Input has arrived that has not been run, or found to be incomplete.
+    has_backlog: bool,
+    /// The client has closed its side. It still gets all its replies.
+    input_ended: bool,
+    /// A turn has been taken since other connections last had a chance.
+    owes_yield: bool,
+    last_active: Instant,
+}
+
+impl Connection {
+    pub fn new(server: Arc<Server>, client: Arc<Client>) -> Self {
+        let session = Session::new(client, &server.shared);
+        Self {
+            server,
+            session,
+            workspace: None,
+            has_backlog: false,
+            input_ended: false,
+            owes_yield: false,
+            last_active: Instant::now(),
+        }
+    }
+
+    pub async fn serve(mut self, mut stream: impl Stream) {
+        let id = self.session.client.id;
+        debug!("client {id} connects from {}", self.session.client.peer.remote);
+        self.session.client.attach(poll_fn(|context| Poll::Ready(context.waker().clone())).await);
+        let outcome = self.converse(&mut stream).await;
+        drop(self);
+        match outcome {
+            Ok(()) => linger(stream).await,
+            Err(error) => debug!("client {id} is gone: {error}"),
+        }
+    }
+
+    async fn converse(&mut self, stream: &mut impl Stream) -> io::Result<()> {
+        while let Step::Execute = poll_fn(|context| self.exchange(stream, context)).await? {
+            if std::mem::replace(&mut self.owes_yield, true) {
+                yield_now().await;
+            }
+            let mut workspace = self.workspace.take().expect("a backlog lies in a workspace");
+            self.run_backlog(&mut workspace);
+            self.settle(&mut workspace).await;
+            if workspace.replies.overflowed() {
+                self.server.shared.clients.evict(&self.session.client);
+            }
+            self.workspace = Some(workspace);
+            self.last_active = Instant::now();
+            self.session.publish(Some(self.last_active));
+        }
+        Ok(())
+    }
+
+    /// Writes and reads until there is something to run.
+    fn exchange(
+        &mut self,
+        stream: &mut impl Stream,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<Step>> {
+        let mut workspace = self.workspace.take().unwrap_or_else(Workspace::borrow);
+        let step = self.transfer(&mut workspace, stream, context);
+        if step.is_pending() {
+            self.owes_yield = false;
+            self.session.backlog = Backlog {
+                input: workspace.input_bytes(),
+                replies: workspace.replies.unsent().len(),
+            };
+            self.session.publish(Some(self.last_active));
+            let is_empty = workspace.input.is_empty() && workspace.replies.unsent().is_empty();
+            if is_empty && !self.session.is_in_transaction() && !self.session.closing {
+                workspace.give_back();
+                self.charge(0);
+                return step;
+            }
+            self.charge(workspace.memory());
+        }
+        self.workspace = Some(workspace);
+        step
+    }
+
+    fn transfer(
+        &mut self,
+        workspace: &mut Workspace,
+        stream: &mut impl Stream,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<Step>> {
+        loop {
+            // Less is not worth the shared counter, unless the connection goes to sleep with it.
+            if workspace.memory() > POOLED_BYTES {
+                self.charge(workspace.memory());
+            }
+            let order = self.session.client.order();
+            if order == Order::Close {
+                return Poll::Ready(Err(io::Error::other("closed by the server")));
+            }
+            self.send(workspace, stream, context)?;
+            let unsent = workspace.replies.unsent().len();
+            let has_work = self.has_backlog && !self.session.closing;
+            if has_work && unsent < self.pause_at() {
+                return Poll::Ready(Ok(Step::Execute));
+            }
+            // While draining, a request that has not arrived whole is not waited for.
+            self.session.closing |= !has_work && (self.input_ended || order == Order::Drain);
+            if self.session.closing && unsent == 0 {
+                return Poll::Ready(Ok(Step::Finish));
+            }
+            if self.input_ended {
+                return Poll::Pending;
+            }
+            std::task::ready!(self.receive(workspace, stream, context))?;
+        }
+    }
+
+    fn send(
+        &mut self,
+        workspace: &mut Workspace,
+        stream: &mut impl Stream,
+        context: &mut Context<'_>,
+    ) -> io::Result<()> {
+        while !workspace.replies.unsent().is_empty()
+            && let Poll::Ready(written) =
+                Pin::new(&mut *stream).poll_write(context, workspace.replies.unsent())?
+        {
+            workspace.replies.mark_sent(written);
+            self.session.traffic.bytes_out += written as u64;
+            if !self.owes_yield {
+                self.last_active = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    fn receive(
+        &mut self,
+        workspace: &mut Workspace,
+        stream: &mut impl Stream,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<()>> {
+        let tail = workspace.input.tail();
+        tail.reserve(READ_BYTES);
+        let count =
+            std::task::ready!(pin!(stream.read_buf(&mut tail.limit(READ_BYTES))).poll(context))?;
+        self.session.traffic.bytes_in += count as u64;
+        self.input_ended = count == 0;
+        self.has_backlog |= count > 0;
+        if !self.session.closing && workspace.input_bytes() > self.input_limit() {
+            self.fail(workspace, ProtocolError::TooMuchInput);
+        }
+        if self.session.closing {
+            // Read only so that a client that is still writing can get on to its replies.
+            *workspace = Workspace {
+                replies: std::mem::take(&mut workspace.replies),
+                ..Workspace::default()
+            };
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Decodes and runs one turn's requests.
+    fn run_backlog(&mut self, workspace: &mut Workspace) {
+        let shared = &self.server.shared;
+        let Workspace { input, decoder, executed, fault, scratch, replies } = workspace;
+        let mut has_more = true;
+        if *executed == 0 {
+            let limits = Limits {
+                argument_bytes: shared.argument_limit(),
+                authenticated: self.session.is_authenticated(shared),
+            };
+            has_more = decoder
+                .decode(input.as_mut_slice(), limits)
+                .unwrap_or_else(|error| fault.replace(error).is_some());
+        }
+        let (requests, pause_at) = (decoder.requests(input.as_slice()), self.pause_at());
+        replies.limit = shared.clients.memory_limit();
+        *executed += execute(
+            shared,
+            &mut self.session,
+            scratch,
+            requests.slice(*executed..requests.len()),
+            replies,
+            pause_at,
+        );
+        if *executed == requests.len() {
+            *executed = 0;
+            decoder.release(input);
+            self.has_backlog = has_more && !input.is_empty();
+        }
+    }
+
+    /// Does what the turn's commands left to be done before their replies may go out.
+    async fn settle(&mut self, workspace: &mut Workspace) {
+        let Workspace { scratch, replies, .. } = workspace;
+        let (position, garbage) =
+            (scratch.effects.journal_end.take(), std::mem::take(&mut scratch.effects.garbage));
+        if position.is_some() || !garbage.is_empty() || self.session.action.is_some() {
+            self.session.publish(None);
+        }
+        if let Some(position) = position {
+            scratch.settle(replies, commit(&self.server, position).await.err());
+        }
+        if !garbage.is_empty() {
+            // Waited for, so that the client's next command finds the memory free.
+            let _ = spawn_blocking(|| drop(garbage)).await;
+        }
+        if let Some(action) = self.session.action.take() {
+            self.server.perform(action).await.conclude(&mut self.session, replies);
+        }
+        if workspace.executed == 0
+            && !self.session.closing
+            && let Some(fault) = workspace.fault
+        {
+            self.fail(workspace, fault);
+        }
+    }
+
+    fn fail(&mut self, workspace: &mut Workspace, fault: ProtocolError) {
+        debug!("closing client {}: {}", self.session.client.id, fault.to_string().escape_debug());
+        workspace.replies.error(&format!("ERR Protocol error: {fault}"));
+        self.session.closing = true;
+    }
+
+    fn charge(&self, buffers: usize) {
+        self.server.shared.clients.charge(&self.session.client, buffers + self.session.memory());
+    }
+
+    fn pause_at(&self) -> usize {
+        if self.session.is_authenticated(&self.server.shared) {
+            PAUSE_AT_BYTES
+        } else {
+            UNAUTHENTICATED_PAUSE_AT_BYTES
+        }
+    }
+
+    fn input_limit(&self) -> usize {
+        let shared = &self.server.shared;
+        if self.session.is_authenticated(shared) {
+            shared.input_limit()
+        } else {
+            UNAUTHENTICATED_INPUT_BYTES
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.session.publish(None);
+        self.server.shared.clients.remove(&self.session.client);
+    }
+}
+
+/// Closes once the client has stopped writing. Closing on unread input resets the connection,
+/// which can destroy replies that the client has not read yet.
+pub async fn linger(mut stream: impl Stream) {
+    let read_until_quiet = async {
+        let mut discarded = vec![0; 16 << 10];
+        if stream.shutdown().await.is_ok() {
+            while let Ok(Ok(1..)) = timeout(LINGER_QUIET, stream.read(&mut discarded)).await {}
+        }
+    };
+    let _ = timeout(LINGER_MOST, read_until_quiet).await;
+}

@@ -1,0 +1,47 @@
+//! What the server does by itself. Each job has its own loop, so that none waits for another.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+
+use super::Server;
+use crate::command::Shared;
+use crate::config::resident_memory;
+
+const TICK: Duration = Duration::from_millis(100);
+/// For jobs that look at every client, or at the operating system.
+const SLOW_TICK: Duration = Duration::from_millis(500);
+
+pub fn start(server: &Arc<Server>) {
+    every(TICK, server, |shared| shared.store.remove_expired());
+    every(TICK, server, |shared| shared.store.log.maintain());
+    every(TICK, server, |shared| shared.store.save_if_due());
+    every(SLOW_TICK, server, close_idle_clients);
+    every(SLOW_TICK, server, sample_memory);
+    sample_memory(&server.shared);
+}
+
+fn every(pause: Duration, server: &Arc<Server>, job: fn(&Shared)) {
+    let server = server.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(pause).await;
+            let server = server.clone();
+            // A panic has been printed, and the job gets another try.
+            let _ = spawn_blocking(move || job(&server.shared)).await;
+        }
+    });
+}
+
+fn close_idle_clients(shared: &Shared) {
+    let timeout = shared.config().timeout;
+    if timeout > 0 {
+        shared.clients.close_idle(Duration::from_secs(timeout));
+    }
+}
+
+fn sample_memory(shared: &Shared) {
+    shared.resident_memory.store(resident_memory().unwrap_or(0), Relaxed);
+}

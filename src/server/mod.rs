@@ -1,0 +1,146 @@
+//! The running server: listeners, connections, background jobs and shutdown.
+//!
+//! The main thread accepts connections and runs the jobs. Each I/O thread has a single-threaded
+//! runtime of its own and keeps the connections that it is given, so that a request is read, run
+//! and answered without waking another thread.
+
+mod commit;
+mod connection;
+mod jobs;
+mod listen;
+mod workers;
+mod workspace;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, spawn_blocking};
+use tracing::{info, warn};
+
+use crate::command::{Action, Order, Outcome, Shared, VERSION};
+use crate::config::{Config, LogLevel};
+use crate::keyspace::Clock;
+use crate::persist::{self, Directory, FinalSave, Store};
+use commit::Committer;
+use workers::Workers;
+
+/// A shutdown serves on while input keeps coming, but for no longer than this many pauses.
+const INPUT_CHECKS: usize = 25;
+const INPUT_CHECK_PAUSE: Duration = Duration::from_millis(20);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: String, source: io::Error },
+    #[error(transparent)]
+    Data(#[from] persist::Error),
+    #[error("cannot start: {0}")]
+    Start(#[from] io::Error),
+    #[error("stopped, but the last changes could not be saved: {0}")]
+    Unsaved(io::Error),
+}
+
+/// What a connection needs of the server.
+struct Server {
+    shared: Shared,
+    committer: Committer,
+    stop: mpsc::UnboundedSender<FinalSave>,
+}
+
+impl Server {
+    async fn perform(self: &Arc<Self>, action: Action) -> Outcome {
+        let server = self.clone();
+        let outcome = spawn_blocking(move || action.perform(&server.shared)).await;
+        let outcome = outcome.unwrap_or_else(|error| Outcome::Error(format!("ERR {error}")));
+        if let Outcome::Stop(save) = outcome {
+            // Nobody listens any more if the server is stopping already.
+            let _ = self.stop.send(save);
+        }
+        outcome
+    }
+}
+
+/// Serves until a signal or `SHUTDOWN`.
+pub fn run(
+    mut config: Config,
+    set_log_level: impl Fn(LogLevel) + Send + Sync + 'static,
+) -> Result<(), Error> {
+    let runtime = workers::runtime()?;
+    let _context = runtime.enter();
+    // Clients that connect while the data load wait in the listeners' queues.
+    let listeners = listen::bind(&config)?;
+    let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    // With a handler, a write past `ulimit -f` fails like any other instead of killing the process.
+    let _file_too_large = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
+    let store = Store::open(Directory::open(&config.dir)?, &config, Clock::System)?;
+    listen::fit_descriptor_limit(&mut config);
+    listen::warn_if_exposed(&listeners, &config);
+
+    let workers = Arc::new(Workers::start(config.io_threads)?);
+    let (stop, mut stop_requests) = mpsc::unbounded_channel();
+    let server = Arc::new(Server {
+        shared: Shared::new(config, store, set_log_level),
+        committer: Committer::default(),
+        stop,
+    });
+    let outcome = runtime.block_on(async {
+        jobs::start(&server);
+        let addresses: Vec<_> = listeners
+            .iter()
+            .filter_map(|listener| Some(listener.local_addr().ok()?.to_string()))
+            .collect();
+        let mut acceptors: JoinSet<()> = listeners
+            .into_iter()
+            .map(|listener| listen::accept(listener, server.clone(), workers.clone()))
+            .collect();
+        info!(
+            "mayhold {VERSION} is listening on {}. Ready to accept connections",
+            addresses.join(" and ")
+        );
+
+        let save = loop {
+            let [terminate, interrupt] = &mut signals;
+            tokio::select! {
+                biased;
+                Some(save) = stop_requests.recv() => break save,
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            server.perform(Action::Shutdown { save: FinalSave::IfNeeded, force: false }).await;
+        };
+        info!("shutting down");
+        acceptors.shutdown().await;
+        drain(&server.shared, &workers).await;
+        server.shared.store.close(save).map_err(Error::Unsaved)
+    });
+    // The process is about to end, which frees millions of filters faster than dropping them.
+    std::mem::forget(server);
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn drain(shared: &Shared, workers: &Workers) {
+    // Requests that were sent before the signal may still be in the kernel's buffers.
+    let received = || shared.clients.totals().1.bytes_in;
+    for _ in 0..INPUT_CHECKS {
+        let before = received();
+        tokio::time::sleep(INPUT_CHECK_PAUSE).await;
+        if received() == before {
+            break;
+        }
+    }
+    let tell_all = |order| shared.clients.list().iter().for_each(|client| client.give(order));
+    tell_all(Order::Drain);
+    let patience = Duration::from_secs(shared.config().shutdown_timeout);
+    if tokio::time::timeout(patience, workers.until_idle()).await.is_err() {
+        warn!(
+            "closing {} connections that have not taken their replies",
+            shared.clients.list().len()
+        );
+        tell_all(Order::Close);
+        workers.until_idle().await;
+    }
+}

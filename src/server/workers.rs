@@ -1,0 +1,50 @@
+//! The I/O threads.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Handle, Runtime};
+
+pub fn runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().thread_name("mayhold-disk").build()
+}
+
+struct Worker {
+    runtime: Handle,
+    /// Each of the worker's connections holds a clone, so the count is its load.
+    load: Arc<()>,
+}
+
+pub struct Workers(Vec<Worker>);
+
+impl Workers {
+    /// The threads run until the process ends.
+    pub fn start(count: usize) -> io::Result<Self> {
+        let start = |index| {
+            let runtime = runtime()?;
+            let worker = Worker { runtime: runtime.handle().clone(), load: Arc::default() };
+            let thread = std::thread::Builder::new().name(format!("mayhold-io-{index}"));
+            thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+            Ok(worker)
+        };
+        (0..count).map(start).collect::<io::Result<_>>().map(Self)
+    }
+
+    /// Runs a connection on the thread that has the fewest.
+    pub fn spawn(&self, connection: impl Future<Output = ()> + Send + 'static) {
+        if let Some(worker) = self.0.iter().min_by_key(|worker| Arc::strong_count(&worker.load)) {
+            let load = worker.load.clone();
+            worker.runtime.spawn(async move {
+                connection.await;
+                drop(load);
+            });
+        }
+    }
+
+    pub async fn until_idle(&self) {
+        while self.0.iter().any(|worker| Arc::strong_count(&worker.load) > 1) {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+}

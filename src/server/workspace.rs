@@ -1,0 +1,52 @@
+//! A connection's buffers. An idle connection has none: it borrows a set from its thread while it
+//! has work, so ten thousand idle ones cost little, and the set that is in use stays in the cache.
+
+use std::cell::RefCell;
+
+use crate::command::Scratch;
+use crate::resp::{Buffer, Decoder, ProtocolError, Replies};
+
+/// A set that has grown beyond this is freed instead of kept.
+pub const POOLED_BYTES: usize = 1 << 20;
+/// Connections hold on to a set while they wait for the log.
+const POOLED_SETS: usize = 64;
+
+thread_local! {
+    #[expect(clippy::vec_box, reason = "a set moves in and out for every request")]
+    static POOL: RefCell<Vec<Box<Workspace>>> = const { RefCell::new(Vec::new()) };
+}
+
+#[derive(Default)]
+pub struct Workspace {
+    pub input: Buffer,
+    pub decoder: Decoder,
+    /// How many of the decoded requests have been run.
+    pub executed: usize,
+    /// What ended the decoding. It is reported after the requests before it have run.
+    pub fault: Option<ProtocolError>,
+    pub scratch: Scratch,
+    pub replies: Replies,
+}
+
+impl Workspace {
+    pub fn borrow() -> Box<Self> {
+        POOL.with_borrow_mut(Vec::pop).unwrap_or_default()
+    }
+
+    /// The set must hold no input, no replies and no transaction.
+    pub fn give_back(self: Box<Self>) {
+        if self.memory() <= POOLED_BYTES {
+            POOL.with_borrow_mut(|pool| pool.extend((pool.len() < POOLED_SETS).then_some(self)));
+        }
+    }
+
+    /// What counts against `client-query-buffer-limit`.
+    pub fn input_bytes(&self) -> usize {
+        self.input.len() + self.decoder.size() + self.scratch.queued_bytes()
+    }
+
+    /// What counts against `maxmemory-clients`.
+    pub fn memory(&self) -> usize {
+        self.input.memory() + self.decoder.memory() + self.scratch.memory() + self.replies.memory()
+    }
+}

@@ -1,0 +1,151 @@
+//! What the unit tests share: seeded property tests, and a server without sockets whose clock and
+//! disk they control.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use proptest::test_runner::{self, RngSeed};
+
+use crate::command::{Peer, Scratch, Session, Shared, execute};
+use crate::config::{self, DATABASES};
+use crate::keyspace::{Clock, Db, Effects, Keyspace, Mode, Shards};
+use crate::persist::simulated::SimulatedDisk;
+use crate::persist::{self, Store};
+use crate::resp::{Decoder, Limits, Replies};
+
+pub fn seeded(cases: u32) -> test_runner::Config {
+    test_runner::Config {
+        cases,
+        rng_seed: RngSeed::Fixed(6379),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
+
+/// Each key's parameters, deadline, counts and a hash of its bits.
+pub type Contents = BTreeMap<(Db, String), String>;
+
+pub fn contents(keyspace: &Keyspace) -> Contents {
+    let (mut effects, mut contents) = (Effects::default(), Contents::new());
+    let keys = keyspace.lock(Shards::ALL, Mode::Read, &mut effects);
+    for db in 0..DATABASES as Db {
+        for (key, entry) in keys.tables(db).flat_map(|table| table.iter()) {
+            let filter = entry.filter.read();
+            let mut text = format!("{:?} {:?}", filter.parameters(), entry.deadline);
+            for sub_filter in filter.sub_filters() {
+                text += &format!(" {:?} {}", sub_filter.shape(), sub_filter.count());
+                sub_filter.visit_bits(0..sub_filter.shape().bytes() as usize, |offset, bytes| {
+                    text += &format!(" {offset}:{:x}", xxhash_rust::xxh3::xxh3_64(bytes));
+                });
+            }
+            contents.insert((db, key.escape_ascii().to_string()), text);
+        }
+    }
+    contents
+}
+
+#[derive(Clone)]
+pub struct TestServer {
+    pub shared: Arc<Shared>,
+    pub disk: SimulatedDisk,
+    pub clock: Clock,
+}
+
+impl TestServer {
+    pub fn new(flags: &[&str]) -> Self {
+        Self::open(SimulatedDisk::default(), flags).unwrap()
+    }
+
+    pub fn open(disk: SimulatedDisk, flags: &[&str]) -> Result<Self, persist::Error> {
+        let (config, _) =
+            config::load(&flags.iter().map(|&flag| flag.into()).collect::<Vec<_>>(), []).unwrap();
+        let clock = Clock::manual();
+        let store = Store::open(disk.clone(), &config, clock.clone())?;
+        Ok(Self { shared: Arc::new(Shared::new(config, store, |_| {})), disk, clock })
+    }
+
+    pub fn connect(&self) -> TestClient {
+        let address = "127.0.0.1:1".parse().unwrap();
+        let client = self
+            .shared
+            .clients
+            .admit(Peer { remote: address, local: address, descriptor: 9 }, usize::MAX)
+            .unwrap();
+        TestClient {
+            session: Session::new(client, &self.shared),
+            scratch: Scratch::default(),
+            shared: self.shared.clone(),
+        }
+    }
+
+    /// Runs commands on a new connection.
+    pub fn run(&self, commands: &str) -> String {
+        self.connect().run(commands)
+    }
+
+    pub fn contents(&self) -> Contents {
+        contents(&self.shared.store.keyspace)
+    }
+
+    /// Lets time pass, and runs each background job once.
+    pub fn wait(&self, milliseconds: u64) {
+        let store = &self.shared.store;
+        self.clock.advance(milliseconds);
+        store.remove_expired();
+        store.log.maintain();
+        store.save_if_due();
+    }
+}
+
+pub struct TestClient {
+    shared: Arc<Shared>,
+    session: Session,
+    scratch: Scratch,
+}
+
+impl TestClient {
+    /// Runs inline commands, separated by `;`, as one pipeline. In the replies, a space stands
+    /// for each line end.
+    pub fn run(&mut self, commands: &str) -> String {
+        let mut replies = Replies::default();
+        let lines: Vec<_> = commands.split(';').collect();
+        for lines in lines.chunks(1_000) {
+            let (mut input, mut decoder) =
+                ((lines.join("\n") + "\n").into_bytes(), Decoder::default());
+            assert_eq!(
+                decoder
+                    .decode(&mut input, Limits { argument_bytes: usize::MAX, authenticated: true }),
+                Ok(false)
+            );
+            let (requests, mut done) = (decoder.requests(&input), 0);
+            while done < requests.len() && !self.session.closing {
+                let rest = requests.slice(done..requests.len());
+                done += execute(
+                    &self.shared,
+                    &mut self.session,
+                    &mut self.scratch,
+                    rest,
+                    &mut replies,
+                    usize::MAX,
+                );
+                self.settle(&mut replies);
+            }
+        }
+        String::from_utf8_lossy(replies.unsent()).replace("\r\n", " ").trim_end().into()
+    }
+
+    fn settle(&mut self, replies: &mut Replies) {
+        let log = &self.shared.store.log;
+        let awaited = self
+            .scratch
+            .effects
+            .journal_end
+            .take()
+            .filter(|&position| !log.is_acknowledged(position));
+        self.scratch.settle(replies, awaited.and_then(|_| log.flush().err()));
+        self.scratch.effects.garbage.clear();
+        if let Some(action) = self.session.action.take() {
+            action.perform(&self.shared).conclude(&mut self.session, replies);
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! The `mayhold` command: the server, or one of the subcommands.
 
+mod bench;
 mod ping;
 mod serve;
 mod verify;
@@ -27,6 +28,7 @@ struct Tools {
 enum Tool {
     Ping(ping::Ping),
     Verify(verify::Verify),
+    Bench(bench::Bench),
 }
 
 /// Runs the `mayhold` command with this process's arguments.
@@ -57,5 +59,6 @@ fn dispatch() -> Result {
     match Tools::parse().tool {
         Tool::Ping(ping) => ping.run(),
         Tool::Verify(verify) => verify.run(),
+        Tool::Bench(bench) => bench.run(),
     }
 }

@@ -1,0 +1,181 @@
+//! Driving a script over many connections from one thread, each waiting for its reply.
+
+use std::io;
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use super::script::Script;
+
+/// Items from this number on are never added.
+const FIRST_STRANGER: u64 = 1 << 62;
+/// Several times the 1% that is asked for: beyond it, the server is not answering as a filter.
+const IMPLAUSIBLE_RATE: f64 = 0.05;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Makes Ctrl-C end the load with an error, so that the keys are still removed.
+pub fn stop_on_interrupt() -> io::Result<()> {
+    let runtime = Builder::new_current_thread().enable_io().build()?;
+    let mut interrupt = runtime.block_on(async { signal(SignalKind::interrupt()) })?;
+    std::thread::spawn(move || {
+        runtime.block_on(interrupt.recv());
+        INTERRUPTED.store(true, Relaxed);
+        // A second one is for a server that no longer answers.
+        runtime.block_on(interrupt.recv());
+        std::process::exit(130);
+    });
+    Ok(())
+}
+
+/// Which items are sent, and so which answers are right. Members are the numbers below a count.
+#[derive(Clone, Copy)]
+pub enum Items {
+    /// Adds these members, unless the time runs out first.
+    New(u64),
+    Members(u64),
+    Strangers,
+    /// Requests of members and of strangers in turn.
+    Mixed(u64),
+}
+
+#[derive(Clone)]
+pub struct Load {
+    pub script: Script,
+    pub items: Items,
+    pub connections: usize,
+    pub time: Option<Duration>,
+    /// For numbered keys: how many there are, and whether to pick among them at random.
+    pub keys: (u64, bool),
+}
+
+impl Load {
+    pub fn new(script: Script, items: Items) -> Self {
+        Self { script, items, connections: 8, time: None, keys: (1, false) }
+    }
+
+    /// The first item of a request, and whether its items have been added before.
+    fn request(&self, index: u64) -> Option<(u64, bool)> {
+        let size = self.script.items();
+        match self.items {
+            Items::New(count) => (index * size < count).then_some((index * size, false)),
+            Items::Members(count) => Some((index % (count / size) * size, true)),
+            Items::Mixed(count) if index.is_multiple_of(2) => {
+                Some((index / 2 % (count / size) * size, true))
+            }
+            Items::Mixed(_) | Items::Strangers => Some((FIRST_STRANGER + index * size, false)),
+        }
+    }
+
+    fn key_of(&self, item: u64) -> u64 {
+        let (count, at_random) = self.keys;
+        if at_random { fastrand::Rng::with_seed(item).u64(..count) } else { item % count }
+    }
+
+    pub fn run(self, streams: Vec<TcpStream>) -> io::Result<Tally> {
+        let (load, next, start) = (Arc::new(self), Arc::new(AtomicU64::new(0)), Instant::now());
+        let mut tally = Builder::new_current_thread().enable_io().build()?.block_on(async {
+            let mut connections: JoinSet<_> = streams
+                .into_iter()
+                .map(|stream| converse(load.clone(), stream, next.clone(), start))
+                .collect();
+            let mut total = Tally::default();
+            while let Some(tally) = connections.join_next().await {
+                total.add(tally??);
+            }
+            io::Result::Ok(total)
+        })?;
+        tally.elapsed = start.elapsed();
+        if tally.false_positives as f64 > IMPLAUSIBLE_RATE * tally.strangers as f64 + 20.0 {
+            return Err(io::Error::other(format!(
+                "it claims {} of {} items that it never got",
+                tally.false_positives, tally.strangers
+            )));
+        }
+        Ok(tally)
+    }
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub items: u64,
+    pub strangers: u64,
+    pub false_positives: u64,
+    pub latencies: Vec<Duration>,
+    pub elapsed: Duration,
+}
+
+impl Tally {
+    fn add(&mut self, other: Self) {
+        self.items += other.items;
+        self.strangers += other.strangers;
+        self.false_positives += other.false_positives;
+        self.latencies.extend(other.latencies);
+    }
+}
+
+async fn converse(
+    load: Arc<Load>,
+    stream: TcpStream,
+    next: Arc<AtomicU64>,
+    start: Instant,
+) -> io::Result<Tally> {
+    stream.set_nonblocking(true)?;
+    let mut stream = tokio::net::TcpStream::from_std(stream)?;
+    let (mut script, mut tally) = (load.script.clone(), Tally::default());
+    // With room to spare, a read comes up short, which tells tokio not to try again in vain.
+    let mut buffer = vec![0; script.reply_bytes() + 256];
+    while let Some((first, are_members)) = load.request(next.fetch_add(1, Relaxed)) {
+        script.fill(first, |item| load.key_of(item));
+        let sent = Instant::now();
+        stream.write_all(&script.request).await?;
+        let (mut received, mut ones) = (0, 0);
+        while received < script.reply_bytes() {
+            let count = stream.read(&mut buffer).await?;
+            let part = &buffer[..count];
+            ones += script
+                .count_ones(part, received)
+                .filter(|_| count > 0)
+                .ok_or_else(|| unexpected(part))?;
+            received += count;
+        }
+        let answered = Instant::now();
+        tally.latencies.push(answered - sent);
+
+        let size = script.items();
+        tally.items += size;
+        if !are_members {
+            tally.strangers += size;
+            tally.false_positives +=
+                if matches!(load.items, Items::New(_)) { size - ones } else { ones };
+        } else if ones != size {
+            return Err(io::Error::other(format!(
+                "it has forgotten {} of {size} items that it was given",
+                size - ones
+            )));
+        }
+        if INTERRUPTED.load(Relaxed) {
+            return Err(io::Error::other("interrupted"));
+        }
+        if load.time.is_some_and(|time| answered - start >= time) {
+            break;
+        }
+    }
+    Ok(tally)
+}
+
+fn unexpected(reply: &[u8]) -> io::Error {
+    let mut lines = reply.split(|&byte| byte == b'\r').map(<[u8]>::trim_ascii_start);
+    let shown = lines.find(|line| line.starts_with(b"-")).unwrap_or(reply);
+    io::Error::other(match shown {
+        [] => "it closed the connection".into(),
+        _ => format!("it answered {}", shown[..shown.len().min(120)].escape_ascii()),
+    })
+}

@@ -1,0 +1,107 @@
+//! `mayhold bench`
+
+mod load;
+mod memory;
+mod report;
+mod script;
+mod target;
+mod workloads;
+
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+
+use super::Result;
+use memory::FOOTPRINTS;
+use target::Target;
+use workloads::WORKLOADS;
+
+/// Measure any server that has the BF.* commands, or two side by side
+///
+/// It uses keys of its own, named bench:*, and removes them. At the default size the server needs
+/// about 600 MB for them. Every answer is checked.
+#[derive(clap::Args)]
+pub struct Bench {
+    /// One or two servers; ratios are the first against the second
+    #[arg(value_name = "redis://[:PASSWORD@]HOST[:PORT]", num_args = 1..=2, default_value = "redis://127.0.0.1:6379")]
+    urls: Vec<String>,
+    /// The capacity of the large filter; the other sizes follow from it
+    #[arg(long, default_value_t = 100_000_000, value_parser = clap::value_parser!(u64).range(10_000..=1 << 40))]
+    items: u64,
+    /// How long a workload runs, unless it fills a filter
+    #[arg(long, default_value = "2", value_parser = seconds)]
+    seconds: Duration,
+    /// How often each workload runs on each server; the median is reported
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Run only these, separated by commas. Those of resident memory run only if named, and need a fresh server
+    #[arg(long, value_delimiter = ',', value_parser = names())]
+    only: Vec<String>,
+}
+
+fn names() -> PossibleValuesParser {
+    PossibleValuesParser::new(
+        WORKLOADS
+            .iter()
+            .map(|workload| workload.name)
+            .chain(FOOTPRINTS.iter().map(|footprint| footprint.name)),
+    )
+}
+
+fn seconds(text: &str) -> std::result::Result<Duration, String> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or("expected a number of seconds above 0".into())
+}
+
+impl Bench {
+    pub fn run(self) -> Result {
+        load::stop_on_interrupt()?;
+        let mut targets: Vec<_> = self
+            .urls
+            .iter()
+            .map(|url| Target::connect(url, self.items, self.seconds))
+            .collect::<Result<_>>()?;
+        let is_chosen = |name: &str, by_default| {
+            if self.only.is_empty() {
+                by_default
+            } else {
+                self.only.iter().any(|only| only == name)
+            }
+        };
+
+        let mut speeds = Vec::new();
+        for workload in WORKLOADS.iter().filter(|workload| is_chosen(workload.name, true)) {
+            let mut rounds: Vec<_> = targets.iter().map(|_| Vec::new()).collect();
+            for round in 1..=self.rounds {
+                for (target, rounds) in targets.iter_mut().zip(&mut rounds) {
+                    let measured = (workload.run)(target)
+                        .map_err(|error| target.blame(workload.name, &*error))?;
+                    eprintln!(
+                        "{}, round {round}, {}: {} items/s",
+                        workload.name,
+                        target.label,
+                        report::amount(measured.items_per_second)
+                    );
+                    rounds.push(measured);
+                }
+            }
+            speeds.push((workload, rounds));
+        }
+        let mut sizes = Vec::new();
+        for footprint in
+            FOOTPRINTS.iter().filter(|footprint| is_chosen(footprint.name, !footprint.is_resident))
+        {
+            let measure = |target: &mut Target| {
+                (footprint.measure)(target).map_err(|error| target.blame(footprint.name, &*error))
+            };
+            sizes.push((
+                footprint,
+                targets.iter_mut().map(measure).collect::<std::result::Result<_, _>>()?,
+            ));
+        }
+        print!("{}", report::tables(&targets, &speeds, &sizes));
+        Ok(())
+    }
+}

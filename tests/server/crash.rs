@@ -1,0 +1,168 @@
+//! `kill -9` at random moments, under concurrent writes, growth, renames and snapshots.
+//!
+//! `KILL_ROUNDS=1000 cargo test --release --test server crash -- --nocapture` runs a long series.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use nix::sys::signal::Signal;
+use redis::{Connection, RedisResult, cmd};
+use tempfile::TempDir;
+
+use crate::support::{Server, wait_until};
+
+/// A directory is used for this many rounds, which keeps the checks of a long series short.
+const ROUNDS_PER_DIRECTORY: u64 = 10;
+
+/// What a client does over and over, until the server dies under it.
+#[derive(Clone, Copy)]
+enum Role {
+    /// Adds batches to a filter that keeps growing.
+    Batches,
+    /// Adds the same items as that one, a pipeline at a time, so that many of its answers are 0.
+    Duplicates,
+    /// Adds to a filter of several megabytes, which takes a snapshot many pieces to copy.
+    Large,
+    /// Adds to two filters in one transaction.
+    Pairs,
+    /// Builds a filter aside, and renames it into the place of the last.
+    Renames,
+    Snapshots,
+}
+
+const ROLES: [Role; 6] =
+    [Role::Batches, Role::Duplicates, Role::Large, Role::Pairs, Role::Renames, Role::Snapshots];
+
+fn items(step: u64) -> Vec<u64> {
+    (step * 50..(step + 1) * 50).collect()
+}
+
+fn all_found(connection: &mut Connection, key: &str, steps: std::ops::Range<u64>) -> bool {
+    Vec::from_iter(steps).chunks(1_000).all(|steps| {
+        let items: Vec<_> = steps.iter().copied().flat_map(items).collect();
+        !cmd("BF.MEXISTS")
+            .arg(key)
+            .arg(items)
+            .query::<Vec<bool>>(connection)
+            .unwrap()
+            .contains(&false)
+    })
+}
+
+impl Role {
+    fn act(self, connection: &mut Connection, step: u64) -> RedisResult<()> {
+        let mut pipeline = redis::pipe();
+        match self {
+            Self::Batches => pipeline.cmd("BF.MADD").arg("growing").arg(items(step)),
+            Self::Duplicates => items(step).iter().fold(&mut pipeline, |pipeline, item| {
+                pipeline.cmd("BF.ADD").arg("growing").arg(item)
+            }),
+            Self::Large => pipeline
+                .cmd("BF.INSERT")
+                .arg("large")
+                .arg("CAPACITY")
+                .arg(1_000_000)
+                .arg("ITEMS")
+                .arg(items(step)),
+            Self::Pairs => pipeline
+                .atomic()
+                .cmd("BF.MADD")
+                .arg("left")
+                .arg(items(step))
+                .cmd("BF.MADD")
+                .arg("right")
+                .arg(items(step)),
+            Self::Renames => pipeline
+                .cmd("BF.MADD")
+                .arg("next")
+                .arg(items(step))
+                .rename("next", "live")
+                .expire("live", 100_000),
+            Self::Snapshots => pipeline.cmd("SAVE"),
+        };
+        pipeline.exec(connection)
+    }
+
+    /// Checks that the first `steps` have survived. One more may have, unacknowledged.
+    fn check(self, connection: &mut Connection, steps: u64) {
+        match self {
+            Self::Batches | Self::Duplicates => assert!(all_found(connection, "growing", 0..steps)),
+            Self::Large => assert!(all_found(connection, "large", 0..steps)),
+            Self::Pairs => {
+                assert!(
+                    all_found(connection, "left", 0..steps)
+                        && all_found(connection, "right", 0..steps)
+                );
+                let (left, right): (u64, u64) = redis::pipe()
+                    .cmd("BF.CARD")
+                    .arg("left")
+                    .cmd("BF.CARD")
+                    .arg("right")
+                    .query(connection)
+                    .unwrap();
+                assert!(
+                    left == right && [steps * 50, (steps + 1) * 50].contains(&left),
+                    "{left} and {right} after {steps} steps"
+                );
+            }
+            Self::Renames if steps > 0 => {
+                assert!(
+                    all_found(connection, "live", steps - 1..steps)
+                        != all_found(connection, "live", steps..steps + 1)
+                );
+            }
+            Self::Renames | Self::Snapshots => {}
+        }
+    }
+}
+
+#[test]
+fn every_acknowledged_item_survives() {
+    let rounds: u64 = std::env::var("KILL_ROUNDS").map_or(12, |rounds| rounds.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(rounds);
+    let (mut checked, mut amid_snapshots) = (0, 0);
+    for first_round in (0..rounds).step_by(ROUNDS_PER_DIRECTORY as usize) {
+        let directory = TempDir::new().unwrap();
+        let acknowledged = ROLES.map(|_| AtomicU64::new(0));
+        let total = || acknowledged.iter().map(|steps| steps.load(Relaxed)).sum::<u64>();
+        let last_round = rounds.min(first_round + ROUNDS_PER_DIRECTORY);
+        for round in first_round..=last_round {
+            let policy = ["always", "everysec", "no"][round as usize % 3];
+            // At this rate there are no false positives to hide a loss.
+            let mut server = Server::start_in(
+                directory.path(),
+                &["--appendfsync", policy, "--bf-error-rate", "1e-12", "--io-threads", "3"],
+            );
+            for (role, steps) in ROLES.iter().zip(&acknowledged) {
+                role.check(&mut server.redis(), steps.load(Relaxed));
+            }
+            if round == last_round {
+                break;
+            }
+            let kill_at = total() + random.u64(1..1_500);
+            std::thread::scope(|scope| {
+                for (role, steps) in ROLES.iter().zip(&acknowledged) {
+                    let mut connection = server.redis();
+                    scope.spawn(move || {
+                        let failure = loop {
+                            match role.act(&mut connection, steps.load(Relaxed)) {
+                                Ok(()) => steps.fetch_add(1, Relaxed),
+                                Err(error) => break error,
+                            };
+                        };
+                        assert!(failure.is_connection_dropped(), "{failure}");
+                    });
+                }
+                wait_until(|| total() >= kill_at);
+                server.signal(Signal::SIGKILL);
+            });
+            server.wait();
+            amid_snapshots += u32::from(directory.path().join("mayhold.snapshot.tmp").exists());
+        }
+        checked += total() - acknowledged[Role::Snapshots as usize].load(Relaxed);
+    }
+    println!(
+        "{rounds} kills, {amid_snapshots} of them amid a snapshot; {} acknowledged adds",
+        checked * 50
+    );
+}

@@ -1,0 +1,151 @@
+//! Real files: locking, shutdown, `mayhold verify`, and what earlier releases wrote.
+
+use std::fs;
+use std::path::Path;
+
+use nix::sys::signal::Signal;
+use redis::cmd;
+use tempfile::TempDir;
+
+use crate::support::{Server, free_port, run};
+
+fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+/// Tries to start a server that must fail, and returns its message.
+fn refusal(directory: &Path) -> String {
+    loop {
+        let (succeeded, output) =
+            run(&["--dir", text(directory), "--port", &free_port().to_string()]);
+        assert!(!succeeded && output.lines().count() == 1, "{output}");
+        if !output.contains("cannot listen") {
+            return output;
+        }
+    }
+}
+
+#[test]
+fn a_second_server_on_the_same_directory_is_refused() {
+    let directory = TempDir::new().unwrap();
+    let _first = Server::start_in(directory.path(), &[]);
+    assert!(refusal(directory.path()).contains("another mayhold is using this directory"));
+    assert!(
+        run(&["verify", text(directory.path())])
+            .1
+            .contains("another mayhold is using this directory")
+    );
+}
+
+#[test]
+fn without_log_and_save_points_nothing_is_written_unless_asked() {
+    let parent = TempDir::new().unwrap();
+    let directory = parent.path().join("a/b");
+    for (last_command, is_written) in [("SHUTDOWN", false), ("SHUTDOWN SAVE", true)] {
+        let mut server = Server::start_in(&directory, &["--appendonly", "no", "--save", ""]);
+        let mut client = server.connect();
+        assert_eq!([client.ask("BF.ADD f a"), client.ask(last_command)], [":1", ""]);
+        assert!(server.wait().success());
+        assert_eq!(fs::read_dir(&parent).unwrap().count(), usize::from(is_written));
+    }
+    assert_eq!(Server::start_in(&directory, &[]).connect().ask("BF.EXISTS f a"), ":1");
+}
+
+#[test]
+fn switching_the_log_between_runs_loses_nothing() {
+    let directory = TempDir::new().unwrap();
+    for (run, appendonly) in ["yes", "no", "no", "yes", "yes", "no", "yes"].into_iter().enumerate()
+    {
+        let mut server = Server::start_in(directory.path(), &["--appendonly", appendonly]);
+        let mut client = server.connect();
+        assert_eq!(
+            [client.ask("BF.CARD f"), client.ask(&format!("BF.ADD f {run}"))],
+            [format!(":{run}"), ":1".into()]
+        );
+        server.signal(Signal::SIGTERM);
+        assert!(server.wait().success());
+    }
+}
+
+#[test]
+fn shutdown_nosave_skips_the_snapshot() {
+    let directory = TempDir::new().unwrap();
+    let mut server = Server::start_in(directory.path(), &["--appendonly", "no"]);
+    server.connect().send("BF.ADD f a\r\nSAVE\r\nBF.ADD f b\r\nSHUTDOWN NOSAVE\r\n");
+    assert!(server.wait().success());
+    assert_eq!(Server::start_in(directory.path(), &[]).connect().ask("BF.CARD f"), ":1");
+}
+
+#[test]
+fn a_torn_tail_is_a_warning_and_damage_needs_a_repair() {
+    let directory = TempDir::new().unwrap();
+    let (path, log) = (text(directory.path()), directory.path().join("mayhold-00000001.wal"));
+    assert!(run(&["verify", path]).1.contains("it holds no mayhold data"));
+    let server = Server::start_in(directory.path(), &[]);
+    let mut client = server.connect();
+    assert_eq!(
+        ["BF.ADD \"a\\nb\" 1", "BF.ADD second 1", "BF.ADD third 1"]
+            .map(|command| client.ask(command)),
+        [":1"; 3]
+    );
+    drop(server);
+
+    let mut bytes = fs::read(&log).unwrap();
+    fs::write(&log, &bytes[..bytes.len() - 5]).unwrap();
+    let server = Server::start_in(directory.path(), &[]);
+    assert!(server.log().contains("torn or zero-filled"));
+    assert_eq!(server.connect().ask("DBSIZE"), ":2");
+    drop(server);
+
+    bytes[200] ^= 1;
+    fs::write(&log, &bytes).unwrap();
+    let message = refusal(directory.path());
+    assert!(message.contains(&format!("{} is damaged at offset 145", text(&log))), "{message}");
+    assert_eq!(run(&["verify", path]), (false, message));
+    let (succeeded, report) = run(&["verify", "--repair", path]);
+    assert!(
+        succeeded
+            && report.contains("Lost: every change from offset 145")
+            && report.contains("\"third\" (db 0)"),
+        "{report}"
+    );
+    let listing = format!(
+        "db=0 key=\"a\\nb\" items=1 capacity=100 rate=0.01 sub-filters=1 bytes=256\n{path} is sound, with 1 filter.\n"
+    );
+    assert_eq!(run(&["verify", path]), (true, listing));
+    assert!(
+        fs::read_dir(path).unwrap().any(|entry| fs::read(entry.unwrap().path()).unwrap() == bytes)
+    );
+}
+
+/// tests/data/README.md says how the fixture was made. It must never change.
+#[test]
+fn format_version_1_opens_whole() {
+    let directory = TempDir::new().unwrap();
+    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1"))
+        .unwrap()
+        .map(Result::unwrap)
+    {
+        fs::write(directory.path().join(entry.file_name()), fs::read(entry.path()).unwrap())
+            .unwrap();
+    }
+    let listing = include_str!("../data/format-1.listing");
+    assert!(run(&["verify", text(directory.path())]).1.starts_with(listing));
+
+    let server = Server::start_in(directory.path(), &[]);
+    let mut connection = server.redis();
+    let mut found = |db: u8, key: &str, items: std::ops::Range<u32>| {
+        cmd("SELECT").arg(db).exec(&mut connection).unwrap();
+        let answers: Vec<bool> =
+            cmd("BF.MEXISTS").arg(key).arg(Vec::from_iter(items)).query(&mut connection).unwrap();
+        answers.into_iter().filter(|&found| found).count()
+    };
+    for (db, key, members) in
+        [(0, "grown", 400), (0, "renamed", 3), (0, "large", 2), (0, "late", 60), (15, "seeded", 30)]
+    {
+        assert_eq!(found(db, key, 0..members), members as usize, "{key}");
+    }
+    // Its false positives are its bits.
+    assert_eq!(found(0, "grown", 1_000..101_000), 134);
+    assert_eq!(server.connect().ask("EXPIRETIME renamed"), ":4102444800");
+}

@@ -1,0 +1,96 @@
+//! Starting and stopping.
+
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+
+use crate::support::{Server, encode, run, wait_until};
+
+#[test]
+fn options_come_from_a_file_the_environment_and_flags() {
+    let directory = TempDir::new().unwrap();
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/docker/mayhold.conf");
+    let server = Server::start_with(|command| {
+        command.current_dir(&directory).arg(example).args([
+            "--maxmemory",
+            "1gb",
+            "--bind",
+            "127.0.0.1",
+        ]);
+        command.env("MAYHOLD_BF_INITIAL_SIZE", "7").env("MAYHOLD_TIMEOUTS", "1");
+    });
+    let mut client = server.connect();
+    client.send("CONFIG GET maxmemory bf-initial-size\r\n");
+    client.expect(encode(&["maxmemory", "1073741824", "bf-initial-size", "7"]));
+    assert!(server.log().contains("ignoring the variable \"MAYHOLD_TIMEOUTS\""));
+    assert!(directory.path().join("data").is_dir());
+}
+
+#[test]
+fn a_start_that_fails_says_why_in_one_line() {
+    let server = Server::start(&[]);
+    let port = server.port.to_string();
+    for (arguments, cause) in [
+        (vec!["--prot", "1"], "unknown option 'prot'".to_string()),
+        (vec!["--port", "lots"], "bad value \"lots\" for 'port'".into()),
+        (vec!["missing.conf"], "cannot read the configuration file \"missing.conf\"".into()),
+        (
+            vec!["--port", &port],
+            format!("cannot listen on 127.0.0.1:{port}: Address already in use"),
+        ),
+    ] {
+        let (succeeded, output) = run(&arguments);
+        assert!(!succeeded && output.lines().count() == 1 && output.contains(&cause), "{output}");
+    }
+}
+
+#[test]
+fn it_warns_when_it_is_exposed_without_a_password() {
+    let warns = |flags| Server::start(flags).log().contains("without a password");
+    assert_eq!(
+        [&["--bind", "*"][..], &["--bind", "*", "--requirepass", "x"], &[]].map(warns),
+        [true, false, false]
+    );
+}
+
+#[test]
+fn a_signal_drains_and_exits_with_zero() {
+    for signal in [Signal::SIGTERM, Signal::SIGINT] {
+        let mut server = Server::start(&["--shutdown-timeout", "60"]);
+        let (mut idle, mut behind) = (server.connect(), server.connect());
+        let text = "x".repeat(1_000);
+        behind.send(encode(&["ECHO", &text]).repeat(30_000));
+        wait_until(|| server.info("total_net_input_bytes") > 30_000 * 1_023);
+        server.signal(signal);
+        idle.expect_last("");
+        assert!(behind.rest() == format!("$1000\r\n{text}\r\n").repeat(30_000).as_bytes());
+        assert!(server.wait().success());
+    }
+}
+
+#[test]
+fn a_client_that_never_reads_does_not_hold_up_a_shutdown() {
+    let mut server = Server::start(&["--shutdown-timeout", "0"]);
+    let (mut stuck, mut admin) = (server.connect(), server.connect());
+    stuck.send(encode(&["ECHO", &"x".repeat(30 << 20)]));
+    admin.send("PING\r\nSHUTDOWN\r\nPING\r\n");
+    admin.expect_last("+PONG\r\n");
+    assert!(server.wait().success());
+}
+
+#[test]
+fn ping_tells_whether_a_server_is_up() {
+    let server = Server::start(&["--requirepass", "secret"]);
+    let ping = |password: &str, port| {
+        run(&["ping", "--url", &format!("redis://{password}127.0.0.1:{port}")])
+    };
+    assert_eq!(ping(":secret@", server.port), (true, "PONG\n".into()));
+    assert_eq!(
+        ping("", server.port),
+        (true, "The server is up, and asks for a password.\n".into())
+    );
+    assert!(!ping(":wrong@", server.port).0);
+    // Bound but not listening, so that no other test's server can take the port.
+    let unused = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    unused.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    assert!(!ping("", unused.local_addr().unwrap().as_socket().unwrap().port()).0);
+}

@@ -1,0 +1,189 @@
+//! Starting a server on a free port, and talking to it byte by byte.
+
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+/// Only a test that fails ever waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn mayhold() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_mayhold"));
+    command.env_clear();
+    command
+}
+
+/// Runs the binary to its end, and returns whether it succeeded and all that it printed.
+pub fn run(arguments: &[&str]) -> (bool, String) {
+    let output = mayhold().args(arguments).output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "the condition never came true");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+pub struct Server {
+    process: Child,
+    pub port: u16,
+    log: Arc<Mutex<String>>,
+    _directory: Option<TempDir>,
+}
+
+impl Server {
+    pub fn start(flags: &[&str]) -> Self {
+        let directory = TempDir::new().unwrap();
+        let mut server = Self::start_in(directory.path(), flags);
+        server._directory = Some(directory);
+        server
+    }
+
+    pub fn start_in(directory: &Path, flags: &[&str]) -> Self {
+        Self::start_with(|command| _ = command.args(flags).arg("--dir").arg(directory))
+    }
+
+    pub fn start_with(configure: impl Fn(&mut Command)) -> Self {
+        loop {
+            let (port, mut command) = (free_port(), mayhold());
+            configure(&mut command);
+            let mut process = command
+                .args(["--port", &port.to_string()])
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap();
+            let mut lines =
+                BufReader::new(process.stdout.take().unwrap()).lines().map_while(Result::ok);
+            let log = Arc::new(Mutex::new(String::new()));
+            let keep =
+                |log: &Mutex<String>, line: &str| *log.lock().unwrap() += &format!("{line}\n");
+            if lines
+                .by_ref()
+                .inspect(|line| keep(&log, line))
+                .any(|line| line.contains("Ready to accept connections"))
+            {
+                let rest = log.clone();
+                std::thread::spawn(move || lines.for_each(|line| keep(&rest, &line)));
+                return Self { process, port, log, _directory: None };
+            }
+            // Another test may have taken the port meanwhile.
+            let error = String::from_utf8(process.wait_with_output().unwrap().stderr).unwrap();
+            assert!(error.contains("cannot listen"), "{error}");
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn connect(&self) -> Client {
+        let stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        Client(BufReader::new(stream))
+    }
+
+    /// A connection of the redis crate's.
+    pub fn redis(&self) -> redis::Connection {
+        let connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        connection.set_read_timeout(Some(PATIENCE)).unwrap();
+        connection
+    }
+
+    pub fn info(&self, field: &str) -> u64 {
+        let info: redis::InfoDict = redis::cmd("INFO").query(&mut self.redis()).unwrap();
+        info.get(field).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.process.id() as i32), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_until(|| self.process.try_wait().unwrap().is_some());
+        self.process.wait().unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+pub struct Client(pub BufReader<TcpStream>);
+
+impl Client {
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.try_send(bytes).unwrap();
+    }
+
+    pub fn try_send(&mut self, bytes: impl AsRef<[u8]>) -> std::io::Result<()> {
+        self.0.get_mut().write_all(bytes.as_ref())
+    }
+
+    /// Reads as many bytes as `expected` has, and compares them.
+    #[track_caller]
+    pub fn expect(&mut self, expected: impl AsRef<[u8]>) {
+        let expected = expected.as_ref();
+        let mut reply = Vec::new();
+        let outcome = self.0.by_ref().take(expected.len() as u64).read_to_end(&mut reply);
+        let shown = |bytes: &[u8]| bytes[..bytes.len().min(300)].escape_ascii().to_string();
+        assert!(
+            reply == expected,
+            "expected {}\n     got {} ({outcome:?})",
+            shown(expected),
+            shown(&reply)
+        );
+    }
+
+    /// Sends an inline command whose reply is one line.
+    pub fn ask(&mut self, command: &str) -> String {
+        self.send(format!("{command}\r\n"));
+        let mut line = String::new();
+        self.0.read_line(&mut line).unwrap();
+        line.trim_end().into()
+    }
+
+    /// All that arrives until the server closes or resets the connection.
+    pub fn rest(&mut self) -> Vec<u8> {
+        let mut rest = Vec::new();
+        if let Err(error) = self.0.read_to_end(&mut rest) {
+            assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+        }
+        rest
+    }
+
+    #[track_caller]
+    pub fn expect_last(&mut self, expected: &str) {
+        assert_eq!(String::from_utf8_lossy(&self.rest()), expected);
+    }
+}
+
+pub fn encode(arguments: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    let mut command = redis::Cmd::new();
+    arguments.iter().for_each(|argument| _ = command.arg(argument.as_ref()));
+    command.get_packed_command()
+}

@@ -22,8 +22,9 @@ mod keyspace;
 mod persist;
 mod resp;
 mod server;
-#[cfg(test)]
-mod testing;
+#[cfg(any(test, feature = "internals"))]
+#[doc(hidden)]
+pub mod testing;
 
 #[doc(hidden)]
 pub use cli::main;

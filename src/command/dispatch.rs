@@ -1,14 +1,15 @@
-//! From requests to handlers: the gate, the locks, and the gathering of batches and transactions.
+//! From requests to handlers: the gate, the locks, and transactions.
 
 use std::ops::Range;
 
 use tracing::debug;
 
 use super::errors::{self, Error, Result};
+use super::gather::{LastName, Lookahead, gather};
 use super::handlers::items::{self, Batch};
 use super::spec::{Command, Handler, IMMEDIATE, NO_AUTH, NO_MULTI, WRITE};
 use super::{Context, Session, Shared};
-use crate::keyspace::{Effects, Mode};
+use crate::keyspace::{Effects, Mode, Shards};
 use crate::resp::{Args, Replies, RequestQueue, Requests};
 
 /// A connection's working memory. Outside a transaction it holds nothing between turns.
@@ -20,6 +21,8 @@ pub struct Scratch {
     gathered: Vec<&'static Command>,
     queue: RequestQueue,
     queued: Vec<&'static Command>,
+    /// The lengths of the batches that `queued` was gathered in.
+    queued_batches: Vec<u32>,
 }
 
 impl Scratch {
@@ -31,9 +34,15 @@ impl Scratch {
         self.batch.provisional.clear();
     }
 
+    fn clear_queue(&mut self) {
+        self.queue.clear();
+        self.queued.clear();
+        self.queued_batches.clear();
+    }
+
     /// The bytes of input that a transaction holds.
     pub fn queued_bytes(&self) -> usize {
-        self.queue.size() + size_of_val(&self.queued[..])
+        self.queue.size() + size_of_val(&self.queued[..]) + size_of_val(&self.queued_batches[..])
     }
 
     pub fn memory(&self) -> usize {
@@ -41,6 +50,7 @@ impl Scratch {
             + self.effects.memory()
             + self.queue.memory()
             + self.queued.capacity() * size_of::<&Command>()
+            + self.queued_batches.capacity() * size_of::<u32>()
     }
 }
 
@@ -55,13 +65,15 @@ pub fn execute(
     pause_at: usize,
 ) -> usize {
     replies.protocol = session.protocol;
-    let mut dispatcher = Dispatcher { shared, session, scratch, replies };
-    let mut done = 0;
+    let mut dispatcher =
+        Dispatcher { shared, session, scratch, replies, lookahead: Lookahead::default() };
+    let (mut done, mut last_name) = (0, LastName::default());
     while done < requests.len()
         && dispatcher.replies.unsent().len() < pause_at
         && !dispatcher.is_interrupted()
     {
-        done += dispatcher.step(requests.slice(done..requests.len()));
+        done += dispatcher
+            .step(last_name.find(requests.get(done)), requests.slice(done..requests.len()));
     }
     done
 }
@@ -71,6 +83,7 @@ struct Dispatcher<'a> {
     session: &'a mut Session,
     scratch: &'a mut Scratch,
     replies: &'a mut Replies,
+    lookahead: Lookahead,
 }
 
 impl Dispatcher<'_> {
@@ -82,9 +95,9 @@ impl Dispatcher<'_> {
     }
 
     /// Takes the first request, and any that can go along with it. Returns how many that was.
-    fn step(&mut self, requests: Requests<'_>) -> usize {
+    fn step(&mut self, named: Option<&'static Command>, requests: Requests<'_>) -> usize {
         let args = requests.get(0);
-        let command = match self.admit(args) {
+        let command = match self.admit(named, args) {
             Ok(command) => command,
             Err(error) => {
                 self.refuse(args, error);
@@ -104,16 +117,15 @@ impl Dispatcher<'_> {
             self.replies.error(&error.0);
         }
         if self.session.transaction.is_none() && !self.scratch.queued.is_empty() {
-            self.scratch.queue.clear();
-            self.scratch.queued.clear();
+            self.scratch.clear_queue();
         }
         taken
     }
 
     /// The gate, with Redis's order of refusals.
     #[inline]
-    fn admit(&self, args: Args<'_>) -> Result<&'static Command> {
-        let command = Command::resolve(args)?;
+    fn admit(&self, named: Option<&'static Command>, args: Args<'_>) -> Result<&'static Command> {
+        let command = Command::resolve(named, args)?;
         if !command.accepts(args.len()) {
             Err(Error::arity(command.name))
         } else if !self.session.is_authenticated(self.shared) && !command.has(NO_AUTH) {
@@ -135,8 +147,7 @@ impl Dispatcher<'_> {
         }
         if is(b"exec") {
             (self.session.transaction, self.session.watch) = (None, None);
-            self.scratch.queue.clear();
-            self.scratch.queued.clear();
+            self.scratch.clear_queue();
             error = error.aborting_transaction();
         } else if let Some(transaction) = &mut self.session.transaction {
             transaction.doomed = true;
@@ -144,23 +155,27 @@ impl Dispatcher<'_> {
         self.replies.error(&error.0);
     }
 
-    /// Runs one command, or one batch of adds and checks, under one hold.
+    /// Runs one command, or one batch of adds or checks, under one hold.
     fn run(&mut self, command: &'static Command, requests: Requests<'_>) -> (Result, usize) {
         let Scratch { effects, batch, gathered, .. } = self.scratch;
-        gathered.clear();
-        gathered.push(command);
-        let mode = if command.is_batched() { gather(requests, gathered) } else { command.mode() };
         let store = &self.shared.store;
-        let mut keys =
-            store.keyspace.lock(command.shards(&store.keyspace, requests.get(0)), mode, effects);
+        gather(command, requests, gathered);
+        if let Some(window) = self.lookahead.next_window(command, gathered.len(), requests) {
+            let shards = window
+                .clone()
+                .fold(Shards::NONE, |shards, (key, _)| shards.with(store.keyspace.shard_of(key)));
+            store.keyspace.lock(shards, Mode::Read, effects).prefetch(self.session.db, window);
+        }
+        let mut keys = store.keyspace.lock(
+            command.shards(&store.keyspace, requests.get(0)),
+            command.mode(),
+            effects,
+        );
         // Asked under the lock, because a failed log stops recording only when all shards are free.
-        if mode == Mode::Write
+        if command.has(WRITE)
             && let Some(failure) = store.log.failure()
         {
-            gathered.truncate(gathered.iter().take_while(|command| !command.has(WRITE)).count());
-            if gathered.is_empty() {
-                return (Err(Error::writes_refused(failure)), 1);
-            }
+            return (Err(Error::writes_refused(failure)), 1);
         }
         let mut context =
             Context { shared: self.shared, session: self.session, keys: &mut keys, batch };
@@ -168,17 +183,16 @@ impl Dispatcher<'_> {
         (Ok(()), gathered.len())
     }
 
-    /// Queues the first request, and the adds and checks that follow it.
+    /// Queues one command, or one batch of adds or checks.
     fn enqueue(&mut self, command: &'static Command, requests: Requests<'_>) -> usize {
-        let Scratch { gathered, queue, queued, .. } = self.scratch;
-        gathered.clear();
-        gathered.push(command);
-        let mode = if command.is_batched() { gather(requests, gathered) } else { command.mode() };
+        let Scratch { gathered, queue, queued, queued_batches, .. } = self.scratch;
+        gather(command, requests, gathered);
         queue.extend(requests.slice(0..gathered.len()));
         queued.extend_from_slice(gathered);
+        queued_batches.push(gathered.len() as u32);
         if let Some(transaction) = &mut self.session.transaction {
             transaction.length = queued.len();
-            transaction.mode = transaction.mode.max(mode);
+            transaction.mode = transaction.mode.max(command.mode());
             transaction.shards = transaction
                 .shards
                 .with(command.shards(&self.shared.store.keyspace, requests.get(0)));
@@ -193,7 +207,7 @@ impl Dispatcher<'_> {
         if transaction.doomed {
             return Err(errors::DOOMED_TRANSACTION);
         }
-        let Scratch { effects, batch, queue, queued, .. } = self.scratch;
+        let Scratch { effects, batch, queue, queued, queued_batches, .. } = self.scratch;
         let store = &self.shared.store;
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
@@ -212,11 +226,16 @@ impl Dispatcher<'_> {
         let mut context =
             Context { shared: self.shared, session: self.session, keys: &mut keys, batch };
         let requests = queue.requests();
-        let mut done = 0;
-        while done < queued.len() {
-            let range = next_batch(queued, requests, done);
-            call(&mut context, &queued[range.clone()], requests.slice(range.clone()), self.replies);
+        let (mut done, mut lookahead) = (0, Lookahead::default());
+        for &length in queued_batches.iter() {
+            let range = done..done + length as usize;
+            if let Some(window) =
+                lookahead.next_window(queued[done], range.len(), requests.slice(done..queued.len()))
+            {
+                context.keys.prefetch(context.session.db, window);
+            }
             done = range.end;
+            call(&mut context, &queued[range.clone()], requests.slice(range), self.replies);
         }
         // The log takes all of it or none, so its reply stands or falls as one.
         context.batch.provisional.truncate(earlier_writes);
@@ -224,41 +243,6 @@ impl Dispatcher<'_> {
         self.session.traffic.commands += queued.len() as u64;
         Ok(())
     }
-}
-
-/// Extends `commands`, which holds the first request's row, with those of the well-formed adds and
-/// checks of the same key that follow it. Returns the lock that they need.
-#[inline]
-fn gather(requests: Requests<'_>, commands: &mut Vec<&'static Command>) -> Mode {
-    let first = requests.get(0);
-    let (mut command, mut name, key) = (commands[0], &first[0], &first[1]);
-    let mut mode = command.mode();
-    for args in requests.iter().skip(1) {
-        if args.get(1) != Some(key) {
-            break;
-        }
-        if args[0] != *name {
-            let Some(other) = Command::named(&args[0]).filter(|other| other.is_batched()) else {
-                break;
-            };
-            (command, name) = (other, args.get(0).unwrap_or_default());
-        }
-        if !command.accepts(args.len()) {
-            break;
-        }
-        mode = mode.max(command.mode());
-        commands.push(command);
-    }
-    mode
-}
-
-/// The queued commands from `start` on that can run together.
-fn next_batch(commands: &[&Command], requests: Requests<'_>, start: usize) -> Range<usize> {
-    let key = requests.get(start).get(1);
-    let joins = |&at: &usize| {
-        commands[start].is_batched() && commands[at].is_batched() && requests.get(at).get(1) == key
-    };
-    start..start + 1 + (start + 1..commands.len()).take_while(joins).count()
 }
 
 /// Calls the handler of one command, or of one batch.

@@ -8,6 +8,7 @@ mod arguments;
 mod clients;
 mod dispatch;
 mod errors;
+mod gather;
 mod glob;
 mod handlers;
 mod session;

@@ -76,9 +76,10 @@ impl Command {
             .find(|command| command.own_name().as_bytes().eq_ignore_ascii_case(name))
     }
 
-    /// The row for a request, whose arity is still to be checked.
-    pub fn resolve(args: Args<'_>) -> Result<&'static Self> {
-        let command = Self::named(&args[0]).ok_or_else(|| Error::unknown_command(args))?;
+    /// The row for a request whose first word is `named`. Its arity is still to be checked.
+    #[inline]
+    pub fn resolve(named: Option<&'static Self>, args: Args<'_>) -> Result<&'static Self> {
+        let command = named.ok_or_else(|| Error::unknown_command(args))?;
         match args.get(1) {
             Some(name) if !command.subcommands.is_empty() => command
                 .subcommand(name)

@@ -6,12 +6,10 @@ use super::chain::{Filter, Host};
 use super::hash::ItemHash;
 use super::kernel::{self, Job, Kernel};
 use super::options::Error;
-use super::sub_filter::{Probe, SubFilter};
+use super::sub_filter::{Probe, SubFilter, Taken};
 
 /// Items hashed and probed together: enough to keep memory busy, few enough to stay in the cache.
 const BLOCK: usize = 1_024;
-/// How many items are tried beyond a sub-filter's room, since duplicates take none of it.
-const BEYOND_ROOM: u64 = 64;
 
 /// Working memory for batches, kept so that a batch allocates nothing.
 #[derive(Default)]
@@ -19,8 +17,7 @@ pub(crate) struct Scratch {
     hashes: Vec<ItemHash>,
     /// The block's items that no sub-filter has claimed yet, in order.
     open: Vec<Probe>,
-    held: Vec<Probe>,
-    passed: Vec<bool>,
+    sieves: [Vec<Probe>; 2],
     slots: Vec<u64>,
 }
 
@@ -44,7 +41,7 @@ impl Filter {
             return;
         }
         for found in found.chunks_mut(BLOCK) {
-            scratch.start_block(self, items.by_ref().take(found.len()));
+            scratch.start_block(self, &mut items, found.len());
             found.fill(false);
             kernel::run(Screen {
                 sub_filters: &self.chain,
@@ -70,7 +67,7 @@ impl Filter {
         }
         let mut refusal = None;
         for (block, new) in new.chunks_mut(BLOCK).enumerate() {
-            scratch.start_block(self, items.by_ref().take(new.len()));
+            scratch.start_block(self, &mut items, new.len());
             new.fill(true);
             if refusal.is_some() {
                 kernel::run(Screen {
@@ -88,7 +85,7 @@ impl Filter {
 
     /// Starts to load the lines of an item that will be asked for shortly.
     pub(crate) fn prefetch(&self, item: &[u8]) {
-        self.chain[self.chain.len() - 1].prefetch(self.hash(item));
+        self.newest().prefetch(self.hash(item));
     }
 
     fn add_block(
@@ -114,17 +111,18 @@ impl Filter {
                 continue;
             }
             let sub_filter = &mut self.chain[newest];
-            let before = sub_filter.count;
-            let taken = kernel::run(Fill { sub_filter, scratch, new });
-            let range = from..=scratch.open[taken - 1].item;
-            if sub_filter.count > before {
+            let taken = kernel::run(Fill { sub_filter, scratch, room, new });
+            let range = from..=scratch.open[taken.items - 1].item;
+            if taken.new > 0 {
+                sub_filter.count += taken.new;
                 host.added(newest, sub_filter.count, &scratch.hashes[range.clone()], &new[range]);
             }
-            scratch.open.drain(..taken);
+            scratch.open.drain(..taken.items);
         }
     }
 
     pub(super) fn check_one(&self, hash: ItemHash) -> bool {
+        self.newest().prefetch(hash);
         self.chain.iter().rev().any(|sub_filter| sub_filter.holds(kernel::Portable, hash))
     }
 
@@ -132,7 +130,7 @@ impl Filter {
         if self.check_one(hash) {
             return Ok(false);
         }
-        if self.chain[self.chain.len() - 1].room() == 0 {
+        if self.newest().room() == 0 {
             self.grow(host)?;
         }
         let newest = self.chain.len() - 1;
@@ -145,21 +143,36 @@ impl Filter {
 impl Scratch {
     pub fn memory(&self) -> usize {
         self.hashes.capacity() * size_of::<ItemHash>()
-            + (self.open.capacity() + self.held.capacity()) * size_of::<Probe>()
+            + (self.open.capacity() + self.sieves[0].capacity() + self.sieves[1].capacity())
+                * size_of::<Probe>()
             + self.slots.capacity() * size_of::<u64>()
     }
 
     /// Sets the bits of all `hashes`, whatever the sub-filter holds already.
     pub(super) fn set_all(&mut self, sub_filter: &mut SubFilter, hashes: &[ItemHash]) {
+        let mut new = [false; BLOCK];
         for hashes in hashes.chunks(BLOCK) {
-            kernel::run(SetAll { sub_filter, scratch: self, hashes });
+            hashes.clone_into(&mut self.hashes);
+            self.open_all();
+            kernel::run(Fill { sub_filter, scratch: self, room: u64::MAX, new: &mut new });
         }
     }
 
+    /// Hashes the next `count` items, and opens them all.
     #[inline(always)]
-    fn start_block<'a>(&mut self, filter: &Filter, items: impl Iterator<Item = &'a [u8]>) {
-        self.hashes.clear();
-        self.hashes.extend(items.map(|item| filter.hash(item)));
+    fn start_block<'a>(
+        &mut self,
+        filter: &Filter,
+        items: &mut impl Iterator<Item = &'a [u8]>,
+        count: usize,
+    ) {
+        self.hashes.resize(count, ItemHash::default());
+        self.hashes.iter_mut().zip(items).for_each(|(hash, item)| *hash = filter.hash(item));
+        self.open_all();
+    }
+
+    #[inline(always)]
+    fn open_all(&mut self) {
         self.open.clear();
         self.open.extend(
             self.hashes.iter().enumerate().map(|(item, hash)| Probe { word: hash.word(0), item }),
@@ -180,64 +193,43 @@ impl Job for Screen<'_> {
 
     #[inline(always)]
     fn run(self, kernel: impl Kernel) {
-        let Scratch { hashes, open, held, passed, .. } = self.scratch;
+        let Scratch { hashes, open, sieves, .. } = self.scratch;
         // The newest is the largest, and the likeliest to hold an item.
-        for sub_filter in self.sub_filters.iter().rev() {
-            sub_filter.sieve(kernel, hashes, open, held, passed);
-            for probe in held.iter() {
+        for (index, sub_filter) in self.sub_filters.iter().enumerate().rev() {
+            let held = sub_filter.sieve(kernel, hashes, open, sieves);
+            for probe in held {
                 self.answers[probe.item] = self.if_held;
             }
             if held.len() == open.len() {
                 return open.clear();
             }
-            if !held.is_empty() {
+            // A check may probe a few claimed items again, which is cheaper than taking them out.
+            let must_close = if self.if_held {
+                index > 0 && held.len() > open.len() / 16
+            } else {
+                !held.is_empty()
+            };
+            if must_close {
                 open.retain(|probe| self.answers[probe.item] != self.if_held);
             }
         }
     }
 }
 
-/// Adds open items until the sub-filter is full, and returns how many it took.
+/// Sets the bits of open items, until `room` of them have been new.
 struct Fill<'a> {
     sub_filter: &'a mut SubFilter,
     scratch: &'a mut Scratch,
+    room: u64,
     new: &'a mut [bool],
 }
 
 impl Job for Fill<'_> {
-    type Output = usize;
+    type Output = Taken;
 
     #[inline(always)]
-    fn run(self, kernel: impl Kernel) -> usize {
+    fn run(self, kernel: impl Kernel) -> Taken {
         let Scratch { hashes, open, slots, .. } = self.scratch;
-        let room = self.sub_filter.room();
-        let tried = &open[..(room + BEYOND_ROOM).min(open.len() as u64) as usize];
-        let items = tried.iter().map(|probe| (probe.item, hashes[probe.item]));
-        let taken = self.sub_filter.set_bits(kernel, items, room, slots, self.new);
-        self.sub_filter.count += taken.new;
-        taken.items
-    }
-}
-
-struct SetAll<'a> {
-    sub_filter: &'a mut SubFilter,
-    scratch: &'a mut Scratch,
-    hashes: &'a [ItemHash],
-}
-
-impl Job for SetAll<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run(self, kernel: impl Kernel) {
-        let Scratch { passed, slots, .. } = self.scratch;
-        passed.resize(self.hashes.len(), false);
-        self.sub_filter.set_bits(
-            kernel,
-            self.hashes.iter().copied().enumerate(),
-            u64::MAX,
-            slots,
-            passed,
-        );
+        self.sub_filter.set_bits(kernel, hashes, open, self.room, slots, self.new)
     }
 }

@@ -159,6 +159,11 @@ impl Filter {
     }
 
     #[inline(always)]
+    pub(super) fn newest(&self) -> &SubFilter {
+        &self.chain[self.chain.len() - 1]
+    }
+
+    #[inline(always)]
     pub(super) fn hash(&self, item: &[u8]) -> ItemHash {
         ItemHash::of(item, self.parameters.seed)
     }

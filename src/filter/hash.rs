@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 /// XXH3-128 of an item, little-endian. It is all that a filter or the log ever sees of the item.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct ItemHash([u8; 16]);
 

@@ -40,10 +40,9 @@ pub(super) fn run<J: Job>(job: J) -> J::Output {
     job.run(Portable)
 }
 
-/// Starts to load `lines[index]` into the cache. An index out of range is harmless.
+/// Starts to load the line at `address` into the cache. Any address is harmless.
 #[inline(always)]
-pub(super) fn prefetch(lines: &[Line], index: usize) {
-    let address = lines.as_ptr().wrapping_add(index);
+pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that never faults, and every x86-64 CPU has SSE.
     unsafe {

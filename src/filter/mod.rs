@@ -33,6 +33,7 @@ pub use options::{Error, Options};
 pub(crate) use batch::{Refusal, Scratch};
 pub(crate) use chain::{Host, Parameters};
 pub(crate) use hash::ItemHash;
+pub(crate) use kernel::prefetch;
 pub(crate) use options::MAX_EXPANSION;
 pub(crate) use restore::RestoreError;
 pub(crate) use sizing::Shape;

@@ -10,12 +10,18 @@ use super::kernel::{self, Kernel, POSITION_BITS};
 use super::sizing::Shape;
 use super::storage::Storage;
 
-/// How many lines are on their way from memory while one is probed.
-const PREFETCH_DISTANCE: usize = 32;
+/// How many lines are asked for before the first of them is probed.
+///
+/// They are asked for in a loop that does nothing else. A prefetch that misses the TLB stays in
+/// the CPU's window until its page is found, so the fewer instructions lie between two, the more
+/// of those searches overlap.
+const PREFETCHED_LINES: usize = 256;
+/// Up to this size, a region is in the cache anyway.
+const CACHED_LINES: u32 = 2_048;
 const POSITIONS: u64 = (1 << POSITION_BITS) - 1;
 
 /// An item of a block, with its word for the region that it is to be tested in next.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Probe {
     pub word: u64,
     pub item: usize,
@@ -58,11 +64,13 @@ impl SubFilter {
 
     #[inline]
     pub(super) fn prefetch(&self, hash: ItemHash) {
+        let first_line = self.storage.lines().as_ptr();
         for region in 0..self.shape.regions {
-            kernel::prefetch(
-                self.storage.lines(),
-                Self::line_of(self.shape, region, hash.word(region)),
-            );
+            kernel::prefetch(first_line.wrapping_add(Self::line_of(
+                self.shape,
+                region,
+                hash.word(region),
+            )));
         }
     }
 
@@ -90,66 +98,76 @@ impl SubFilter {
         self.count += 1;
     }
 
-    /// Leaves in `held` those of `probes`, which carry words for region 0, that this holds.
+    /// Returns those of `probes`, which carry words for region 0, that this holds.
     ///
     /// It goes region by region, because nine strangers in ten fail the first and need no more.
     #[inline(always)]
-    pub(super) fn sieve(
+    pub(super) fn sieve<'a>(
         &self,
         kernel: impl Kernel,
         hashes: &[ItemHash],
         probes: &[Probe],
-        held: &mut Vec<Probe>,
-        passed: &mut Vec<bool>,
-    ) {
-        held.clear();
+        [passed, spare]: &'a mut [Vec<Probe>; 2],
+    ) -> &'a [Probe] {
         if self.storage.has_unwritten_pages() {
-            held.extend(probes.iter().filter(|probe| self.holds(kernel, hashes[probe.item])));
-            return;
+            passed.clear();
+            passed.extend(probes.iter().filter(|probe| self.holds(kernel, hashes[probe.item])));
+            return passed;
         }
-        self.test_region(kernel, 0, probes, passed);
-        held.extend_from_slice(probes);
-        keep_passed(held, passed);
+        let mut count = self.test_region(kernel, 0, probes, passed);
         for region in 1..self.shape.regions {
-            if held.is_empty() {
+            if count == 0 {
                 break;
             }
-            for probe in held.iter_mut() {
+            std::mem::swap(passed, spare);
+            for probe in &mut spare[..count] {
                 probe.word = hashes[probe.item].word(region);
             }
-            self.test_region(kernel, region, held, passed);
-            keep_passed(held, passed);
+            count = self.test_region(kernel, region, &spare[..count], passed);
         }
+        &passed[..count]
     }
 
+    /// Copies the probes that pass to the front of `passed`, and counts them.
     #[inline(always)]
     fn test_region(
         &self,
         kernel: impl Kernel,
         region: u32,
         probes: &[Probe],
-        passed: &mut Vec<bool>,
-    ) {
+        passed: &mut Vec<Probe>,
+    ) -> usize {
         let (shape, lines) = (self.shape, self.storage.lines());
-        passed.resize(probes.len(), false);
-        for probe in probes.iter().take(PREFETCH_DISTANCE) {
-            kernel::prefetch(lines, Self::line_of(shape, region, probe.word));
-        }
-        for (at, (probe, passed)) in probes.iter().zip(passed).enumerate() {
-            if let Some(ahead) = probes.get(at + PREFETCH_DISTANCE) {
-                kernel::prefetch(lines, Self::line_of(shape, region, ahead.word));
+        passed.resize(passed.len().max(probes.len()), Probe::default());
+        let passed = &mut passed[..];
+        let mut count = 0;
+        for probes in probes.chunks(PREFETCHED_LINES) {
+            if shape.region_lines > CACHED_LINES {
+                for probe in probes {
+                    kernel::prefetch(
+                        lines.as_ptr().wrapping_add(Self::line_of(shape, region, probe.word)),
+                    );
+                }
             }
-            *passed = kernel.holds(&lines[Self::line_of(shape, region, probe.word)], probe.word);
+            for &probe in probes {
+                // No branch, which would be mispredicted whenever members and strangers are mixed.
+                passed[count] = probe;
+                count += usize::from(
+                    kernel.holds(&lines[Self::line_of(shape, region, probe.word)], probe.word),
+                );
+            }
         }
+        count
     }
 
-    /// Sets the bits of `items` in order, and marks in `new` each that had a clear one. Stops
-    /// after `room` of those, and returns how many items it took. The count is the caller's job.
+    /// Sets the bits of `probes` in order, and marks in `new` each item that had a clear one. Stops
+    /// after `room` of those. The count is the caller's job.
     #[inline(always)]
     pub(super) fn set_bits(
         &mut self,
         kernel: impl Kernel,
-        items: impl ExactSizeIterator<Item = (usize, ItemHash)> + Clone,
+        hashes: &[ItemHash],
+        probes: &[Probe],
         room: u64,
         slots: &mut Vec<u64>,
         new: &mut [bool],
@@ -157,37 +175,39 @@ impl SubFilter {
         let shape = self.shape;
         let regions = shape.regions as usize;
         // A slot is a word whose upper bits have been replaced by the line that they choose.
-        slots.resize(items.len() * regions, 0);
-        for ((_, hash), slots) in items.clone().zip(slots.chunks_exact_mut(regions)) {
-            for (region, slot) in (0..).zip(slots) {
-                let word = hash.word(region);
-                *slot =
-                    (Self::line_of(shape, region, word) as u64) << POSITION_BITS | word & POSITIONS;
-            }
-        }
+        let slot_of = |region, word| {
+            (Self::line_of(shape, region, word) as u64) << POSITION_BITS | word & POSITIONS
+        };
         let line_of = |slot: u64| (slot >> POSITION_BITS) as usize;
-        if self.storage.has_unwritten_pages() {
-            slots.iter().for_each(|&slot| self.storage.prepare_write(line_of(slot)));
-        }
-        let lines = self.storage.lines_mut();
-        for &slot in slots.iter().take(PREFETCH_DISTANCE) {
-            kernel::prefetch(lines, line_of(slot));
-        }
         let mut taken = Taken { items: 0, new: 0 };
-        for (item, _) in items {
-            if taken.new == room {
-                break;
+        for probes in probes.chunks(PREFETCHED_LINES / regions) {
+            slots.clear();
+            slots.extend(probes.iter().map(|probe| slot_of(0, probe.word)));
+            for region in 1..shape.regions {
+                slots.extend(
+                    probes.iter().map(|probe| slot_of(region, hashes[probe.item].word(region))),
+                );
             }
-            let mut changed = false;
-            for at in taken.items * regions..(taken.items + 1) * regions {
-                if let Some(&ahead) = slots.get(at + PREFETCH_DISTANCE) {
-                    kernel::prefetch(lines, line_of(ahead));
+            if self.storage.has_unwritten_pages() {
+                slots.iter().for_each(|&slot| self.storage.prepare_write(line_of(slot)));
+            }
+            let lines = self.storage.lines_mut();
+            slots
+                .iter()
+                .for_each(|&slot| kernel::prefetch(lines.as_ptr().wrapping_add(line_of(slot))));
+            for (index, probe) in probes.iter().enumerate() {
+                if taken.new == room {
+                    return taken;
                 }
-                changed |= kernel.set(&mut lines[line_of(slots[at])], slots[at]);
+                let (mut changed, mut at) = (false, index);
+                while let Some(&slot) = slots.get(at) {
+                    changed |= kernel.set(&mut lines[line_of(slot)], slot);
+                    at += probes.len();
+                }
+                new[probe.item] = changed;
+                taken.items += 1;
+                taken.new += u64::from(changed);
             }
-            new[item] = changed;
-            taken.items += 1;
-            taken.new += u64::from(changed);
         }
         taken
     }
@@ -201,15 +221,4 @@ impl SubFilter {
 pub(super) struct Taken {
     pub items: usize,
     pub new: u64,
-}
-
-/// `Vec::retain` without a branch, which would be mispredicted for every other item.
-#[inline(always)]
-fn keep_passed(probes: &mut Vec<Probe>, passed: &[bool]) {
-    let mut kept = 0;
-    for (at, &passed) in passed.iter().enumerate() {
-        probes[kept] = probes[at];
-        kept += usize::from(passed);
-    }
-    probes.truncate(kept);
 }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 pub enum Clock {
     #[default]
     System,
-    #[cfg(test)]
+    #[cfg(any(test, feature = "internals"))]
     Manual(std::sync::Arc<std::sync::atomic::AtomicU64>),
 }
 
@@ -17,17 +17,17 @@ impl Clock {
             Self::System => {
                 SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
             }
-            #[cfg(test)]
+            #[cfg(any(test, feature = "internals"))]
             Self::Manual(now) => now.load(std::sync::atomic::Ordering::Relaxed),
         }
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "internals"))]
     pub fn manual() -> Self {
         Self::Manual(std::sync::Arc::new(1_800_000_000_000.into()))
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "internals"))]
     pub fn advance(&self, milliseconds: u64) {
         let Self::Manual(now) = self else { panic!("the system's clock cannot be set") };
         now.fetch_add(milliseconds, std::sync::atomic::Ordering::Relaxed);

@@ -6,6 +6,8 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
+use crate::resp::same_bytes;
+
 const INLINE_BYTES: usize = 22;
 /// An `Arc`'s counts, and the allocator's header and rounding.
 const HEAP_OVERHEAD: u64 = 32;
@@ -75,5 +77,16 @@ impl PartialOrd for Key {
 impl Ord for Key {
     fn cmp(&self, other: &Self) -> Ordering {
         (**self).cmp(other)
+    }
+}
+
+/// A name to look up on the request path, where `==` on slices is too slow.
+#[derive(Hash)]
+pub struct Name<'a>(pub &'a [u8]);
+
+impl indexmap::Equivalent<Key> for Name<'_> {
+    #[inline(always)]
+    fn equivalent(&self, key: &Key) -> bool {
+        same_bytes(self.0, key)
     }
 }

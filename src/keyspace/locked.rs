@@ -6,7 +6,7 @@ use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
 use super::database::{Database, Entry};
-use super::key::Key;
+use super::key::{Key, Name};
 use super::{Contents, Db, Keyspace, Mutation, Shards};
 use crate::filter::ItemHash;
 
@@ -138,14 +138,19 @@ impl<'a> Locked<'a> {
         self.guards.iter().map(Guard::contents)
     }
 
-    pub(super) fn database_of(&mut self, db: Db, key: &[u8]) -> &mut Database {
+    #[inline]
+    pub(super) fn database(&self, db: Db, key: &[u8]) -> &Database {
+        &self.contents(self.shard_index(key)).databases[usize::from(db)]
+    }
+
+    pub(super) fn database_mut(&mut self, db: Db, key: &[u8]) -> &mut Database {
         &mut self.contents_mut(self.shard_index(key)).databases[usize::from(db)]
     }
 
     /// The entry, expired or not.
     #[inline]
     pub(super) fn entry(&self, db: Db, key: &[u8]) -> Option<&Entry> {
-        self.contents(self.shard_index(key)).databases[usize::from(db)].table().get(key)
+        self.database(db, key).table().get(&Name(key))
     }
 
     /// Like [`get`](Self::get), which would keep the effects borrowed.
@@ -156,13 +161,13 @@ impl<'a> Locked<'a> {
         key: &[u8],
     ) -> Option<(&Entry, &mut Effects)> {
         let guard = &self.guards[self.guard_index(self.shard_index(key))];
-        let entry = guard.contents().databases[usize::from(db)].table().get(key)?;
+        let entry = guard.contents().databases[usize::from(db)].table().get(&Name(key))?;
         self.is_live(entry).then_some((entry, &mut *self.effects))
     }
 
     /// Takes the entry out, expired or not, and stops the charge for its name.
     pub(super) fn take(&mut self, db: Db, key: &[u8]) -> Option<Entry> {
-        let entry = self.database_of(db, key).remove(key)?;
+        let entry = self.database_mut(db, key).remove(key)?;
         self.keyspace.budget.release(Key::heap_cost(key));
         Some(entry)
     }

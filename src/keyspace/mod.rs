@@ -25,6 +25,7 @@ pub use clock::Clock;
 pub use database::{Entry, Table};
 pub use locked::{Effects, Locked, Mode};
 pub use mutation::{Malformed, Mutation};
+pub use read::PREFETCH_WINDOW;
 pub use replay::{Replay, ReplayError};
 pub use watch::Watch;
 

@@ -2,8 +2,15 @@
 
 use std::sync::Arc;
 
+use indexmap::map::RawEntryApiV1;
+use smallvec::SmallVec;
+
 use super::database::{Entry, Table};
 use super::{Db, Locked, SHARDS};
+use crate::filter::prefetch;
+
+/// The most keys that [`Locked::prefetch`] takes.
+pub const PREFETCH_WINDOW: usize = 128;
 
 #[derive(Clone, Copy, Default)]
 pub struct Census {
@@ -22,6 +29,32 @@ impl Locked<'_> {
     #[inline]
     pub(super) fn is_live(&self, entry: &Entry) -> bool {
         entry.deadline.is_none_or(|deadline| deadline.get() >= self.now())
+    }
+
+    /// Starts to load what adding or checking each item under its key will touch.
+    ///
+    /// A key leads to its lines through several cache misses, each waiting for the last. Taking
+    /// one step for all keys before the next lets the misses of different keys overlap.
+    pub fn prefetch<'s, 'k>(
+        &'s self,
+        db: Db,
+        keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
+    ) {
+        let locate = |(key, item)| {
+            let table: &Table = self.database(db, key).table();
+            (table, table.hasher().hash_one(key), item)
+        };
+        let searches: SmallVec<[_; PREFETCH_WINDOW]> = keys_and_items.map(locate).collect();
+        // Comparing keys would wait for the entry. A rare wrong guess only wastes a prefetch.
+        let guess = |&(table, hash, item): &(&'s Table, u64, &'k [u8])| {
+            let (key, entry) = table.raw_entry_v1().from_hash(hash, |_| true)?;
+            prefetch(key);
+            prefetch(entry);
+            Some((entry, item))
+        };
+        let found: SmallVec<[_; PREFETCH_WINDOW]> = searches.iter().filter_map(guess).collect();
+        found.iter().for_each(|(entry, _)| entry.filter.prefetch());
+        found.iter().for_each(|(entry, item)| entry.filter.read().prefetch(item));
     }
 
     // What follows needs all shards.

@@ -59,7 +59,7 @@ impl<'a> Replay<'a> {
                     .map_err(|_| RestoreError::OutOfMemory)?;
                 budget.charge(KEY_OVERHEAD + Key::heap_cost(key));
                 let entry = Entry { filter: Stored::new(filter, budget), deadline: None };
-                locked.database_of(db, key).insert(key, entry);
+                locked.database_mut(db, key).insert(key, entry);
             }
             Mutation::Grow { index, shape } => {
                 filter(locked, target?)?.write().restore_sub_filter(
@@ -81,7 +81,7 @@ impl<'a> Replay<'a> {
             }
             Mutation::Expire { deadline } => {
                 let (db, key) = target?;
-                exists(locked.database_of(db, key).set_deadline(key, deadline))?;
+                exists(locked.database_mut(db, key).set_deadline(key, deadline))?;
             }
             Mutation::Rename { to } => {
                 let (db, key) = target?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::Budget;
-use crate::filter::Filter;
+use crate::filter::{Filter, prefetch};
 
 /// What a key costs beside its filter and a long name: its table entry and index slots, and the
 /// allocation that holds this struct.
@@ -20,6 +20,14 @@ impl Stored {
     /// The filter's memory and [`KEY_OVERHEAD`] must have been charged to `budget`.
     pub(super) fn new(filter: Filter, budget: &Arc<Budget>) -> Arc<Self> {
         Arc::new(Self { filter: RwLock::new(filter), budget: budget.clone() })
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        let start = std::ptr::from_ref(self).cast::<u8>();
+        [0, size_of::<Self>() / 2, size_of::<Self>() - 1]
+            .into_iter()
+            .for_each(|offset| prefetch(start.wrapping_add(offset)));
     }
 
     #[inline]

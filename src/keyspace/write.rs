@@ -22,14 +22,14 @@ impl Locked<'_> {
             .inspect_err(|_| budget.release(overhead))?;
         let (parameters, shape) = (filter.parameters(), filter.sub_filters()[0].shape());
         let entry = Entry { filter: Stored::new(filter, budget), deadline: None };
-        self.database_of(db, key).insert(key, entry);
+        self.database_mut(db, key).insert(key, entry);
         self.changed(db, key, Mutation::Create { parameters, shape });
         Ok(())
     }
 
     /// Adds `items` and says in `new` which were. Gives `None`, and does nothing, without the key.
     #[inline]
-    pub fn add<'i>(
+    pub(crate) fn add<'i>(
         &mut self,
         db: Db,
         key: &[u8],
@@ -76,7 +76,7 @@ impl Locked<'_> {
 
     /// The key must exist.
     pub fn set_deadline(&mut self, db: Db, key: &[u8], deadline: Option<NonZeroU64>) {
-        self.database_of(db, key).set_deadline(key, deadline);
+        self.database_mut(db, key).set_deadline(key, deadline);
         self.changed(db, key, Mutation::Expire { deadline });
     }
 
@@ -136,7 +136,7 @@ impl Locked<'_> {
         self.discard(db, to);
         let Some(entry) = entry else { return false };
         self.keyspace.budget.charge(Key::heap_cost(to));
-        self.database_of(db, to).insert(to, entry);
+        self.database_mut(db, to).insert(to, entry);
         true
     }
 

@@ -105,7 +105,7 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn write(self, name: Name, file: &dyn DiskFile) -> io::Result<()> {
+    pub fn encode(self, name: Name) -> Vec<u8> {
         let mut bytes = name.magic().to_vec();
         bytes.put_u32_le(FORMAT_VERSION);
         bytes.put_u32_le(checksum(&bytes));
@@ -113,7 +113,7 @@ impl Header {
             .into_iter()
             .for_each(|field| bytes.put_u64_le(field));
         bytes.put_u32_le(checksum(&bytes[PREAMBLE_BYTES..]));
-        file.write_all_at(&bytes, 0)
+        bytes
     }
 
     pub fn read(disk: &dyn Disk, name: Name, file: &Arc<dyn DiskFile>) -> Result<Self, Error> {

@@ -39,7 +39,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn from_byte(byte: u8) -> Option<Self> {
+    pub fn from_byte(byte: u8) -> Option<Self> {
         [Self::Changes, Self::FilterPart, Self::FilterEnd, Self::FiltersEnd, Self::End]
             .into_iter()
             .find(|&kind| kind as u8 == byte)

@@ -20,7 +20,7 @@ impl Segment {
     pub fn spool(disk: &dyn Disk, header: Header) -> io::Result<Self> {
         let name = Name::Segment(header.place.segment);
         let file = disk.create(&name.temporary())?;
-        header.write(name, &*file)?;
+        file.write_all_at(&header.encode(name), 0)?;
         Ok(Self { file, end: header.place, file_bytes: HEADER_BYTES, is_spool: true })
     }
 

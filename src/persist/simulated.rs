@@ -8,6 +8,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::disk::{Disk, DiskFile};
+use super::files::{Header, Name, Place};
+use super::frame::{Kind, append_unit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -216,4 +218,14 @@ impl DiskFile for SimulatedFile {
         }
         outcome
     }
+}
+
+/// The name and bytes of a snapshot or a first segment, with right checksums around any `units`.
+pub fn framed_file(is_snapshot: bool, units: &[(u8, &[u8])]) -> (String, Vec<u8>) {
+    let name = if is_snapshot { Name::Snapshot } else { Name::Segment(Place::BEGINNING.segment) };
+    let mut bytes = Header { lineage: 1, place: Place::BEGINNING }.encode(name);
+    for &(kind, unit) in units {
+        append_unit(&mut bytes, Kind::from_byte(kind).unwrap_or(Kind::Changes), unit);
+    }
+    (name.to_string(), bytes)
 }

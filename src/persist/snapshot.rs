@@ -85,7 +85,7 @@ impl<'a> SnapshotWriter<'a> {
     pub fn finish(mut self, header: Header) -> io::Result<()> {
         self.close_unit(Kind::End)?;
         self.write_out()?;
-        header.write(Name::Snapshot, &*self.file)?;
+        self.file.write_all_at(&header.encode(Name::Snapshot), 0)?;
         self.file.sync()
     }
 

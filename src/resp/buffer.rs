@@ -51,7 +51,7 @@ impl Buffer {
     /// Drops `count` bytes from the front, in amortised constant time.
     pub fn consume(&mut self, count: usize) {
         self.consumed += count;
-        if self.consumed < self.len() {
+        if self.consumed < self.len() || count == 0 {
             return;
         }
         if self.memory() > KEPT_BYTES {

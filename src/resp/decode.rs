@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::buffer::Buffer;
+use super::compare::same_bytes;
 use super::number::parse_integer;
 use super::request::{Requests, Span};
 use super::words::split_words;
@@ -68,18 +68,20 @@ impl Decoder {
     pub fn decode(&mut self, input: &mut [u8], limits: Limits) -> Result<bool, ProtocolError> {
         // Before AUTH, the next request's limits depend on the outcome of this one.
         let most_requests = if limits.authenticated { TURN_REQUESTS } else { 1 };
+        let mut previous_array = None;
         while self.position < input.len() {
             if self.requests.len() >= most_requests || self.whole_bytes >= TURN_BYTES {
                 return Ok(true);
             }
-            let whole = if self.missing > 0 || input[self.whole_bytes] == b'*' {
-                self.array(input, limits)?
-            } else {
-                self.inline(input)?
-            };
-            if !whole {
+            let is_array = input[self.whole_bytes] == b'*';
+            if let Some(start) = previous_array {
+                self.reuse_opening(input, start);
+            }
+            if !(if is_array { self.array(input, limits)? } else { self.inline(input)? }) {
                 break;
             }
+            previous_array =
+                (is_array && self.spans.len() == self.whole_spans + 3).then_some(self.whole_bytes);
             if self.spans.len() > self.whole_spans {
                 self.requests.push(self.whole_spans as u32..self.spans.len() as u32);
             }
@@ -93,10 +95,11 @@ impl Decoder {
         Requests { bytes: input, spans: &self.spans, requests: &self.requests }
     }
 
-    /// Forgets the whole requests, and drops their bytes from `input`.
-    pub fn release(&mut self, input: &mut Buffer) {
+    /// Forgets the whole requests. Returns their bytes, which must be dropped from the input.
+    #[must_use]
+    pub fn release(&mut self) -> usize {
         if self.whole_bytes == 0 {
-            return;
+            return 0;
         }
         self.requests.clear();
         self.spans.drain(..self.whole_spans);
@@ -105,9 +108,9 @@ impl Decoder {
             span.start -= self.whole_bytes as u32;
             span.end -= self.whole_bytes as u32;
         }
-        input.consume(self.whole_bytes);
         self.position -= self.whole_bytes;
-        (self.whole_spans, self.whole_bytes) = (0, 0);
+        self.whole_spans = 0;
+        std::mem::take(&mut self.whole_bytes)
     }
 
     /// The bytes that the decoded arguments take, beside the input itself.
@@ -117,6 +120,23 @@ impl Decoder {
 
     pub fn memory(&self) -> usize {
         self.size().max(self.spans.capacity().min(KEPT_SPANS) * size_of::<Span>())
+    }
+
+    /// In a pipeline, requests of three words mostly differ only in the last. If this one opens
+    /// with the bytes of the one before, which starts at `previous`, it has the same first two.
+    #[inline]
+    fn reuse_opening(&mut self, input: &[u8], previous: usize) {
+        let Some(&[name, key, _]) = self.spans.last_chunk() else { return };
+        let opening = &input[previous..key.end as usize + 2];
+        if input[self.position..].get(..opening.len()).is_some_and(|next| same_bytes(next, opening))
+        {
+            let distance = (self.position - previous) as u32;
+            self.spans.extend(
+                [name, key]
+                    .map(|span| Span { start: span.start + distance, end: span.end + distance }),
+            );
+            (self.position, self.missing) = (self.position + opening.len(), 1);
+        }
     }
 
     #[inline]
@@ -148,13 +168,28 @@ impl Decoder {
     fn short_arguments(&mut self, input: &[u8]) {
         let (mut position, mut missing) = (self.position, self.missing);
         while missing > 0 {
-            let Some((length, start)) = short_header(input, position) else { break };
-            let end = start + length;
-            if input[position] != b'$' || input.get(end..end + 2) != Some(b"\r\n") {
+            let Some((length, mut start)) =
+                short_header(input, position).filter(|_| input[position] == b'$')
+            else {
+                break;
+            };
+            // Items tend to be of one length. Comparing the next header with this one, instead of
+            // parsing it, lets the CPU run ahead without waiting for each length.
+            let (stride, header_bits) = (start + length + 2 - position, 8 * (start + 2 - position));
+            let separator_at = |at: usize| {
+                Some(u64::from_le_bytes(*input.get(at..)?.first_chunk()?) << (64 - header_bits))
+            };
+            if let Some(separator) = separator_at(position - 2) {
+                while missing > 1 && separator_at(start + length) == Some(separator) {
+                    self.spans.push(Span::new(start..start + length));
+                    (position, start, missing) = (position + stride, start + stride, missing - 1);
+                }
+            }
+            if input.get(start + length..start + length + 2) != Some(b"\r\n") {
                 break;
             }
-            self.spans.push(Span::new(start..end));
-            (position, missing) = (end + 2, missing - 1);
+            self.spans.push(Span::new(start..start + length));
+            (position, missing) = (position + stride, missing - 1);
         }
         (self.position, self.missing) = (position, missing);
     }

@@ -1,6 +1,7 @@
 //! Redis's wire protocol: requests in, replies out. No I/O happens here.
 
 mod buffer;
+mod compare;
 mod decode;
 mod number;
 mod reply;
@@ -10,6 +11,7 @@ mod tests;
 mod words;
 
 pub use buffer::Buffer;
+pub use compare::same_bytes;
 pub use decode::{Decoder, Limits, ProtocolError};
 pub use number::parse_integer;
 pub use reply::{Protocol, Replies};

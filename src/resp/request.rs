@@ -104,8 +104,10 @@ impl<'a> Requests<'a> {
     }
 
     #[inline]
-    pub fn iter(self) -> impl ExactSizeIterator<Item = Args<'a>> + Clone {
-        (0..self.len()).map(move |index| self.get(index))
+    pub fn iter(self) -> impl ExactSizeIterator<Item = Args<'a>> + Clone + use<'a> {
+        self.requests
+            .iter()
+            .map(move |range| self.gather(&self.spans[range.start as usize..range.end as usize]))
     }
 
     /// Arguments picked from any of these requests, as one list.

@@ -2,35 +2,7 @@ use proptest::prelude::*;
 use redis_protocol::resp2::types::{OwnedFrame, Resp2Frame};
 
 use super::*;
-use crate::testing::seeded;
-
-const LIMITS: Limits = Limits { argument_bytes: 512 << 20, authenticated: true };
-
-type Request = Vec<Vec<u8>>;
-
-fn owned(requests: Requests<'_>) -> impl Iterator<Item = Request> {
-    requests.iter().map(|args| args.iter().map(<[u8]>::to_vec).collect())
-}
-
-/// Decodes `bytes` as they would arrive in pieces of `step` bytes.
-fn decode(bytes: &[u8], step: usize, limits: Limits) -> (Vec<Request>, Option<ProtocolError>) {
-    let (mut decoder, mut input, mut requests) =
-        (Decoder::default(), Buffer::default(), Vec::new());
-    for piece in bytes.chunks(step) {
-        input.tail().extend_from_slice(piece);
-        loop {
-            let outcome = decoder.decode(input.as_mut_slice(), limits);
-            requests.extend(owned(decoder.requests(input.as_slice())));
-            decoder.release(&mut input);
-            match outcome {
-                Ok(true) => {}
-                Ok(false) => break,
-                Err(error) => return (requests, Some(error)),
-            }
-        }
-    }
-    (requests, None)
-}
+use crate::testing::{LIMITS, Request, decode_in_pieces as decode, owned, seeded};
 
 fn encode_with_redis_protocol(requests: &[Request]) -> Vec<u8> {
     let encode = |request: &Request| {
@@ -43,11 +15,16 @@ fn encode_with_redis_protocol(requests: &[Request]) -> Vec<u8> {
     requests.iter().flat_map(encode).collect()
 }
 
+/// Often alike in their lengths and their first words, which the decoder takes short cuts on.
 fn any_requests() -> impl Strategy<Value = Vec<Request>> {
-    let argument = prop_oneof![0..12_usize, 90..110_usize].prop_flat_map(|length| {
-        prop::collection::vec(prop::sample::select(&b"*$\r\n019a\0\xff"[..]), length)
-    });
-    prop::collection::vec(prop::collection::vec(argument, 1..14), 1..6)
+    let argument = || {
+        prop_oneof![Just(3), Just(16), 0..12_usize, 90..110_usize].prop_flat_map(|length| {
+            prop::collection::vec(prop::sample::select(&b"*$\r\n019a\0\xff"[..]), length)
+        })
+    };
+    let add = ("[fg]", argument())
+        .prop_map(|(key, item)| vec![b"BF.ADD".to_vec(), key.into_bytes(), item]);
+    prop::collection::vec(prop_oneof![add, prop::collection::vec(argument(), 1..14)], 1..8)
 }
 
 proptest! {

@@ -225,7 +225,7 @@ impl Connection {
         );
         if *executed == requests.len() {
             *executed = 0;
-            decoder.release(input);
+            input.consume(decoder.release());
             self.has_backlog = has_more && !input.is_empty();
         }
     }

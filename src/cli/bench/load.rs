@@ -39,7 +39,10 @@ pub fn stop_on_interrupt() -> io::Result<()> {
 #[derive(Clone, Copy)]
 pub enum Items {
     /// Adds these members, unless the time runs out first.
-    New(u64),
+    New {
+        from: u64,
+        to: u64,
+    },
     Members(u64),
     Strangers,
     /// Requests of members and of strangers in turn.
@@ -65,7 +68,9 @@ impl Load {
     fn request(&self, index: u64) -> Option<(u64, bool)> {
         let size = self.script.items();
         match self.items {
-            Items::New(count) => (index * size < count).then_some((index * size, false)),
+            Items::New { from, to } => {
+                Some((from + index * size, false)).filter(|&(first, _)| first < to)
+            }
             Items::Members(count) => Some((index % (count / size) * size, true)),
             Items::Mixed(count) if index.is_multiple_of(2) => {
                 Some((index / 2 % (count / size) * size, true))
@@ -154,7 +159,7 @@ async fn converse(
         if !are_members {
             tally.strangers += size;
             tally.false_positives +=
-                if matches!(load.items, Items::New(_)) { size - ones } else { ones };
+                if matches!(load.items, Items::New { .. }) { size - ones } else { ones };
         } else if ones != size {
             return Err(io::Error::other(format!(
                 "it has forgotten {} of {size} items that it was given",

@@ -141,7 +141,8 @@ impl Target {
             Some(_) => Script::scattered("BF.ADD", &self.key(data), PIPELINE),
             None => Script::batches("BF.MADD", &self.key(data), 1, BATCH),
         };
-        let measured = self.measure(self.load(data, script, Items::New(self.members(data))))?;
+        let measured =
+            self.measure(self.load(data, script, Items::New { from: 0, to: self.members(data) }))?;
         self.present.push((data, true));
         Ok(measured)
     }

@@ -54,7 +54,14 @@ pub static WORKLOADS: &[Workload] = &[
 
 fn add(target: &mut Target, connections: usize, script: fn(&str) -> Script) -> Result<Measured> {
     target.renew(Data::Spare)?;
-    let load = Load::new(script(&target.key(Data::Spare)), Items::New(target.members(Data::Spare)));
+    let (key, members) = (target.key(Data::Spare), target.members(Data::Spare));
+    // A short run would otherwise measure mostly the first touch of each page.
+    let warming = members / 100;
+    target.measure(Load::new(
+        Script::batches("BF.MADD", &key, 1, BATCH),
+        Items::New { from: 0, to: warming },
+    ))?;
+    let load = Load::new(script(&key), Items::New { from: warming + BATCH as u64, to: members });
     target.measure(Load { connections, time: Some(target.time), ..load })
 }
 

@@ -134,7 +134,7 @@ fn write_docs(commands: impl ExactSizeIterator<Item = &'static Command>, replies
 }
 
 pub fn get_keys(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    match Command::resolve(args) {
+    match Command::resolve(Command::named(&args[0]), args) {
         Err(_) => return Err(errors::INVALID_COMMAND),
         Ok(command) if command.keys.0 == 0 => return Err(errors::NO_KEY_ARGUMENTS),
         Ok(command) if !command.accepts(args.len()) => return Err(errors::INVALID_COMMAND_ARITY),

@@ -13,8 +13,6 @@ use crate::resp::{Requests, Span};
 
 /// The command's name and the key come before the items.
 const FIRST_ITEM: usize = 2;
-/// Where adds and checks alternate, the items of this many commands are fetched ahead.
-const LOOKAHEAD: usize = 32;
 
 /// Working memory, kept from one batch to the next.
 #[derive(Default)]
@@ -35,37 +33,19 @@ impl Batch {
     }
 }
 
+/// Runs commands on one key that all add, or all check.
+#[inline]
 pub fn run(
     context: &mut Context<'_, '_>,
-    commands: &[&'static Command],
+    commands: &[&Command],
     requests: Requests<'_>,
     replies: &mut Replies,
 ) {
     let first = requests.get(0);
     let key = &first[1];
-    let (mut done, mut prefetched) = (0, 0);
-    for alike in commands.chunk_by(|left, right| left.flags & WRITE == right.flags & WRITE) {
-        if alike.len() < commands.len() && done >= prefetched {
-            prefetched = commands.len().min(done + LOOKAHEAD);
-            prefetch(context, key, requests.slice(done..prefetched));
-        }
-        run_alike(context, key, alike, requests.slice(done..done + alike.len()), replies);
-        done += alike.len();
-    }
-}
-
-/// Runs commands that all add, or all check.
-#[inline]
-fn run_alike(
-    context: &mut Context<'_, '_>,
-    key: &[u8],
-    commands: &[&Command],
-    requests: Requests<'_>,
-    replies: &mut Replies,
-) {
     let mut spans = std::mem::take(&mut context.batch.items);
     let items = if commands.len() == 1 {
-        requests.get(0).skip(FIRST_ITEM)
+        first.skip(FIRST_ITEM)
     } else {
         spans.clear();
         for args in requests.iter() {
@@ -131,13 +111,6 @@ fn check(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) {
     match context.keys.get(context.session.db, key) {
         Some(entry) => entry.filter.read().check_batch(items.iter(), answers, probes),
         None => answers.fill(false),
-    }
-}
-
-fn prefetch(context: &Context<'_, '_>, key: &[u8], requests: Requests<'_>) {
-    if let Some(entry) = context.keys.get(context.session.db, key) {
-        let filter = entry.filter.read();
-        requests.iter().for_each(|args| filter.prefetch(&args[FIRST_ITEM]));
     }
 }
 

@@ -1,26 +1,15 @@
-//! What the unit tests share: seeded property tests, and a server without sockets whose clock and
-//! disk they control.
+//! A server without sockets, whose clock and disk the caller controls.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use proptest::test_runner::{self, RngSeed};
-
+use super::LIMITS;
 use crate::command::{Peer, Scratch, Session, Shared, execute};
 use crate::config::{self, DATABASES};
 use crate::keyspace::{Clock, Db, Effects, Keyspace, Mode, Shards};
 use crate::persist::simulated::SimulatedDisk;
 use crate::persist::{self, Store};
-use crate::resp::{Decoder, Limits, Replies};
-
-pub fn seeded(cases: u32) -> test_runner::Config {
-    test_runner::Config {
-        cases,
-        rng_seed: RngSeed::Fixed(6379),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}
+use crate::resp::{Decoder, Replies};
 
 /// Each key's parameters, deadline, counts and a hash of its bits.
 pub type Contents = BTreeMap<(Db, String), String>;
@@ -74,6 +63,8 @@ impl TestServer {
         TestClient {
             session: Session::new(client, &self.shared),
             scratch: Scratch::default(),
+            decoder: Decoder::default(),
+            replies: Replies::default(),
             shared: self.shared.clone(),
         }
     }
@@ -101,23 +92,29 @@ pub struct TestClient {
     shared: Arc<Shared>,
     session: Session,
     scratch: Scratch,
+    decoder: Decoder,
+    replies: Replies,
 }
 
 impl TestClient {
     /// Runs inline commands, separated by `;`, as one pipeline. In the replies, a space stands
     /// for each line end.
     pub fn run(&mut self, commands: &str) -> String {
-        let mut replies = Replies::default();
         let lines: Vec<_> = commands.split(';').collect();
+        let mut replies = Vec::new();
         for lines in lines.chunks(1_000) {
-            let (mut input, mut decoder) =
-                ((lines.join("\n") + "\n").into_bytes(), Decoder::default());
-            assert_eq!(
-                decoder
-                    .decode(&mut input, Limits { argument_bytes: usize::MAX, authenticated: true }),
-                Ok(false)
-            );
-            let (requests, mut done) = (decoder.requests(&input), 0);
+            replies.extend(self.send(&mut (lines.join("\n") + "\n").into_bytes()));
+        }
+        String::from_utf8_lossy(&replies).replace("\r\n", " ").trim_end().into()
+    }
+
+    /// Runs the whole requests in `input`, up to any that is malformed, and returns their replies.
+    pub fn send(&mut self, mut input: &mut [u8]) -> &[u8] {
+        self.replies.mark_sent(self.replies.unsent().len());
+        loop {
+            let mut decoder = std::mem::take(&mut self.decoder);
+            let has_more = decoder.decode(input, LIMITS) == Ok(true);
+            let (requests, mut done) = (decoder.requests(input), 0);
             while done < requests.len() && !self.session.closing {
                 let rest = requests.slice(done..requests.len());
                 done += execute(
@@ -125,16 +122,22 @@ impl TestClient {
                     &mut self.session,
                     &mut self.scratch,
                     rest,
-                    &mut replies,
+                    &mut self.replies,
                     usize::MAX,
                 );
-                self.settle(&mut replies);
+                self.settle();
+            }
+            input = &mut input[decoder.release()..];
+            if has_more || input.is_empty() {
+                self.decoder = decoder;
+            }
+            if !has_more {
+                return self.replies.unsent();
             }
         }
-        String::from_utf8_lossy(replies.unsent()).replace("\r\n", " ").trim_end().into()
     }
 
-    fn settle(&mut self, replies: &mut Replies) {
+    fn settle(&mut self) {
         let log = &self.shared.store.log;
         let awaited = self
             .scratch
@@ -142,10 +145,10 @@ impl TestClient {
             .journal_end
             .take()
             .filter(|&position| !log.is_acknowledged(position));
-        self.scratch.settle(replies, awaited.and_then(|_| log.flush().err()));
+        self.scratch.settle(&mut self.replies, awaited.and_then(|_| log.flush().err()));
         self.scratch.effects.garbage.clear();
         if let Some(action) = self.session.action.take() {
-            action.perform(&self.shared).conclude(&mut self.session, replies);
+            action.perform(&self.shared).conclude(&mut self.session, &mut self.replies);
         }
     }
 }

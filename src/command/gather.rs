@@ -1,0 +1,105 @@
+//! Finding the adds and checks of a pipeline that can wait for memory together.
+
+use super::spec::Command;
+use crate::keyspace::PREFETCH_WINDOW;
+use crate::resp::{Args, Requests, same_bytes};
+
+/// A batch of this many commands hides enough latency by itself.
+const LONG_BATCH: usize = 8;
+
+/// Puts into `batch` the first request's row, which is `first`. If that adds, or checks, the rows
+/// of the well-formed requests after it that do the same to the same key follow.
+#[inline]
+pub fn gather(first: &'static Command, requests: Requests<'_>, batch: &mut Vec<&'static Command>) {
+    batch.clear();
+    batch.push(first);
+    if first.is_batched() {
+        let opening = requests.get(0);
+        let key = &opening[1];
+        visit_item_commands(first, requests, |command, args| {
+            let is_alike = command.mode() == first.mode() && same_bytes(&args[1], key);
+            if is_alike {
+                batch.push(command);
+            }
+            is_alike
+        });
+    }
+}
+
+/// Visits the well-formed adds and checks that follow the first request, whose row is `first`,
+/// for as long as `visit` says so.
+#[inline(always)]
+fn visit_item_commands<'a>(
+    first: &'static Command,
+    requests: Requests<'a>,
+    mut visit: impl FnMut(&'static Command, Args<'a>) -> bool,
+) {
+    let mut last = LastName::of(first, requests.get(0));
+    for args in requests.iter().skip(1) {
+        let Some(command) =
+            last.find(args).filter(|command| command.is_batched() && command.accepts(args.len()))
+        else {
+            return;
+        };
+        if !visit(command, args) {
+            return;
+        }
+    }
+}
+
+/// The last name that was looked up, since a pipeline mostly repeats it.
+#[derive(Default)]
+pub struct LastName<'a> {
+    name: &'a [u8],
+    command: Option<&'static Command>,
+}
+
+impl<'a> LastName<'a> {
+    #[inline(always)]
+    fn of(command: &'static Command, args: Args<'a>) -> Self {
+        Self { name: args.get(0).unwrap_or_default(), command: Some(command) }
+    }
+
+    /// The row of the request's first word.
+    #[inline(always)]
+    pub fn find(&mut self, args: Args<'a>) -> Option<&'static Command> {
+        let name = args.get(0)?;
+        if !same_bytes(name, self.name) {
+            *self = Self { name, command: Command::named(name) };
+        }
+        self.command
+    }
+}
+
+/// Where each command has another key, or adds and checks alternate, batches are short, and each
+/// would wait for memory alone. So their filters are fetched ahead, a window at a time.
+#[derive(Default)]
+pub struct Lookahead {
+    /// How many of the coming requests the last window covers.
+    covered: usize,
+}
+
+impl Lookahead {
+    /// Call for each batch, with the requests from its start on. Gives keys and items to prefetch.
+    #[inline]
+    pub fn next_window<'a>(
+        &mut self,
+        first: &'static Command,
+        batch_length: usize,
+        requests: Requests<'a>,
+    ) -> Option<impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone + use<'a>> {
+        let is_due = self.covered == 0
+            && first.is_batched()
+            && batch_length < LONG_BATCH.min(requests.len());
+        let mut length = 1;
+        if is_due {
+            visit_item_commands(first, requests, |_, _| {
+                length += 1;
+                length < PREFETCH_WINDOW
+            });
+        }
+        self.covered = self.covered.max(length).saturating_sub(batch_length);
+        let key_and_item = |args: Args<'a>| args.get(1).zip(args.get(2));
+        (length > batch_length).then(|| requests.slice(0..length).iter().filter_map(key_and_item))
+    }
+}

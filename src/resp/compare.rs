@@ -1,0 +1,41 @@
+//! Comparing names and keys.
+
+/// `left == right`. That calls the C library, which costs more than the rest of a short command.
+#[inline(always)]
+pub fn same_bytes(left: &[u8], right: &[u8]) -> bool {
+    /// Compares the first and the last `N` bytes, which overlap unless there are `2 * N`.
+    #[inline(always)]
+    fn same_ends<const N: usize>(left: &[u8], right: &[u8]) -> bool {
+        left.first_chunk::<N>() == right.first_chunk()
+            && left.last_chunk::<N>() == right.last_chunk()
+    }
+    left.len() == right.len()
+        && match left.len() {
+            0..4 => left.iter().eq(right),
+            4..8 => same_ends::<4>(left, right),
+            8..16 => same_ends::<8>(left, right),
+            16..32 => same_ends::<16>(left, right),
+            32..=64 => same_ends::<32>(left, right),
+            _ => left == right,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::same_bytes;
+
+    #[test]
+    fn a_difference_is_seen_at_every_place_of_every_length() {
+        for length in 0..80 {
+            let bytes = vec![7; length];
+            assert!(
+                same_bytes(&bytes, &bytes.clone()) && !same_bytes(&bytes, &vec![7; length + 1])
+            );
+            for place in 0..length {
+                let mut other = bytes.clone();
+                other[place] = 6;
+                assert!(!same_bytes(&bytes, &other), "{place} of {length}");
+            }
+        }
+    }
+}

@@ -122,9 +122,7 @@ def time_restarts(directory: Path) -> None:
                     evict(directory)
                 seconds.append(step())
         reading, starting = map(statistics.median, times.values())
-        print(
-            f"  {size / 1e6:.0f} MB from {source}: cat {reading:.2f} s, a restart {starting:.2f} s, {starting / reading:.2f}x"
-        )
+        print(f"  {size / 1e6:.0f} MB from {source}: cat {reading:.2f} s, a restart {starting:.2f} s, {starting / reading:.2f}x")
 
 
 def large_filter(directory: Path) -> None:
@@ -150,9 +148,7 @@ def small_filters(directory: Path) -> None:
         server.stop()
         time_restarts(directory)
         server = Server(directory)
-        watch_snapshots(
-            "1M small filters, new keys", server, lambda: add_to_random_keys(server, SMALL_FILTERS, 1 << 40)
-        )
+        watch_snapshots("1M small filters, new keys", server, lambda: add_to_random_keys(server, SMALL_FILTERS, 1 << 40))
     finally:
         server.stop()
 

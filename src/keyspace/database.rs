@@ -5,11 +5,12 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use parking_lot::Mutex;
 
 use super::key::Key;
 use super::stored::{KEY_OVERHEAD, Stored};
 
-/// Entries have positions, and a removal moves only the last one. `SCAN` and `RANDOMKEY` rest on that.
+/// Entries have positions, and a removal only moves others down. `SCAN` rests on that.
 pub type Table = IndexMap<Key, Entry, ahash::RandomState>;
 
 #[derive(Clone)]
@@ -28,16 +29,29 @@ impl Entry {
 
 #[derive(Default)]
 pub struct Database {
-    /// Copied on write, so that a snapshot takes all keys without visiting them.
-    table: Arc<Table>,
+    table: Table,
     deadlines: BTreeSet<(u64, Key)>,
     deadline_sum: u128,
     key_heap_cost: u64,
+    /// Has a lock of its own, so that a snapshot can advance it while checks go on.
+    cut: Mutex<Cut>,
+}
+
+/// The keys that existed at a snapshot's cut, and that it has not taken yet.
+///
+/// New keys go to the top of the table, so those of the cut are the ones below a mark. Making a cut
+/// sets that mark, whatever the number of keys, and a removal below it sets one entry aside.
+#[derive(Default)]
+struct Cut {
+    below: usize,
+    removed: Vec<(Key, Entry)>,
+    /// The table that the mark applies to, if the database has been emptied since.
+    flushed: Option<Table>,
 }
 
 impl Database {
     #[inline]
-    pub fn table(&self) -> &Arc<Table> {
+    pub fn table(&self) -> &Table {
         &self.table
     }
 
@@ -59,12 +73,19 @@ impl Database {
         let key = Key::new(name);
         self.index_deadline(&key, entry.deadline);
         self.key_heap_cost += Key::heap_cost(name);
-        Arc::make_mut(&mut self.table).insert(key, entry);
+        self.table.insert(key, entry);
     }
 
     pub fn remove(&mut self, name: &[u8]) -> Option<Entry> {
-        let index = self.table.get_index_of(name)?;
-        let table = Arc::make_mut(&mut self.table);
+        let (table, cut) = (&mut self.table, self.cut.get_mut());
+        let mut index = table.get_index_of(name)?;
+        if index < cut.below && cut.flushed.is_none() {
+            cut.below -= 1;
+            table.swap_indices(index, cut.below);
+            index = cut.below;
+            cut.removed
+                .extend(table.get_index(index).map(|(key, entry)| (key.clone(), entry.clone())));
+        }
         let (key, entry) = table.swap_remove_index(index)?;
         if table.len() < table.capacity() / 8 {
             table.shrink_to(table.len() * 2);
@@ -76,13 +97,44 @@ impl Database {
 
     /// Tells whether the key exists. It keeps its position.
     pub fn set_deadline(&mut self, name: &[u8], deadline: Option<NonZeroU64>) -> bool {
-        let Some((_, key, entry)) = Arc::make_mut(&mut self.table).get_full_mut(name) else {
+        let Some((_, key, entry)) = self.table.get_full_mut(name) else {
             return false;
         };
         let (key, former) = (key.clone(), std::mem::replace(&mut entry.deadline, deadline));
         self.unindex_deadline(&key, former);
         self.index_deadline(&key, deadline);
         true
+    }
+
+    /// Puts `replacement` in this one's place, and returns what nobody needs any more.
+    pub fn replace(&mut self, replacement: Self) -> Self {
+        let mut former = std::mem::replace(self, replacement);
+        let mut cut = std::mem::take(former.cut.get_mut());
+        if cut.below > 0 && cut.flushed.is_none() {
+            cut.flushed = Some(std::mem::take(&mut former.table));
+        }
+        *self.cut.get_mut() = cut;
+        former
+    }
+
+    pub fn begin_cut(&self) {
+        *self.cut.lock() = Cut { below: self.table.len(), ..Cut::default() };
+    }
+
+    /// Takes up to `most` keys of the cut; none once all are taken. A flushed table comes along
+    /// with its last keys, to be dropped outside the locks.
+    pub fn take_from_cut(&self, most: usize) -> (Vec<(Key, Entry)>, Option<Table>) {
+        let Cut { below, removed, flushed } = &mut *self.cut.lock();
+        if !removed.is_empty() {
+            return (std::mem::take(removed), None);
+        }
+        let range = below.saturating_sub(most)..*below;
+        *below = range.start;
+        let entries = flushed.as_ref().unwrap_or(&self.table)[range].iter();
+        (
+            entries.map(|(key, entry)| (key.clone(), entry.clone())).collect(),
+            flushed.take_if(|_| *below == 0),
+        )
     }
 
     fn index_deadline(&mut self, key: &Key, deadline: Option<NonZeroU64>) {

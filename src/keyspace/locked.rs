@@ -182,12 +182,9 @@ impl<'a> Locked<'a> {
 
     /// Puts `replacement` in the place of a shard's part of a database.
     pub(super) fn replace_database(&mut self, shard: usize, db: Db, replacement: Database) {
-        let former = std::mem::replace(
-            &mut self.contents_mut(shard).databases[usize::from(db)],
-            replacement,
-        );
+        let former = self.contents_mut(shard).databases[usize::from(db)].replace(replacement);
         self.keyspace.budget.release(former.key_heap_cost());
-        if !former.table().is_empty() {
+        if !former.table().is_empty() || former.deadlines().0 > 0 {
             self.effects.garbage.push(Box::new(former));
         }
     }

@@ -6,6 +6,7 @@
 
 mod budget;
 mod clock;
+mod cut;
 mod database;
 mod key;
 mod locked;
@@ -22,6 +23,7 @@ use parking_lot::RwLock;
 
 pub use budget::Budget;
 pub use clock::Clock;
+pub use cut::CutKeys;
 pub use database::{Entry, Table};
 pub use locked::{Effects, Locked, Mode};
 pub use mutation::{Malformed, Mutation};
@@ -56,6 +58,11 @@ pub struct Shards(u64);
 impl Shards {
     pub const NONE: Self = Self(0);
     pub const ALL: Self = Self(u64::MAX);
+
+    /// Each shard by itself.
+    pub fn singly() -> impl Iterator<Item = Self> {
+        (0..SHARDS).map(|index| Self(1 << index))
+    }
 
     pub fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)

@@ -1,7 +1,5 @@
 //! Looking at keys. An expired key is hidden here, and removed by a writer.
 
-use std::sync::Arc;
-
 use indexmap::map::RawEntryApiV1;
 use smallvec::SmallVec;
 
@@ -41,7 +39,7 @@ impl Locked<'_> {
         keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
     ) {
         let locate = |(key, item)| {
-            let table: &Table = self.database(db, key).table();
+            let table = self.database(db, key).table();
             (table, table.hasher().hash_one(key), item)
         };
         let searches: SmallVec<[_; PREFETCH_WINDOW]> = keys_and_items.map(locate).collect();
@@ -59,8 +57,8 @@ impl Locked<'_> {
 
     // What follows needs all shards.
 
-    /// Each shard's part of a database. A clone of one stays as it is now.
-    pub fn tables(&self, db: Db) -> impl Iterator<Item = &Arc<Table>> + Clone {
+    /// Each shard's part of a database.
+    pub fn tables(&self, db: Db) -> impl Iterator<Item = &Table> + Clone {
         self.all_contents().map(move |contents| contents.databases[usize::from(db)].table())
     }
 

@@ -9,7 +9,7 @@ use super::disk::Disk;
 use super::files::{HEADER_BYTES, Header, Name, Place, remove_leftovers};
 use super::frame::{Fault, Kind, Units};
 use super::recover::{Gap, Recovered, recover};
-use super::snapshot::{Cut, SnapshotWriter};
+use super::snapshot::SnapshotWriter;
 use super::{Error, Log};
 use crate::keyspace::{Clock, Db, Effects, Keyspace, Mode, Mutation, Shards};
 
@@ -147,11 +147,10 @@ fn replace_files(
 ) -> io::Result<()> {
     let never = AtomicBool::new(false);
     let mut writer = SnapshotWriter::create(disk, &never)?;
-    writer.write_filters(Cut::take(&keyspace.lock(
-        Shards::ALL,
-        Mode::Read,
-        &mut Effects::default(),
-    )))?;
+    let mut effects = Effects::default();
+    let keys = keyspace.lock(Shards::ALL, Mode::Read, &mut effects);
+    keys.begin_cut();
+    writer.write_filters(std::iter::from_fn(|| keys.take_from_cut()))?;
     let read_header =
         |&name: &Name| Header::read(disk, name, &disk.open(&name.to_string(), false).ok()?).ok();
     let lineage = names

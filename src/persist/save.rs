@@ -5,10 +5,10 @@
 //! 3. The changes since the cut are appended. The file is synced and takes its name.
 //! 4. A spool becomes the log if one is wanted, and the older segments are removed.
 
-use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
+use std::{io, iter};
 
 use tracing::{error, info, warn};
 
@@ -16,7 +16,7 @@ use super::Store;
 use super::files::{Header, Name, Place, remove_leftovers};
 use super::log::Failure;
 use super::segment::Segment;
-use super::snapshot::{Cut, SnapshotWriter};
+use super::snapshot::SnapshotWriter;
 use crate::keyspace::{Effects, Locked, Mode, Shards};
 
 /// What one snapshot leaves for the next.
@@ -38,7 +38,7 @@ impl Saver {
     }
 }
 
-/// How writers are kept out for the two instants of a snapshot that need it.
+/// How writers are kept out for the instants of a snapshot that need it.
 #[derive(Clone, Copy)]
 pub enum Hold<'a, 'b> {
     Briefly,
@@ -104,7 +104,7 @@ impl Store {
     }
 
     pub(super) fn stop_log(&self, hold: Hold<'_, '_>) {
-        self.without_writers(hold, |_| self.log.set_recording(false));
+        self.without_writers(hold, Shards::ALL, |_| self.log.set_recording(false));
         self.log.switch_to(None);
         self.status.lock().log_is_on = false;
     }
@@ -166,14 +166,23 @@ impl Store {
         cancelled: &AtomicBool,
     ) -> io::Result<Saved> {
         let mut writer = SnapshotWriter::create(&*self.disk, cancelled)?;
-        let (cut, start) = self.without_writers(hold, |locked| {
+        let start = self.without_writers(hold, Shards::ALL, |locked| {
             self.log.set_recording(true);
-            (Cut::take(locked), self.log.end())
+            locked.begin_cut();
+            self.log.end()
         });
-        let filter_bytes = writer.write_filters(cut)?;
+        let keys_of = |shard| {
+            iter::from_fn(move || {
+                self.without_writers(hold, shard, |locked| locked.take_from_cut())
+            })
+        };
+        let mut cut = Shards::singly().flat_map(keys_of);
+        // After a failure the rest is let go, or it would keep removed filters alive.
+        let filter_bytes =
+            writer.write_filters(cut.by_ref()).inspect_err(|_| cut.for_each(drop))?;
         // A transaction that is under way may have set bits that were copied, so it must finish.
         let (changes, end) =
-            self.without_writers(hold, |locked| (locked.changes(), self.log.end()));
+            self.without_writers(hold, Shards::ALL, |locked| (locked.changes(), self.log.end()));
         let (frames, place) = self.log.read_back(start..end)?;
         writer.write_changes(frames)?;
         writer.finish(Header { lineage: saver.lineage, place })?;
@@ -182,11 +191,14 @@ impl Store {
         Ok(Saved { changes, filter_bytes })
     }
 
-    fn without_writers<T>(&self, hold: Hold<'_, '_>, act: impl FnOnce(&Locked<'_>) -> T) -> T {
+    fn without_writers<T>(
+        &self,
+        hold: Hold<'_, '_>,
+        shards: Shards,
+        act: impl FnOnce(&Locked<'_>) -> T,
+    ) -> T {
         match hold {
-            Hold::Briefly => {
-                act(&self.keyspace.lock(Shards::ALL, Mode::Read, &mut Effects::default()))
-            }
+            Hold::Briefly => act(&self.keyspace.lock(shards, Mode::Read, &mut Effects::default())),
             Hold::Throughout(locked) => act(locked),
         }
     }

@@ -11,30 +11,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::disk::{Disk, DiskFile};
 use super::files::{HEADER_BYTES, Header, Name};
 use super::frame::{Kind, append_unit};
-use crate::config::DATABASES;
-use crate::keyspace::{Db, Entry, Locked, Mutation, Table};
+use crate::keyspace::{CutKeys, Db, Entry, Mutation};
 
 /// How much is copied under one hold of a filter's lock.
 const PIECE_BYTES: usize = 256 << 10;
 /// Syncing as it goes keeps a sync of the log from queueing behind gigabytes.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
-
-/// The keys at one instant. Taking it costs the same however many there are.
-pub struct Cut(Vec<(Db, Arc<Table>)>);
-
-impl Cut {
-    /// All shards must be held.
-    pub fn take(locked: &Locked<'_>) -> Self {
-        let tables =
-            (0..DATABASES as Db).flat_map(|db| locked.tables(db).map(move |table| (db, table)));
-        Self(
-            tables
-                .filter(|(_, table)| !table.is_empty())
-                .map(|(db, table)| (db, table.clone()))
-                .collect(),
-        )
-    }
-}
 
 pub struct SnapshotWriter<'a> {
     file: Arc<dyn DiskFile>,
@@ -59,12 +41,11 @@ impl<'a> SnapshotWriter<'a> {
     }
 
     /// Returns the size of the file so far.
-    pub fn write_filters(&mut self, cut: Cut) -> io::Result<u64> {
-        // Each table is let go when it is done, so that writers need not copy it.
-        for (db, table) in cut.0 {
-            for (key, entry) in table.iter() {
-                self.write_filter(db, key, entry)?;
-            }
+    pub fn write_filters(&mut self, cut: impl Iterator<Item = CutKeys>) -> io::Result<u64> {
+        for keys in cut {
+            keys.entries
+                .iter()
+                .try_for_each(|(key, entry)| self.write_filter(keys.db, key, entry))?;
         }
         self.close_unit(Kind::FiltersEnd)?;
         Ok(self.written + self.frames.len() as u64)

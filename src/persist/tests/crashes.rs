@@ -110,3 +110,38 @@ fn a_duplicate_after_a_kill_does_not_rest_on_the_page_cache() {
     assert_eq!(server.run("BF.ADD f a"), ":0");
     assert_eq!(restart(&server, Crash::PowerLoss, &[]).run("BF.EXISTS f a"), ":1");
 }
+
+#[test]
+fn keys_can_come_and_go_while_many_are_being_saved() {
+    for (flags, flushes) in [(&[][..], false), (NO_LOG, false), (&[], true)] {
+        let server = TestServer::new(flags);
+        server.run(&Vec::from_iter((0..20_000).map(|key| format!("BF.ADD {key} a"))).join(";"));
+        let (writer, random) = (server.clone(), Mutex::new((fastrand::Rng::with_seed(7), 0)));
+        server.disk.observe(move |operation, name| {
+            if (operation, name) == (Operation::Write, "mayhold.snapshot.tmp") {
+                let (random, pieces) = &mut *random.lock();
+                *pieces += 1;
+                // The filters alone take more pieces than this, so all of it falls within the copy.
+                for _ in (0..300).filter(|_| *pieces < 8) {
+                    let [key, other, third] = [(); 3].map(|()| random.u16(..22_000));
+                    writer.run(&format!(
+                        "BF.ADD {key} b; RENAME {key} {other}; EXPIRE {other} 99; DEL {third}"
+                    ));
+                }
+                if flushes && [3, 5].contains(pieces) {
+                    writer.run("FLUSHDB");
+                }
+            }
+            false
+        });
+        assert_eq!(server.run("SAVE"), "+OK");
+        let mut files = server.disk.files_after(Crash::Kill);
+        files.retain(|name, _| name == SNAPSHOT);
+        let restored = open(files, &[]).unwrap();
+        assert!(restored.contents() == server.contents());
+        assert_eq!(
+            restored.shared.store.keyspace.budget().used(),
+            server.shared.store.keyspace.budget().used()
+        );
+    }
+}

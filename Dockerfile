@@ -1,0 +1,26 @@
+ARG BUILD_IMAGE=rust:1.95-bookworm
+ARG RUNTIME_IMAGE=debian:bookworm-slim
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked
+
+FROM ${RUNTIME_IMAGE}
+# redis-cli is here for `docker exec`.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends redis-tools \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --user-group --no-create-home --home-dir /data mayhold \
+    && install --directory --owner mayhold --group mayhold /data
+COPY --from=build /src/target/release/mayhold /usr/local/bin/mayhold
+
+USER 10001:10001
+# From here the default directory, ./data, is the volume, and a configuration file can still name another.
+WORKDIR /
+VOLUME /data
+ENV MAYHOLD_BIND=0.0.0.0
+EXPOSE 6379
+# The start period leaves time to load large filters.
+HEALTHCHECK --interval=5s --timeout=5s --start-period=5m CMD ["mayhold", "ping"]
+ENTRYPOINT ["mayhold"]

@@ -21,7 +21,7 @@ impl Verify {
     pub fn run(self) -> Result {
         let directory = Directory::open(&self.dir)?;
         let findings = if self.repair {
-            persist::repair(&directory, &format!(".before-repair-{}", Clock::System.now()))?
+            persist::repair(directory, &format!(".before-repair-{}", Clock::System.now()))?
         } else {
             persist::verify(&directory)?
         };

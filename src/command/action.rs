@@ -11,7 +11,10 @@ pub enum Action {
     Save,
     Reload,
     /// Follows a `CONFIG SET` of an option that turns the log or the save points on or off.
-    ReconcileStore,
+    /// Within a transaction, its reply cannot wait for the outcome.
+    ReconcileStore {
+        has_replied: bool,
+    },
     /// With `force`, a failed snapshot does not keep the server up.
     Shutdown {
         save: FinalSave,
@@ -54,10 +57,14 @@ impl Action {
             Self::Reload => {
                 store.reload().map_or_else(|error| failed("the reload", &error), |()| Outcome::Ok)
             }
-            Self::ReconcileStore => {
-                store.reconcile();
-                Outcome::Replied
-            }
+            Self::ReconcileStore { has_replied } => match store.reconcile() {
+                _ if has_replied => Outcome::Replied,
+                Ok(()) => Outcome::Ok,
+                Err(error) => failed(
+                    "appendonly is set, and writes are refused until it works, but the first snapshot",
+                    &error,
+                ),
+            },
             Self::Shutdown { save, force } => match store.prepare_close(save) {
                 Ok(()) => Outcome::Stop(save),
                 Err(_) if force => Outcome::Stop(FinalSave::Never),

@@ -213,13 +213,10 @@ impl Clients {
         }
     }
 
-    pub fn evict(&self, client: &Client) {
-        warn!(
-            "closing client {} at {}: its buffers are the largest, and maxmemory-clients is reached",
-            client.id, client.peer.remote
-        );
-        self.evicted.fetch_add(1, Relaxed);
-        client.give(Order::Close);
+    /// Charges for memory that a command is about to take, and tells whether the client may stay.
+    pub fn charge_more(&self, client: &Client, bytes: usize) -> bool {
+        self.charge(client, client.memory() + bytes);
+        client.order() != Order::Close
     }
 
     fn evict_down_to_limit(&self) {
@@ -230,7 +227,12 @@ impl Clients {
         while total > self.memory_limit()
             && let Some((memory, largest)) = clients.pop()
         {
-            self.evict(&largest);
+            warn!(
+                "closing client {} at {}: maxmemory-clients is reached, and it holds most",
+                largest.id, largest.peer.remote
+            );
+            self.evicted.fetch_add(1, Relaxed);
+            largest.give(Order::Close);
             total -= memory;
         }
     }

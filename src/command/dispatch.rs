@@ -7,7 +7,7 @@ use tracing::debug;
 use super::errors::{self, Error, Result};
 use super::gather::{LastName, Lookahead, gather};
 use super::handlers::items::{self, Batch};
-use super::spec::{Command, Handler, IMMEDIATE, NO_AUTH, NO_MULTI, WRITE};
+use super::spec::{Command, Handler, IMMEDIATE, NO_AUTH, NO_MULTI, READ, WRITE};
 use super::{Context, Session, Shared};
 use crate::keyspace::{Effects, Mode, Shards};
 use crate::resp::{Args, Replies, RequestQueue, Requests};
@@ -177,8 +177,13 @@ impl Dispatcher<'_> {
         {
             return (Err(Error::writes_refused(failure)), 1);
         }
-        let mut context =
-            Context { shared: self.shared, session: self.session, keys: &mut keys, batch };
+        let mut context = Context {
+            shared: self.shared,
+            session: self.session,
+            keys: &mut keys,
+            batch,
+            within_exec: false,
+        };
         call(&mut context, gathered, requests.slice(0..gathered.len()), self.replies);
         (Ok(()), gathered.len())
     }
@@ -223,8 +228,13 @@ impl Dispatcher<'_> {
         }
         let (start, earlier_writes) = (self.replies.unsent().len(), batch.provisional.len());
         self.replies.array(queued.len());
-        let mut context =
-            Context { shared: self.shared, session: self.session, keys: &mut keys, batch };
+        let mut context = Context {
+            shared: self.shared,
+            session: self.session,
+            keys: &mut keys,
+            batch,
+            within_exec: true,
+        };
         let requests = queue.requests();
         let (mut done, mut lookahead) = (0, Lookahead::default());
         for &length in queued_batches.iter() {
@@ -235,7 +245,10 @@ impl Dispatcher<'_> {
                 context.keys.prefetch(context.session.db, window);
             }
             done = range.end;
-            call(&mut context, &queued[range.clone()], requests.slice(range), self.replies);
+            // A client whose replies overflowed is being closed, but its writes are still all or none.
+            if !(self.replies.overflowed() && queued[range.start].has(READ)) {
+                call(&mut context, &queued[range.clone()], requests.slice(range), self.replies);
+            }
         }
         // The log takes all of it or none, so its reply stands or falls as one.
         context.batch.provisional.truncate(earlier_writes);

@@ -1,67 +1,95 @@
 //! Redis's patterns: `*`, `?`, `[a-z]`, `[^a-z]`, and `\` to escape.
 //!
-//! The text between two stars can be matched at its leftmost place, so nothing backtracks. With
-//! the limit on such a stretch, time is linear in the text.
+//! The text between two stars can be matched at its leftmost place, so nothing backtracks, and
+//! that place is found in one pass. Time is linear in the text, whatever the pattern.
 
 use bitvec::BitArr;
 
 use super::errors::{Error, Result};
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
-const MAX_BETWEEN_STARS: usize = 1_024;
+const MAX_STARS: usize = 1_024;
+const MAX_BETWEEN_STARS: usize = u128::BITS as usize;
 
 /// The bytes that one place of a pattern accepts.
 type ByteSet = BitArr!(for 256, in u64);
 
 pub struct Glob {
-    /// What the stars separate. Never empty.
-    parts: Vec<Vec<ByteSet>>,
+    start: Vec<ByteSet>,
+    /// What lies between stars, and what follows the last. `None` if there is no star.
+    rest: Option<(Vec<Needle>, Vec<ByteSet>)>,
 }
 
 impl Glob {
     pub fn new(mut pattern: &[u8]) -> Result<Self> {
         let too_long = || {
             Error::new(format!(
-                "ERR a pattern may have {MAX_PATTERN_BYTES} bytes, and {MAX_BETWEEN_STARS} between two stars"
+                "ERR a pattern may have {MAX_PATTERN_BYTES} bytes, {MAX_STARS} stars, and {MAX_BETWEEN_STARS} characters between two"
             ))
         };
         if pattern.len() > MAX_PATTERN_BYTES {
             return Err(too_long());
         }
-        let (mut parts, mut part) = (Vec::new(), Vec::new());
+        let (mut start, mut needles, mut part) = (None, Vec::new(), Vec::new());
         while let Some(&byte) = pattern.split_off_first() {
             match byte {
-                b'*' if parts.is_empty() => parts.push(std::mem::take(&mut part)),
-                b'*' if part.len() > MAX_BETWEEN_STARS => return Err(too_long()),
+                b'*' if start.is_none() => start = Some(std::mem::take(&mut part)),
                 b'*' if part.is_empty() => {}
-                b'*' => parts.push(std::mem::take(&mut part)),
+                b'*' if part.len() > MAX_BETWEEN_STARS || needles.len() + 1 == MAX_STARS => {
+                    return Err(too_long());
+                }
+                b'*' => needles.push(Needle::new(&std::mem::take(&mut part))),
                 b'?' => part.push(!ByteSet::ZERO),
                 b'[' => part.push(class(&mut pattern)),
                 b'\\' => part.push(only(*pattern.split_off_first().unwrap_or(&b'\\'))),
                 _ => part.push(only(byte)),
             }
         }
-        parts.push(part);
-        Ok(Self { parts })
+        Ok(match start {
+            Some(start) => Self { start, rest: Some((needles, part)) },
+            None => Self { start: part, rest: None },
+        })
     }
 
-    pub fn matches(&self, mut text: &[u8]) -> bool {
-        let [first, middle @ .., last] = &self.parts[..] else {
-            return fits(&self.parts[0], text);
-        };
-        let Some(last_start) =
-            text.len().checked_sub(last.len()).filter(|&start| start >= first.len())
+    pub fn matches(&self, text: &[u8]) -> bool {
+        let Some((needles, end)) = &self.rest else { return fits(&self.start, text) };
+        let Some(end_at) = text.len().checked_sub(end.len()).filter(|&at| at >= self.start.len())
         else {
             return false;
         };
-        if !fits(first, &text[..first.len()]) || !fits(last, &text[last_start..]) {
-            return false;
+        fits(&self.start, &text[..self.start.len()])
+            && fits(end, &text[end_at..])
+            && needles
+                .iter()
+                .try_fold(&text[self.start.len()..end_at], |text, needle| needle.skip_past(text))
+                .is_some()
+    }
+}
+
+/// A stretch between two stars, prepared for the shift-and search.
+struct Needle {
+    /// For each byte, the places that accept it.
+    places: [u128; 256],
+    last_place: u128,
+}
+
+impl Needle {
+    fn new(part: &[ByteSet]) -> Self {
+        let mut places = [0; 256];
+        for (place, set) in part.iter().enumerate() {
+            set.iter_ones().for_each(|byte| places[byte] |= 1 << place);
         }
-        text = &text[first.len()..last_start];
-        middle.iter().all(|part| {
-            let found = text.windows(part.len()).position(|window| fits(part, window));
-            found.inspect(|at| text = &text[at + part.len()..]).is_some()
-        })
+        Self { places, last_place: 1 << (part.len() - 1) }
+    }
+
+    /// What follows the first occurrence.
+    fn skip_past<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
+        let mut matched_up_to = 0;
+        let last = text.iter().position(|&byte| {
+            matched_up_to = (matched_up_to << 1 | 1) & self.places[usize::from(byte)];
+            matched_up_to & self.last_place != 0
+        });
+        Some(&text[last? + 1..])
     }
 }
 
@@ -121,9 +149,14 @@ mod tests {
 
     #[test]
     fn many_stars_do_not_backtrack_and_long_patterns_are_refused() {
-        assert!(!matches(&("a*".repeat(20_000) + "b*"), &"a".repeat(100_000)));
+        assert!(!matches(&("a*".repeat(MAX_STARS - 1) + "b*"), &"a".repeat(100_000)));
         assert!(matches(&format!("*{}", "a".repeat(5_000)), &"a".repeat(9_000)));
         assert!(Glob::new(format!("*{}*", "a".repeat(MAX_BETWEEN_STARS + 1)).as_bytes()).is_err());
+        assert!(matches(
+            &format!("*{}b*", "a".repeat(MAX_BETWEEN_STARS - 1)),
+            &("a".repeat(1 << 20) + "b")
+        ));
+        assert!(Glob::new("a*".repeat(MAX_STARS + 1).as_bytes()).is_err());
         assert!(Glob::new(&[b'a'; MAX_PATTERN_BYTES + 1]).is_err());
     }
 

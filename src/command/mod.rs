@@ -34,4 +34,5 @@ struct Context<'a, 'k> {
     /// The shards that the command's row in the table asks for.
     keys: &'a mut Locked<'k>,
     batch: &'a mut handlers::items::Batch,
+    within_exec: bool,
 }

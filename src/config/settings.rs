@@ -3,7 +3,7 @@
 use std::num::NonZero;
 
 use super::Config;
-use super::value::{Bytes, Value, one_of, within};
+use super::value::{Bytes, Memory, Value, one_of, within};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -68,6 +68,13 @@ macro_rules! setting {
 
 const MAX_SECONDS: u64 = i32::MAX as u64;
 
+/// A forgotten unit would close every client, and so leave no way to correct it.
+fn client_memory(text: &str) -> Result<Memory, String> {
+    Some(Memory::parse(text)?)
+        .filter(|memory| memory.limit() >= 1 << 20)
+        .ok_or("argument must be 0 or at least 1mb".into())
+}
+
 fn threads(text: &str) -> Result<usize, String> {
     match text {
         "auto" => Ok(std::thread::available_parallelism().map_or(1, NonZero::get)),
@@ -87,7 +94,7 @@ pub static SETTINGS: &[Setting] = &[
         "Data directory"),
     setting!("maxmemory" = "80%", Live, maxmemory,
         "Memory for filters and keys: a size, a share of the machine's or container's, or 0 for no limit"),
-    setting!("maxmemory-clients" = "10%", Live, maxmemory_clients,
+    setting!("maxmemory-clients" = "10%", Live, maxmemory_clients with client_memory,
         "Memory for all clients' buffers, given likewise; past it the largest client is closed"),
     setting!("maxclients" = "10000", Live, maxclients in 1..=u32::MAX as usize,
         "Most connections at a time"),

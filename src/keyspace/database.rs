@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::key::Key;
 use super::stored::{KEY_OVERHEAD, Stored};
 
-/// Entries have positions, and a removal only moves others down. `SCAN` rests on that.
+/// Entries have positions, which `RANDOMKEY` and a snapshot's cut rest on.
 pub type Table = IndexMap<Key, Entry, ahash::RandomState>;
 
 #[derive(Clone)]

@@ -37,6 +37,8 @@ use watch::Watchers;
 
 /// As many as a [`Shards`] has bits.
 const SHARDS: usize = 64;
+/// Few enough that a cursor is exact in clients that hold it as a double.
+const POSITIONS_PER_SHARD: u64 = 1 << 40;
 /// How many keys expire under one hold of a shard.
 const EXPIRED_PER_HOLD: usize = 256;
 
@@ -145,6 +147,12 @@ impl Keyspace {
 
     #[inline]
     fn shard_index(&self, key: &[u8]) -> usize {
-        self.hasher.hash_one(key) as usize % SHARDS
+        (self.position_of(key) / POSITIONS_PER_SHARD) as usize
+    }
+
+    /// Where a name lies in the order of `SCAN`. Each shard has one stretch of that.
+    #[inline]
+    fn position_of(&self, key: &[u8]) -> u64 {
+        self.hasher.hash_one(key) % (POSITIONS_PER_SHARD * SHARDS as u64)
     }
 }

@@ -4,11 +4,14 @@ use indexmap::map::RawEntryApiV1;
 use smallvec::SmallVec;
 
 use super::database::{Entry, Table};
-use super::{Db, Locked, SHARDS};
+use super::{Db, Locked, POSITIONS_PER_SHARD, SHARDS};
 use crate::filter::prefetch;
 
 /// The most keys that [`Locked::prefetch`] takes.
 pub const PREFETCH_WINDOW: usize = 128;
+
+/// A scan goes through a shard in at most this many calls, which keeps all of it linear.
+const MOST_SCAN_PASSES: u64 = 64;
 
 #[derive(Clone, Copy, Default)]
 pub struct Census {
@@ -100,30 +103,35 @@ impl Locked<'_> {
         self.keys(db).next()
     }
 
-    /// Visits up to `count` entries from `cursor` on, and returns the next cursor, or 0 at the end.
+    /// Visits about `count` keys from `cursor` on, and returns the next cursor, or 0 at the end.
     ///
-    /// A cursor is a shard and the position to go on below, with 0 for its top. Each table is
-    /// walked downward, and an entry only ever moves down, so none can slip past the cursor.
+    /// A cursor is a position in the order of the names' hashes, so a key is found even if its
+    /// filter is replaced meanwhile. The price is a pass over one shard's names for each call.
     pub fn scan<'s>(
         &'s self,
         db: Db,
-        cursor: u64,
-        mut count: usize,
+        mut cursor: u64,
+        mut count: u64,
         mut visit: impl FnMut(&'s [u8]),
     ) -> u64 {
-        let (first, mut below) = (cursor as usize % SHARDS, cursor as usize / SHARDS);
-        for (shard, table) in self.tables(db).enumerate().skip(first) {
-            let end = if below == 0 { table.len() } else { below.min(table.len()) };
-            let start = end.saturating_sub(count);
-            for (key, entry) in &table[start..end] {
+        for table in self.tables(db).skip((cursor / POSITIONS_PER_SHARD) as usize) {
+            let keys = table.len() as u64;
+            let width = count.min(keys).max(1) * (POSITIONS_PER_SHARD / keys.max(1) + 1);
+            let shard_end = (cursor + 1).next_multiple_of(POSITIONS_PER_SHARD);
+            let stretch =
+                cursor..shard_end.min(cursor + width.max(POSITIONS_PER_SHARD / MOST_SCAN_PASSES));
+            for (key, entry) in
+                table.iter().filter(|(key, _)| stretch.contains(&self.keyspace.position_of(key)))
+            {
+                count = count.saturating_sub(1);
                 if self.is_live(entry) {
                     visit(key);
                 }
             }
-            if start > 0 {
-                return (start * SHARDS + shard) as u64;
+            cursor = stretch.end;
+            if cursor < shard_end || count == 0 {
+                return cursor % (POSITIONS_PER_SHARD * SHARDS as u64);
             }
-            (count, below) = (count - end, 0);
         }
         0
     }

@@ -7,9 +7,9 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use super::Budget;
 use crate::filter::{Filter, prefetch};
 
-/// What a key costs beside its filter and a long name: its table entry and index slots, and the
-/// allocation that holds this struct.
-pub(super) const KEY_OVERHEAD: u64 = 128;
+/// What a key costs beside its filter and a long name: its table entry and index slots, the
+/// allocation that holds this struct, and a deadline, so that setting one never needs memory.
+pub(super) const KEY_OVERHEAD: u64 = 208;
 
 pub struct Stored {
     filter: RwLock<Filter>,

@@ -14,12 +14,14 @@ impl Locked<'_> {
     pub fn create(&mut self, db: Db, key: &[u8], options: Options) -> Result<(), Error> {
         self.remove_if_expired(db, key);
         let budget = &self.keyspace.budget;
+        let mut accountant =
+            Accountant { budget, effects: self.effects, recording: false, target: None };
         let overhead = KEY_OVERHEAD + Key::heap_cost(key);
-        if !budget.try_charge(overhead) {
+        if !accountant.reserve(overhead) {
             return Err(Error::OutOfMemory);
         }
-        let filter = Filter::create(options, &mut Accountant { budget, recorder: None })
-            .inspect_err(|_| budget.release(overhead))?;
+        let filter =
+            Filter::create(options, &mut accountant).inspect_err(|_| budget.release(overhead))?;
         let (parameters, shape) = (filter.parameters(), filter.sub_filters()[0].shape());
         let entry = Entry { filter: Stored::new(filter, budget), deadline: None };
         self.database_mut(db, key).insert(key, entry);
@@ -39,9 +41,8 @@ impl Locked<'_> {
     ) -> Option<Result<(), Refusal>> {
         let (keyspace, recording) = (self.keyspace, self.recording);
         let (entry, effects) = self.get_with_effects(db, key)?;
-        let recorder =
-            recording.then_some(Recorder { effects, target: Some(Mutation::Target { db, key }) });
-        let mut accountant = Accountant { budget: &keyspace.budget, recorder };
+        let target = Some(Mutation::Target { db, key });
+        let mut accountant = Accountant { budget: &keyspace.budget, effects, recording, target };
         let refusal = entry.filter.write().add_batch(items, new, scratch, &mut accountant);
         let added = &new[..refusal.map_or(new.len(), |refusal| refusal.from)];
         self.touch(db, key, added.iter().filter(|&&new| new).count() as u64);
@@ -156,27 +157,30 @@ impl Locked<'_> {
 /// Charges a filter's growth to the budget, and records its changes.
 struct Accountant<'a> {
     budget: &'a Budget,
-    recorder: Option<Recorder<'a>>,
-}
-
-struct Recorder<'a> {
     effects: &'a mut Effects,
+    recording: bool,
     /// Written before the first change, so that duplicates cost nothing.
     target: Option<Mutation<'a>>,
 }
 
-impl Recorder<'_> {
-    fn effects(&mut self) -> &mut Effects {
-        if let Some(target) = self.target.take() {
+impl Accountant<'_> {
+    /// Where to record a change, if changes are recorded.
+    #[inline]
+    fn recorder(&mut self) -> Option<&mut Effects> {
+        if let Some(target) = self.target.take_if(|_| self.recording) {
             target.encode(&mut self.effects.records);
         }
-        self.effects
+        self.recording.then_some(self.effects)
     }
 }
 
 impl Host for Accountant<'_> {
     fn reserve(&mut self, bytes: u64) -> bool {
-        self.budget.try_charge(bytes)
+        self.budget.try_charge(bytes) || {
+            // Stalling others is better than failing to replace what this transaction has removed.
+            self.effects.garbage.clear();
+            self.budget.try_charge(bytes)
+        }
     }
 
     fn release(&mut self, bytes: u64) {
@@ -184,15 +188,14 @@ impl Host for Accountant<'_> {
     }
 
     fn grew(&mut self, index: usize, shape: Shape) {
-        if let Some(recorder) = &mut self.recorder {
-            Mutation::Grow { index, shape }.encode(&mut recorder.effects().records);
+        if let Some(effects) = self.recorder() {
+            Mutation::Grow { index, shape }.encode(&mut effects.records);
         }
     }
 
     #[inline]
     fn added(&mut self, index: usize, count: u64, hashes: &[ItemHash], new: &[bool]) {
-        if let Some(recorder) = &mut self.recorder {
-            let Effects { records, new_hashes, .. } = recorder.effects();
+        if let Some(Effects { records, new_hashes, .. }) = self.recorder() {
             new_hashes.clear();
             new_hashes
                 .extend(hashes.iter().zip(new).filter(|(_, new)| **new).map(|(hash, _)| hash));

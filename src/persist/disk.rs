@@ -6,6 +6,11 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use nix::dir::Dir;
+use nix::fcntl::{AtFlags, OFlag, openat, renameat};
+use nix::sys::stat::Mode;
+use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
+
 use super::Error;
 use super::files::Name;
 
@@ -51,7 +56,8 @@ impl io::Read for Cursor {
     }
 }
 
-/// A real directory. The lock is on the directory itself, so taking it writes nothing.
+/// A real directory. The lock is on the directory itself, so taking it writes nothing. Files are
+/// reached through the locked handle, so moving the directory cannot turn them into another's.
 pub struct Directory {
     path: PathBuf,
     locked: OnceLock<File>,
@@ -79,11 +85,24 @@ impl Directory {
         }
     }
 
-    fn names(&self) -> io::Result<Vec<String>> {
-        fs::read_dir(&self.path)?
-            .map(|entry| Ok(entry?.file_name().to_string_lossy().into()))
-            .collect()
+    fn handle(&self) -> io::Result<&File> {
+        self.locked.get().ok_or(io::ErrorKind::NotFound.into())
     }
+
+    fn open_with(&self, name: &str, flags: OFlag) -> io::Result<Arc<dyn DiskFile>> {
+        let file = openat(
+            self.handle()?,
+            name,
+            flags | OFlag::O_CLOEXEC,
+            Mode::from_bits_truncate(0o666),
+        )?;
+        Ok(Arc::new(File::from(file)))
+    }
+}
+
+fn names_in(directory: &File) -> io::Result<Vec<String>> {
+    let entries = Dir::openat(directory, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+    entries.into_iter().map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
 }
 
 impl Disk for Directory {
@@ -101,7 +120,7 @@ impl Disk for Directory {
             File::open(parent)?.sync_all()?;
         }
         let handle = self.lock()?;
-        if self.names()?.iter().any(|name| Name::parse(name).is_some()) {
+        if names_in(&handle)?.iter().any(|name| Name::parse(name).is_some()) {
             return Err(io::Error::other(
                 "another mayhold has stored data here since this one started",
             ));
@@ -111,34 +130,27 @@ impl Disk for Directory {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        self.locked.get().map_or(Ok(Vec::new()), |_| self.names())
+        self.locked.get().map_or(Ok(Vec::new()), names_in)
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(
-            File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .open(self.path.join(name))?,
-        ))
+        self.open_with(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_TRUNC)
     }
 
     fn open(&self, name: &str, writable: bool) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(File::options().read(true).write(writable).open(self.path.join(name))?))
+        self.open_with(name, if writable { OFlag::O_RDWR } else { OFlag::O_RDONLY })
     }
 
     fn link(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::hard_link(self.path.join(from), self.path.join(to))
+        Ok(linkat(self.handle()?, from, self.handle()?, to, AtFlags::empty())?)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.path.join(from), self.path.join(to))
+        Ok(renameat(self.handle()?, from, self.handle()?, to)?)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.path.join(name))
+        Ok(unlinkat(self.handle()?, name, UnlinkatFlags::NoRemoveDir)?)
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -15,6 +15,7 @@ pub const HEADER_BYTES: u64 = 44;
 /// Magic number, version and their checksum: the part that no later version may change.
 const PREAMBLE_BYTES: usize = 16;
 const TEMPORARY: &str = ".tmp";
+const UNSYNCED: &str = ".unsynced";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Name {
@@ -41,6 +42,11 @@ impl Name {
     /// What the file is called until it is whole.
     pub fn temporary(self) -> String {
         format!("{self}{TEMPORARY}")
+    }
+
+    /// The empty file which says that a sync of this one has failed.
+    pub fn unsynced_mark(self) -> String {
+        format!("{self}{UNSYNCED}")
     }
 
     /// Gives the temporary file, which must have been synced, its real name.
@@ -72,12 +78,12 @@ impl fmt::Display for Name {
     }
 }
 
-/// Removes temporary files, and the segments that `is_obsolete` picks.
+/// Removes temporary files, and the segments that `is_obsolete` picks with their marks.
 pub fn remove_leftovers(disk: &dyn Disk, is_obsolete: impl Fn(u64) -> bool) -> io::Result<()> {
     for name in disk.list()? {
         let is_temporary = name.strip_suffix(TEMPORARY).and_then(Name::parse).is_some();
         if is_temporary
-            || matches!(Name::parse(&name), Some(Name::Segment(number)) if is_obsolete(number))
+            || matches!(Name::parse(name.trim_end_matches(UNSYNCED)), Some(Name::Segment(number)) if is_obsolete(number))
         {
             disk.remove(&name)?;
         }

@@ -12,9 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use parking_lot::Mutex;
 
-use super::disk::{Cursor, Disk};
 use super::files::Place;
-use super::frame::{Kind, append_unit};
+use super::frame::{Kind, Units, append_unit};
 use super::segment::Segment;
 use crate::config::Fsync;
 use crate::keyspace::{Clock, Journal};
@@ -28,15 +27,30 @@ const KEPT_BUFFER_BYTES: usize = 4 << 20;
 /// Why writes are refused.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
-    /// The records are kept, and writing them is retried.
+    /// The disk is full. The records are kept, and writing them is retried.
     #[error("the log cannot be written: {0}")]
     Unwritten(Arc<str>),
-    /// What the kernel has dropped is unknown, so the file is given up. A snapshot mends this.
-    #[error("the log could not be synced: {0}")]
-    Unsynced(Arc<str>),
+    /// The file is given up, since what it holds is unknown. A snapshot mends this.
+    #[error("the log {0}: {1}")]
+    Broken(&'static str, Arc<str>),
     /// A snapshot mends this too.
     #[error("a snapshot cannot be written: {0}")]
     Unsaved(Arc<str>),
+}
+
+impl Failure {
+    pub(super) fn unsynced(cause: impl ToString) -> Self {
+        Self::Broken("could not be synced", cause.to_string().into())
+    }
+
+    fn of_write(error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                Self::Unwritten(error.to_string().into())
+            }
+            _ => Self::Broken("cannot be written", error.to_string().into()),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -193,10 +207,7 @@ impl Log {
         append_unit(&mut seal, Kind::End, &[]);
         // A half-written seal is harmless: it is shorter than the next frame, which overwrites it.
         sealed.append(&seal)?;
-        sealed
-            .file
-            .sync()
-            .inspect_err(|error| drop(self.fail(Failure::Unsynced(error.to_string().into()))))?;
+        sealed.sync().inspect_err(|error| _ = self.fail(Failure::unsynced(error)))?;
         *synced = writer.written;
         writer.segment = Some(next);
         Ok(())
@@ -204,7 +215,7 @@ impl Log {
 
     /// Reads back the frames at `positions`, which must lie in the present segment, and gives the
     /// place where they end. The log is made durable that far, since a snapshot will point there.
-    pub(super) fn read_back(&self, positions: Range<u64>) -> io::Result<(io::Take<Cursor>, Place)> {
+    pub(super) fn read_back(&self, positions: Range<u64>) -> io::Result<(Units, Place)> {
         let (segment, written) = {
             let mut writer = self.writer.lock();
             self.write(&mut writer).map_err(io::Error::other)?;
@@ -213,17 +224,16 @@ impl Log {
         if !segment.is_spool {
             self.sync().map_err(io::Error::other)?;
         }
-        let cursor =
-            Cursor { file: segment.file, offset: segment.file_bytes - (written - positions.start) };
+        let units = Units::new(segment.file, segment.file_bytes - (written - positions.start));
         let end = Place { offset: segment.end.offset - (written - positions.end), ..segment.end };
-        Ok((io::Read::take(cursor, positions.end - positions.start), end))
+        Ok((units, end))
     }
 
     /// Makes the spool the log, now that a snapshot leads into it.
-    pub(super) fn publish_spool(&self, disk: &dyn Disk) -> io::Result<()> {
+    pub(super) fn publish_spool(&self) -> io::Result<()> {
         let mut synced = self.synced.lock();
         let mut writer = self.writer.lock();
-        Self::surviving(&mut writer)?.publish(disk)?;
+        Self::surviving(&mut writer)?.publish()?;
         *synced = writer.written;
         Ok(())
     }
@@ -238,22 +248,18 @@ impl Log {
     /// Makes all that has been written durable.
     pub(super) fn sync(&self) -> Result<(), Failure> {
         let mut synced = self.synced.lock();
-        if let Some(failure @ Failure::Unsynced(_)) = self.failure() {
+        if let Some(failure @ Failure::Broken(..)) = self.failure() {
             return Err(failure);
         }
         let now = self.clock.now();
         let writer = self.writer.lock();
-        let file = writer
-            .segment
-            .as_ref()
-            .filter(|segment| !segment.is_spool)
-            .map(|segment| segment.file.clone());
+        let segment = writer.segment.clone().filter(|segment| !segment.is_spool);
         let written = writer.written;
         drop(writer);
-        if let Some(file) = file
+        if let Some(segment) = segment
             && written > *synced
         {
-            file.sync().map_err(|error| self.fail(Failure::Unsynced(error.to_string().into())))?;
+            segment.sync().map_err(|error| self.fail(Failure::unsynced(error)))?;
             *synced = written;
         }
         self.durable_until.store(now, Relaxed);
@@ -294,7 +300,7 @@ impl Log {
             && let Err(error) = segment.append(&writer.unwritten)
         {
             if !segment.is_spool {
-                return Err(self.fail(Failure::Unwritten(error.to_string().into())));
+                return Err(self.fail(Failure::of_write(&error)));
             }
             (writer.segment, writer.spool_error) = (None, Some(error));
         }

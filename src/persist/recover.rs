@@ -26,6 +26,25 @@ pub struct Recovered {
     pub log_bytes: u64,
 }
 
+impl Recovered {
+    /// A warning, if the log had a torn tail.
+    pub fn torn_tail(&self) -> Option<String> {
+        let (Self { torn_bytes, intact_bytes, .. }, name) =
+            (self, Name::Segment(self.next.place.segment));
+        (*torn_bytes > 0).then(|| {
+            format!("{name} ends in {torn_bytes} torn or zero-filled bytes at offset {intact_bytes}, as a crash leaves them; they are dropped")
+        })
+    }
+
+    /// A warning, if there was a snapshot and no log.
+    pub fn lone_snapshot(&self) -> Option<String> {
+        (self.snapshot_bytes > 0 && self.segments.is_empty()).then(|| {
+            let name = Name::Segment(self.next.place.segment);
+            format!("no log follows the snapshot. That is right for a backup or after appendonly no; otherwise {name} is lost, with every change since")
+        })
+    }
+}
+
 /// A damaged stretch among a snapshot's filters.
 pub struct Gap {
     pub bytes: std::ops::Range<u64>,

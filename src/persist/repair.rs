@@ -8,7 +8,8 @@ use std::sync::atomic::AtomicBool;
 use super::disk::Disk;
 use super::files::{HEADER_BYTES, Header, Name, Place, remove_leftovers};
 use super::frame::{Fault, Kind, Units};
-use super::recover::{Gap, Recovered, recover};
+use super::recover::{Gap, recover};
+use super::segment::Segment;
 use super::snapshot::SnapshotWriter;
 use super::{Error, Log};
 use crate::keyspace::{Clock, Db, Effects, Keyspace, Mode, Mutation, Shards};
@@ -33,7 +34,7 @@ pub fn verify(disk: &dyn Disk) -> Result<Findings, Error> {
     let recovered = recover(disk, &keyspace, None)?;
     Ok(Findings {
         keyspace,
-        notes: describe_torn_tail(&recovered).into_iter().collect(),
+        notes: recovered.torn_tail().into_iter().chain(recovered.lone_snapshot()).collect(),
         repaired: false,
     })
 }
@@ -41,7 +42,9 @@ pub fn verify(disk: &dyn Disk) -> Result<Findings, Error> {
 /// Replaces damaged files with a snapshot of what is provably good: a snapshot's undamaged filters,
 /// and the changes before the first damaged one. Later changes cannot be placed, since the lost
 /// one may have renamed or replaced their filter. The originals stay, with `suffix` added.
-pub fn repair(disk: &dyn Disk, suffix: &str) -> Result<Findings, Error> {
+pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<Findings, Error> {
+    let shared_disk: Arc<dyn Disk> = Arc::new(disk);
+    let disk = &*shared_disk;
     match verify(disk) {
         Err(Error::Damaged { .. } | Error::Missing { .. }) => {}
         sound_or_beyond_repair => return sound_or_beyond_repair,
@@ -60,17 +63,9 @@ pub fn repair(disk: &dyn Disk, suffix: &str) -> Result<Findings, Error> {
     if let Some((file, offset)) = stop {
         notes.extend(describe_loss(disk, &names, &file, offset).map_err(in_directory)?);
     }
-    replace_files(disk, &names, &keyspace, suffix).map_err(in_directory)?;
+    replace_files(&shared_disk, &names, &keyspace, suffix).map_err(in_directory)?;
     notes.push(format!("The original files are kept, with {suffix} added to their names."));
     Ok(Findings { keyspace, notes, repaired: true })
-}
-
-pub(super) fn describe_torn_tail(recovered: &Recovered) -> Option<String> {
-    let Recovered { torn_bytes, intact_bytes, .. } = recovered;
-    let name = Name::Segment(recovered.next.place.segment);
-    (*torn_bytes > 0).then(|| {
-        format!("{name} ends in {torn_bytes} torn or zero-filled bytes at offset {intact_bytes}, as a crash leaves them; they are dropped")
-    })
 }
 
 fn unlogged_keyspace() -> Keyspace {
@@ -126,6 +121,9 @@ fn describe_loss(
     let mut notes = vec![format!(
         "Lost: every change from offset {offset} of {file} on. Items added since then are missing: add them again before you trust a 0."
     )];
+    if stopped_in == Name::Snapshot && offset > 0 {
+        notes.push("The filters were copied while those changes were made, so each may hold a part of them.".into());
+    }
     if changes > 0 {
         let named: Vec<_> = keys.iter().take(KEYS_NAMED).map(String::as_str).collect();
         let more = if keys.len() > KEYS_NAMED {
@@ -140,11 +138,12 @@ fn describe_loss(
 
 /// Until the new snapshot has its name, the directory is still the damaged one.
 fn replace_files(
-    disk: &dyn Disk,
+    shared_disk: &Arc<dyn Disk>,
     names: &[Name],
     keyspace: &Keyspace,
     suffix: &str,
 ) -> io::Result<()> {
+    let disk = &**shared_disk;
     let never = AtomicBool::new(false);
     let mut writer = SnapshotWriter::create(disk, &never)?;
     let mut effects = Effects::default();
@@ -162,11 +161,13 @@ fn replace_files(
     } else {
         Place::BEGINNING.segment + 1
     };
-    writer.finish(Header { lineage, place: Place { segment, offset: 0 } })?;
+    let header = Header { lineage, place: Place { segment, offset: 0 } };
+    writer.finish(header)?;
     for name in names {
         disk.link(&name.to_string(), &format!("{name}{suffix}"))?;
     }
     disk.sync()?;
     Name::Snapshot.publish(disk)?;
-    remove_leftovers(disk, |_| true)
+    Segment::create(shared_disk, header)?;
+    remove_leftovers(disk, |number| number < segment)
 }

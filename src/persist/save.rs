@@ -116,7 +116,7 @@ impl Store {
         cancelled: &AtomicBool,
     ) -> io::Result<Saved> {
         if !saver.rotated {
-            self.log.rotate(Segment::create(&*self.disk, saver.header_of(saver.segment + 1))?)?;
+            self.log.rotate(Segment::create(&self.disk, saver.header_of(saver.segment + 1))?)?;
             (saver.segment, saver.rotated) = (saver.segment + 1, true);
         }
         self.write_and_publish(saver, hold, cancelled)
@@ -133,10 +133,10 @@ impl Store {
             self.disk.claim()?;
             // The next number may belong to an empty segment that an unfinished rotation left.
             saver.segment += 2;
-            self.log.switch_to(Some(Segment::spool(&*self.disk, saver.header_of(saver.segment))?));
+            self.log.switch_to(Some(Segment::spool(&self.disk, saver.header_of(saver.segment))?));
             let saved = self.write_and_publish(saver, hold, cancelled)?;
             if log_is_wanted {
-                self.log.publish_spool(&*self.disk)?;
+                self.log.publish_spool()?;
             }
             Ok(saved)
         };
@@ -183,8 +183,8 @@ impl Store {
         // A transaction that is under way may have set bits that were copied, so it must finish.
         let (changes, end) =
             self.without_writers(hold, Shards::ALL, |locked| (locked.changes(), self.log.end()));
-        let (frames, place) = self.log.read_back(start..end)?;
-        writer.write_changes(frames)?;
+        let (units, place) = self.log.read_back(start..end)?;
+        writer.write_changes(units, end - start)?;
         writer.finish(Header { lineage: saver.lineage, place })?;
         Name::Snapshot.publish(&*self.disk)?;
         saver.rotated = false;

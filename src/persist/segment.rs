@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::disk::{Disk, DiskFile};
 use super::files::{HEADER_BYTES, Header, Name, Place};
+use super::recover::Recovered;
 
 #[derive(Clone)]
 pub struct Segment {
+    disk: Arc<dyn Disk>,
     pub file: Arc<dyn DiskFile>,
     pub end: Place,
     pub file_bytes: u64,
@@ -17,23 +19,61 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub fn spool(disk: &dyn Disk, header: Header) -> io::Result<Self> {
+    pub fn spool(disk: &Arc<dyn Disk>, header: Header) -> io::Result<Self> {
         let name = Name::Segment(header.place.segment);
         let file = disk.create(&name.temporary())?;
         file.write_all_at(&header.encode(name), 0)?;
-        Ok(Self { file, end: header.place, file_bytes: HEADER_BYTES, is_spool: true })
+        Ok(Self {
+            disk: disk.clone(),
+            file,
+            end: header.place,
+            file_bytes: HEADER_BYTES,
+            is_spool: true,
+        })
     }
 
-    pub fn create(disk: &dyn Disk, header: Header) -> io::Result<Self> {
+    pub fn create(disk: &Arc<dyn Disk>, header: Header) -> io::Result<Self> {
         let mut segment = Self::spool(disk, header)?;
-        segment.publish(disk)?;
+        segment.publish()?;
         Ok(segment)
     }
 
+    /// Opens the segment to go on in after a recovery, without its torn tail.
+    pub fn resume(disk: &Arc<dyn Disk>, recovered: &Recovered) -> io::Result<Self> {
+        let Some((&last, sealed)) = recovered.segments.split_last() else {
+            return Self::create(disk, recovered.next);
+        };
+        let open = |segment| {
+            let file = disk.open(&Name::Segment(segment).to_string(), true)?;
+            let end = Place { segment, ..recovered.next.place };
+            io::Result::Ok(Self {
+                disk: disk.clone(),
+                file,
+                end,
+                file_bytes: recovered.intact_bytes,
+                is_spool: false,
+            })
+        };
+        // After a kill, some of what was just loaded may still be only in the page cache.
+        sealed.iter().try_for_each(|&number| open(number)?.sync())?;
+        let segment = open(last)?;
+        segment.file.truncate(segment.file_bytes)?;
+        segment.sync()?;
+        Ok(segment)
+    }
+
+    /// After a failure Linux keeps the pages readable, but never writes them. The mark tells a
+    /// process that starts before the next reboot not to build on them.
+    pub fn sync(&self) -> io::Result<()> {
+        self.file
+            .sync()
+            .inspect_err(|_| _ = self.disk.create(&Name::Segment(self.end.segment).unsynced_mark()))
+    }
+
     /// Makes a spool part of the log.
-    pub fn publish(&mut self, disk: &dyn Disk) -> io::Result<()> {
+    pub fn publish(&mut self) -> io::Result<()> {
         self.file.sync()?;
-        Name::Segment(self.end.segment).publish(disk)?;
+        Name::Segment(self.end.segment).publish(&*self.disk)?;
         self.is_spool = false;
         Ok(())
     }

@@ -3,14 +3,14 @@
 //! No fork is needed, because a filter's bits only go from 0 to 1. Each is copied piece by piece
 //! while writes go on; whatever bits and counts come along early, the changes set again.
 
-use std::io::{self, Read};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::disk::{Disk, DiskFile};
 use super::files::{HEADER_BYTES, Header, Name};
-use super::frame::{Kind, append_unit};
+use super::frame::{Fault, Kind, Units, append_unit};
 use crate::keyspace::{CutKeys, Db, Entry, Mutation};
 
 /// How much is copied under one hold of a filter's lock.
@@ -51,13 +51,16 @@ impl<'a> SnapshotWriter<'a> {
         Ok(self.written + self.frames.len() as u64)
     }
 
-    /// Copies frames from the log.
-    pub fn write_changes(&mut self, mut frames: io::Take<impl Read>) -> io::Result<()> {
-        while frames.limit() > 0 {
-            let start = self.frames.len();
-            self.frames.resize(start + frames.limit().min(PIECE_BYTES as u64) as usize, 0);
-            frames.read_exact(&mut self.frames[start..])?;
-            self.write_out()?;
+    /// Copies `bytes` of the log. They are checked, for this file will replace the log.
+    pub fn write_changes(&mut self, mut units: Units, bytes: u64) -> io::Result<()> {
+        let end = units.offset() + bytes;
+        while units.offset() < end {
+            let unreadable =
+                |fault| io::Error::other(format!("the log cannot be read back: {fault}"));
+            let (kind, unit) =
+                units.next_unit().and_then(|unit| unit.ok_or(Fault::Torn)).map_err(unreadable)?;
+            append_unit(&mut self.frames, kind, unit);
+            self.write_out_if_long()?;
         }
         Ok(())
     }
@@ -111,6 +114,10 @@ impl<'a> SnapshotWriter<'a> {
     fn close_unit(&mut self, kind: Kind) -> io::Result<()> {
         append_unit(&mut self.frames, kind, &self.records);
         self.records.clear();
+        self.write_out_if_long()
+    }
+
+    fn write_out_if_long(&mut self) -> io::Result<()> {
         if self.frames.len() >= PIECE_BYTES { self.write_out() } else { Ok(()) }
     }
 

@@ -12,8 +12,7 @@ use tracing::{info, warn};
 use super::disk::Disk;
 use super::files::{HEADER_BYTES, Name, remove_leftovers};
 use super::log::Failure;
-use super::recover::{Recovered, recover};
-use super::repair::describe_torn_tail;
+use super::recover::recover;
 use super::save::{Hold, Saver};
 use super::segment::Segment;
 use super::{Error, Log};
@@ -55,7 +54,7 @@ pub struct Status {
 pub struct Store {
     pub keyspace: Keyspace,
     pub log: Arc<Log>,
-    pub(super) disk: Box<dyn Disk>,
+    pub(super) disk: Arc<dyn Disk>,
     pub(super) config: Mutex<Config>,
     /// Held for the whole of a snapshot, and taken before any shard.
     pub(super) saver: Mutex<Saver>,
@@ -66,6 +65,7 @@ pub struct Store {
 
 impl Store {
     pub fn open(disk: impl Disk + 'static, config: &Config, clock: Clock) -> Result<Self, Error> {
+        let disk: Arc<dyn Disk> = Arc::new(disk);
         let writes = config.appendonly || !config.save.is_empty();
         let in_directory = |error| disk.error("", error);
         if writes {
@@ -74,10 +74,15 @@ impl Store {
         let started = Instant::now();
         let log = Arc::new(Log::new(clock.clone()));
         let keyspace = Keyspace::new(log.clone(), clock);
-        let recovered = recover(&disk, &keyspace, None)?;
-        if let Some(torn_tail) = describe_torn_tail(&recovered) {
-            warn!("{torn_tail}");
+        let recovered = recover(&*disk, &keyspace, None)?;
+        for warning in recovered
+            .torn_tail()
+            .into_iter()
+            .chain(recovered.lone_snapshot().filter(|_| config.appendonly))
+        {
+            warn!("{warning}");
         }
+        let names = disk.list().map_err(in_directory)?;
         if keyspace.budget().used() > 0 {
             info!(
                 "loaded {} bytes of filters from {:?} in {:.3?}",
@@ -85,27 +90,24 @@ impl Store {
                 disk.path(),
                 started.elapsed()
             );
-        } else if disk
-            .list()
-            .map_err(in_directory)?
-            .iter()
-            .any(|name| name == "dump.rdb" || name == "appendonlydir")
-        {
+        } else if names.iter().any(|name| name == "dump.rdb" || name == "appendonlydir") {
             warn!("{:?} holds files of Redis's, which mayhold does not read", disk.path());
         }
         if writes {
             // An earlier process may have died between publishing a snapshot and syncing its name.
             disk.sync().map_err(in_directory)?;
-            remove_leftovers(&disk, |number| !recovered.segments.contains(&number))
+            remove_leftovers(&*disk, |number| !recovered.segments.contains(&number))
                 .map_err(in_directory)?;
         }
-        if config.appendonly {
-            log.switch_to(Some(resume_log(&disk, &recovered).map_err(in_directory)?));
+        let is_marked = |&number: &u64| names.contains(&Name::Segment(number).unsynced_mark());
+        let resumes = config.appendonly && !recovered.segments.iter().any(is_marked);
+        if resumes {
+            log.switch_to(Some(Segment::resume(&disk, &recovered).map_err(in_directory)?));
             log.set_recording(true);
             log.disk_bytes.store(recovered.log_bytes, Relaxed);
         }
         let status = Status {
-            log_is_on: config.appendonly,
+            log_is_on: resumes,
             last_save: keyspace.clock().now(),
             snapshot_bytes: recovered.snapshot_bytes,
             ..Status::default()
@@ -113,13 +115,18 @@ impl Store {
         let store = Self {
             keyspace,
             log,
-            disk: Box::new(disk),
+            disk,
             config: Mutex::default(),
             saver: Mutex::new(Saver::new(recovered.next)),
             status: Mutex::new(status),
             closing: false.into(),
         };
         store.configure(config);
+        if config.appendonly && !resumes {
+            warn!("a sync of the log failed in an earlier run, so a snapshot takes its place");
+            // After a failure, checks are served, and writes refused until a retry succeeds.
+            let _ = store.reconcile();
+        }
         let budget = store.keyspace.budget();
         if budget.used() > budget.limit() {
             warn!(
@@ -173,12 +180,11 @@ impl Store {
     }
 
     /// Turns the log on or off if the options say so, and lifts a refusal that they no longer need.
-    pub fn reconcile(&self) {
+    pub fn reconcile(&self) -> io::Result<()> {
         let mut saver = self.saver.lock();
         let (wanted, is_on) = (self.config.lock().appendonly, self.status.lock().log_is_on);
         if wanted && !is_on {
-            // After a failure, writes are refused until a retry succeeds.
-            let _ = self.take_snapshot(&mut saver, Hold::Briefly, &self.closing);
+            self.take_snapshot(&mut saver, Hold::Briefly, &self.closing)?;
         } else if !wanted {
             let _ = self.log.flush().and_then(|()| self.log.sync());
             self.stop_log(Hold::Briefly);
@@ -186,6 +192,7 @@ impl Store {
                 !matches!(failure, Failure::Unsaved(_)) || !self.writes_need_snapshots()
             });
         }
+        Ok(())
     }
 
     /// Saves, and replaces the keys with what the files give back. Nobody is served meanwhile.
@@ -234,7 +241,7 @@ impl Store {
 
     /// Whether recovery would find every acknowledged change in the log.
     pub(super) fn log_is_sound(&self) -> bool {
-        self.status.lock().log_is_on && !matches!(self.log.failure(), Some(Failure::Unsynced(_)))
+        self.status.lock().log_is_on && !matches!(self.log.failure(), Some(Failure::Broken(..)))
     }
 
     fn save_remainder(&self, save: FinalSave) -> io::Result<()> {
@@ -268,32 +275,16 @@ impl Store {
         let log_limit = (status.snapshot_bytes / 100)
             .saturating_mul(percentage)
             .max(config.auto_aof_rewrite_min_size.0);
-        let log_is_long =
-            status.log_is_on && percentage > 0 && status.log_bytes > log_limit.max(HEADER_BYTES);
+        let log_is_long = status.log_bytes > log_limit.max(HEADER_BYTES);
+        // Most of the snapshot is of filters that have been removed.
+        let is_stale = (status.snapshot_bytes / 2).saturating_sub(self.keyspace.budget().used())
+            > config.auto_aof_rewrite_min_size.0 / 2;
+        let needs_folding = status.log_is_on && percentage > 0 && (log_is_long || is_stale);
         match self.log.failure() {
             _ if status.requested => true,
             Some(Failure::Unwritten(_)) => false,
-            Some(Failure::Unsynced(_) | Failure::Unsaved(_)) => has_waited(URGENT_RETRY_MS),
-            None => (at_save_point || log_is_long) && has_waited(RETRY_MS),
+            Some(Failure::Broken(..) | Failure::Unsaved(_)) => has_waited(URGENT_RETRY_MS),
+            None => (at_save_point || needs_folding) && has_waited(RETRY_MS),
         }
     }
-}
-
-/// Opens the segment to append to, without its torn tail.
-fn resume_log(disk: &dyn Disk, recovered: &Recovered) -> io::Result<Segment> {
-    let Some((last, sealed)) = recovered.segments.split_last() else {
-        return Segment::create(disk, recovered.next);
-    };
-    // After a kill, some of what was just loaded may still be only in the page cache.
-    let open = |number: &u64| disk.open(&Name::Segment(*number).to_string(), true);
-    sealed.iter().try_for_each(|number| open(number)?.sync())?;
-    let file = open(last)?;
-    file.truncate(recovered.intact_bytes)?;
-    file.sync()?;
-    Ok(Segment {
-        file,
-        end: recovered.next.place,
-        file_bytes: recovered.intact_bytes,
-        is_spool: false,
-    })
 }

@@ -14,6 +14,6 @@ pub use buffer::Buffer;
 pub use compare::same_bytes;
 pub use decode::{Decoder, Limits, ProtocolError};
 pub use number::parse_integer;
-pub use reply::{Protocol, Replies};
+pub use reply::{Meter, Protocol, Replies};
 pub use request::{Args, RequestQueue, Requests, Span};
 pub use words::split_words;

@@ -1,6 +1,7 @@
 //! The one writer of replies, in RESP2 or RESP3.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use redis_protocol::resp2::encode::encode_borrowed;
 use redis_protocol::resp2::types::BorrowedFrame as Frame;
@@ -14,27 +15,29 @@ pub enum Protocol {
     Resp3 = 3,
 }
 
+/// How far replies grow between two calls of the meter.
+const METERED_STEP: usize = 256 << 10;
+
+/// Is told by how many bytes the replies are about to have grown, and says whether they may.
+pub type Meter = Arc<dyn Fn(usize) -> bool + Send + Sync>;
+
 /// Replies that have not been sent yet.
+#[derive(Default)]
 pub struct Replies {
     buffer: Buffer,
     pub protocol: Protocol,
     /// A single command can ask for a reply of any size, so the limit is enforced while writing.
-    pub limit: usize,
+    meter: Option<Meter>,
+    metered: usize,
     overflowed: bool,
 }
 
-impl Default for Replies {
-    fn default() -> Self {
-        Self {
-            buffer: Buffer::default(),
-            protocol: Protocol::Resp2,
-            limit: usize::MAX,
-            overflowed: false,
-        }
-    }
-}
-
 impl Replies {
+    /// Meters what is written from now on.
+    pub fn set_meter(&mut self, meter: Option<Meter>) {
+        (self.meter, self.metered) = (meter, self.buffer.len());
+    }
+
     pub fn ok(&mut self) {
         self.raw(b"+OK\r\n");
     }
@@ -196,7 +199,12 @@ impl Replies {
 
     #[inline]
     fn admit(&mut self, count: usize) -> bool {
-        self.overflowed |= self.buffer.len() + count > self.limit;
+        let length = self.buffer.len() + count;
+        if length > self.metered + METERED_STEP && !self.overflowed {
+            self.overflowed =
+                self.meter.as_ref().is_some_and(|meter| !meter(length - self.metered));
+            self.metered = length;
+        }
         !self.overflowed
     }
 }

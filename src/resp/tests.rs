@@ -157,9 +157,9 @@ fn retracting_keeps_the_replies_in_between() {
 #[test]
 fn nothing_is_written_past_the_limit() {
     let mut replies = Replies::default();
-    replies.limit = 12;
+    replies.set_meter(Some(std::sync::Arc::new(|growth| growth < 1 << 20)));
     replies.ok();
-    replies.bulk("too long");
+    replies.bulk(vec![0; 1 << 20]);
     replies.array(1);
     assert!(replies.overflowed());
     assert_eq!(replies.unsent(), b"+OK\r\n");

@@ -17,7 +17,7 @@ use super::Server;
 use super::commit::commit;
 use super::workspace::{POOLED_BYTES, Workspace};
 use crate::command::{Backlog, Client, Order, Session, execute};
-use crate::resp::{Limits, ProtocolError};
+use crate::resp::{Limits, Meter, ProtocolError};
 
 const READ_BYTES: usize = 128 << 10;
 /// With this much unsent, no more is run. Reading goes on, or a client that writes a whole
@@ -40,6 +40,7 @@ enum Step {
 pub struct Connection {
     server: Arc<Server>,
     session: Session,
+    meter: Meter,
     workspace: Option<Box<Workspace>>,
     /// Input has arrived that has not been run, or found to be incomplete.
     has_backlog: bool,
@@ -52,10 +53,13 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(server: Arc<Server>, client: Arc<Client>) -> Self {
-        let session = Session::new(client, &server.shared);
+        let session = Session::new(client.clone(), &server.shared);
+        let metering = server.clone();
+        let meter = Arc::new(move |bytes| metering.shared.clients.charge_more(&client, bytes));
         Self {
             server,
             session,
+            meter,
             workspace: None,
             has_backlog: false,
             input_ended: false,
@@ -82,11 +86,11 @@ impl Connection {
                 yield_now().await;
             }
             let mut workspace = self.workspace.take().expect("a backlog lies in a workspace");
+            self.session.publish(None);
+            workspace.replies.set_meter(Some(self.meter.clone()));
             self.run_backlog(&mut workspace);
             self.settle(&mut workspace).await;
-            if workspace.replies.overflowed() {
-                self.server.shared.clients.evict(&self.session.client);
-            }
+            workspace.replies.set_meter(None);
             self.workspace = Some(workspace);
             self.last_active = Instant::now();
             self.session.publish(Some(self.last_active));
@@ -185,6 +189,10 @@ impl Connection {
             std::task::ready!(pin!(stream.read_buf(&mut tail.limit(READ_BYTES))).poll(context))?;
         self.session.traffic.bytes_in += count as u64;
         self.input_ended = count == 0;
+        // A paused client that is still writing is not idle, though it gets no turn.
+        if self.has_backlog && !self.session.closing {
+            self.last_active = Instant::now();
+        }
         self.has_backlog |= count > 0;
         if !self.session.closing && workspace.input_bytes() > self.input_limit() {
             self.fail(workspace, ProtocolError::TooMuchInput);
@@ -214,7 +222,6 @@ impl Connection {
                 .unwrap_or_else(|error| fault.replace(error).is_some());
         }
         let (requests, pause_at) = (decoder.requests(input.as_slice()), self.pause_at());
-        replies.limit = shared.clients.memory_limit();
         *executed += execute(
             shared,
             &mut self.session,
@@ -235,9 +242,6 @@ impl Connection {
         let Workspace { scratch, replies, .. } = workspace;
         let (position, garbage) =
             (scratch.effects.journal_end.take(), std::mem::take(&mut scratch.effects.garbage));
-        if position.is_some() || !garbage.is_empty() || self.session.action.is_some() {
-            self.session.publish(None);
-        }
         if let Some(position) = position {
             scratch.settle(replies, commit(&self.server, position).await.err());
         }
@@ -267,11 +271,14 @@ impl Connection {
     }
 
     fn pause_at(&self) -> usize {
-        if self.session.is_authenticated(&self.server.shared) {
+        let shared = &self.server.shared;
+        let most = if self.session.is_authenticated(shared) {
             PAUSE_AT_BYTES
         } else {
             UNAUTHENTICATED_PAUSE_AT_BYTES
-        }
+        };
+        // In a small container, a slow reader must be paused before it is closed.
+        most.min(shared.clients.memory_limit() / 4)
     }
 
     fn input_limit(&self) -> usize {

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tracing::{debug, warn};
 
 use super::connection::{Connection, linger};
@@ -127,8 +127,7 @@ fn hand_over(
     }
     let peer = Peer { remote, local: stream.local_addr()?, descriptor: stream.as_raw_fd() };
     let Some(client) = server.shared.clients.admit(peer, most_clients) else {
-        tokio::spawn(turn_away(stream));
-        return Ok(());
+        return turn_away(stream);
     };
     let connection = Connection::new(server.clone(), client);
     // A socket belongs to the runtime that registered it, so the worker registers it anew.
@@ -141,8 +140,15 @@ fn hand_over(
     Ok(())
 }
 
-async fn turn_away(mut stream: TcpStream) {
-    if stream.write_all(b"-ERR max number of clients reached\r\n").await.is_ok() {
-        linger(stream).await;
+fn turn_away(stream: TcpStream) -> io::Result<()> {
+    // More would eat into the descriptors that the log and snapshots need.
+    static LINGERING: Semaphore = Semaphore::const_new(8);
+    SockRef::from(&stream).send(b"-ERR max number of clients reached\r\n")?;
+    if let Ok(permit) = LINGERING.try_acquire() {
+        tokio::spawn(async move {
+            linger(stream).await;
+            drop(permit);
+        });
     }
+    Ok(())
 }

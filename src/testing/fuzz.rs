@@ -52,7 +52,9 @@ pub fn files(input: &[u8]) {
     if verify(&disk).is_err() && !has_only_small_filters(&units) {
         return;
     }
-    if repair(&disk, ".old").is_ok_and(|findings| findings.keyspace.budget().used() < SMALL_BYTES) {
+    if repair(disk.clone(), ".old")
+        .is_ok_and(|findings| findings.keyspace.budget().used() < SMALL_BYTES)
+    {
         let server = TestServer::open(disk, &["--maxmemory", "2mb"]).unwrap();
         assert!(
             server

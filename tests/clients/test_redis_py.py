@@ -40,7 +40,11 @@ def test_server_calls(port):
 
 def test_the_default_pipeline_is_a_transaction(port):
     client = redis.Redis(port=port)
-    assert client.bf().pipeline().add("f", "a").madd("f", "a", "b").exists("f", "c").execute() == [1, [0, 1], 0]
+    pipeline = client.pipeline()
+    pipeline.bf().add("f", "a")
+    pipeline.bf().madd("f", "a", "b")
+    pipeline.bf().exists("f", "c")
+    assert pipeline.execute() == [1, [0, 1], 0]
     with client.pipeline() as pipeline:
         pipeline.watch("f")
         assert client.bf().add("f", "a") == 0
@@ -73,7 +77,9 @@ def test_asyncio(port):
 def test_a_log_that_cannot_grow(start, policy):
     server = start("--appendfsync", policy, "--bf-error-rate", "1e-12")
     bloom = redis.Redis(port=server.port).bf()
-    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (5_000, resource.RLIM_INFINITY))
+    # Too large for the limit, so that no snapshot can take the log's place.
+    bloom.insert("large", list(range(100)), capacity=100_000)
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (9_000, resource.RLIM_INFINITY))
     with pytest.raises(redis.ResponseError, match="MISCONF.*File too large"):
         for item in range(1_000):
             bloom.add("f", item)

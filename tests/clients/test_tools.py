@@ -12,7 +12,9 @@ import pytest
 
 def run(*command, stdin=None):
     environment = {**os.environ, "NODE_PATH": "/usr/share/nodejs:/usr/lib/nodejs"}
-    done = subprocess.run(list(map(str, command)), input=stdin, capture_output=True, text=True, timeout=120, env=environment)
+    done = subprocess.run(
+        list(map(str, command)), check=False, input=stdin, capture_output=True, text=True, timeout=120, env=environment
+    )
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     return done.stdout
 

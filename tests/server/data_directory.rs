@@ -38,6 +38,28 @@ fn a_second_server_on_the_same_directory_is_refused() {
 }
 
 #[test]
+fn a_server_stays_with_its_directory_when_that_is_moved() {
+    let parent = TempDir::new().unwrap();
+    let [path, moved] = ["data", "moved"].map(|name| parent.path().join(name));
+    let first = Server::start_in(&path, &[]);
+    fs::rename(&path, &moved).unwrap();
+    let second = Server::start_in(&path, &[]);
+    assert_eq!(second.connect().ask("BF.ADD second a"), ":1");
+    assert_eq!(
+        ["BF.ADD first a", "SAVE"].map(|command| first.connect().ask(command)),
+        [":1", "+OK"]
+    );
+    drop((first, second));
+    for (directory, key) in [(moved, "first"), (path, "second")] {
+        assert!(
+            run(&["verify", text(&directory)])
+                .1
+                .starts_with(&format!("db=0 key=\"{key}\" items=1"))
+        );
+    }
+}
+
+#[test]
 fn without_log_and_save_points_nothing_is_written_unless_asked() {
     let parent = TempDir::new().unwrap();
     let directory = parent.path().join("a/b");

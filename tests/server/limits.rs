@@ -93,6 +93,16 @@ fn one_command_cannot_build_a_reply_beyond_the_limit() {
 }
 
 #[test]
+fn with_little_memory_a_slow_reader_is_paused_not_closed() {
+    let server = Server::start(&["--maxmemory-clients", "8mb"]);
+    let (mut client, name) = (server.connect(), "x".repeat(50_000));
+    assert_eq!(client.ask(&format!("CLIENT SETNAME {name}")), "+OK");
+    client.send("CLIENT GETNAME\r\n".repeat(1_000));
+    wait_until(|| unsent_to_first_client(&server) >= 2 << 20);
+    client.expect(format!("$50000\r\n{name}\r\n").repeat(1_000));
+}
+
+#[test]
 fn limits_are_tighter_before_the_password() {
     let server = Server::start(&["--requirepass", "secret"]);
     for (input, refusal) in [

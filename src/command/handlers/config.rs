@@ -57,8 +57,10 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
         Ok::<_, Error>(durability(config) != before)
     })?;
     if durability_changed {
-        context.session.action = Some(Action::ReconcileStore);
+        context.session.action = Some(Action::ReconcileStore { has_replied: context.within_exec });
     }
-    replies.ok();
+    if !durability_changed || context.within_exec {
+        replies.ok();
+    }
     Ok(())
 }

@@ -7,7 +7,7 @@ use crate::keyspace::Db;
 
 /// RedisBloom's name for the type.
 const TYPE_NAME: &str = "MBbloom--";
-const DEFAULT_SCAN_COUNT: usize = 10;
+const DEFAULT_SCAN_COUNT: u64 = 10;
 
 pub fn delete(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     replies.integer(args.iter().filter(|key| context.keys.delete(context.session.db, key)).count());
@@ -74,7 +74,7 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         match keyword(option).as_str() {
             "MATCH" => pattern = Some(value),
             "COUNT" => {
-                count = usize::try_from(integer(value)?)
+                count = u64::try_from(integer(value)?)
                     .ok()
                     .filter(|&count| count > 0)
                     .ok_or(errors::SYNTAX)?

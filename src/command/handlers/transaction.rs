@@ -1,6 +1,7 @@
 //! Opening and dropping transactions, and watches. Queueing and `EXEC` are part of dispatch.
 
 use super::prelude::*;
+use crate::keyspace::Watch;
 
 pub fn multi(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     if context.session.transaction.is_some() {
@@ -20,14 +21,14 @@ pub fn watch(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     if context.session.transaction.is_some() {
         return Err(errors::WATCH_IN_MULTI);
     }
-    let held = context.session.memory();
-    let watch = context.session.watch.get_or_insert_default();
     // A watch is some forty times the size of the argument that asks for it.
-    if held + args.iter().map(crate::keyspace::Watch::cost).sum::<usize>()
-        > context.shared.clients.memory_limit()
+    let (clients, cost) = (&context.shared.clients, args.iter().map(Watch::cost).sum::<usize>());
+    if context.session.memory() + cost > clients.memory_limit()
+        || !clients.charge_more(&context.session.client, cost)
     {
         return Err(errors::TOO_MANY_WATCHES);
     }
+    let watch = context.session.watch.get_or_insert_default();
     args.iter().for_each(|key| watch.add(context.keys, context.session.db, key));
     replies.ok();
     Ok(())

@@ -51,6 +51,10 @@ fn config_set_changes_all_or_nothing() {
                 "CONFIG SET timeout 5 maxmemory lots",
                 &failed("maxmemory", "argument must be a memory value"),
             ),
+            (
+                "CONFIG SET maxmemory-clients 10",
+                &failed("maxmemory-clients", "argument must be 0 or at least 1mb"),
+            ),
             ("CONFIG SET timeout 5 TIMEOUT 6", &failed("timeout", "duplicate parameter")),
             ("CONFIG SET timeout 5 port 1", &failed("port", "can't set immutable config")),
             (

@@ -57,9 +57,15 @@ fn scan_returns_every_key_that_was_there_throughout() {
             seen.extend(
                 words.iter().filter(|word| word.starts_with("stays")).map(|word| word.to_string()),
             );
+            assert!(words.len() as u64 <= 40 + 5 * count, "{reply}");
             cursor = words[2].into();
             if cursor == "0" {
                 break;
+            }
+            if random.u64(..100) < count {
+                // Swapping a rebuilt filter in leaves its key in place throughout.
+                let swaps = (0..1_500).map(|key| format!("BF.ADD next a; RENAME next stays{key}"));
+                client.run(&Vec::from_iter(swaps).join(";"));
             }
             for _ in 0..count.min(200) {
                 let [gone, other, stays] = [(); 3].map(|()| random.usize(..1_500));
@@ -92,7 +98,7 @@ fn odd_arguments_get_what_redis_answers() {
                 "SCAN -1; SCAN 0 MATCH; SCAN 18446744073709551615 TYPE x",
                 "-ERR invalid cursor -ERR syntax error *2 $1 0 *0",
             ),
-            ("MEMORY USAGE f SAMPLES 0; MEMORY USAGE f SAMPLES -1", ":384 -ERR syntax error"),
+            ("MEMORY USAGE f SAMPLES 0; MEMORY USAGE f SAMPLES -1", ":464 -ERR syntax error"),
             ("SELECT -1; FLUSHDB SYNC x", "-ERR DB index is out of range -ERR syntax error"),
             ("EXPIREAT f 0; EXISTS f", ":1 :0"),
             ("SET a b", "-ERR unknown command 'SET', with args beginning with: 'a' 'b'"),

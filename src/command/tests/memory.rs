@@ -31,6 +31,7 @@ fn a_reserve_is_charged_in_full_before_it_is_allocated() {
             ("BF.RESERVE f 0.01 5000000000; BF.ADD f a; BF.EXISTS f a", "+OK :1 :1"),
             ("BF.RESERVE g 0.01 5000000000", OOM),
             ("DEL f; BF.RESERVE g 0.01 5000000000", ":1 +OK"),
+            ("MULTI; DEL g; BF.RESERVE g 0.01 5000000000; EXEC", "+OK +QUEUED +QUEUED *2 :1 +OK"),
             (
                 "CONFIG SET maxmemory 0; BF.RESERVE h 0.01 1000000000000000000",
                 &format!("+OK {OOM}"),

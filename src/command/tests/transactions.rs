@@ -82,9 +82,13 @@ fn a_transaction_can_span_databases_and_the_whole_keyspace() {
 
 #[test]
 fn watches_count_against_the_memory_for_clients() {
-    let server = TestServer::new(&["--maxmemory-clients", "1000"]);
+    let mut client = TestServer::new(&["--maxmemory-clients", "1mb"]).connect();
+    let watch = |first: u32| {
+        (first..first + 3_000).fold("WATCH".to_string(), |command, key| format!("{command} {key}"))
+    };
+    assert_eq!(client.run(&watch(0)), "+OK");
     assert_eq!(
-        server.run("WATCH a b; WATCH c d"),
-        "+OK -ERR watching these keys would take more than maxmemory-clients"
+        client.run(&watch(3_000)),
+        "-ERR watching these keys would take more than maxmemory-clients"
     );
 }

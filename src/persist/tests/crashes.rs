@@ -18,10 +18,7 @@ fn record(flags: &[&str], seed: u64) -> History {
     let server = TestServer::new(flags);
     // Large enough that its copy is written in pieces, with writes between them.
     server.run("BF.RESERVE large 0.01 500000");
-    server.run(
-        &(0..2_000)
-            .fold("BF.MADD large".into(), |command: String, item| format!("{command} {item}")),
-    );
+    server.run(&add_numbers("large", 0..2_000));
     server.run("SAVE");
     let history =
         Arc::new(Mutex::new(History { states: vec![server.contents()], remains: Vec::new() }));

@@ -50,7 +50,7 @@ fn refusal(files: Files) -> String {
 #[track_caller]
 fn repaired(files: Files) -> (Contents, String) {
     let disk = SimulatedDisk::with_files(files.clone());
-    let findings = repair(&disk, ".old").unwrap();
+    let findings = repair(disk.clone(), ".old").unwrap();
     let after = disk.files_after(Crash::PowerLoss);
     assert!(
         findings.repaired
@@ -150,6 +150,10 @@ fn a_snapshot_alone_is_a_backup_but_does_not_mix_with_other_logs() {
     let (files, states) = sample();
     let backup = || (SNAPSHOT.to_string(), files[SNAPSHOT].clone());
     assert_eq!(open([backup()].into(), &[]).unwrap().contents(), states[0]);
+    assert!(
+        verify(&SimulatedDisk::with_files([backup()])).unwrap().notes[0]
+            .starts_with("no log follows the snapshot")
+    );
     let other = TestServer::new(&[]);
     for _ in 0..2 {
         other.run("BF.ADD other 1");
@@ -174,7 +178,7 @@ fn a_newer_format_is_refused_by_name() {
         );
         assert_eq!(refusal(files.clone()), message);
         assert_eq!(
-            repair(&SimulatedDisk::with_files(files), ".old").err().unwrap().to_string(),
+            repair(SimulatedDisk::with_files(files), ".old").err().unwrap().to_string(),
             message
         );
     }
@@ -190,10 +194,7 @@ fn repair_names_what_was_lost() {
 
     let server = TestServer::new(&[]);
     server.run("BF.RESERVE large 0.01 1000000; SELECT 1; BF.ADD small a");
-    server.run(
-        &(0..3_000)
-            .fold("BF.MADD large".into(), |command: String, item| format!("{command} {item}")),
-    );
+    server.run(&add_numbers("large", 0..3_000));
     server.run("SAVE; BF.ADD large more; SELECT 1; BF.ADD small b");
     let (found, notes) =
         repaired(changed(&server.disk.files_after(Crash::Kill), SNAPSHOT, |bytes| {

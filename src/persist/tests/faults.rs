@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::*;
+use crate::persist::disk::Disk;
 
 const FULL: &str =
     "-MISCONF writes are refused because the log cannot be written: no storage space";
@@ -155,9 +156,70 @@ fn without_a_log_failed_snapshots_stop_writes_unless_told_not_to() {
         format!(":1 -ERR the snapshot failed: no storage space {refusal}")
     );
     assert_eq!(server.run("CONFIG SET stop-writes-on-bgsave-error no; BF.ADD f b"), "+OK :1");
-    assert_eq!(server.run("CONFIG SET appendonly yes; BF.ADD f c"), format!("+OK {refusal}"));
+    assert!(
+        server
+            .run("CONFIG SET appendonly yes")
+            .ends_with("the first snapshot failed: no storage space")
+    );
+    assert_eq!(server.run("BF.ADD f c"), refusal);
     server.disk.set_room(None);
     server.wait(1_000);
     assert_eq!(server.run("BF.ADD f c"), ":1");
+    assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+}
+
+#[test]
+fn a_restart_does_not_build_on_a_log_whose_sync_failed() {
+    let killed = TestServer::new(ALWAYS);
+    killed.run("BF.ADD f a");
+    killed.disk.observe(|operation, _| operation == Operation::Sync);
+    assert!(killed.run("BF.ADD f b").starts_with("-MISCONF"));
+    killed.disk.observe(|_, _| false);
+    let server = TestServer::open(killed.disk, ALWAYS).unwrap();
+    assert_eq!(server.run("BF.ADD f b; BF.ADD f c"), ":0 :1");
+    assert_eq!(restart(&server, Crash::PowerLoss, &[]).contents(), server.contents());
+    assert_eq!(server.disk.files_after(Crash::Kill).len(), 2);
+}
+
+#[test]
+fn a_file_that_takes_no_more_writes_is_replaced() {
+    let server = TestServer::new(&[]);
+    server.disk.observe(|operation, name| {
+        operation == Operation::Write && name.starts_with("mayhold-00000001")
+    });
+    assert_eq!(
+        server.run("BF.ADD f a"),
+        "-MISCONF writes are refused because the log cannot be written: injected fault"
+    );
+    server.wait(0);
+    assert_eq!(server.run("BF.ADD f a; BF.ADD f b"), ":0 :1");
+    assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+}
+
+#[test]
+fn damaged_changes_are_not_copied_into_a_snapshot() {
+    let server = TestServer::new(&[]);
+    server.run("BF.RESERVE f 0.01 500000");
+    server.run(&add_numbers("f", 0..2_000));
+    let (writer, is_done) = (server.clone(), AtomicBool::new(false));
+    server.disk.observe(move |operation, name| {
+        if (operation, name) == (Operation::Write, "mayhold.snapshot.tmp")
+            && !is_done.swap(true, Relaxed)
+        {
+            writer.run("BF.ADD f meanwhile");
+            writer
+                .disk
+                .open("mayhold-00000002.wal", true)
+                .unwrap()
+                .write_all_at(b"??", 60)
+                .unwrap();
+        }
+        false
+    });
+    assert_eq!(
+        server.run("SAVE"),
+        "-ERR the snapshot failed: the log cannot be read back: a frame fails its checksum"
+    );
+    assert_eq!(server.run("SAVE"), "+OK");
     assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
 }

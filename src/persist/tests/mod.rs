@@ -27,6 +27,10 @@ fn restart(server: &TestServer, crash: Crash, flags: &[&str]) -> TestServer {
     open(server.disk.files_after(crash), flags).unwrap()
 }
 
+fn add_numbers(key: &str, numbers: std::ops::Range<u32>) -> String {
+    numbers.fold(format!("BF.MADD {key}"), |command, number| command + " " + &number.to_string())
+}
+
 /// One command or transaction, of any kind that writes.
 fn random_write(random: &mut fastrand::Rng) -> String {
     let [key, other] = [(); 2]

@@ -75,6 +75,16 @@ fn the_log_is_folded_so_that_disk_use_follows_the_filters() {
 }
 
 #[test]
+fn a_snapshot_of_removed_filters_is_replaced() {
+    let server = TestServer::new(&["--auto-aof-rewrite-min-size", "10kb", "--save", ""]);
+    server.run("BF.RESERVE f 0.01 500000; BF.ADD kept a");
+    server.run(&(add_numbers("f", 0..2_000) + "; SAVE; DEL f"));
+    (0..3).for_each(|_| server.wait(0));
+    assert!(server.disk.files_after(Crash::Kill)[SNAPSHOT].len() < 1_000);
+    assert_eq!(server.shared.store.status().saves, 2);
+}
+
+#[test]
 fn save_points_need_both_their_time_and_their_changes() {
     let server = TestServer::new(&["--appendonly", "no", "--save", "10 3"]);
     let saves = || server.shared.store.status().saves;
@@ -136,11 +146,7 @@ fn a_record_larger_than_a_frame_comes_back_whole_or_not_at_all() {
     client.run("BF.RESERVE f 0.001 3000000; MULTI");
     let before = server.contents();
     for start in (0..150_000).step_by(5_000) {
-        client.run(
-            &(start..start + 5_000).fold("BF.MADD f".into(), |command: String, item| {
-                command + " " + &item.to_string()
-            }),
-        );
+        client.run(&add_numbers("f", start..start + 5_000));
     }
     client.run("EXEC");
     let mut files = server.disk.files_after(Crash::Kill);

@@ -35,19 +35,29 @@ impl Verify {
             total += entries.len();
             for (key, entry) in entries {
                 let filter = entry.filter.read();
-                let expiry = entry
-                    .deadline
-                    .map(|deadline| format!(" expires-at-ms={deadline}"))
-                    .unwrap_or_default();
+                let summary = filter.summary(0);
+                let design = summary.design;
+                let remarks = [
+                    Some(design.layout())
+                        .filter(|&name| name != "native")
+                        .map(|name| format!(" layout={name}")),
+                    design.window().map(|window| format!(" window={}", window.seconds)),
+                    filter
+                        .whole()
+                        .err()
+                        .map(|_| format!(" missing-bytes={}", filter.missing_bytes())),
+                    entry.deadline.map(|deadline| format!(" expires-at-ms={deadline}")),
+                ];
+                let remarks: String = remarks.into_iter().flatten().collect();
                 writeln!(
                     out,
-                    "db={db} key=\"{}\" items={} capacity={} rate={:?} sub-filters={} bytes={}{expiry}",
+                    "db={db} key=\"{}\" items={} capacity={} rate={:?} sub-filters={} bytes={}{remarks}",
                     key.escape_ascii(),
-                    filter.len(),
-                    filter.capacity(),
-                    filter.error_rate(),
-                    filter.sub_filters().len(),
-                    filter.memory(),
+                    summary.items(),
+                    summary.capacity(),
+                    design.error_rate(),
+                    summary.parts.len(),
+                    summary.size(),
                 )?;
             }
         }

@@ -9,7 +9,7 @@ use super::gather::{LastName, Lookahead, gather};
 use super::handlers::items::{self, Batch};
 use super::spec::{Command, Handler, IMMEDIATE, NO_AUTH, NO_MULTI, READ, WRITE};
 use super::{Context, Session, Shared};
-use crate::keyspace::{Effects, Mode, Shards};
+use crate::keyspace::{Effects, Mode};
 use crate::resp::{Args, Replies, RequestQueue, Requests};
 
 /// A connection's working memory. Outside a transaction it holds nothing between turns.
@@ -55,7 +55,7 @@ impl Scratch {
 }
 
 /// Runs `requests` in order, and returns how many it took. It stops early once `pause_at` bytes of
-/// replies are unsent, or the connection has something to do: an action, garbage, or closing.
+/// replies are unsent, or the connection has something to do: an action, freeing, or closing.
 pub fn execute(
     shared: &Shared,
     session: &mut Session,
@@ -90,7 +90,7 @@ impl Dispatcher<'_> {
     fn is_interrupted(&self) -> bool {
         self.session.closing
             || self.session.action.is_some()
-            || !self.scratch.effects.garbage.is_empty()
+            || self.scratch.effects.are_pressing()
             || self.replies.overflowed()
     }
 
@@ -161,10 +161,7 @@ impl Dispatcher<'_> {
         let store = &self.shared.store;
         gather(command, requests, gathered);
         if let Some(window) = self.lookahead.next_window(command, gathered.len(), requests) {
-            let shards = window
-                .clone()
-                .fold(Shards::NONE, |shards, (key, _)| shards.with(store.keyspace.shard_of(key)));
-            store.keyspace.lock(shards, Mode::Read, effects).prefetch(self.session.db, window);
+            store.keyspace.prefetch(self.session.db, window, effects);
         }
         let mut keys = store.keyspace.lock(
             command.shards(&store.keyspace, requests.get(0)),

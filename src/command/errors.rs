@@ -3,7 +3,8 @@
 
 use std::borrow::Cow;
 
-use crate::filter;
+use crate::filter::dump::DumpError;
+use crate::filter::{self, Overfull, RestoreError, Unusable};
 use crate::resp::Args;
 
 /// How much of a client's text an error repeats.
@@ -42,6 +43,21 @@ pub const INSERT_BAD_RATE: Error = fixed("Bad error rate");
 pub const INSERT_BAD_CAPACITY: Error = fixed("Bad capacity");
 pub const INSERT_BAD_EXPANSION: Error = fixed("Bad expansion");
 pub const UNKNOWN_FILTER_OPTION: Error = fixed("Unknown argument received");
+pub const BAD_WINDOW: Error =
+    fixed("ERR window must be a whole number of seconds in the range [1, 4294967295]");
+pub const NOREFRESH_WITHOUT_WINDOW: Error = fixed("ERR NOREFRESH needs WINDOW");
+pub const WINDOW_MUST_GROW: Error = fixed("ERR a filter with a window cannot be non-scaling");
+
+pub const SCANDUMP_BAD_ITERATOR: Error = fixed("Second argument must be numeric");
+pub const LOADCHUNK_BAD_ITERATOR: Error = fixed("ERR Second argument must be numeric");
+pub const DUMP_TOO_LARGE: Error =
+    fixed("ERR the filter is too large for one reply within the memory limits; use BF.SCANDUMP");
+pub const BUSY_KEY: Error = fixed("BUSYKEY Target key name already exists.");
+pub const BAD_TTL: Error = fixed("ERR Invalid TTL value, must be >= 0");
+pub const RESTORE_TTL_RANGE: Error = fixed("ERR invalid expire time in 'restore' command");
+pub const BAD_IDLE_TIME: Error = fixed("ERR Invalid IDLETIME value, must be >= 0");
+pub const BAD_FREQUENCY: Error = fixed("ERR Invalid FREQ value, must be >= 0 and <= 255");
+pub const SAME_OBJECT: Error = fixed("ERR source and destination objects are the same");
 
 pub const NO_AUTH: Error = fixed("NOAUTH Authentication required.");
 pub const HELLO_NO_AUTH: Error = fixed(
@@ -139,6 +155,34 @@ impl From<filter::Error> for Error {
             }
             _ => Self::new(format!("ERR {error}")),
         }
+    }
+}
+
+impl From<DumpError> for Error {
+    fn from(error: DumpError) -> Self {
+        match error {
+            DumpError::OutOfMemory => OUT_OF_MEMORY,
+            _ => Self::new(format!("ERR {error}")),
+        }
+    }
+}
+
+impl From<RestoreError> for Error {
+    fn from(error: RestoreError) -> Self {
+        DumpError::from(error).into()
+    }
+}
+
+/// Not `LOADING`, which makes clients take the whole server for unready, and reconnect.
+impl From<Unusable> for Error {
+    fn from(error: Unusable) -> Self {
+        Self::new(format!("ERR {error}"))
+    }
+}
+
+impl From<Overfull> for Error {
+    fn from(error: Overfull) -> Self {
+        Self::new(format!("ERR cannot merge: {error}"))
     }
 }
 

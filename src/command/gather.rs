@@ -87,7 +87,7 @@ impl Lookahead {
         first: &'static Command,
         batch_length: usize,
         requests: Requests<'a>,
-    ) -> Option<impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone + use<'a>> {
+    ) -> Option<impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a>> {
         let is_due = self.covered == 0
             && first.is_batched()
             && batch_length < LONG_BATCH.min(requests.len());

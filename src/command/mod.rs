@@ -25,7 +25,7 @@ pub use dispatch::{Scratch, execute};
 pub use session::Session;
 pub use shared::{REDIS_VERSION, Shared, VERSION};
 
-use crate::keyspace::Locked;
+use crate::keyspace::{Entry, Locked};
 
 /// What a handler works with.
 struct Context<'a, 'k> {
@@ -35,4 +35,10 @@ struct Context<'a, 'k> {
     keys: &'a mut Locked<'k>,
     batch: &'a mut handlers::items::Batch,
     within_exec: bool,
+}
+
+impl Context<'_, '_> {
+    fn filter(&self, key: &[u8]) -> errors::Result<&Entry> {
+        self.keys.get(self.session.db, key).ok_or(errors::FILTER_NOT_FOUND)
+    }
 }

@@ -1,7 +1,8 @@
 //! The command table. Dispatch, locking, `COMMAND` and the `HELP` subcommands all come from it.
 
 use super::handlers::{
-    admin, bloom, client, config, connection, describe, expire, info, keys, transaction,
+    admin, client, config, connection, create, describe, expire, info, inspect, keys, transaction,
+    transfer,
 };
 use super::spec::Handler::{self, Exec, Item, Items, Plain};
 use super::spec::{
@@ -67,25 +68,36 @@ impl Command {
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    BLOOM.row("bf.reserve", -4, WRITE | GROWS | FAST, Plain(bloom::reserve), "key error_rate capacity [EXPANSION expansion] [NONSCALING]",
+    BLOOM.row("bf.reserve", -4, WRITE | GROWS | FAST, Plain(create::reserve),
+        "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds] [NOREFRESH]",
         "Creates an empty filter").keyed(),
     BLOOM.row("bf.add", 3, WRITE | GROWS | FAST, Item, "key item",
         "Adds an item, and tells whether it is new").keyed(),
     BLOOM.row("bf.madd", -3, WRITE | GROWS, Items, "key item...",
         "Adds items, and tells of each whether it is new").keyed(),
-    BLOOM.row("bf.insert", -4, WRITE | GROWS, Plain(bloom::insert),
-        "key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] ITEMS item...",
+    BLOOM.row("bf.insert", -4, WRITE | GROWS, Plain(create::insert),
+        "key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] [WINDOW seconds] [NOREFRESH] ITEMS item...",
         "Adds items, creating the filter with these options if it is missing").keyed(),
     BLOOM.row("bf.exists", 3, READ | FAST, Item, "key item",
         "Tells whether an item may have been added").keyed(),
     BLOOM.row("bf.mexists", -3, READ, Items, "key item...",
         "Tells of each item whether it may have been added").keyed(),
-    BLOOM.row("bf.card", 2, READ | FAST, Plain(bloom::card), "key",
+    BLOOM.row("bf.card", 2, READ | FAST, Plain(inspect::card), "key",
         "Counts the adds that found their item new").keyed(),
-    BLOOM.row("bf.info", -2, READ | FAST, Plain(bloom::info), "key [CAPACITY | SIZE | FILTERS | ITEMS | EXPANSION]",
+    BLOOM.row("bf.info", -2, READ | FAST, Plain(inspect::info), "key [CAPACITY | SIZE | FILTERS | ITEMS | EXPANSION]",
         "Describes a filter").keyed(),
-    BLOOM.row("bf.debug", 2, READ, Plain(bloom::debug), "key",
+    BLOOM.row("bf.debug", 2, READ, Plain(inspect::debug), "key",
         "Describes each sub-filter").keyed(),
+    BLOOM.row("bf.stats", 2, READ | FAST, Plain(inspect::stats), "key",
+        "Gives a filter's rates, fill, memory and use").keyed(),
+    BLOOM.row("bf.clear", 2, WRITE, Plain(create::clear), "key",
+        "Empties a filter, and keeps its parameters and expiry").keyed(),
+    BLOOM.row("bf.merge", -3, WRITE | GROWS, Plain(create::merge), "destination source...",
+        "Makes a filter the union of itself and others").keys_at(1, -1),
+    BLOOM.row("bf.scandump", 3, READ, Plain(transfer::scan_dump), "key iterator",
+        "Gives the next chunk of a filter's dump").keyed(),
+    BLOOM.row("bf.loadchunk", 4, WRITE | GROWS, Plain(transfer::load_chunk), "key iterator data",
+        "Takes a chunk of a filter's dump").keyed(),
 
     KEYS.row("del", -2, WRITE, Plain(keys::delete), "key...", "Removes filters").keys_at(1, -1),
     KEYS.row("unlink", -2, WRITE, Plain(keys::delete), "key...", "The same as DEL").keys_at(1, -1),
@@ -96,6 +108,12 @@ pub static COMMANDS: &[Command] = &[
         "Renames a filter, in the place of any of that name").keys_at(1, 2),
     KEYS.row("renamenx", 3, WRITE | FAST, Plain(keys::rename_if_free), "key newkey",
         "Renames a filter if the name is free").keys_at(1, 2),
+    KEYS.row("copy", -3, WRITE | GROWS, Plain(transfer::copy), "source destination [DB index] [REPLACE]",
+        "Copies a filter, with its expiry").keys_at(1, 2),
+    KEYS.row("dump", 2, READ, Plain(transfer::dump), "key", "Gives a whole filter as one payload").keyed(),
+    KEYS.row("restore", -4, WRITE | GROWS, Plain(transfer::restore),
+        "key milliseconds payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ count]",
+        "Makes a filter of a payload").keyed(),
     KEYS.row("keys", 2, READ | ALL_KEYS, Plain(keys::keys), "pattern", "Lists the keys that match"),
     KEYS.row("scan", -2, READ | ALL_KEYS, Plain(keys::scan), "cursor [MATCH pattern] [COUNT count] [TYPE type]",
         "Lists keys a few at a time"),

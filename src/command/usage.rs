@@ -66,12 +66,12 @@ fn group(kind: &'static str, mut children: Vec<Argument>) -> Argument {
 
 fn value(name: &str) -> Argument {
     let kind = match name {
-        "key" | "newkey" => "key",
+        "key" | "newkey" | "source" | "destination" => "key",
         "pattern" => "pattern",
         "error_rate" => "double",
         "unix-time-seconds" | "unix-time-milliseconds" => "unix-time",
         "capacity" | "expansion" | "seconds" | "milliseconds" | "count" | "cursor" | "index"
-        | "protover" | "client-id" => "integer",
+        | "iterator" | "protover" | "client-id" => "integer",
         _ => "string",
     };
     Argument { name: name.into(), kind, ..Argument::default() }

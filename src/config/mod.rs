@@ -12,7 +12,9 @@ use std::path::PathBuf;
 pub use machine::resident_memory;
 pub use settings::{Access, SETTINGS, Setting};
 pub use sources::load;
-pub use value::{BindAddress, Bytes, DebugAccess, Fsync, LogLevel, Memory, Rate, SavePoint};
+pub use value::{
+    BindAddress, Bytes, DebugAccess, Fsync, Layout, LogLevel, Memory, Rate, SavePoint,
+};
 
 pub const DATABASES: usize = 16;
 
@@ -39,6 +41,8 @@ pub struct Config {
     pub bf_initial_size: u64,
     pub bf_expansion_factor: u32,
     pub bf_hash_seed: u64,
+    pub bf_layout: Layout,
+    pub bf_strict: bool,
     pub appendonly: bool,
     pub appendfsync: Fsync,
     pub save: Vec<SavePoint>,

@@ -174,6 +174,11 @@ choice!(Fsync {
     Always,
     No
 });
+choice!(Layout {
+    #[default]
+    Native,
+    Redisbloom
+});
 choice!(DebugAccess {
     #[default]
     No,

@@ -2,23 +2,24 @@
 //!
 //! A batch gives exactly the answers and the bits of its items taken one by one.
 
-use super::chain::{Filter, Host};
-use super::hash::ItemHash;
+use super::chain::Filter;
+use super::hash::{Item, ItemHash};
+use super::host::Host;
 use super::kernel::{self, Job, Kernel};
 use super::options::Error;
+use super::step::Address;
 use super::sub_filter::{Probe, SubFilter, Taken};
 
 /// Items hashed and probed together: enough to keep memory busy, few enough to stay in the cache.
-const BLOCK: usize = 1_024;
+pub(super) const BLOCK: usize = 1_024;
 
 /// Working memory for batches, kept so that a batch allocates nothing.
 #[derive(Default)]
 pub(crate) struct Scratch {
-    hashes: Vec<ItemHash>,
+    pub(super) hashes: Vec<ItemHash>,
     /// The block's items that no sub-filter has claimed yet, in order.
     open: Vec<Probe>,
-    sieves: [Vec<Probe>; 2],
-    slots: Vec<u64>,
+    passed: Vec<Probe>,
 }
 
 /// The filter could not grow: from item `from` on, those marked as new were not added.
@@ -30,9 +31,9 @@ pub(crate) struct Refusal {
 
 impl Filter {
     /// Says in `found` which of `items` the filter may hold.
-    pub(crate) fn check_batch<'a>(
+    pub(crate) fn check_batch(
         &self,
-        mut items: impl Iterator<Item = &'a [u8]>,
+        mut items: impl Iterator<Item = impl Item>,
         found: &mut [bool],
         scratch: &mut Scratch,
     ) {
@@ -53,9 +54,9 @@ impl Filter {
     }
 
     /// Adds `items` in order, and says in `new` which the filter did not hold.
-    pub(crate) fn add_batch<'a>(
+    pub(crate) fn add_batch(
         &mut self,
-        mut items: impl Iterator<Item = &'a [u8]>,
+        mut items: impl Iterator<Item = impl Item>,
         new: &mut [bool],
         scratch: &mut Scratch,
         host: &mut impl Host,
@@ -115,7 +116,8 @@ impl Filter {
             let range = from..=scratch.open[taken.items - 1].item;
             if taken.new > 0 {
                 sub_filter.count += taken.new;
-                host.added(newest, sub_filter.count, &scratch.hashes[range.clone()], &new[range]);
+                let hashes = &scratch.hashes[range.clone()];
+                host.added(Address::of(newest), sub_filter.count, hashes, &new[range]);
             }
             scratch.open.drain(..taken.items);
         }
@@ -135,7 +137,7 @@ impl Filter {
         }
         let newest = self.chain.len() - 1;
         self.chain[newest].add(hash);
-        host.added(newest, self.chain[newest].count, &[hash], &[true]);
+        host.added(Address::of(newest), self.chain[newest].count, &[hash], &[true]);
         Ok(true)
     }
 }
@@ -143,9 +145,7 @@ impl Filter {
 impl Scratch {
     pub fn memory(&self) -> usize {
         self.hashes.capacity() * size_of::<ItemHash>()
-            + (self.open.capacity() + self.sieves[0].capacity() + self.sieves[1].capacity())
-                * size_of::<Probe>()
-            + self.slots.capacity() * size_of::<u64>()
+            + (self.open.capacity() + self.passed.capacity()) * size_of::<Probe>()
     }
 
     /// Sets the bits of all `hashes`, whatever the sub-filter holds already.
@@ -160,10 +160,10 @@ impl Scratch {
 
     /// Hashes the next `count` items, and opens them all.
     #[inline(always)]
-    fn start_block<'a>(
+    fn start_block(
         &mut self,
         filter: &Filter,
-        items: &mut impl Iterator<Item = &'a [u8]>,
+        items: &mut impl Iterator<Item = impl Item>,
         count: usize,
     ) {
         self.hashes.resize(count, ItemHash::default());
@@ -193,10 +193,10 @@ impl Job for Screen<'_> {
 
     #[inline(always)]
     fn run(self, kernel: impl Kernel) {
-        let Scratch { hashes, open, sieves, .. } = self.scratch;
+        let Scratch { hashes, open, passed, .. } = self.scratch;
         // The newest is the largest, and the likeliest to hold an item.
         for (index, sub_filter) in self.sub_filters.iter().enumerate().rev() {
-            let held = sub_filter.sieve(kernel, hashes, open, sieves);
+            let held = sub_filter.sieve(kernel, hashes, open, passed);
             for probe in held {
                 self.answers[probe.item] = self.if_held;
             }
@@ -229,7 +229,7 @@ impl Job for Fill<'_> {
 
     #[inline(always)]
     fn run(self, kernel: impl Kernel) -> Taken {
-        let Scratch { hashes, open, slots, .. } = self.scratch;
-        self.sub_filter.set_bits(kernel, hashes, open, self.room, slots, self.new)
+        let Scratch { hashes, open, .. } = self.scratch;
+        self.sub_filter.set_bits(kernel, hashes, open, self.room, self.new)
     }
 }

@@ -5,48 +5,70 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::batch::Scratch;
-use super::hash::ItemHash;
+use super::design::Geometry;
+use super::hash::{Item, ItemHash};
+use super::host::Host;
 use super::options::{Error, MAX_SUB_FILTERS, Options};
 use super::sizing::{Shape, share_of_rate};
+use super::step::{Address, Step};
+use super::storage::Storage;
 use super::sub_filter::SubFilter;
 
 /// What a sub-filter costs beside its bits: its place in the chain, and the allocator's share.
-const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
-
-/// Whoever pays for a filter's memory and wants to hear of its changes.
-pub(crate) trait Host {
-    /// Asks for memory before it is allocated.
-    fn reserve(&mut self, _bytes: u64) -> bool {
-        true
-    }
-    /// Returns what was reserved but could not be allocated.
-    fn release(&mut self, _bytes: u64) {}
-    fn grew(&mut self, _index: usize, _shape: Shape) {}
-    /// Those of `hashes` that are `new` went into sub-filter `index`, which now holds `count`.
-    fn added(&mut self, _index: usize, _count: u64, _hashes: &[ItemHash], _new: &[bool]) {}
-}
-
-/// The host of a filter that stands alone.
-impl Host for () {}
+pub(super) const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
+/// How many generations a time window has at most. They share its error rate equally.
+pub(super) const GENERATIONS: usize = 5;
+/// A generation seldom grows, so its first sub-filter gets most of its rate.
+const FIRST_SHARE_IN_WINDOW: f64 = 0.8;
 
 /// What holds for a whole chain.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Parameters {
     pub error_rate: f64,
     /// 0 if the filter does not grow.
     pub expansion: u32,
     pub seed: u64,
+    /// Whether the chain is one generation of a time window.
+    pub in_window: bool,
 }
 
 impl Parameters {
     /// Whether a filter can have these, for parameters that come from outside.
     pub fn is_valid(self) -> bool {
         Options::new(self.error_rate, 1).expansion(self.expansion).checked().is_ok()
+            && (self.expansion > 0 || !self.in_window)
     }
 
     /// The error rate that the sub-filter at `index` is sized for.
     pub fn rate_of(self, index: usize) -> f64 {
-        if self.expansion == 0 { self.error_rate } else { self.error_rate * share_of_rate(index) }
+        let of_generation = self.error_rate / GENERATIONS as f64;
+        match index {
+            0 if self.in_window => of_generation * FIRST_SHARE_IN_WINDOW,
+            _ if self.in_window => {
+                of_generation * (1.0 - FIRST_SHARE_IN_WINDOW) * share_of_rate(index - 1)
+            }
+            _ if self.expansion == 0 => self.error_rate,
+            _ => self.error_rate * share_of_rate(index),
+        }
+    }
+
+    /// The shape of the sub-filter at `index`, which follows one of `last` shape.
+    pub fn next_shape(self, index: usize, last: Shape) -> Result<Shape, Error> {
+        if self.expansion == 0 {
+            return Err(Error::Full);
+        }
+        if index >= MAX_SUB_FILTERS {
+            return Err(Error::TooManySubFilters);
+        }
+        // A flow that is a little above the expected one should cost only a little more.
+        let capacity = if self.in_window && index == 1 {
+            Some(last.capacity.div_ceil(4))
+        } else {
+            last.capacity.checked_mul(self.expansion.into())
+        };
+        capacity
+            .and_then(|capacity| Shape::smallest(capacity, self.rate_of(index)))
+            .ok_or(Error::OutOfMemory)
     }
 }
 
@@ -66,7 +88,8 @@ impl Filter {
 
     /// A filter with an expansion factor or a seed of its own.
     pub fn with_options(options: Options) -> Result<Self, Error> {
-        Self::create(options, &mut ())
+        let (parameters, shape) = options.resolve()?;
+        Self::with_shape(parameters, shape, &mut ())
     }
 
     /// Adds an item. `true` means that it is certainly new; `false` that it was added before, or
@@ -84,7 +107,7 @@ impl Filter {
     /// that is larger than the CPU's cache.
     pub fn insert_many(&mut self, items: &[impl AsRef<[u8]>]) -> Vec<Result<bool, Error>> {
         let mut new = vec![false; items.len()];
-        let items = items.iter().map(AsRef::as_ref);
+        let items = items.iter().map(AsRef::<[u8]>::as_ref);
         let refusal = self.add_batch(items, &mut new, &mut Scratch::default(), &mut ());
         let outcome = |(index, new)| match refusal {
             Some(refusal) if new && index >= refusal.from => Err(refusal.error),
@@ -104,7 +127,8 @@ impl Filter {
     /// ```
     pub fn contains_many(&self, items: &[impl AsRef<[u8]>]) -> Vec<bool> {
         let mut found = vec![false; items.len()];
-        self.check_batch(items.iter().map(AsRef::as_ref), &mut found, &mut Scratch::default());
+        let items = items.iter().map(AsRef::<[u8]>::as_ref);
+        self.check_batch(items, &mut found, &mut Scratch::default());
         found
     }
 
@@ -133,13 +157,6 @@ impl Filter {
         self.chain.iter().map(|sub| sub.shape().bytes() + SUB_FILTER_OVERHEAD).sum()
     }
 
-    pub(crate) fn create(options: Options, host: &mut impl Host) -> Result<Self, Error> {
-        let Options { error_rate, capacity, expansion, seed } = options.checked()?;
-        let parameters = Parameters { error_rate, expansion, seed };
-        let shape = Shape::smallest(capacity, parameters.rate_of(0)).ok_or(Error::OutOfMemory)?;
-        Self::with_shape(parameters, shape, host)
-    }
-
     pub(crate) fn with_shape(
         parameters: Parameters,
         shape: Shape,
@@ -150,11 +167,8 @@ impl Filter {
         Ok(filter)
     }
 
-    pub(crate) fn parameters(&self) -> Parameters {
-        self.parameters
-    }
-
-    pub(crate) fn sub_filters(&self) -> &[SubFilter] {
+    #[cfg(test)]
+    pub(super) fn sub_filters(&self) -> &[SubFilter] {
         &self.chain
     }
 
@@ -164,39 +178,22 @@ impl Filter {
     }
 
     #[inline(always)]
-    pub(super) fn hash(&self, item: &[u8]) -> ItemHash {
-        ItemHash::of(item, self.parameters.seed)
+    pub(super) fn hash(&self, item: impl Item) -> ItemHash {
+        item.hash(self.parameters.seed)
     }
 
     pub(super) fn grow(&mut self, host: &mut impl Host) -> Result<(), Error> {
         let index = self.chain.len();
-        if self.parameters.expansion == 0 {
-            return Err(Error::Full);
-        }
-        if index >= MAX_SUB_FILTERS {
-            return Err(Error::TooManySubFilters);
-        }
-        let capacity = self.chain[index - 1].shape().capacity;
-        let shape = capacity
-            .checked_mul(self.parameters.expansion.into())
-            .and_then(|capacity| Shape::smallest(capacity, self.parameters.rate_of(index)))
-            .ok_or(Error::OutOfMemory)?;
+        let shape = self.parameters.next_shape(index, self.newest().shape())?;
         self.append(shape, host)?;
-        host.grew(index, shape);
+        host.changed(Step::Grow { at: Address::of(index), geometry: Geometry::Lines(shape) });
         Ok(())
     }
 
     pub(super) fn append(&mut self, shape: Shape, host: &mut impl Host) -> Result<(), Error> {
-        let cost = shape.bytes() + SUB_FILTER_OVERHEAD;
-        if !host.reserve(cost) {
-            return Err(Error::OutOfMemory);
-        }
-        let Some(sub_filter) = SubFilter::allocate(shape) else {
-            host.release(cost);
-            return Err(Error::OutOfMemory);
-        };
+        let storage = Storage::allocate_for(host, shape.lines(), Geometry::Lines(shape).memory())?;
         self.chain.reserve_exact(1);
-        self.chain.push(sub_filter);
+        self.chain.push(SubFilter::new(shape, storage));
         Ok(())
     }
 }

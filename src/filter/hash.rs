@@ -2,7 +2,27 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// XXH3-128 of an item, little-endian. It is all that a filter or the log ever sees of the item.
+/// An item, or its hash if that is known already.
+pub(crate) trait Item: Copy {
+    fn hash(self, seed: u64) -> ItemHash;
+}
+
+impl Item for &[u8] {
+    #[inline(always)]
+    fn hash(self, seed: u64) -> ItemHash {
+        ItemHash::of(self, seed)
+    }
+}
+
+impl Item for ItemHash {
+    #[inline(always)]
+    fn hash(self, _: u64) -> ItemHash {
+        self
+    }
+}
+
+/// All that a filter or the log ever sees of an item: its XXH3-128, little-endian, or in a classic
+/// layout that layout's two hashes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct ItemHash([u8; 16]);
@@ -13,14 +33,24 @@ impl ItemHash {
         Self(xxhash_rust::xxh3::xxh3_128_with_seed(item, seed).to_le_bytes())
     }
 
+    #[inline(always)]
+    pub(super) fn from_halves(low: u64, high: u64) -> Self {
+        Self((u128::from(high) << 64 | u128::from(low)).to_le_bytes())
+    }
+
+    #[inline(always)]
+    pub(super) fn halves(self) -> (u64, u64) {
+        let hash = u128::from_le_bytes(self.0);
+        (hash as u64, (hash >> 64) as u64)
+    }
+
     /// The word for one region of any sub-filter.
     ///
     /// The sum alone would be double hashing, whose probes fall into short cycles in a small
     /// filter. SplitMix64's finaliser makes the words of one item independent.
     #[inline(always)]
     pub(super) fn word(self, region: u32) -> u64 {
-        let hash = u128::from_le_bytes(self.0);
-        let (low, high) = (hash as u64, (hash >> 64) as u64);
+        let (low, high) = self.halves();
         let mut word = low.wrapping_add((high | 1).wrapping_mul(u64::from(region) + 1));
         word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

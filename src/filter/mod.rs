@@ -15,25 +15,42 @@
 //! # Ok::<(), mayhold::filter::Error>(())
 //! ```
 
+mod any;
 mod batch;
 mod chain;
+mod classic;
+mod describe;
+mod design;
+pub(crate) mod dump;
 mod hash;
+mod host;
 mod kernel;
+mod loading;
+mod merge;
 mod options;
 mod restore;
 mod sizing;
+mod step;
 mod storage;
 mod sub_filter;
 #[cfg(test)]
 mod tests;
+mod window;
 
 pub use chain::Filter;
 pub use options::{Error, Options};
 
+pub(crate) use any::{AnyFilter, Unusable};
 pub(crate) use batch::{Refusal, Scratch};
-pub(crate) use chain::{Host, Parameters};
+pub(crate) use classic::{Funnel, Layer, Scheme};
+pub(crate) use describe::{PIECE_BYTES, Summary};
+pub(crate) use design::{Design, Request};
 pub(crate) use hash::ItemHash;
+pub(crate) use host::Host;
 pub(crate) use kernel::prefetch;
+pub(crate) use loading::Origin;
+pub(crate) use merge::{Overfull, Union, count_ones};
 pub(crate) use options::MAX_EXPANSION;
-pub(crate) use restore::RestoreError;
-pub(crate) use sizing::Shape;
+pub(crate) use restore::{Outline, RestoreError};
+pub(crate) use step::{Address, Malformed, Step, get_bytes, put_bytes};
+pub(crate) use window::Window;

@@ -1,5 +1,8 @@
 //! What a caller asks of a filter, and the ways in which that can fail.
 
+use super::chain::Parameters;
+use super::sizing::Shape;
+
 /// Above this a filter saves next to nothing. RedisBloom has the same cap.
 pub(crate) const MAX_ERROR_RATE: f64 = 0.25;
 /// Below this, collisions of the 128-bit hash itself would break the rate of a large filter.
@@ -32,6 +35,9 @@ pub enum Error {
     /// There is no memory for a new sub-filter.
     #[error("not enough memory")]
     OutOfMemory,
+    /// An imported filter's own rules allow no further sub-filter.
+    #[error("problem inserting into filter")]
+    CannotGrow,
 }
 
 /// The settings of a new [`Filter`](super::Filter).
@@ -75,6 +81,13 @@ impl Options {
     /// Seeds the hash. Filters with different seeds have different false positives.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    pub(super) fn resolve(self) -> Result<(Parameters, Shape), Error> {
+        let Self { error_rate, capacity, expansion, seed } = self.checked()?;
+        let parameters = Parameters { error_rate, expansion, seed, in_window: false };
+        let shape = Shape::smallest(capacity, parameters.rate_of(0)).ok_or(Error::OutOfMemory)?;
+        Ok((parameters, shape))
     }
 
     pub(super) fn checked(self) -> Result<Self, Error> {

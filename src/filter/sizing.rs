@@ -20,6 +20,7 @@ use super::options::MAX_CAPACITY;
 const MAX_REGIONS: u32 = 64;
 /// A line's index and its positions share one word. That is 4 TiB a sub-filter.
 const MAX_LINES: u64 = 1 << (u64::BITS - POSITION_BITS);
+pub(super) const MAX_BYTES: u64 = MAX_LINES * LINE_BYTES as u64;
 
 /// A sub-filter's fixed dimensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

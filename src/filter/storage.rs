@@ -7,7 +7,9 @@ use bitvec::vec::BitVec;
 use bytemuck::Zeroable;
 use memmap2::MmapMut;
 
+use super::host::Host;
 use super::kernel::{LINE_BYTES, Line};
+use super::options::Error;
 
 const PAGE_BYTES: usize = 2 << 20;
 const SMALL_PAGE_BYTES: usize = 4 << 10;
@@ -33,8 +35,15 @@ pub(super) struct Mapping {
 }
 
 impl Storage {
-    /// Zeroed lines, unless the system refuses the memory.
-    pub fn allocate(lines: u64) -> Option<Self> {
+    /// Zeroed lines, if `host` grants their `cost` and the system the memory.
+    pub fn allocate_for(host: &mut impl Host, lines: u64, cost: u64) -> Result<Self, Error> {
+        if !host.reserve(cost) {
+            return Err(Error::OutOfMemory);
+        }
+        Self::allocate(lines).ok_or(Error::OutOfMemory).inspect_err(|_| host.release(cost))
+    }
+
+    fn allocate(lines: u64) -> Option<Self> {
         let lines = usize::try_from(lines).ok()?;
         if lines < PAGE_LINES {
             let mut block = Vec::new();
@@ -92,24 +101,36 @@ impl Storage {
         matches!(self, Self::Mapped(mapping) if mapping.unwritten.get(line / PAGE_LINES).is_some_and(|bit| *bit))
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self.lines())
+    }
+
+    /// Call [`prepare_write`](Self::prepare_write) for each line before changing it.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        bytemuck::cast_slice_mut(self.lines_mut())
+    }
+
     /// Visits each run of small pages in `range` that hold a set bit.
     pub fn visit_nonzero(&self, range: Range<usize>, mut visit: impl FnMut(usize, &[u8])) {
-        let bytes: &[u8] = &bytemuck::cast_slice(self.lines())[..range.end];
-        let is_zero = |&start: &usize| {
-            let page = &bytes[start..range.end.min(start + SMALL_PAGE_BYTES)];
-            self.is_unwritten(start / LINE_BYTES) || *page == [0; SMALL_PAGE_BYTES][..page.len()]
+        let bytes = self.bytes();
+        let is_zero = |page: &Range<usize>| {
+            self.is_unwritten(page.start / LINE_BYTES) || is_zero(&bytes[page.clone()])
         };
-        let mut pages = range.clone().step_by(SMALL_PAGE_BYTES);
-        while let Some(start) = pages.find(|page| !is_zero(page)) {
-            visit(start, &bytes[start..pages.find(is_zero).unwrap_or(range.end)]);
+        let mut pages = pages_of(range.clone(), SMALL_PAGE_BYTES);
+        while let Some(Range { start, .. }) = pages.find(|page| !is_zero(page)) {
+            visit(start, &bytes[start..pages.find(is_zero).map_or(range.end, |page| page.start)]);
         }
     }
 
     pub fn write_bytes(&mut self, offset: usize, bytes: &[u8]) {
-        let end = offset + bytes.len();
-        let page_starts = (offset.next_multiple_of(PAGE_BYTES)..end).step_by(PAGE_BYTES);
-        page_starts.chain([offset]).for_each(|byte| self.prepare_write(byte / LINE_BYTES));
-        bytemuck::cast_slice_mut(self.lines_mut())[offset..end].copy_from_slice(bytes);
+        for page in pages_of(offset..offset + bytes.len(), PAGE_BYTES) {
+            let (line, bytes) =
+                (page.start / LINE_BYTES, &bytes[page.start - offset..][..page.len()]);
+            if !(self.is_unwritten(line) && bytes.chunks(SMALL_PAGE_BYTES).all(is_zero)) {
+                self.prepare_write(line);
+                self.bytes_mut()[page].copy_from_slice(bytes);
+            }
+        }
     }
 
     pub fn prepare_write(&mut self, line: usize) {
@@ -121,4 +142,14 @@ impl Storage {
             mapping.unwritten_pages -= 1;
         }
     }
+}
+
+/// `range`, cut at each multiple of `size`.
+pub(super) fn pages_of(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    (range.start / size..range.end.div_ceil(size))
+        .map(move |page| range.start.max(page * size)..range.end.min((page + 1) * size))
+}
+
+fn is_zero(small_page: &[u8]) -> bool {
+    *small_page == [0; SMALL_PAGE_BYTES][..small_page.len()]
 }

@@ -3,19 +3,17 @@
 //! An item touches one line in each region. In a large sub-filter each of those is a cache miss,
 //! so the loops take many items at once and ask for lines well before they need them.
 
-use std::ops::Range;
-
 use super::hash::ItemHash;
 use super::kernel::{self, Kernel, POSITION_BITS};
 use super::sizing::Shape;
 use super::storage::Storage;
 
-/// How many lines are asked for before the first of them is probed.
+/// How many items ahead of its probe a line is asked for.
 ///
-/// They are asked for in a loop that does nothing else. A prefetch that misses the TLB stays in
-/// the CPU's window until its page is found, so the fewer instructions lie between two, the more
-/// of those searches overlap.
-const PREFETCHED_LINES: usize = 256;
+/// A prefetch that misses the TLB stays in the CPU's window until its page is found, so the fewer
+/// instructions lie between two, the more of those searches overlap. That is why each loop here
+/// handles one region, and why hashing has a loop of its own.
+const AHEAD: usize = 32;
 /// Up to this size, a region is in the cache anyway.
 const CACHED_LINES: u32 = 2_048;
 const POSITIONS: u64 = (1 << POSITION_BITS) - 1;
@@ -35,8 +33,8 @@ pub(crate) struct SubFilter {
 }
 
 impl SubFilter {
-    pub(super) fn allocate(shape: Shape) -> Option<Self> {
-        Some(Self { shape, count: 0, storage: Storage::allocate(shape.lines())? })
+    pub(super) fn new(shape: Shape, storage: Storage) -> Self {
+        Self { shape, count: 0, storage }
     }
 
     pub fn shape(&self) -> Shape {
@@ -45,11 +43,6 @@ impl SubFilter {
 
     pub fn count(&self) -> u64 {
         self.count
-    }
-
-    /// Visits the stretches of a range of bytes that are not all zero, each with its offset.
-    pub fn visit_bits(&self, range: Range<usize>, visit: impl FnMut(usize, &[u8])) {
-        self.storage.visit_nonzero(range, visit);
     }
 
     pub(super) fn room(&self) -> u64 {
@@ -107,61 +100,56 @@ impl SubFilter {
         kernel: impl Kernel,
         hashes: &[ItemHash],
         probes: &[Probe],
-        [passed, spare]: &'a mut [Vec<Probe>; 2],
+        passed: &'a mut Vec<Probe>,
     ) -> &'a [Probe] {
         if self.storage.has_unwritten_pages() {
             passed.clear();
             passed.extend(probes.iter().filter(|probe| self.holds(kernel, hashes[probe.item])));
             return passed;
         }
-        let mut count = self.test_region(kernel, 0, probes, passed);
-        for region in 1..self.shape.regions {
-            if count == 0 {
-                break;
-            }
-            std::mem::swap(passed, spare);
-            for probe in &mut spare[..count] {
-                probe.word = hashes[probe.item].word(region);
-            }
-            count = self.test_region(kernel, region, &spare[..count], passed);
-        }
-        &passed[..count]
-    }
-
-    /// Copies the probes that pass to the front of `passed`, and counts them.
-    #[inline(always)]
-    fn test_region(
-        &self,
-        kernel: impl Kernel,
-        region: u32,
-        probes: &[Probe],
-        passed: &mut Vec<Probe>,
-    ) -> usize {
         let (shape, lines) = (self.shape, self.storage.lines());
+        let fetch = |region, word| {
+            kernel::prefetch(lines.as_ptr().wrapping_add(Self::line_of(shape, region, word)));
+        };
         passed.resize(passed.len().max(probes.len()), Probe::default());
-        let passed = &mut passed[..];
-        let mut count = 0;
-        for probes in probes.chunks(PREFETCHED_LINES) {
-            if shape.region_lines > CACHED_LINES {
-                for probe in probes {
-                    kernel::prefetch(
-                        lines.as_ptr().wrapping_add(Self::line_of(shape, region, probe.word)),
-                    );
-                }
+        let (passed, mut count) = (&mut passed[..], 0);
+
+        let fetched = if shape.region_lines <= CACHED_LINES { &[][..] } else { probes };
+        fetched.iter().take(AHEAD).for_each(|probe| fetch(0, probe.word));
+        for (index, &probe) in probes.iter().enumerate() {
+            if let Some(coming) = fetched.get(index + AHEAD) {
+                fetch(0, coming.word);
             }
-            for &probe in probes {
-                // No branch, which would be mispredicted whenever members and strangers are mixed.
-                passed[count] = probe;
+            // No branch, which would be mispredicted whenever members and strangers are mixed.
+            passed[count] = probe;
+            count +=
+                usize::from(kernel.holds(&lines[Self::line_of(shape, 0, probe.word)], probe.word));
+        }
+
+        for region in 1..shape.regions {
+            let candidates = &mut passed[..std::mem::take(&mut count)];
+            let prepare = |probe: &mut Probe| {
+                probe.word = hashes[probe.item].word(region);
+                fetch(region, probe.word);
+            };
+            candidates.iter_mut().take(AHEAD).for_each(prepare);
+            for index in 0..candidates.len() {
+                if let Some(coming) = candidates.get_mut(index + AHEAD) {
+                    prepare(coming);
+                }
+                let probe = candidates[index];
+                candidates[count] = probe;
                 count += usize::from(
                     kernel.holds(&lines[Self::line_of(shape, region, probe.word)], probe.word),
                 );
             }
         }
-        count
+        &passed[..count]
     }
 
-    /// Sets the bits of `probes` in order, and marks in `new` each item that had a clear one. Stops
-    /// after `room` of those. The count is the caller's job.
+    /// Sets the bits of `probes`, and marks in `new` each item that had a clear one. Stops after
+    /// `room` of those. Regions share no bits, so going region by region changes no answer.
+    /// The count is the caller's job.
     #[inline(always)]
     pub(super) fn set_bits(
         &mut self,
@@ -169,47 +157,56 @@ impl SubFilter {
         hashes: &[ItemHash],
         probes: &[Probe],
         room: u64,
-        slots: &mut Vec<u64>,
         new: &mut [bool],
     ) -> Taken {
-        let shape = self.shape;
-        let regions = shape.regions as usize;
-        // A slot is a word whose upper bits have been replaced by the line that they choose.
-        let slot_of = |region, word| {
-            (Self::line_of(shape, region, word) as u64) << POSITION_BITS | word & POSITIONS
-        };
-        let line_of = |slot: u64| (slot >> POSITION_BITS) as usize;
         let mut taken = Taken { items: 0, new: 0 };
-        for probes in probes.chunks(PREFETCHED_LINES / regions) {
-            slots.clear();
-            slots.extend(probes.iter().map(|probe| slot_of(0, probe.word)));
-            for region in 1..shape.regions {
-                slots.extend(
-                    probes.iter().map(|probe| slot_of(region, hashes[probe.item].word(region))),
-                );
+        while taken.items < probes.len() && taken.new < room {
+            // An item is new at most once, so this many cannot overfill the sub-filter.
+            let length = ((probes.len() - taken.items) as u64).min(room - taken.new) as usize;
+            let probes = &probes[taken.items..][..length];
+            probes.iter().for_each(|probe| new[probe.item] = false);
+            for region in 0..self.shape.regions {
+                self.set_region(kernel, region, hashes, probes, new);
             }
-            if self.storage.has_unwritten_pages() {
-                slots.iter().for_each(|&slot| self.storage.prepare_write(line_of(slot)));
-            }
-            let lines = self.storage.lines_mut();
-            slots
-                .iter()
-                .for_each(|&slot| kernel::prefetch(lines.as_ptr().wrapping_add(line_of(slot))));
-            for (index, probe) in probes.iter().enumerate() {
-                if taken.new == room {
-                    return taken;
-                }
-                let (mut changed, mut at) = (false, index);
-                while let Some(&slot) = slots.get(at) {
-                    changed |= kernel.set(&mut lines[line_of(slot)], slot);
-                    at += probes.len();
-                }
-                new[probe.item] = changed;
-                taken.items += 1;
-                taken.new += u64::from(changed);
-            }
+            taken.items += length;
+            taken.new += probes.iter().filter(|probe| new[probe.item]).count() as u64;
         }
         taken
+    }
+
+    #[inline(always)]
+    fn set_region(
+        &mut self,
+        kernel: impl Kernel,
+        region: u32,
+        hashes: &[ItemHash],
+        probes: &[Probe],
+        new: &mut [bool],
+    ) {
+        let shape = self.shape;
+        let word_of =
+            |probe: &Probe| if region == 0 { probe.word } else { hashes[probe.item].word(region) };
+        if self.storage.has_unwritten_pages() {
+            for probe in probes {
+                self.storage.prepare_write(Self::line_of(shape, region, word_of(probe)));
+            }
+        }
+        let lines = self.storage.lines_mut();
+        let first_line = lines.as_ptr();
+        let prepare = |probe| {
+            let word = word_of(probe);
+            kernel::prefetch(first_line.wrapping_add(Self::line_of(shape, region, word)));
+            word
+        };
+        let mut words = [0; AHEAD];
+        words.iter_mut().zip(probes).for_each(|(word, probe)| *word = prepare(probe));
+        for (index, probe) in probes.iter().enumerate() {
+            let word = words[index % AHEAD];
+            if let Some(coming) = probes.get(index + AHEAD) {
+                words[index % AHEAD] = prepare(coming);
+            }
+            new[probe.item] |= kernel.set(&mut lines[Self::line_of(shape, region, word)], word);
+        }
     }
 
     #[cfg(test)]

@@ -1,7 +1,9 @@
 use proptest::prelude::*;
 
+use super::chain::Parameters;
 use super::kernel::Portable;
 use super::options::{MAX_CAPACITY, MAX_SUB_FILTERS};
+use super::sizing::Shape;
 use super::*;
 use crate::testing::seeded;
 
@@ -64,7 +66,7 @@ fn items_set_the_bits_of_the_test_vectors() {
     ];
     for (item, seed, hash, bits) in vectors {
         assert_eq!(bytemuck::bytes_of(&ItemHash::of(item, seed)), hash.to_le_bytes());
-        let parameters = Parameters { error_rate: 0.01, expansion: 2, seed };
+        let parameters = Parameters { error_rate: 0.01, expansion: 2, seed, in_window: false };
         let shape = Shape { capacity: 1_000, regions: 2, region_lines: 11 };
         let empty = || Filter::with_shape(parameters, shape, &mut ()).unwrap();
         let (mut singly, mut batched) = (empty(), empty());
@@ -144,7 +146,9 @@ fn a_mapped_filter_holds_its_items_before_and_after_all_pages_are_written() {
         assert!(filter.insert_many(&members).iter().all(|outcome| *outcome == Ok(true)));
         assert!(filter.contains_many(&members).iter().all(|&found| found));
         assert!(
-            members.iter().all(|item| filter.sub_filters()[0].holds(Portable, filter.hash(item)))
+            members
+                .iter()
+                .all(|item| filter.sub_filters()[0].holds(Portable, filter.hash(&item[..])))
         );
         assert!(!filter.contains_many(&strangers).contains(&true));
     }

@@ -1,17 +1,22 @@
 //! The memory that filters and keys may take. It is charged before it is allocated.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// How much can be lent even when the budget is spent.
+const CREDIT_BYTES: u64 = 128 << 20;
+
 pub struct Budget {
     used: AtomicU64,
+    lent: AtomicU64,
     peak: AtomicU64,
     limit: AtomicU64,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { used: 0.into(), peak: 0.into(), limit: u64::MAX.into() }
+        Self { used: 0.into(), lent: 0.into(), peak: 0.into(), limit: u64::MAX.into() }
     }
 }
 
@@ -52,5 +57,26 @@ impl Budget {
 
     pub(super) fn release(&self, bytes: u64) {
         self.used.fetch_sub(bytes, Relaxed);
+    }
+}
+
+/// Working memory that a command needs in proportion to a filter, until this is dropped.
+pub struct Loan {
+    budget: Arc<Budget>,
+    bytes: u64,
+}
+
+impl Loan {
+    pub(super) fn take(budget: &Arc<Budget>, bytes: u64) -> Option<Self> {
+        let free = budget.limit().saturating_sub(budget.used()).saturating_add(CREDIT_BYTES);
+        let fitting = |lent: u64| lent.checked_add(bytes).filter(|&total| total <= free);
+        budget.lent.fetch_update(Relaxed, Relaxed, fitting).ok()?;
+        Some(Self { budget: budget.clone(), bytes })
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.budget.lent.fetch_sub(self.bytes, Relaxed);
     }
 }

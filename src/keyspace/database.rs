@@ -3,24 +3,59 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use indexmap::IndexMap;
+use indexmap::map::RawEntryApiV1;
 use parking_lot::Mutex;
 
-use super::key::Key;
+use super::key::{Key, Name, NameHasher};
 use super::stored::{KEY_OVERHEAD, Stored};
+use crate::resp::same_bytes;
 
 /// Entries have positions, which `RANDOMKEY` and a snapshot's cut rest on.
-pub type Table = IndexMap<Key, Entry, ahash::RandomState>;
+pub type Table = IndexMap<Key, Entry, NameHasher>;
 
 #[derive(Clone)]
 pub struct Entry {
     pub filter: Arc<Stored>,
     /// The last millisecond in which the key exists.
     pub deadline: Option<NonZeroU64>,
+    /// Items that were offered, that were checked, and that checks found. These are not stored.
+    pub adds: Counter,
+    pub checks: Counter,
+    pub hits: Counter,
+}
+
+#[derive(Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub fn raise(&self, by: usize) {
+        if by > 0 {
+            self.0.fetch_add(by as u64, Relaxed);
+        }
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Clone for Counter {
+    fn clone(&self) -> Self {
+        Self(self.get().into())
+    }
 }
 
 impl Entry {
+    pub(super) fn new(filter: Arc<Stored>, deadline: Option<NonZeroU64>) -> Self {
+        let [adds, checks, hits] = Default::default();
+        Self { filter, deadline, adds, checks, hits }
+    }
+
     /// What the budget is charged for this entry under the name `key`.
     pub fn memory(&self, key: &[u8]) -> u64 {
         self.filter.read().memory() + KEY_OVERHEAD + Key::heap_cost(key)
@@ -32,6 +67,8 @@ pub struct Database {
     table: Table,
     deadlines: BTreeSet<(u64, Key)>,
     deadline_sum: u128,
+    /// Each filter with a window, under the time at which its oldest generation ends.
+    forgettings: BTreeSet<(u64, Key)>,
     key_heap_cost: u64,
     /// Has a lock of its own, so that a snapshot can advance it while checks go on.
     cut: Mutex<Cut>,
@@ -55,6 +92,19 @@ impl Database {
         &self.table
     }
 
+    #[inline]
+    pub fn get(&self, name: Name<'_>) -> Option<&Entry> {
+        // `==` on slices is too slow for the request path.
+        let found =
+            self.table.raw_entry_v1().from_hash(name.hash, |key| same_bytes(name.bytes, key));
+        found.map(|(_, entry)| entry)
+    }
+
+    /// Whether dropping this would free nothing.
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty() && self.deadlines.is_empty() && self.forgettings.is_empty()
+    }
+
     /// How many keys expire, and the sum of their deadlines.
     pub fn deadlines(&self) -> (usize, u128) {
         (self.deadlines.len(), self.deadline_sum)
@@ -68,10 +118,25 @@ impl Database {
         self.deadlines.first().filter(|(deadline, _)| *deadline < now).map(|(_, key)| key)
     }
 
+    pub fn first_to_forget(&self, now: u64) -> Option<&Key> {
+        self.forgettings.first().filter(|(time, _)| *time <= now).map(|(_, key)| key)
+    }
+
+    /// Call whenever a filter's `next_forgetting` has changed.
+    pub fn move_forgetting(&mut self, name: &[u8], from: Option<u64>, to: Option<u64>) {
+        let Some((key, _)) = self.table.get_key_value(name) else { return };
+        if let Some(time) = from {
+            self.forgettings.remove(&(time, key.clone()));
+        }
+        self.forgettings.extend(to.map(|time| (time, key.clone())));
+    }
+
     /// The key must be absent.
     pub fn insert(&mut self, name: &[u8], entry: Entry) {
         let key = Key::new(name);
         self.index_deadline(&key, entry.deadline);
+        self.forgettings
+            .extend(entry.filter.read().next_forgetting().map(|time| (time, key.clone())));
         self.key_heap_cost += Key::heap_cost(name);
         self.table.insert(key, entry);
     }
@@ -91,6 +156,9 @@ impl Database {
             table.shrink_to(table.len() * 2);
         }
         self.unindex_deadline(&key, entry.deadline);
+        if let Some(time) = entry.filter.read().next_forgetting() {
+            self.forgettings.remove(&(time, key));
+        }
         self.key_heap_cost -= Key::heap_cost(name);
         Some(entry)
     }

@@ -2,11 +2,11 @@
 
 use std::borrow::Borrow;
 use std::cmp::Ordering;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use crate::resp::same_bytes;
+use super::{POSITIONS_PER_SHARD, SHARDS};
 
 const INLINE_BYTES: usize = 22;
 /// An `Arc`'s counts, and the allocator's header and rounding.
@@ -80,13 +80,41 @@ impl Ord for Key {
     }
 }
 
-/// A name to look up on the request path, where `==` on slices is too slow.
-#[derive(Hash)]
-pub struct Name<'a>(pub &'a [u8]);
+/// A name to look up, with its hash.
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) hash: u64,
+}
 
-impl indexmap::Equivalent<Key> for Name<'_> {
-    #[inline(always)]
-    fn equivalent(&self, key: &Key) -> bool {
-        same_bytes(self.0, key)
+impl<'a> Name<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, hash: NameHasher.hash_one(bytes) }
+    }
+
+    /// Where the name lies in the order of `SCAN`. Each shard has one stretch of that.
+    #[inline]
+    pub(super) fn position(self) -> u64 {
+        self.hash % (POSITIONS_PER_SHARD * SHARDS as u64)
+    }
+
+    #[inline]
+    pub(super) fn shard(self) -> usize {
+        (self.position() / POSITIONS_PER_SHARD) as usize
+    }
+}
+
+/// The one hasher of names, so that a single hash picks both the shard and the place in its table.
+#[derive(Clone, Copy, Default)]
+pub struct NameHasher;
+
+impl BuildHasher for NameHasher {
+    type Hasher = ahash::AHasher;
+
+    #[inline]
+    fn build_hasher(&self) -> Self::Hasher {
+        static STATE: LazyLock<ahash::RandomState> = LazyLock::new(ahash::RandomState::new);
+        STATE.build_hasher()
     }
 }

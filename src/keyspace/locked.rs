@@ -5,9 +5,10 @@ use std::cell::OnceCell;
 use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
+use super::budget::Loan;
 use super::database::{Database, Entry};
 use super::key::{Key, Name};
-use super::{Contents, Db, Keyspace, Mutation, Shards};
+use super::{Clock, Contents, Db, Keyspace, Mutation, Shards};
 use crate::filter::ItemHash;
 
 /// A filter this large takes long enough to free that other clients would notice.
@@ -31,11 +32,18 @@ pub struct Effects {
     /// that changed nothing notes it, for its answer may rest on another's unwritten change.
     pub journal_end: Option<u64>,
     pub garbage: Garbage,
+    /// For large records, which lie in memory until the log has taken them.
+    pub loans: Vec<Loan>,
     pub(super) records: Vec<u8>,
     pub(super) new_hashes: Vec<ItemHash>,
 }
 
 impl Effects {
+    /// Whether the owner should see to these before it runs more.
+    pub fn are_pressing(&self) -> bool {
+        !self.garbage.is_empty() || !self.loans.is_empty()
+    }
+
     pub fn memory(&self) -> usize {
         self.records.capacity() + self.new_hashes.capacity() * size_of::<ItemHash>()
     }
@@ -64,6 +72,15 @@ impl Guard<'_> {
     }
 }
 
+/// The time, which stands still during a hold. It is read only if someone asks for it.
+pub(super) struct Now<'a>(&'a Clock, OnceCell<u64>);
+
+impl Now<'_> {
+    pub fn get(&self) -> u64 {
+        *self.1.get_or_init(|| self.0.now())
+    }
+}
+
 pub struct Locked<'a> {
     pub(super) keyspace: &'a Keyspace,
     pub(super) effects: &'a mut Effects,
@@ -71,7 +88,7 @@ pub struct Locked<'a> {
     shards: Shards,
     mode: Mode,
     guards: SmallVec<[Guard<'a>; 1]>,
-    now: OnceCell<u64>,
+    now: Now<'a>,
 }
 
 impl Keyspace {
@@ -88,14 +105,14 @@ impl Keyspace {
             left &= left - 1;
         }
         let recording = mode == Mode::Write && self.journal.is_recording();
-        Locked { keyspace: self, effects, recording, shards, mode, guards, now: OnceCell::new() }
+        let now = Now(&self.clock, OnceCell::new());
+        Locked { keyspace: self, effects, recording, shards, mode, guards, now }
     }
 }
 
 impl<'a> Locked<'a> {
-    /// The time, which stands still during a hold. Keys without a deadline never ask for it.
     pub fn now(&self) -> u64 {
-        *self.now.get_or_init(|| self.keyspace.clock.now())
+        self.now.get()
     }
 
     /// Whether the replies of writes under this hold must wait for the journal.
@@ -106,7 +123,7 @@ impl<'a> Locked<'a> {
     #[inline]
     pub(super) fn shard_index(&self, key: &[u8]) -> usize {
         if self.guards.len() > 1 {
-            return self.keyspace.shard_index(key);
+            return Name::new(key).shard();
         }
         debug_assert_eq!(
             self.shards,
@@ -119,6 +136,9 @@ impl<'a> Locked<'a> {
     #[inline]
     fn guard_index(&self, shard: usize) -> usize {
         assert!(self.shards.0 >> shard & 1 == 1, "a command must declare its keys");
+        if self.guards.len() == 1 {
+            return 0;
+        }
         (self.shards.0 & ((1 << shard) - 1)).count_ones() as usize
     }
 
@@ -139,8 +159,8 @@ impl<'a> Locked<'a> {
     }
 
     #[inline]
-    pub(super) fn database(&self, db: Db, key: &[u8]) -> &Database {
-        &self.contents(self.shard_index(key)).databases[usize::from(db)]
+    pub(super) fn database(&self, db: Db, name: Name<'_>) -> &Database {
+        &self.contents(name.shard()).databases[usize::from(db)]
     }
 
     pub(super) fn database_mut(&mut self, db: Db, key: &[u8]) -> &mut Database {
@@ -150,7 +170,8 @@ impl<'a> Locked<'a> {
     /// The entry, expired or not.
     #[inline]
     pub(super) fn entry(&self, db: Db, key: &[u8]) -> Option<&Entry> {
-        self.database(db, key).table().get(&Name(key))
+        let name = Name::new(key);
+        self.database(db, name).get(name)
     }
 
     /// Like [`get`](Self::get), which would keep the effects borrowed.
@@ -159,10 +180,11 @@ impl<'a> Locked<'a> {
         &mut self,
         db: Db,
         key: &[u8],
-    ) -> Option<(&Entry, &mut Effects)> {
-        let guard = &self.guards[self.guard_index(self.shard_index(key))];
-        let entry = guard.contents().databases[usize::from(db)].table().get(&Name(key))?;
-        self.is_live(entry).then_some((entry, &mut *self.effects))
+    ) -> Option<(&Entry, &mut Effects, &Now<'a>)> {
+        let name = Name::new(key);
+        let guard = &self.guards[self.guard_index(name.shard())];
+        let entry = guard.contents().databases[usize::from(db)].get(name)?;
+        self.is_live(entry).then_some((entry, &mut *self.effects, &self.now))
     }
 
     /// Takes the entry out, expired or not, and stops the charge for its name.
@@ -184,7 +206,7 @@ impl<'a> Locked<'a> {
     pub(super) fn replace_database(&mut self, shard: usize, db: Db, replacement: Database) {
         let former = self.contents_mut(shard).databases[usize::from(db)].replace(replacement);
         self.keyspace.budget.release(former.key_heap_cost());
-        if !former.table().is_empty() || former.deadlines().0 > 0 {
+        if !former.is_empty() {
             self.effects.garbage.push(Box::new(former));
         }
     }

@@ -4,13 +4,17 @@
 //! A command locks the shards of its keys, and a writer holds them until its record is appended.
 //! Each filter has a lock of its own besides, so that a snapshot can read it without its shard.
 
+mod accountant;
+mod alter;
 mod budget;
 mod clock;
 mod cut;
 mod database;
+mod dumps;
 mod key;
 mod locked;
 mod mutation;
+mod put;
 mod read;
 mod replay;
 mod stored;
@@ -26,13 +30,15 @@ pub use clock::Clock;
 pub use cut::CutKeys;
 pub use database::{Entry, Table};
 pub use locked::{Effects, Locked, Mode};
-pub use mutation::{Malformed, Mutation};
+pub(crate) use mutation::{Mutation, encode_outline};
 pub use read::PREFETCH_WINDOW;
-pub use replay::{Replay, ReplayError};
+pub(crate) use replay::{Replay, ReplayError};
 pub use watch::Watch;
 
 use crate::config::DATABASES;
 use database::Database;
+use dumps::Dumps;
+use key::Name;
 use watch::Watchers;
 
 /// As many as a [`Shards`] has bits.
@@ -88,22 +94,23 @@ struct Contents {
 
 pub struct Keyspace {
     shards: Box<[Shard]>,
-    hasher: ahash::RandomState,
     budget: Arc<Budget>,
     journal: Arc<dyn Journal>,
     clock: Clock,
+    dumps: Dumps,
 }
 
 impl Keyspace {
     pub fn new(journal: Arc<dyn Journal>, clock: Clock) -> Self {
         let shards = (0..SHARDS).map(|_| Shard::default()).collect();
-        Self { shards, hasher: ahash::RandomState::new(), budget: Arc::default(), journal, clock }
+        let (budget, dumps) = Default::default();
+        Self { shards, budget, journal, clock, dumps }
     }
 
     /// An empty keyspace whose contents can later take the place of this one's.
     pub fn empty_twin(&self) -> Self {
         let twin = Self::new(self.journal.clone(), self.clock.clone());
-        Self { hasher: self.hasher.clone(), budget: self.budget.clone(), ..twin }
+        Self { budget: self.budget.clone(), ..twin }
     }
 
     pub fn budget(&self) -> &Budget {
@@ -116,7 +123,7 @@ impl Keyspace {
 
     #[inline]
     pub fn shard_of(&self, key: &[u8]) -> Shards {
-        Shards(1 << self.shard_index(key))
+        Shards(1 << Name::new(key).shard())
     }
 
     /// How many changes have been made since the start.
@@ -124,18 +131,14 @@ impl Keyspace {
         self.shards.iter().map(|shard| shard.contents.read().changes).sum()
     }
 
-    /// Removes keys whose time has passed, and tells whether some may be left.
+    /// Removes keys and generations whose time has passed, and tells whether some may be left.
     pub fn remove_expired(&self, effects: &mut Effects) -> bool {
         let now = self.clock.now();
         let mut more = false;
         for (index, shard) in self.shards.iter().enumerate() {
-            if shard
-                .contents
-                .read()
-                .databases
-                .iter()
-                .any(|database| database.first_expired(now).is_some())
-            {
+            if shard.contents.read().databases.iter().any(|database| {
+                database.first_expired(now).or(database.first_to_forget(now)).is_some()
+            }) {
                 let removed = self
                     .lock(Shards(1 << index), Mode::Write, effects)
                     .remove_expired(EXPIRED_PER_HOLD);
@@ -143,16 +146,5 @@ impl Keyspace {
             }
         }
         more
-    }
-
-    #[inline]
-    fn shard_index(&self, key: &[u8]) -> usize {
-        (self.position_of(key) / POSITIONS_PER_SHARD) as usize
-    }
-
-    /// Where a name lies in the order of `SCAN`. Each shard has one stretch of that.
-    #[inline]
-    fn position_of(&self, key: &[u8]) -> u64 {
-        self.hasher.hash_one(key) % (POSITIONS_PER_SHARD * SHARDS as u64)
     }
 }

@@ -4,7 +4,8 @@ use indexmap::map::RawEntryApiV1;
 use smallvec::SmallVec;
 
 use super::database::{Entry, Table};
-use super::{Db, Locked, POSITIONS_PER_SHARD, SHARDS};
+use super::key::Name;
+use super::{Db, Effects, Keyspace, Locked, Mode, POSITIONS_PER_SHARD, SHARDS, Shards};
 use crate::filter::prefetch;
 
 /// The most keys that [`Locked::prefetch`] takes.
@@ -21,6 +22,26 @@ pub struct Census {
     pub mean_lifetime: u64,
 }
 
+fn named<'k>(
+    keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
+) -> SmallVec<[(Name<'k>, &'k [u8]); PREFETCH_WINDOW]> {
+    keys_and_items.map(|(key, item)| (Name::new(key), item)).collect()
+}
+
+impl Keyspace {
+    /// Like [`Locked::prefetch`], under a hold of its own.
+    pub fn prefetch<'k>(
+        &self,
+        db: Db,
+        keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
+        effects: &mut Effects,
+    ) {
+        let searches = named(keys_and_items);
+        let shards = searches.iter().fold(0, |shards, (name, _)| shards | 1 << name.shard());
+        self.lock(Shards(shards), Mode::Read, effects).prefetch_named(db, &searches);
+    }
+}
+
 impl Locked<'_> {
     #[inline]
     pub fn get(&self, db: Db, key: &[u8]) -> Option<&Entry> {
@@ -33,27 +54,24 @@ impl Locked<'_> {
     }
 
     /// Starts to load what adding or checking each item under its key will touch.
-    ///
+    pub fn prefetch<'k>(&self, db: Db, keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>) {
+        self.prefetch_named(db, &named(keys_and_items));
+    }
+
     /// A key leads to its lines through several cache misses, each waiting for the last. Taking
     /// one step for all keys before the next lets the misses of different keys overlap.
-    pub fn prefetch<'s, 'k>(
-        &'s self,
-        db: Db,
-        keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
-    ) {
-        let locate = |(key, item)| {
-            let table = self.database(db, key).table();
-            (table, table.hasher().hash_one(key), item)
-        };
-        let searches: SmallVec<[_; PREFETCH_WINDOW]> = keys_and_items.map(locate).collect();
-        // Comparing keys would wait for the entry. A rare wrong guess only wastes a prefetch.
-        let guess = |&(table, hash, item): &(&'s Table, u64, &'k [u8])| {
-            let (key, entry) = table.raw_entry_v1().from_hash(hash, |_| true)?;
-            prefetch(key);
-            prefetch(entry);
-            Some((entry, item))
-        };
-        let found: SmallVec<[_; PREFETCH_WINDOW]> = searches.iter().filter_map(guess).collect();
+    fn prefetch_named(&self, db: Db, searches: &[(Name<'_>, &[u8])]) {
+        let mut found = SmallVec::<[_; PREFETCH_WINDOW]>::new();
+        for &(name, item) in searches {
+            // Comparing keys would wait for the entry. A rare wrong guess only wastes a prefetch.
+            let table = self.database(db, name).table().raw_entry_v1();
+            if let Some((key, entry)) = table.from_hash(name.hash, |_| true) {
+                prefetch(key);
+                prefetch(entry);
+                prefetch(std::ptr::from_ref(entry).wrapping_add(1).wrapping_byte_sub(1));
+                found.push((entry, item));
+            }
+        }
         found.iter().for_each(|(entry, _)| entry.filter.prefetch());
         found.iter().for_each(|(entry, item)| entry.filter.read().prefetch(item));
     }
@@ -121,7 +139,7 @@ impl Locked<'_> {
             let stretch =
                 cursor..shard_end.min(cursor + width.max(POSITIONS_PER_SHARD / MOST_SCAN_PASSES));
             for (key, entry) in
-                table.iter().filter(|(key, _)| stretch.contains(&self.keyspace.position_of(key)))
+                table.iter().filter(|(key, _)| stretch.contains(&Name::new(key).position()))
             {
                 count = count.saturating_sub(1);
                 if self.is_live(entry) {

@@ -3,12 +3,12 @@
 use super::database::{Database, Entry};
 use super::key::Key;
 use super::stored::{KEY_OVERHEAD, Stored};
-use super::{Budget, Db, Effects, Keyspace, Locked, Malformed, Mode, Mutation, SHARDS, Shards};
-use crate::filter::{Filter, Host, RestoreError, Scratch};
+use super::{Budget, Db, Effects, Keyspace, Locked, Mode, Mutation, SHARDS, Shards};
+use crate::filter::{AnyFilter, Host, Malformed, RestoreError, Scratch};
 
 /// Why a mutation could not be applied. One that this server recorded can fail only for memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ReplayError {
+pub(crate) enum ReplayError {
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error("a record changes a filter that does not exist")]
@@ -18,7 +18,7 @@ pub enum ReplayError {
 }
 
 /// Holds the whole keyspace while mutations are applied to it. They are not recorded again.
-pub struct Replay<'a> {
+pub(crate) struct Replay<'a> {
     locked: Locked<'a>,
     target: Option<(Db, Key)>,
     scratch: Scratch,
@@ -52,32 +52,25 @@ impl<'a> Replay<'a> {
         let exists = |exists: bool| if exists { Ok(()) } else { Err(ReplayError::NoSuchFilter) };
         match mutation {
             Mutation::Target { db, key } => self.target = Some((db, Key::new(key))),
-            Mutation::Create { parameters, shape } => {
+            Mutation::Create(design) => {
                 let (db, key) = target?;
                 locked.discard(db, key);
-                let filter = Filter::with_shape(parameters, shape, &mut Unlimited(budget))
-                    .map_err(|_| RestoreError::OutOfMemory)?;
-                budget.charge(KEY_OVERHEAD + Key::heap_cost(key));
-                let entry = Entry { filter: Stored::new(filter, budget), deadline: None };
+                let filter = AnyFilter::new(design).map_err(RestoreError::from)?;
+                budget.charge(filter.memory() + KEY_OVERHEAD + Key::heap_cost(key));
+                let entry = Entry::new(Stored::new(filter, budget), None);
                 locked.database_mut(db, key).insert(key, entry);
             }
-            Mutation::Grow { index, shape } => {
-                filter(locked, target?)?.write().restore_sub_filter(
-                    index,
-                    shape,
-                    &mut Unlimited(budget),
-                )?;
-            }
-            Mutation::Add { index, count, hashes } => {
-                filter(locked, target?)?.write().restore_adds(
-                    index,
-                    count,
-                    hashes,
-                    &mut self.scratch,
-                )?;
-            }
-            Mutation::Bits { index, offset, bytes } => {
-                filter(locked, target?)?.write().restore_bits(index, offset, bytes)?;
+            Mutation::Change(step) => {
+                let (db, key) = target?;
+                let entry = locked.entry(db, key).ok_or(ReplayError::NoSuchFilter)?;
+                let mut filter = entry.filter.write();
+                let before = filter.next_forgetting();
+                filter.apply(step, &mut self.scratch, &mut Unlimited(budget))?;
+                let after = filter.next_forgetting();
+                drop(filter);
+                if before != after {
+                    locked.database_mut(db, key).move_forgetting(key, before, after);
+                }
             }
             Mutation::Expire { deadline } => {
                 let (db, key) = target?;
@@ -99,10 +92,6 @@ impl<'a> Replay<'a> {
         }
         Ok(())
     }
-}
-
-fn filter<'a>(locked: &'a Locked<'_>, (db, key): (Db, &[u8])) -> Result<&'a Stored, ReplayError> {
-    Ok(&locked.entry(db, key).ok_or(ReplayError::NoSuchFilter)?.filter)
 }
 
 /// Stored data are never dropped for a limit.

@@ -5,20 +5,24 @@ use std::sync::Arc;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::Budget;
-use crate::filter::{Filter, prefetch};
+use crate::filter::{AnyFilter, prefetch};
 
 /// What a key costs beside its filter and a long name: its table entry and index slots, the
 /// allocation that holds this struct, and a deadline, so that setting one never needs memory.
-pub(super) const KEY_OVERHEAD: u64 = 208;
+pub(super) const KEY_OVERHEAD: u64 = 256;
 
 pub struct Stored {
-    filter: RwLock<Filter>,
+    filter: RwLock<AnyFilter>,
     budget: Arc<Budget>,
 }
 
+// With its counts and a default filter's three lines, this fills five cache lines of the heap
+// exactly. One more word would cost every small filter a sixth.
+const _: () = assert!(size_of::<Stored>() <= 88);
+
 impl Stored {
     /// The filter's memory and [`KEY_OVERHEAD`] must have been charged to `budget`.
-    pub(super) fn new(filter: Filter, budget: &Arc<Budget>) -> Arc<Self> {
+    pub(super) fn new(filter: AnyFilter, budget: &Arc<Budget>) -> Arc<Self> {
         Arc::new(Self { filter: RwLock::new(filter), budget: budget.clone() })
     }
 
@@ -31,12 +35,12 @@ impl Stored {
     }
 
     #[inline]
-    pub fn read(&self) -> RwLockReadGuard<'_, Filter> {
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, AnyFilter> {
         self.filter.read()
     }
 
     #[inline]
-    pub(super) fn write(&self) -> RwLockWriteGuard<'_, Filter> {
+    pub(super) fn write(&self) -> RwLockWriteGuard<'_, AnyFilter> {
         self.filter.write()
     }
 }

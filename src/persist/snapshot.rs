@@ -11,10 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::disk::{Disk, DiskFile};
 use super::files::{HEADER_BYTES, Header, Name};
 use super::frame::{Fault, Kind, Units, append_unit};
-use crate::keyspace::{CutKeys, Db, Entry, Mutation};
+use crate::filter::{PIECE_BYTES, Step};
+use crate::keyspace::{CutKeys, Db, Entry, encode_outline};
 
-/// How much is copied under one hold of a filter's lock.
-const PIECE_BYTES: usize = 256 << 10;
 /// Syncing as it goes keeps a sync of the log from queueing behind gigabytes.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
 
@@ -74,35 +73,17 @@ impl<'a> SnapshotWriter<'a> {
     }
 
     fn write_filter(&mut self, db: Db, key: &[u8], entry: &Entry) -> io::Result<()> {
-        Mutation::Target { db, key }.encode(&mut self.records);
-        let sub_filters = {
+        let parts = {
             let filter = entry.filter.read();
-            for (index, sub_filter) in filter.sub_filters().iter().enumerate() {
-                let (parameters, shape) = (filter.parameters(), sub_filter.shape());
-                let opening = if index == 0 {
-                    Mutation::Create { parameters, shape }
-                } else {
-                    Mutation::Grow { index, shape }
-                };
-                opening.encode(&mut self.records);
-                Mutation::Add { index, count: sub_filter.count(), hashes: &[] }
-                    .encode(&mut self.records);
-            }
-            filter.sub_filters().len()
+            encode_outline(db, key, entry, &filter, &mut self.records);
+            filter.parts()
         };
-        if entry.deadline.is_some() {
-            Mutation::Expire { deadline: entry.deadline }.encode(&mut self.records);
-        }
-        for index in 0..sub_filters {
-            let size = entry.filter.read().sub_filters()[index].shape().bytes() as usize;
-            for start in (0..size).step_by(PIECE_BYTES) {
-                entry.filter.read().sub_filters()[index].visit_bits(
-                    start..size.min(start + PIECE_BYTES),
-                    |offset, bytes| {
-                        Mutation::Bits { index, offset: offset as u64, bytes }
-                            .encode(&mut self.records);
-                    },
-                );
+        for part in parts {
+            for piece in part.pieces() {
+                entry.filter.read().visit_bits(part.at, piece, |offset, bytes| {
+                    Step::Bits { at: part.at, offset: offset as u64, bytes }
+                        .encode(&mut self.records);
+                });
                 if self.records.len() >= PIECE_BYTES {
                     self.close_unit(Kind::FilterPart)?;
                 }

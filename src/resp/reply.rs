@@ -63,6 +63,16 @@ impl Replies {
         self.frame(&Frame::Integer(value.try_into().unwrap_or(i64::MAX)));
     }
 
+    /// A finite number.
+    pub fn double(&mut self, value: f64) {
+        let text = format!("{value:?}");
+        let text = text.strip_suffix(".0").unwrap_or(&text);
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(text),
+            Protocol::Resp3 => self.retyped(b',', &Frame::SimpleString(text.as_bytes())),
+        }
+    }
+
     pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
         self.frame(&Frame::BulkString(bytes.as_ref()));
     }

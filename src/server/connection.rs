@@ -245,6 +245,7 @@ impl Connection {
         if let Some(position) = position {
             scratch.settle(replies, commit(&self.server, position).await.err());
         }
+        scratch.effects.loans.clear();
         if !garbage.is_empty() {
             // Waited for, so that the client's next command finds the memory free.
             let _ = spawn_blocking(|| drop(garbage)).await;

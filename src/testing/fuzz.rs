@@ -1,6 +1,7 @@
 //! The bodies of the fuzz targets in `fuzz/`. They are here so that every build checks them.
 
 use super::{LIMITS, TestServer, decode_in_pieces};
+use crate::filter::Step;
 use crate::keyspace::Mutation;
 use crate::persist::simulated::{Crash, SimulatedDisk, framed_file};
 use crate::persist::{repair, verify};
@@ -68,9 +69,8 @@ pub fn files(input: &[u8]) {
 fn has_only_small_filters(units: &[(u8, &[u8])]) -> bool {
     units.iter().all(|&(_, mut unit)| {
         std::iter::from_fn(|| Mutation::decode(&mut unit).ok()).all(|mutation| match mutation {
-            Mutation::Create { shape, .. } | Mutation::Grow { shape, .. } => {
-                shape.bytes() < SMALL_BYTES
-            }
+            Mutation::Create(design) => design.first().bytes() < SMALL_BYTES,
+            Mutation::Change(Step::Grow { geometry, .. }) => geometry.bytes() < SMALL_BYTES,
             _ => true,
         })
     })

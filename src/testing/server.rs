@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::LIMITS;
 use crate::command::{Peer, Scratch, Session, Shared, execute};
 use crate::config::{self, DATABASES};
+use crate::filter::{Outline, Step};
 use crate::keyspace::{Clock, Db, Effects, Keyspace, Mode, Shards};
 use crate::persist::simulated::SimulatedDisk;
 use crate::persist::{self, Store};
@@ -20,13 +21,13 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
     for db in 0..DATABASES as Db {
         for (key, entry) in keys.tables(db).flat_map(|table| table.iter()) {
             let filter = entry.filter.read();
-            let mut text = format!("{:?} {:?}", filter.parameters(), entry.deadline);
-            for sub_filter in filter.sub_filters() {
-                text += &format!(" {:?} {}", sub_filter.shape(), sub_filter.count());
-                sub_filter.visit_bits(0..sub_filter.shape().bytes() as usize, |offset, bytes| {
-                    text += &format!(" {offset}:{:x}", xxhash_rust::xxh3::xxh3_64(bytes));
-                });
-            }
+            let Outline { design, steps } = Outline::of(&filter);
+            let mut text = format!("{design:?} {:?} {steps:?}", entry.deadline);
+            filter.visit_all_bits(|step| {
+                if let Step::Bits { at, offset, bytes } = step {
+                    text += &format!(" {at:?} {offset}:{:x}", xxhash_rust::xxh3::xxh3_64(bytes));
+                }
+            });
             contents.insert((db, key.escape_ascii().to_string()), text);
         }
     }
@@ -147,6 +148,7 @@ impl TestClient {
             .filter(|&position| !log.is_acknowledged(position));
         self.scratch.settle(&mut self.replies, awaited.and_then(|_| log.flush().err()));
         self.scratch.effects.garbage.clear();
+        self.scratch.effects.loans.clear();
         if let Some(action) = self.session.action.take() {
             action.perform(&self.shared).conclude(&mut self.session, &mut self.replies);
         }

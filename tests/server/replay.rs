@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Server, encode};
+use crate::support::{REDISBLOOM, Server, encode};
 
 fn lines(recording: &str) -> Vec<Value> {
     recording.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -13,11 +13,11 @@ fn bytes(text: &Value) -> Vec<u8> {
     text.as_str().unwrap().chars().map(|character| u8::try_from(character).unwrap()).collect()
 }
 
-fn replay(recording: &str) {
+fn replay(recording: &str, flags: &[&str]) {
     for case in lines(recording).chunk_by(|left, right| left["case"] == right["case"]) {
         for (protocol, pipelined) in [("resp2", false), ("resp3", false), ("resp2", true)] {
             println!("{} ({protocol})", case[0]["case"]);
-            let server = Server::start(&[]);
+            let server = Server::start(flags);
             let mut client = server.connect();
             if protocol == "resp3" {
                 assert_eq!(client.ask("HELLO 3"), "%7");
@@ -42,12 +42,21 @@ fn replay(recording: &str) {
 
 #[test]
 fn bloom() {
-    replay(include_str!("../data/bloom.jsonl"));
+    for flags in [&[], REDISBLOOM] {
+        replay(include_str!("../data/bloom.jsonl"), flags);
+    }
+}
+
+#[test]
+fn redisbloom_layout() {
+    replay(include_str!("../data/redisbloom-layout.jsonl"), REDISBLOOM);
 }
 
 #[test]
 fn keys() {
-    replay(include_str!("../data/keys.jsonl"));
+    for flags in [&[], REDISBLOOM] {
+        replay(include_str!("../data/keys.jsonl"), flags);
+    }
 }
 
 #[test]

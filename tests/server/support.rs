@@ -14,6 +14,8 @@ use tempfile::TempDir;
 /// Only a test that fails ever waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+pub const REDISBLOOM: &[&str] = &["--bf-layout", "redisbloom"];
+
 pub fn mayhold() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_mayhold"));
     command.env_clear();

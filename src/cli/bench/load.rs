@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Builder;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::script::Script;
@@ -23,16 +22,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Makes Ctrl-C end the load with an error, so that the keys are still removed.
 pub fn stop_on_interrupt() -> io::Result<()> {
-    let runtime = Builder::new_current_thread().enable_io().build()?;
-    let mut interrupt = runtime.block_on(async { signal(SignalKind::interrupt()) })?;
-    std::thread::spawn(move || {
-        runtime.block_on(interrupt.recv());
-        INTERRUPTED.store(true, Relaxed);
-        // A second one is for a server that no longer answers.
-        runtime.block_on(interrupt.recv());
-        std::process::exit(130);
-    });
-    Ok(())
+    crate::cli::terminal::on_interrupt(|| INTERRUPTED.store(true, Relaxed))
 }
 
 /// Which items are sent, and so which answers are right. Members are the numbers below a count.

@@ -27,9 +27,13 @@ pub fn echo(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> R
     Ok(())
 }
 
+pub fn database(index: &[u8]) -> Result<Db> {
+    let db = Db::try_from(integer(index)?).ok().filter(|&db| usize::from(db) < DATABASES);
+    db.ok_or(errors::DB_OUT_OF_RANGE)
+}
+
 pub fn select(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let db = Db::try_from(integer(&args[0])?).ok().filter(|&db| usize::from(db) < DATABASES);
-    context.session.db = db.ok_or(errors::DB_OUT_OF_RANGE)?;
+    context.session.db = database(&args[0])?;
     replies.ok();
     Ok(())
 }

@@ -5,10 +5,11 @@
 
 use std::ops::Range;
 
-use super::bloom::default_options;
+use super::create::default_request;
 use super::prelude::*;
+use crate::command::Shared;
 use crate::command::spec::{Command, Handler, WRITE};
-use crate::filter::{self, Options, Refusal};
+use crate::filter::{self, Refusal, Request};
 use crate::resp::{Requests, Span};
 
 /// The command's name and the key come before the items.
@@ -56,19 +57,39 @@ pub fn run(
         }
         requests.gather(&spans)
     };
-    if commands[0].has(WRITE) {
-        let start = replies.unsent().len();
-        let shared = context.shared;
-        match add(context, key, items, || Ok(default_options(shared))) {
-            Ok(refusal) => answer(commands, requests, &context.batch.answers, refusal, replies),
-            Err(error) => commands.iter().for_each(|_| replies.error(&error.0)),
-        }
-        context.mark_provisional(start..replies.unsent().len(), commands.len());
+    let (start, shared) = (replies.unsent().len(), context.shared);
+    let outcome = if commands[0].has(WRITE) {
+        add(context, key, items, || implicit(shared).map(|()| default_request(shared)))
     } else {
-        check(context, key, items);
-        answer(commands, requests, &context.batch.answers, None, replies);
-    }
+        check(context, key, items).map(|()| None)
+    };
     context.batch.items = spans;
+    match outcome {
+        Ok(refusal) => answer(commands, requests, &context.batch.answers, refusal, replies),
+        Err(error) if commands.len() == 1 => replies.error(&error.0),
+        // Nothing has been done, and the fault may lie with only some of the commands.
+        Err(_) => return run_singly(context, commands, requests, replies),
+    }
+    if commands[0].has(WRITE) {
+        context.mark_provisional(start..replies.unsent().len(), commands.len());
+    }
+}
+
+#[cold]
+fn run_singly(
+    context: &mut Context<'_, '_>,
+    commands: &[&Command],
+    requests: Requests<'_>,
+    replies: &mut Replies,
+) {
+    for index in 0..commands.len() {
+        run(context, &commands[index..=index], requests.slice(index..index + 1), replies);
+    }
+}
+
+/// Whether a command may act on a filter that nobody has reserved.
+pub fn implicit(shared: &Shared) -> Result {
+    if shared.config().bf_strict { Err(errors::FILTER_NOT_FOUND) } else { Ok(()) }
 }
 
 /// Adds `items` and answers with an array, as `BF.INSERT` does.
@@ -76,10 +97,10 @@ pub fn add_and_answer(
     context: &mut Context<'_, '_>,
     key: &[u8],
     items: Args<'_>,
-    options: Result<Options>,
+    request: Result<Request>,
     replies: &mut Replies,
 ) -> Result {
-    let refusal = add(context, key, items, || options)?;
+    let refusal = add(context, key, items, || request)?;
     write_answers(&context.batch.answers, true, refusal, replies);
     Ok(())
 }
@@ -89,29 +110,33 @@ fn add(
     context: &mut Context<'_, '_>,
     key: &[u8],
     items: Args<'_>,
-    options: impl FnOnce() -> Result<Options>,
+    request: impl FnOnce() -> Result<Request>,
 ) -> Result<Option<Refusal>> {
     let Batch { answers, probes, .. } = context.batch;
     answers.resize(items.len(), false);
     let db = context.session.db;
-    let mut options = Some(options);
+    let mut request = Some(request);
     loop {
         if let Some(outcome) = context.keys.add(db, key, items.iter(), answers, probes) {
-            return Ok(outcome.err());
+            return Ok(outcome?);
         }
-        let options = options.take().expect("a filter that was just created exists");
-        context.keys.create(db, key, options()?)?;
+        let request = request.take().expect("a filter that was just created exists");
+        context.keys.create(db, key, request()?.design()?, None)?;
     }
 }
 
 #[inline]
-fn check(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) {
+fn check(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
     let Batch { answers, probes, .. } = context.batch;
     answers.resize(items.len(), false);
-    match context.keys.get(context.session.db, key) {
-        Some(entry) => entry.filter.read().check_batch(items.iter(), answers, probes),
-        None => answers.fill(false),
-    }
+    let Some(entry) = context.keys.get(context.session.db, key) else {
+        answers.fill(false);
+        return implicit(context.shared);
+    };
+    entry.filter.read().check_batch(items.iter(), answers, || context.keys.now(), probes)?;
+    entry.checks.raise(answers.len());
+    entry.hits.raise(answers.iter().filter(|&&found| found).count());
+    Ok(())
 }
 
 #[inline]

@@ -1,16 +1,18 @@
 //! The handlers, by family. Each either writes its whole reply, or writes nothing and fails.
 
 pub mod admin;
-pub mod bloom;
 pub mod client;
 pub mod config;
 pub mod connection;
+pub mod create;
 pub mod describe;
 pub mod expire;
 pub mod info;
+pub mod inspect;
 pub mod items;
 pub mod keys;
 pub mod transaction;
+pub mod transfer;
 
 /// What every handler needs.
 mod prelude {

@@ -84,12 +84,9 @@ fn the_defaults_of_new_filters_can_be_changed() {
     let server = TestServer::new(&[]);
     server.run("BF.ADD old x; CONFIG SET bf-error-rate 0.5 bf-initial-size 7 bf-expansion-factor 3 bf-hash-seed 9; BF.ADD new x");
     let described = |key: &str| server.contents()[&(0, key.into())].clone();
-    assert!(described("old").starts_with(
-        "Parameters { error_rate: 0.01, expansion: 2, seed: 0 } None Shape { capacity: 100,"
-    ));
-    assert!(described("new").starts_with(
-        "Parameters { error_rate: 0.25, expansion: 3, seed: 9 } None Shape { capacity: 7,"
-    ));
+    let has_all = |key, parts: [&str; 2]| parts.iter().all(|part| described(key).contains(part));
+    assert!(has_all("old", ["error_rate: 0.01, expansion: 2, seed: 0,", "capacity: 100,"]));
+    assert!(has_all("new", ["error_rate: 0.25, expansion: 3, seed: 9,", "capacity: 7,"]));
     assert_eq!(server.run("BF.EXISTS old x; BF.EXISTS new x"), ":1 :1");
 }
 

@@ -98,7 +98,7 @@ fn odd_arguments_get_what_redis_answers() {
                 "SCAN -1; SCAN 0 MATCH; SCAN 18446744073709551615 TYPE x",
                 "-ERR invalid cursor -ERR syntax error *2 $1 0 *0",
             ),
-            ("MEMORY USAGE f SAMPLES 0; MEMORY USAGE f SAMPLES -1", ":464 -ERR syntax error"),
+            ("MEMORY USAGE f SAMPLES 0; MEMORY USAGE f SAMPLES -1", ":512 -ERR syntax error"),
             ("SELECT -1; FLUSHDB SYNC x", "-ERR DB index is out of range -ERR syntax error"),
             ("EXPIREAT f 0; EXISTS f", ":1 :0"),
             ("SET a b", "-ERR unknown command 'SET', with args beginning with: 'a' 'b'"),

@@ -1,0 +1,107 @@
+//! `mayhold add`
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+
+use redis::cmd;
+
+use super::Result;
+use super::feed::{Feed, Tally};
+use super::lines::Lines;
+use super::plan::{capacity, error_rate};
+use super::remote::{Remote, ServerUrl};
+use super::staging::Staging;
+use super::terminal::{counted, quoted};
+
+const DEFAULT_ERROR_RATE: f64 = 0.01;
+/// For a pipe, which cannot be counted first.
+const DEFAULT_CAPACITY: u64 = 100_000;
+
+/// Load a list into a filter, one item a line
+///
+/// A missing filter is created, and grows if it must. Lines are bytes: only line ends, byte order
+/// marks and empty lines are dropped.
+#[derive(clap::Args)]
+pub struct Add {
+    key: OsString,
+    /// The list [default: standard input]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerUrl,
+    /// The error rate of a new filter [default: 0.01]
+    #[arg(long, value_name = "P", value_parser = error_rate)]
+    error_rate: Option<f64>,
+    /// The capacity of a new filter [default: the file's number of items, or 100000 for a pipe]
+    #[arg(long, value_name = "N", value_parser = capacity)]
+    capacity: Option<u64>,
+    /// Print the lines that were not seen before
+    #[arg(long)]
+    new: bool,
+    /// Build a new filter aside, and swap it in when the whole list is in it
+    #[arg(long)]
+    replace: bool,
+}
+
+impl Add {
+    pub fn run(self) -> Result {
+        let (key, mut lines) = (self.key.as_encoded_bytes(), Lines::open(self.file.as_deref())?);
+        let (mut remote, mut tally) = (self.server.connect()?, Tally::default());
+        let name = quoted(key);
+        if self.replace {
+            let sizes = self.sizes(&mut lines)?;
+            let staging =
+                Staging::begin(&mut remote, |key| cmd("BF.RESERVE").arg(key).arg(sizes).take())?;
+            self.feed(staging.remote, staging.key.as_bytes(), lines, &mut tally)
+                .map_err(|error| format!("{error}; {name} is unchanged, and 0 lines are stored"))?;
+            staging.switch_in(key, None, true)?;
+        } else {
+            self.ensure_filter(&mut remote, key, &mut lines)?;
+            self.feed(&mut remote, key, lines, &mut tally).map_err(|error| {
+                let is_pipe =
+                    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe);
+                let stored = counted(tally.answered, "line");
+                if is_pipe { error } else { format!("{error}; {stored} stored in {name}").into() }
+            })?;
+        }
+        if !self.new {
+            eprintln!(
+                "{} stored in {name}, {} of them new",
+                counted(tally.answered, "line"),
+                tally.affirmed
+            );
+        }
+        Ok(())
+    }
+
+    fn sizes(&self, lines: &mut Lines) -> Result<(f64, u64)> {
+        let capacity = match self.capacity {
+            Some(capacity) => capacity,
+            None => lines.count()?.filter(|&items| items > 0).unwrap_or(DEFAULT_CAPACITY),
+        };
+        Ok((self.error_rate.unwrap_or(DEFAULT_ERROR_RATE), capacity))
+    }
+
+    fn ensure_filter(&self, remote: &mut Remote, key: &[u8], lines: &mut Lines) -> Result {
+        if !remote.has_filter(key)? {
+            match remote.ask(cmd("BF.RESERVE").arg(key).arg(self.sizes(lines)?)) {
+                // Another loader was quicker.
+                Err(failure) if failure.mentions("item exists") => {}
+                Err(failure) => return Err(format!("{failure}; 0 lines stored").into()),
+                Ok(()) => {}
+            }
+        } else if (self.error_rate.is_some() || self.capacity.is_some()) && !self.new {
+            eprintln!(
+                "{} exists, and keeps its own error rate and capacity; --replace builds it anew",
+                quoted(key)
+            );
+        }
+        Ok(())
+    }
+
+    fn feed(&self, remote: &mut Remote, key: &[u8], lines: Lines, tally: &mut Tally) -> Result {
+        // A filter that goes away midway must not come back as a default one.
+        let command = [b"BF.INSERT", key, b"NOCREATE", b"ITEMS"].map(<[u8]>::to_vec).into();
+        Feed { command, guard: None, prints: self.new.then_some(true) }.run(remote, lines, tally)
+    }
+}

@@ -1,0 +1,40 @@
+//! `mayhold check`
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::Result;
+use super::feed::{Feed, Tally};
+use super::lines::Lines;
+use super::remote::ServerUrl;
+use super::terminal::quoted;
+
+/// Print the lines of a list that a filter may hold
+#[derive(clap::Args)]
+pub struct Check {
+    key: OsString,
+    /// The list [default: standard input]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerUrl,
+    /// Print those that it certainly does not hold instead
+    #[arg(long)]
+    absent: bool,
+}
+
+impl Check {
+    pub fn run(self) -> Result {
+        let (key, lines) = (self.key.as_encoded_bytes(), Lines::open(self.file.as_deref())?);
+        let mut remote = self.server.connect()?;
+        if !remote.has_filter(key)? {
+            return Err(format!("{} has no filter {}", remote.name, quoted(key)).into());
+        }
+        let feed = Feed {
+            command: vec![b"BF.MEXISTS".into(), key.into()],
+            // A filter that goes away midway would deny everything.
+            guard: Some(redis::cmd("BF.INFO").arg(key).take()),
+            prints: Some(!self.absent),
+        };
+        feed.run(&mut remote, lines, &mut Tally::default())
+    }
+}

@@ -1,0 +1,187 @@
+//! Sending a list to a server in batches, and printing the lines that get a certain answer.
+//!
+//! One thread reads and encodes, while another sends a batch before it takes the answers to the
+//! last. When the input pauses, all answers are taken and printed, so this can sit in a live pipe.
+
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::ops::{Range, RangeInclusive};
+use std::sync::mpsc::{self, SyncSender, TryRecvError};
+
+use indicatif::ProgressBar;
+use redis::Value;
+
+use super::Result;
+use super::lines::Lines;
+use super::remote::Remote;
+use super::terminal::progress_bar;
+
+/// Short enough not to hold up the server's other clients.
+const BATCH_ITEMS: usize = 4_096;
+const BATCHES_AHEAD: usize = 8;
+
+pub struct Feed {
+    /// The words before the items.
+    pub command: Vec<Vec<u8>>,
+    /// A command to follow each batch, whose error shows that the answers mean nothing.
+    pub guard: Option<redis::Cmd>,
+    /// Lines that get this answer are printed.
+    pub prints: Option<bool>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub answered: u64,
+    /// How many of those got 1.
+    pub affirmed: u64,
+}
+
+struct Batch {
+    request: Vec<u8>,
+    /// Where the items lie in the request.
+    items: Vec<Range<usize>>,
+    lines: RangeInclusive<u64>,
+    input_bytes: usize,
+}
+
+impl Feed {
+    /// Stops at the first error. `tally` is right even then.
+    pub fn run(self, remote: &mut Remote, lines: Lines, tally: &mut Tally) -> Result {
+        let mixes_with_output = self.prints.is_some() && io::stdout().is_terminal();
+        let bar =
+            if mixes_with_output { ProgressBar::hidden() } else { progress_bar(lines.size()) };
+        let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
+        let (command, guard) =
+            (self.command, self.guard.as_ref().map(redis::Cmd::get_packed_command));
+        // Never joined, since it may be waiting for input that is no longer wanted.
+        std::thread::spawn(move || encode(lines, &command, &guard.unwrap_or_default(), &sender));
+
+        let out = BufWriter::new(io::stdout().lock());
+        let mut taker = Taker {
+            remote,
+            out,
+            tally,
+            bar,
+            prints: self.prints,
+            is_guarded: self.guard.is_some(),
+        };
+        let (mut awaited, mut outcome) = (None, Ok(()));
+        loop {
+            let next = match batches.try_recv() {
+                _ if outcome.is_err() => None,
+                Err(TryRecvError::Empty) if awaited.is_none() => {
+                    taker.out.flush()?;
+                    batches.recv().ok()
+                }
+                next => next.ok(),
+            };
+            let next = next.transpose().unwrap_or_else(|error: String| {
+                outcome = Err(error.into());
+                None
+            });
+            if let Some(batch) = &next {
+                taker.remote.send(&batch.request)?;
+            }
+            match std::mem::replace(&mut awaited, next) {
+                Some(batch) => outcome = outcome.and(taker.take(&batch)),
+                None if awaited.is_none() => return outcome.and(Ok(taker.out.flush()?)),
+                None => {}
+            }
+        }
+    }
+}
+
+/// Ends at the end of the input, at an error, or when nobody wants the batches.
+fn encode(
+    mut lines: Lines,
+    command: &[Vec<u8>],
+    guard: &[u8],
+    sender: &SyncSender<std::result::Result<Batch, String>>,
+) {
+    let (mut text, mut ends) = (Vec::new(), Vec::new());
+    loop {
+        let first_line = lines.number + 1;
+        let read = lines.read(|item| {
+            text.extend_from_slice(item);
+            ends.push(text.len());
+        });
+        let (mut start, mut input_bytes) = (0, *read.as_ref().unwrap_or(&0));
+        for ends in ends.chunks(BATCH_ITEMS) {
+            let mut request = format!("*{}\r\n", command.len() + ends.len()).into_bytes();
+            request.reserve(ends[ends.len() - 1] - start + 8 * ends.len());
+            command.iter().for_each(|word| _ = put_argument(&mut request, word));
+            let put_item =
+                |&end| put_argument(&mut request, &text[std::mem::replace(&mut start, end)..end]);
+            let items = ends.iter().map(put_item).collect();
+            request.extend_from_slice(guard);
+            let (lines, input_bytes) =
+                (first_line..=lines.number, std::mem::take(&mut input_bytes));
+            if sender.send(Ok(Batch { request, items, lines, input_bytes })).is_err() {
+                return;
+            }
+        }
+        text.clear();
+        ends.clear();
+        match read {
+            Ok(1..) => {}
+            Ok(0) => return,
+            Err(error) => return drop(sender.send(Err(error))),
+        }
+    }
+}
+
+/// Gives the place of the argument's own bytes.
+fn put_argument(request: &mut Vec<u8>, argument: &[u8]) -> Range<usize> {
+    request.push(b'$');
+    request.extend_from_slice(itoa::Buffer::new().format(argument.len()).as_bytes());
+    request.extend_from_slice(b"\r\n");
+    let start = request.len();
+    request.extend_from_slice(argument);
+    request.extend_from_slice(b"\r\n");
+    start..start + argument.len()
+}
+
+struct Taker<'a> {
+    remote: &'a mut Remote,
+    out: BufWriter<StdoutLock<'static>>,
+    tally: &'a mut Tally,
+    bar: ProgressBar,
+    prints: Option<bool>,
+    is_guarded: bool,
+}
+
+impl Taker<'_> {
+    fn take(&mut self, batch: &Batch) -> Result {
+        let reply = self.remote.receive()?;
+        if self.is_guarded {
+            let guard = self.remote.receive()?;
+            self.remote.interpret::<Value>(guard)?;
+        }
+        self.bar.inc(batch.input_bytes as u64);
+        let Value::Array(answers) = reply else {
+            let (first, last) = (batch.lines.start(), batch.lines.end());
+            let failure = self.remote.interpret::<Vec<bool>>(reply).err();
+            let failure =
+                failure.map_or("the reply is no array".into(), |failure| failure.to_string());
+            return Err(format!("within lines {first} to {last}, {failure}").into());
+        };
+        let mut outcome = Ok(());
+        for (answer, item) in answers.into_iter().zip(&batch.items) {
+            let answer = match answer {
+                Value::Int(answer) => answer != 0,
+                Value::Boolean(answer) => answer,
+                refusal => {
+                    outcome =
+                        outcome.and_then(|()| self.remote.interpret::<bool>(refusal).map(drop));
+                    continue;
+                }
+            };
+            self.tally.answered += 1;
+            self.tally.affirmed += u64::from(answer);
+            if self.prints == Some(answer) {
+                self.out.write_all(&batch.request[item.clone()])?;
+                self.out.write_all(b"\n")?;
+            }
+        }
+        Ok(outcome?)
+    }
+}

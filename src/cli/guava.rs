@@ -1,0 +1,221 @@
+//! `mayhold guava`
+//!
+//! Guava's file is a strategy byte, a probe-count byte, a big-endian count of words, and big-endian
+//! 64-bit words. With each word's bytes reversed, that is the bit array that the server keeps, so
+//! the file is streamed as the chunks of a native dump.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use redis::cmd;
+
+use super::Result;
+use super::remote::{Remote, ServerUrl};
+use super::staging::Staging;
+use super::terminal::{progress_bar, quoted};
+use crate::filter::dump::CHUNK_BYTES;
+use crate::filter::dump::native::{self, Sealed};
+use crate::filter::{Design, Funnel, Layer, Origin, Outline, Scheme, count_ones};
+
+const HEADER_BYTES: usize = 6;
+/// `MURMUR128_MITZ_64`, Guava's default.
+const STRATEGY: u8 = 1;
+/// How a stream of Java's own serialization starts.
+const JAVA_MAGIC: [u8; 2] = [0xac, 0xed];
+
+/// Exchange filters with Guava's BloomFilter
+#[derive(clap::Subcommand)]
+pub enum Guava {
+    Import(Import),
+    Export(Export),
+}
+
+/// Load a file that BloomFilter.writeTo wrote
+#[derive(clap::Args)]
+pub struct Import {
+    key: OsString,
+    file: PathBuf,
+    /// How items became bytes: UTF-8 text, or a decimal item as a Java long or int
+    #[arg(long, default_value = "string", value_parser = funnels())]
+    funnel: Funnel,
+    /// Take the place of any filter of that name
+    #[arg(long)]
+    replace: bool,
+    #[command(flatten)]
+    server: ServerUrl,
+}
+
+/// Write an imported filter as a file that BloomFilter.readFrom reads
+#[derive(clap::Args)]
+pub struct Export {
+    key: OsString,
+    file: PathBuf,
+    #[command(flatten)]
+    server: ServerUrl,
+}
+
+fn funnels() -> impl TypedValueParser<Value = Funnel> {
+    PossibleValuesParser::new(Funnel::ALL.map(Funnel::name)).try_map(|name| {
+        Funnel::ALL.into_iter().find(|funnel| funnel.name() == name).ok_or("no such funnel")
+    })
+}
+
+impl Guava {
+    pub fn run(self) -> Result {
+        match self {
+            Self::Import(import) => import.run(),
+            Self::Export(export) => export.run(),
+        }
+    }
+}
+
+impl Import {
+    fn run(self) -> Result {
+        let (key, path) = (self.key.as_encoded_bytes(), &self.file);
+        let unreadable = |error: io::Error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => {
+                format!("{path:?} is cut short, or is not a file of Guava's")
+            }
+            _ => format!("cannot read {path:?}: {error}"),
+        };
+        let (mut file, mut header) = (File::open(path).map_err(unreadable)?, [0; HEADER_BYTES]);
+        file.read_exact(&mut header).map_err(unreadable)?;
+        let layer = read_header(header).map_err(|cause| format!("{path:?} {cause}"))?;
+        let metadata = file.metadata().map_err(unreadable)?;
+        if metadata.is_file() && metadata.len() < HEADER_BYTES as u64 + layer.bytes {
+            return Err(unreadable(io::ErrorKind::UnexpectedEof.into()).into());
+        }
+
+        let mut remote = self.server.connect()?;
+        let taken = || format!("{} exists; --replace takes its place", quoted(key));
+        if !self.replace && remote.ask(cmd("EXISTS").arg(key))? {
+            return Err(taken().into());
+        }
+        let design = Design::Classic { scheme: Scheme::Guava(self.funnel), layer };
+        let origin = Origin { filter: fastrand::u64(..), dump: 0 };
+        let header = native::write_header(&Outline { design, steps: Vec::new() }, origin);
+        let mut staging =
+            Staging::begin_loading(&mut remote, native::iterator_of(origin, 0), &header).map_err(
+                |failure| {
+                    if failure.mentions("not found") {
+                        "only mayhold can hold Guava's filters".into()
+                    } else {
+                        failure.to_string()
+                    }
+                },
+            )?;
+        let (bar, mut bytes, mut ones, mut count) =
+            (progress_bar(Some(layer.bytes)), Vec::new(), 0, 0);
+        for (number, offset) in (1..).zip((0..layer.bytes).step_by(CHUNK_BYTES)) {
+            bytes.resize(CHUNK_BYTES.min((layer.bytes - offset) as usize), 0);
+            file.read_exact(&mut bytes).map_err(unreadable)?;
+            reverse_words(&mut bytes);
+            // The server keeps the largest count, which is the last.
+            ones += count_ones(&bytes);
+            count = design.first().estimate(ones).0.round() as u64;
+            let iterator = native::iterator_of(origin, number);
+            staging
+                .load_chunk(iterator, &Sealed { origin, count, bytes: &bytes }.write(iterator))?;
+            bar.inc(bytes.len() as u64);
+        }
+        drop(bar);
+        if file.read(&mut [0]).map_err(unreadable)? > 0 {
+            return Err(format!(
+                "{path:?} goes on after its filter, so it is not what writeTo wrote"
+            )
+            .into());
+        }
+        if !staging.switch_in(key, None, self.replace)? {
+            return Err(taken().into());
+        }
+        eprintln!(
+            "{} holds about {count} items, with the funnel {}; it suits about {} at an error rate of {:.1e}",
+            quoted(key),
+            self.funnel.name(),
+            layer.capacity,
+            layer.error_rate
+        );
+        Ok(())
+    }
+}
+
+fn read_header(
+    [strategy, probes, words @ ..]: [u8; HEADER_BYTES],
+) -> std::result::Result<Layer, &'static str> {
+    let foreign = "is not a file that Guava's BloomFilter.writeTo wrote";
+    match strategy {
+        STRATEGY => Layer::guava(i32::from_be_bytes(words), probes).ok_or(foreign),
+        0 => Err("has Guava's old strategy 0, MURMUR128_MITZ_32, which is not supported"),
+        _ if [strategy, probes] == JAVA_MAGIC => {
+            Err("is a serialized Java object; write the filter with BloomFilter.writeTo")
+        }
+        _ => Err(foreign),
+    }
+}
+
+impl Export {
+    fn run(self) -> Result {
+        let (key, mut remote) = (self.key.as_encoded_bytes(), self.server.connect()?);
+        if !remote.has_filter(key)? {
+            return Err(format!("{} has no filter {}", remote.name, quoted(key)).into());
+        }
+        let (iterator, header): (i64, Vec<u8>) = remote.ask(cmd("BF.SCANDUMP").arg(key).arg(0))?;
+        let Ok(Design::Classic { scheme: Scheme::Guava(_), layer }) =
+            native::read_header(&header).map(|(outline, _)| outline.design)
+        else {
+            return Err(format!(
+                "{} does not have the guava layout, so Guava would not find its items",
+                quoted(key)
+            )
+            .into());
+        };
+        // A failure must not destroy an earlier export. A pipe or a device is written as it is.
+        if self.file.exists() && !self.file.is_file() {
+            return download(&mut remote, key, iterator, layer, &self.file).map(drop);
+        }
+        let partial = self.file.with_added_extension("partial");
+        let outcome = download(&mut remote, key, iterator, layer, &partial).and_then(|file| {
+            file.sync_all()
+                .and_then(|()| fs::rename(&partial, &self.file))
+                .map_err(|error| unwritable(&self.file, &error).into())
+        });
+        outcome.inspect_err(|_| drop(fs::remove_file(&partial)))
+    }
+}
+
+fn download(
+    remote: &mut Remote,
+    key: &[u8],
+    mut iterator: i64,
+    layer: Layer,
+    path: &Path,
+) -> Result<File> {
+    let failed = |error| unwritable(path, &error);
+    let mut file = File::create(path).map_err(failed)?;
+    let words = (layer.bytes / 8) as u32;
+    file.write_all(&[&[STRATEGY, layer.probes as u8][..], &words.to_be_bytes()].concat())
+        .map_err(failed)?;
+    let bar = progress_bar(Some(layer.bytes));
+    loop {
+        let data: Vec<u8>;
+        (iterator, data) = remote.ask(cmd("BF.SCANDUMP").arg(key).arg(iterator))?;
+        if iterator == 0 {
+            return Ok(file);
+        }
+        let mut bytes = Sealed::read(iterator, &data)?.bytes.to_vec();
+        reverse_words(&mut bytes);
+        file.write_all(&bytes).map_err(failed)?;
+        bar.inc(bytes.len() as u64);
+    }
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> String {
+    format!("cannot write {path:?}: {error}")
+}
+
+fn reverse_words(bytes: &mut [u8]) {
+    bytes.as_chunks_mut::<8>().0.iter_mut().for_each(|word| word.reverse());
+}

@@ -1,0 +1,88 @@
+//! `mayhold plan`
+
+use std::io::Write;
+
+use indicatif::{DecimalBytes, HumanCount};
+
+use super::Result;
+use crate::filter::{self, MAX_EXPANSION, Options, Request, Window};
+
+/// How many sub-filters the table shows.
+const ROWS: usize = 8;
+
+/// Print the memory that a filter needs, as reserved and as it grows
+#[derive(clap::Args)]
+pub struct Plan {
+    /// How many items it takes before it grows
+    #[arg(long, value_name = "N", value_parser = capacity)]
+    capacity: u64,
+    /// The share of non-members that it may claim
+    #[arg(long, value_name = "P", default_value = "0.01", value_parser = error_rate)]
+    error_rate: f64,
+    /// The factor between the capacities of its sub-filters; 0 is non-scaling
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_EXPANSION)))]
+    expansion: u32,
+    #[arg(long, default_value = "native", value_parser = ["native", "redisbloom"])]
+    layout: String,
+    /// Plan a filter with a time window, through which N distinct items pass in each window
+    #[arg(long, conflicts_with_all = ["layout", "expansion"])]
+    window: bool,
+}
+
+/// Digits may be grouped, as in 1_000_000 or 1,000,000.
+pub fn capacity(text: &str) -> std::result::Result<u64, String> {
+    let number = text.replace(['_', ','], "").parse::<i64>().ok().filter(|&number| number > 0);
+    number.map(i64::unsigned_abs).ok_or("expected a whole number above 0".into())
+}
+
+pub fn error_rate(text: &str) -> std::result::Result<f64, String> {
+    let rate = text.parse().ok().filter(|rate| 0.0 < *rate && *rate < 1.0);
+    rate.ok_or("expected a number between 0 and 1, such as 0.01 for 1%".into())
+}
+
+impl Plan {
+    pub fn run(self) -> Result {
+        let request = Request {
+            options: Options::new(self.error_rate, self.capacity).expansion(self.expansion),
+            non_scaling: false,
+            as_redisbloom: self.layout == "redisbloom",
+            window: self.window.then_some(Window { seconds: 1, renews: true }),
+        };
+        let design = request.design().map_err(|error| match error {
+            filter::Error::OutOfMemory => {
+                "that is more than a sub-filter can hold, which is 4 TiB".into()
+            }
+            error => error.to_string(),
+        })?;
+        let mut out = std::io::stdout().lock();
+        let size = |bytes: u64| format!("{} ({bytes} bytes)", DecimalBytes(bytes));
+        let (items, rate) = (HumanCount(self.capacity), design.error_rate());
+        if self.window {
+            let steady = size(design.memory());
+            return Ok(writeln!(
+                out,
+                "A steady flow of {items} items a window at an error rate of {rate:?} takes {steady}."
+            )?);
+        }
+        let mut geometries = vec![design.first()];
+        let reserved = design.size_of(geometries.iter().copied());
+        let bits = reserved as f64 * 8.0 / self.capacity as f64;
+        writeln!(
+            out,
+            "As reserved, {items} items at an error rate of {rate:?} take {}: {bits:.1} bits each.",
+            size(reserved)
+        )?;
+        if design.expansion().is_none() {
+            return Ok(());
+        }
+        writeln!(out, "\nAs it grows:\n{:>11}  {:>25}  Memory", "Sub-filters", "Items, up to")?;
+        for count in 1..=ROWS {
+            let items = geometries.iter().map(|geometry| geometry.capacity()).sum();
+            let bytes = size(design.size_of(geometries.iter().copied()));
+            writeln!(out, "{count:>11}  {:>25}  {bytes}", HumanCount(items).to_string())?;
+            let Ok(next) = design.next(count, geometries[count - 1]) else { break };
+            geometries.push(next);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! Building a filter under a name of its own, and switching it in only when it is whole.
+
+use std::sync::Once;
+
+use parking_lot::Mutex;
+use redis::{Client, Cmd, cmd};
+
+use super::remote::{Failure, Remote};
+use super::terminal::{INTERRUPTED_STATUS, on_interrupt};
+
+/// What is left by a process that was killed goes away by itself.
+const LEASE_SECONDS: u64 = 24 * 60 * 60;
+pub const PREFIX: &str = "mayhold:staging:";
+
+/// What Ctrl-C must remove.
+static UNFINISHED: Mutex<Option<(Client, String)>> = Mutex::new(None);
+
+/// Dropping this removes the filter, unless it has been switched in.
+pub struct Staging<'a> {
+    pub remote: &'a mut Remote,
+    pub key: String,
+}
+
+impl<'a> Staging<'a> {
+    /// `create` gives the command that makes a filter of the given name.
+    pub fn begin(
+        remote: &'a mut Remote,
+        create: impl FnOnce(&str) -> Cmd,
+    ) -> Result<Self, Failure> {
+        static LISTENING: Once = Once::new();
+        // If no signal can be caught, the lease still cleans up.
+        LISTENING.call_once(|| drop(on_interrupt(remove_and_exit)));
+        let key = format!("{PREFIX}{:016x}", fastrand::u64(..));
+        *UNFINISHED.lock() = Some((remote.client.clone(), key.clone()));
+        let staging = Self { remote, key };
+        let mut commands = redis::pipe();
+        commands
+            .atomic()
+            .add_command(create(&staging.key))
+            .cmd("EXPIRE")
+            .arg(&staging.key)
+            .arg(LEASE_SECONDS);
+        staging.remote.ask_all::<()>(&commands)?;
+        Ok(staging)
+    }
+
+    pub fn begin_loading(
+        remote: &'a mut Remote,
+        iterator: i64,
+        header: &[u8],
+    ) -> Result<Self, Failure> {
+        Self::begin(remote, |key| cmd("BF.LOADCHUNK").arg(key).arg(iterator).arg(header).take())
+    }
+
+    pub fn load_chunk(&mut self, iterator: i64, data: &[u8]) -> Result<(), Failure> {
+        self.remote.ask(cmd("BF.LOADCHUNK").arg(&self.key).arg(iterator).arg(data))
+    }
+
+    /// Tells whether it took the name `key`, which without `replace` must be free.
+    pub fn switch_in(
+        self,
+        key: &[u8],
+        deadline: Option<i64>,
+        replace: bool,
+    ) -> Result<bool, Failure> {
+        let mut commands = redis::pipe();
+        match deadline {
+            Some(deadline) => {
+                commands.atomic().cmd("PEXPIREAT").arg(&self.key).arg(deadline).ignore()
+            }
+            None => commands.atomic().cmd("PERSIST").arg(&self.key).ignore(),
+        };
+        commands.cmd(if replace { "RENAME" } else { "RENAMENX" }).arg(&self.key).arg(key);
+        self.remote.ask_all(&commands).map(|(renamed,)| renamed)
+    }
+}
+
+impl Drop for Staging<'_> {
+    fn drop(&mut self) {
+        // If the server is out of reach, the lease cleans up.
+        let _ = self.remote.ask::<()>(cmd("DEL").arg(&self.key));
+        *UNFINISHED.lock() = None;
+    }
+}
+
+fn remove_and_exit() {
+    // Held to the end, so that no other filter is begun.
+    let unfinished = UNFINISHED.lock();
+    if let Some((client, key)) = &*unfinished {
+        let _ = client
+            .get_connection()
+            .and_then(|mut connection| cmd("DEL").arg(key).exec(&mut connection));
+    }
+    std::process::exit(INTERRUPTED_STATUS);
+}

@@ -1,0 +1,186 @@
+//! Creating, merging and emptying filters.
+
+use std::sync::Arc;
+
+use super::items;
+use super::prelude::*;
+use crate::command::Shared;
+use crate::command::arguments::float;
+use crate::command::errors::quote;
+use crate::config::Layout;
+use crate::filter::{self, AnyFilter, MAX_EXPANSION, Options, Request, Union, Window};
+
+/// A window must grow, even where filters by default do not.
+const WINDOW_EXPANSION: u32 = 2;
+
+pub fn default_request(shared: &Shared) -> Request {
+    let config = shared.config();
+    let options = Options::new(config.bf_error_rate.0, config.bf_initial_size)
+        .expansion(config.bf_expansion_factor)
+        .seed(config.bf_hash_seed);
+    let as_redisbloom = config.bf_layout == Layout::Redisbloom;
+    Request { options, non_scaling: false, as_redisbloom, window: None }
+}
+
+/// The options that `BF.RESERVE` and `BF.INSERT` share.
+#[derive(Default)]
+struct Growth {
+    expansion: Option<u32>,
+    non_scaling: bool,
+    window_seconds: Option<u32>,
+    no_refresh: bool,
+}
+
+impl Growth {
+    fn apply_to(self, mut request: Request) -> Result<Request> {
+        let renews = !self.no_refresh;
+        request.window = self.window_seconds.map(|seconds| Window { seconds, renews });
+        request.non_scaling = self.non_scaling;
+        let expansion = &mut request.options.expansion;
+        match self.window_seconds {
+            None if self.no_refresh => return Err(errors::NOREFRESH_WITHOUT_WINDOW),
+            Some(_) if self.non_scaling || self.expansion == Some(0) => {
+                return Err(errors::WINDOW_MUST_GROW);
+            }
+            Some(_) if *expansion == 0 => *expansion = WINDOW_EXPANSION,
+            _ => {}
+        }
+        *expansion = self.expansion.unwrap_or(*expansion);
+        Ok(request)
+    }
+}
+
+fn is_rate(number: &f64) -> bool {
+    0.0 < *number && *number < 1.0
+}
+
+fn as_capacity(number: i64) -> Option<u64> {
+    u64::try_from(number).ok().filter(|&capacity| capacity > 0)
+}
+
+fn as_expansion(number: i64) -> Option<u32> {
+    u32::try_from(number).ok().filter(|&factor| factor <= MAX_EXPANSION)
+}
+
+fn window_seconds(argument: Option<&[u8]>) -> Result<Option<u32>> {
+    let seconds = argument.and_then(parse_integer).and_then(|number| u32::try_from(number).ok());
+    seconds.filter(|&seconds| seconds > 0).map(Some).ok_or(errors::BAD_WINDOW)
+}
+
+pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let mut request = default_request(context.shared);
+    request.options.error_rate = Some(float(&args[1]).ok_or(errors::RESERVE_BAD_RATE)?)
+        .filter(is_rate)
+        .ok_or(errors::RESERVE_RATE_RANGE)?;
+    request.options.capacity =
+        as_capacity(parse_integer(&args[2]).ok_or(errors::RESERVE_BAD_CAPACITY)?)
+            .ok_or(filter::Error::Capacity)?;
+    let (mut growth, mut rest) = (Growth::default(), args.skip(3));
+    while let Some(option) = rest.shift() {
+        match keyword(option).as_str() {
+            "NONSCALING" => growth.non_scaling = true,
+            "EXPANSION" => {
+                let number = parse_integer(rest.shift().ok_or(errors::RESERVE_NO_EXPANSION)?)
+                    .ok_or(errors::RESERVE_BAD_EXPANSION)?;
+                growth.expansion = Some(as_expansion(number).ok_or(filter::Error::Expansion)?);
+            }
+            "WINDOW" => growth.window_seconds = window_seconds(rest.shift())?,
+            "NOREFRESH" => growth.no_refresh = true,
+            _ => return Err(Error::about("unknown option", option)),
+        }
+    }
+    if growth.non_scaling && matches!(growth.expansion, Some(1..)) {
+        return Err(errors::NONSCALING_EXPANDS);
+    }
+    let (request, db, key) = (growth.apply_to(request)?, context.session.db, &args[0]);
+    if context.keys.get(db, key).is_some() {
+        return Err(errors::FILTER_EXISTS);
+    }
+    context.keys.create(db, key, request.design()?, None)?;
+    replies.ok();
+    Ok(())
+}
+
+pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let (mut growth, mut creates) = (Growth::default(), true);
+    let (mut error_rate, mut capacity) = (None, None);
+    let mut rest = args.skip(1);
+    let too_few = || Error::arity("bf.insert");
+    loop {
+        let mut next = || rest.shift().ok_or_else(too_few);
+        match keyword(next()?).as_str() {
+            "ITEMS" => break,
+            "NOCREATE" => creates = false,
+            "NONSCALING" => growth.non_scaling = true,
+            "ERROR" => {
+                error_rate = Some(float(next()?).filter(is_rate).ok_or(errors::INSERT_BAD_RATE)?)
+            }
+            "CAPACITY" => {
+                let number = parse_integer(next()?).and_then(as_capacity);
+                capacity = Some(number.ok_or(errors::INSERT_BAD_CAPACITY)?);
+            }
+            "EXPANSION" => {
+                let number = parse_integer(next()?).and_then(as_expansion);
+                growth.expansion = Some(number.ok_or(errors::INSERT_BAD_EXPANSION)?);
+            }
+            "WINDOW" => growth.window_seconds = window_seconds(Some(next()?))?,
+            "NOREFRESH" => growth.no_refresh = true,
+            _ => return Err(errors::UNKNOWN_FILTER_OPTION),
+        }
+    }
+    if rest.is_empty() {
+        return Err(too_few());
+    }
+    let mut request = growth.apply_to(default_request(context.shared))?;
+    request.options.error_rate = error_rate.unwrap_or(request.options.error_rate);
+    request.options.capacity = capacity.unwrap_or(request.options.capacity);
+    // Whoever names a size means to create the filter, and gets no default one by surprise.
+    let is_sized = error_rate.is_some() || capacity.is_some();
+    let permission = match (creates, is_sized) {
+        (false, _) => Err(errors::FILTER_NOT_FOUND),
+        (true, true) => Ok(()),
+        (true, false) => items::implicit(context.shared),
+    };
+    items::add_and_answer(context, &args[0], rest, permission.map(|()| request), replies)
+}
+
+pub fn clear(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    context.filter(&args[0])?.filter.read().whole()?;
+    context.keys.clear(context.session.db, &args[0]).ok_or(errors::FILTER_NOT_FOUND)??;
+    replies.ok();
+    Ok(())
+}
+
+pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let (db, destination) = (context.session.db, &args[0]);
+    let exists = context.keys.get(db, destination).is_some();
+    // The destination comes first, and a filter that is named twice is read once.
+    let mut filters = indexmap::IndexMap::<_, _, ahash::RandomState>::default();
+    for key in args.skip(usize::from(!exists)).iter() {
+        let entry = context.filter(key).map_err(|_| Error::about("not found: source", key))?;
+        filters.entry(key).or_insert_with(|| Arc::clone(&entry.filter));
+    }
+    let mut guards: Vec<_> = filters.values().map(|filter| filter.read()).collect();
+    let design = guards[0].design();
+    for (key, filter) in filters.keys().zip(&guards) {
+        let refusal = |cause: &dyn std::error::Error| {
+            Error::new(format!("ERR cannot merge '{}': {cause}", quote(key)))
+        };
+        filter
+            .whole()
+            .map_err(|cause| refusal(&cause))?
+            .fits_union(design)
+            .map_err(|cause| refusal(&cause))?;
+    }
+    let union = Union::survey(design, &Vec::from_iter(guards.iter().map(|filter| &**filter)))?;
+    context.keys.borrow_for_records(union.bytes)?;
+    if exists {
+        drop(guards.remove(0));
+    } else {
+        context.keys.create(db, destination, design, None)?;
+    }
+    let sources: Vec<&AnyFilter> = guards.iter().map(|filter| &**filter).collect();
+    context.keys.merge(db, destination, &sources, union).ok_or(errors::FILTER_NOT_FOUND)??;
+    replies.ok();
+    Ok(())
+}

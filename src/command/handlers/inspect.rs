@@ -1,0 +1,121 @@
+//! Describing a filter.
+
+use super::prelude::*;
+use crate::filter::Summary;
+
+fn summary(context: &Context<'_, '_>, key: &[u8]) -> Result<Summary> {
+    Ok(context.filter(key)?.filter.read().summary(context.keys.now()))
+}
+
+pub fn card(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    replies.integer(summary(context, &args[0]).map_or(0, |summary| summary.items()));
+    Ok(())
+}
+
+pub fn info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    if args.len() > 2 {
+        return Err(Error::arity("bf.info"));
+    }
+    let summary = summary(context, &args[0])?;
+    // go-redis fails on a field that it does not know, so these five are all there can ever be.
+    let fields = [
+        ("CAPACITY", "Capacity", Some(summary.capacity())),
+        ("SIZE", "Size", Some(summary.size())),
+        ("FILTERS", "Number of filters", Some(summary.parts.len() as u64)),
+        ("ITEMS", "Number of items inserted", Some(summary.items())),
+        ("EXPANSION", "Expansion rate", summary.design.expansion().map(u64::from)),
+    ];
+    let chosen = match args.get(1).map(keyword) {
+        None => &fields[..],
+        Some(wanted) => std::slice::from_ref(
+            fields.iter().find(|(name, ..)| *name == wanted).ok_or(errors::BAD_INFO_FIELD)?,
+        ),
+    };
+    // In RESP2 a single field comes without its name.
+    let labelled = chosen.len() > 1 || replies.protocol == crate::resp::Protocol::Resp3;
+    if labelled {
+        replies.map(chosen.len())
+    } else {
+        replies.array(1)
+    }
+    for &(_, label, value) in chosen {
+        if labelled {
+            replies.status(label);
+        }
+        match value {
+            Some(value) => replies.integer(value),
+            None => replies.null(),
+        }
+    }
+    Ok(())
+}
+
+pub fn debug(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let summary = summary(context, &args[0])?;
+    replies.array(1 + summary.parts.len());
+    replies.bulk(format!("size:{}", summary.items()));
+    for part in &summary.parts {
+        let geometry = part.geometry;
+        replies.bulk(format!(
+            "bytes:{} bits:{} hashes:{} hashwidth:{} capacity:{} size:{} ratio:{}",
+            geometry.bytes(),
+            geometry.bytes() * 8,
+            geometry.probes(),
+            summary.design.hash_bits(),
+            geometry.capacity(),
+            part.count,
+            six_digits(summary.design.rate_of(part.at.index, geometry)),
+        ));
+    }
+    Ok(())
+}
+
+enum Figure {
+    Text(&'static str),
+    Count(u64),
+    Ratio(f64),
+    Absent,
+}
+
+pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    use Figure::{Absent, Count, Ratio, Text};
+    let (entry, summary) = (context.filter(&args[0])?, summary(context, &args[0])?);
+    let (design, window) = (summary.design, summary.design.window());
+    let figures = [
+        ("error_rate", Ratio(design.error_rate())),
+        ("expected_error_rate", Ratio(summary.expected_error_rate())),
+        ("layout", Text(design.layout())),
+        ("funnel", design.funnel().map_or(Absent, |funnel| Text(funnel.name()))),
+        ("items", Count(summary.items())),
+        ("capacity", Count(summary.capacity())),
+        ("fill", Ratio(summary.items() as f64 / summary.capacity().max(1) as f64)),
+        ("sub_filters", Count(summary.parts.len() as u64)),
+        ("window", window.map_or(Absent, |window| Count(window.seconds.into()))),
+        ("refresh", window.map_or(Absent, |window| Count(window.renews.into()))),
+        ("memory", Count(entry.memory(&args[0]))),
+        ("missing_bytes", Count(entry.filter.read().missing_bytes())),
+        ("adds", Count(entry.adds.get())),
+        ("checks", Count(entry.checks.get())),
+        ("hits", Count(entry.hits.get())),
+    ];
+    replies.map(figures.len());
+    for (name, figure) in figures {
+        replies.bulk(name);
+        match figure {
+            Text(text) => replies.bulk(text),
+            Count(count) => replies.integer(count),
+            Ratio(ratio) => replies.double(ratio),
+            Absent => replies.null(),
+        }
+    }
+    Ok(())
+}
+
+/// A number between 0 and 1 as C's `%g` writes it.
+fn six_digits(rate: f64) -> String {
+    let rounded: f64 = format!("{rate:.5e}").parse().unwrap_or(rate);
+    match format!("{rounded:e}").split_once("e-") {
+        Some((digits, exponent)) if rounded < 1e-4 => format!("{digits}e-{exponent:0>2}"),
+        _ => rounded.to_string(),
+    }
+}

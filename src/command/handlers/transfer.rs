@@ -1,0 +1,117 @@
+//! Moving whole filters: out of the server, into it, and between its keys.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use super::connection::database;
+use super::prelude::*;
+use crate::filter::Outline;
+use crate::filter::dump::{self, DumpError, Payload};
+
+pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let entry = context.filter(&args[0])?;
+    let iterator = parse_integer(&args[1]).ok_or(errors::SCANDUMP_BAD_ITERATOR)?;
+    let origin = || context.keys.origin(entry, iterator == 0);
+    let (next, data) = entry.filter.read().scan_dump(iterator, origin)?;
+    replies.array(2);
+    replies.integer(next);
+    replies.bulk(data);
+    Ok(())
+}
+
+pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let (db, key, data) = (context.session.db, &args[0], &args[2]);
+    let iterator = parse_integer(&args[1]).ok_or(errors::LOADCHUNK_BAD_ITERATOR)?;
+    if let Some(outcome) = context.keys.load_chunk(db, key, iterator, data) {
+        outcome?;
+    } else {
+        let outline = dump::read_header(iterator, data).ok_or(errors::FILTER_NOT_FOUND)??;
+        let build = || Ok::<_, Error>(outline.build().map_err(DumpError::from)?);
+        context.keys.put(db, key, outline.memory(), None, build)?;
+    }
+    replies.ok();
+    Ok(())
+}
+
+pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let Ok(entry) = context.filter(&args[0]) else {
+        replies.null();
+        return Ok(());
+    };
+    let filter = entry.filter.read();
+    let bytes = filter.whole()?.dump_bytes();
+    if bytes > context.shared.clients.memory_limit() as u64 {
+        return Err(errors::DUMP_TOO_LARGE);
+    }
+    let _loan = context.keys.borrow(bytes).map_err(|_| errors::DUMP_TOO_LARGE)?;
+    replies.bulk(filter.dump()?);
+    Ok(())
+}
+
+pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let (mut replaces, mut is_absolute, mut hint) = (false, false, None);
+    let mut rest = args.skip(3);
+    while let Some(option) = rest.shift() {
+        let option = keyword(option);
+        // Redis's hints for eviction are checked, and mean nothing here.
+        let (most, error) = match option.as_str() {
+            "REPLACE" | "ABSTTL" => {
+                *(if option == "REPLACE" { &mut replaces } else { &mut is_absolute }) = true;
+                continue;
+            }
+            "IDLETIME" => (i64::MAX, errors::BAD_IDLE_TIME),
+            "FREQ" => (255, errors::BAD_FREQUENCY),
+            _ => return Err(errors::SYNTAX),
+        };
+        let value = rest.shift().filter(|_| *hint.get_or_insert(option.clone()) == option);
+        if !(0..=most).contains(&integer(value.ok_or(errors::SYNTAX)?)?) {
+            return Err(error);
+        }
+    }
+    let (db, key, now) = (context.session.db, &args[0], context.keys.now());
+    if !replaces && context.keys.get(db, key).is_some() {
+        return Err(errors::BUSY_KEY);
+    }
+    let time = NonZeroU64::new(integer(&args[1])?.try_into().map_err(|_| errors::BAD_TTL)?);
+    let deadline = time.map(|time| time.saturating_add(if is_absolute { 0 } else { now }));
+    if deadline.is_some_and(|deadline| deadline.get() > i64::MAX as u64) {
+        return Err(errors::RESTORE_TTL_RANGE);
+    }
+    let payload = Payload::read(&args[2])?;
+    if deadline.is_some_and(|deadline| deadline.get() < now) {
+        context.keys.delete(db, key);
+    } else {
+        let _loan = context.keys.borrow(payload.working_memory())?;
+        let build = || Ok::<_, Error>(payload.build()?);
+        context.keys.put(db, key, payload.outline.memory(), deadline, build)?;
+    }
+    replies.ok();
+    Ok(())
+}
+
+pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let (mut db, mut replaces) = (context.session.db, false);
+    let mut rest = args.skip(2);
+    while let Some(option) = rest.shift() {
+        match keyword(option).as_str() {
+            "REPLACE" => replaces = true,
+            "DB" => db = database(rest.shift().ok_or(errors::SYNTAX)?)?,
+            _ => return Err(errors::SYNTAX),
+        }
+    }
+    let (from, to) = (&args[0], &args[1]);
+    if (db, to) == (context.session.db, from) {
+        return Err(errors::SAME_OBJECT);
+    }
+    let source =
+        context.filter(from).ok().filter(|_| replaces || context.keys.get(db, to).is_none());
+    let source = source.map(|entry| (Arc::clone(&entry.filter), entry.deadline));
+    if let Some((source, deadline)) = &source {
+        let source = source.read();
+        let outline = Outline::of(source.whole()?);
+        let build = || Ok::<_, Error>(source.duplicate(&outline)?);
+        context.keys.put(db, to, outline.memory(), *deadline, build)?;
+    }
+    replies.integer(source.is_some());
+    Ok(())
+}

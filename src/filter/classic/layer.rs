@@ -1,0 +1,88 @@
+//! The dimensions of one classic bit array, as RedisBloom and Guava choose them.
+
+use std::f64::consts::LN_2;
+
+use crate::filter::kernel::LINE_BYTES;
+use crate::filter::options::Error;
+use crate::filter::sizing::MAX_BYTES;
+
+// RedisBloom's constants are shorter than the true ones, and its dumps show the difference.
+#[expect(clippy::approx_constant)]
+const SHORT_LN_2: f64 = 0.693_147_180_559_945;
+const SHORT_LN_2_SQUARED: f64 = 0.480_453_013_918_201;
+
+/// What the smallest positive error rate needs. It bounds the time that one item can take.
+const MAX_PROBES: u32 = 1_075;
+/// A layer's place in its chain, and the allocator's share.
+const OVERHEAD: u64 = 88;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Layer {
+    pub capacity: u64,
+    pub error_rate: f64,
+    pub bits_per_item: f64,
+    pub probes: u32,
+    pub bytes: u64,
+    /// If not 0, only the first `2^log2` bits are used.
+    pub log2: u8,
+}
+
+impl Layer {
+    /// Unless it is `exact`, the size is rounded up to a power of two, and the capacity with it.
+    pub(super) fn redisbloom(capacity: u64, error_rate: f64, exact: bool) -> Result<Self, Error> {
+        let bits_per_item = -(error_rate.ln() / SHORT_LN_2_SQUARED);
+        let needed = (capacity as f64 * bits_per_item).max(1.0);
+        if needed >= (4 * MAX_BYTES) as f64 {
+            return Err(Error::OutOfMemory);
+        }
+        let log2 = if exact { 0 } else { (needed as u64).ilog2() as u8 + 1 };
+        let bits = if exact { needed as u64 } else { 1 << log2 };
+        let spare = ((bits as f64 - needed).floor() / bits_per_item) as u64;
+        Ok(Self {
+            capacity: capacity + spare,
+            error_rate,
+            bits_per_item,
+            probes: (SHORT_LN_2 * bits_per_item).ceil() as u32,
+            bytes: bits.next_multiple_of(64) / 8,
+            log2,
+        })
+    }
+
+    /// Guava stores neither capacity nor rate. These are the ones for which its choice is ideal.
+    pub fn guava(words: i32, probes: u8) -> Option<Self> {
+        let (bytes, bits_per_item) = (u64::try_from(words).ok()? * 8, f64::from(probes) / LN_2);
+        let layer = Self {
+            capacity: ((bytes as f64 * 8.0 / bits_per_item) as u64).max(1),
+            error_rate: (0..probes).map(|_| 0.5).product(),
+            bits_per_item,
+            probes: probes.into(),
+            bytes,
+            log2: 0,
+        };
+        layer.is_valid().then_some(layer)
+    }
+
+    pub fn is_valid(self) -> bool {
+        0.0 < self.error_rate
+            && self.error_rate < 1.0
+            && (1..=MAX_PROBES).contains(&self.probes)
+            && (1..=MAX_BYTES).contains(&self.bytes)
+            && u32::from(self.log2) <= (self.bytes * 8).ilog2()
+    }
+
+    pub(super) fn suits_redisbloom(self) -> bool {
+        (SHORT_LN_2 * self.bits_per_item).ceil() == f64::from(self.probes)
+    }
+
+    pub fn modulus(self) -> u64 {
+        if self.log2 == 0 { self.bytes * 8 } else { 1 << self.log2 }
+    }
+
+    pub(super) fn lines(self) -> u64 {
+        self.bytes.div_ceil(LINE_BYTES as u64)
+    }
+
+    pub fn memory(self) -> u64 {
+        self.lines() * LINE_BYTES as u64 + OVERHEAD
+    }
+}

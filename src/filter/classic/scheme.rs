@@ -1,0 +1,152 @@
+//! The rules of the two foreign layouts: how an item becomes probes, and how a filter grows.
+
+use super::layer::Layer;
+use crate::filter::hash::ItemHash;
+use crate::filter::options::{Error, MAX_ERROR_RATE, MAX_SUB_FILTERS, Options};
+
+// RedisBloom's flags. Its commands set the first and the third; others come from old dumps.
+const EXACT_SIZE: u8 = 1;
+const CAPACITY_IS_EXPONENT: u8 = 2;
+const WIDE_HASH: u8 = 4;
+const NON_SCALING: u8 = 8;
+
+const WIDE_SEED: u64 = 0xc6a4_a793_5bd1_e995;
+const NARROW_SEED: u32 = 0x9747_b28c;
+
+/// How Guava turned an item into bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Funnel {
+    String = 1,
+    Long = 2,
+    Int = 3,
+}
+
+impl Funnel {
+    pub const ALL: [Self; 3] = [Self::String, Self::Long, Self::Int];
+
+    pub fn from_byte(byte: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|&funnel| funnel as u8 == byte)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::String => "string",
+            Self::Long => "long",
+            Self::Int => "int",
+        }
+    }
+
+    /// None if the item is not a number of the funnel's type.
+    pub(super) fn hash(self, item: &[u8]) -> Option<ItemHash> {
+        let murmur = |bytes: &[u8]| mur3::murmurhash3_x64_128(bytes, 0);
+        let text = || str::from_utf8(item).ok();
+        let (low, high) = match self {
+            Self::String => murmur(item),
+            Self::Long => murmur(&text()?.parse::<i64>().ok()?.to_le_bytes()),
+            Self::Int => murmur(&text()?.parse::<i32>().ok()?.to_le_bytes()),
+        };
+        Some(ItemHash::from_halves(low, high))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Scheme {
+    RedisBloom { flags: u8, expansion: u32 },
+    Guava(Funnel),
+}
+
+impl Scheme {
+    /// What RedisBloom makes of these options.
+    pub fn redisbloom(options: Options, non_scaling: bool) -> Result<(Self, Layer), Error> {
+        let Options { error_rate, capacity, expansion, .. } = options;
+        let growth = if non_scaling || expansion == 0 { NON_SCALING } else { 0 };
+        let scheme = Self::RedisBloom { flags: EXACT_SIZE | WIDE_HASH | growth, expansion };
+        let error_rate = error_rate.min(MAX_ERROR_RATE) * scheme.first_share();
+        if capacity == 0 {
+            Err(Error::Capacity)
+        } else if error_rate > 0.0 && options.error_rate < 1.0 {
+            Ok((scheme, Layer::redisbloom(capacity, error_rate, true)?))
+        } else {
+            Err(Error::ErrorRate)
+        }
+    }
+
+    /// The part of the rate asked for that the first layer gets.
+    pub fn first_share(self) -> f64 {
+        if self.expansion().is_some() { 0.5 } else { 1.0 }
+    }
+
+    pub fn expansion(self) -> Option<u32> {
+        match self {
+            Self::RedisBloom { flags, expansion } if flags & NON_SCALING == 0 => Some(expansion),
+            _ => None,
+        }
+    }
+
+    pub fn hash_bits(self) -> u32 {
+        match self {
+            Self::RedisBloom { flags, .. } if flags & WIDE_HASH == 0 => 32,
+            Self::RedisBloom { .. } => 64,
+            Self::Guava(_) => 128,
+        }
+    }
+
+    /// Whether a filter can have this layer at `index`, for layers that come from outside.
+    pub fn allows(self, index: usize, layer: Layer) -> bool {
+        layer.is_valid()
+            && match self {
+                Self::RedisBloom { flags, .. } => {
+                    flags < 2 * NON_SCALING && index < MAX_SUB_FILTERS && layer.suits_redisbloom()
+                }
+                Self::Guava(_) => {
+                    let words = i32::try_from(layer.bytes / 8).ok();
+                    let remade = words.zip(u8::try_from(layer.probes).ok());
+                    index == 0
+                        && remade.and_then(|(words, probes)| Layer::guava(words, probes))
+                            == Some(layer)
+                }
+            }
+    }
+
+    pub fn next_layer(self, index: usize, last: Layer) -> Result<Layer, Error> {
+        let (Self::RedisBloom { flags, .. }, Some(expansion)) = (self, self.expansion()) else {
+            return Err(Error::Full);
+        };
+        let (capacity, error_rate) =
+            (last.capacity.saturating_mul(expansion.into()), last.error_rate / 2.0);
+        if index >= MAX_SUB_FILTERS {
+            Err(Error::TooManySubFilters)
+        } else if capacity == 0 || error_rate == 0.0 || flags & CAPACITY_IS_EXPONENT != 0 {
+            Err(Error::CannotGrow)
+        } else {
+            Layer::redisbloom(capacity, error_rate, flags & EXACT_SIZE != 0)
+        }
+    }
+
+    /// The item must be one that the funnel takes.
+    #[inline]
+    pub(super) fn hash(self, item: &[u8]) -> ItemHash {
+        match self {
+            Self::RedisBloom { flags, .. } if flags & WIDE_HASH == 0 => {
+                let first = murmur2::murmur2(item, NARROW_SEED);
+                ItemHash::from_halves(first.into(), murmur2::murmur2(item, first).into())
+            }
+            Self::RedisBloom { .. } => {
+                let first = murmur2::murmur64a(item, WIDE_SEED);
+                ItemHash::from_halves(first, murmur2::murmur64a(item, first))
+            }
+            Self::Guava(funnel) => funnel.hash(item).unwrap_or_default(),
+        }
+    }
+
+    /// The bits of `layer` that an item sets.
+    #[inline]
+    pub(super) fn positions(self, layer: Layer, hash: ItemHash) -> impl Iterator<Item = usize> {
+        // Guava's numbers are signed, and it clears the sign.
+        let mask = if matches!(self, Self::Guava(_)) { u64::MAX >> 1 } else { u64::MAX };
+        let ((start, stride), modulus) = (hash.halves(), layer.modulus());
+        (0..u64::from(layer.probes)).map(move |probe| {
+            ((start.wrapping_add(probe.wrapping_mul(stride)) & mask) % modulus) as usize
+        })
+    }
+}

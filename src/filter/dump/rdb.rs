@@ -1,0 +1,127 @@
+//! The lengths, strings and tagged module fields of Redis's RDB format.
+
+use std::borrow::Cow;
+
+use bytes::{Buf, BufMut};
+
+use super::DumpError;
+use crate::filter::step::Malformed;
+
+pub const END: u64 = 0;
+const UNSIGNED: u64 = 2;
+const DOUBLE: u64 = 4;
+const STRING: u64 = 5;
+
+/// Three bytes of LZF stand for at most 264.
+const MOST_LZF_RATIO: u64 = 88;
+
+/// A string, which is unpacked only once its size has been paid for.
+pub enum Text<'a> {
+    Plain(Cow<'a, [u8]>),
+    Packed { lzf: &'a [u8], length: u64 },
+}
+
+impl Text<'_> {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Plain(bytes) => bytes.len() as u64,
+            Self::Packed { length, .. } => *length,
+        }
+    }
+
+    pub fn working_memory(&self) -> u64 {
+        if let Self::Packed { length, .. } = self { *length } else { 0 }
+    }
+
+    pub fn unpack(&self) -> Result<Cow<'_, [u8]>, DumpError> {
+        match *self {
+            Self::Plain(ref bytes) => Ok(Cow::Borrowed(bytes)),
+            Self::Packed { lzf, length } => {
+                // The lzf crate keeps its position in an i32.
+                let length =
+                    i32::try_from(length).map_err(|_| DumpError::TooLargeToUnpack)? as usize;
+                let bytes = lzf::decompress(lzf, length).ok().filter(|bytes| bytes.len() == length);
+                bytes.map(Cow::Owned).ok_or(DumpError::BadData)
+            }
+        }
+    }
+}
+
+pub fn put_length(out: &mut Vec<u8>, length: u64) {
+    match length {
+        0..0x40 => out.put_u8(length as u8),
+        0x40..0x4000 => out.put_u16(0x4000 | length as u16),
+        0x4000..=0xffff_ffff => {
+            out.put_u8(0x80);
+            out.put_u32(length as u32);
+        }
+        _ => {
+            out.put_u8(0x81);
+            out.put_u64(length);
+        }
+    }
+}
+
+pub fn put_unsigned(out: &mut Vec<u8>, number: impl Into<u64>) {
+    put_length(out, UNSIGNED);
+    put_length(out, number.into());
+}
+
+pub fn put_double(out: &mut Vec<u8>, number: f64) {
+    put_length(out, DOUBLE);
+    out.put_f64_le(number);
+}
+
+/// The string's bytes must follow.
+pub fn start_string(out: &mut Vec<u8>, length: u64) {
+    put_length(out, STRING);
+    put_length(out, length);
+}
+
+pub fn get_length(input: &mut &[u8]) -> Result<u64, Malformed> {
+    Ok(match input.try_get_u8()? {
+        first @ 0..0x40 => first.into(),
+        first @ 0x40..0x80 => u64::from(first & 0x3f) << 8 | u64::from(input.try_get_u8()?),
+        0x80 => input.try_get_u32()?.into(),
+        0x81 => input.try_get_u64()?,
+        _ => return Err(Malformed),
+    })
+}
+
+pub fn expect_tag(input: &mut &[u8], tag: u64) -> Result<(), Malformed> {
+    if get_length(input)? == tag { Ok(()) } else { Err(Malformed) }
+}
+
+pub fn get_unsigned<T: TryFrom<u64>>(input: &mut &[u8]) -> Result<T, Malformed> {
+    expect_tag(input, UNSIGNED)?;
+    get_length(input)?.try_into().map_err(|_| Malformed)
+}
+
+pub fn get_double(input: &mut &[u8]) -> Result<f64, Malformed> {
+    expect_tag(input, DOUBLE)?;
+    Ok(input.try_get_f64_le()?)
+}
+
+pub fn get_string<'a>(input: &mut &'a [u8]) -> Result<Text<'a>, Malformed> {
+    let take =
+        |input: &mut &'a [u8], length: u64| input.split_off(..length as usize).ok_or(Malformed);
+    expect_tag(input, STRING)?;
+    let Some(&form @ 0xc0..=0xc3) = input.first() else {
+        let length = get_length(input)?;
+        return Ok(Text::Plain(take(input, length)?.into()));
+    };
+    input.advance(1);
+    let number: i32 = match form {
+        0xc0 => input.try_get_i8()?.into(),
+        0xc1 => input.try_get_i16_le()?.into(),
+        0xc2 => input.try_get_i32_le()?,
+        _ => {
+            let (packed, length) = (get_length(input)?, get_length(input)?);
+            let lzf = take(input, packed)?;
+            return (length <= packed * MOST_LZF_RATIO)
+                .then_some(Text::Packed { lzf, length })
+                .ok_or(Malformed);
+        }
+    };
+    Ok(Text::Plain(number.to_string().into_bytes().into()))
+}

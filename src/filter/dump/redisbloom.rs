@@ -1,0 +1,192 @@
+//! RedisBloom's own formats: the header and chunks of a scan, and the module value of a payload.
+
+use bytes::{Buf, BufMut};
+
+use super::rdb::{self, Text};
+use super::{CHUNK_BYTES, Chunk, DumpError, joined};
+use crate::filter::any::AnyFilter;
+use crate::filter::classic::{Layer, Scheme};
+use crate::filter::design::{Design, Geometry};
+use crate::filter::options::MAX_SUB_FILTERS;
+use crate::filter::restore::Outline;
+use crate::filter::step::{Address, Malformed, Step};
+
+/// A low one, since Redis takes any up to its own.
+pub const WRITTEN_RDB_VERSION: u16 = 9;
+pub const NEWEST_RDB_VERSION: u16 = 14;
+
+const MODULE_VALUE: u8 = 7;
+/// `MBbloom--` in six bits a character. The low ten bits are for the encoding's version.
+const MODULE_ID: u64 = 0x3016_e5a2_89be_f800;
+const NEWEST_ENCODING: u64 = 4;
+
+/// What both formats hold, beside the bits.
+struct Description {
+    total: u64,
+    flags: u8,
+    expansion: u32,
+    /// Each with its count.
+    layers: Vec<(Layer, u64)>,
+}
+
+impl Description {
+    fn of(filter: &AnyFilter) -> Self {
+        let AnyFilter::Classic(classic) = filter else {
+            unreachable!("the layout is RedisBloom's")
+        };
+        let Scheme::RedisBloom { flags, expansion } = classic.scheme else {
+            unreachable!("the layout is RedisBloom's")
+        };
+        let layers = classic.arrays.iter().map(|array| (array.layer, array.count)).collect();
+        Self { total: filter.summary(0).items(), flags, expansion, layers }
+    }
+
+    fn outline(self) -> Result<Outline, Malformed> {
+        let scheme = Scheme::RedisBloom { flags: self.flags, expansion: self.expansion };
+        let (mut steps, mut total) = (Vec::new(), 0_u64);
+        for (index, &(layer, count)) in self.layers.iter().enumerate() {
+            total = total
+                .checked_add(count)
+                .filter(|_| scheme.allows(index, layer))
+                .ok_or(Malformed)?;
+            let at = Address::of(index);
+            steps.extend((index > 0).then_some(Step::Grow { at, geometry: Geometry::Bits(layer) }));
+            steps.push(Step::Add { at, count, hashes: &[] });
+        }
+        let &(layer, _) = self.layers.first().filter(|_| total == self.total).ok_or(Malformed)?;
+        Ok(Outline { design: Design::Classic { scheme, layer }, steps })
+    }
+}
+
+/// An iterator is one more than an offset into all the layers' bytes, joined.
+pub fn scan(filter: &AnyFilter, iterator: i64) -> (i64, Vec<u8>) {
+    if iterator == 0 {
+        return (1, write_header(&Description::of(filter)));
+    }
+    let Some(chunk) = u64::try_from(iterator).ok().and_then(|next| find(filter, next - 1, &[]))
+    else {
+        return (0, Vec::new());
+    };
+    let (start, size) = (chunk.offset as usize, chunk.part.geometry.bytes() as usize);
+    let mut data = Vec::new();
+    filter.copy_bytes(chunk.part.at, start..size.min(start + CHUNK_BYTES), &mut data);
+    (iterator + data.len() as i64, data)
+}
+
+/// The iterator that comes with a chunk marks its end.
+pub fn locate<'a>(
+    filter: &AnyFilter,
+    iterator: u64,
+    bytes: &'a [u8],
+) -> Result<Chunk<'a>, DumpError> {
+    let length = bytes.len() as u64;
+    let chunk = iterator.checked_sub(length + 1).and_then(|start| find(filter, start, bytes));
+    let chunk = chunk.ok_or(DumpError::BadOffset)?;
+    let fits = chunk.offset + length <= chunk.part.geometry.bytes();
+    if fits { Ok(chunk) } else { Err(DumpError::ChunkTooBig) }
+}
+
+fn find<'a>(filter: &AnyFilter, start: u64, bytes: &'a [u8]) -> Option<Chunk<'a>> {
+    let (part, base) = joined(filter).find(|(part, base)| start < base + part.geometry.bytes())?;
+    Some(Chunk { part, base, offset: start - base, bytes })
+}
+
+fn write_header(description: &Description) -> Vec<u8> {
+    let mut out = Vec::new();
+    out.put_u64_le(description.total);
+    out.put_u32_le(description.layers.len() as u32);
+    out.put_u32_le(description.flags.into());
+    out.put_u32_le(description.expansion);
+    for &(layer, count) in &description.layers {
+        [layer.bytes, layer.bytes * 8, count].into_iter().for_each(|field| out.put_u64_le(field));
+        out.put_f64_le(layer.error_rate);
+        out.put_f64_le(layer.bits_per_item);
+        out.put_u32_le(layer.probes);
+        out.put_u64_le(layer.capacity);
+        out.put_u8(layer.log2);
+    }
+    out
+}
+
+pub fn read_header(mut input: &[u8]) -> Result<Outline, Malformed> {
+    let (total, layers) = (input.try_get_u64_le()?, input.try_get_u32_le()?);
+    let flags = input.try_get_u32_le()?.try_into().map_err(|_| Malformed)?;
+    let expansion = input.try_get_u32_le()?;
+    let read_layer = |_| {
+        let (bytes, bits) = (input.try_get_u64_le()?, input.try_get_u64_le()?);
+        let count = input.try_get_u64_le()?;
+        let layer = Layer {
+            error_rate: input.try_get_f64_le()?,
+            bits_per_item: input.try_get_f64_le()?,
+            probes: input.try_get_u32_le()?,
+            capacity: input.try_get_u64_le()?,
+            log2: input.try_get_u8()?,
+            bytes: checked_bytes(bytes, bits)?,
+        };
+        Ok((layer, count))
+    };
+    let layers = (0..checked_layers(layers)?).map(read_layer).collect::<Result<_, Malformed>>()?;
+    Some(Description { total, flags, expansion, layers })
+        .filter(|_| input.is_empty())
+        .ok_or(Malformed)?
+        .outline()
+}
+
+pub fn write_value(filter: &AnyFilter) -> Vec<u8> {
+    let Description { total, flags, expansion, layers } = Description::of(filter);
+    let mut out = vec![MODULE_VALUE];
+    rdb::put_length(&mut out, MODULE_ID | NEWEST_ENCODING);
+    for field in [total, layers.len() as u64, flags.into(), expansion.into()] {
+        rdb::put_unsigned(&mut out, field);
+    }
+    for (index, (layer, count)) in layers.into_iter().enumerate() {
+        rdb::put_unsigned(&mut out, layer.capacity);
+        rdb::put_double(&mut out, layer.error_rate);
+        rdb::put_unsigned(&mut out, layer.probes);
+        rdb::put_double(&mut out, layer.bits_per_item);
+        rdb::put_unsigned(&mut out, layer.bytes * 8);
+        rdb::put_unsigned(&mut out, layer.log2);
+        rdb::start_string(&mut out, layer.bytes);
+        filter.copy_bytes(Address::of(index), 0..layer.bytes as usize, &mut out);
+        rdb::put_unsigned(&mut out, count);
+    }
+    rdb::put_length(&mut out, rdb::END);
+    out
+}
+
+/// Gives the outline, and each layer's bits.
+pub fn read_value(mut value: &[u8]) -> Result<(Outline, Vec<Text<'_>>), Malformed> {
+    let input = &mut value;
+    let (kind, encoding) = (input.try_get_u8()?, rdb::get_length(input)? ^ MODULE_ID);
+    if kind != MODULE_VALUE || encoding > NEWEST_ENCODING {
+        return Err(Malformed);
+    }
+    let (total, layer_count) = (rdb::get_unsigned(input)?, rdb::get_unsigned(input)?);
+    let flags = if encoding >= 2 { rdb::get_unsigned(input)? } else { 0 };
+    let expansion = if encoding >= 4 { rdb::get_unsigned(input)? } else { 2 };
+    let (mut layers, mut strings) = (Vec::new(), Vec::new());
+    for _ in 0..checked_layers(layer_count)? {
+        let (capacity, error_rate) = (rdb::get_unsigned(input)?, rdb::get_double(input)?);
+        let (probes, bits_per_item) = (rdb::get_unsigned(input)?, rdb::get_double(input)?);
+        let (bits, log2) = match encoding {
+            0 => ((capacity as f64 * bits_per_item) as u64, 0),
+            _ => (rdb::get_unsigned(input)?, rdb::get_unsigned(input)?),
+        };
+        let string = rdb::get_string(input)?;
+        let bytes = checked_bytes(string.len(), bits)?;
+        let layer = Layer { capacity, error_rate, bits_per_item, probes, bytes, log2 };
+        layers.push((layer, rdb::get_unsigned(input)?));
+        strings.push(string);
+    }
+    rdb::expect_tag(input, rdb::END)?;
+    let outline = Description { total, flags, expansion, layers }.outline()?;
+    if input.is_empty() { Ok((outline, strings)) } else { Err(Malformed) }
+}
+
+fn checked_layers(layers: u32) -> Result<u32, Malformed> {
+    if layers as usize <= MAX_SUB_FILTERS { Ok(layers) } else { Err(Malformed) }
+}
+
+fn checked_bytes(bytes: u64, bits: u64) -> Result<u64, Malformed> {
+    if bytes.checked_mul(8) == Some(bits) { Ok(bytes) } else { Err(Malformed) }
+}

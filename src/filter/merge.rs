@@ -1,0 +1,157 @@
+//! The union of filters that set the same bits for every item.
+
+use std::ops::Range;
+
+use super::any::AnyFilter;
+use super::classic::Scheme;
+use super::describe::Part;
+use super::design::{Design, Geometry};
+use super::host::Host;
+use super::restore::RestoreError;
+use super::step::{Address, Step};
+
+/// A union is within its capacity unless the estimate is above it by this many standard errors.
+const TOLERANCE: f64 = 4.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Unmergeable {
+    #[error("it has a window")]
+    Window,
+    #[error("it has grown beyond one sub-filter; reserve each filter for the whole union")]
+    Grown,
+    #[error("its layout differs")]
+    Layout,
+    #[error("its hash seed differs")]
+    Seed,
+    #[error("its geometry differs; reserve each filter with the same options")]
+    Geometry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the union holds about {items} items, which would break the error rate of a filter reserved for {capacity}"
+)]
+pub(crate) struct Overfull {
+    items: u64,
+    capacity: u64,
+}
+
+impl AnyFilter {
+    /// Whether this filter can be part of a union that has the design `model`.
+    pub fn fits_union(&self, model: Design) -> Result<(), Unmergeable> {
+        let design = self.design();
+        let seed = |design| match design {
+            Design::Native { parameters, .. } => parameters.seed,
+            _ => 0,
+        };
+        let hashing = |design: Design| (design.layout(), design.hash_bits(), design.funnel());
+        let placing = |geometry: Geometry| {
+            let modulus = if let Geometry::Bits(layer) = geometry { layer.modulus() } else { 0 };
+            (geometry.bytes(), geometry.probes(), modulus)
+        };
+        if design.window().is_some() {
+            Err(Unmergeable::Window)
+        } else if self.parts().len() > 1 {
+            Err(Unmergeable::Grown)
+        } else if hashing(design) != hashing(model) {
+            Err(Unmergeable::Layout)
+        } else if seed(design) != seed(model) {
+            Err(Unmergeable::Seed)
+        } else if placing(design.first()) != placing(model.first()) {
+            Err(Unmergeable::Geometry)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Makes this filter the union of itself and `sources`, which [`Union::survey`] has approved.
+    pub fn merge(
+        &mut self,
+        sources: &[&Self],
+        union: Union,
+        host: &mut impl Host,
+    ) -> Result<(), RestoreError> {
+        let (at, mut buffer) = (Address::FIRST, Vec::new());
+        for piece in self.parts()[0].pieces() {
+            buffer.clear();
+            self.copy_bytes(at, piece.clone(), &mut buffer);
+            if overlay(sources, piece.clone(), &mut buffer) {
+                self.take_step(
+                    Step::Bits { at, offset: piece.start as u64, bytes: &buffer },
+                    host,
+                )?;
+            }
+        }
+        self.take_step(Step::Add { at, count: union.count, hashes: &[] }, host)
+    }
+}
+
+/// What a union would be.
+#[derive(Clone, Copy)]
+pub(crate) struct Union {
+    count: u64,
+    /// At least the bytes that its steps hold.
+    pub bytes: u64,
+}
+
+impl Union {
+    /// Reads all the bits of `filters`, each of which must fit `design`.
+    pub fn survey(design: Design, filters: &[&AnyFilter]) -> Result<Self, Overfull> {
+        let geometry = design.first();
+        let (mut ones, mut bytes, mut buffer) = (0, 0, Vec::new());
+        for piece in (Part { at: Address::FIRST, geometry, count: 0 }).pieces() {
+            buffer.clear();
+            buffer.resize(piece.len(), 0);
+            if overlay(filters, piece, &mut buffer) {
+                ones += count_ones(&buffer);
+                bytes += buffer.len() as u64;
+            }
+        }
+        let counts = filters.iter().map(|filter| filter.parts()[0].count);
+        let (largest, sum) =
+            (counts.clone().max().unwrap_or(0), counts.fold(0, u64::saturating_add));
+        let (estimate, error) = geometry.estimate(ones);
+        let items = (estimate.round() as u64).clamp(largest, sum);
+
+        let (capacity, rate) = (geometry.capacity(), design.rate_of(0, geometry));
+        let room = match design {
+            // Guava rounds the number of probes, from which the capacity was worked out.
+            Design::Classic { scheme: Scheme::Guava(_), layer } => {
+                capacity as f64 * f64::from(layer.probes) / (f64::from(layer.probes) - 0.5)
+            }
+            // The bits also show the adds that were false positives, and were not counted.
+            _ => capacity as f64 * (1.0 + rate / 2.0),
+        };
+        // As the last clear bits go, the error grows faster than the estimate.
+        let doubt = (TOLERANCE * error).min(estimate / 5.0);
+        let holds_rate =
+            sum <= capacity || geometry.error_rate(items) <= rate || estimate - doubt <= room;
+        if !holds_rate {
+            return Err(Overfull { items, capacity });
+        }
+        Ok(Self {
+            count: if design.funnel().is_some() { items } else { items.min(capacity) },
+            bytes,
+        })
+    }
+}
+
+pub(crate) fn count_ones(bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks();
+    let ones = words.iter().map(|&word| u64::from_ne_bytes(word).count_ones());
+    ones.chain(rest.iter().map(|byte| byte.count_ones())).map(u64::from).sum()
+}
+
+/// Sets in `buffer` the bits that any of `filters` has in `piece`, and tells whether any was clear.
+fn overlay(filters: &[&AnyFilter], piece: Range<usize>, buffer: &mut [u8]) -> bool {
+    let mut added = 0;
+    for filter in filters {
+        filter.visit_bits(Address::FIRST, piece.clone(), |offset, bytes| {
+            for (kept, byte) in buffer[offset - piece.start..].iter_mut().zip(bytes) {
+                added |= byte & !*kept;
+                *kept |= byte;
+            }
+        });
+    }
+    added != 0
+}

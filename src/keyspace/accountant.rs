@@ -1,0 +1,68 @@
+//! The host of a filter in the keyspace: it charges growth to the budget, and records changes.
+
+use super::{Budget, Effects, Mutation};
+use crate::filter::{Address, Host, ItemHash, Step};
+
+pub(super) struct Accountant<'a> {
+    pub budget: &'a Budget,
+    pub effects: &'a mut Effects,
+    pub recording: bool,
+    /// Written before the first change, so that duplicates cost nothing.
+    pub target: Option<Mutation<'a>>,
+    /// What counts towards a save point.
+    pub changes: u64,
+}
+
+impl Accountant<'_> {
+    /// Where to record a change, if changes are recorded.
+    #[inline]
+    fn recorder(&mut self) -> Option<&mut Effects> {
+        if let Some(target) = self.target.take_if(|_| self.recording) {
+            target.encode(&mut self.effects.records);
+        }
+        self.recording.then_some(self.effects)
+    }
+}
+
+impl Effects {
+    pub(super) fn charge(&mut self, budget: &Budget, bytes: u64) -> bool {
+        budget.try_charge(bytes) || {
+            // Stalling others is better than failing to replace what this transaction has removed.
+            self.garbage.clear();
+            budget.try_charge(bytes)
+        }
+    }
+}
+
+impl Host for Accountant<'_> {
+    fn reserve(&mut self, bytes: u64) -> bool {
+        self.effects.charge(self.budget, bytes)
+    }
+
+    fn release(&mut self, bytes: u64) {
+        self.budget.release(bytes);
+    }
+
+    fn changed(&mut self, step: Step<'_>) {
+        // The others come with an add or a piece, or only free what has been forgotten.
+        self.changes += u64::from(matches!(step, Step::Bits { .. } | Step::Add { .. }));
+        if let Some(effects) = self.recorder() {
+            step.encode(&mut effects.records);
+        }
+    }
+
+    #[inline]
+    fn added(&mut self, at: Address, count: u64, hashes: &[ItemHash], new: &[bool]) {
+        let added = new.iter().filter(|&&new| new).count();
+        self.changes += added as u64;
+        if let Some(Effects { records, new_hashes, .. }) = self.recorder() {
+            if added < hashes.len() {
+                new_hashes.clear();
+                new_hashes
+                    .extend(hashes.iter().zip(new).filter(|(_, new)| **new).map(|(hash, _)| hash));
+            }
+            let hashes = if added < hashes.len() { new_hashes } else { hashes };
+            Step::Add { at, count, hashes }.encode(records);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Telling a filter that is being dumped from one that has taken its place.
+//!
+//! Few filters are ever dumped, so their identities are kept here instead of in every filter.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::Locked;
+use super::database::Entry;
+use super::stored::Stored;
+use crate::filter::Origin;
+
+#[derive(Default)]
+pub(super) struct Dumps(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    /// By address, which the weak handle keeps from being used again.
+    identities: HashMap<usize, (Weak<Stored>, u64)>,
+    begun: u64,
+}
+
+impl Locked<'_> {
+    /// The origin of what is read from this filter now.
+    pub(crate) fn origin(&self, entry: &Entry, begins_dump: bool) -> Origin {
+        let Known { identities, begun } = &mut *self.keyspace.dumps.0.lock();
+        if identities.len() == identities.capacity() {
+            identities.retain(|_, (filter, _)| filter.strong_count() > 0);
+            identities.reserve(identities.len() + 1);
+        }
+        *begun += u64::from(begins_dump);
+        let known = identities.entry(Arc::as_ptr(&entry.filter).addr());
+        let (_, filter) =
+            known.or_insert_with(|| (Arc::downgrade(&entry.filter), fastrand::u64(..)));
+        Origin { filter: *filter, dump: *begun }
+    }
+}

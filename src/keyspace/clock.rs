@@ -29,7 +29,12 @@ impl Clock {
 
     #[cfg(any(test, feature = "internals"))]
     pub fn advance(&self, milliseconds: u64) {
+        self.set(self.now() + milliseconds);
+    }
+
+    #[cfg(any(test, feature = "internals"))]
+    pub fn set(&self, time: u64) {
         let Self::Manual(now) = self else { panic!("the system's clock cannot be set") };
-        now.fetch_add(milliseconds, std::sync::atomic::Ordering::Relaxed);
+        now.store(time, std::sync::atomic::Ordering::Relaxed);
     }
 }

@@ -1,9 +1,14 @@
 //! The bodies of the fuzz targets in `fuzz/`. They are here so that every build checks them.
 
+use crc_fast::CrcAlgorithm::Crc64Redis;
+use redis::cmd;
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::{LIMITS, TestServer, decode_in_pieces};
 use crate::filter::Step;
+use crate::filter::dump::native;
 use crate::keyspace::Mutation;
-use crate::persist::simulated::{Crash, SimulatedDisk, framed_file};
+use crate::persist::simulated::{SimulatedDisk, framed_file};
 use crate::persist::{repair, verify};
 use crate::resp::Limits;
 
@@ -25,10 +30,46 @@ pub fn commands(input: &[u8]) {
     if server.shared.config().appendonly
         && server.shared.store.keyspace.budget().used() < SMALL_BYTES
     {
-        let restarted =
-            TestServer::open(SimulatedDisk::with_files(server.disk.files_after(Crash::Kill)), &[]);
-        assert_eq!(restarted.unwrap().contents(), server.contents());
+        assert_eq!(server.restarted(&[]).contents(), server.contents());
     }
+}
+
+/// No header or payload panics or escapes the budget. What loads keeps the items that it takes,
+/// travels again, and comes back after a kill.
+pub fn dumps(input: &[u8]) {
+    let Some((&mode, body)) = input.split_first() else { return };
+    let server = TestServer::new(&["--maxmemory", "1mb"]);
+    // Checksums would keep the fuzzer from the fields, so they are added for it.
+    let mut data = body.to_vec();
+    let loaded = if mode & 1 == 0 {
+        data.extend(if native::is_dump(body) { [0xff, 0xff] } else { [9, 0] });
+        data.extend(crc_fast::checksum(Crc64Redis, &data).to_le_bytes());
+        server.call::<()>(cmd("RESTORE").arg("f").arg(0).arg(data))
+    } else {
+        if native::is_dump(body) {
+            data.extend(xxh3_64(body).to_le_bytes());
+        }
+        let loaded = server.call(cmd("BF.LOADCHUNK").arg("f").arg(1).arg(data));
+        let chunk = vec![mode; usize::from(mode >> 1)];
+        let _ = server.call::<()>(cmd("BF.LOADCHUNK").arg("f").arg(chunk.len() + 1).arg(chunk));
+        loaded
+    };
+    if loaded.is_err() {
+        return assert_eq!(server.shared.store.keyspace.budget().used(), 0);
+    }
+    for item in 0..6 {
+        let replies = server.run(&format!("BF.ADD f {item}; BF.EXISTS f {item}"));
+        assert!(replies.starts_with('-') || replies.ends_with(":1"), "{replies}");
+    }
+    server.run("BF.INFO f; BF.DEBUG f; BF.STATS f; COPY f g; BF.MERGE h f f; BF.CLEAR g");
+    if let Ok(payload) = server.call::<Vec<u8>>(cmd("DUMP").arg("f")) {
+        TestServer::new(&[]).call::<()>(cmd("RESTORE").arg("f").arg(0).arg(payload)).unwrap();
+    }
+    assert!(server.shared.store.keyspace.budget().used() <= SMALL_BYTES);
+    if mode & 2 != 0 {
+        assert_eq!(server.run("SAVE"), "+OK");
+    }
+    assert_eq!(server.restarted(&[]).contents(), server.contents());
 }
 
 /// No file panics the reader, what loads can be used, and what is repaired loads.

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use redis::{Cmd, FromRedisValue};
+
 use super::LIMITS;
 use crate::command::{Peer, Scratch, Session, Shared, execute};
 use crate::config::{self, DATABASES};
 use crate::filter::{Outline, Step};
 use crate::keyspace::{Clock, Db, Effects, Keyspace, Mode, Shards};
-use crate::persist::simulated::SimulatedDisk;
+use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
 use crate::resp::{Decoder, Replies};
 
@@ -73,6 +75,23 @@ impl TestServer {
     /// Runs commands on a new connection.
     pub fn run(&self, commands: &str) -> String {
         self.connect().run(commands)
+    }
+
+    /// Runs a command that may hold any bytes. An error comes as its text.
+    pub fn call<T: FromRedisValue>(&self, command: &mut Cmd) -> Result<T, String> {
+        let mut client = self.connect();
+        match client.send(&mut command.get_packed_command()) {
+            [b'-', text @ ..] => Err(String::from_utf8_lossy(text).trim_end().into()),
+            reply => Ok(T::from_redis_value(redis::parse_redis_value(reply).unwrap()).unwrap()),
+        }
+    }
+
+    /// The server as it comes back from a kill, at the same time of day.
+    pub fn restarted(&self, flags: &[&str]) -> Self {
+        let disk = SimulatedDisk::with_files(self.disk.files_after(Crash::Kill));
+        let server = Self::open(disk, flags).unwrap();
+        server.clock.set(self.clock.now());
+        server
     }
 
     pub fn contents(&self) -> Contents {

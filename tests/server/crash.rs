@@ -1,4 +1,4 @@
-//! `kill -9` at random moments, under concurrent writes, growth, renames and snapshots.
+//! `kill -9` at random moments, under concurrent writes, growth, renames, merges, dumps, windows and snapshots.
 //!
 //! `KILL_ROUNDS=1000 cargo test --release --test server crash -- --nocapture` runs a long series.
 
@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use redis::{Connection, RedisResult, cmd};
 use tempfile::TempDir;
 
-use crate::support::{Server, wait_until};
+use crate::support::{Server, wait_until, words};
 
 /// A directory is used for this many rounds, which keeps the checks of a long series short.
 const ROUNDS_PER_DIRECTORY: u64 = 10;
@@ -27,11 +27,28 @@ enum Role {
     Pairs,
     /// Builds a filter aside, and renames it into the place of the last.
     Renames,
+    /// Renews one batch in a window and adds another, beside a window that turns four times a second.
+    Windows,
+    /// Fills a filter, merges it into another, and clears it.
+    Merges,
+    /// Adds to a filter, and passes it on by `COPY`, `RESTORE` and chunks.
+    Transfers,
     Snapshots,
 }
 
-const ROLES: [Role; 6] =
-    [Role::Batches, Role::Duplicates, Role::Large, Role::Pairs, Role::Renames, Role::Snapshots];
+const ROLES: [Role; 9] = [
+    Role::Batches,
+    Role::Duplicates,
+    Role::Large,
+    Role::Pairs,
+    Role::Renames,
+    Role::Windows,
+    Role::Merges,
+    Role::Transfers,
+    Role::Snapshots,
+];
+/// After this many steps, `Merges` and `Transfers` go on with other keys, which keeps them small.
+const STEPS_PER_KEY: u64 = 40;
 
 fn items(step: u64) -> Vec<u64> {
     (step * 50..(step + 1) * 50).collect()
@@ -47,6 +64,33 @@ fn all_found(connection: &mut Connection, key: &str, steps: std::ops::Range<u64>
             .unwrap()
             .contains(&false)
     })
+}
+
+fn all_found_in_series(connection: &mut Connection, name: &str, steps: u64) -> bool {
+    (0..steps).step_by(STEPS_PER_KEY as usize).all(|first| {
+        let key = format!("{name}{}", first / STEPS_PER_KEY);
+        all_found(connection, &key, first..steps.min(first + STEPS_PER_KEY))
+    })
+}
+
+fn transfer(connection: &mut Connection, step: u64) -> RedisResult<()> {
+    let source = format!("source{}", step / STEPS_PER_KEY);
+    let (payload,): (Vec<u8>,) = redis::pipe()
+        .add_command(cmd("BF.MADD").arg(&source).arg(items(step)).take())
+        .ignore()
+        .add_command(words(&format!("COPY {source} copied REPLACE")))
+        .ignore()
+        .add_command(words("DEL loading"))
+        .ignore()
+        .add_command(words("DUMP copied"))
+        .query(connection)?;
+    words("RESTORE restored 0").arg(payload).arg("REPLACE").exec(connection)?;
+    let mut chunk: (i64, Vec<u8>) = words("BF.SCANDUMP restored 0").query(connection)?;
+    while chunk.0 != 0 {
+        words("BF.LOADCHUNK loading").arg(&chunk).exec(connection)?;
+        chunk = words("BF.SCANDUMP restored").arg(chunk.0).query(connection)?;
+    }
+    words(&format!("RENAME loading loaded{}", step / STEPS_PER_KEY)).exec(connection)
 }
 
 impl Role {
@@ -78,6 +122,18 @@ impl Role {
                 .arg(items(step))
                 .rename("next", "live")
                 .expire("live", 100_000),
+            Self::Windows => pipeline
+                .add_command(
+                    words("BF.INSERT hour WINDOW 3600 ITEMS").arg(items(0)).arg(items(step)).take(),
+                )
+                .add_command(
+                    words("BF.INSERT second WINDOW 1 ITEMS").arg(items(0)).arg(items(step)).take(),
+                ),
+            Self::Merges => pipeline
+                .add_command(words("BF.INSERT part CAPACITY 2500 ITEMS").arg(items(step)).take())
+                .add_command(words(&format!("BF.MERGE union{} part", step / STEPS_PER_KEY)))
+                .add_command(words("BF.CLEAR part")),
+            Self::Transfers => return transfer(connection, step),
             Self::Snapshots => pipeline.cmd("SAVE"),
         };
         pipeline.exec(connection)
@@ -111,18 +167,35 @@ impl Role {
                         != all_found(connection, "live", steps..steps + 1)
                 );
             }
-            Self::Renames | Self::Snapshots => {}
+            Self::Windows => assert!(all_found(connection, "hour", 0..steps)),
+            Self::Merges if steps > 0 => {
+                assert!(all_found_in_series(connection, "union", steps));
+                assert!(!all_found(connection, "part", steps - 1..steps));
+            }
+            Self::Transfers if steps > 0 => {
+                assert!(all_found_in_series(connection, "loaded", steps));
+                // One that was cut off must not deny its members.
+                match words("BF.MEXISTS loading").arg(items(steps)).query::<Vec<bool>>(connection) {
+                    Ok(found) => assert!(
+                        !found.contains(&false)
+                            || words("EXISTS loading").query(connection) == Ok(0)
+                    ),
+                    Err(error) => assert!(error.to_string().contains("still loading"), "{error}"),
+                }
+            }
+            Self::Renames | Self::Merges | Self::Transfers | Self::Snapshots => {}
         }
     }
 }
 
 #[test]
 fn every_acknowledged_item_survives() {
-    let rounds: u64 = std::env::var("KILL_ROUNDS").map_or(12, |rounds| rounds.parse().unwrap());
+    let rounds: u64 = std::env::var("KILL_ROUNDS").map_or(16, |rounds| rounds.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(rounds);
     let (mut checked, mut amid_snapshots) = (0, 0);
     for first_round in (0..rounds).step_by(ROUNDS_PER_DIRECTORY as usize) {
         let directory = TempDir::new().unwrap();
+        let layout = ["native", "redisbloom"][(first_round / ROUNDS_PER_DIRECTORY) as usize % 2];
         let acknowledged = ROLES.map(|_| AtomicU64::new(0));
         let total = || acknowledged.iter().map(|steps| steps.load(Relaxed)).sum::<u64>();
         let last_round = rounds.min(first_round + ROUNDS_PER_DIRECTORY);
@@ -131,7 +204,16 @@ fn every_acknowledged_item_survives() {
             // At this rate there are no false positives to hide a loss.
             let mut server = Server::start_in(
                 directory.path(),
-                &["--appendfsync", policy, "--bf-error-rate", "1e-12", "--io-threads", "3"],
+                &[
+                    "--appendfsync",
+                    policy,
+                    "--bf-error-rate",
+                    "1e-12",
+                    "--io-threads",
+                    "3",
+                    "--bf-layout",
+                    layout,
+                ],
             );
             for (role, steps) in ROLES.iter().zip(&acknowledged) {
                 role.check(&mut server.redis(), steps.load(Relaxed));

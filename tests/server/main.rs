@@ -2,9 +2,12 @@
 
 mod clients;
 mod concurrency;
+mod copy;
 mod crash;
 mod data_directory;
+mod guava;
 mod limits;
+mod lists;
 mod replay;
 mod startup;
 mod support;

@@ -109,6 +109,30 @@ impl Server {
         connection
     }
 
+    /// Runs a subcommand against this server, with `input` on its standard input.
+    pub fn tool(&self, arguments: &[&str], input: impl AsRef<[u8]> + Send) -> Outcome {
+        let mut process = self.spawn_tool(arguments);
+        let mut pipe = process.stdin.take().unwrap();
+        let output = std::thread::scope(|scope| {
+            // A tool that fails does not read to the end.
+            scope.spawn(move || pipe.write_all(input.as_ref()));
+            process.wait_with_output().unwrap()
+        });
+        let errors = String::from_utf8(output.stderr).unwrap();
+        Outcome { succeeded: output.status.success(), output: output.stdout, errors }
+    }
+
+    pub fn spawn_tool(&self, arguments: &[&str]) -> Child {
+        let mut command = mayhold();
+        command.args(arguments).args(["--url", &self.url()]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    /// A filter's whole state.
+    pub fn dump(&self, key: &str) -> Option<Vec<u8>> {
+        redis::cmd("DUMP").arg(key).query(&mut self.redis()).unwrap()
+    }
+
     pub fn info(&self, field: &str) -> u64 {
         let info: redis::InfoDict = redis::cmd("INFO").query(&mut self.redis()).unwrap();
         info.get(field).unwrap()
@@ -132,6 +156,25 @@ impl Drop for Server {
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
+    }
+}
+
+pub struct Outcome {
+    succeeded: bool,
+    output: Vec<u8>,
+    pub errors: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn output(self) -> Vec<u8> {
+        assert!(self.succeeded, "{}", self.errors);
+        self.output
+    }
+
+    #[track_caller]
+    pub fn expect_failure(self, cause: &str) {
+        assert!(!self.succeeded && self.errors.contains(cause), "{}", self.errors);
     }
 }
 
@@ -188,4 +231,9 @@ pub fn encode(arguments: &[impl AsRef<[u8]>]) -> Vec<u8> {
     let mut command = redis::Cmd::new();
     arguments.iter().for_each(|argument| _ = command.arg(argument.as_ref()));
     command.get_packed_command()
+}
+
+/// A command of the redis crate's, from words that are separated by spaces.
+pub fn words(text: &str) -> redis::Cmd {
+    redis::Cmd::new().arg(Vec::from_iter(text.split(' '))).take()
 }

@@ -1,7 +1,5 @@
 use super::*;
 
-const OOM: &str = "-OOM command not allowed when used memory > 'maxmemory'.";
-
 #[test]
 fn at_the_limit_only_what_needs_memory_fails() {
     let server = TestServer::new(&[]);
@@ -49,17 +47,38 @@ fn the_budget_is_the_sum_of_the_keys_whatever_happens_to_them() {
     let keys = ["a", "b", "c", &"d".repeat(23), &"e".repeat(900)];
     for step in 0..3_000 {
         let [key, other] = [(); 2].map(|()| random.choice(keys).unwrap());
-        server.run(&match random.u8(..40) {
+        server.run(&match random.u8(..56) {
             0 => "FLUSHALL".into(),
             1..4 => format!("DEL {key}"),
             4..10 => format!("RENAME {key} {other}"),
             10..13 => format!("PEXPIRE {key} 3"),
+            13..15 => format!("COPY {key} {other} REPLACE"),
+            15..17 => format!("BF.MERGE {key} {other}"),
+            17..19 => format!("BF.CLEAR {key}"),
+            19..22 => format!("DEL {key}; BF.RESERVE {key} 0.1 1 WINDOW 1"),
+            22 => format!("CONFIG SET bf-layout {}", ["native", "redisbloom"][step % 2]),
+            23..27 if scan_one(&server, key, 0).is_ok() => {
+                let (chunks, payload) = (scan(&server, key), server.call(cmd("DUMP").arg(key)));
+                server.run(&format!("DEL {other}"));
+                if let (0, Ok::<Vec<u8>, _>(payload)) = (step % 2, payload) {
+                    let _ = restore(&server, other, &payload);
+                }
+                for chunk in chunks.iter().filter(|_| random.u8(..5) > 0) {
+                    let _ = load(&server, other, chunk);
+                }
+                "PING".into()
+            }
             _ => format!("BF.MADD {key} {step} x{step}"),
         });
-        server.wait(1);
+        server.wait(random.choice([1, 1, 1, 300]).unwrap());
         let usage = |key| server.run(&format!("MEMORY USAGE {key}"))[1..].parse().unwrap_or(0_u64);
         let used = server.shared.store.keyspace.budget().used();
         assert_eq!(used, keys.map(usage).iter().sum::<u64>());
         assert!(used <= 4_000);
+        if step % 100 == 0 {
+            let restarted = server.restarted(&[]);
+            assert_eq!(restarted.contents(), server.contents());
+            assert_eq!(restarted.shared.store.keyspace.budget().used(), used);
+        }
     }
 }

@@ -2,11 +2,24 @@
 
 mod admin;
 mod batches;
+mod dumps;
+mod filters;
 mod keys;
 mod memory;
+mod merges;
+mod redis_formats;
 mod transactions;
+mod windows;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use redis::cmd;
 
 use crate::testing::TestServer;
+
+const OOM: &str = "-OOM command not allowed when used memory > 'maxmemory'.";
+const REDISBLOOM: &[&str] = &["--bf-layout", "redisbloom"];
 
 /// Runs each pipeline on one connection, and compares its replies.
 #[track_caller]
@@ -24,4 +37,61 @@ fn info_field(server: &TestServer, name: &str) -> u64 {
         .unwrap()
         .parse()
         .unwrap()
+}
+
+/// Sends numbers as items, and counts those that are answered with 1.
+fn ones(server: &TestServer, command: &str, key: &str, items: Range<u64>) -> u64 {
+    let answers: Vec<u64> = server.call(cmd(command).arg(key).arg(Vec::from_iter(items))).unwrap();
+    answers.iter().sum()
+}
+
+fn add(server: &TestServer, key: &str, items: Range<u64>) -> u64 {
+    ones(server, "BF.MADD", key, items)
+}
+
+fn found(server: &TestServer, key: &str, items: Range<u64>) -> u64 {
+    ones(server, "BF.MEXISTS", key, items)
+}
+
+/// The share of strangers that pass.
+fn measured_rate(server: &TestServer, key: &str, probes: u64) -> f64 {
+    found(server, key, 1 << 40..(1 << 40) + probes) as f64 / probes as f64
+}
+
+fn stat<T: std::str::FromStr<Err: std::fmt::Debug>>(
+    server: &TestServer,
+    key: &str,
+    name: &str,
+) -> T {
+    let stats: HashMap<String, Option<String>> = server.call(cmd("BF.STATS").arg(key)).unwrap();
+    stats[name].as_ref().unwrap().parse().unwrap()
+}
+
+/// A filter's parameters, expiry, counts and bits.
+fn state(server: &TestServer, key: &str) -> String {
+    server.contents().remove(&(0, key.into())).unwrap()
+}
+
+type Chunk = (i64, Vec<u8>);
+
+fn scan_one(server: &TestServer, key: &str, iterator: i64) -> Result<Chunk, String> {
+    server.call(cmd("BF.SCANDUMP").arg(key).arg(iterator))
+}
+
+/// The header, and then the chunks.
+fn scan(server: &TestServer, key: &str) -> Vec<Chunk> {
+    let next = |iterator| Some(scan_one(server, key, iterator).unwrap()).filter(|next| next.0 != 0);
+    std::iter::successors(next(0), |last| next(last.0)).collect()
+}
+
+fn load(server: &TestServer, key: &str, (iterator, data): &Chunk) -> Result<(), String> {
+    server.call(cmd("BF.LOADCHUNK").arg(key).arg(iterator).arg(data))
+}
+
+fn dump(server: &TestServer, key: &str) -> Vec<u8> {
+    server.call(cmd("DUMP").arg(key)).unwrap()
+}
+
+fn restore(server: &TestServer, key: &str, payload: &[u8]) -> Result<(), String> {
+    server.call(cmd("RESTORE").arg(key).arg(0).arg(payload))
 }

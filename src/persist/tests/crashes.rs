@@ -27,6 +27,8 @@ fn record(flags: &[&str], seed: u64) -> History {
         let (server, history) = (server.clone(), history.clone());
         move || {
             let item = random.lock().u64(..);
+            // Windows turn, and forget.
+            server.clock.advance(item % 400);
             let other = random_write(&mut random.lock());
             for command in [format!("MULTI; BF.ADD large {item}; BF.ADD a {item}; EXEC"), other] {
                 assert!(!server.run(&command).contains("MISCONF"));

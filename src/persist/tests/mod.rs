@@ -36,7 +36,7 @@ fn random_write(random: &mut fastrand::Rng) -> String {
     let [key, other] = [(); 2]
         .map(|()| random.choice(["a", "b", "c", "a-name-that-is-too-long-to-lie-inline"]).unwrap());
     let [first, second, third] = [(); 3].map(|()| random.u16(..300));
-    let command = match random.u8(..24) {
+    let command = match random.u8(..32) {
         0 => format!("DEL {key} {other}"),
         1 | 2 => format!("RENAME {key} {other}"),
         3 => format!("EXPIRE {key} {}", 1_000 + first),
@@ -47,6 +47,13 @@ fn random_write(random: &mut fastrand::Rng) -> String {
             "MULTI; BF.ADD {key} {first}; RENAME {key} {other}; BF.MADD {key} {second} {third}; EXEC"
         ),
         10..16 => format!("BF.ADD {key} {first}"),
+        16 => format!("BF.CLEAR {key}"),
+        17 | 18 => format!("COPY {key} {other} REPLACE"),
+        19 | 20 => format!(
+            "MULTI; DEL {key}; BF.RESERVE {key} 0.01 50; BF.ADD {key} {first}; BF.MERGE {other} {key}; EXEC"
+        ),
+        21 | 22 => format!("BF.INSERT {key} CAPACITY 2 WINDOW 1 ITEMS {first} {second} {third}"),
+        23 => format!("CONFIG SET bf-layout {}", ["native", "redisbloom"][usize::from(first % 2)]),
         _ => format!("BF.INSERT {key} CAPACITY 2 ITEMS {first} {second} {third}"),
     };
     format!("SELECT {}; {command}", random.choice([0, 0, 0, 15]).unwrap())

@@ -1,0 +1,108 @@
+//! `BF.CLEAR`, `BF.STATS`, `COPY` and `bf-strict`.
+
+use super::*;
+
+#[test]
+fn clear_leaves_a_filter_as_it_was_reserved() {
+    for (flags, options) in
+        [(&[][..], "EXPANSION 3"), (&[], "WINDOW 9 NOREFRESH"), (REDISBLOOM, "")]
+    {
+        let server = TestServer::new(flags);
+        server.run(&format!("BF.RESERVE f 0.001 10 {options}; EXPIRE f 100; BF.ADD f a"));
+        let reserved = state(&server, "f");
+        add(&server, "f", 0..500);
+        server.run("CONFIG SET bf-hash-seed 5 bf-layout native bf-expansion-factor 7");
+        assert_eq!(server.run("WATCH f; BF.CLEAR f; MULTI; EXEC"), "+OK +OK +OK *-1");
+        assert_eq!(server.run("BF.CARD f; BF.ADD f a"), ":0 :1");
+        assert_eq!(state(&server, "f"), reserved);
+        assert_eq!(state(&server.restarted(&[]), "f"), reserved);
+        assert_eq!(server.run("BF.CLEAR missing; DBSIZE"), "-ERR not found :1");
+    }
+}
+
+#[test]
+fn clear_works_at_the_memory_limit() {
+    let server = TestServer::new(&[]);
+    server.run("BF.RESERVE f 0.01 100000; BF.ADD f a; CONFIG SET maxmemory 1");
+    assert_eq!(server.run("BF.CLEAR f; BF.EXISTS f a"), "+OK :0");
+}
+
+#[test]
+fn a_copy_is_equal_and_independent() {
+    let server = TestServer::new(&[]);
+    add(&server, "f", 0..500);
+    assert_eq!(server.run("EXPIRE f 100; COPY f g"), ":1 :1");
+    assert_eq!(state(&server, "g"), state(&server, "f"));
+    converse(
+        &server,
+        &[
+            ("BF.ADD g new; BF.EXISTS f new; COPY f g; BF.EXISTS g new", ":1 :0 :0 :1"),
+            ("COPY f g REPLACE; BF.EXISTS g new; COPY missing g REPLACE; EXISTS g", ":1 :0 :0 :1"),
+            ("COPY f f", "-ERR source and destination objects are the same"),
+            ("COPY f g DB 16", "-ERR DB index is out of range"),
+            ("COPY f g DB; COPY f g SOON", "-ERR syntax error -ERR syntax error"),
+            ("COPY f f DB 3; SELECT 3; BF.EXISTS f 499; TTL f", ":1 +OK :1 :100"),
+            ("CONFIG SET maxmemory 1; COPY f h; EXISTS h", &format!("+OK {OOM} :0")),
+        ],
+    );
+    assert_eq!(server.restarted(&[]).contents(), server.contents());
+}
+
+#[test]
+fn stats_follow_the_filter() {
+    for flags in [&[][..], REDISBLOOM] {
+        let server = TestServer::new(flags);
+        server.run("BF.RESERVE f 0.01 20000");
+        assert_eq!(stat::<f64>(&server, "f", "expected_error_rate"), 0.0);
+        let new = add(&server, "f", 0..50_000);
+        let hits = found(&server, "f", 49_000..249_000);
+        let figure = |name| stat::<u64>(&server, "f", name);
+        assert_eq!(
+            ["items", "capacity", "sub_filters", "adds", "checks", "hits"].map(figure),
+            [new, 60_000, 2, 50_000, 200_000, hits]
+        );
+        assert_eq!(server.run("MEMORY USAGE f"), format!(":{}", figure("memory")));
+        assert_eq!(stat::<f64>(&server, "f", "fill"), new as f64 / 60_000.0);
+        let measured = (hits - 1_000) as f64 / 199_000.0;
+        let ratio = stat::<f64>(&server, "f", "expected_error_rate") / measured;
+        assert!((0.85..1.15).contains(&ratio), "{ratio}");
+    }
+}
+
+#[test]
+fn stats_are_a_map_and_info_keeps_its_five_fields() {
+    let server = TestServer::new(&[]);
+    let mut client = server.connect();
+    client.run("BF.RESERVE w 0.001 100 WINDOW 60 NOREFRESH; HELLO 3");
+    let stats = client.run("BF.STATS w");
+    assert!(stats.starts_with("%15 $10 error_rate ,0.001 "), "{stats}");
+    assert!(
+        stats.contains("layout $6 native $6 funnel _")
+            && stats.contains("window :60 $7 refresh :0")
+    );
+    assert!(client.run("BF.INFO w").starts_with("%5 +Capacity :100 "));
+    assert_eq!(client.run("BF.STATS missing"), "-ERR not found");
+}
+
+#[test]
+fn strict_refuses_a_missing_filter_unless_the_command_sizes_it() {
+    let server = TestServer::new(&["--bf-strict", "yes"]);
+    for command in
+        ["BF.ADD f a", "BF.MADD f a b", "BF.EXISTS f a", "BF.MEXISTS f a b", "BF.INSERT f ITEMS a"]
+    {
+        assert_eq!(server.run(&format!("{command}; {command}")), "-ERR not found -ERR not found");
+    }
+    converse(
+        &server,
+        &[
+            (
+                "MULTI; BF.ADD f a; BF.ADD f b; EXEC",
+                "+OK +QUEUED +QUEUED *2 -ERR not found -ERR not found",
+            ),
+            ("DBSIZE; BF.INSERT f CAPACITY 10 ITEMS a; BF.ADD f b; PEXPIRE f 5", ":0 *1 :1 :1 :1"),
+        ],
+    );
+    server.clock.advance(6);
+    assert_eq!(server.run("BF.EXISTS f a; BF.ADD f a"), "-ERR not found -ERR not found");
+    assert_eq!(server.run("CONFIG SET bf-strict no; BF.EXISTS f a; BF.ADD f a"), "+OK :0 :1");
+}

@@ -1,0 +1,84 @@
+//! `mayhold copy`
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+
+use crate::support::{REDISBLOOM, Server, run, words};
+
+/// Small filters move as payloads, and this one in chunks.
+const LARGE: &str = "BF.INSERT large CAPACITY 4000000 ITEMS a b";
+
+fn fill(server: &Server, commands: &[&str]) {
+    commands.iter().for_each(|command| words(command).exec(&mut server.redis()).unwrap());
+}
+
+#[test]
+fn filters_arrive_equal_with_their_expiry() {
+    for flags in [&[][..], REDISBLOOM] {
+        let (from, to) = (Server::start(flags), Server::start(&[]));
+        fill(
+            &from,
+            &[LARGE, "BF.ADD small a", "BF.INSERT window WINDOW 999 ITEMS a", "BF.ADD lasting a"],
+        );
+        fill(&from, &["EXPIRE large 5000", "EXPIRE small 6000"]);
+        let (succeeded, report) = run(&["copy", &from.url(), &to.url()]);
+        assert!(succeeded && report.starts_with("Copied 4 filters"), "{report}");
+        for key in ["large", "small", "window", "lasting"] {
+            let state = |server: &Server| {
+                (server.dump(key), server.connect().ask(&format!("PEXPIRETIME {key}")))
+            };
+            assert!(state(&to) == state(&from), "{key}");
+        }
+        assert_eq!(to.connect().ask("DBSIZE"), ":4");
+    }
+}
+
+#[test]
+fn a_key_in_the_way_stays_unless_it_is_to_be_replaced() {
+    let (from, to) = (Server::start(&[]), Server::start(&[]));
+    fill(&from, &[LARGE, "BF.ADD little a", "BF.ADD other a"]);
+    fill(&to, &["BF.ADD large old", "BF.ADD little old"]);
+    let olds = || ["large", "little"].map(|key| to.connect().ask(&format!("BF.EXISTS {key} old")));
+    let (succeeded, report) = run(&["copy", &from.url(), &to.url(), "--match", "l*"]);
+    assert!(!succeeded && report.matches("--replace takes its place").count() == 2, "{report}");
+    assert_eq!(olds(), [":1"; 2]);
+    assert!(run(&["copy", &from.url(), &to.url(), "--match", "l*", "--replace"]).0);
+    assert_eq!((olds(), to.connect().ask("DBSIZE")), ([":0".into(), ":0".into()], ":2".into()));
+    assert!(run(&["copy", &to.url(), &to.url(), "--replace"]).1.contains("the same database"));
+}
+
+/// Copies through a relay that adds an item to the source before each of the first `changes` chunks.
+fn copy_while_changing(from: &Server, to: &Server, mut changes: u32) -> (bool, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let client = listener.accept().unwrap().0;
+            let target = TcpStream::connect(("127.0.0.1", to.port)).unwrap();
+            std::thread::scope(|scope| {
+                scope.spawn(|| std::io::copy(&mut &target, &mut &client));
+                let mut buffer = vec![0; 1 << 16];
+                while let Ok(count @ 1..) = (&client).read(&mut buffer) {
+                    if changes > 0 && buffer.starts_with(b"*4\r\n$12\r\nBF.LOADCHUNK") {
+                        changes -= 1;
+                        from.connect().ask(&format!("BF.ADD large late{changes}"));
+                    }
+                    (&target).write_all(&buffer[..count]).unwrap();
+                }
+                target.shutdown(Shutdown::Both).unwrap();
+            });
+        });
+        run(&["copy", &from.url(), &url])
+    })
+}
+
+#[test]
+fn a_source_that_changes_is_read_again_or_reported() {
+    let (from, to) = (Server::start(REDISBLOOM), Server::start(&[]));
+    fill(&from, &[LARGE]);
+    let (succeeded, report) = copy_while_changing(&from, &to, 99);
+    assert!(!succeeded && report.contains("it kept changing"), "{report}");
+    assert_eq!(to.connect().ask("DBSIZE"), ":0");
+    assert!(copy_while_changing(&from, &to, 1).0);
+    assert_eq!(to.connect().ask("BF.EXISTS large late0"), ":1");
+}

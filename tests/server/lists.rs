@@ -1,0 +1,142 @@
+//! `mayhold add`, `check` and `plan`.
+
+use std::io::{BufRead, BufReader, Write};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::NamedTempFile;
+
+use crate::support::{Server, run, wait_until, words};
+
+fn numbers(range: std::ops::Range<u32>) -> String {
+    range.map(|number| format!("{number}\n")).collect()
+}
+
+fn figure(server: &Server, key: &str, field: &str) -> u64 {
+    words(&format!("BF.INFO {key} {field}")).query::<(u64,)>(&mut server.redis()).unwrap().0
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_filter_of_a_clean_one() {
+    let server = Server::start(&[]);
+    let clean = "apple\n \"two words\" \n日本語\n";
+    let file = NamedTempFile::new().unwrap();
+    let load = |text: &str| {
+        std::fs::write(&file, text).unwrap();
+        server.tool(&["add", "f", file.path().to_str().unwrap(), "--replace"], "").output();
+        server.dump("f")
+    };
+    let expected = load(clean);
+    assert_eq!([figure(&server, "f", "CAPACITY"), figure(&server, "f", "ITEMS")], [3, 3]);
+    for saved in [
+        clean.replace('\n', "\r\n"),
+        format!("\u{feff}{clean}"),
+        format!("\n{}", clean.replace('\n', "\n\n\r\n")),
+        clean.trim_end_matches('\n').into(),
+    ] {
+        assert_eq!(load(&saved), expected, "{saved:?}");
+        assert_eq!(server.tool(&["check", "f"], saved).output(), clean.as_bytes());
+    }
+}
+
+#[test]
+fn lines_are_bytes_and_other_kinds_of_file_are_refused_by_name() {
+    let server = Server::start(&[]);
+    let odd = b"caf\xe9\n\0\n\ta\rb\n";
+    assert_eq!(server.tool(&["add", "f", "--new"], odd).output(), odd);
+    for (input, cause) in [
+        (&b"\xff\xfea\0\n\0"[..], "UTF-16"),
+        (b"\xfe\xff\0a\0\n", "UTF-16"),
+        (b"a\0b\0\n\0", "UTF-16"),
+        (b"\0a\0b\0\n", "UTF-16"),
+        (b"\x1f\x8b\x08\0", "gzip"),
+        (b"a\rb\rc\r", "CR alone"),
+        (&vec![b'x'; (16 << 20) + 1], "line 1 of standard input is longer than 16 MiB"),
+    ] {
+        server.tool(&["add", "f"], input).expect_failure(cause);
+        server.tool(&["check", "f"], input).expect_failure(cause);
+    }
+    assert_eq!(figure(&server, "f", "ITEMS"), 3);
+    server.tool(&["add", "g", "no-such-file"], "").expect_failure("cannot read \"no-such-file\"");
+}
+
+#[test]
+fn check_splits_a_list_and_needs_a_filter() {
+    let server = Server::start(&[]);
+    server.tool(&["check", "f"], "a\n").expect_failure("has no filter \"f\"");
+    server.tool(&["add", "f", "--error-rate", "1e-9"], numbers(0..50_000)).output();
+    let check = |arguments: &[&str]| server.tool(arguments, numbers(20_000..70_000)).output();
+    assert!(check(&["check", "f"]) == numbers(20_000..50_000).as_bytes());
+    assert!(check(&["check", "f", "--absent"]) == numbers(50_000..70_000).as_bytes());
+}
+
+#[test]
+fn new_answers_a_live_pipe_and_ends_quietly_when_it_closes() {
+    let server = Server::start(&[]);
+    let mut process = server.spawn_tool(&["add", "f", "--new"]);
+    let mut input = process.stdin.take().unwrap();
+    let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+    for (sent, printed) in [("a\n", "a"), ("a\nb\na\n", "b")] {
+        input.write_all(sent.as_bytes()).unwrap();
+        assert_eq!(lines.next().unwrap().unwrap(), printed);
+    }
+    drop(lines);
+    input.write_all(b"c\n").unwrap();
+    let output = process.wait_with_output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty());
+}
+
+#[test]
+fn a_refused_item_fails_with_the_count_stored() {
+    let server = Server::start(&["--maxmemory", "100kb"]);
+    server.connect().ask("BF.RESERVE full 1e-9 5000 NONSCALING");
+    server
+        .tool(&["add", "full"], numbers(0..20_000))
+        .expect_failure("filter is full; 5000 lines stored in \"full\"");
+    let starved = ["add", "f", "--capacity", "9000", "--error-rate", "1e-9"];
+    server.tool(&starved, numbers(0..20_000)).expect_failure("'maxmemory'.; 9000 lines stored");
+    server.tool(&["add", "g", "--capacity", "1000000"], "a\n").expect_failure("0 lines stored");
+}
+
+#[test]
+fn replace_swaps_only_a_whole_list_in_and_leaves_nothing_aside() {
+    let server = Server::start(&["--maxmemory", "1mb"]);
+    let mut client = server.connect();
+    client.ask("BF.ADD f old");
+    let old = server.dump("f");
+    server
+        .tool(&["add", "f", "--replace"], numbers(0..900_000))
+        .expect_failure("\"f\" is unchanged");
+
+    let mut process = server.spawn_tool(&["add", "f", "--replace"]);
+    let mut input = process.stdin.take().unwrap();
+    input.write_all(b"new\n").unwrap();
+    wait_until(|| client.ask("DBSIZE") == ":2");
+    kill(Pid::from_raw(process.id() as i32), Signal::SIGINT).unwrap();
+    assert_eq!(process.wait().unwrap().code(), Some(130));
+    assert_eq!((server.dump("f"), client.ask("DBSIZE")), (old, ":1".into()));
+
+    server.tool(&["add", "f", "--replace"], "new\n").output();
+    let replies =
+        ["BF.EXISTS f old", "BF.EXISTS f new", "TTL f", "DBSIZE"].map(|ask| client.ask(ask));
+    assert_eq!(replies, [":0", ":1", ":-1", ":1"]);
+}
+
+#[test]
+fn a_plan_gives_the_sizes_that_the_server_reports() {
+    for layout in ["native", "redisbloom"] {
+        let server = Server::start(&["--bf-layout", layout]);
+        let (_, plan) =
+            run(&["plan", "--capacity", "1,000", "--error-rate", "0.001", "--layout", layout]);
+        server.connect().ask("BF.RESERVE f 0.001 1000");
+        for (row, items) in [("As reserved", 0), (" 3,000 ", 2_000), (" 15,000 ", 14_000)] {
+            server.tool(&["add", "f"], numbers(0..items)).output();
+            let line = plan.lines().find(|line| line.contains(row)).unwrap();
+            assert!(line.contains(&format!("({} bytes)", figure(&server, "f", "SIZE"))), "{line}");
+        }
+    }
+    assert!(
+        !run(&["plan", "--capacity", "0"]).0
+            && !run(&["plan", "--capacity", "9", "--error-rate", "1"]).0
+    );
+}

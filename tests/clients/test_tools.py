@@ -8,15 +8,7 @@ import termios
 from pathlib import Path
 
 import pytest
-
-
-def run(*command, stdin=None):
-    environment = {**os.environ, "NODE_PATH": "/usr/share/nodejs:/usr/lib/nodejs"}
-    done = subprocess.run(
-        list(map(str, command)), check=False, input=stdin, capture_output=True, text=True, timeout=120, env=environment
-    )
-    assert (done.returncode, done.stderr) == (0, ""), done.stdout
-    return done.stdout
+from conftest import run
 
 
 def cli(port, *arguments, stdin=None):

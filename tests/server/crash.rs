@@ -140,7 +140,7 @@ impl Role {
     }
 
     /// Checks that the first `steps` have survived. One more may have, unacknowledged.
-    fn check(self, connection: &mut Connection, steps: u64) {
+    fn check(self, connection: &mut Connection, steps: u64, layout: &str) {
         match self {
             Self::Batches | Self::Duplicates => assert!(all_found(connection, "growing", 0..steps)),
             Self::Large => assert!(all_found(connection, "large", 0..steps)),
@@ -156,10 +156,9 @@ impl Role {
                     .arg("right")
                     .query(connection)
                     .unwrap();
-                assert!(
-                    left == right && [steps * 50, (steps + 1) * 50].contains(&left),
-                    "{left} and {right} after {steps} steps"
-                );
+                // RedisBloom's small layers have false positives at any rate, which go uncounted.
+                let is_whole = layout != "native" || [steps * 50, (steps + 1) * 50].contains(&left);
+                assert!(left == right && is_whole, "{left} and {right} after {steps} steps");
             }
             Self::Renames if steps > 0 => {
                 assert!(
@@ -216,7 +215,7 @@ fn every_acknowledged_item_survives() {
                 ],
             );
             for (role, steps) in ROLES.iter().zip(&acknowledged) {
-                role.check(&mut server.redis(), steps.load(Relaxed));
+                role.check(&mut server.redis(), steps.load(Relaxed), layout);
             }
             if round == last_round {
                 break;

@@ -1,0 +1,46 @@
+"""The programs in examples/, and a real word list."""
+
+import re
+import sys
+from pathlib import Path
+
+import redis
+from conftest import run
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def example(name, port, *arguments):
+    return run(sys.executable, EXAMPLES / name, f"redis://127.0.0.1:{port}", *arguments)
+
+
+def test_the_guard_saves_reads_and_loses_no_id(start):
+    output = example("guard.py", start("--bf-strict", "yes").port)
+    assert int(re.search(r"(\d+) reached the database", output)[1]) <= 30
+    assert "Products that the guard turns away: 0" in output
+
+
+def test_the_crawler_fetches_each_page_once_a_window(start):
+    port = start("--bf-strict", "yes").port
+    assert example("crawler.py", port) == "Followed 3001 links, and fetched 1000 pages\n"
+    assert example("crawler.py", port) == "Followed 1 links, and fetched 0 pages\n"
+    assert redis.Redis(port=port, protocol=3).execute_command("BF.STATS", "crawl:seen")[b"window"] == 7 * 24 * 3600
+
+
+def test_the_blacklist_follows_its_file(port, tmp_path):
+    listed = tmp_path / "banned.txt"
+    for text, output in [
+        ("\ufeff192.0.2.1\r\n\r\n192.0.2.7\r\n", "192.0.2.1 is banned\n192.0.2.2 may pass\n"),
+        ("192.0.2.2", "192.0.2.1 may pass\n192.0.2.2 is banned\n"),
+        ("", "192.0.2.1 may pass\n192.0.2.2 may pass\n"),
+    ]:
+        listed.write_bytes(text.encode())
+        assert example("blacklist.py", port, listed, "192.0.2.1", "192.0.2.2") == output
+
+
+def test_a_word_list_checks_spelling(tool):
+    words = "/usr/share/dict/american-english"
+    tool("add", "words", words, "--error-rate", "0.0001")
+    assert tool("check", "words", words, "--absent") == ""
+    text = "the quick brown fox jumsp over the lazzy dog's éclair"
+    assert tool("check", "words", "--absent", stdin=text.replace(" ", "\n")) == "jumsp\nlazzy\n"

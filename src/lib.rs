@@ -10,7 +10,7 @@
 //! | `command` | The command table, the session, the handlers |
 //! | `persist` | The log, snapshots, recovery, repair |
 //! | `keyspace` | Shards, expiry, the memory budget, the record of every change |
-//! | [`filter`] | Sizing, hashing and the chain of sub-filters; it knows no other module |
+//! | [`filter`] | Sizing, hashing, layouts, windows and dumps; it knows no other module |
 //! | `config` | The table of options, and where they are read from |
 //! | `resp` | The wire protocol |
 

@@ -1,13 +1,14 @@
 //! A standalone, Redis-compatible Bloom filter server, and its filter as a library.
 //!
 //! To use the filter in your own program, see [`filter`]. The rest is private. Imports point only
-//! down this list, and only the first two know tokio:
+//! down this list, and only the first three know tokio:
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `cli` | The command line, one file for each subcommand |
-//! | `server` | Listeners, the connection loop, background jobs, shutdown |
-//! | `command` | The command table, the session, the handlers |
+//! | `server` | Listeners, the connection loop, metrics, background jobs, shutdown |
+//! | `replication` | The links between a primary and its replicas |
+//! | `command` | The command table, the session, the handlers, scripts, statistics, the role |
 //! | `persist` | The log, snapshots, recovery, repair |
 //! | `keyspace` | Shards, expiry, the memory budget, the record of every change |
 //! | [`filter`] | Sizing, hashing, layouts, windows and dumps; it knows no other module |
@@ -20,6 +21,7 @@ mod config;
 pub mod filter;
 mod keyspace;
 mod persist;
+mod replication;
 mod resp;
 mod server;
 #[cfg(any(test, feature = "internals"))]

@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 use redis::{InfoDict, Value, cmd};
 
 use super::Result;
-use super::remote::{Failure, Remote, URL_FORM};
+use super::remote::{Certificates, Failure, Remote, URL_FORM};
 use super::staging::{self, Staging};
 use super::terminal::{counted, progress_bar, quoted};
 use crate::filter::dump::native;
@@ -36,6 +36,8 @@ pub struct CopyFilters {
     /// Take the place of keys that exist
     #[arg(long)]
     replace: bool,
+    #[command(flatten)]
+    certificates: Certificates,
 }
 
 /// Why one filter was not copied.
@@ -71,7 +73,8 @@ struct Copier {
 
 impl CopyFilters {
     pub fn run(self) -> Result {
-        let (mut from, mut to) = (Remote::connect(&self.from)?, Remote::connect(&self.to)?);
+        let connect = |url| Remote::connect(self.certificates.client(url)?);
+        let (mut from, mut to) = (connect(&self.from)?, connect(&self.to)?);
         if identity(&mut from)?
             .is_some_and(|source| identity(&mut to).is_ok_and(|other| other == Some(source)))
         {

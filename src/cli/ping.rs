@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Result;
+use super::remote::{Certificates, URL_FORM};
 use crate::config;
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -11,8 +12,10 @@ const PATIENCE: Duration = Duration::from_secs(3);
 #[derive(clap::Args)]
 pub struct Ping {
     /// The server [default: 127.0.0.1, at MAYHOLD_PORT or 6379]
-    #[arg(long, value_name = "redis://[:PASSWORD@]HOST[:PORT]")]
+    #[arg(long, value_name = URL_FORM)]
     url: Option<String>,
+    #[command(flatten)]
+    certificates: Certificates,
 }
 
 impl Ping {
@@ -24,7 +27,7 @@ impl Ping {
                 format!("redis://127.0.0.1:{}", config::load(&[], port)?.0.port)
             }
         };
-        let client = redis::Client::open(url)?;
+        let client = self.certificates.client(&url)?;
         let ping = || {
             let mut connection = client.get_connection_with_timeout(PATIENCE)?;
             connection.set_read_timeout(Some(PATIENCE))?;

@@ -1,10 +1,16 @@
 //! A connection to a server, whose errors name that server.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Client, Cmd, Connection, FromRedisValue, Pipeline, RedisError, Value};
+use redis::{
+    Client, ClientTlsConfig, Cmd, Connection, ConnectionAddr, FromRedisValue, Pipeline, RedisError,
+    TlsCertificates, Value,
+};
 
-pub const URL_FORM: &str = "redis://[:PASSWORD@]HOST[:PORT][/DB]";
+use crate::config::{Pem, TlsError, tls_client};
+
+pub const URL_FORM: &str = "redis[s]://[:PASSWORD@]HOST[:PORT][/DB]";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -12,11 +18,57 @@ pub struct ServerUrl {
     /// The server
     #[arg(long, value_name = URL_FORM, default_value = "redis://127.0.0.1:6379")]
     url: String,
+    #[command(flatten)]
+    certificates: Certificates,
+}
+
+/// For `rediss://`, under redis-cli's names.
+#[derive(Clone, clap::Args)]
+pub struct Certificates {
+    /// The authorities that sign the server's certificate [default: the system's]
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    cacert: Option<String>,
+    /// A certificate to show to the server
+    #[arg(long, value_name = "FILE", requires = "private_key", help_heading = "TLS")]
+    cert: Option<String>,
+    /// Its private key
+    #[arg(long = "key", value_name = "FILE", requires = "cert", help_heading = "TLS")]
+    private_key: Option<String>,
+}
+
+impl Certificates {
+    /// For connections that do not go through the redis crate. It needs `--cacert`.
+    pub fn rustls(&self) -> Result<Arc<rustls::ClientConfig>, TlsError> {
+        let [trusted, certificate, key] =
+            [("--cacert", &self.cacert), ("--cert", &self.cert), ("--key", &self.private_key)]
+                .map(|(option, path)| Pem(option, path.as_deref().unwrap_or_default()));
+        tls_client(trusted, (certificate, key))
+    }
+
+    pub fn client(&self, url: &str) -> Result<Client, Failure> {
+        let broken = |what: String, cause: String| Failure::Broken { server: what, cause };
+        let client = Client::open(url)
+            .map_err(|_| broken("the URL".into(), format!("it must have the form {URL_FORM}")))?;
+        if !matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
+            return Ok(client);
+        }
+        let read = |path: &Option<String>| {
+            let read = |path| {
+                std::fs::read(path).map_err(|error| broken(format!("{path:?}"), error.to_string()))
+            };
+            path.as_ref().map(read).transpose()
+        };
+        let identity = read(&self.cert)?.zip(read(&self.private_key)?);
+        let client_tls =
+            identity.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+        Client::build_with_tls(url, TlsCertificates { client_tls, root_cert: read(&self.cacert)? })
+            .map_err(|error| broken("the certificates".into(), error.to_string()))
+    }
 }
 
 impl ServerUrl {
     pub fn connect(&self) -> Result<Remote, Failure> {
-        Remote::connect(&self.url)
+        Remote::connect(self.certificates.client(&self.url)?)
     }
 }
 
@@ -54,11 +106,7 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn connect(url: &str) -> Result<Self, Failure> {
-        let client = Client::open(url).map_err(|_| Failure::Broken {
-            server: "the URL".into(),
-            cause: format!("it must have the form {URL_FORM}"),
-        })?;
+    pub fn connect(client: Client) -> Result<Self, Failure> {
         let name = client.get_connection_info().addr().to_string();
         let connection = client.get_connection_with_timeout(CONNECT_TIMEOUT);
         let connection = connection.map_err(|error| Failure::of(&name, &error))?;

@@ -1,12 +1,12 @@
 //! `mayhold [FILE.conf] [--option value]...`
 
 use tracing::level_filters::LevelFilter;
-use tracing::warn;
+use tracing::{error, warn};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{fmt, reload};
 
 use super::Result;
-use crate::config::{self, LogLevel, SETTINGS};
+use crate::config::{self, LogFormat, LogLevel, SETTINGS};
 use crate::server;
 
 pub fn run(arguments: &[String]) -> Result {
@@ -16,10 +16,15 @@ pub fn run(arguments: &[String]) -> Result {
 
     let (level, level_handle) = reload::Layer::new(level_filter(config.loglevel));
     // Losing the reader of the log must not take the server down.
-    tracing_subscriber::registry()
-        .with(level)
-        .with(fmt::layer().with_target(false).log_internal_errors(false))
-        .init();
+    let lines = fmt::layer().with_target(false).log_internal_errors(false);
+    let lines = match config.log_format {
+        LogFormat::Plain => lines.boxed(),
+        LogFormat::Json => {
+            std::panic::set_hook(Box::new(|panic| error!("{panic}")));
+            lines.json().flatten_event(true).boxed()
+        }
+    };
+    tracing_subscriber::registry().with(level).with(lines).init();
     for variable in unknown_variables {
         warn!("ignoring the variable {variable:?}, which names no option");
     }

@@ -1,9 +1,12 @@
 //! The work that a handler leaves to its connection, because it blocks.
 
-use tracing::error;
+use std::time::Duration;
+
+use tracing::{error, warn};
 
 use super::{Session, Shared};
-use crate::persist::FinalSave;
+use crate::config::Primary;
+use crate::persist::{FinalSave, Follower};
 use crate::resp::Replies;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,10 +14,8 @@ pub enum Action {
     Save,
     Reload,
     /// Follows a `CONFIG SET` of an option that turns the log or the save points on or off.
-    /// Within a transaction, its reply cannot wait for the outcome.
-    ReconcileStore {
-        has_replied: bool,
-    },
+    ReconcileStore,
+    RewriteConfig,
     /// With `force`, a failed snapshot does not keep the server up.
     Shutdown {
         save: FinalSave,
@@ -22,22 +23,31 @@ pub enum Action {
     },
 }
 
+/// Like an [`Action`], but it involves other servers.
+pub enum Errand {
+    /// Answer once so many replicas have the client's writes.
+    Wait { replicas: usize, patience: Option<Duration> },
+    /// Follow this primary, unless it turns out to be one that nobody could follow.
+    Follow(Primary),
+    /// The client is a replica. Without a follower it needs a snapshot first.
+    Feed(Option<Follower>),
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Outcome {
     Ok,
     Error(String),
-    /// The handler has written the reply.
-    Replied,
     /// The server must now stop. There is no reply.
     Stop(FinalSave),
 }
 
 impl Outcome {
-    pub fn conclude(self, session: &mut Session, replies: &mut Replies) {
+    pub fn conclude(self, has_replied: bool, session: &mut Session, replies: &mut Replies) {
         match self {
+            Self::Ok if has_replied => {}
             Self::Ok => replies.ok(),
+            Self::Error(text) if has_replied => warn!("after a transaction: {text}"),
             Self::Error(text) => replies.error(&text),
-            Self::Replied => {}
             Self::Stop(_) => session.closing = true,
         }
     }
@@ -57,8 +67,11 @@ impl Action {
             Self::Reload => {
                 store.reload().map_or_else(|error| failed("the reload", &error), |()| Outcome::Ok)
             }
-            Self::ReconcileStore { has_replied } => match store.reconcile() {
-                _ if has_replied => Outcome::Replied,
+            Self::RewriteConfig => match shared.rewrite_config() {
+                Ok(()) => Outcome::Ok,
+                Err(error) => Outcome::Error(format!("ERR Rewriting config file: {error}")),
+            },
+            Self::ReconcileStore => match store.reconcile() {
                 Ok(()) => Outcome::Ok,
                 Err(error) => failed(
                     "appendonly is set, and writes are refused until it works, but the first snapshot",

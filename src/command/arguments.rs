@@ -1,7 +1,9 @@
 //! Reading a command's arguments.
 
 use super::errors::{NOT_AN_INTEGER, Result};
-use crate::resp::parse_integer;
+use super::spec::Command;
+use crate::config::Setting;
+use crate::resp::{Args, parse_integer};
 
 /// Longer than any option's name.
 const LONGEST_KEYWORD: usize = 32;
@@ -17,4 +19,21 @@ pub fn integer(argument: &[u8]) -> Result<i64> {
 
 pub fn float(argument: &[u8]) -> Option<f64> {
     str::from_utf8(argument).ok()?.parse().ok().filter(|number: &f64| !number.is_nan())
+}
+
+/// A whole request as others may see it. What might be a password in the wrong place is hidden too.
+pub fn without_secrets<'a>(command: &Command, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let is_open = |name| Setting::named(&keyword(name)).is_some_and(|setting| !setting.is_secret);
+    args.iter().enumerate().map(move |(index, argument)| {
+        let is_secret = match command.name {
+            "auth" => index >= 1,
+            "hello" => index >= 2,
+            "config|set" if index >= 2 && index % 2 == 0 => {
+                Setting::named(&keyword(argument)).is_none()
+            }
+            "config|set" => index >= 2 && !is_open(args.get(index - 1).unwrap_or_default()),
+            _ => false,
+        };
+        if is_secret { b"(redacted)" } else { argument }
+    })
 }

@@ -1,6 +1,7 @@
 //! The connected clients, as other connections see them, and the cap on their buffers.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -11,15 +12,57 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::{debug, warn};
 
+use super::mail::Inbox;
 use crate::keyspace::Db;
 use crate::resp::Protocol;
 
+#[derive(Clone)]
+pub enum Address {
+    Tcp(SocketAddr),
+    /// Both ends go by the socket's path.
+    Unix(Arc<str>),
+}
+
+impl Address {
+    pub(super) fn is_local(&self) -> bool {
+        !matches!(self, Self::Tcp(address) if !address.ip().to_canonical().is_loopback())
+    }
+
+    pub(super) fn is_spelled(&self, text: &[u8]) -> bool {
+        match self {
+            Self::Tcp(address) => {
+                str::from_utf8(text).is_ok_and(|text| text.parse() == Ok(*address))
+            }
+            Self::Unix(_) => self.to_string().as_bytes() == text,
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(formatter),
+            Self::Unix(path) => write!(formatter, "{path}:0"),
+        }
+    }
+}
+
 /// The two ends of a connection.
-#[derive(Clone, Copy)]
 pub struct Peer {
-    pub remote: SocketAddr,
-    pub local: SocketAddr,
+    pub remote: Address,
+    pub local: Address,
     pub descriptor: i32,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Normal,
+    /// In `WAIT`.
+    Blocked,
+    Monitor,
+    Subscriber,
+    Replica,
 }
 
 /// What a connection has been told from outside. A later variant overrides an earlier one.
@@ -44,6 +87,14 @@ impl Traffic {
         self.bytes_in += other.bytes_in;
         self.bytes_out += other.bytes_out;
     }
+
+    fn since(self, earlier: Self) -> Self {
+        Self {
+            commands: self.commands - earlier.commands,
+            bytes_in: self.bytes_in - earlier.bytes_in,
+            bytes_out: self.bytes_out - earlier.bytes_out,
+        }
+    }
 }
 
 /// Bytes that are waiting: to be run, and to be sent.
@@ -56,6 +107,8 @@ pub struct Backlog {
 /// What a session last published of itself.
 #[derive(Clone, Default)]
 pub struct Activity {
+    pub kind: Kind,
+    pub subscriptions: usize,
     pub db: Db,
     pub protocol: Protocol,
     pub queued: Option<usize>,
@@ -81,6 +134,7 @@ pub struct Client {
     pub(super) connected: Instant,
     pub(super) activity: Mutex<Activity>,
     pub(super) labels: Mutex<Labels>,
+    pub(super) inbox: Inbox,
     memory: AtomicUsize,
     order: AtomicU8,
     waker: Mutex<Option<Waker>>,
@@ -94,18 +148,26 @@ impl Client {
 
     pub fn give(&self, order: Order) {
         self.order.fetch_max(order as u8, SeqCst);
+        self.wake();
+    }
+
+    pub(super) fn wake(&self) {
         if let Some(waker) = &*self.waker.lock() {
             waker.wake_by_ref();
         }
     }
 
-    /// Names the task that an order must wake.
+    /// Names the task that an order or mail must wake.
     pub fn attach(&self, waker: Waker) {
         *self.waker.lock() = Some(waker);
     }
 
     pub fn memory(&self) -> usize {
         self.memory.load(Relaxed)
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.activity.lock().kind
     }
 
     pub(super) fn idle(&self) -> Duration {
@@ -119,6 +181,16 @@ struct Registry {
     accepted: u64,
     /// The traffic of clients that have left.
     past: Traffic,
+    /// The totals at the last `CONFIG RESETSTAT`.
+    at_reset: (u64, Traffic),
+}
+
+impl Registry {
+    fn traffic(&self) -> Traffic {
+        let mut traffic = self.past;
+        self.by_id.values().for_each(|client| traffic.add(client.activity.lock().traffic));
+        traffic
+    }
 }
 
 #[derive(Default)]
@@ -126,8 +198,8 @@ pub struct Clients {
     registry: Mutex<Registry>,
     memory: AtomicUsize,
     memory_limit: AtomicUsize,
-    pub(super) rejected: AtomicU64,
-    pub(super) evicted: AtomicU64,
+    pub rejected: AtomicU64,
+    pub evicted: AtomicU64,
 }
 
 impl Clients {
@@ -146,6 +218,7 @@ impl Clients {
             connected,
             activity: Mutex::new(Activity { idle_since: Some(connected), ..Activity::default() }),
             labels: Mutex::default(),
+            inbox: Inbox::default(),
             memory: 0.into(),
             order: (Order::Serve as u8).into(),
             waker: Mutex::default(),
@@ -175,13 +248,20 @@ impl Clients {
     /// How many connections there have been, and their traffic.
     pub fn totals(&self) -> (u64, Traffic) {
         let registry = self.registry.lock();
-        let mut traffic = registry.past;
-        registry.by_id.values().for_each(|client| traffic.add(client.activity.lock().traffic));
-        (registry.accepted, traffic)
+        (registry.accepted - registry.at_reset.0, registry.traffic().since(registry.at_reset.1))
+    }
+
+    pub(super) fn reset_totals(&self) {
+        let mut registry = self.registry.lock();
+        registry.at_reset = (registry.accepted, registry.traffic());
+        self.rejected.store(0, Relaxed);
+        self.evicted.store(0, Relaxed);
     }
 
     pub fn close_idle(&self, timeout: Duration) {
-        for client in self.list().iter().filter(|client| client.idle() > timeout) {
+        let is_idle =
+            |client: &&Arc<Client>| client.kind() == Kind::Normal && client.idle() > timeout;
+        for client in self.list().iter().filter(is_idle) {
             debug!("closing client {}: it is idle", client.id);
             client.give(Order::Close);
         }

@@ -7,9 +7,12 @@ use tracing::debug;
 use super::errors::{self, Error, Result};
 use super::gather::{LastName, Lookahead, gather};
 use super::handlers::items::{self, Batch};
-use super::spec::{Command, Handler, IMMEDIATE, NO_AUTH, NO_MULTI, READ, WRITE};
-use super::{Context, Session, Shared};
-use crate::keyspace::{Effects, Mode};
+use super::spec::{
+    Command, Handler, IMMEDIATE, NO_AUTH, NO_MULTI, READ, SUBSCRIBER, WRITE, mode_of,
+};
+use super::stopwatch::Stopwatch;
+use super::{Caller, Context, Session, Shared};
+use crate::keyspace::Effects;
 use crate::resp::{Args, Replies, RequestQueue, Requests};
 
 /// A connection's working memory. Outside a transaction it holds nothing between turns.
@@ -17,15 +20,17 @@ use crate::resp::{Args, Replies, RequestQueue, Requests};
 pub struct Scratch {
     pub effects: Effects,
     batch: Batch,
-    /// The rows of the batch that is being gathered.
-    gathered: Vec<&'static Command>,
     queue: RequestQueue,
-    queued: Vec<&'static Command>,
-    /// The lengths of the batches that `queued` was gathered in.
-    queued_batches: Vec<u32>,
+    /// The queue in batches: the command of each, and its number of requests.
+    queued: Vec<(&'static Command, usize)>,
 }
 
 impl Scratch {
+    /// The place in the log that the turn's replies wait for, if any of them is a write's.
+    pub fn take_awaited(&mut self) -> Option<u64> {
+        self.effects.journal_end.take().filter(|_| !self.batch.provisional.is_empty())
+    }
+
     /// Settles the replies of the turn's writes: they stand, or all become this error.
     pub fn settle(&mut self, replies: &mut Replies, failure: Option<impl std::fmt::Display>) {
         if let Some(failure) = failure {
@@ -37,20 +42,18 @@ impl Scratch {
     fn clear_queue(&mut self) {
         self.queue.clear();
         self.queued.clear();
-        self.queued_batches.clear();
     }
 
     /// The bytes of input that a transaction holds.
     pub fn queued_bytes(&self) -> usize {
-        self.queue.size() + size_of_val(&self.queued[..]) + size_of_val(&self.queued_batches[..])
+        self.queue.size() + size_of_val(&self.queued[..])
     }
 
     pub fn memory(&self) -> usize {
         self.batch.memory()
             + self.effects.memory()
             + self.queue.memory()
-            + self.queued.capacity() * size_of::<&Command>()
-            + self.queued_batches.capacity() * size_of::<u32>()
+            + self.queued.capacity() * size_of::<(&Command, usize)>()
     }
 }
 
@@ -65,17 +68,19 @@ pub fn execute(
     pause_at: usize,
 ) -> usize {
     replies.protocol = session.protocol;
+    let (stopwatch, lookahead) = (Stopwatch::new(shared, requests), Lookahead::default());
     let mut dispatcher =
-        Dispatcher { shared, session, scratch, replies, lookahead: Lookahead::default() };
-    let (mut done, mut last_name) = (0, LastName::default());
-    while done < requests.len()
+        Dispatcher { shared, session, scratch, replies, stopwatch, lookahead, done: 0 };
+    let mut last_name = LastName::default();
+    while dispatcher.done < requests.len()
         && dispatcher.replies.unsent().len() < pause_at
         && !dispatcher.is_interrupted()
     {
-        done += dispatcher
-            .step(last_name.find(requests.get(done)), requests.slice(done..requests.len()));
+        let rest = requests.slice(dispatcher.done..requests.len());
+        dispatcher.done += dispatcher.step(last_name.find(rest.get(0)), rest);
     }
-    done
+    dispatcher.stop_timing();
+    dispatcher.done
 }
 
 struct Dispatcher<'a> {
@@ -83,15 +88,23 @@ struct Dispatcher<'a> {
     session: &'a mut Session,
     scratch: &'a mut Scratch,
     replies: &'a mut Replies,
+    stopwatch: Stopwatch<'a>,
     lookahead: Lookahead,
+    /// How many requests have been taken.
+    done: usize,
 }
 
 impl Dispatcher<'_> {
     fn is_interrupted(&self) -> bool {
         self.session.closing
-            || self.session.action.is_some()
+            || !self.session.actions.is_empty()
+            || self.session.errand.is_some()
             || self.scratch.effects.are_pressing()
             || self.replies.overflowed()
+    }
+
+    fn stop_timing(&mut self) {
+        self.stopwatch.stop(&self.session.client, self.replies);
     }
 
     /// Takes the first request, and any that can go along with it. Returns how many that was.
@@ -100,22 +113,35 @@ impl Dispatcher<'_> {
         let command = match self.admit(named, args) {
             Ok(command) => command,
             Err(error) => {
+                self.stop_timing();
+                if let Ok(command) = Command::resolve(named, args) {
+                    self.shared.stats.count_rejected(command);
+                }
                 self.refuse(args, error);
                 return 1;
             }
         };
         self.session.last_command = Some(command.name);
+        let taken = gather(command, requests);
         if self.session.transaction.is_some() && !command.has(IMMEDIATE) {
-            return self.enqueue(command, requests);
+            self.stop_timing();
+            self.enqueue(command, requests.slice(0..taken));
+            return taken;
         }
-        let (result, taken) = match command.handler {
-            Handler::Exec => (self.exec(), 1),
-            _ => self.run(command, requests),
-        };
+        self.stopwatch.start(
+            command,
+            self.done..self.done + taken,
+            &self.session.client,
+            self.replies,
+        );
+        if let Handler::Exec = command.handler {
+            self.exec().unwrap_or_else(|error| self.replies.error(&error.0));
+            self.shared.monitors.show(self.session, Caller::Client, command, requests.slice(0..1));
+        } else if let Err(error) = self.run(command, taken, requests) {
+            self.stopwatch.reject(taken, &self.session.client, self.replies);
+            (0..taken).for_each(|_| self.replies.error(&error.0));
+        }
         self.session.traffic.commands += taken as u64;
-        if let Err(error) = result {
-            self.replies.error(&error.0);
-        }
         if self.session.transaction.is_none() && !self.scratch.queued.is_empty() {
             self.scratch.clear_queue();
         }
@@ -130,10 +156,14 @@ impl Dispatcher<'_> {
             Err(Error::arity(command.name))
         } else if !self.session.is_authenticated(self.shared) && !command.has(NO_AUTH) {
             Err(errors::NO_AUTH)
-        } else if self.session.transaction.is_some() && command.has(NO_MULTI) {
+        } else if self.session.only_listens() && !command.has(SUBSCRIBER) {
+            Err(Error::while_subscribed(command.name))
+        } else if self.session.transaction.is_none() {
+            Ok(command)
+        } else if command.has(NO_MULTI) {
             Err(errors::BARRED_FROM_MULTI)
         } else {
-            Ok(command)
+            self.shared.role.admit(command.flags).map(|()| command)
         }
     }
 
@@ -155,52 +185,42 @@ impl Dispatcher<'_> {
         self.replies.error(&error.0);
     }
 
-    /// Runs one command, or one batch of adds or checks, under one hold.
-    fn run(&mut self, command: &'static Command, requests: Requests<'_>) -> (Result, usize) {
-        let Scratch { effects, batch, gathered, .. } = self.scratch;
-        let store = &self.shared.store;
-        gather(command, requests, gathered);
-        if let Some(window) = self.lookahead.next_window(command, gathered.len(), requests) {
-            store.keyspace.prefetch(self.session.db, window, effects);
+    /// Runs the first `taken` requests, which are one command or one batch, under one hold.
+    fn run(&mut self, command: &'static Command, taken: usize, requests: Requests<'_>) -> Result {
+        let Scratch { effects, batch, .. } = self.scratch;
+        let keyspace = &self.shared.store.keyspace;
+        if let Some(window) = self.lookahead.next_window(command, taken, requests) {
+            keyspace.prefetch(self.session.db, window, effects);
         }
-        let mut keys = store.keyspace.lock(
-            command.shards(&store.keyspace, requests.get(0)),
-            command.mode(),
+        let mut keys = keyspace.lock(
+            command.shards(keyspace, requests.get(0)),
+            mode_of(command.flags),
             effects,
         );
-        // Asked under the lock, because a failed log stops recording only when all shards are free.
-        if command.has(WRITE)
-            && let Some(failure) = store.log.failure()
-        {
-            return (Err(Error::writes_refused(failure)), 1);
-        }
+        self.shared.gate(command.flags)?;
         let mut context = Context {
             shared: self.shared,
             session: self.session,
             keys: &mut keys,
             batch,
-            within_exec: false,
+            caller: Caller::Client,
         };
-        call(&mut context, gathered, requests.slice(0..gathered.len()), self.replies);
-        (Ok(()), gathered.len())
+        call(&mut context, command, requests.slice(0..taken), self.replies);
+        Ok(())
     }
 
     /// Queues one command, or one batch of adds or checks.
-    fn enqueue(&mut self, command: &'static Command, requests: Requests<'_>) -> usize {
-        let Scratch { gathered, queue, queued, queued_batches, .. } = self.scratch;
-        gather(command, requests, gathered);
-        queue.extend(requests.slice(0..gathered.len()));
-        queued.extend_from_slice(gathered);
-        queued_batches.push(gathered.len() as u32);
+    fn enqueue(&mut self, command: &'static Command, requests: Requests<'_>) {
+        self.scratch.queue.extend(requests);
+        self.scratch.queued.push((command, requests.len()));
         if let Some(transaction) = &mut self.session.transaction {
-            transaction.length = queued.len();
-            transaction.mode = transaction.mode.max(command.mode());
+            transaction.length += requests.len();
+            transaction.flags |= command.flags;
             transaction.shards = transaction
                 .shards
                 .with(command.shards(&self.shared.store.keyspace, requests.get(0)));
         }
-        self.replies.queued(gathered.len());
-        gathered.len()
+        self.replies.queued(requests.len());
     }
 
     fn exec(&mut self) -> Result {
@@ -209,63 +229,67 @@ impl Dispatcher<'_> {
         if transaction.doomed {
             return Err(errors::DOOMED_TRANSACTION);
         }
-        let Scratch { effects, batch, queue, queued, queued_batches, .. } = self.scratch;
-        let store = &self.shared.store;
+        let (Scratch { effects, batch, queue, queued }, shared, replies) =
+            (&mut *self.scratch, self.shared, &mut *self.replies);
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
-        let mut keys = store.keyspace.lock(shards, transaction.mode, effects);
-        if transaction.mode == Mode::Write
-            && let Some(failure) = store.log.failure()
-        {
-            return Err(Error::writes_refused(failure).aborting_transaction());
-        }
+        let mut keys = shared.store.keyspace.lock(shards, mode_of(transaction.flags), effects);
+        shared.gate(transaction.flags).map_err(Error::aborting_transaction)?;
         if watch.is_some_and(|watch| watch.is_tripped(&keys)) {
-            self.replies.null_array();
+            replies.null_array();
             return Ok(());
         }
-        let (start, earlier_writes) = (self.replies.unsent().len(), batch.provisional.len());
-        self.replies.array(queued.len());
+        let (start, earlier_writes) = (replies.unsent().len(), batch.provisional.len());
+        replies.array(transaction.length);
         let mut context = Context {
-            shared: self.shared,
+            shared,
             session: self.session,
             keys: &mut keys,
             batch,
-            within_exec: true,
+            caller: Caller::Transaction,
         };
         let requests = queue.requests();
         let (mut done, mut lookahead) = (0, Lookahead::default());
-        for &length in queued_batches.iter() {
-            let range = done..done + length as usize;
+        let mut stopwatch = Stopwatch::new(shared, requests);
+        for &(command, length) in queued.iter() {
+            let range = done..done + length;
+            stopwatch.start(command, range.clone(), &context.session.client, replies);
             if let Some(window) =
-                lookahead.next_window(queued[done], range.len(), requests.slice(done..queued.len()))
+                lookahead.next_window(command, length, requests.slice(done..requests.len()))
             {
                 context.keys.prefetch(context.session.db, window);
             }
             done = range.end;
-            // A client whose replies overflowed is being closed, but its writes are still all or none.
-            if !(self.replies.overflowed() && queued[range.start].has(READ)) {
-                call(&mut context, &queued[range.clone()], requests.slice(range), self.replies);
+            match shared.role.admit(command.flags) {
+                // The transaction has changed the role itself.
+                Err(error) => range.for_each(|_| replies.error(&error.0)),
+                // A client whose replies overflowed is being closed, but its writes are still all or none.
+                Ok(()) if replies.overflowed() && command.has(READ) => {}
+                Ok(()) => call(&mut context, command, requests.slice(range), replies),
             }
         }
+        stopwatch.stop(&context.session.client, replies);
         // The log takes all of it or none, so its reply stands or falls as one.
-        context.batch.provisional.truncate(earlier_writes);
-        context.mark_provisional(start..self.replies.unsent().len(), 1);
-        self.session.traffic.commands += queued.len() as u64;
+        if context.batch.provisional.len() > earlier_writes {
+            context.batch.provisional.truncate(earlier_writes);
+            context.mark_provisional(start..replies.unsent().len(), 1);
+        }
+        self.session.traffic.commands += transaction.length as u64;
         Ok(())
     }
 }
 
 /// Calls the handler of one command, or of one batch.
 #[inline]
-fn call(
+pub(super) fn call(
     context: &mut Context<'_, '_>,
-    commands: &[&'static Command],
+    command: &'static Command,
     requests: Requests<'_>,
     replies: &mut Replies,
 ) {
-    let command = commands[0];
+    context.shared.monitors.show(context.session, context.caller, command, requests);
     let Handler::Plain(function) = command.handler else {
-        return items::run(context, commands, requests, replies);
+        return items::run(context, command, requests, replies);
     };
     context.session.last_command = Some(command.name);
     let start = replies.unsent().len();

@@ -102,6 +102,43 @@ pub const DEBUG_DISABLED: Error = fixed(
     "ERR DEBUG command not allowed. Start the server with enable-debug-command set to \"yes\", \
      or to \"local\" and connect from the same machine.",
 );
+pub const NO_CONFIG_FILE: Error = fixed("ERR The server is running without a config file");
+pub const BAD_SLOWLOG_COUNT: Error = fixed("ERR count should be greater than or equal to -1");
+pub const TOO_MANY_CHANNELS: Error =
+    fixed("ERR subscribing to these channels would take more than maxmemory-clients");
+
+pub const READ_ONLY: Error = fixed("READONLY You can't write against a read only replica.");
+pub const LOADING: Error = fixed("LOADING Redis is loading the dataset in memory");
+pub const NO_REPLICAS: Error = fixed("NOREPLICAS Not enough good replicas to write.");
+pub const BAD_PRIMARY_HOST: Error = fixed("ERR Invalid master host");
+pub const BAD_PRIMARY_PORT: Error = fixed("ERR Invalid master port");
+pub const WAIT_ON_REPLICA: Error = fixed("ERR WAIT cannot be used with replica instances.");
+pub const BAD_TIMEOUT: Error = fixed("ERR timeout is not an integer or out of range");
+pub const NEGATIVE_TIMEOUT: Error = fixed("ERR timeout is negative");
+pub const CHAINED_REPLICA: Error = fixed("ERR this server is a replica; follow its primary");
+pub const TOO_MANY_REPLICAS: Error = fixed("ERR this server has the most replicas that it can");
+
+pub const SCRIPTS_DISABLED: Error = fixed("ERR scripts are turned off by enable-scripts");
+pub const NO_SUCH_SCRIPT: Error = fixed("NOSCRIPT No matching script. Please use EVAL.");
+pub const NEGATIVE_KEY_COUNT: Error = fixed("ERR Number of keys can't be negative");
+pub const EXCESS_KEY_COUNT: Error =
+    fixed("ERR Number of keys can't be greater than number of args");
+pub const BAD_SCRIPT_FLUSH: Error = fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option");
+pub const NO_RUNNING_SCRIPT: Error = fixed("NOTBUSY No scripts in execution right now.");
+pub const SCRIPT_TOO_LONG: Error = fixed("ERR a script may have at most 256 KiB");
+pub const SCRIPT_CACHE_FULL: Error =
+    fixed("OOM the loaded scripts have reached 16 MiB; SCRIPT FLUSH makes room");
+pub const SCRIPT_TIMED_OUT: Error = fixed("ERR the script was ended at lua-time-limit");
+pub const SCRIPT_OUT_OF_MEMORY: Error = fixed("ERR the script was ended at lua-memory-limit");
+pub const SCRIPT_REPLY_TOO_DEEP: Error = fixed("ERR the script's reply is nested too deeply");
+pub const CALL_WITHOUT_COMMAND: Error =
+    fixed("ERR Please specify at least one argument for this redis lib call");
+pub const CALL_BAD_ARGUMENT: Error =
+    fixed("ERR Lua redis lib command arguments must be strings or integers");
+pub const CALL_UNKNOWN: Error = fixed("ERR Unknown Redis command called from script");
+pub const CALL_ARITY: Error = fixed("ERR Wrong number of args calling Redis command from script");
+pub const CALL_BARRED: Error = fixed("ERR This Redis command is not allowed from script");
+pub const CALL_WRITES: Error = fixed("ERR Write commands are not allowed from read-only scripts.");
 
 impl Error {
     pub fn new(text: String) -> Self {
@@ -127,6 +164,12 @@ impl Error {
             "ERR unknown subcommand '{}'. Try {} HELP.",
             quote(subcommand),
             command.to_uppercase()
+        ))
+    }
+
+    pub fn while_subscribed(command: &str) -> Self {
+        Self::new(format!(
+            "ERR Can't execute '{command}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context"
         ))
     }
 

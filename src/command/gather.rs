@@ -7,23 +7,21 @@ use crate::resp::{Args, Requests, same_bytes};
 /// A batch of this many commands hides enough latency by itself.
 const LONG_BATCH: usize = 8;
 
-/// Puts into `batch` the first request's row, which is `first`. If that adds, or checks, the rows
-/// of the well-formed requests after it that do the same to the same key follow.
+/// How many requests make one batch with the first, whose row is `first`: if that adds or checks,
+/// the well-formed ones after it with the same command and key.
 #[inline]
-pub fn gather(first: &'static Command, requests: Requests<'_>, batch: &mut Vec<&'static Command>) {
-    batch.clear();
-    batch.push(first);
+pub fn gather(first: &'static Command, requests: Requests<'_>) -> usize {
+    let mut length = 1;
     if first.is_batched() {
         let opening = requests.get(0);
         let key = &opening[1];
         visit_item_commands(first, requests, |command, args| {
-            let is_alike = command.mode() == first.mode() && same_bytes(&args[1], key);
-            if is_alike {
-                batch.push(command);
-            }
+            let is_alike = std::ptr::eq(command, first) && same_bytes(&args[1], key);
+            length += usize::from(is_alike);
             is_alike
         });
     }
+    length
 }
 
 /// Visits the well-formed adds and checks that follow the first request, whose row is `first`,

@@ -5,27 +5,38 @@
 
 mod action;
 mod arguments;
+mod channels;
 mod clients;
 mod dispatch;
 mod errors;
 mod gather;
 mod glob;
 mod handlers;
+mod mail;
+mod monitor;
+mod role;
+mod script;
 mod session;
 mod shared;
+mod slowlog;
 mod spec;
+mod stats;
+mod stopwatch;
 mod table;
 #[cfg(test)]
 mod tests;
 mod usage;
 
-pub use action::{Action, Outcome};
-pub use clients::{Backlog, Client, Order, Peer};
+pub use action::{Action, Errand, Outcome};
+pub use clients::{Address, Backlog, Client, Kind, Order, Peer};
 pub use dispatch::{Scratch, execute};
+pub use role::{LinkState, Position};
 pub use session::Session;
 pub use shared::{REDIS_VERSION, Shared, VERSION};
+pub use stats::{LATENCY_BOUNDS, Tally};
 
 use crate::keyspace::{Entry, Locked};
+use crate::resp::Replies;
 
 /// What a handler works with.
 struct Context<'a, 'k> {
@@ -34,11 +45,30 @@ struct Context<'a, 'k> {
     /// The shards that the command's row in the table asks for.
     keys: &'a mut Locked<'k>,
     batch: &'a mut handlers::items::Batch,
-    within_exec: bool,
+    caller: Caller,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Caller {
+    Client,
+    Transaction,
+    Script,
 }
 
 impl Context<'_, '_> {
     fn filter(&self, key: &[u8]) -> errors::Result<&Entry> {
         self.keys.get(self.session.db, key).ok_or(errors::FILTER_NOT_FOUND)
+    }
+
+    /// Leaves the work, and its reply, until the locks are released. A transaction's reply cannot
+    /// wait for that, so there it is `OK`.
+    fn defer(&mut self, action: Action, replies: &mut Replies) {
+        let has_replied = self.caller != Caller::Client;
+        if has_replied {
+            replies.ok();
+        }
+        if !self.session.actions.contains(&(action, has_replied)) {
+            self.session.actions.push((action, has_replied));
+        }
     }
 }

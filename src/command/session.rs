@@ -3,17 +3,20 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::clients::{Activity, Backlog, Client, Traffic};
-use super::{Action, Shared};
-use crate::keyspace::{Db, Mode, Shards, Watch};
-use crate::resp::Protocol;
+use super::channels::Subscriptions;
+use super::clients::{Activity, Backlog, Client, Kind, Traffic};
+use super::spec::Flags;
+use super::{Action, Errand, Shared};
+use crate::keyspace::{Db, Shards, Watch};
+use crate::resp::{Protocol, Replies};
 
 /// A transaction between `MULTI` and `EXEC`. Its commands are in the connection's scratch.
 #[derive(Default)]
 pub(super) struct Transaction {
     pub length: usize,
     pub shards: Shards,
-    pub mode: Mode,
+    /// Those of all its commands.
+    pub flags: Flags,
     /// A command was refused, so none may run.
     pub doomed: bool,
 }
@@ -22,8 +25,12 @@ pub struct Session {
     pub client: Arc<Client>,
     pub traffic: Traffic,
     pub backlog: Backlog,
-    /// To be carried out before the next command.
-    pub action: Option<Action>,
+    /// To be carried out before the next command, each with whether it has been answered.
+    pub actions: Vec<(Action, bool)>,
+    pub errand: Option<Errand>,
+    pub is_blocked: bool,
+    /// The offset that a replica must reach to have this client's writes.
+    pub written: u64,
     /// No further command is run, and the connection closes once its replies are out.
     pub closing: bool,
     pub(super) db: Db,
@@ -33,6 +40,9 @@ pub struct Session {
     pub(super) watch: Option<Box<Watch>>,
     pub(super) last_command: Option<&'static str>,
     pub(super) label_bytes: usize,
+    pub(super) subscriptions: Subscriptions,
+    pub(super) is_monitor: bool,
+    pub(super) is_replica: bool,
 }
 
 impl Session {
@@ -41,7 +51,10 @@ impl Session {
             client,
             traffic: Traffic::default(),
             backlog: Backlog::default(),
-            action: None,
+            actions: Vec::new(),
+            errand: None,
+            is_blocked: false,
+            written: 0,
             closing: false,
             db: 0,
             protocol: Protocol::default(),
@@ -50,6 +63,9 @@ impl Session {
             watch: None,
             last_command: None,
             label_bytes: 0,
+            subscriptions: Subscriptions::default(),
+            is_monitor: false,
+            is_replica: false,
         }
     }
 
@@ -64,12 +80,61 @@ impl Session {
 
     /// What the client has made the session hold.
     pub fn memory(&self) -> usize {
-        self.label_bytes + self.watch.as_ref().map_or(0, |watch| watch.memory())
+        let watch = self.watch.as_ref().map_or(0, |watch| watch.memory());
+        self.label_bytes + watch + self.subscriptions.memory() + self.client.inbox.bytes()
+    }
+
+    /// Charges for `bytes` more, if they fit within `maxmemory-clients`.
+    pub(super) fn can_hold(&self, bytes: usize, shared: &Shared) -> bool {
+        let clients = &shared.clients;
+        self.memory() + bytes <= clients.memory_limit() && clients.charge_more(&self.client, bytes)
+    }
+
+    /// Whether replies and messages would be mistaken for each other.
+    #[inline]
+    pub(super) fn only_listens(&self) -> bool {
+        !self.subscriptions.is_empty() && self.protocol == Protocol::Resp2
+    }
+
+    #[inline]
+    pub fn has_mail(&self) -> bool {
+        self.client.inbox.bytes() > 0
+    }
+
+    /// Writes what other connections have sent to this one.
+    #[inline]
+    pub fn deliver_mail(&self, replies: &mut Replies) {
+        if self.has_mail() {
+            replies.protocol = self.protocol;
+            self.client.inbox.empty_into(replies);
+        }
+    }
+
+    /// Ends the subscriptions and the monitoring.
+    pub fn stop_listening(&mut self, shared: &Shared) {
+        for channel in self.subscriptions.names() {
+            shared.channels.unsubscribe(self, &channel);
+        }
+        if std::mem::take(&mut self.is_monitor) {
+            shared.monitors.remove(&self.client);
+        }
+    }
+
+    fn kind(&self) -> Kind {
+        match self {
+            Self { is_replica: true, .. } => Kind::Replica,
+            _ if !self.subscriptions.is_empty() => Kind::Subscriber,
+            Self { is_monitor: true, .. } => Kind::Monitor,
+            Self { is_blocked: true, .. } => Kind::Blocked,
+            _ => Kind::Normal,
+        }
     }
 
     /// Shows other connections what this one is doing.
     pub fn publish(&self, idle_since: Option<Instant>) {
         *self.client.activity.lock() = Activity {
+            kind: self.kind(),
+            subscriptions: self.subscriptions.len(),
             db: self.db,
             protocol: self.protocol,
             queued: self.transaction.as_ref().map(|transaction| transaction.length),

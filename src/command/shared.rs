@@ -1,27 +1,48 @@
 //! The state that all connections share.
 
+use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Instant;
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
+use super::channels::Channels;
 use super::clients::Clients;
-use crate::config::{Config, LogLevel};
+use super::errors::{self, Error};
+use super::monitor::Monitors;
+use super::role::Role;
+use super::script::Scripts;
+use super::slowlog::SlowLog;
+use super::spec::{Flags, WRITE};
+use super::stats::Stats;
+use crate::config::{self, Config, LogLevel, Primary};
+use crate::keyspace::{Effects, Locked, Mode, Shards};
 use crate::persist::Store;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The level of compatibility that clients are told.
 pub const REDIS_VERSION: &str = "8.8.0";
 
+pub(super) fn random_id() -> String {
+    (0..40).map(|_| fastrand::digit(16)).collect()
+}
+
 pub struct Shared {
     pub store: Store,
     pub clients: Clients,
     /// Sampled in the background, since `INFO` runs under locks.
     pub resident_memory: AtomicU64,
-    pub(super) started: Instant,
-    pub(super) run_id: String,
+    pub role: Role,
+    pub stats: Stats,
+    pub started: Instant,
+    pub run_id: String,
+    pub(super) slow_log: SlowLog,
+    pub(super) monitors: Monitors,
+    pub(super) channels: Channels,
+    pub(super) scripts: Scripts,
     config: RwLock<Config>,
+    rewriting: Mutex<()>,
     // Copies of the options that every request needs, where reading them writes no cache line.
     argument_limit: AtomicUsize,
     input_limit: AtomicUsize,
@@ -34,12 +55,20 @@ impl Shared {
         store: Store,
         set_log_level: impl Fn(LogLevel) + Send + Sync + 'static,
     ) -> Self {
+        store.keyspace.set_following(config.replicaof.is_some());
         let shared = Self {
+            role: Role::new(config.replicaof.clone(), store.log.clone()),
+            stats: Stats::default(),
+            slow_log: SlowLog::default(),
+            monitors: Monitors::default(),
+            channels: Channels::default(),
+            scripts: Scripts::default(),
+            rewriting: Mutex::default(),
             store,
             clients: Clients::default(),
             resident_memory: 0.into(),
             started: Instant::now(),
-            run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
+            run_id: random_id(),
             config: RwLock::new(config),
             argument_limit: 0.into(),
             input_limit: 0.into(),
@@ -61,6 +90,40 @@ impl Shared {
         self.input_limit.load(Relaxed)
     }
 
+    /// Whether commands with these flags may run now. Ask under their locks: a role changes, and a
+    /// failed log stops recording, only when all shards are free.
+    #[inline]
+    pub(super) fn gate(&self, flags: Flags) -> errors::Result {
+        self.role.admit(flags)?;
+        if flags & WRITE == 0 {
+            Ok(())
+        } else if let Some(failure) = self.store.log.failure() {
+            Err(Error::writes_refused(failure))
+        } else if self.role.lacks_replicas() {
+            Err(errors::NO_REPLICAS)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Runs `change` while nothing else touches the keys.
+    pub fn exclusively<T>(&self, change: impl FnOnce(&Locked<'_>) -> T) -> T {
+        change(&self.store.keyspace.lock(Shards::ALL, Mode::Write, &mut Effects::default()))
+    }
+
+    /// Makes this server a replica of `primary`, or a primary. Needs all shards.
+    pub fn follow(&self, primary: Option<Primary>, _: &Locked<'_>) {
+        self.store.keyspace.set_following(primary.is_some());
+        self.config.write().replicaof.clone_from(&primary);
+        self.role.follow(primary);
+    }
+
+    pub(super) fn rewrite_config(&self) -> io::Result<()> {
+        let _alone = self.rewriting.lock();
+        let config = self.config().clone();
+        config::rewrite(config.file.as_ref().ok_or(io::ErrorKind::NotFound)?, &config)
+    }
+
     /// Changes the options all together, or not at all.
     pub(super) fn reconfigure<T, E>(
         &self,
@@ -76,6 +139,8 @@ impl Shared {
 
     fn apply(&self, config: &Config) {
         self.store.configure(config);
+        self.role.configure(config);
+        self.slow_log.configure(config);
         self.clients.set_memory_limit(config.maxmemory_clients.limit() as usize);
         self.argument_limit.store(config.proto_max_bulk_len.0 as usize, Relaxed);
         self.input_limit.store(config.client_query_buffer_limit.0 as usize, Relaxed);

@@ -8,7 +8,7 @@ use super::Context;
 use super::errors::{Error, Result};
 use super::table::COMMANDS;
 use crate::keyspace::{Keyspace, Mode, Shards};
-use crate::resp::{Args, Replies};
+use crate::resp::{Args, Replies, parse_integer};
 
 pub type Flags = u16;
 pub const WRITE: Flags = 1;
@@ -25,6 +25,20 @@ pub const NO_MULTI: Flags = 1 << 6;
 pub const IMMEDIATE: Flags = 1 << 7;
 /// Needs every shard, not only those of its keys.
 pub const ALL_KEYS: Flags = 1 << 8;
+/// Barred from scripts.
+pub const NO_SCRIPT: Flags = 1 << 9;
+/// Locks like a write, without being refused like one.
+pub const EXCLUSIVE: Flags = 1 << 10;
+/// Allowed on a RESP2 connection that has subscribed.
+pub const SUBSCRIBER: Flags = 1 << 11;
+/// Runs a script. Its third word counts the keys that follow.
+pub const SCRIPT: Flags = 1 << 12;
+
+/// How commands with these flags hold their shards.
+#[inline]
+pub fn mode_of(flags: Flags) -> Mode {
+    if flags & (WRITE | EXCLUSIVE) == 0 { Mode::Read } else { Mode::Write }
+}
 
 /// The longest name that the table may hold.
 const NAME_BYTES: usize = 15;
@@ -117,18 +131,14 @@ impl Command {
     }
 
     #[inline]
-    pub fn mode(&self) -> Mode {
-        if self.has(WRITE) { Mode::Write } else { Mode::Read }
-    }
-
-    #[inline]
     pub fn keys<'a>(&self, args: Args<'a>) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
-        let count = match self.keys {
-            (0, _) => 0,
-            (_, ..0) => usize::MAX,
-            (first, last) => (last - first + 1) as usize,
+        let (first, count) = match self.keys {
+            _ if self.has(SCRIPT) => (3, parse_integer(&args[2]).unwrap_or(0).max(0) as usize),
+            (0, _) => (0, 0),
+            (first, ..0) => (first, usize::MAX),
+            (first, last) => (first, (last - first + 1) as usize),
         };
-        args.skip(self.keys.0 as usize).iter().take(count)
+        args.skip(first as usize).iter().take(count)
     }
 
     #[inline]

@@ -1,12 +1,13 @@
 //! The command table. Dispatch, locking, `COMMAND` and the `HELP` subcommands all come from it.
 
 use super::handlers::{
-    admin, client, config, connection, create, describe, expire, info, inspect, keys, transaction,
-    transfer,
+    admin, channels, client, config, connection, create, describe, expire, info, inspect, keys,
+    replication, scripts, transaction, transfer,
 };
 use super::spec::Handler::{self, Exec, Item, Items, Plain};
 use super::spec::{
-    ADMIN, ALL_KEYS, Command, FAST, Flags, GROWS, IMMEDIATE, NO_AUTH, NO_MULTI, READ, WRITE,
+    ADMIN, ALL_KEYS, Command, EXCLUSIVE, FAST, Flags, GROWS, IMMEDIATE, NO_AUTH, NO_MULTI,
+    NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE,
 };
 
 /// Makes the rows of one of Redis's groups of commands.
@@ -16,6 +17,8 @@ const BLOOM: Group = Group("bf");
 const KEYS: Group = Group("generic");
 const CONNECTION: Group = Group("connection");
 const TRANSACTIONS: Group = Group("transactions");
+const SCRIPTING: Group = Group("scripting");
+const PUBSUB: Group = Group("pubsub");
 const SERVER: Group = Group("server");
 const CLUSTER: Group = Group("cluster");
 
@@ -29,11 +32,12 @@ impl Group {
         usage: &'static str,
         summary: &'static str,
     ) -> Command {
+        let is_for_clients = flags & (ADMIN | NO_AUTH | NO_MULTI | IMMEDIATE | SCRIPT) != 0;
         Command {
             name,
             group: self.0,
             arity,
-            flags,
+            flags: if is_for_clients { flags | NO_SCRIPT } else { flags },
             keys: (0, 0),
             usage,
             summary,
@@ -133,29 +137,29 @@ pub static COMMANDS: &[Command] = &[
         "Gives when a filter expires, in milliseconds").keyed(),
     KEYS.row("persist", 2, WRITE | FAST, Plain(expire::persist), "key", "Keeps a filter from expiring").keyed(),
 
-    CONNECTION.row("ping", -1, FAST, Plain(connection::ping), "[message]", "Answers PONG, or the message"),
+    CONNECTION.row("ping", -1, FAST | SUBSCRIBER, Plain(connection::ping), "[message]", "Answers PONG, or the message"),
     CONNECTION.row("echo", 2, FAST, Plain(connection::echo), "message", "Answers the message"),
     CONNECTION.row("select", 2, FAST, Plain(connection::select), "index", "Chooses one of the 16 databases"),
     CONNECTION.row("hello", -1, FAST | NO_AUTH, Plain(connection::hello), "[protover [AUTH username password] [SETNAME name]]",
         "Chooses RESP2 or RESP3, and describes the server"),
     CONNECTION.row("auth", -2, FAST | NO_AUTH, Plain(connection::auth), "[username] password",
         "Gives the password; the only user is default"),
-    CONNECTION.row("quit", -1, FAST | NO_AUTH | IMMEDIATE, Plain(connection::quit), "", "Closes the connection"),
-    CONNECTION.row("reset", 1, FAST | NO_AUTH | IMMEDIATE, Plain(connection::reset), "", "Makes the connection as new"),
+    CONNECTION.row("quit", -1, FAST | NO_AUTH | IMMEDIATE | SUBSCRIBER, Plain(connection::quit), "", "Closes the connection"),
+    CONNECTION.row("reset", 1, FAST | NO_AUTH | IMMEDIATE | SUBSCRIBER, Plain(connection::reset), "", "Makes the connection as new"),
     CONNECTION.parent("client", "Commands about connections", &[
-        CONNECTION.row("client|id", 2, 0, Plain(client::id), "", "Gives this connection's id"),
-        CONNECTION.row("client|setname", 3, 0, Plain(client::set_name), "name", "Names this connection"),
-        CONNECTION.row("client|getname", 2, 0, Plain(client::get_name), "", "Gives this connection's name"),
-        CONNECTION.row("client|setinfo", 4, 0, Plain(client::set_info), "<LIB-NAME name | LIB-VER version>",
+        CONNECTION.row("client|id", 2, NO_SCRIPT, Plain(client::id), "", "Gives this connection's id"),
+        CONNECTION.row("client|setname", 3, NO_SCRIPT, Plain(client::set_name), "name", "Names this connection"),
+        CONNECTION.row("client|getname", 2, NO_SCRIPT, Plain(client::get_name), "", "Gives this connection's name"),
+        CONNECTION.row("client|setinfo", 4, NO_SCRIPT, Plain(client::set_info), "<LIB-NAME name | LIB-VER version>",
             "Notes the client's library"),
-        CONNECTION.row("client|info", 2, 0, Plain(client::info), "", "Describes this connection"),
+        CONNECTION.row("client|info", 2, NO_SCRIPT, Plain(client::info), "", "Describes this connection"),
         CONNECTION.row("client|list", -2, ADMIN, Plain(client::list), "[TYPE type | ID client-id...]", "Describes connections"),
         CONNECTION.row("client|kill", -3, ADMIN, Plain(client::kill),
             "<address | ID client-id | TYPE type | USER username | ADDR address | LADDR address | SKIPME yes-or-no | MAXAGE seconds>...",
             "Closes connections"),
-        CONNECTION.row("client|tracking", -3, 0, Plain(client::tracking), "<ON | OFF> [REDIRECT client-id] [OPTIN] [NOLOOP]",
+        CONNECTION.row("client|tracking", -3, NO_SCRIPT, Plain(client::tracking), "<ON | OFF> [REDIRECT client-id] [OPTIN] [NOLOOP]",
             "Succeeds with OPTIN, under which nothing is tracked"),
-        CONNECTION.row("client|caching", 3, 0, Plain(client::caching), "<YES | NO>", "Is refused: no invalidation is ever sent"),
+        CONNECTION.row("client|caching", 3, NO_SCRIPT, Plain(client::caching), "<YES | NO>", "Is refused: no invalidation is ever sent"),
         CONNECTION.help("client|help"),
     ]),
 
@@ -164,7 +168,38 @@ pub static COMMANDS: &[Command] = &[
     TRANSACTIONS.row("discard", 1, FAST | IMMEDIATE, Plain(transaction::discard), "", "Drops the queued commands"),
     TRANSACTIONS.row("watch", -2, FAST | IMMEDIATE, Plain(transaction::watch), "key...",
         "Makes the next EXEC fail if one of these keys is written to first").keys_at(1, -1),
-    TRANSACTIONS.row("unwatch", 1, FAST, Plain(transaction::unwatch), "", "Forgets the watched keys"),
+    TRANSACTIONS.row("unwatch", 1, FAST | NO_SCRIPT, Plain(transaction::unwatch), "", "Forgets the watched keys"),
+
+    SCRIPTING.row("eval", -3, SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::eval::<true>), "script numkeys [key...] [argument...]",
+        "Runs a Lua script as one atomic step"),
+    SCRIPTING.row("evalsha", -3, SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::eval_digest::<true>), "sha1 numkeys [key...] [argument...]",
+        "Runs a cached script"),
+    SCRIPTING.row("eval_ro", -3, SCRIPT | ALL_KEYS, Plain(scripts::eval::<false>), "script numkeys [key...] [argument...]",
+        "Runs a script that may not write, beside other readers"),
+    SCRIPTING.row("evalsha_ro", -3, SCRIPT | ALL_KEYS, Plain(scripts::eval_digest::<false>), "sha1 numkeys [key...] [argument...]",
+        "Runs a cached script that may not write"),
+    SCRIPTING.parent("script", "Commands about the cache of scripts", &[
+        SCRIPTING.row("script|load", 3, NO_SCRIPT, Plain(scripts::load), "script", "Caches a script, and gives its SHA-1"),
+        SCRIPTING.row("script|exists", -3, NO_SCRIPT, Plain(scripts::exists), "sha1...", "Tells of each script whether it is cached"),
+        SCRIPTING.row("script|flush", -2, NO_SCRIPT, Plain(scripts::flush), "[ASYNC | SYNC]", "Empties the cache"),
+        SCRIPTING.row("script|kill", 2, NO_SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::kill), "",
+            "Answers NOTBUSY once no script runs; lua-time-limit ends them"),
+        SCRIPTING.help("script|help"),
+    ]),
+
+    PUBSUB.row("subscribe", -2, NO_MULTI | SUBSCRIBER, Plain(channels::subscribe), "channel...", "Listens to channels"),
+    PUBSUB.row("unsubscribe", -1, NO_MULTI | SUBSCRIBER, Plain(channels::unsubscribe), "[channel...]", "Stops listening to these channels, or to all"),
+    PUBSUB.row("publish", 3, FAST, Plain(channels::publish), "channel message", "Sends a message to this server's subscribers"),
+
+    SERVER.row("replicaof", 3, ADMIN | ALL_KEYS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>",
+        "Follows a primary, or becomes one"),
+    SERVER.row("slaveof", 3, ADMIN | ALL_KEYS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>", "The same as REPLICAOF"),
+    SERVER.row("role", 1, FAST | NO_SCRIPT, Plain(replication::role), "", "Tells whether this is a primary or a replica, and its offset"),
+    SERVER.row("wait", 3, NO_SCRIPT, Plain(replication::wait), "numreplicas milliseconds",
+        "Waits until so many replicas have this client's writes, and counts those that do"),
+    SERVER.row("mayhold.id", 1, ADMIN, Plain(replication::identify), "", "For replicas: gives the run id"),
+    SERVER.row("mayhold.sync", 7, ADMIN | NO_MULTI, Plain(replication::sync), "format run-id history offset host port",
+        "For replicas: turns the connection into a stream of records"),
 
     SERVER.row("dbsize", 1, READ | FAST | ALL_KEYS, Plain(keys::db_size), "", "Counts the keys"),
     SERVER.row("flushdb", -1, WRITE | ALL_KEYS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters"),
@@ -179,8 +214,17 @@ pub static COMMANDS: &[Command] = &[
     SERVER.parent("config", "Commands about options", &[
         SERVER.row("config|get", -3, ADMIN, Plain(config::get), "pattern...", "Gives the options that match"),
         SERVER.row("config|set", -4, ADMIN, Plain(config::set), "<option value>...", "Changes options, all or none"),
+        SERVER.row("config|rewrite", 2, ADMIN, Plain(config::rewrite), "", "Writes the options in force to the configuration file"),
+        SERVER.row("config|resetstat", 2, ADMIN | ALL_KEYS, Plain(config::reset_stats), "", "Sets the statistics to zero"),
         SERVER.help("config|help"),
     ]),
+    SERVER.parent("slowlog", "Commands about the slow log", &[
+        SERVER.row("slowlog|get", -2, ADMIN, Plain(admin::slow_log), "[count]", "Gives the latest slow commands: 10, so many, or all for -1"),
+        SERVER.row("slowlog|len", 2, ADMIN, Plain(admin::slow_log_length), "", "Counts the slow log's entries"),
+        SERVER.row("slowlog|reset", 2, ADMIN, Plain(admin::clear_slow_log), "", "Empties the slow log"),
+        SERVER.help("slowlog|help"),
+    ]),
+    SERVER.row("monitor", 1, ADMIN | NO_MULTI, Plain(admin::monitor), "", "Shows every command as it runs"),
     Command {
         subcommands: &[
             SERVER.row("command|count", 2, 0, Plain(describe::count), "", "Counts the commands"),
@@ -203,6 +247,7 @@ pub static COMMANDS: &[Command] = &[
     SERVER.row("shutdown", -1, ADMIN | NO_MULTI, Plain(admin::shutdown), "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server"),
     SERVER.parent("debug", "Commands for tests, behind enable-debug-command", &[
         SERVER.row("debug|reload", 2, ADMIN | NO_MULTI, Plain(admin::reload), "", "Takes a snapshot and loads it again"),
+        SERVER.row("debug|panic", 2, ADMIN | NO_MULTI, Plain(admin::panic), "", "Makes this connection panic"),
         SERVER.help("debug|help"),
     ]),
 

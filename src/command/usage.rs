@@ -71,7 +71,9 @@ fn value(name: &str) -> Argument {
         "error_rate" => "double",
         "unix-time-seconds" | "unix-time-milliseconds" => "unix-time",
         "capacity" | "expansion" | "seconds" | "milliseconds" | "count" | "cursor" | "index"
-        | "iterator" | "protover" | "client-id" => "integer",
+        | "iterator" | "numkeys" | "numreplicas" | "port" | "offset" | "protover" | "client-id" => {
+            "integer"
+        }
         _ => "string",
     };
     Argument { name: name.into(), kind, ..Argument::default() }

@@ -1,19 +1,25 @@
 //! The server's options. One table feeds flags, the file, the environment and `CONFIG`.
 
 mod machine;
+mod rewrite;
 mod settings;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod value;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub use machine::resident_memory;
+pub use rewrite::rewrite;
 pub use settings::{Access, SETTINGS, Setting};
 pub use sources::load;
+pub use tls::{Pem, Tls, TlsError, tls_client};
 pub use value::{
-    BindAddress, Bytes, DebugAccess, Fsync, Layout, LogLevel, Memory, Rate, SavePoint,
+    BindAddress, Bytes, ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Memory,
+    Permissions, Primary, Rate, SavePoint, host_name,
 };
 
 pub const DATABASES: usize = 16;
@@ -23,8 +29,20 @@ pub const DATABASES: usize = 16;
 pub struct Config {
     /// The file that was read, if any.
     pub file: Option<PathBuf>,
+    /// The options that `CONFIG SET` has changed.
+    pub changed: BTreeSet<&'static str>,
     pub bind: Vec<BindAddress>,
     pub port: u16,
+    pub tls_port: u16,
+    pub tls_cert_file: String,
+    pub tls_key_file: String,
+    pub tls_ca_cert_file: String,
+    pub tls_auth_clients: ClientAuth,
+    pub tls_replication: bool,
+    pub unixsocket: String,
+    pub unixsocketperm: Permissions,
+    pub metrics_port: u16,
+    pub requirepass_file: String,
     pub dir: PathBuf,
     pub requirepass: String,
     pub maxmemory: Memory,
@@ -50,6 +68,23 @@ pub struct Config {
     pub auto_aof_rewrite_min_size: Bytes,
     pub stop_writes_on_bgsave_error: bool,
     pub enable_debug_command: DebugAccess,
+    pub log_format: LogFormat,
+    pub slowlog_log_slower_than: i64,
+    pub slowlog_max_len: usize,
+    pub enable_scripts: bool,
+    pub lua_time_limit: u64,
+    pub lua_memory_limit: Bytes,
+    pub replicaof: Option<Primary>,
+    pub masterauth_file: String,
+    pub masterauth: String,
+    pub replica_priority: u32,
+    pub replica_announce_ip: String,
+    pub replica_announce_port: u16,
+    pub repl_backlog_size: Bytes,
+    pub repl_buffer_limit: Bytes,
+    pub repl_timeout: u64,
+    pub min_replicas_to_write: usize,
+    pub min_replicas_max_lag: u64,
 }
 
 impl Config {

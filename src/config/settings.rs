@@ -3,7 +3,7 @@
 use std::num::NonZero;
 
 use super::Config;
-use super::value::{Bytes, Memory, Value, one_of, within};
+use super::value::{Bytes, Memory, Value, host_name, one_of, within};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -20,13 +20,21 @@ pub struct Setting {
     pub help: &'static str,
     /// Whether the value is a list of words, which need no quotes around them.
     pub is_list: bool,
+    /// Whether the value must stay out of the slow log, and out of files that did not hold it.
+    pub is_secret: bool,
     pub set: fn(&mut Config, &str) -> Result<(), String>,
     pub get: fn(&Config) -> String,
 }
 
 impl Setting {
     pub fn named(name: &str) -> Option<&'static Self> {
-        SETTINGS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name))
+        // Redis still takes the older names.
+        let name = name.to_ascii_lowercase().replace("slave", "replica");
+        SETTINGS.iter().find(|setting| setting.name == name)
+    }
+
+    const fn secret(self) -> Self {
+        Self { is_secret: true, ..self }
     }
 
     const fn list(self) -> Self {
@@ -48,8 +56,22 @@ macro_rules! setting {
             access: Access::$access,
             help: $help,
             is_list: false,
+            is_secret: false,
             set: |config, text| ($parse)(text).map(|value| config.$field = value),
             get: |config| config.$field.show(),
+        }
+    };
+    // An option that names the file from which another takes its password.
+    ($name:literal in $field:ident sets $password:ident, $help:literal) => {
+        Setting {
+            set: |config, path| {
+                if !path.is_empty() {
+                    config.$password = read_password(path)?;
+                }
+                config.$field = path.into();
+                Ok(())
+            },
+            ..setting!($name = "", AtStart, $field, $help)
         }
     };
     // An option of Redis's that tools and old files name, and that has one value here.
@@ -60,6 +82,7 @@ macro_rules! setting {
             access: Access::Live,
             help: $help,
             is_list: false,
+            is_secret: false,
             set: |_, text| one_of(text, &[($value, ())]),
             get: |_| $value.into(),
         }
@@ -75,6 +98,16 @@ fn client_memory(text: &str) -> Result<Memory, String> {
         .ok_or("argument must be 0 or at least 1mb".into())
 }
 
+/// An empty file must not turn the password off.
+fn read_password(path: &str) -> Result<String, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {
+        "" => Err("the file is empty".into()),
+        lines if lines.contains('\n') => Err("the file has more than one line".into()),
+        password => Ok(password.into()),
+    }
+}
+
 fn threads(text: &str) -> Result<usize, String> {
     match text {
         "auto" => Ok(std::thread::available_parallelism().map_or(1, NonZero::get)),
@@ -86,10 +119,30 @@ fn threads(text: &str) -> Result<usize, String> {
 pub static SETTINGS: &[Setting] = &[
     setting!("bind" = "127.0.0.1", AtStart, bind,
         "Addresses to listen on. * is every IPv4 address; a leading - makes one optional").list(),
-    setting!("port" = "6379", AtStart, port in 1..=u16::MAX,
-        "TCP port"),
+    setting!("port" = "6379", AtStart, port,
+        "TCP port, or 0 for none"),
+    setting!("tls-port" = "0", AtStart, tls_port,
+        "Port for TLS, or 0 for none"),
+    setting!("tls-cert-file" = "", AtStart, tls_cert_file,
+        "This server's certificate chain, in PEM"),
+    setting!("tls-key-file" = "", AtStart, tls_key_file,
+        "Its private key, in PEM"),
+    setting!("tls-ca-cert-file" = "", AtStart, tls_ca_cert_file,
+        "The authorities that sign the certificates of clients and of the primary, in PEM"),
+    setting!("tls-auth-clients" = "yes", AtStart, tls_auth_clients,
+        "Whether a TLS client needs a certificate: yes, no or optional"),
+    setting!("tls-replication" = "no", AtStart, tls_replication,
+        "Whether a replica reaches its primary over TLS"),
+    setting!("unixsocket" = "", AtStart, unixsocket,
+        "Path of a Unix socket to listen on"),
+    setting!("unixsocketperm" = "0", AtStart, unixsocketperm,
+        "Its mode in octal, or 0 to leave that to the umask"),
+    setting!("metrics-port" = "0", AtStart, metrics_port,
+        "Port for /metrics and /ready over HTTP, or 0 for none"),
+    setting!("requirepass-file" in requirepass_file sets requirepass,
+        "File that holds requirepass"),
     setting!("requirepass" = "", Live, requirepass,
-        "Password that clients must give with AUTH"),
+        "Password that clients must give with AUTH").secret(),
     setting!("dir" = "./data", AtStart, dir,
         "Data directory"),
     setting!("maxmemory" = "80%", Live, maxmemory,
@@ -106,8 +159,14 @@ pub static SETTINGS: &[Setting] = &[
         "Threads that serve connections; auto is one for each core"),
     setting!("loglevel" = "notice", Live, loglevel,
         "debug, verbose, notice, warning or nothing"),
+    setting!("log-format" = "plain", AtStart, log_format,
+        "plain, or json for one object a line"),
+    setting!("slowlog-log-slower-than" = "10000", Live, slowlog_log_slower_than in -1..=i64::MAX,
+        "Microseconds from which a command goes into the slow log, or -1 for never"),
+    setting!("slowlog-max-len" = "128", Live, slowlog_max_len in 0..=100_000,
+        "Entries that the slow log keeps"),
     setting!("shutdown-timeout" = "5", Live, shutdown_timeout in 0..=MAX_SECONDS,
-        "Seconds that a shutdown waits for clients to take their replies"),
+        "Seconds that a shutdown waits for clients to take their replies, and for replicas"),
     setting!("client-query-buffer-limit" = "1gb", Live, client_query_buffer_limit in Bytes(1 << 20)..=Bytes(2 << 30),
         "Most unprocessed or queued input of one connection, from 1mb to 2gb"),
     setting!("proto-max-bulk-len" = "512mb", Live, proto_max_bulk_len in Bytes(1 << 20)..=Bytes(2 << 30),
@@ -133,11 +192,39 @@ pub static SETTINGS: &[Setting] = &[
     setting!("bf-expansion-factor" = "2", Live, bf_expansion_factor in 0..=32_768,
         "Expansion of a new filter that names none; 0 makes it non-scaling"),
     setting!("bf-hash-seed" = "0", Live, bf_hash_seed,
-        "Hash seed of new filters; a secret one keeps outsiders from computing false positives"),
+        "Hash seed of new filters; a secret one keeps outsiders from computing false positives").secret(),
     setting!("bf-layout" = "native", Live, bf_layout,
         "Layout of new filters: native, or redisbloom for filters that Redis can load"),
     setting!("bf-strict" = "no", Live, bf_strict,
         "Whether an add or a check on a missing filter is an error"),
+    setting!("enable-scripts" = "yes", AtStart, enable_scripts,
+        "Whether Lua scripts can be run"),
+    setting!("lua-time-limit" = "1000", Live, lua_time_limit in 1..=MAX_SECONDS,
+        "Milliseconds after which a script is ended"),
+    setting!("lua-memory-limit" = "64mb", Live, lua_memory_limit in Bytes(1 << 20)..=Bytes(1 << 30),
+        "Memory for a running script, from 1mb to 1gb"),
+    setting!("replicaof" = "", AtStart, replicaof,
+        "Host and port of the primary to follow; REPLICAOF changes it").list(),
+    setting!("masterauth-file" in masterauth_file sets masterauth,
+        "File that holds masterauth"),
+    setting!("masterauth" = "", Live, masterauth,
+        "Password to give to the primary").secret(),
+    setting!("replica-priority" = "100", Live, replica_priority,
+        "Sentinel promotes the replica with the lowest, but never one with 0"),
+    setting!("replica-announce-ip" = "", Live, replica_announce_ip with host_name,
+        "Address at which others reach this replica, if not the one that the primary sees"),
+    setting!("replica-announce-port" = "0", Live, replica_announce_port,
+        "Port at which others reach this replica, or 0 for its own"),
+    setting!("repl-backlog-size" = "64mb", Live, repl_backlog_size,
+        "Latest records that a primary keeps, so that a replica can resume"),
+    setting!("repl-buffer-limit" = "256mb", Live, repl_buffer_limit in Bytes(1 << 20)..=Bytes(1 << 60),
+        "A replica that is further behind than both this and repl-backlog-size is dropped"),
+    setting!("repl-timeout" = "60", Live, repl_timeout in 2..=MAX_SECONDS,
+        "Seconds of silence after which either end drops a replication link"),
+    setting!("min-replicas-to-write" = "0", Live, min_replicas_to_write,
+        "A primary with fewer replicas in touch refuses writes"),
+    setting!("min-replicas-max-lag" = "10", Live, min_replicas_max_lag,
+        "Seconds since its last report for which a replica counts as in touch; 0 turns the refusal off"),
     setting!("databases" is "16",
         "Always 16"),
     setting!("maxmemory-policy" is "noeviction",

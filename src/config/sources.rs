@@ -33,7 +33,7 @@ pub fn load(
     Ok((config, unknown))
 }
 
-fn read_file(config: &mut Config, path: &Path) -> Result<(), Error> {
+pub(super) fn read_file(config: &mut Config, path: &Path) -> Result<(), Error> {
     let text = std::fs::read_to_string(path).map_err(|error| Error {
         origin: format!("cannot read the configuration file {path:?}"),
         problem: error.to_string(),

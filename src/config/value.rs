@@ -51,7 +51,7 @@ macro_rules! integer_values {
         }
     )*};
 }
-integer_values!(u16, u32, u64, usize);
+integer_values!(u16, u32, u64, usize, i64);
 
 impl Value for String {
     fn parse(text: &str) -> Result<Self, String> {
@@ -179,6 +179,17 @@ choice!(Layout {
     Native,
     Redisbloom
 });
+choice!(LogFormat {
+    #[default]
+    Plain,
+    Json
+});
+choice!(ClientAuth {
+    #[default]
+    Yes,
+    No,
+    Optional
+});
 choice!(DebugAccess {
     #[default]
     No,
@@ -254,5 +265,59 @@ impl Value for Vec<BindAddress> {
 
     fn show(&self) -> String {
         self.iter().map(|address| address.0.as_str()).collect::<Vec<_>>().join(" ")
+    }
+}
+
+/// A file's mode, in octal. 0 leaves it to the umask.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Permissions(pub u32);
+
+impl Value for Permissions {
+    fn parse(text: &str) -> Result<Self, String> {
+        let mode = u32::from_str_radix(text, 8).ok().filter(|&mode| mode <= 0o777);
+        mode.map(Self).ok_or("argument must be an octal mode such as 770".into())
+    }
+
+    fn show(&self) -> String {
+        format!("{:o}", self.0)
+    }
+}
+
+/// The server that a replica follows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Primary {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Display for Primary {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}:{}", self.host, self.port)
+    }
+}
+
+/// A name or an address, or nothing. It goes into `INFO`, where it must not forge a field.
+pub fn host_name(text: &str) -> Result<String, String> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:%".contains(&byte);
+    let is_sound = text.len() <= 255 && text.bytes().all(is_allowed);
+    is_sound.then(|| text.into()).ok_or("argument must be a host name or an IP address".into())
+}
+
+impl Value for Option<Primary> {
+    fn parse(text: &str) -> Result<Self, String> {
+        match Vec::from_iter(text.split_whitespace())[..] {
+            [] => Ok(None),
+            [no, one] if no.eq_ignore_ascii_case("no") && one.eq_ignore_ascii_case("one") => {
+                Ok(None)
+            }
+            [host, port] => {
+                Ok(Some(Primary { host: host_name(host)?, port: within(port, 1..=u16::MAX)? }))
+            }
+            _ => Err("argument must be a host and a port, with a space between them".into()),
+        }
+    }
+
+    fn show(&self) -> String {
+        self.as_ref().map(|Primary { host, port }| format!("{host} {port}")).unwrap_or_default()
     }
 }

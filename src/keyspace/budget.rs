@@ -29,6 +29,10 @@ impl Budget {
         self.peak.load(Relaxed)
     }
 
+    pub fn reset_peak(&self) {
+        self.peak.store(self.used(), Relaxed);
+    }
+
     pub fn limit(&self) -> u64 {
         self.limit.load(Relaxed)
     }

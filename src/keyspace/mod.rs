@@ -22,6 +22,8 @@ mod watch;
 mod write;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 
@@ -47,6 +49,7 @@ const SHARDS: usize = 64;
 const POSITIONS_PER_SHARD: u64 = 1 << 40;
 /// How many keys expire under one hold of a shard.
 const EXPIRED_PER_HOLD: usize = 256;
+const SURVEYED_PER_HOLD: usize = 1_024;
 
 /// The number of a database, below [`DATABASES`].
 pub type Db = u8;
@@ -98,13 +101,15 @@ pub struct Keyspace {
     journal: Arc<dyn Journal>,
     clock: Clock,
     dumps: Dumps,
+    /// A replica only hides what has expired, and removes it when its primary has.
+    is_following: AtomicBool,
 }
 
 impl Keyspace {
     pub fn new(journal: Arc<dyn Journal>, clock: Clock) -> Self {
         let shards = (0..SHARDS).map(|_| Shard::default()).collect();
-        let (budget, dumps) = Default::default();
-        Self { shards, budget, journal, clock, dumps }
+        let (budget, dumps, is_following) = Default::default();
+        Self { shards, budget, journal, clock, dumps, is_following }
     }
 
     /// An empty keyspace whose contents can later take the place of this one's.
@@ -129,6 +134,25 @@ impl Keyspace {
     /// How many changes have been made since the start.
     pub fn changes(&self) -> u64 {
         self.shards.iter().map(|shard| shard.contents.read().changes).sum()
+    }
+
+    /// Call while all shards are held.
+    pub fn set_following(&self, is_following: bool) {
+        self.is_following.store(is_following, Relaxed);
+    }
+
+    /// Visits every filter, a few under each hold. Keys that move meanwhile may be missed.
+    pub fn survey(&self, mut visit: impl FnMut(&Entry)) {
+        for (shard, db) in
+            self.shards.iter().flat_map(|shard| (0..DATABASES).map(move |db| (shard, db)))
+        {
+            for first in (0..).step_by(SURVEYED_PER_HOLD) {
+                let contents = shard.contents.read();
+                let rest = contents.databases[db].table().get_range(first..);
+                let Some(rest) = rest.filter(|rest| !rest.is_empty()) else { break };
+                rest.values().take(SURVEYED_PER_HOLD).for_each(&mut visit);
+            }
+        }
     }
 
     /// Removes keys and generations whose time has passed, and tells whether some may be left.

@@ -17,7 +17,7 @@ pub(crate) enum ReplayError {
     Filter(#[from] RestoreError),
 }
 
-/// Holds the whole keyspace while mutations are applied to it. They are not recorded again.
+/// Holds the whole keyspace while mutations are applied to it.
 pub(crate) struct Replay<'a> {
     locked: Locked<'a>,
     target: Option<(Db, Key)>,
@@ -38,6 +38,29 @@ impl<'a> Replay<'a> {
         self.target.as_ref().map(|(db, key)| (*db, &**key))
     }
 
+    /// Applies a primary's records beside clients. They go into this server's journal as one unit.
+    pub fn follow(&mut self, mut records: &[u8]) -> Result<(), ReplayError> {
+        while !records.is_empty() {
+            let mutation = Mutation::decode(&mut records)?;
+            match mutation {
+                Mutation::Flush { db } => self.locked.flush(db),
+                _ => {
+                    self.change(mutation)?;
+                    self.locked.record(&[mutation]);
+                }
+            }
+            match (mutation, &self.target) {
+                (Mutation::Target { db, key }, _)
+                | (Mutation::Rename { to: key }, &Some((db, _))) => {
+                    self.locked.touch(db, key, 1);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies a stored mutation, which is not recorded again.
     pub fn apply(&mut self, mutation: Mutation<'_>) -> Result<(), ReplayError> {
         let outcome = self.change(mutation);
         // Nobody is being served, and what was removed must make room for what comes.

@@ -1,6 +1,7 @@
 //! Removing, renaming and expiring keys. Each change trips its watchers and is recorded for the journal.
 
 use std::num::NonZeroU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::database::Database;
 use super::key::Key;
@@ -58,7 +59,7 @@ impl Locked<'_> {
         }
     }
 
-    /// Takes over the keys of [`Keyspace::empty_twin`], which must be the same. Needs all shards.
+    /// Takes over the keys of [`Keyspace::empty_twin`], without recording it. Needs all shards.
     pub fn adopt(&mut self, twin: Keyspace) {
         for (shard, other) in twin.shards.into_iter().enumerate() {
             for (db, database) in (0..).zip(other.contents.into_inner().databases) {
@@ -75,6 +76,9 @@ impl Locked<'_> {
             (0..DATABASES)
                 .find_map(|db| Some((db as Db, find(&databases[db], locked.now())?.clone())))
         };
+        if self.keyspace.is_following.load(Relaxed) {
+            return 0;
+        }
         for removed in 0..most {
             if let Some((db, key)) = first(self, Database::first_expired) {
                 self.remove_if_expired(db, &key);

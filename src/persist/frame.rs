@@ -77,6 +77,11 @@ struct Head {
 }
 
 impl Head {
+    /// `known` is the kind of the unit's earlier frames, if it has any.
+    fn unit_kind(&self, known: Option<Kind>) -> Option<Kind> {
+        known.map_or(Kind::from_byte(self.kind), |known| (self.kind == CONTINUED).then_some(known))
+    }
+
     fn parse(bytes: &[u8; HEAD_BYTES]) -> Option<Self> {
         let mut fields = &bytes[..];
         let (length, kind, payload_sum) =
@@ -90,6 +95,27 @@ impl Head {
             commits: kind & COMMIT != 0,
             payload_sum,
         })
+    }
+}
+
+/// Appends the payload of a stream's next unit to `out`. Gives its kind, and the size of its frames.
+pub fn read_unit(stream: &mut impl Read, out: &mut Vec<u8>) -> io::Result<(Kind, u64)> {
+    let damaged = || io::Error::other(Fault::Damaged);
+    let (mut kind, mut size) = (None, 0);
+    loop {
+        let mut bytes = [0; HEAD_BYTES];
+        stream.read_exact(&mut bytes)?;
+        let (head, start) = (Head::parse(&bytes).ok_or_else(damaged)?, out.len());
+        out.resize(start + head.length + 1, 0);
+        stream.read_exact(&mut out[start..])?;
+        let is_sound =
+            out.pop() == Some(CLOSING_BYTE) && checksum(&out[start..]) == head.payload_sum;
+        let unit_kind =
+            *kind.insert(head.unit_kind(kind).filter(|_| is_sound).ok_or_else(damaged)?);
+        size += (HEAD_BYTES + head.length + 1) as u64;
+        if head.commits {
+            return Ok((unit_kind, size));
+        }
     }
 }
 
@@ -136,11 +162,7 @@ impl Units {
             let head = self.read_frame(length)?;
             length += head.length;
             end += (HEAD_BYTES + head.length + 1) as u64;
-            let unit_kind = match kind {
-                None => Kind::from_byte(head.kind),
-                known => known.filter(|_| head.kind == CONTINUED),
-            };
-            let unit_kind = *kind.insert(unit_kind.ok_or(Fault::Damaged)?);
+            let unit_kind = *kind.insert(head.unit_kind(kind).ok_or(Fault::Damaged)?);
             if head.commits {
                 self.offset = end;
                 return Ok(Some((unit_kind, &self.buffer[..length])));

@@ -2,7 +2,7 @@
 //! connections at once.
 //!
 //! A position counts the bytes appended since the process started. Locks are taken in the order
-//! `synced`, `writer`, `pending`, and only `pending` is ever taken under a shard's lock.
+//! `synced`, `writer`, `pending`, `backlog`, and only the last two are taken under a shard's lock.
 
 use std::io;
 use std::ops::Range;
@@ -10,8 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use super::backlog::Backlog;
 use super::files::Place;
 use super::frame::{Kind, Units, append_unit};
 use super::segment::Segment;
@@ -69,7 +70,10 @@ struct Writer {
 }
 
 pub struct Log {
+    /// Whether records go to the disk, and whether they go to the backlog.
     recording: AtomicBool,
+    feeding: AtomicBool,
+    backlog: Mutex<Backlog>,
     policy: AtomicU8,
     pending: Mutex<Pending>,
     writer: Mutex<Writer>,
@@ -89,7 +93,7 @@ pub struct Log {
 impl Journal for Log {
     #[inline]
     fn is_recording(&self) -> bool {
-        self.recording.load(Relaxed)
+        self.recording.load(Relaxed) || self.is_feeding()
     }
 
     fn append(&self, records: &[u8]) -> u64 {
@@ -97,7 +101,15 @@ impl Journal for Log {
         if !records.is_empty() {
             let before = pending.frames.len();
             append_unit(&mut pending.frames, Kind::Changes, records);
-            pending.end += (pending.frames.len() - before) as u64;
+            if self.is_feeding() {
+                self.backlog().push(&pending.frames[before..]);
+            }
+            if self.recording.load(Relaxed) {
+                pending.end += (pending.frames.len() - before) as u64;
+            } else {
+                pending.frames.truncate(before);
+                pending.frames.shrink_to(KEPT_BUFFER_BYTES);
+            }
         }
         pending.end
     }
@@ -107,6 +119,8 @@ impl Log {
     pub fn new(clock: Clock) -> Self {
         Self {
             recording: false.into(),
+            feeding: false.into(),
+            backlog: Mutex::default(),
             policy: (Fsync::default() as u8).into(),
             pending: Mutex::default(),
             writer: Mutex::default(),
@@ -170,6 +184,27 @@ impl Log {
         if self.has_policy(Fsync::Everysec) && self.unsynced_for() >= SYNC_AFTER_MS {
             let _ = self.sync();
         }
+    }
+
+    pub fn backlog(&self) -> MutexGuard<'_, Backlog> {
+        self.backlog.lock()
+    }
+
+    /// Whether a replica has come since this server became a primary.
+    #[inline]
+    pub fn is_feeding(&self) -> bool {
+        self.feeding.load(Relaxed)
+    }
+
+    /// Call only while all shards are held.
+    pub(super) fn start_feeding(&self) {
+        self.feeding.store(true, Relaxed);
+    }
+
+    /// Ends a history. The next counts on from `offset`. Call only while all shards are held.
+    pub fn stop_feeding(&self, offset: u64) {
+        self.feeding.store(false, Relaxed);
+        self.backlog().restart_at(offset);
     }
 
     pub(super) fn set_policy(&self, policy: Fsync) {

@@ -4,6 +4,7 @@
 //! in the log where it ends, and each segment but the last is sealed, so a gap always shows.
 //! Everything here blocks; the server decides on which thread.
 
+mod backlog;
 mod disk;
 mod error;
 mod files;
@@ -19,9 +20,13 @@ mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
+pub use backlog::Follower;
 pub use disk::Directory;
 pub use error::Error;
+pub use files::FORMAT_VERSION;
+pub use frame::{Kind, append_unit, read_unit};
 pub use log::{Failure, Log};
 pub use repair::{repair, verify};
 pub use store::{FinalSave, Store};

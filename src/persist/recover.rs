@@ -72,7 +72,8 @@ pub fn recover(
         log_bytes: 0,
     };
     if names.contains(&Name::Snapshot) {
-        (recovered.next.place, recovered.snapshot_bytes) = recovery.load_snapshot()?;
+        (recovered.next.place, recovered.snapshot_bytes) =
+            recovery.load_snapshot(recovery.open(Name::Snapshot)?.0)?;
     }
     let numbers = names
         .iter()
@@ -80,6 +81,17 @@ pub fn recover(
     recovery.load_log(&numbers.collect::<Vec<_>>(), &mut recovered)?;
     recovered.next.lineage = recovery.lineage.unwrap_or(recovered.next.lineage);
     Ok(recovered)
+}
+
+/// Loads one snapshot, whatever its name, and gives the size of its filters.
+pub fn load_alone(
+    disk: &dyn Disk,
+    file: Arc<dyn DiskFile>,
+    keyspace: &Keyspace,
+) -> Result<u64, Error> {
+    let mut effects = Effects::default();
+    let replay = Replay::new(keyspace, &mut effects);
+    Ok(Recovery { disk, replay, gaps: None, lineage: None }.load_snapshot(file)?.1)
 }
 
 struct Recovery<'a> {
@@ -91,9 +103,8 @@ struct Recovery<'a> {
 
 impl Recovery<'_> {
     /// Returns the place where the snapshot ends, and the size of its filters.
-    fn load_snapshot(&mut self) -> Result<(Place, u64), Error> {
+    fn load_snapshot(&mut self, file: Arc<dyn DiskFile>) -> Result<(Place, u64), Error> {
         let name = Name::Snapshot;
-        let (file, _) = self.open(name)?;
         let header = self.read_header(name, &file);
         let mut units = Units::new(file, HEADER_BYTES);
         // A repair can use the filters behind a damaged header, though not the log after them.

@@ -145,7 +145,7 @@ fn replace_files(
 ) -> io::Result<()> {
     let disk = &**shared_disk;
     let never = AtomicBool::new(false);
-    let mut writer = SnapshotWriter::create(disk, &never)?;
+    let mut writer = SnapshotWriter::new(disk.create(&Name::Snapshot.temporary())?, &never);
     let mut effects = Effects::default();
     let keys = keyspace.lock(Shards::ALL, Mode::Read, &mut effects);
     keys.begin_cut();

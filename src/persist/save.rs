@@ -17,9 +17,10 @@ use super::files::{Header, Name, Place, remove_leftovers};
 use super::log::Failure;
 use super::segment::Segment;
 use super::snapshot::SnapshotWriter;
-use crate::keyspace::{Effects, Locked, Mode, Shards};
+use crate::keyspace::{CutKeys, Effects, Locked, Mode, Shards};
 
 /// What one snapshot leaves for the next.
+#[derive(Clone)]
 pub struct Saver {
     lineage: u64,
     /// The number of the newest segment or spool.
@@ -31,6 +32,13 @@ pub struct Saver {
 impl Saver {
     pub fn new(header: Header) -> Self {
         Self { lineage: header.lineage, segment: header.place.segment, rotated: false }
+    }
+
+    /// The header of a snapshot that no segment so far leads into.
+    pub(super) fn break_with_log(&mut self) -> Header {
+        // The next number may belong to an empty segment that an unfinished rotation left.
+        (self.segment, self.rotated) = (self.segment + 2, false);
+        self.header_of(self.segment)
     }
 
     fn header_of(&self, segment: u64) -> Header {
@@ -131,9 +139,7 @@ impl Store {
         let log_is_wanted = self.config.lock().appendonly;
         let mut attempt = || {
             self.disk.claim()?;
-            // The next number may belong to an empty segment that an unfinished rotation left.
-            saver.segment += 2;
-            self.log.switch_to(Some(Segment::spool(&self.disk, saver.header_of(saver.segment))?));
+            self.log.switch_to(Some(Segment::spool(&self.disk, saver.break_with_log())?));
             let saved = self.write_and_publish(saver, hold, cancelled)?;
             if log_is_wanted {
                 self.log.publish_spool()?;
@@ -165,18 +171,14 @@ impl Store {
         hold: Hold<'_, '_>,
         cancelled: &AtomicBool,
     ) -> io::Result<Saved> {
-        let mut writer = SnapshotWriter::create(&*self.disk, cancelled)?;
+        let mut writer =
+            SnapshotWriter::new(self.disk.create(&Name::Snapshot.temporary())?, cancelled);
         let start = self.without_writers(hold, Shards::ALL, |locked| {
             self.log.set_recording(true);
             locked.begin_cut();
             self.log.end()
         });
-        let keys_of = |shard| {
-            iter::from_fn(move || {
-                self.without_writers(hold, shard, |locked| locked.take_from_cut())
-            })
-        };
-        let mut cut = Shards::singly().flat_map(keys_of);
+        let mut cut = self.keys_of_cut(hold);
         // After a failure the rest is let go, or it would keep removed filters alive.
         let filter_bytes =
             writer.write_filters(cut.by_ref()).inspect_err(|_| cut.for_each(drop))?;
@@ -191,7 +193,15 @@ impl Store {
         Ok(Saved { changes, filter_bytes })
     }
 
-    fn without_writers<T>(
+    pub(super) fn keys_of_cut(&self, hold: Hold<'_, '_>) -> impl Iterator<Item = CutKeys> {
+        Shards::singly().flat_map(move |shard| {
+            iter::from_fn(move || {
+                self.without_writers(hold, shard, |locked| locked.take_from_cut())
+            })
+        })
+    }
+
+    pub(super) fn without_writers<T>(
         &self,
         hold: Hold<'_, '_>,
         shards: Shards,

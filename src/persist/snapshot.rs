@@ -8,45 +8,62 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::disk::{Disk, DiskFile};
+use super::disk::DiskFile;
 use super::files::{HEADER_BYTES, Header, Name};
 use super::frame::{Fault, Kind, Units, append_unit};
 use crate::filter::{PIECE_BYTES, Step};
-use crate::keyspace::{CutKeys, Db, Entry, encode_outline};
+use crate::keyspace::{CutKeys, encode_outline};
 
 /// Syncing as it goes keeps a sync of the log from queueing behind gigabytes.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
 
+/// Gives `emit` the units of the cut's filters, and then their end. No lock is held while it runs.
+pub fn encode_filters(
+    cut: impl Iterator<Item = CutKeys>,
+    mut emit: impl FnMut(Kind, &[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut records = Vec::new();
+    for keys in cut {
+        for (key, entry) in &keys.entries {
+            let parts = {
+                let filter = entry.filter.read();
+                encode_outline(keys.db, key, entry, &filter, &mut records);
+                filter.parts()
+            };
+            for (at, piece) in
+                parts.iter().flat_map(|part| part.pieces().map(|piece| (part.at, piece)))
+            {
+                entry.filter.read().visit_bits(at, piece, |offset, bytes| {
+                    Step::Bits { at, offset: offset as u64, bytes }.encode(&mut records);
+                });
+                if records.len() >= PIECE_BYTES {
+                    emit(Kind::FilterPart, &records)?;
+                    records.clear();
+                }
+            }
+            emit(Kind::FilterEnd, &records)?;
+            records.clear();
+        }
+    }
+    emit(Kind::FiltersEnd, &[])
+}
+
 pub struct SnapshotWriter<'a> {
     file: Arc<dyn DiskFile>,
     cancelled: &'a AtomicBool,
-    records: Vec<u8>,
     frames: Vec<u8>,
     written: u64,
     synced: u64,
 }
 
 impl<'a> SnapshotWriter<'a> {
-    pub fn create(disk: &dyn Disk, cancelled: &'a AtomicBool) -> io::Result<Self> {
-        let file = disk.create(&Name::Snapshot.temporary())?;
-        Ok(Self {
-            file,
-            cancelled,
-            records: Vec::new(),
-            frames: Vec::new(),
-            written: HEADER_BYTES,
-            synced: 0,
-        })
+    pub fn new(file: Arc<dyn DiskFile>, cancelled: &'a AtomicBool) -> Self {
+        Self { file, cancelled, frames: Vec::new(), written: HEADER_BYTES, synced: 0 }
     }
 
     /// Returns the size of the file so far.
     pub fn write_filters(&mut self, cut: impl Iterator<Item = CutKeys>) -> io::Result<u64> {
-        for keys in cut {
-            keys.entries
-                .iter()
-                .try_for_each(|(key, entry)| self.write_filter(keys.db, key, entry))?;
-        }
-        self.close_unit(Kind::FiltersEnd)?;
+        encode_filters(cut, |kind, unit| self.write_unit(kind, unit))?;
         Ok(self.written + self.frames.len() as u64)
     }
 
@@ -58,47 +75,21 @@ impl<'a> SnapshotWriter<'a> {
                 |fault| io::Error::other(format!("the log cannot be read back: {fault}"));
             let (kind, unit) =
                 units.next_unit().and_then(|unit| unit.ok_or(Fault::Torn)).map_err(unreadable)?;
-            append_unit(&mut self.frames, kind, unit);
-            self.write_out_if_long()?;
+            self.write_unit(kind, unit)?;
         }
         Ok(())
     }
 
     /// Completes and syncs the file, which still has its temporary name.
     pub fn finish(mut self, header: Header) -> io::Result<()> {
-        self.close_unit(Kind::End)?;
+        self.write_unit(Kind::End, &[])?;
         self.write_out()?;
         self.file.write_all_at(&header.encode(Name::Snapshot), 0)?;
         self.file.sync()
     }
 
-    fn write_filter(&mut self, db: Db, key: &[u8], entry: &Entry) -> io::Result<()> {
-        let parts = {
-            let filter = entry.filter.read();
-            encode_outline(db, key, entry, &filter, &mut self.records);
-            filter.parts()
-        };
-        for part in parts {
-            for piece in part.pieces() {
-                entry.filter.read().visit_bits(part.at, piece, |offset, bytes| {
-                    Step::Bits { at: part.at, offset: offset as u64, bytes }
-                        .encode(&mut self.records);
-                });
-                if self.records.len() >= PIECE_BYTES {
-                    self.close_unit(Kind::FilterPart)?;
-                }
-            }
-        }
-        self.close_unit(Kind::FilterEnd)
-    }
-
-    fn close_unit(&mut self, kind: Kind) -> io::Result<()> {
-        append_unit(&mut self.frames, kind, &self.records);
-        self.records.clear();
-        self.write_out_if_long()
-    }
-
-    fn write_out_if_long(&mut self) -> io::Result<()> {
+    pub fn write_unit(&mut self, kind: Kind, unit: &[u8]) -> io::Result<()> {
+        append_unit(&mut self.frames, kind, unit);
         if self.frames.len() >= PIECE_BYTES { self.write_out() } else { Ok(()) }
     }
 

@@ -15,6 +15,7 @@ use super::log::Failure;
 use super::recover::recover;
 use super::save::{Hold, Saver};
 use super::segment::Segment;
+use super::transfer::INCOMING;
 use super::{Error, Log};
 use crate::config::Config;
 use crate::keyspace::{Clock, Effects, Keyspace, Mode, Shards};
@@ -60,7 +61,7 @@ pub struct Store {
     pub(super) saver: Mutex<Saver>,
     pub(super) status: Mutex<Status>,
     /// Cancels a background snapshot.
-    closing: AtomicBool,
+    pub(super) closing: AtomicBool,
 }
 
 impl Store {
@@ -98,6 +99,9 @@ impl Store {
             disk.sync().map_err(in_directory)?;
             remove_leftovers(&*disk, |number| !recovered.segments.contains(&number))
                 .map_err(in_directory)?;
+        }
+        if names.iter().any(|name| name == INCOMING) {
+            disk.remove(INCOMING).map_err(in_directory)?;
         }
         let is_marked = |&number: &u64| names.contains(&Name::Segment(number).unsynced_mark());
         let resumes = config.appendonly && !recovered.segments.iter().any(is_marked);
@@ -141,6 +145,7 @@ impl Store {
     pub fn configure(&self, config: &Config) {
         self.keyspace.budget().set_limit(config.maxmemory.limit());
         self.log.set_policy(config.appendfsync);
+        self.log.backlog().set_limits(config.repl_backlog_size.0, config.repl_buffer_limit.0);
         self.config.lock().clone_from(config);
     }
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use redis_protocol::resp2::encode::encode_borrowed;
 use redis_protocol::resp2::types::BorrowedFrame as Frame;
@@ -17,6 +19,7 @@ pub enum Protocol {
 
 /// How far replies grow between two calls of the meter.
 const METERED_STEP: usize = 256 << 10;
+const MAX_CODE_BYTES: usize = 32;
 
 /// Is told by how many bytes the replies are about to have grown, and says whether they may.
 pub type Meter = Arc<dyn Fn(usize) -> bool + Send + Sync>;
@@ -30,9 +33,23 @@ pub struct Replies {
     meter: Option<Meter>,
     metered: usize,
     overflowed: bool,
+    /// The first words of the errors that have been written, each with a count.
+    errors: Vec<(String, u64)>,
+}
+
+/// Line breaks become spaces, or a client's text could end the line and forge a reply.
+fn one_line(text: &str) -> String {
+    text.replace(['\r', '\n'], " ")
 }
 
 impl Replies {
+    /// Replies that overflow at about `limit` bytes.
+    pub fn limited(protocol: Protocol, limit: usize) -> Self {
+        let total = AtomicUsize::new(0);
+        let meter: Meter = Arc::new(move |bytes| total.fetch_add(bytes, Relaxed) + bytes <= limit);
+        Self { protocol, meter: Some(meter), ..Self::default() }
+    }
+
     /// Meters what is written from now on.
     pub fn set_meter(&mut self, meter: Option<Meter>) {
         (self.meter, self.metered) = (meter, self.buffer.len());
@@ -49,14 +66,34 @@ impl Replies {
         }
     }
 
-    /// Never for a client's text.
     pub fn status(&mut self, text: &str) {
-        self.frame(&Frame::SimpleString(text.as_bytes()));
+        self.frame(&Frame::SimpleString(one_line(text).as_bytes()));
     }
 
-    /// Line breaks become spaces, or a client's text could end the error and forge a reply.
     pub fn error(&mut self, text: &str) {
-        self.frame(&Frame::Error(&text.replace(['\r', '\n'], " ")));
+        self.frame(&Frame::Error(&one_line(text)));
+        // A script can choose the word, which must not forge a field of INFO or a metric's label.
+        let is_code = |word: &&str| {
+            (1..=MAX_CODE_BYTES).contains(&word.len())
+                && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        let code = text.split(' ').next().filter(is_code).unwrap_or("ERR");
+        match self.errors.last_mut() {
+            Some((last, count)) if last == code => *count += 1,
+            _ => self.errors.push((code.into(), 1)),
+        }
+    }
+
+    /// The codes of the errors since the last call, each with a count.
+    #[inline]
+    pub fn take_errors(&mut self) -> Vec<(String, u64)> {
+        std::mem::take(&mut self.errors)
+    }
+
+    /// Takes over all of `other`, which must be in the same protocol.
+    pub fn append(&mut self, mut other: Self) {
+        self.raw(other.unsent());
+        self.errors.append(&mut other.errors);
     }
 
     pub fn integer(&mut self, value: impl TryInto<i64>) {
@@ -123,6 +160,11 @@ impl Replies {
 
     pub fn set(&mut self, length: usize) {
         self.header(self.by_protocol(b'*', b'~'), length);
+    }
+
+    /// Opens a message that answers no command.
+    pub fn push(&mut self, length: usize) {
+        self.header(self.by_protocol(b'*', b'>'), length);
     }
 
     /// Opens a map; `pairs` keys, each with its value, must follow.

@@ -142,6 +142,14 @@ impl RequestQueue {
             .extend(from.requests.iter().map(|range| moved(range.start)..moved(range.end)));
     }
 
+    /// Adds an argument to the only request, which the first one starts.
+    pub fn push_argument(&mut self, argument: &[u8]) {
+        self.spans.push(Span::new(self.bytes.len()..self.bytes.len() + argument.len()));
+        self.bytes.extend_from_slice(argument);
+        self.requests.clear();
+        self.requests.push(0..self.spans.len() as u32);
+    }
+
     pub fn requests(&self) -> Requests<'_> {
         Requests { bytes: &self.bytes, spans: &self.spans, requests: &self.requests }
     }

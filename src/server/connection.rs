@@ -16,7 +16,8 @@ use tracing::debug;
 use super::Server;
 use super::commit::commit;
 use super::workspace::{POOLED_BYTES, Workspace};
-use crate::command::{Backlog, Client, Order, Session, execute};
+use crate::command::{Backlog, Client, Errand, Kind, Order, Session, execute};
+use crate::persist::Follower;
 use crate::resp::{Limits, Meter, ProtocolError};
 
 const READ_BYTES: usize = 128 << 10;
@@ -25,6 +26,9 @@ const READ_BYTES: usize = 128 << 10;
 const PAUSE_AT_BYTES: usize = 64 << 20;
 const UNAUTHENTICATED_PAUSE_AT_BYTES: usize = 64 << 10;
 const UNAUTHENTICATED_INPUT_BYTES: usize = 1 << 20;
+/// With this much unsent, mail stays in the inbox, whose limit then closes the connection.
+const MAIL_PAUSE_AT_BYTES: usize = 64 << 10;
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 const LINGER_QUIET: Duration = Duration::from_millis(50);
 const LINGER_MOST: Duration = Duration::from_secs(2);
 
@@ -35,6 +39,8 @@ enum Step {
     Execute,
     /// All replies are out, and no more will come.
     Finish,
+    /// All replies are out, and the client is a replica.
+    Feed(Option<Follower>),
 }
 
 pub struct Connection {
@@ -49,6 +55,8 @@ pub struct Connection {
     /// A turn has been taken since other connections last had a chance.
     owes_yield: bool,
     last_active: Instant,
+    /// Ends when `WAIT` has its answer. Meanwhile input is read, to notice a client that leaves.
+    waiting: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
 impl Connection {
@@ -65,37 +73,65 @@ impl Connection {
             input_ended: false,
             owes_yield: false,
             last_active: Instant::now(),
+            waiting: None,
         }
     }
 
-    pub async fn serve(mut self, mut stream: impl Stream) {
-        let id = self.session.client.id;
-        debug!("client {id} connects from {}", self.session.client.peer.remote);
-        self.session.client.attach(poll_fn(|context| Poll::Ready(context.waker().clone())).await);
+    /// `opening` gives the stream, after any handshake.
+    pub async fn serve<S: Stream>(mut self, opening: impl Future<Output = io::Result<S>>) {
+        let client = self.session.client.clone();
+        debug!("client {} connects from {}", client.id, client.peer.remote);
+        client.attach(poll_fn(|context| Poll::Ready(context.waker().clone())).await);
+        let dismissed =
+            poll_fn(
+                |_| if client.order() == Order::Serve { Poll::Pending } else { Poll::Ready(()) },
+            );
+        let opened = tokio::select! {
+            biased;
+            opened = timeout(HANDSHAKE_PATIENCE, opening) => opened.map_err(io::Error::from).flatten(),
+            () = dismissed => return,
+        };
+        let mut stream = match opened {
+            Ok(stream) => stream,
+            Err(error) => return debug!("client {} fails its handshake: {error}", client.id),
+        };
         let outcome = self.converse(&mut stream).await;
         drop(self);
         match outcome {
             Ok(()) => linger(stream).await,
-            Err(error) => debug!("client {id} is gone: {error}"),
+            Err(error) => debug!("client {} is gone: {error}", client.id),
         }
     }
 
     async fn converse(&mut self, stream: &mut impl Stream) -> io::Result<()> {
-        while let Step::Execute = poll_fn(|context| self.exchange(stream, context)).await? {
-            if std::mem::replace(&mut self.owes_yield, true) {
-                yield_now().await;
+        loop {
+            match poll_fn(|context| self.exchange(stream, context)).await? {
+                Step::Execute => self.take_turn().await,
+                Step::Finish => return Ok(()),
+                Step::Feed(follower) => {
+                    self.workspace = None;
+                    self.charge(0);
+                    let Server { hub, shared, .. } = &*self.server;
+                    Box::pin(hub.feed(shared, &self.session.client, follower, stream)).await;
+                    return Err(io::Error::other("its link has ended"));
+                }
             }
-            let mut workspace = self.workspace.take().expect("a backlog lies in a workspace");
-            self.session.publish(None);
-            workspace.replies.set_meter(Some(self.meter.clone()));
-            self.run_backlog(&mut workspace);
-            self.settle(&mut workspace).await;
-            workspace.replies.set_meter(None);
-            self.workspace = Some(workspace);
-            self.last_active = Instant::now();
-            self.session.publish(Some(self.last_active));
         }
-        Ok(())
+    }
+
+    async fn take_turn(&mut self) {
+        if std::mem::replace(&mut self.owes_yield, true) {
+            yield_now().await;
+        }
+        let mut workspace = self.workspace.take().expect("a backlog lies in a workspace");
+        self.session.publish(None);
+        workspace.replies.set_meter(Some(self.meter.clone()));
+        self.run_backlog(&mut workspace);
+        self.settle(&mut workspace).await;
+        workspace.replies.set_meter(None);
+        self.workspace = Some(workspace);
+        self.last_active = Instant::now();
+        self.session.publish(Some(self.last_active));
     }
 
     /// Writes and reads until there is something to run.
@@ -140,15 +176,32 @@ impl Connection {
             if order == Order::Close {
                 return Poll::Ready(Err(io::Error::other("closed by the server")));
             }
-            self.send(workspace, stream, context)?;
+            self.end_wait_if_due(workspace, context);
+            if workspace.replies.unsent().len() < MAIL_PAUSE_AT_BYTES && !self.session.closing {
+                self.session.deliver_mail(&mut workspace.replies);
+            }
+            let is_flushed = self.send(workspace, stream, context)?;
             let unsent = workspace.replies.unsent().len();
-            let has_work = self.has_backlog && !self.session.closing;
+            if self.session.errand.is_some() && !is_flushed {
+                return Poll::Pending;
+            } else if let Some(Errand::Feed(follower)) = self.session.errand.take() {
+                return Poll::Ready(Ok(Step::Feed(follower)));
+            } else if self.session.has_mail()
+                && unsent < MAIL_PAUSE_AT_BYTES
+                && !self.session.closing
+                && order == Order::Serve
+            {
+                // The mail's own wake-up may have been spent while there was no room.
+                context.waker().wake_by_ref();
+            }
+            let has_work = self.has_backlog && !self.session.closing && self.waiting.is_none();
             if has_work && unsent < self.pause_at() {
                 return Poll::Ready(Ok(Step::Execute));
             }
             // While draining, a request that has not arrived whole is not waited for.
-            self.session.closing |= !has_work && (self.input_ended || order == Order::Drain);
-            if self.session.closing && unsent == 0 {
+            self.session.closing |=
+                !has_work && self.waiting.is_none() && (self.input_ended || order == Order::Drain);
+            if self.session.closing && is_flushed {
                 return Poll::Ready(Ok(Step::Finish));
             }
             if self.input_ended {
@@ -158,12 +211,29 @@ impl Connection {
         }
     }
 
+    fn end_wait_if_due(&mut self, workspace: &mut Workspace, context: &mut Context<'_>) {
+        let Some(waiting) = &mut self.waiting else { return };
+        let is_leaving =
+            self.input_ended || self.session.closing || self.session.client.order() != Order::Serve;
+        if is_leaving || waiting.as_mut().poll(context).is_ready() {
+            (self.waiting, self.session.is_blocked, self.last_active) =
+                (None, false, Instant::now());
+            if !self.session.closing {
+                workspace
+                    .replies
+                    .integer(self.server.shared.role.replicas_at(self.session.written));
+                self.report_fault(workspace);
+            }
+        }
+    }
+
+    /// Tells whether all replies have left. TLS has a buffer of its own.
     fn send(
         &mut self,
         workspace: &mut Workspace,
         stream: &mut impl Stream,
         context: &mut Context<'_>,
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
         while !workspace.replies.unsent().is_empty()
             && let Poll::Ready(written) =
                 Pin::new(&mut *stream).poll_write(context, workspace.replies.unsent())?
@@ -174,7 +244,8 @@ impl Connection {
                 self.last_active = Instant::now();
             }
         }
-        Ok(())
+        Ok(workspace.replies.unsent().is_empty()
+            && Pin::new(stream).poll_flush(context)?.is_ready())
     }
 
     fn receive(
@@ -185,8 +256,13 @@ impl Connection {
     ) -> Poll<io::Result<()>> {
         let tail = workspace.input.tail();
         tail.reserve(READ_BYTES);
-        let count =
-            std::task::ready!(pin!(stream.read_buf(&mut tail.limit(READ_BYTES))).poll(context))?;
+        let count = match std::task::ready!(
+            pin!(stream.read_buf(&mut tail.limit(READ_BYTES))).poll(context)
+        ) {
+            // Few clients say goodbye in TLS, and a request that is cut short is never run.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
+            outcome => outcome?,
+        };
         self.session.traffic.bytes_in += count as u64;
         self.input_ended = count == 0;
         // A paused client that is still writing is not idle, though it gets no turn.
@@ -240,9 +316,13 @@ impl Connection {
     /// Does what the turn's commands left to be done before their replies may go out.
     async fn settle(&mut self, workspace: &mut Workspace) {
         let Workspace { scratch, replies, .. } = workspace;
-        let (position, garbage) =
-            (scratch.effects.journal_end.take(), std::mem::take(&mut scratch.effects.garbage));
-        if let Some(position) = position {
+        let (log, garbage) =
+            (&self.server.shared.store.log, std::mem::take(&mut scratch.effects.garbage));
+        if let Some(position) = scratch.take_awaited() {
+            if log.is_feeding() {
+                self.session.written = log.backlog().end();
+                self.server.hub.announce();
+            }
             scratch.settle(replies, commit(&self.server, position).await.err());
         }
         scratch.effects.loans.clear();
@@ -250,10 +330,32 @@ impl Connection {
             // Waited for, so that the client's next command finds the memory free.
             let _ = spawn_blocking(|| drop(garbage)).await;
         }
-        if let Some(action) = self.session.action.take() {
-            self.server.perform(action).await.conclude(&mut self.session, replies);
+        for (action, has_replied) in std::mem::take(&mut self.session.actions) {
+            self.server.perform(action).await.conclude(has_replied, &mut self.session, replies);
         }
+        match self.session.errand.take() {
+            Some(Errand::Follow(primary)) => {
+                self.server.follow(primary).await.conclude(false, &mut self.session, replies);
+            }
+            Some(Errand::Wait { replicas, patience }) => {
+                let (server, offset) = (self.server.clone(), self.session.written);
+                self.session.is_blocked = true;
+                self.waiting = Some(Box::pin(async move {
+                    let replicated = server.hub.until_replicated(&server.shared, offset, replicas);
+                    let _ = timeout(patience.unwrap_or(Duration::MAX), replicated).await;
+                }));
+            }
+            // Feeding begins once the replies are out.
+            other => self.session.errand = other,
+        }
+        self.server.shared.stats.count_errors(replies.take_errors());
+        self.report_fault(workspace);
+    }
+
+    /// Reports what ended the decoding, once all requests before it have their replies.
+    fn report_fault(&mut self, workspace: &mut Workspace) {
         if workspace.executed == 0
+            && self.waiting.is_none()
             && !self.session.closing
             && let Some(fault) = workspace.fault
         {
@@ -264,6 +366,7 @@ impl Connection {
     fn fail(&mut self, workspace: &mut Workspace, fault: ProtocolError) {
         debug!("closing client {}: {}", self.session.client.id, fault.to_string().escape_debug());
         workspace.replies.error(&format!("ERR Protocol error: {fault}"));
+        self.server.shared.stats.count_errors(workspace.replies.take_errors());
         self.session.closing = true;
     }
 
@@ -294,8 +397,13 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
+        let shared = &self.server.shared;
+        if self.session.client.kind() == Kind::Replica {
+            shared.role.detach(&self.session.client);
+        }
+        self.session.stop_listening(shared);
         self.session.publish(None);
-        self.server.shared.clients.remove(&self.session.client);
+        shared.clients.remove(&self.session.client);
     }
 }
 

@@ -18,6 +18,8 @@ pub fn start(server: &Arc<Server>) {
     every(TICK, server, |shared| shared.store.remove_expired());
     every(TICK, server, |shared| shared.store.log.maintain());
     every(TICK, server, |shared| shared.store.save_if_due());
+    every(TICK, server, |shared| shared.role.review());
+    every(SLOW_TICK, server, |shared| shared.stats.sample_rate(shared.clients.totals().1.commands));
     every(SLOW_TICK, server, close_idle_clients);
     every(SLOW_TICK, server, sample_memory);
     sample_memory(&server.shared);

@@ -1,45 +1,95 @@
-//! Opening the ports, and accepting connections.
+//! Opening the ports and the socket.
 
-use std::io;
+use std::fs::{self, Permissions};
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::sync::Arc;
-use std::time::Duration;
+use std::{fmt, io};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
-use tracing::{debug, warn};
+use rustls::ServerConfig;
+use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::net::{TcpListener, UnixListener};
+use tracing::warn;
 
-use super::connection::{Connection, linger};
-use super::workers::Workers;
-use super::{Error, Server};
-use crate::command::Peer;
-use crate::config::Config;
+use super::Error;
+use crate::config::{ClientAuth, Config, Tls};
 
 /// The kernel caps this at `net.core.somaxconn`.
 const BACKLOG: i32 = 4_096;
-/// Descriptors for the files and listeners, and for each thread's runtime.
-const RESERVED_DESCRIPTORS: usize = 32;
+/// Descriptors for the files, listeners and scrapes, and for each thread's runtime.
+const RESERVED_DESCRIPTORS: usize = 48;
 const DESCRIPTORS_PER_THREAD: usize = 4;
-/// An accept that fails for want of descriptors would fail again at once.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub fn bind(config: &Config) -> Result<Vec<TcpListener>, Error> {
+#[derive(Clone)]
+pub enum Service {
+    Plain,
+    Tls(Arc<ServerConfig>),
+    Metrics,
+}
+
+/// The socket's file is removed when this is dropped.
+pub struct SocketFile(pub Arc<str>);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&*self.0);
+    }
+}
+
+pub enum Listener {
+    Tcp(TcpListener, SocketAddr, Service),
+    Unix(UnixListener, SocketFile),
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(_, address, Service::Plain) => write!(formatter, "{address}"),
+            Self::Tcp(_, address, Service::Tls(_)) => write!(formatter, "{address} (TLS)"),
+            Self::Tcp(_, address, Service::Metrics) => write!(formatter, "{address} (metrics)"),
+            Self::Unix(_, SocketFile(path)) => write!(formatter, "{path}"),
+        }
+    }
+}
+
+pub fn bind(config: &Config, tls: &Tls) -> Result<Vec<Listener>, Error> {
+    let mut listeners = Vec::new();
+    if config.port != 0 {
+        listeners.extend(bind_port(config, config.port, &Service::Plain)?);
+    }
+    if let Some(tls) = &tls.server {
+        listeners.extend(bind_port(config, config.tls_port, &Service::Tls(tls.clone()))?);
+    }
+    if !config.unixsocket.is_empty() {
+        let failed = |source| Error::Listen { address: format!("{:?}", config.unixsocket), source };
+        listeners.push(bind_path(&config.unixsocket, config.unixsocketperm.0).map_err(failed)?);
+    }
+    if listeners.is_empty() {
+        return Err(Error::NoListener);
+    }
+    if config.metrics_port != 0 {
+        listeners.extend(bind_port(config, config.metrics_port, &Service::Metrics)?);
+    }
+    Ok(listeners)
+}
+
+fn bind_port(config: &Config, port: u16, service: &Service) -> Result<Vec<Listener>, Error> {
     let mut listeners = Vec::new();
     let mut passed_over = None;
     for bind in &config.bind {
         let host = bind.host();
-        let first = (host, config.port)
+        let first = (host, port)
             .to_socket_addrs()
             .and_then(|mut all| all.next().ok_or(io::ErrorKind::NotFound.into()));
-        match first.and_then(listen_on) {
+        match first
+            .and_then(|address| Ok(Listener::Tcp(listen_on(address)?, address, service.clone())))
+        {
             Ok(listener) => listeners.push(listener),
             Err(source) => {
                 let is_fatal = !bind.is_optional() || source.kind() == io::ErrorKind::AddrInUse;
                 let host = if host.contains(':') { format!("[{host}]") } else { host.into() };
-                let error = Error::Listen { address: format!("{host}:{}", config.port), source };
+                let error = Error::Listen { address: format!("{host}:{port}"), source };
                 if is_fatal {
                     return Err(error);
                 }
@@ -63,13 +113,36 @@ fn listen_on(address: SocketAddr) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
-pub fn warn_if_exposed(listeners: &[TcpListener], config: &Config) {
-    let mut addresses = listeners.iter().filter_map(|listener| listener.local_addr().ok());
+fn bind_path(path: &str, mode: u32) -> io::Result<Listener> {
+    let is_socket = fs::metadata(path).is_ok_and(|metadata| metadata.file_type().is_socket());
+    let is_refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+    // A killed server leaves its socket behind. Any other file, or a live socket, is not ours.
+    if is_socket && std::os::unix::net::UnixStream::connect(path).is_err_and(is_refused) {
+        fs::remove_file(path)?;
+    }
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&SockAddr::unix(path)?)?;
+    let file = SocketFile(path.into());
+    // Nobody can connect before `listen`, so nobody slips in under the umask's mode.
+    if mode != 0 {
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+    }
+    socket.listen(BACKLOG)?;
+    Ok(Listener::Unix(UnixListener::from_std(socket.into())?, file))
+}
+
+pub fn warn_if_exposed(listeners: &[Listener], config: &Config) {
+    let is_open = |listener: &&Listener| match listener {
+        Listener::Tcp(_, _, Service::Metrics) | Listener::Unix(..) => false,
+        Listener::Tcp(_, _, Service::Tls(_)) if config.tls_auth_clients == ClientAuth::Yes => false,
+        Listener::Tcp(_, address, _) => !address.ip().is_loopback(),
+    };
     if config.requirepass.is_empty()
-        && let Some(address) = addresses.find(|address| !address.ip().is_loopback())
+        && let Some(listener) = listeners.iter().find(is_open)
     {
         warn!(
-            "listening on {address} without a password: whoever can reach it can read and remove every filter. Set requirepass"
+            "listening on {listener} without a password: whoever can reach it can read and remove every filter. Set requirepass"
         );
     }
 }
@@ -92,63 +165,4 @@ pub fn fit_descriptor_limit(config: &mut Config) {
         );
         config.maxclients = room;
     }
-}
-
-pub async fn accept(listener: TcpListener, server: Arc<Server>, workers: Arc<Workers>) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, remote)) => {
-                if let Err(error) = hand_over(stream, remote, &server, &workers) {
-                    debug!("dropping the connection from {remote}: {error}");
-                }
-            }
-            Err(error) => {
-                warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
-}
-
-fn hand_over(
-    stream: TcpStream,
-    remote: SocketAddr,
-    server: &Arc<Server>,
-    workers: &Workers,
-) -> io::Result<()> {
-    let (most_clients, keepalive) = {
-        let config = server.shared.config();
-        (config.maxclients, config.tcp_keepalive)
-    };
-    stream.set_nodelay(true)?;
-    if keepalive > 0 {
-        SockRef::from(&stream)
-            .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(keepalive)))?;
-    }
-    let peer = Peer { remote, local: stream.local_addr()?, descriptor: stream.as_raw_fd() };
-    let Some(client) = server.shared.clients.admit(peer, most_clients) else {
-        return turn_away(stream);
-    };
-    let connection = Connection::new(server.clone(), client);
-    // A socket belongs to the runtime that registered it, so the worker registers it anew.
-    let stream = stream.into_std()?;
-    workers.spawn(async move {
-        if let Ok(stream) = TcpStream::from_std(stream) {
-            connection.serve(stream).await;
-        }
-    });
-    Ok(())
-}
-
-fn turn_away(stream: TcpStream) -> io::Result<()> {
-    // More would eat into the descriptors that the log and snapshots need.
-    static LINGERING: Semaphore = Semaphore::const_new(8);
-    SockRef::from(&stream).send(b"-ERR max number of clients reached\r\n")?;
-    if let Ok(permit) = LINGERING.try_acquire() {
-        tokio::spawn(async move {
-            linger(stream).await;
-            drop(permit);
-        });
-    }
-    Ok(())
 }

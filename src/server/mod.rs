@@ -4,10 +4,13 @@
 //! runtime of its own and keeps the connections that it is given, so that a request is read, run
 //! and answered without waking another thread.
 
+mod accept;
 mod commit;
 mod connection;
+mod http;
 mod jobs;
 mod listen;
+mod metrics;
 mod workers;
 mod workspace;
 
@@ -20,10 +23,11 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tracing::{info, warn};
 
-use crate::command::{Action, Order, Outcome, Shared, VERSION};
-use crate::config::{Config, LogLevel};
+use crate::command::{Action, Kind, Order, Outcome, Shared, VERSION};
+use crate::config::{Config, LogLevel, Primary, Tls, TlsError};
 use crate::keyspace::Clock;
 use crate::persist::{self, Directory, FinalSave, Store};
+use crate::replication::{self, Hub};
 use commit::Committer;
 use workers::Workers;
 
@@ -35,6 +39,10 @@ const INPUT_CHECK_PAUSE: Duration = Duration::from_millis(20);
 pub enum Error {
     #[error("cannot listen on {address}: {source}")]
     Listen { address: String, source: io::Error },
+    #[error("there is nothing to listen on: set port, tls-port or unixsocket")]
+    NoListener,
+    #[error(transparent)]
+    Tls(#[from] TlsError),
     #[error(transparent)]
     Data(#[from] persist::Error),
     #[error("cannot start: {0}")]
@@ -45,8 +53,10 @@ pub enum Error {
 
 /// What a connection needs of the server.
 struct Server {
-    shared: Shared,
+    shared: Arc<Shared>,
     committer: Committer,
+    hub: Hub,
+    tls: Tls,
     stop: mpsc::UnboundedSender<FinalSave>,
 }
 
@@ -61,6 +71,21 @@ impl Server {
         }
         outcome
     }
+
+    async fn follow(self: &Arc<Self>, primary: Primary) -> Outcome {
+        let server = self.clone();
+        let outcome = spawn_blocking(move || {
+            let shared = &server.shared;
+            if let Some(objection) =
+                replication::objection_to(shared, server.tls.client.as_ref(), &primary)
+            {
+                return Outcome::Error(format!("ERR cannot follow {primary}: {objection}"));
+            }
+            shared.exclusively(|keys| shared.follow(Some(primary), keys));
+            Outcome::Ok
+        });
+        outcome.await.unwrap_or_else(|error| Outcome::Error(format!("ERR {error}")))
+    }
 }
 
 /// Serves until a signal or `SHUTDOWN`.
@@ -70,8 +95,9 @@ pub fn run(
 ) -> Result<(), Error> {
     let runtime = workers::runtime()?;
     let _context = runtime.enter();
+    let tls = Tls::load(&config)?;
     // Clients that connect while the data load wait in the listeners' queues.
-    let listeners = listen::bind(&config)?;
+    let listeners = listen::bind(&config, &tls)?;
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     // With a handler, a write past `ulimit -f` fails like any other instead of killing the process.
     let _file_too_large = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
@@ -82,19 +108,19 @@ pub fn run(
     let workers = Arc::new(Workers::start(config.io_threads)?);
     let (stop, mut stop_requests) = mpsc::unbounded_channel();
     let server = Arc::new(Server {
-        shared: Shared::new(config, store, set_log_level),
+        shared: Shared::new(config, store, set_log_level).into(),
         committer: Committer::default(),
+        hub: Hub::default(),
+        tls,
         stop,
     });
+    replication::supervise(server.shared.clone(), server.tls.client.clone())?;
     let outcome = runtime.block_on(async {
         jobs::start(&server);
-        let addresses: Vec<_> = listeners
-            .iter()
-            .filter_map(|listener| Some(listener.local_addr().ok()?.to_string()))
-            .collect();
+        let addresses: Vec<_> = listeners.iter().map(ToString::to_string).collect();
         let mut acceptors: JoinSet<()> = listeners
             .into_iter()
-            .map(|listener| listen::accept(listener, server.clone(), workers.clone()))
+            .map(|listener| accept::run(listener, server.clone(), workers.clone()))
             .collect();
         info!(
             "mayhold {VERSION} is listening on {}. Ready to accept connections",
@@ -132,15 +158,30 @@ async fn drain(shared: &Shared, workers: &Workers) {
             break;
         }
     }
+    shared.exclusively(|_| shared.role.break_link(true));
     let tell_all = |order| shared.clients.list().iter().for_each(|client| client.give(order));
     tell_all(Order::Drain);
+    let clients =
+        || shared.clients.list().iter().filter(|client| client.kind() != Kind::Replica).count();
+    let lagging_replicas = || {
+        let (end, replicas) = (shared.role.offset(), shared.role.standing().replicas);
+        replicas.iter().filter(|replica| replica.offset.is_some_and(|offset| offset < end)).count()
+    };
     let patience = Duration::from_secs(shared.config().shutdown_timeout);
-    if tokio::time::timeout(patience, workers.until_idle()).await.is_err() {
+    let finished = until(|| clients() == 0 && lagging_replicas() == 0);
+    if tokio::time::timeout(patience, finished).await.is_err() {
         warn!(
-            "closing {} connections that have not taken their replies",
-            shared.clients.list().len()
+            "leaving {} clients without their replies, and {} replicas behind",
+            clients(),
+            lagging_replicas()
         );
-        tell_all(Order::Close);
-        workers.until_idle().await;
+    }
+    tell_all(Order::Close);
+    until(|| workers.are_idle()).await;
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    while !condition() {
+        tokio::time::sleep(Duration::from_millis(2)).await;
     }
 }

@@ -2,9 +2,11 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle, Runtime};
+
+/// Lua's compiler recurses as deeply as a script nests.
+const STACK_BYTES: usize = 8 << 20;
 
 pub fn runtime() -> io::Result<Runtime> {
     Builder::new_current_thread().enable_all().thread_name("mayhold-disk").build()
@@ -25,7 +27,9 @@ impl Workers {
             let runtime = runtime()?;
             let worker = Worker { runtime: runtime.handle().clone(), load: Arc::default() };
             let thread = std::thread::Builder::new().name(format!("mayhold-io-{index}"));
-            thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+            thread
+                .stack_size(STACK_BYTES)
+                .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
             Ok(worker)
         };
         (0..count).map(start).collect::<io::Result<_>>().map(Self)
@@ -42,9 +46,7 @@ impl Workers {
         }
     }
 
-    pub async fn until_idle(&self) {
-        while self.0.iter().any(|worker| Arc::strong_count(&worker.load) > 1) {
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
+    pub fn are_idle(&self) -> bool {
+        self.0.iter().all(|worker| Arc::strong_count(&worker.load) == 1)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redis::{Cmd, FromRedisValue};
 
 use super::LIMITS;
-use crate::command::{Peer, Scratch, Session, Shared, execute};
+use crate::command::{Address, Errand, Peer, Scratch, Session, Shared, execute};
 use crate::config::{self, DATABASES};
 use crate::filter::{Outline, Step};
 use crate::keyspace::{Clock, Db, Effects, Keyspace, Mode, Shards};
@@ -57,11 +57,11 @@ impl TestServer {
     }
 
     pub fn connect(&self) -> TestClient {
-        let address = "127.0.0.1:1".parse().unwrap();
+        let address = Address::Tcp("127.0.0.1:1".parse().unwrap());
         let client = self
             .shared
             .clients
-            .admit(Peer { remote: address, local: address, descriptor: 9 }, usize::MAX)
+            .admit(Peer { remote: address.clone(), local: address, descriptor: 9 }, usize::MAX)
             .unwrap();
         TestClient {
             session: Session::new(client, &self.shared),
@@ -159,17 +159,37 @@ impl TestClient {
 
     fn settle(&mut self) {
         let log = &self.shared.store.log;
-        let awaited = self
-            .scratch
-            .effects
-            .journal_end
-            .take()
-            .filter(|&position| !log.is_acknowledged(position));
+        let awaited =
+            self.scratch.take_awaited().filter(|&position| !log.is_acknowledged(position));
         self.scratch.settle(&mut self.replies, awaited.and_then(|_| log.flush().err()));
         self.scratch.effects.garbage.clear();
         self.scratch.effects.loans.clear();
-        if let Some(action) = self.session.action.take() {
-            action.perform(&self.shared).conclude(&mut self.session, &mut self.replies);
+        for (action, has_replied) in std::mem::take(&mut self.session.actions) {
+            action.perform(&self.shared).conclude(
+                has_replied,
+                &mut self.session,
+                &mut self.replies,
+            );
         }
+        // Without sockets there is no other server to ask or to wait for.
+        match self.session.errand.take() {
+            Some(Errand::Follow(primary)) => {
+                self.shared.exclusively(|keys| self.shared.follow(Some(primary), keys));
+                self.replies.ok();
+            }
+            Some(Errand::Wait { .. }) => {
+                self.replies.integer(self.shared.role.replicas_at(self.session.written))
+            }
+            Some(Errand::Feed(_)) => self.session.closing = true,
+            None => {}
+        }
+        self.shared.stats.count_errors(self.replies.take_errors());
+        self.session.deliver_mail(&mut self.replies);
+    }
+}
+
+impl Drop for TestClient {
+    fn drop(&mut self) {
+        self.session.stop_listening(&self.shared);
     }
 }

@@ -60,6 +60,13 @@ fn keys() {
 }
 
 #[test]
+fn scripts() {
+    for flags in [&[], REDISBLOOM] {
+        replay(include_str!("../data/scripts.jsonl"), flags);
+    }
+}
+
+#[test]
 fn wire() {
     let server = Server::start(&[]);
     for line in lines(include_str!("../data/wire.jsonl")) {

@@ -134,8 +134,21 @@ impl Server {
     }
 
     pub fn info(&self, field: &str) -> u64 {
+        self.info_text(field).parse().unwrap()
+    }
+
+    /// Empty if there is no such field.
+    pub fn info_text(&self, field: &str) -> String {
         let info: redis::InfoDict = redis::cmd("INFO").query(&mut self.redis()).unwrap();
-        info.get(field).unwrap()
+        info.get(field).unwrap_or_default()
+    }
+
+    pub fn option(&self, name: &str) -> String {
+        words(&format!("CONFIG GET {name}")).query::<(String, String)>(&mut self.redis()).unwrap().1
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
     }
 
     pub fn log(&self) -> String {
@@ -207,6 +220,11 @@ impl Client {
     /// Sends an inline command whose reply is one line.
     pub fn ask(&mut self, command: &str) -> String {
         self.send(format!("{command}\r\n"));
+        self.reply()
+    }
+
+    /// Reads one line.
+    pub fn reply(&mut self) -> String {
         let mut line = String::new();
         self.0.read_line(&mut line).unwrap();
         line.trim_end().into()

@@ -1,16 +1,16 @@
 //! Driving a script over many connections from one thread, each waiting for its reply.
 
 use std::io;
-use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::runtime::Builder;
 use tokio::task::JoinSet;
 
+use super::dialer::{Dialer, Stream, send};
 use super::script::Script;
 
 /// Items from this number on are never added.
@@ -74,9 +74,13 @@ impl Load {
         if at_random { fastrand::Rng::with_seed(item).u64(..count) } else { item % count }
     }
 
-    pub fn run(self, streams: Vec<TcpStream>) -> io::Result<Tally> {
+    pub fn run(self, dialer: &Dialer) -> io::Result<Tally> {
+        let runtime = Builder::new_current_thread().enable_io().build()?;
+        let streams: Vec<_> = (0..self.connections)
+            .map(|_| runtime.block_on(dialer.dial()))
+            .collect::<io::Result<_>>()?;
         let (load, next, start) = (Arc::new(self), Arc::new(AtomicU64::new(0)), Instant::now());
-        let mut tally = Builder::new_current_thread().enable_io().build()?.block_on(async {
+        let mut tally = runtime.block_on(async {
             let mut connections: JoinSet<_> = streams
                 .into_iter()
                 .map(|stream| converse(load.clone(), stream, next.clone(), start))
@@ -118,19 +122,17 @@ impl Tally {
 
 async fn converse(
     load: Arc<Load>,
-    stream: TcpStream,
+    mut stream: impl Stream,
     next: Arc<AtomicU64>,
     start: Instant,
 ) -> io::Result<Tally> {
-    stream.set_nonblocking(true)?;
-    let mut stream = tokio::net::TcpStream::from_std(stream)?;
     let (mut script, mut tally) = (load.script.clone(), Tally::default());
     // With room to spare, a read comes up short, which tells tokio not to try again in vain.
     let mut buffer = vec![0; script.reply_bytes() + 256];
     while let Some((first, are_members)) = load.request(next.fetch_add(1, Relaxed)) {
         script.fill(first, |item| load.key_of(item));
         let sent = Instant::now();
-        stream.write_all(&script.request).await?;
+        send(&mut stream, &script.request).await?;
         let (mut received, mut ones) = (0, 0);
         while received < script.reply_bytes() {
             let count = stream.read(&mut buffer).await?;

@@ -1,10 +1,13 @@
 //! What is weighed.
 
-use std::io::{Read, Write};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::io::AsyncReadExt;
+use tokio::runtime::Builder;
+use tokio::time::timeout;
 
+use super::dialer::send;
 use super::script::Script;
 use super::target::{BATCH, Data, Target};
 use crate::cli::Result;
@@ -78,11 +81,13 @@ fn idle_connection(target: &mut Target) -> Result<f64> {
     let before = resident(target)?;
     let script = Script::batches("BF.MEXISTS", &target.key(Data::Large), 1, BATCH);
     let mut reply = vec![0; script.reply_bytes()];
-    let mut streams = target.open(IDLE_CONNECTIONS)?;
-    for stream in &mut streams {
-        stream.set_read_timeout(Some(SETTLING_TIME))?;
-        stream.write_all(&script.request)?;
-        stream.read_exact(&mut reply)?;
+    let (runtime, mut streams) = (Builder::new_current_thread().enable_all().build()?, Vec::new());
+    for _ in 0..IDLE_CONNECTIONS {
+        streams.push(runtime.block_on(async {
+            let mut stream = target.dialer.dial().await?;
+            send(&mut stream, &script.request).await?;
+            timeout(SETTLING_TIME, stream.read_exact(&mut reply)).await?.map(|_| stream)
+        })?);
         script.count_ones(&reply, 0).ok_or("the reply is not that of BF.MEXISTS")?;
     }
     Ok((resident(target)? - before) / streams.len() as f64)

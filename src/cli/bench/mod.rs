@@ -1,5 +1,6 @@
 //! `mayhold bench`
 
+mod dialer;
 mod load;
 mod memory;
 mod report;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use clap::builder::PossibleValuesParser;
 
 use super::Result;
+use super::remote::{Certificates, URL_FORM};
 use memory::FOOTPRINTS;
 use target::Target;
 use workloads::WORKLOADS;
@@ -19,11 +21,11 @@ use workloads::WORKLOADS;
 /// Measure any server that has the BF.* commands, or two side by side
 ///
 /// It uses keys of its own, named bench:*, and removes them. At the default size the server needs
-/// about 600 MB for them. Every answer is checked.
+/// about 600 MB for them. Every answer is checked. A rediss:// URL needs --cacert.
 #[derive(clap::Args)]
 pub struct Bench {
     /// One or two servers; ratios are the first against the second
-    #[arg(value_name = "redis://[:PASSWORD@]HOST[:PORT]", num_args = 1..=2, default_value = "redis://127.0.0.1:6379")]
+    #[arg(value_name = URL_FORM, num_args = 1..=2, default_value = "redis://127.0.0.1:6379")]
     urls: Vec<String>,
     /// The capacity of the large filter; the other sizes follow from it
     #[arg(long, default_value_t = 100_000_000, value_parser = clap::value_parser!(u64).range(10_000..=1 << 40))]
@@ -37,6 +39,8 @@ pub struct Bench {
     /// Run only these, separated by commas. Those of resident memory run only if named, and need a fresh server
     #[arg(long, value_delimiter = ',', value_parser = names())]
     only: Vec<String>,
+    #[command(flatten)]
+    certificates: Certificates,
 }
 
 fn names() -> PossibleValuesParser {
@@ -61,7 +65,7 @@ impl Bench {
         let mut targets: Vec<_> = self
             .urls
             .iter()
-            .map(|url| Target::connect(url, self.items, self.seconds))
+            .map(|url| Target::connect(url, &self.certificates, self.items, self.seconds))
             .collect::<Result<_>>()?;
         let is_chosen = |name: &str, by_default| {
             if self.only.is_empty() {

@@ -1,14 +1,14 @@
 //! A server under test, and the keys that the benchmark has on it.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::TcpStream;
 use std::time::Duration;
 
-use redis::{ConnectionAddr, ConnectionInfo, FromRedisValue, InfoDict, cmd};
+use redis::{FromRedisValue, InfoDict, cmd};
 
+use super::dialer::Dialer;
 use super::load::{Items, Load, Tally};
 use super::script::{Script, numbered_key};
 use crate::cli::Result;
+use crate::cli::remote::Certificates;
 
 pub const BATCH: usize = 1_000;
 pub const PIPELINE: usize = 100;
@@ -45,8 +45,8 @@ pub struct Target {
     pub label: String,
     pub version: String,
     pub time: Duration,
+    pub dialer: Dialer,
     large: u64,
-    info: ConnectionInfo,
     control: redis::Connection,
     prefix: String,
     /// What may exist on the server, and whether it has been filled.
@@ -54,10 +54,15 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn connect(url: &str, items: u64, time: Duration) -> Result<Self> {
-        let client = redis::Client::open(url)?;
-        let info = client.get_connection_info().clone();
-        let label = info.addr().to_string();
+    pub fn connect(
+        url: &str,
+        certificates: &Certificates,
+        items: u64,
+        time: Duration,
+    ) -> Result<Self> {
+        let client = certificates.client(url)?;
+        let dialer = Dialer::new(client.get_connection_info(), certificates)?;
+        let label = client.get_connection_info().addr().to_string();
         let unreachable = |error| format!("cannot use {label}: {error}");
         let mut control =
             client.get_connection_with_timeout(CONNECT_TIMEOUT).map_err(unreachable)?;
@@ -75,7 +80,7 @@ impl Target {
         let prefix =
             format!("bench:{}:", String::from_iter((0..6).map(|_| fastrand::alphanumeric())));
         let large = items.next_multiple_of(10 * BATCH as u64);
-        Ok(Self { label, version, time, large, info, control, prefix, present: Vec::new() })
+        Ok(Self { label, version, time, dialer, large, control, prefix, present: Vec::new() })
     }
 
     pub fn blame(&self, workload: &str, error: &dyn std::error::Error) -> String {
@@ -152,10 +157,9 @@ impl Target {
     }
 
     pub fn measure(&mut self, load: Load) -> Result<Measured> {
-        let streams = self.open(load.connections)?;
         let cpu_before = self.cpu_seconds()?;
         let Tally { items, strangers, false_positives, mut latencies, elapsed } =
-            load.run(streams)?;
+            load.run(&self.dialer)?;
         let cpu = self.cpu_seconds()?.zip(cpu_before).map(|(after, before)| after - before);
         latencies.sort_unstable();
         let percentile =
@@ -167,31 +171,6 @@ impl Target {
             server_cpu: cpu.map(|seconds| seconds * 1e9 / items as f64),
             false_positive_rate: (strangers > 0).then(|| false_positives as f64 / strangers as f64),
         })
-    }
-
-    /// Connections that are ready for commands.
-    pub fn open(&self, count: usize) -> io::Result<Vec<TcpStream>> {
-        let ConnectionAddr::Tcp(host, port) = self.info.addr() else {
-            return Err(io::Error::other("only redis:// URLs can be measured"));
-        };
-        let settings = self.info.redis_settings();
-        let mut greeting = redis::pipe();
-        if let Some(password) = settings.password() {
-            greeting.cmd("AUTH").arg(settings.username()).arg(password);
-        }
-        greeting.cmd("SELECT").arg(settings.db());
-        let open = |_| {
-            let mut stream = TcpStream::connect((host.as_str(), *port))?;
-            stream.set_nodelay(true)?;
-            stream.write_all(&greeting.get_packed_pipeline())?;
-            for line in BufReader::new(&stream).lines().take(greeting.len()) {
-                Some(line?)
-                    .filter(|line| line != "+OK")
-                    .map_or(Ok(()), |line| Err(io::Error::other(line)))?;
-            }
-            Ok(stream)
-        };
-        (0..count).map(open).collect()
     }
 
     pub fn info<T: FromRedisValue>(&mut self, section: &str, field: &str) -> Result<Option<T>> {

@@ -80,9 +80,10 @@ fn check(
 fn fairness(target: &mut Target) -> Result<Measured> {
     target.ensure_filled(Data::Large)?;
     let script = Script::batches("BF.MEXISTS", &target.key(Data::Large), STREAMED_BATCHES, BATCH);
-    let (load, streams) =
-        (Load { time: Some(target.time), ..Load::new(script, Items::Strangers) }, target.open(1)?);
-    let streamer = std::thread::spawn(move || load.run(streams));
+    let load =
+        Load { time: Some(target.time), connections: 1, ..Load::new(script, Items::Strangers) };
+    let dialer = target.dialer.clone();
+    let streamer = std::thread::spawn(move || load.run(&dialer));
     let measured =
         check(target, Data::Large, 1, Items::Mixed, |key| Script::pipeline("BF.EXISTS", key, 1));
     streamer.join().map_err(|_| "the streaming client panicked")??;

@@ -1,14 +1,14 @@
-//! Snapshots, shutdown and the server's other own commands.
+//! Snapshots, shutdown, the slow log and the server's other own commands.
 
 use std::time::SystemTime;
 
 use super::prelude::*;
-use crate::command::Action;
+use crate::command::{Action, Order};
 use crate::config::DebugAccess;
 use crate::persist::FinalSave;
 
-pub fn save(context: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
-    context.session.action = Some(Action::Save);
+pub fn save(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    context.defer(Action::Save, replies);
     Ok(())
 }
 
@@ -43,31 +43,78 @@ pub fn last_save(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Repli
     Ok(())
 }
 
-pub fn reload(context: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
+fn may_debug(context: &Context<'_, '_>) -> Result {
     match context.shared.config().enable_debug_command {
-        DebugAccess::Yes => {}
-        DebugAccess::Local
-            if context.session.client.peer.remote.ip().to_canonical().is_loopback() => {}
-        _ => return Err(errors::DEBUG_DISABLED),
+        DebugAccess::Yes => Ok(()),
+        DebugAccess::Local if context.session.client.peer.remote.is_local() => Ok(()),
+        _ => Err(errors::DEBUG_DISABLED),
     }
-    context.session.action = Some(Action::Reload);
+}
+
+pub fn reload(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    may_debug(context)?;
+    context.defer(Action::Reload, replies);
     Ok(())
 }
 
-pub fn shutdown(context: &mut Context<'_, '_>, args: Args<'_>, _: &mut Replies) -> Result {
-    let (mut save, mut force) = (FinalSave::IfNeeded, false);
+pub fn panic(context: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
+    may_debug(context)?;
+    panic!("client {} sent DEBUG PANIC", context.session.client.id)
+}
+
+pub fn slow_log(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let most = match args.get(0).map(parse_integer) {
+        _ if args.len() > 1 => return Err(Error::arity("slowlog|get")),
+        None => 10,
+        Some(Some(-1)) => usize::MAX,
+        Some(Some(count @ 0..)) => count as usize,
+        Some(_) => return Err(errors::BAD_SLOWLOG_COUNT),
+    };
+    context.shared.slow_log.write(most, replies);
+    Ok(())
+}
+
+pub fn slow_log_length(
+    context: &mut Context<'_, '_>,
+    _: Args<'_>,
+    replies: &mut Replies,
+) -> Result {
+    replies.integer(context.shared.slow_log.len());
+    Ok(())
+}
+
+pub fn clear_slow_log(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    context.shared.slow_log.clear();
+    replies.ok();
+    Ok(())
+}
+
+pub fn monitor(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    if !std::mem::replace(&mut context.session.is_monitor, true) {
+        context.shared.monitors.add(&context.session.client);
+    }
+    replies.ok();
+    Ok(())
+}
+
+pub fn shutdown(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let (mut save, mut force, mut now) = (FinalSave::IfNeeded, false, false);
     for option in args.iter() {
         match keyword(option).as_str() {
             "SAVE" if save != FinalSave::Never => save = FinalSave::Always,
             "NOSAVE" if save != FinalSave::Always => save = FinalSave::Never,
             "FORCE" => force = true,
-            // It skips the wait for replicas.
-            "NOW" => {}
+            "NOW" => now = true,
             "ABORT" if args.len() == 1 => return Err(errors::NO_SHUTDOWN),
             _ => return Err(errors::SYNTAX),
         }
     }
-    context.session.action = Some(Action::Shutdown { save, force });
+    if now {
+        // That leaves none to wait for.
+        let replicas = context.shared.role.standing().replicas;
+        replicas.iter().for_each(|replica| replica.client.give(Order::Close));
+    }
+    context.defer(Action::Shutdown { save, force }, replies);
     Ok(())
 }
 

@@ -1,12 +1,11 @@
 //! The subcommands of `CLIENT`.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::connection::ONLY_USER;
 use super::prelude::*;
 use crate::command::clients::Labels;
-use crate::command::{Client, Order, Peer, Session};
+use crate::command::{Address, Client, Kind, Order, Peer, Session};
 
 pub fn id(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     replies.integer(context.session.client.id);
@@ -71,8 +70,10 @@ pub fn list(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     let mut clients = context.shared.clients.list();
     match (args.get(0).map(keyword).as_deref(), args.len()) {
         (None, _) => {}
-        (Some("TYPE"), 2) if is_normal(&args[1])? => {}
-        (Some("TYPE"), 2) => clients.clear(),
+        (Some("TYPE"), 2) => {
+            let kinds = kinds_named(&args[1])?;
+            clients.retain(|client| kinds.contains(&client.kind()));
+        }
         (Some("ID"), 2..) => {
             let ids: Option<ahash::AHashSet<_>> = args.skip(1).iter().map(parse_integer).collect();
             let ids = ids.ok_or(errors::INVALID_CLIENT_ID)?;
@@ -84,29 +85,42 @@ pub fn list(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     Ok(())
 }
 
-/// Whether a type of client is the one that all clients here have.
-fn is_normal(kind: &[u8]) -> Result<bool> {
-    match keyword(kind).as_str() {
-        "NORMAL" => Ok(true),
-        "MASTER" | "REPLICA" | "SLAVE" | "PUBSUB" => Ok(false),
-        _ => Err(Error::about("Unknown client type", kind)),
+/// The link to a primary is no client here, so `MASTER` names none.
+fn kinds_named(name: &[u8]) -> Result<&'static [Kind]> {
+    match keyword(name).as_str() {
+        "NORMAL" => Ok(&[Kind::Normal, Kind::Blocked, Kind::Monitor]),
+        "PUBSUB" => Ok(&[Kind::Subscriber]),
+        "REPLICA" | "SLAVE" => Ok(&[Kind::Replica]),
+        "MASTER" => Ok(&[]),
+        _ => Err(Error::about("Unknown client type", name)),
     }
 }
 
 /// The zeros count structures that Redis has and mayhold lacks. Client libraries insist on them.
 fn describe(client: &Client) -> String {
-    let Peer { remote, local, descriptor } = client.peer;
+    let Peer { remote, local, descriptor } = &client.peer;
     let idle = client.idle().as_secs();
     let activity = client.activity.lock().clone();
     let Labels { name, library, library_version } = &*client.labels.lock();
+    let flags = [
+        (activity.kind == Kind::Monitor, 'O'),
+        (activity.kind == Kind::Replica, 'S'),
+        (activity.kind == Kind::Subscriber, 'P'),
+        (activity.queued.is_some(), 'x'),
+        (activity.kind == Kind::Blocked, 'b'),
+        (matches!(local, Address::Unix(_)), 'U'),
+    ];
+    let flags: String =
+        flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
     format!(
-        "id={} addr={remote} laddr={local} fd={descriptor} name={name} age={} idle={idle} flags={} db={} sub=0 psub=0 ssub=0 \
+        "id={} addr={remote} laddr={local} fd={descriptor} name={name} age={} idle={idle} flags={} db={} sub={} psub=0 ssub=0 \
          multi={} watch={} qbuf={} qbuf-free=0 argv-mem=0 obl=0 oll=0 omem={} tot-mem={} events=r cmd={} user=default \
          redir=-1 resp={} lib-name={library} lib-ver={library_version} tot-net-in={} tot-net-out={} tot-cmds={}\n",
         client.id,
         client.connected.elapsed().as_secs(),
-        if activity.queued.is_some() { "x" } else { "N" },
+        if flags.is_empty() { "N" } else { &flags },
         activity.db,
+        activity.subscriptions,
         activity.queued.map_or(-1, |queued| queued as i64),
         activity.watched,
         activity.backlog.input,
@@ -121,18 +135,16 @@ fn describe(client: &Client) -> String {
 }
 
 pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Replies) -> Result {
-    let address = |text| str::from_utf8(text).ok().and_then(|text| text.parse::<SocketAddr>().ok());
     let mut clients = context.shared.clients.list();
     if args.len() == 1 {
-        let remote = address(args.get(0).unwrap_or_default());
-        clients.retain(|client| Some(client.peer.remote) == remote);
+        clients.retain(|client| client.peer.remote.is_spelled(&args[0]));
         close(context.session, clients.first().ok_or(errors::NO_SUCH_CLIENT)?);
         replies.ok();
         return Ok(());
     }
     // As in Redis, a filter that is given twice counts as it was given last.
-    let (mut id, mut remote, mut local, mut min_age, mut normal, mut skip_me) =
-        (None, None, None, 0, true, true);
+    let (mut id, mut remote, mut local, mut min_age, mut kinds, mut skip_me) =
+        (None, None, None, 0, None, true);
     while let Some(option) = args.shift() {
         let value = args.shift().ok_or(errors::SYNTAX)?;
         match (keyword(option).as_str(), keyword(value).as_str()) {
@@ -141,11 +153,11 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
                     Some(parse_integer(value).filter(|&id| id > 0).ok_or(errors::CLIENT_ID_RANGE)?
                         as u64)
             }
-            ("TYPE", _) => normal = is_normal(value)?,
+            ("TYPE", _) => kinds = Some(kinds_named(value)?),
             ("USER", _) if value == ONLY_USER => {}
             ("USER", _) => return Err(Error::about("No such user", value)),
-            ("ADDR", _) => remote = Some(address(value)),
-            ("LADDR", _) => local = Some(address(value)),
+            ("ADDR", _) => remote = Some(value),
+            ("LADDR", _) => local = Some(value),
             ("MAXAGE", _) => {
                 min_age =
                     parse_integer(value).filter(|&age| age > 0).ok_or(errors::BAD_MAX_AGE)? as u64
@@ -155,15 +167,18 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
         }
     }
     clients.retain(|client| {
-        normal
+        kinds.is_none_or(|kinds| kinds.contains(&client.kind()))
             && id.is_none_or(|id| id == client.id)
-            && remote.is_none_or(|remote| remote == Some(client.peer.remote))
-            && local.is_none_or(|local| local == Some(client.peer.local))
+            && remote.is_none_or(|remote| client.peer.remote.is_spelled(remote))
+            && local.is_none_or(|local| client.peer.local.is_spelled(local))
             && client.connected.elapsed().as_secs() >= min_age
             && !(skip_me && client.id == context.session.client.id)
     });
     clients.iter().for_each(|client| close(context.session, client));
-    replies.integer(clients.len());
+    let names_link =
+        kinds.is_some_and(<[_]>::is_empty) && (id, remote, local) == (None, None, None);
+    replies
+        .integer(clients.len() + usize::from(names_link && context.shared.role.break_link(false)));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! `CONFIG GET` and `CONFIG SET`.
+//! The subcommands of `CONFIG`.
 
 use super::prelude::*;
 use crate::command::Action;
@@ -53,14 +53,29 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
                 ))
             })?;
             seen.push(setting.name);
+            config.changed.insert(setting.name);
         }
         Ok::<_, Error>(durability(config) != before)
     })?;
     if durability_changed {
-        context.session.action = Some(Action::ReconcileStore { has_replied: context.within_exec });
-    }
-    if !durability_changed || context.within_exec {
+        context.defer(Action::ReconcileStore, replies);
+    } else {
         replies.ok();
     }
+    Ok(())
+}
+
+pub fn rewrite(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    context.shared.config().file.as_ref().ok_or(errors::NO_CONFIG_FILE)?;
+    context.defer(Action::RewriteConfig, replies);
+    Ok(())
+}
+
+pub fn reset_stats(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    context.session.publish(None);
+    context.shared.clients.reset_totals();
+    context.shared.stats.reset(context.keys.expired_keys());
+    context.shared.store.keyspace.budget().reset_peak();
+    replies.ok();
     Ok(())
 }

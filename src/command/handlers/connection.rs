@@ -13,8 +13,11 @@ pub const ONLY_USER: &[u8] = b"default";
 /// RedisBloom 8.8.0, as Redis spells a module's version.
 pub const MODULE_VERSION: u32 = 80_800;
 
-pub fn ping(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+pub fn ping(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     match args.len() {
+        0 | 1 if context.session.only_listens() => {
+            replies.bulks(&[b"pong", args.get(0).unwrap_or_default()])
+        }
         0 => replies.status("PONG"),
         1 => replies.bulk(&args[0]),
         _ => return Err(Error::arity("ping")),
@@ -47,6 +50,8 @@ pub fn quit(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -
 pub fn reset(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     client::rename(context.session, String::new());
     let session = &mut *context.session;
+    session.stop_listening(context.shared);
+    session.deliver_mail(replies);
     (session.db, session.transaction, session.watch) = (0, None, None);
     (session.protocol, replies.protocol) = (Protocol::Resp2, Protocol::Resp2);
     session.authenticated = context.shared.config().requirepass.is_empty();
@@ -119,9 +124,8 @@ pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Re
     replies.integer(protocol as u8);
     replies.bulk("id");
     replies.integer(context.session.client.id);
-    ["mode", "standalone", "role", "master", "modules"]
-        .into_iter()
-        .for_each(|text| replies.bulk(text));
+    let role = if context.shared.role.is_replica() { "replica" } else { "master" };
+    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|text| replies.bulk(text));
     modules(context, args, replies)
 }
 

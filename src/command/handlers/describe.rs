@@ -1,11 +1,13 @@
 //! `COMMAND` and the `HELP` subcommands: the command table, as replies.
 
 use super::prelude::*;
-use crate::command::spec::{ADMIN, Command, FAST, Flags, GROWS, NO_AUTH, NO_MULTI, READ, WRITE};
+use crate::command::spec::{
+    ADMIN, Command, FAST, Flags, GROWS, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
+};
 use crate::command::table::COMMANDS;
 use crate::command::usage;
 
-const FLAG_NAMES: [(Flags, &str); 7] = [
+const FLAG_NAMES: [(Flags, &str); 9] = [
     (WRITE, "write"),
     (READ, "readonly"),
     (GROWS, "denyoom"),
@@ -13,6 +15,8 @@ const FLAG_NAMES: [(Flags, &str); 7] = [
     (FAST, "fast"),
     (NO_AUTH, "no_auth"),
     (NO_MULTI, "no_multi"),
+    (NO_SCRIPT, "noscript"),
+    (SCRIPT, "movablekeys"),
 ];
 const CATEGORIES: [(Flags, &str); 4] =
     [(WRITE, "@write"), (READ, "@read"), (ADMIN, "@admin"), (FAST, "@fast")];
@@ -136,7 +140,9 @@ fn write_docs(commands: impl ExactSizeIterator<Item = &'static Command>, replies
 pub fn get_keys(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     match Command::resolve(Command::named(&args[0]), args) {
         Err(_) => return Err(errors::INVALID_COMMAND),
-        Ok(command) if command.keys.0 == 0 => return Err(errors::NO_KEY_ARGUMENTS),
+        Ok(command) if command.keys.0 == 0 && !command.has(SCRIPT) => {
+            return Err(errors::NO_KEY_ARGUMENTS);
+        }
         Ok(command) if !command.accepts(args.len()) => return Err(errors::INVALID_COMMAND_ARITY),
         Ok(command) => {
             replies.array(command.keys(args).len());

@@ -2,19 +2,23 @@
 
 use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeVal;
 
 use super::connection::MODULE_VERSION;
 use super::prelude::*;
-use crate::command::{REDIS_VERSION, VERSION};
+use crate::command::role::{Replica, Upstream};
+use crate::command::{Kind, LinkState, REDIS_VERSION, VERSION};
 use crate::config::DATABASES;
 use crate::keyspace::Db;
 
 type Section = fn(&Context<'_, '_>, &mut Fields);
 
-const SECTIONS: [(&str, Section); 10] = [
+/// The section that is not among the default ones.
+const ON_REQUEST: &str = "Commandstats";
+const SECTIONS: [(&str, Section); 12] = [
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
@@ -23,6 +27,8 @@ const SECTIONS: [(&str, Section); 10] = [
     ("Replication", replication),
     ("CPU", cpu),
     ("Modules", modules),
+    (ON_REQUEST, command_stats),
+    ("Errorstats", error_stats),
     ("Cluster", cluster),
     ("Keyspace", keyspace),
 ];
@@ -53,14 +59,16 @@ pub fn info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     context.session.publish(None);
     let asks_for =
         |name: &str| args.iter().any(|section| section.eq_ignore_ascii_case(name.as_bytes()));
-    let all = args.is_empty() || ["all", "default", "everything"].into_iter().any(asks_for);
+    let all = asks_for("all") || asks_for("everything");
+    let usual = args.is_empty() || asks_for("default");
+    let is_wanted = |name| all || (usual && name != ON_REQUEST) || asks_for(name);
     let render = |(name, section): (&str, Section)| {
         let mut fields = Fields(format!("# {name}\r\n"));
         section(context, &mut fields);
         fields.0
     };
     let sections: Vec<_> =
-        SECTIONS.into_iter().filter(|(name, _)| all || asks_for(name)).map(render).collect();
+        SECTIONS.into_iter().filter(|(name, _)| is_wanted(name)).map(render).collect();
     replies.text(&sections.join("\r\n"));
     Ok(())
 }
@@ -76,7 +84,8 @@ fn server(context: &Context<'_, '_>, fields: &mut Fields) {
         .add("arch_bits", usize::BITS)
         .add("process_id", std::process::id())
         .add("run_id", &context.shared.run_id)
-        .add("tcp_port", config.port)
+        .add("tcp_port", if config.port == 0 { config.tls_port } else { config.port })
+        .add("server_time_usec", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros())
         .add("uptime_in_seconds", uptime)
         .add("uptime_in_days", uptime / 86_400)
         .add("io_threads", config.io_threads)
@@ -87,21 +96,29 @@ fn server(context: &Context<'_, '_>, fields: &mut Fields) {
 }
 
 fn clients(context: &Context<'_, '_>, fields: &mut Fields) {
+    let kinds = Vec::from_iter(context.shared.clients.list().iter().map(|client| client.kind()));
+    let count = |kind| kinds.iter().filter(|&&other| other == kind).count();
     fields
-        .add("connected_clients", context.shared.clients.list().len())
+        .add("connected_clients", kinds.len() - count(Kind::Replica))
         .add("maxclients", context.shared.config().maxclients)
-        .add("blocked_clients", 0);
+        .add("blocked_clients", count(Kind::Blocked))
+        .add("pubsub_clients", count(Kind::Subscriber));
 }
 
 fn memory(context: &Context<'_, '_>, fields: &mut Fields) {
     let shared = context.shared;
-    let budget = shared.store.keyspace.budget();
+    let (budget, (scripts, script_bytes)) =
+        (shared.store.keyspace.budget(), shared.scripts.census());
+    let (maxmemory, backlog) = (shared.config().maxmemory.0, shared.store.log.backlog().memory());
     fields
         .add_size("used_memory", budget.used())
         .add_size("used_memory_rss", shared.resident_memory.load(Relaxed))
         .add_size("used_memory_peak", budget.peak())
-        .add_size("maxmemory", shared.config().maxmemory.0)
+        .add_size("maxmemory", maxmemory)
         .add("maxmemory_policy", "noeviction")
+        .add_size("used_memory_scripts", script_bytes as u64)
+        .add("number_of_cached_scripts", scripts)
+        .add("mem_replication_backlog", backlog)
         .add("mem_clients_normal", shared.clients.memory());
 }
 
@@ -111,7 +128,7 @@ fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
     let verdict = |failed| if failed { "err" } else { "ok" };
     let saving = status.saves_under_way > 0;
     fields
-        .add("loading", 0)
+        .add("loading", u8::from(context.shared.role.is_loading()))
         .add("rdb_changes_since_last_save", context.keys.changes() - status.saved_changes)
         .add("rdb_bgsave_in_progress", u8::from(saving))
         .add("rdb_last_save_time", status.last_save / 1_000)
@@ -134,21 +151,96 @@ fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
 }
 
 fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
-    let clients = &context.shared.clients;
+    let (clients, stats) = (&context.shared.clients, &context.shared.stats);
     let (connections, traffic) = clients.totals();
     fields
         .add("total_connections_received", connections)
         .add("total_commands_processed", traffic.commands)
+        .add("instantaneous_ops_per_sec", stats.commands_per_second.load(Relaxed))
         .add("total_net_input_bytes", traffic.bytes_in)
         .add("total_net_output_bytes", traffic.bytes_out)
         .add("rejected_connections", clients.rejected.load(Relaxed))
-        .add("expired_keys", context.keys.expired_keys())
+        .add("sync_full", stats.full_syncs.load(Relaxed))
+        .add("sync_partial_ok", stats.resumed_syncs.load(Relaxed))
+        .add("sync_partial_err", stats.refused_resumes.load(Relaxed))
+        .add("expired_keys", context.keys.expired_keys() - stats.expired_at_reset.load(Relaxed))
         .add("evicted_keys", 0)
-        .add("evicted_clients", clients.evicted.load(Relaxed));
+        .add("evicted_clients", clients.evicted.load(Relaxed))
+        .add("pubsub_channels", context.shared.channels.count())
+        .add("total_error_replies", stats.report().errors.values().sum::<u64>());
 }
 
-fn replication(_: &Context<'_, '_>, fields: &mut Fields) {
-    fields.add("role", "master").add("connected_slaves", 0);
+fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
+    let shared = context.shared;
+    let (standing, offset) = (shared.role.standing(), shared.role.offset());
+    let config = shared.config().clone();
+    fields.add("role", if standing.upstream.is_some() { "slave" } else { "master" });
+    if let Some(upstream) = &standing.upstream {
+        link(upstream, fields);
+        // Sentinel must not promote a replica that has nothing whole to serve.
+        let priority = if standing.is_loading() { 0 } else { config.replica_priority };
+        fields
+            .add("slave_repl_offset", offset)
+            .add("slave_priority", priority)
+            .add("slave_read_only", 1);
+    }
+    fields.add("connected_slaves", standing.replicas.len());
+    if config.min_replicas_to_write > 0 && config.min_replicas_max_lag > 0 {
+        fields.add("min_slaves_good_slaves", standing.replicas_in_touch());
+    }
+    for (index, Replica { host, port, offset, last_heard, .. }) in
+        standing.replicas.iter().enumerate()
+    {
+        let (state, offset) = offset.map_or(("send_bulk", 0), |offset| ("online", offset));
+        let lag = last_heard.elapsed().as_secs();
+        fields.add(
+            &format!("slave{index}"),
+            format!("ip={host},port={port},state={state},offset={offset},lag={lag}"),
+        );
+    }
+    fields
+        .add(
+            "master_replid",
+            standing.position.map_or(standing.history, |position| position.history),
+        )
+        .add("master_repl_offset", offset)
+        .add("repl_backlog_active", u8::from(shared.store.log.is_feeding()))
+        .add("repl_backlog_size", config.repl_backlog_size.0);
+}
+
+fn link(upstream: &Upstream, fields: &mut Fields) {
+    let silence = upstream.last_heard.map_or(-1, |heard| heard.elapsed().as_secs() as i64);
+    let is_up = upstream.link == LinkState::Up;
+    fields
+        .add("master_host", &upstream.primary.host)
+        .add("master_port", upstream.primary.port)
+        .add("master_link_status", if is_up { "up" } else { "down" })
+        .add("master_last_io_seconds_ago", if is_up { silence } else { -1 })
+        .add("master_sync_in_progress", u8::from(upstream.link == LinkState::Syncing));
+    if !is_up {
+        fields.add("master_link_down_since_seconds", silence);
+    }
+    if let Some(problem) = &upstream.problem {
+        fields.add("master_link_error", problem.replace(char::is_control, " "));
+    }
+}
+
+fn command_stats(context: &Context<'_, '_>, fields: &mut Fields) {
+    for (name, tally) in context.shared.stats.report().commands {
+        let (calls, microseconds) = (tally.calls, tally.nanoseconds as f64 / 1e3);
+        let (each, rejected, failed) =
+            (microseconds / calls.max(1) as f64, tally.rejected, tally.failed);
+        fields.add(
+            &format!("cmdstat_{name}"),
+            format!("calls={calls},usec={microseconds:.0},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}"),
+        );
+    }
+}
+
+fn error_stats(context: &Context<'_, '_>, fields: &mut Fields) {
+    for (code, count) in context.shared.stats.report().errors {
+        fields.add(&format!("errorstat_{code}"), format!("count={count}"));
+    }
 }
 
 fn cpu(_: &Context<'_, '_>, fields: &mut Fields) {

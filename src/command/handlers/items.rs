@@ -34,18 +34,18 @@ impl Batch {
     }
 }
 
-/// Runs commands on one key that all add, or all check.
+/// Runs requests of one command on one key.
 #[inline]
 pub fn run(
     context: &mut Context<'_, '_>,
-    commands: &[&Command],
+    command: &Command,
     requests: Requests<'_>,
     replies: &mut Replies,
 ) {
     let first = requests.get(0);
     let key = &first[1];
     let mut spans = std::mem::take(&mut context.batch.items);
-    let items = if commands.len() == 1 {
+    let items = if requests.len() == 1 {
         first.skip(FIRST_ITEM)
     } else {
         spans.clear();
@@ -58,32 +58,32 @@ pub fn run(
         requests.gather(&spans)
     };
     let (start, shared) = (replies.unsent().len(), context.shared);
-    let outcome = if commands[0].has(WRITE) {
+    let outcome = if command.has(WRITE) {
         add(context, key, items, || implicit(shared).map(|()| default_request(shared)))
     } else {
         check(context, key, items).map(|()| None)
     };
     context.batch.items = spans;
     match outcome {
-        Ok(refusal) => answer(commands, requests, &context.batch.answers, refusal, replies),
-        Err(error) if commands.len() == 1 => replies.error(&error.0),
+        Ok(refusal) => answer(command, requests, &context.batch.answers, refusal, replies),
+        Err(error) if requests.len() == 1 => replies.error(&error.0),
         // Nothing has been done, and the fault may lie with only some of the commands.
-        Err(_) => return run_singly(context, commands, requests, replies),
+        Err(_) => return run_singly(context, command, requests, replies),
     }
-    if commands[0].has(WRITE) {
-        context.mark_provisional(start..replies.unsent().len(), commands.len());
+    if command.has(WRITE) {
+        context.mark_provisional(start..replies.unsent().len(), requests.len());
     }
 }
 
 #[cold]
 fn run_singly(
     context: &mut Context<'_, '_>,
-    commands: &[&Command],
+    command: &Command,
     requests: Requests<'_>,
     replies: &mut Replies,
 ) {
-    for index in 0..commands.len() {
-        run(context, &commands[index..=index], requests.slice(index..index + 1), replies);
+    for index in 0..requests.len() {
+        run(context, command, requests.slice(index..index + 1), replies);
     }
 }
 
@@ -141,24 +141,24 @@ fn check(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
 
 #[inline]
 fn answer(
-    commands: &[&Command],
+    command: &Command,
     requests: Requests<'_>,
     answers: &[bool],
     refusal: Option<Refusal>,
     replies: &mut Replies,
 ) {
-    let is_array = |command: &Command| matches!(command.handler, Handler::Items);
-    if refusal.is_none() && !commands.iter().any(|command| is_array(command)) {
+    let is_array = matches!(command.handler, Handler::Items);
+    if refusal.is_none() && !is_array {
         return replies.booleans(answers);
     }
     let mut start = 0;
-    for (command, args) in commands.iter().zip(requests.iter()) {
+    for args in requests.iter() {
         let end = start + args.len() - FIRST_ITEM;
         let own =
             |refusal: Refusal| Refusal { from: refusal.from.saturating_sub(start), ..refusal };
         write_answers(
             &answers[start..end],
-            is_array(command),
+            is_array,
             refusal.filter(|refusal| refusal.from < end).map(own),
             replies,
         );

@@ -1,6 +1,7 @@
 //! The handlers, by family. Each either writes its whole reply, or writes nothing and fails.
 
 pub mod admin;
+pub mod channels;
 pub mod client;
 pub mod config;
 pub mod connection;
@@ -11,6 +12,8 @@ pub mod info;
 pub mod inspect;
 pub mod items;
 pub mod keys;
+pub mod replication;
+pub mod scripts;
 pub mod transaction;
 pub mod transfer;
 

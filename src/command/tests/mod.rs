@@ -4,10 +4,13 @@ mod admin;
 mod batches;
 mod dumps;
 mod filters;
+mod introspection;
 mod keys;
 mod memory;
 mod merges;
 mod redis_formats;
+mod roles;
+mod scripts;
 mod transactions;
 mod windows;
 

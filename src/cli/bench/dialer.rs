@@ -1,0 +1,67 @@
+//! Opening the connections that carry the load.
+
+use std::io;
+
+use redis::{ConnectionAddr, ConnectionInfo};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use crate::cli::Result;
+use crate::cli::remote::Certificates;
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
+#[derive(Clone)]
+pub struct Dialer {
+    host: String,
+    port: u16,
+    tls: Option<TlsConnector>,
+    greeting: redis::Pipeline,
+}
+
+impl Dialer {
+    pub fn new(info: &ConnectionInfo, certificates: &Certificates) -> Result<Self> {
+        let (host, port, tls) = match info.addr().clone() {
+            ConnectionAddr::Tcp(host, port) => (host, port, None),
+            ConnectionAddr::TcpTls { host, port, .. } => {
+                (host, port, Some(certificates.rustls()?.into()))
+            }
+            _ => return Err("only redis:// and rediss:// URLs can be measured".into()),
+        };
+        let (settings, mut greeting) = (info.redis_settings(), redis::pipe());
+        if let Some(password) = settings.password() {
+            greeting.cmd("AUTH").arg(settings.username()).arg(password);
+        }
+        greeting.cmd("SELECT").arg(settings.db());
+        Ok(Self { host, port, tls, greeting })
+    }
+
+    /// A connection that is ready for commands.
+    pub async fn dial(&self) -> io::Result<Box<dyn Stream>> {
+        let socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
+        socket.set_nodelay(true)?;
+        let mut stream: Box<dyn Stream> = match &self.tls {
+            Some(tls) => Box::new(
+                tls.connect(self.host.clone().try_into().map_err(io::Error::other)?, socket)
+                    .await?,
+            ),
+            None => Box::new(socket),
+        };
+        send(&mut stream, &self.greeting.get_packed_pipeline()).await?;
+        let mut lines = BufReader::new(&mut stream).lines();
+        for _ in 0..self.greeting.len() {
+            match lines.next_line().await?.ok_or(io::ErrorKind::UnexpectedEof)? {
+                line if line == "+OK" => {}
+                line => return Err(io::Error::other(line)),
+            }
+        }
+        Ok(stream)
+    }
+}
+
+pub async fn send(stream: &mut impl Stream, bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes).await?;
+    stream.flush().await
+}

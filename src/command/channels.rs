@@ -1,0 +1,84 @@
+//! Who has subscribed to which channel. Sentinels find each other this way.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::mail::Letter;
+use super::{Client, Session};
+
+/// What a subscription costs beside the two copies of its name.
+const SUBSCRIPTION_OVERHEAD: usize = 320;
+
+/// One session's channels.
+#[derive(Default)]
+pub struct Subscriptions {
+    names: BTreeSet<Vec<u8>>,
+    memory: usize,
+}
+
+impl Subscriptions {
+    pub fn cost(name: &[u8]) -> usize {
+        2 * name.len() + SUBSCRIPTION_OVERHEAD
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn names(&self) -> Vec<Vec<u8>> {
+        self.names.iter().cloned().collect()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+}
+
+type Subscribers = BTreeMap<u64, Arc<Client>>;
+
+#[derive(Default)]
+pub struct Channels(RwLock<BTreeMap<Vec<u8>, Subscribers>>);
+
+impl Channels {
+    pub fn count(&self) -> usize {
+        self.0.read().len()
+    }
+
+    pub fn subscribe(&self, session: &mut Session, channel: &[u8]) {
+        let Session { client, subscriptions, .. } = session;
+        if subscriptions.names.insert(channel.into()) {
+            subscriptions.memory += Subscriptions::cost(channel);
+            self.0.write().entry(channel.into()).or_default().insert(client.id, client.clone());
+        }
+    }
+
+    /// Once this returns, the session gets no more mail from the channel.
+    pub fn unsubscribe(&self, session: &mut Session, channel: &[u8]) {
+        if session.subscriptions.names.remove(channel) {
+            session.subscriptions.memory -= Subscriptions::cost(channel);
+            let mut channels = self.0.write();
+            let subscribers = channels.get_mut(channel).expect("both sides list a subscription");
+            subscribers.remove(&session.client.id);
+            if subscribers.is_empty() {
+                channels.remove(channel);
+            }
+        }
+    }
+
+    /// Returns the number of subscribers.
+    pub fn publish(&self, channel: &[u8], payload: &[u8]) -> usize {
+        self.0.read().get(channel).map_or(0, |subscribers| {
+            let letter =
+                Letter::Message { channel: channel.into(), payload: payload.into() }.into();
+            subscribers.values().for_each(|client| client.post(&letter));
+            subscribers.len()
+        })
+    }
+}

@@ -1,0 +1,45 @@
+//! `SUBSCRIBE`, `UNSUBSCRIBE` and `PUBLISH`.
+
+use super::prelude::*;
+use crate::command::Session;
+use crate::command::channels::Subscriptions;
+
+fn confirm(kind: &str, channel: Option<&[u8]>, session: &Session, replies: &mut Replies) {
+    replies.push(3);
+    replies.bulk(kind);
+    match channel {
+        Some(channel) => replies.bulk(channel),
+        None => replies.null(),
+    }
+    replies.integer(session.subscriptions.len());
+}
+
+pub fn subscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    if !context.session.can_hold(args.iter().map(Subscriptions::cost).sum(), context.shared) {
+        return Err(errors::TOO_MANY_CHANNELS);
+    }
+    for channel in args.iter() {
+        context.shared.channels.subscribe(context.session, channel);
+        confirm("subscribe", Some(channel), context.session, replies);
+    }
+    Ok(())
+}
+
+pub fn unsubscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let all = if args.is_empty() { context.session.subscriptions.names() } else { Vec::new() };
+    if args.is_empty() && all.is_empty() {
+        confirm("unsubscribe", None, context.session, replies);
+    }
+    for channel in args.iter().chain(all.iter().map(Vec::as_slice)) {
+        context.shared.channels.unsubscribe(context.session, channel);
+        // A message after the confirmation would pass for the next command's reply.
+        context.session.deliver_mail(replies);
+        confirm("unsubscribe", Some(channel), context.session, replies);
+    }
+    Ok(())
+}
+
+pub fn publish(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    replies.integer(context.shared.channels.publish(&args[0], &args[1]));
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Choosing a primary, waiting for replicas, and a replica's greeting.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::prelude::*;
+use crate::command::role::Replica;
+use crate::command::{Address, Caller, Errand, LinkState, Position};
+use crate::config::{Primary, host_name};
+use crate::persist::FORMAT_VERSION;
+
+fn host(argument: &[u8]) -> Result<String> {
+    str::from_utf8(argument)
+        .ok()
+        .and_then(|text| host_name(text).ok())
+        .ok_or(errors::BAD_PRIMARY_HOST)
+}
+
+fn port(argument: &[u8]) -> Result<u16> {
+    parse_integer(argument).and_then(|port| port.try_into().ok()).ok_or(errors::BAD_PRIMARY_PORT)
+}
+
+pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    if keyword(&args[0]) == "NO" && keyword(&args[1]) == "ONE" {
+        context.shared.follow(None, context.keys);
+        replies.ok();
+        return Ok(());
+    }
+    let primary = Primary { host: host(&args[0])?, port: port(&args[1])? };
+    if primary.host.is_empty() {
+        return Err(errors::BAD_PRIMARY_HOST);
+    } else if primary.port == 0 {
+        return Err(errors::BAD_PRIMARY_PORT);
+    } else if context.shared.config().replicaof.as_ref() == Some(&primary) {
+        replies.status("OK Already connected to specified master");
+    } else if context.caller == Caller::Client {
+        context.session.errand = Some(Errand::Follow(primary));
+    } else {
+        context.shared.follow(Some(primary), context.keys);
+        replies.ok();
+    }
+    Ok(())
+}
+
+pub fn role(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    let (standing, offset) = (context.shared.role.standing(), context.shared.role.offset());
+    if let Some(upstream) = standing.upstream {
+        replies.array(5);
+        replies.bulk("slave");
+        replies.bulk(upstream.primary.host);
+        replies.integer(upstream.primary.port);
+        replies.bulk(match upstream.link {
+            LinkState::Down => "connect",
+            LinkState::Syncing => "sync",
+            LinkState::Up => "connected",
+        });
+        replies.integer(if upstream.link == LinkState::Up { offset as i64 } else { -1 });
+    } else {
+        let describe = |replica: Replica| {
+            Some([replica.host, replica.port.to_string(), replica.offset?.to_string()])
+        };
+        let replicas = Vec::from_iter(standing.replicas.into_iter().filter_map(describe));
+        replies.array(3);
+        replies.bulk("master");
+        replies.integer(offset);
+        replies.array(replicas.len());
+        replicas.iter().for_each(|replica| replies.bulks(replica));
+    }
+    Ok(())
+}
+
+pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let role = &context.shared.role;
+    if role.is_replica() {
+        return Err(errors::WAIT_ON_REPLICA);
+    }
+    let replicas = integer(&args[0])?.max(0) as usize;
+    let patience = match parse_integer(&args[1]).ok_or(errors::BAD_TIMEOUT)? {
+        ..0 => return Err(errors::NEGATIVE_TIMEOUT),
+        0 => None,
+        milliseconds => Some(Duration::from_millis(milliseconds as u64)),
+    };
+    if context.caller == Caller::Client {
+        context.session.errand = Some(Errand::Wait { replicas, patience });
+    } else if context.batch.provisional.is_empty() {
+        replies.integer(role.replicas_at(context.session.written));
+    } else {
+        // This turn has writes, whose offset is not known yet.
+        replies.integer(0);
+    }
+    Ok(())
+}
+
+pub fn identify(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    replies.status(&context.shared.run_id);
+    Ok(())
+}
+
+pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let (shared, client) = (context.shared, &context.session.client);
+    if integer(&args[0])? < FORMAT_VERSION.into() {
+        return Err(Error::new(format!(
+            "ERR this server writes format {FORMAT_VERSION}; upgrade the replica first"
+        )));
+    } else if shared.role.is_loading() && !shared.role.is_replica() {
+        return Err(errors::LOADING);
+    }
+    let wanted =
+        Position { history: errors::quote(&args[2]).into(), offset: integer(&args[3])? as u64 };
+    let host = match (host(&args[4])?, &client.peer.remote) {
+        (announced, Address::Tcp(seen)) if announced.is_empty() => {
+            seen.ip().to_canonical().to_string()
+        }
+        (announced, _) => announced,
+    };
+    let replica = Replica {
+        client: client.clone(),
+        run_id: errors::quote(&args[1]).into(),
+        host,
+        port: port(&args[5])?,
+        offset: None,
+        last_heard: Instant::now(),
+    };
+    let (history, follower) = shared.role.attach(replica, &wanted)?;
+    if follower.is_some() {
+        shared.stats.resumed_syncs.fetch_add(1, Relaxed);
+        replies.status("CONTINUE");
+    } else {
+        shared.stats.full_syncs.fetch_add(1, Relaxed);
+        shared.stats.refused_resumes.fetch_add(u64::from(!wanted.history.is_empty()), Relaxed);
+        replies.status(&format!("FULL {history}"));
+    }
+    (context.session.is_replica, context.session.errand) = (true, Some(Errand::Feed(follower)));
+    Ok(())
+}

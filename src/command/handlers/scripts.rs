@@ -1,0 +1,86 @@
+//! `EVAL` and its kin.
+
+use std::sync::Arc;
+
+use super::prelude::*;
+use crate::command::Shared;
+use crate::command::script::{self, Invocation, Keep, Script, Scripts};
+
+fn cache(shared: &Shared) -> Result<&Scripts> {
+    if shared.config().enable_scripts { Ok(&shared.scripts) } else { Err(errors::SCRIPTS_DISABLED) }
+}
+
+fn run(
+    context: &mut Context<'_, '_>,
+    find: impl FnOnce(&Scripts) -> Result<Arc<Script>>,
+    may_write: bool,
+    args: Args<'_>,
+    replies: &mut Replies,
+) -> Result {
+    let (scripts, words) = (cache(context.shared)?, args.skip(2));
+    let key_count = usize::try_from(integer(&args[1])?).map_err(|_| errors::NEGATIVE_KEY_COUNT)?;
+    if key_count > words.len() {
+        return Err(errors::EXCESS_KEY_COUNT);
+    }
+    script::run(
+        context,
+        Invocation { script: &*find(scripts)?, words, key_count, may_write },
+        replies,
+    );
+    Ok(())
+}
+
+pub fn eval<const MAY_WRITE: bool>(
+    context: &mut Context<'_, '_>,
+    args: Args<'_>,
+    replies: &mut Replies,
+) -> Result {
+    run(
+        context,
+        |scripts| scripts.compile(&args[0], Keep::WhileThereIsRoom),
+        MAY_WRITE,
+        args,
+        replies,
+    )
+}
+
+pub fn eval_digest<const MAY_WRITE: bool>(
+    context: &mut Context<'_, '_>,
+    args: Args<'_>,
+    replies: &mut Replies,
+) -> Result {
+    run(
+        context,
+        |scripts| scripts.find(&args[0]).ok_or(errors::NO_SUCH_SCRIPT),
+        MAY_WRITE,
+        args,
+        replies,
+    )
+}
+
+pub fn load(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    replies.bulk(cache(context.shared)?.compile(&args[0], Keep::UntilFlushed)?.digest.to_string());
+    Ok(())
+}
+
+pub fn exists(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let scripts = cache(context.shared)?;
+    replies.array(args.len());
+    args.iter().for_each(|digest| replies.integer(scripts.find(digest).is_some()));
+    Ok(())
+}
+
+pub fn flush(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    if args.len() > 1 || args.iter().any(|mode| !matches!(keyword(mode).as_str(), "SYNC" | "ASYNC"))
+    {
+        return Err(errors::BAD_SCRIPT_FLUSH);
+    }
+    cache(context.shared)?.clear();
+    replies.ok();
+    Ok(())
+}
+
+/// Its row makes it wait for the locks that any script holds.
+pub fn kill(_: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
+    Err(errors::NO_RUNNING_SCRIPT)
+}

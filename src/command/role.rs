@@ -1,0 +1,344 @@
+//! Whether this server is a primary or a replica, and what it knows of the others.
+//!
+//! The links themselves belong to `replication`. Each works for one epoch, and may change nothing
+//! once that has ended.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tracing::info;
+
+use super::errors::{self, Result};
+use super::shared::random_id;
+use super::spec::{Flags, READ, SCRIPT, WRITE};
+use super::{Client, Order};
+use crate::config::{Config, Primary};
+use crate::persist::{Follower, Log};
+
+const MOST_REPLICAS: usize = 16;
+
+const IS_REPLICA: u8 = 1;
+const IS_LOADING: u8 = 1 << 1;
+const LACKS_REPLICAS: u8 = 1 << 2;
+
+/// A place in a primary's records.
+#[derive(Clone)]
+pub struct Position {
+    pub history: String,
+    pub offset: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LinkState {
+    Down,
+    Syncing,
+    Up,
+}
+
+/// A replica's view of its primary.
+#[derive(Clone)]
+pub struct Upstream {
+    pub primary: Primary,
+    pub link: LinkState,
+    /// Why the link is not up.
+    pub problem: Option<String>,
+    /// When the link was last seen to work.
+    pub last_heard: Option<Instant>,
+}
+
+/// A primary's view of a replica.
+#[derive(Clone)]
+pub struct Replica {
+    pub client: Arc<Client>,
+    pub run_id: String,
+    pub host: String,
+    pub port: u16,
+    /// What it has applied and logged. There is nothing until its sync is whole.
+    pub offset: Option<u64>,
+    pub last_heard: Instant,
+}
+
+#[derive(Clone)]
+pub struct Standing {
+    pub upstream: Option<Upstream>,
+    pub replicas: Vec<Replica>,
+    /// This server's own, as a primary.
+    pub history: String,
+    /// How far a replica has followed. There is none until its first sync is whole.
+    pub position: Option<Position>,
+    is_installing: bool,
+    is_stopping: bool,
+    epoch: u64,
+    least_replicas: usize,
+    most_lag: u64,
+}
+
+impl Standing {
+    pub fn is_loading(&self) -> bool {
+        self.is_installing || (self.upstream.is_some() && self.position.is_none())
+    }
+
+    pub fn replicas_in_touch(&self) -> usize {
+        let is_in_touch = |replica: &&Replica| {
+            replica.offset.is_some() && replica.last_heard.elapsed().as_secs() <= self.most_lag
+        };
+        self.replicas.iter().filter(is_in_touch).count()
+    }
+
+    fn refusals(&self) -> u8 {
+        let lacks_replicas = self.most_lag > 0 && self.replicas_in_touch() < self.least_replicas;
+        (u8::from(self.upstream.is_some()) * IS_REPLICA)
+            | (u8::from(self.is_loading()) * IS_LOADING)
+            | (u8::from(lacks_replicas) * LACKS_REPLICAS)
+    }
+
+    fn begin_epoch(&mut self, primary: Option<Primary>) {
+        let last_heard = self.upstream.take().and_then(|upstream| upstream.last_heard);
+        self.upstream = primary.map(|primary| Upstream {
+            primary,
+            link: LinkState::Down,
+            problem: None,
+            last_heard,
+        });
+        self.epoch += 1;
+    }
+}
+
+pub struct Role {
+    /// What every command asks, where reading it writes no cache line.
+    refusals: AtomicU8,
+    standing: Mutex<Standing>,
+    epoch_ended: Condvar,
+    log: Arc<Log>,
+}
+
+impl Role {
+    pub(super) fn new(primary: Option<Primary>, log: Arc<Log>) -> Self {
+        let mut standing = Standing {
+            upstream: None,
+            replicas: Vec::new(),
+            history: random_id(),
+            position: None,
+            is_installing: false,
+            is_stopping: false,
+            epoch: 0,
+            least_replicas: 0,
+            most_lag: 0,
+        };
+        standing.begin_epoch(primary);
+        Self {
+            refusals: standing.refusals().into(),
+            standing: standing.into(),
+            epoch_ended: Condvar::new(),
+            log,
+        }
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.standing.lock().clone()
+    }
+
+    /// The end of a primary's records, or how far a replica has followed them.
+    pub fn offset(&self) -> u64 {
+        match &*self.standing.lock() {
+            Standing { upstream: None, .. } => self.log.backlog().end(),
+            Standing { position, .. } => position.as_ref().map_or(0, |position| position.offset),
+        }
+    }
+
+    pub fn is_replica(&self) -> bool {
+        self.refusals.load(Relaxed) & IS_REPLICA != 0
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.refusals.load(Relaxed) & IS_LOADING != 0
+    }
+
+    #[inline]
+    pub(super) fn lacks_replicas(&self) -> bool {
+        self.refusals.load(Relaxed) & LACKS_REPLICAS != 0
+    }
+
+    #[inline]
+    pub(super) fn admit(&self, flags: Flags) -> Result {
+        let refusals = self.refusals.load(Relaxed);
+        if refusals & IS_REPLICA != 0 && flags & WRITE != 0 {
+            Err(errors::READ_ONLY)
+        } else if refusals & IS_LOADING != 0 && flags & (READ | WRITE | SCRIPT) != 0 {
+            Err(errors::LOADING)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// To be called regularly, since a replica that falls silent changes nothing by itself.
+    pub fn review(&self) {
+        self.change(|_| {});
+    }
+
+    pub(super) fn configure(&self, config: &Config) {
+        self.change(|standing| {
+            standing.least_replicas = config.min_replicas_to_write;
+            standing.most_lag = config.min_replicas_max_lag;
+        });
+    }
+
+    /// Needs all shards.
+    pub(super) fn follow(&self, primary: Option<Primary>) {
+        self.change(|standing| {
+            match &primary {
+                _ if primary.as_ref()
+                    == standing.upstream.as_ref().map(|upstream| &upstream.primary) =>
+                {
+                    return;
+                }
+                Some(primary) => {
+                    info!("now a replica of {primary}");
+                    standing
+                        .replicas
+                        .drain(..)
+                        .for_each(|replica| replica.client.give(Order::Close));
+                    self.log.stop_feeding(0);
+                }
+                None => {
+                    info!("now a primary");
+                    standing.history = random_id();
+                    self.log.stop_feeding(
+                        standing.position.take().map_or(0, |position| position.offset),
+                    );
+                }
+            }
+            standing.begin_epoch(primary);
+        });
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Standing) -> T) -> T {
+        let mut standing = self.standing.lock();
+        let (epoch, result) = (standing.epoch, change(&mut standing));
+        if standing.refusals() != self.refusals.load(Relaxed) {
+            self.refusals.store(standing.refusals(), Relaxed);
+        }
+        if standing.epoch != epoch {
+            self.epoch_ended.notify_all();
+        }
+        result
+    }
+}
+
+/// A primary's side.
+impl Role {
+    /// Lists a replica. Gives the history, and a follower if the replica can resume from `wanted`.
+    pub(super) fn attach(
+        &self,
+        replica: Replica,
+        wanted: &Position,
+    ) -> Result<(String, Option<Follower>)> {
+        self.change(|standing| {
+            if standing.upstream.is_some() {
+                return Err(errors::CHAINED_REPLICA);
+            }
+            // Its former link may still look alive, and would count twice.
+            let former = standing.replicas.extract_if(.., |other| other.run_id == replica.run_id);
+            former.for_each(|other| other.client.give(Order::Close));
+            if standing.replicas.len() >= MOST_REPLICAS {
+                return Err(errors::TOO_MANY_REPLICAS);
+            }
+            standing.replicas.push(replica);
+            let resumed = (wanted.history == standing.history)
+                .then(|| Follower::new(&self.log, wanted.offset));
+            Ok((standing.history.clone(), resumed.flatten()))
+        })
+    }
+
+    pub fn detach(&self, client: &Client) {
+        self.change(|standing| standing.replicas.retain(|replica| replica.client.id != client.id));
+    }
+
+    pub fn note_report(&self, client: &Client, offset: Option<u64>) {
+        self.change(|standing| {
+            for replica in
+                standing.replicas.iter_mut().filter(|replica| replica.client.id == client.id)
+            {
+                (replica.offset, replica.last_heard) = (offset, Instant::now());
+            }
+        });
+    }
+
+    pub fn replicas_at(&self, offset: u64) -> usize {
+        // An offset from before a change of role may lie ahead.
+        let offset = Some(offset.min(self.log.backlog().end()));
+        self.standing.lock().replicas.iter().filter(|replica| replica.offset >= offset).count()
+    }
+}
+
+/// A replica's side.
+impl Role {
+    /// Waits for an epoch after `last` in which there is a primary to follow.
+    pub fn next_epoch(&self, last: u64) -> (u64, Primary) {
+        let mut standing = self.standing.lock();
+        loop {
+            match &standing.upstream {
+                Some(upstream) if standing.epoch > last && !standing.is_stopping => {
+                    return (standing.epoch, upstream.primary.clone());
+                }
+                _ => self.epoch_ended.wait(&mut standing),
+            }
+        }
+    }
+
+    /// Changes what is known of the link, unless its epoch has ended.
+    pub fn within<T>(
+        &self,
+        epoch: u64,
+        change: impl FnOnce(&mut Upstream, &mut Option<Position>) -> T,
+    ) -> Option<T> {
+        self.change(|standing| {
+            let upstream = standing.upstream.as_mut().filter(|_| standing.epoch == epoch)?;
+            Some(change(upstream, &mut standing.position))
+        })
+    }
+
+    /// The keys no longer match any place in the primary's records. Needs all shards.
+    pub fn forget_position(&self) {
+        self.change(|standing| standing.position = None);
+    }
+
+    /// Lets time pass, and tells whether the epoch has outlasted it.
+    pub fn outlasts(&self, epoch: u64, pause: Duration) -> bool {
+        let mut standing = self.standing.lock();
+        self.epoch_ended.wait_while_for(&mut standing, |standing| standing.epoch == epoch, pause);
+        standing.epoch == epoch
+    }
+
+    /// Refuses all use of the keys, whatever the role becomes, until [`Self::end_install`]. Needs
+    /// all shards. Tells whether the epoch still lasts, for otherwise it does nothing.
+    pub fn begin_install(&self, epoch: u64) -> bool {
+        self.change(|standing| {
+            standing.is_installing = standing.epoch == epoch;
+            standing.is_installing
+        })
+    }
+
+    /// `position` is that of the new keys, if they have taken the place of the old.
+    pub fn end_install(&self, position: Option<Position>) {
+        self.change(|standing| {
+            standing.is_installing = false;
+            if position.is_some() && standing.upstream.is_some() {
+                standing.position = position;
+            }
+        });
+    }
+
+    /// Breaks the link, and tells whether there was one. Another is made unless `for_good`.
+    pub fn break_link(&self, for_good: bool) -> bool {
+        self.change(|standing| {
+            standing.is_stopping |= for_good;
+            let Some(upstream) = standing.upstream.clone() else { return false };
+            standing.begin_epoch(Some(upstream.primary));
+            upstream.link != LinkState::Down
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! Values between Lua and the protocol, by Redis's rules. A script sees RESP2.
+
+use mlua::{Lua, Table, Value};
+use redis_protocol::resp2::decode::decode_range;
+use redis_protocol::resp2::types::RangeFrame;
+
+use super::machine::Machine;
+use crate::command::errors::{self, Result};
+use crate::resp::{Replies, RequestQueue};
+
+const MOST_DEPTH: usize = 100;
+
+/// The request that a script has spelled. One string can be named many times, hence the limit.
+pub fn request(
+    words: &Table,
+    count: usize,
+    most_bytes: usize,
+    request: &mut RequestQueue,
+) -> Result {
+    request.clear();
+    for index in 1..=count {
+        match words.raw_get(index) {
+            Ok(Value::String(text)) => request.push_argument(&text.as_bytes()),
+            Ok(Value::Integer(number)) => {
+                request.push_argument(itoa::Buffer::new().format(number).as_bytes())
+            }
+            Ok(Value::Number(number)) => request.push_argument(format!("{number:?}").as_bytes()),
+            _ => return Err(errors::CALL_BAD_ARGUMENT),
+        }
+        if request.size() > most_bytes {
+            return Err(errors::SCRIPT_OUT_OF_MEMORY);
+        }
+    }
+    if count == 0 { Err(errors::CALL_WITHOUT_COMMAND) } else { Ok(()) }
+}
+
+/// `reply` must be one that this server wrote.
+pub fn to_lua(lua: &Lua, reply: &[u8]) -> mlua::Result<Value> {
+    let frame = decode_range(reply).ok().flatten();
+    frame_to_lua(
+        lua,
+        &frame.ok_or_else(|| mlua::Error::runtime("the command gave no reply"))?.0,
+        reply,
+    )
+}
+
+fn frame_to_lua(lua: &Lua, frame: &RangeFrame, reply: &[u8]) -> mlua::Result<Value> {
+    let text = |&(start, end): &(usize, usize)| lua.create_string(&reply[start..end]);
+    Ok(match frame {
+        RangeFrame::Integer(number) => Value::Number(*number as f64),
+        RangeFrame::BulkString(range) => Value::String(text(range)?),
+        RangeFrame::SimpleString(range) => {
+            Value::Table(lua.create_table_from([("ok", text(range)?)])?)
+        }
+        RangeFrame::Error(range) => Value::Table(lua.create_table_from([("err", text(range)?)])?),
+        RangeFrame::Null => Value::Boolean(false),
+        RangeFrame::Array(frames) => {
+            let table = lua.create_table_with_capacity(frames.len(), 0)?;
+            frames.iter().try_for_each(|frame| table.raw_push(frame_to_lua(lua, frame, reply)?))?;
+            Value::Table(table)
+        }
+    })
+}
+
+pub fn text_field(table: &Table, name: &str) -> Option<String> {
+    table.raw_get::<Value>(name).ok()?.as_string().map(|text| text.to_string_lossy())
+}
+
+/// A table can hold itself, or another many times over, so every limit is checked on the way.
+pub fn write(machine: &Machine, value: &Value, depth: usize, replies: &mut Replies) -> Result {
+    match value {
+        _ if replies.overflowed() => {}
+        Value::Boolean(true) => replies.integer(1),
+        Value::Integer(number) => replies.integer(*number),
+        Value::Number(number) => replies.integer(*number as i64),
+        Value::String(text) => replies.bulk(&*text.as_bytes()),
+        Value::Table(_) if depth == MOST_DEPTH => return Err(errors::SCRIPT_REPLY_TOO_DEEP),
+        Value::Table(_) if machine.is_out_of_time() => return Err(errors::SCRIPT_TIMED_OUT),
+        Value::Table(table) => {
+            if let Some(error) = text_field(table, "err") {
+                replies.error(&error);
+            } else if let Some(status) = text_field(table, "ok") {
+                replies.status(&status);
+            } else {
+                let elements = || {
+                    table.sequence_values::<Value>().map(|element| element.unwrap_or(Value::Nil))
+                };
+                replies.array(elements().count());
+                elements().try_for_each(|element| write(machine, &element, depth + 1, replies))?;
+            }
+        }
+        _ => replies.null(),
+    }
+    if replies.overflowed() { Err(errors::SCRIPT_OUT_OF_MEMORY) } else { Ok(()) }
+}

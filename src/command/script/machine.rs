@@ -1,0 +1,108 @@
+//! A thread's Lua machine, and the limits on it.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use mlua::chunk::ChunkMode;
+use mlua::{Function, Lua, LuaOptions, LuaString, StdLib, Table, Value, VmState};
+use sha1_smol::Sha1;
+use tracing::{debug, info, trace, warn};
+
+use super::Invocation;
+
+/// With more than this in use after a script, the garbage is collected at once.
+const KEPT_BYTES: usize = 2 << 20;
+const LOGGED_BYTES: usize = 1 << 10;
+
+pub struct Machine {
+    pub lua: Lua,
+    runner: Function,
+    deadline: Rc<Cell<Option<Instant>>>,
+}
+
+/// How a script ended: with a value, or with an error at a line.
+pub type Ending = Result<Value, (Value, u32)>;
+
+impl Machine {
+    pub fn new() -> mlua::Result<Self> {
+        let libraries = StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::DEBUG;
+        // A panic must not be caught by a script, since it may have happened under a write lock.
+        let lua = Lua::new_with(libraries, LuaOptions::new().catch_rust_panics(false))?;
+        let sha1hex = lua.create_function(|_, text: LuaString| {
+            Ok(Sha1::from(&*text.as_bytes()).digest().to_string())
+        })?;
+        let sandbox = lua.load(include_str!("sandbox.lua")).set_name("=sandbox");
+        let runner = sandbox.call((sha1hex, lua.create_function(log)?))?;
+        let machine = Self { lua, runner, deadline: Rc::default() };
+        let deadline = machine.deadline.clone();
+        // A script that catches this error gets it again at its next call, loop or return.
+        machine.lua.set_interrupt(move |_| {
+            if has_passed(&deadline) {
+                Err(mlua::Error::runtime("out of time"))
+            } else {
+                Ok(VmState::Continue)
+            }
+        });
+        Ok(machine)
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        has_passed(&self.deadline)
+    }
+
+    pub fn within_limits<T>(
+        &self,
+        time: Duration,
+        bytes: usize,
+        work: impl FnOnce() -> T,
+    ) -> mlua::Result<T> {
+        self.lua.set_memory_limit(self.lua.used_memory() + bytes)?;
+        self.deadline.set(Some(Instant::now() + time));
+        let result = work();
+        self.deadline.set(None);
+        self.lua.set_memory_limit(0)?;
+        if self.lua.used_memory() > KEPT_BYTES {
+            self.lua.gc_collect()?;
+        }
+        Ok(result)
+    }
+
+    /// `invoke` gets each command that the script calls: its words, and their number.
+    pub fn run(
+        &self,
+        invocation: Invocation<'_>,
+        mut invoke: impl FnMut(&Table, usize) -> mlua::Result<Value>,
+    ) -> mlua::Result<Ending> {
+        let (lua, Invocation { script, words, key_count, .. }) = (&self.lua, invocation);
+        let chunk =
+            lua.load(&script.bytecode[..]).set_mode(ChunkMode::Binary).set_name("@user_script");
+        let (keys, arguments) = (lua.create_table()?, lua.create_table()?);
+        for (index, word) in words.iter().enumerate() {
+            (if index < key_count { &keys } else { &arguments })
+                .raw_push(lua.create_string(word)?)?;
+        }
+        let (succeeded, value, line): (bool, Value, u32) = lua.scope(|scope| {
+            let invoke = scope
+                .create_function_mut(|_, (words, count): (Table, usize)| invoke(&words, count))?;
+            self.runner.call((chunk.into_function()?, invoke, keys, arguments, fastrand::i32(..)))
+        })?;
+        Ok(if succeeded { Ok(value) } else { Err((value, line)) })
+    }
+}
+
+fn has_passed(deadline: &Cell<Option<Instant>>) -> bool {
+    deadline.get().is_some_and(|deadline| Instant::now() > deadline)
+}
+
+fn log(_: &Lua, (level, text): (u8, LuaString)) -> mlua::Result<()> {
+    let text = text.as_bytes();
+    let text = String::from_utf8_lossy(&text[..text.len().min(LOGGED_BYTES)]);
+    match level {
+        0 => trace!("a script says {text:?}"),
+        1 => debug!("a script says {text:?}"),
+        2 => info!("a script says {text:?}"),
+        _ => warn!("a script says {text:?}"),
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! Lua scripts. One runs with all shards held, so it is atomic and its writes are one unit.
+
+mod cache;
+mod convert;
+mod machine;
+
+use std::time::Duration;
+
+use mlua::{Table, Value};
+
+pub use cache::{Keep, Script, Scripts};
+
+use super::dispatch::call;
+use super::errors::{self, Error, Result};
+use super::spec::{Command, NO_SCRIPT, WRITE};
+use super::stopwatch::Stopwatch;
+use super::{Caller, Context};
+use crate::resp::{Args, Protocol, Replies, RequestQueue};
+use machine::Machine;
+
+thread_local! {
+    static MACHINE: mlua::Result<Machine> = Machine::new();
+}
+
+#[derive(Clone, Copy)]
+pub struct Invocation<'a> {
+    pub script: &'a Script,
+    /// The keys, and then the other arguments.
+    pub words: Args<'a>,
+    pub key_count: usize,
+    pub may_write: bool,
+}
+
+/// Writes the script's reply, or its error. The writes that it made stand either way.
+pub(super) fn run(
+    context: &mut Context<'_, '_>,
+    invocation: Invocation<'_>,
+    replies: &mut Replies,
+) {
+    let (time, most_bytes) = {
+        let config = context.shared.config();
+        (Duration::from_millis(config.lua_time_limit), config.lua_memory_limit.0 as usize)
+    };
+    let before = (context.caller, context.session.db, context.session.last_command);
+    context.caller = Caller::Script;
+    let mut guest = Guest {
+        context,
+        may_write: invocation.may_write,
+        has_written: false,
+        most_bytes,
+        request: RequestQueue::default(),
+    };
+    let mut reply = Replies::limited(replies.protocol, most_bytes);
+    let outcome = MACHINE.with(|machine| {
+        let machine = machine.as_ref().map_err(Clone::clone)?;
+        machine.within_limits(time, most_bytes, || guest.evaluate(machine, invocation, &mut reply))
+    });
+    let (has_written, start) = (guest.has_written, replies.unsent().len());
+    (context.caller, context.session.db, context.session.last_command) = before;
+    match outcome.unwrap_or_else(|error| Err(explain(&error))) {
+        Ok(()) => replies.append(reply),
+        Err(error) => replies.error(&error.0),
+    }
+    if has_written {
+        context.mark_provisional(start..replies.unsent().len(), 1);
+    }
+}
+
+/// A running script's hold on the server.
+struct Guest<'g, 'a, 'k> {
+    context: &'g mut Context<'a, 'k>,
+    may_write: bool,
+    has_written: bool,
+    most_bytes: usize,
+    request: RequestQueue,
+}
+
+impl Guest<'_, '_, '_> {
+    fn evaluate(
+        &mut self,
+        machine: &Machine,
+        invocation: Invocation<'_>,
+        reply: &mut Replies,
+    ) -> Result {
+        let ending = machine.run(invocation, |words, count| {
+            let mut reply = Replies::limited(Protocol::Resp2, self.most_bytes);
+            if let Err(error) = self.invoke(words, count, &mut reply) {
+                reply = Replies::default();
+                reply.error(&error.0);
+            }
+            convert::to_lua(&machine.lua, reply.unsent())
+        });
+        match ending {
+            Ok(Ok(value)) => convert::write(machine, &value, 0, reply),
+            _ if machine.is_out_of_time() => Err(errors::SCRIPT_TIMED_OUT),
+            Err(error) => Err(explain(&error)),
+            Ok(Err((problem, line))) => {
+                let (text, digest) = (describe(&problem).0, invocation.script.digest);
+                Err(Error::new(format!("{text} script: {digest}, on @user_script:{line}.")))
+            }
+        }
+    }
+
+    fn invoke(&mut self, words: &Table, count: usize, reply: &mut Replies) -> Result {
+        convert::request(words, count, self.most_bytes, &mut self.request)?;
+        let (context, requests) = (&mut *self.context, self.request.requests());
+        let args = requests.get(0);
+        let command =
+            Command::resolve(Command::named(&args[0]), args).map_err(|_| errors::CALL_UNKNOWN)?;
+        if !command.accepts(args.len()) {
+            return Err(errors::CALL_ARITY);
+        } else if command.has(NO_SCRIPT) {
+            return Err(errors::CALL_BARRED);
+        } else if command.has(WRITE) && !self.may_write {
+            return Err(errors::CALL_WRITES);
+        } else if !self.has_written {
+            // After its first write, a script is not stopped halfway.
+            context.shared.gate(command.flags)?;
+            self.has_written = command.has(WRITE);
+        }
+        let (mut stopwatch, earlier_writes) =
+            (Stopwatch::new(context.shared, requests), context.batch.provisional.len());
+        stopwatch.start(command, 0..1, &context.session.client, reply);
+        call(context, command, requests, reply);
+        stopwatch.stop(&context.session.client, reply);
+        // Those would point into this reply, which the client never sees.
+        context.batch.provisional.truncate(earlier_writes);
+        context.session.traffic.commands += 1;
+        if reply.overflowed() { Err(errors::SCRIPT_OUT_OF_MEMORY) } else { Ok(()) }
+    }
+}
+
+fn describe(problem: &Value) -> Error {
+    match problem {
+        Value::Table(table) => {
+            Error::new(convert::text_field(table, "err").unwrap_or("ERR unknown error".into()))
+        }
+        Value::Error(error) => explain(error),
+        Value::String(text) if text == "not enough memory" => errors::SCRIPT_OUT_OF_MEMORY,
+        Value::String(text) => Error::new(format!("ERR {}", text.to_string_lossy())),
+        other => Error::new(format!("ERR {}", other.to_string().unwrap_or_default())),
+    }
+}
+
+fn explain(error: &mlua::Error) -> Error {
+    match error {
+        mlua::Error::CallbackError { cause, .. } => explain(cause),
+        mlua::Error::MemoryError(_) => errors::SCRIPT_OUT_OF_MEMORY,
+        other => Error::new(format!("ERR {other}")),
+    }
+}

@@ -1,0 +1,119 @@
+-- All that a script can reach. Every table of it is frozen, so a script leaves nothing behind.
+-- The result is the function that runs a script.
+local sha1hex, log = ...
+local freeze, frame_info, randomseed = table.freeze, debug.info, math.randomseed
+
+local function pick(from, names)
+    local picked = {}
+    for name in string.gmatch(names, "%S+") do
+        picked[name] = assert(from[name], name)
+    end
+    return picked
+end
+
+-- The time limit is checked as Lua code runs and as a pattern backtracks. It is not checked while
+-- a search passes over its text, or a sort compares by itself, so those must be kept short.
+local text = pick(string, "byte char find format gmatch gsub len lower match rep reverse sub upper")
+for _, name in { "find", "gmatch", "gsub", "match" } do
+    local search = text[name]
+    text[name] = function(subject, pattern, ...)
+        if type(subject) == "string" and type(pattern) == "string" and #subject * #pattern > 2 ^ 30 then
+            error("the pattern is too long for a string of this length", 2)
+        end
+        return search(subject, pattern, ...)
+    end
+end
+getmetatable("").__index = freeze(text)
+freeze(getmetatable(""))
+
+local tables = pick(table, "concat getn insert maxn remove")
+local function ascending(left, right)
+    return left < right
+end
+function tables.sort(list, before)
+    table.sort(list, function(left, right)
+        return (before or ascending)(left, right)
+    end)
+end
+
+-- Set for each script. It takes a command's words and their number, and gives the reply.
+local invoke
+
+local function is_error(value)
+    return type(value) == "table" and type(rawget(value, "err")) == "string"
+end
+
+local redis = { sha1hex = sha1hex, log = log, LOG_DEBUG = 0, LOG_VERBOSE = 1, LOG_NOTICE = 2, LOG_WARNING = 3 }
+
+function redis.pcall(...)
+    return invoke({ ... }, select("#", ...))
+end
+
+function redis.call(...)
+    local reply = invoke({ ... }, select("#", ...))
+    return if is_error(reply) then error(reply) else reply
+end
+
+local function misuse()
+    return { err = "ERR wrong number or type of arguments" }
+end
+
+function redis.status_reply(status)
+    return if type(status) == "string" then { ok = status } else misuse()
+end
+
+function redis.error_reply(message)
+    if type(message) ~= "string" then
+        return misuse()
+    end
+    message = string.gsub(message, "^%-", "")
+    return { err = if string.find(message, " ", 1, true) then message else "ERR " .. message }
+end
+
+-- Older scripts ask for what is always so.
+function redis.replicate_commands()
+    return true
+end
+
+local base = pick(_G, "assert error getmetatable ipairs next pairs rawequal rawget rawset select setmetatable tonumber tostring type unpack xpcall")
+base._VERSION, base.string, base.table, base.redis = "Lua 5.1", text, freeze(tables), freeze(redis)
+base.math = freeze(pick(math, "abs acos asin atan atan2 ceil cos cosh deg exp floor fmod frexp huge ldexp log log10 max min modf pi pow rad random randomseed sin sinh sqrt tan tanh"))
+
+-- As in Redis, a command's error is caught as its text.
+local function with_text(succeeded, ...)
+    if not succeeded and is_error((...)) then
+        return false, rawget((...), "err")
+    end
+    return succeeded, ...
+end
+function base.pcall(...)
+    return with_text(pcall(...))
+end
+
+setmetatable(base, freeze({
+    __index = function(_, name)
+        error("Script attempted to access nonexistent global variable '" .. tostring(name) .. "'", 2)
+    end,
+}))
+local inherit = freeze({ __index = freeze(base) })
+
+local failed_line
+local function locate(problem)
+    for level = 1, 32 do
+        local source, line = frame_info(level, "sl")
+        if source == "user_script" then
+            failed_line = line
+            break
+        end
+    end
+    return problem
+end
+
+return function(script, invoker, keys, arguments, seed)
+    local globals = { KEYS = keys, ARGV = arguments }
+    globals._G = globals
+    invoke, failed_line = invoker, 1
+    randomseed(seed)
+    local succeeded, result = xpcall(setfenv(script, freeze(setmetatable(globals, inherit))), locate)
+    return succeeded, result, failed_line
+end

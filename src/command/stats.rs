@@ -1,0 +1,130 @@
+//! Counts of commands, their times and their errors. Threads count apart, and a report adds up.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use ahash::AHashMap;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::spec::Command;
+
+/// The upper ends of the histogram's buckets, in nanoseconds.
+pub const LATENCY_BOUNDS: [u64; 8] =
+    [1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000, u64::MAX];
+const STRIPES: usize = 32;
+/// A script can make up codes. Those beyond this many count as `ERR`.
+const MOST_ERROR_CODES: usize = 128;
+
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub calls: u64,
+    pub nanoseconds: u64,
+    /// Refused before they ran. These are not among the calls.
+    pub rejected: u64,
+    pub failed: u64,
+}
+
+#[derive(Default)]
+struct Counts {
+    commands: AHashMap<&'static str, Tally>,
+    latencies: [u64; LATENCY_BOUNDS.len()],
+}
+
+#[repr(align(128))]
+#[derive(Default)]
+struct Stripe(Mutex<Counts>);
+
+#[derive(Default)]
+pub struct Report {
+    pub commands: BTreeMap<&'static str, Tally>,
+    pub latencies: [u64; LATENCY_BOUNDS.len()],
+    pub errors: BTreeMap<String, u64>,
+}
+
+#[derive(Default)]
+pub struct Stats {
+    stripes: [Stripe; STRIPES],
+    errors: Mutex<BTreeMap<String, u64>>,
+    /// When the commands were last counted, and how many there had been.
+    last_sample: Mutex<Option<(Instant, u64)>>,
+    pub(super) commands_per_second: AtomicU64,
+    pub(super) expired_at_reset: AtomicU64,
+    pub full_syncs: AtomicU64,
+    pub(super) resumed_syncs: AtomicU64,
+    pub(super) refused_resumes: AtomicU64,
+}
+
+impl Stats {
+    /// Counts calls that ran together, each with an equal share of their time.
+    pub(super) fn count(&self, command: &Command, calls: u64, failed: u64, took: Duration) {
+        let (mut counts, nanoseconds) = (self.own_counts(), took.as_nanos() as u64);
+        let tally = counts.commands.entry(command.name).or_default();
+        tally.calls += calls;
+        tally.nanoseconds += nanoseconds;
+        tally.failed += failed;
+        counts.latencies[LATENCY_BOUNDS.partition_point(|&bound| bound < nanoseconds / calls)] +=
+            calls;
+    }
+
+    pub(super) fn count_rejected(&self, command: &Command) {
+        self.own_counts().commands.entry(command.name).or_default().rejected += 1;
+    }
+
+    /// Returns how many they are.
+    #[inline]
+    pub fn count_errors(&self, errors: Vec<(String, u64)>) -> u64 {
+        let mut total = 0;
+        for (code, count) in errors {
+            let mut all = self.errors.lock();
+            let has_room = all.len() < MOST_ERROR_CODES || all.contains_key(&code);
+            *all.entry(if has_room { code } else { "ERR".into() }).or_default() += count;
+            total += count;
+        }
+        total
+    }
+
+    /// To be called regularly, with the number of commands so far.
+    pub fn sample_rate(&self, commands: u64) {
+        if let Some((then, before)) = self.last_sample.lock().replace((Instant::now(), commands)) {
+            let rate = commands.saturating_sub(before) as f64 / then.elapsed().as_secs_f64();
+            self.commands_per_second.store(rate as u64, Relaxed);
+        }
+    }
+
+    pub fn report(&self) -> Report {
+        let mut report = Report { errors: self.errors.lock().clone(), ..Report::default() };
+        for Stripe(counts) in &self.stripes {
+            let counts = counts.lock();
+            for (name, tally) in &counts.commands {
+                let total = report.commands.entry(name).or_default();
+                total.calls += tally.calls;
+                total.nanoseconds += tally.nanoseconds;
+                total.rejected += tally.rejected;
+                total.failed += tally.failed;
+            }
+            report
+                .latencies
+                .iter_mut()
+                .zip(counts.latencies)
+                .for_each(|(total, count)| *total += count);
+        }
+        report
+    }
+
+    pub(super) fn reset(&self, expired_keys: u64) {
+        self.stripes.iter().for_each(|Stripe(counts)| *counts.lock() = Counts::default());
+        self.errors.lock().clear();
+        self.expired_at_reset.store(expired_keys, Relaxed);
+        for counter in [&self.full_syncs, &self.resumed_syncs, &self.refused_resumes] {
+            counter.store(0, Relaxed);
+        }
+    }
+
+    fn own_counts(&self) -> MutexGuard<'_, Counts> {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
+        self.stripes[STRIPE.with(|&index| index)].0.lock()
+    }
+}

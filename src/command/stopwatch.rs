@@ -1,0 +1,72 @@
+//! Timing commands for the statistics and the slow log.
+//!
+//! Reading the clock costs as much as a check, so a run of the same add or check is timed once.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use super::spec::Command;
+use super::{Client, Shared};
+use crate::resp::{Replies, Requests};
+
+struct Run {
+    command: &'static Command,
+    requests: Range<usize>,
+    started: Instant,
+}
+
+pub struct Stopwatch<'a> {
+    shared: &'a Shared,
+    requests: Requests<'a>,
+    run: Option<Run>,
+}
+
+impl<'a> Stopwatch<'a> {
+    pub fn new(shared: &'a Shared, requests: Requests<'a>) -> Self {
+        Self { shared, requests, run: None }
+    }
+
+    /// Call just before these requests run.
+    #[inline]
+    pub fn start(
+        &mut self,
+        command: &'static Command,
+        requests: Range<usize>,
+        client: &Client,
+        replies: &mut Replies,
+    ) {
+        match &mut self.run {
+            Some(run) if std::ptr::eq(run.command, command) && command.is_batched() => {
+                run.requests.end = requests.end;
+            }
+            _ => {
+                let started = self.stop(client, replies).unwrap_or_else(Instant::now);
+                self.run = Some(Run { command, requests, started });
+            }
+        }
+    }
+
+    /// Counts the run's last `count` requests as refused instead of run.
+    pub fn reject(&mut self, count: usize, client: &Client, replies: &mut Replies) {
+        let Some(run) = &mut self.run else { return };
+        run.requests.end -= count;
+        (0..count).for_each(|_| self.shared.stats.count_rejected(run.command));
+        self.stop(client, replies);
+    }
+
+    /// The errors in `replies` are taken for the run's. Gives the time, if it had to be read.
+    pub fn stop(&mut self, client: &Client, replies: &mut Replies) -> Option<Instant> {
+        let errors = self.shared.stats.count_errors(replies.take_errors());
+        let Run { command, requests, started } =
+            self.run.take().filter(|run| !run.requests.is_empty())?;
+        let (now, calls) = (Instant::now(), requests.len() as u64);
+        self.shared.stats.count(command, calls, errors.min(calls), now - started);
+        self.shared.slow_log.consider(
+            client,
+            command,
+            self.requests.slice(requests),
+            now - started,
+        );
+        Some(now)
+    }
+}

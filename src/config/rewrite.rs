@@ -1,0 +1,62 @@
+//! `CONFIG REWRITE`: making the file give the options that are in force.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use super::sources::read_file;
+use super::{Config, SETTINGS, Setting};
+
+/// Comments, and the lines of options that have not changed, stay as they are.
+pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
+    let path = &fs::canonicalize(path)?;
+    let mut stored = Config::standard();
+    read_file(&mut stored, path).map_err(io::Error::other)?;
+    let differs = |setting: &&Setting| {
+        (setting.get)(config) != (setting.get)(&stored)
+            && (!setting.is_secret || config.changed.contains(setting.name))
+    };
+    let outdated = Vec::from_iter(SETTINGS.iter().filter(differs));
+    let is_outdated = |line: &str| {
+        let setting = line.split_whitespace().next().and_then(Setting::named);
+        setting.is_some_and(|setting| outdated.iter().any(|other| other.name == setting.name))
+    };
+    let former = fs::read_to_string(path)?;
+    let kept = former.trim_start_matches('\u{feff}').lines().filter(|line| !is_outdated(line));
+    let mut text: String = kept.flat_map(|line| [line, "\n"]).collect();
+    for setting in &outdated {
+        text += &format!("{} {}\n", setting.name, spelled(setting, &(setting.get)(config)));
+    }
+    replace(path, &text)
+}
+
+fn spelled(setting: &Setting, value: &str) -> String {
+    let is_plain = |byte: u8| {
+        (byte.is_ascii_graphic() && !b"\"'\\".contains(&byte)) || (byte == b' ' && setting.is_list)
+    };
+    if !value.is_empty() && value.bytes().all(is_plain) {
+        value.into()
+    } else {
+        format!("\"{}\"", value.as_bytes().escape_ascii())
+    }
+}
+
+/// A crash leaves the old file or the new one.
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let (temporary, permissions) =
+        (path.with_added_extension("tmp"), fs::metadata(path)?.permissions());
+    let mut file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(permissions.mode())
+        .open(&temporary)?;
+    let written = file
+        .set_permissions(permissions)
+        .and_then(|()| file.write_all(text.as_bytes()))
+        .and_then(|()| file.sync_all())
+        .and_then(|()| fs::rename(&temporary, path));
+    written.inspect_err(|_| drop(fs::remove_file(&temporary)))?;
+    path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+}

@@ -1,0 +1,132 @@
+//! The TLS options, as rustls's configurations.
+
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+use super::{ClientAuth, Config};
+
+const HAS_VERSIONS: &str = "ring has TLS 1.2 and 1.3";
+
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("TLS needs {0}")]
+    Missing(&'static str),
+    #[error("cannot use {option} {path:?}: {cause}")]
+    File { option: &'static str, path: String, cause: String },
+}
+
+pub struct Tls {
+    pub server: Option<Arc<ServerConfig>>,
+    /// For the link to a primary.
+    pub client: Option<Arc<ClientConfig>>,
+}
+
+impl Tls {
+    pub fn load(config: &Config) -> Result<Self, TlsError> {
+        Ok(Self {
+            server: (config.tls_port != 0).then(|| server(config)).transpose()?,
+            client: config
+                .tls_replication
+                .then(|| {
+                    tls_client(Pem("tls-ca-cert-file", &config.tls_ca_cert_file), identity(config))
+                })
+                .transpose()?,
+        })
+    }
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is far less C to build")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn identity(config: &Config) -> (Pem<'_>, Pem<'_>) {
+    (Pem("tls-cert-file", &config.tls_cert_file), Pem("tls-key-file", &config.tls_key_file))
+}
+
+/// An option, and the file that it names.
+#[derive(Clone, Copy)]
+pub struct Pem<'a>(pub &'static str, pub &'a str);
+
+impl Pem<'_> {
+    fn blame(self, cause: impl ToString) -> TlsError {
+        let (Self(option, path), cause) = (self, cause.to_string());
+        if path.is_empty() {
+            TlsError::Missing(option)
+        } else {
+            TlsError::File { option, path: path.into(), cause }
+        }
+    }
+
+    fn certificates(self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+        match CertificateDer::pem_file_iter(self.1).and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        {
+            Ok(certificates) if certificates.is_empty() => {
+                Err(self.blame("it holds no certificate in PEM"))
+            }
+            other => other.map_err(|error| self.blame(error)),
+        }
+    }
+}
+
+fn with_identity<T>(
+    (certificate, key): (Pem<'_>, Pem<'_>),
+    build: impl FnOnce(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) -> Result<T, rustls::Error>,
+) -> Result<Arc<T>, TlsError> {
+    let (chain, file) = (certificate.certificates()?, key);
+    let key = PrivateKeyDer::from_pem_file(file.1).map_err(|error| {
+        file.blame(format!("expected a key in PEM without a passphrase: {error}"))
+    })?;
+    let built = build(chain, key).map(Arc::new);
+    built.map_err(|error| file.blame(format!("it does not work with {}: {error}", certificate.0)))
+}
+
+fn authorities(file: Pem<'_>) -> Result<RootCertStore, TlsError> {
+    let mut store = RootCertStore::empty();
+    let added = file.certificates()?.into_iter().try_for_each(|certificate| store.add(certificate));
+    added.map(|()| store).map_err(|error| file.blame(error))
+}
+
+fn server(config: &Config) -> Result<Arc<ServerConfig>, TlsError> {
+    let verifier = if config.tls_auth_clients == ClientAuth::No {
+        WebPkiClientVerifier::no_client_auth()
+    } else if config.tls_ca_cert_file.is_empty() {
+        return Err(TlsError::Missing(
+            "tls-ca-cert-file to check clients' certificates, or tls-auth-clients no",
+        ));
+    } else {
+        let file = Pem("tls-ca-cert-file", &config.tls_ca_cert_file);
+        let mut builder =
+            WebPkiClientVerifier::builder_with_provider(authorities(file)?.into(), provider());
+        if config.tls_auth_clients == ClientAuth::Optional {
+            builder = builder.allow_unauthenticated();
+        }
+        builder.build().map_err(|error| file.blame(error))?
+    };
+    let builder = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect(HAS_VERSIONS)
+        .with_client_cert_verifier(verifier);
+    with_identity(identity(config), |chain, key| builder.with_single_cert(chain, key))
+}
+
+/// `identity` is a certificate and its key, whose paths may be empty.
+pub fn tls_client(
+    trusted: Pem<'_>,
+    identity: (Pem<'_>, Pem<'_>),
+) -> Result<Arc<ClientConfig>, TlsError> {
+    let authorities = authorities(trusted)?;
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect(HAS_VERSIONS)
+        .with_root_certificates(authorities);
+    if identity.0.1.is_empty() {
+        return Ok(builder.with_no_client_auth().into());
+    }
+    with_identity(identity, |chain, key| builder.with_client_auth_cert(chain, key))
+}

@@ -1,0 +1,166 @@
+//! A snapshot on its way to a replica: streamed by the primary, spooled, and then installed.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use tracing::warn;
+
+use super::disk::DiskFile;
+use super::files::{Name, remove_leftovers};
+use super::frame::{Kind, append_unit, read_unit};
+use super::log::Failure;
+use super::recover::load_alone;
+use super::save::Hold;
+use super::segment::Segment;
+use super::snapshot::{SnapshotWriter, encode_filters};
+use super::{Error, Follower, Store};
+use crate::config::DATABASES;
+use crate::filter::PIECE_BYTES;
+use crate::keyspace::{Db, Effects, Mode, Shards};
+
+/// Not a temporary name of the usual kind, which the replica's own snapshots would remove.
+pub const INCOMING: &str = "mayhold.incoming";
+
+impl Store {
+    /// Gives `send` the frames of all filters, in whole units. They are the state of one instant
+    /// only with the follower's frames up to the offset that is returned.
+    pub fn stream_filters(
+        &self,
+        mut send: impl FnMut(Vec<u8>) -> io::Result<()>,
+    ) -> io::Result<(Follower, u64)> {
+        let too_slow =
+            || io::Error::other("the changes during its snapshot passed repl-buffer-limit");
+        let saver = self.saver.lock();
+        let follower = self.without_writers(Hold::Briefly, Shards::ALL, |locked| {
+            self.log.start_feeding();
+            locked.begin_cut();
+            let end = self.log.backlog().end();
+            Follower::new(&self.log, end)
+        });
+        // There is one cut at a time, so all its handles are taken now: a slow replica must not
+        // hold up the snapshots for the disk.
+        let cut = Vec::from_iter(self.keys_of_cut(Hold::Briefly));
+        drop(saver);
+        let (follower, mut frames) = (follower.ok_or_else(too_slow)?, Vec::new());
+        encode_filters(cut.into_iter(), |kind, unit| {
+            append_unit(&mut frames, kind, unit);
+            if frames.len() >= PIECE_BYTES || kind == Kind::FiltersEnd {
+                follower.next_offset().ok_or_else(too_slow)?;
+                send(std::mem::take(&mut frames))?;
+            }
+            Ok(())
+        })?;
+        // A transaction that is under way may have set bits that were copied, so it must finish.
+        Ok((
+            follower,
+            self.without_writers(Hold::Briefly, Shards::ALL, |_| self.log.backlog().end()),
+        ))
+    }
+
+    /// Spools a primary's snapshot. The keys and their files stay as they are.
+    pub fn receive_snapshot(&self, stream: &mut impl Read) -> io::Result<Incoming<'_>> {
+        let unwritable = |error| io::Error::other(self.disk.error(INCOMING, error));
+        let file =
+            self.disk.claim().and_then(|()| self.disk.create(INCOMING)).map_err(unwritable)?;
+        let (spool, mut unit) = (Spool { store: self, file }, Vec::new());
+        let mut writer = SnapshotWriter::new(spool.file.clone(), &self.closing);
+        loop {
+            unit.clear();
+            match read_unit(stream, &mut unit)?.0 {
+                // A sign of life.
+                Kind::Changes if unit.is_empty() => {}
+                Kind::End => {
+                    let offset = unit.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+                    return Ok(Incoming { offset: u64::from_le_bytes(offset), writer, spool });
+                }
+                kind => writer.write_unit(kind, &unit).map_err(unwritable)?,
+            }
+        }
+    }
+}
+
+struct Spool<'a> {
+    store: &'a Store,
+    file: Arc<dyn DiskFile>,
+}
+
+impl Drop for Spool<'_> {
+    fn drop(&mut self) {
+        // It is gone already if it became the snapshot.
+        let _ = self.store.disk.remove(INCOMING);
+    }
+}
+
+/// A primary's whole snapshot, on this server's disk.
+pub struct Incoming<'a> {
+    /// Where the primary's records go on.
+    pub offset: u64,
+    writer: SnapshotWriter<'a>,
+    spool: Spool<'a>,
+}
+
+impl Incoming<'_> {
+    /// Puts it in the place of all keys, unless `begin` says no. After `begin`, nothing else may
+    /// read or write them until this returns.
+    ///
+    /// After the outer error nothing has changed. After the inner one the keys are gone.
+    pub fn install(self, begin: impl FnOnce() -> bool) -> io::Result<Result<(), Error>> {
+        let Spool { store, file } = &self.spool;
+        let (disk, keyspace) = (&store.disk, &store.keyspace);
+        let mut saver = store.saver.lock();
+        let config = store.config.lock().clone();
+        let is_kept = config.appendonly || !config.save.is_empty();
+        let mut advanced = saver.clone();
+        let header = advanced.break_with_log();
+        self.writer.finish(header)?;
+        if !begin() {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        if is_kept {
+            // From here a restart finds the new data, since the log lies before their place.
+            disk.rename(INCOMING, &Name::Snapshot.to_string())?;
+            *saver = advanced;
+        }
+        store.stop_log(Hold::Briefly);
+        let mut effects = Effects::default();
+        let mut locked = keyspace.lock(Shards::ALL, Mode::Write, &mut effects);
+        (0..DATABASES as Db).for_each(|db| locked.flush(db));
+        drop(locked);
+        effects.garbage.clear();
+        // Loading aside holds no shard, so INFO goes on answering.
+        let twin = keyspace.empty_twin();
+        let filter_bytes = match load_alone(&**disk, file.clone(), &twin) {
+            Ok(bytes) => bytes,
+            Err(error) => return Ok(Err(error)),
+        };
+        keyspace.lock(Shards::ALL, Mode::Write, &mut effects).adopt(twin);
+        if !is_kept {
+            return Ok(Ok(()));
+        }
+
+        let segment = disk
+            .sync()
+            .and_then(|()| config.appendonly.then(|| Segment::create(disk, header)).transpose());
+        let log_is_on = matches!(segment, Ok(Some(_)));
+        match segment {
+            Ok(segment) => {
+                store.log.switch_to(segment);
+                store.without_writers(Hold::Briefly, Shards::ALL, |_| {
+                    store.log.set_recording(log_is_on)
+                });
+                store.log.clear_failure(|_| true);
+                store.log.recount_disk_bytes();
+                if let Err(error) =
+                    remove_leftovers(&**disk, |number| number < header.place.segment)
+                {
+                    warn!("cannot remove old files from {:?}: {error}", disk.path());
+                }
+            }
+            Err(error) => _ = store.log.fail(Failure::Unsaved(error.to_string().into())),
+        }
+        let (changes, mut status) = (keyspace.changes(), store.status.lock());
+        (status.log_is_on, status.snapshot_bytes) = (log_is_on, filter_bytes);
+        (status.saved_changes, status.last_save) = (changes, keyspace.clock().now());
+        Ok(Ok(()))
+    }
+}

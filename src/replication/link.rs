@@ -1,0 +1,175 @@
+//! A replica's connection to its primary. It blocks, since what it brings goes to the disk.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+
+use super::TICK;
+use crate::command::Shared;
+use crate::config::Primary;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const BUFFER_BYTES: usize = 256 << 10;
+const MOST_REPLY_BYTES: u64 = 1 << 10;
+
+trait Stream: Read + Write {}
+impl<S: Read + Write> Stream for S {}
+
+/// A socket that gives up when its epoch ends or its patience does.
+struct Socket {
+    stream: TcpStream,
+    shared: Arc<Shared>,
+    /// A look at a primary that is not followed yet has none, and little patience.
+    epoch: Option<u64>,
+}
+
+impl Socket {
+    fn patiently<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut TcpStream) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let started = Instant::now();
+        loop {
+            let patience = match self.epoch {
+                None => CONNECT_TIMEOUT,
+                Some(epoch) if self.shared.role.outlasts(epoch, Duration::ZERO) => {
+                    Duration::from_secs(self.shared.config().repl_timeout)
+                }
+                Some(_) => return Err(ErrorKind::ConnectionAborted.into()),
+            };
+            if started.elapsed() > patience {
+                return Err(io::Error::other("it has been silent for repl-timeout"));
+            }
+            match attempt(&mut self.stream) {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.patiently(|stream| stream.read(buffer))
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.patiently(|stream| stream.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Sends its report before each read, so that the primary hears as often as it speaks.
+pub struct Reporter {
+    stream: Box<dyn Stream>,
+    pub report: Option<u64>,
+}
+
+impl Reporter {
+    pub fn send_report(&mut self) -> io::Result<()> {
+        self.report.map_or(Ok(()), |offset| self.send(&offset.to_le_bytes()))
+    }
+
+    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(bytes)?;
+        self.stream.flush()
+    }
+}
+
+impl Read for Reporter {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.send_report()?;
+        self.stream.read(buffer)
+    }
+}
+
+pub type Link = BufReader<Reporter>;
+
+/// Connects and greets. An error of the kind `Unsupported` means that no retry can succeed.
+pub fn open(
+    shared: &Arc<Shared>,
+    tls: Option<&Arc<ClientConfig>>,
+    primary: &Primary,
+    epoch: Option<u64>,
+) -> io::Result<Link> {
+    let socket = Socket { stream: connect(primary)?, shared: shared.clone(), epoch };
+    let stream: Box<dyn Stream> = match tls {
+        None => Box::new(socket),
+        Some(tls) => {
+            let name = primary.host.clone().try_into().map_err(io::Error::other)?;
+            Box::new(StreamOwned::new(
+                ClientConnection::new(tls.clone(), name).map_err(io::Error::other)?,
+                socket,
+            ))
+        }
+    };
+    let mut link = BufReader::with_capacity(BUFFER_BYTES, Reporter { stream, report: None });
+    let password = shared.config().masterauth.clone();
+    // What kind of server it is matters more than whether it takes the password.
+    let accepted = (!password.is_empty())
+        .then(|| ask(&mut link, &["AUTH", "default", &password]))
+        .transpose()?;
+    let unsupported = |text| Err(io::Error::new(ErrorKind::Unsupported, text));
+    match (ask(&mut link, &["MAYHOLD.ID"])?, accepted) {
+        (Ok(id), _) if id == shared.run_id => {
+            unsupported("it is this very server; to take filters from another, see `mayhold copy`")
+        }
+        (Ok(_), _) => Ok(link),
+        (Err(text), _) if text.starts_with("ERR unknown command") => unsupported(
+            "it is not a mayhold server with replication; to take filters from Redis, use `mayhold copy`",
+        ),
+        (Err(_), Some(Err(_))) => Err(io::Error::other("it does not accept masterauth")),
+        (Err(text), _) if text.starts_with("NOAUTH") => {
+            Err(io::Error::other("it asks for a password; set masterauth"))
+        }
+        (Err(text), _) => Err(refusal(&text)),
+    }
+}
+
+/// Why nobody could follow `primary`, if a quick look shows that. It may just be down for now.
+pub fn objection_to(
+    shared: &Arc<Shared>,
+    tls: Option<&Arc<ClientConfig>>,
+    primary: &Primary,
+) -> Option<io::Error> {
+    open(shared, tls, primary, None).err().filter(|error| error.kind() == ErrorKind::Unsupported)
+}
+
+/// Gives the text of a status, or of an error.
+pub fn ask(link: &mut Link, words: &[&str]) -> io::Result<Result<String, String>> {
+    link.get_mut().send(&redis::Cmd::new().arg(words).get_packed_command())?;
+    let mut line = Vec::new();
+    link.take(MOST_REPLY_BYTES).read_until(b'\n', &mut line)?;
+    let text = |bytes| String::from_utf8_lossy(bytes).into();
+    match line.trim_ascii_end() {
+        [b'+', status @ ..] => Ok(Ok(text(status))),
+        [b'-', error @ ..] => Ok(Err(text(error))),
+        _ => Err(io::Error::other("it gives no reply; check the port, and tls-replication")),
+    }
+}
+
+pub fn refusal(text: &str) -> io::Error {
+    io::Error::other(format!("it answers {text:?}"))
+}
+
+fn connect(primary: &Primary) -> io::Result<TcpStream> {
+    let mut outcome = Err(ErrorKind::NotFound.into());
+    for address in (primary.host.as_str(), primary.port).to_socket_addrs()? {
+        outcome =
+            outcome.or_else(|_: io::Error| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+    }
+    let stream = outcome?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(TICK))?;
+    stream.set_write_timeout(Some(TICK))?;
+    Ok(stream)
+}

@@ -1,0 +1,20 @@
+//! The links between a primary and its replicas.
+//!
+//! A replica connects as a client, and sends `AUTH`, `MAYHOLD.ID` and `MAYHOLD.SYNC`. From the
+//! reply on, the primary sends the frames of the files: a snapshot if the replica cannot resume,
+//! then the log's units, and an empty unit when it has nothing to say. The replica sends only
+//! reports, of 8 bytes each: the offset that it has logged, or [`NOT_SYNCED`].
+
+mod link;
+mod primary;
+mod replica;
+
+use std::time::Duration;
+
+pub use link::objection_to;
+pub use primary::Hub;
+pub use replica::supervise;
+
+const NOT_SYNCED: u64 = u64::MAX;
+/// The longest that either end stays silent, and how soon it notices that it must stop.
+const TICK: Duration = Duration::from_millis(100);

@@ -1,0 +1,166 @@
+//! Feeding replicas, and waiting for them. No client ever waits for one, except in `WAIT`.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::{Notify, mpsc};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::{NOT_SYNCED, TICK};
+use crate::command::{Client, Order, Shared};
+use crate::persist::{Follower, Kind, append_unit};
+
+const REPORT_BUFFER_BYTES: usize = 512;
+
+/// Where clients' connections and replicas' wake each other.
+#[derive(Default)]
+pub struct Hub {
+    appended: Notify,
+    reported: Notify,
+}
+
+impl Hub {
+    /// Has the latest records sent now, instead of at the next tick.
+    pub fn announce(&self) {
+        self.appended.notify_waiters();
+    }
+
+    /// Waits until so many replicas have reached `offset`, or this server has become one.
+    pub async fn until_replicated(&self, shared: &Shared, offset: u64, replicas: usize) {
+        loop {
+            let reported = self.reported.notified();
+            if shared.role.replicas_at(offset) >= replicas || shared.role.is_replica() {
+                return;
+            }
+            let _ = timeout(TICK, reported).await;
+        }
+    }
+
+    /// Serves a replica until the link ends. Call from the task that `client`'s orders wake.
+    pub async fn feed(
+        &self,
+        shared: &Arc<Shared>,
+        client: &Client,
+        follower: Option<Follower>,
+        stream: impl AsyncRead + AsyncWrite,
+    ) {
+        let remote = &client.peer.remote;
+        info!(
+            "the replica at {remote} {}",
+            if follower.is_some() { "resumes" } else { "gets a snapshot" }
+        );
+        let (reader, writer) = tokio::io::split(stream);
+        let feeder = Feeder { hub: self, shared, writer, buffer: Vec::new() };
+        let closed =
+            poll_fn(
+                |_| if client.order() == Order::Close { Poll::Ready(()) } else { Poll::Pending },
+            );
+        tokio::select! {
+            biased;
+            () = closed => info!("closing the link to the replica at {remote}"),
+            Err(error) = self.listen(shared, client, reader) => warn!("lost the replica at {remote}: {error}"),
+            Err(error) = feeder.run(follower) => warn!("dropping the replica at {remote}: {error}"),
+        }
+    }
+
+    async fn listen(
+        &self,
+        shared: &Shared,
+        client: &Client,
+        reader: impl AsyncRead + Unpin,
+    ) -> io::Result<()> {
+        let mut reader = BufReader::with_capacity(REPORT_BUFFER_BYTES, reader);
+        loop {
+            let patience = Duration::from_secs(shared.config().repl_timeout);
+            let report = timeout(patience, reader.read_u64_le()).await;
+            let offset =
+                report.map_err(|_| io::Error::other("it has been silent for repl-timeout"))??;
+            shared.role.note_report(client, Some(offset).filter(|&offset| offset != NOT_SYNCED));
+            self.reported.notify_waiters();
+        }
+    }
+}
+
+fn too_slow() -> io::Error {
+    io::Error::other("it is further behind than repl-buffer-limit")
+}
+
+struct Feeder<'a, W> {
+    hub: &'a Hub,
+    shared: &'a Arc<Shared>,
+    writer: W,
+    buffer: Vec<u8>,
+}
+
+impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
+    async fn run(mut self, follower: Option<Follower>) -> io::Result<()> {
+        let follower = match follower {
+            Some(follower) => follower,
+            None => self.send_snapshot().await?,
+        };
+        loop {
+            let appended = self.hub.appended.notified();
+            let end = self.shared.store.log.backlog().end();
+            self.send_records(&follower, end).await?;
+            if timeout(TICK, appended).await.is_err() {
+                self.send_unit(Kind::Changes, &[]).await?;
+            }
+        }
+    }
+
+    async fn send_snapshot(&mut self) -> io::Result<Follower> {
+        let (shared, (sender, mut pieces)) = (self.shared.clone(), mpsc::channel(2));
+        let encoder = spawn_blocking(move || {
+            shared
+                .store
+                .stream_filters(|piece| sender.blocking_send(piece).map_err(io::Error::other))
+        });
+        loop {
+            match timeout(TICK, pieces.recv()).await {
+                Ok(Some(piece)) => self.writer.write_all(&piece).await?,
+                Ok(None) => break,
+                Err(_) => self.send_unit(Kind::Changes, &[]).await?,
+            }
+        }
+        let (follower, end) = encoder.await??;
+        self.send_records(&follower, end).await?;
+        self.send_unit(Kind::End, &end.to_le_bytes()).await?;
+        Ok(follower)
+    }
+
+    /// `end` must be the end of a unit.
+    async fn send_records(&mut self, follower: &Follower, end: u64) -> io::Result<()> {
+        let sending = async {
+            loop {
+                follower.read(end, &mut self.buffer).ok_or_else(too_slow)?;
+                if self.buffer.is_empty() {
+                    return self.writer.flush().await;
+                }
+                self.writer.write_all(&self.buffer).await?;
+            }
+        };
+        let dropped = async {
+            while follower.next_offset().is_some() {
+                sleep(TICK).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            sent = sending => sent,
+            () = dropped => Err(too_slow()),
+        }
+    }
+
+    async fn send_unit(&mut self, kind: Kind, unit: &[u8]) -> io::Result<()> {
+        self.buffer.clear();
+        append_unit(&mut self.buffer, kind, unit);
+        self.writer.write_all(&self.buffer).await?;
+        self.writer.flush().await
+    }
+}

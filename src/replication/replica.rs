@@ -1,0 +1,216 @@
+//! Following a primary: its snapshot, then its records, again after every break.
+
+use std::convert::Infallible;
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+use tracing::{error, info, warn};
+
+use super::link::{self, Link};
+use super::{NOT_SYNCED, TICK};
+use crate::command::{LinkState, Position, Shared};
+use crate::config::Primary;
+use crate::keyspace::{Effects, Replay};
+use crate::persist::{FORMAT_VERSION, Kind, read_unit};
+
+/// Units that have arrived together are applied under one hold, up to about this size.
+const HOLD_BYTES: usize = 128 << 10;
+/// The pause before a retry doubles from a tick up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// Follows whichever primary the server is given, until the process ends.
+pub fn supervise(shared: Arc<Shared>, tls: Option<Arc<ClientConfig>>) -> io::Result<()> {
+    let named = || thread::Builder::new().name("mayhold-replica".into());
+    let (mut epoch, turn) = (0, Arc::default());
+    // A thread for each epoch, since the last one may be stuck looking up a name.
+    let supervisor = move || {
+        loop {
+            let primary;
+            (epoch, primary) = shared.role.next_epoch(epoch);
+            let replica = Replica {
+                shared: shared.clone(),
+                tls: tls.clone(),
+                primary,
+                epoch,
+                turn: Arc::clone(&turn),
+            };
+            if let Err(error) = named().spawn(|| replica.run()) {
+                error!("cannot start to follow the primary: {error}");
+                thread::sleep(LONGEST_PAUSE);
+                epoch -= 1;
+            }
+        }
+    };
+    named().spawn(supervisor).map(drop)
+}
+
+struct Replica {
+    shared: Arc<Shared>,
+    tls: Option<Arc<ClientConfig>>,
+    primary: Primary,
+    epoch: u64,
+    /// Keeps the threads of two epochs from using the spool, or the position, at once.
+    turn: Arc<Mutex<()>>,
+}
+
+fn ended() -> io::Error {
+    ErrorKind::ConnectionAborted.into()
+}
+
+impl Replica {
+    fn run(self) {
+        let mut pause = Duration::ZERO;
+        while self.shared.role.outlasts(self.epoch, pause) {
+            let Err(error) = self.follow();
+            let problem = match error.kind() {
+                ErrorKind::UnexpectedEof => "it closed the connection".into(),
+                _ => error.to_string(),
+            };
+            let was = self.shared.role.within(self.epoch, |upstream, _| {
+                (
+                    std::mem::replace(&mut upstream.link, LinkState::Down),
+                    upstream.problem.replace(problem.clone()),
+                )
+            });
+            let Some((link, last_problem)) = was else { return };
+            if last_problem.as_ref() != Some(&problem) {
+                warn!("cannot follow {}: {problem}", self.primary);
+            }
+            pause =
+                if link == LinkState::Up { TICK } else { (pause * 2).clamp(TICK, LONGEST_PAUSE) };
+        }
+    }
+
+    fn follow(&self) -> io::Result<Infallible> {
+        let role = &self.shared.role;
+        let mut link =
+            link::open(&self.shared, self.tls.as_ref(), &self.primary, Some(self.epoch))?;
+        let _turn = self.turn.lock();
+        let position = role.within(self.epoch, |_, position| position.clone()).ok_or_else(ended)?;
+        let Position { history, mut offset } =
+            position.unwrap_or(Position { history: String::new(), offset: 0 });
+        if let Some(history) = self.ask_for(&mut link, &history, offset)? {
+            role.within(self.epoch, |upstream, _| upstream.link = LinkState::Syncing);
+            offset = self.take_snapshot(&mut link, history)?;
+        }
+        self.apply(&[], offset)?;
+        info!("following {} from offset {offset}", self.primary);
+        let mut records = Vec::new();
+        loop {
+            link.get_mut().report = Some(offset);
+            offset += read_arrived(&mut link, &mut records)?;
+            self.apply(&records, offset)?;
+        }
+    }
+
+    /// Gives the primary's history if a snapshot is coming, and nothing if it resumes.
+    fn ask_for(&self, link: &mut Link, history: &str, offset: u64) -> io::Result<Option<String>> {
+        let config = self.shared.config().clone();
+        let own_port = if config.tls_replication && config.tls_port != 0 {
+            config.tls_port
+        } else {
+            config.port
+        };
+        let port =
+            if config.replica_announce_port == 0 { own_port } else { config.replica_announce_port };
+        let words = [
+            "MAYHOLD.SYNC",
+            &FORMAT_VERSION.to_string(),
+            &self.shared.run_id,
+            history,
+            &offset.to_string(),
+            &config.replica_announce_ip,
+            &port.to_string(),
+        ];
+        let status = link::ask(link, &words)?.map_err(|text| link::refusal(&text))?;
+        match status.strip_prefix("FULL ") {
+            Some(history) if history.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                Ok(Some(history.into()))
+            }
+            None if status == "CONTINUE" => Ok(None),
+            _ => Err(link::refusal(&status)),
+        }
+    }
+
+    /// Returns the offset at which the records go on.
+    fn take_snapshot(&self, link: &mut Link, history: String) -> io::Result<u64> {
+        let (shared, epoch) = (&*self.shared, self.epoch);
+        link.get_mut().report = Some(NOT_SYNCED);
+        let incoming = shared.store.receive_snapshot(link)?;
+        let offset = incoming.offset;
+        let (finished, outcome) = mpsc::channel();
+        let outcome = thread::scope(|scope| {
+            scope.spawn(move || {
+                finished.send(
+                    incoming.install(|| shared.exclusively(|_| shared.role.begin_install(epoch))),
+                )
+            });
+            loop {
+                match outcome.recv_timeout(TICK) {
+                    // A broken link shows at the next read, and the snapshot is good without it.
+                    Err(mpsc::RecvTimeoutError::Timeout) => drop(link.get_mut().send_report()),
+                    outcome => break outcome.map_err(io::Error::other),
+                }
+            }
+        });
+        match outcome.flatten() {
+            Ok(Ok(())) => shared.role.end_install(Some(Position { history, offset })),
+            Ok(Err(error)) => {
+                // A promotion would otherwise serve an empty keyspace.
+                error!("stopping, since the primary's snapshot cannot be loaded: {error}");
+                std::process::exit(1);
+            }
+            Err(error) => {
+                shared.role.end_install(None);
+                return Err(error);
+            }
+        }
+        Ok(offset)
+    }
+
+    /// Applies and logs the records that end at `offset`.
+    fn apply(&self, records: &[u8], offset: u64) -> io::Result<()> {
+        let (store, role) = (&self.shared.store, &self.shared.role);
+        let unlogged = |failure| io::Error::other(format!("on this server, {failure}"));
+        let mut effects = Effects::default();
+        let mut replay = (!records.is_empty()).then(|| Replay::new(&store.keyspace, &mut effects));
+        store.log.failure().map_or(Ok(()), |failure| Err(unlogged(failure)))?;
+        let advanced = role.within(self.epoch, |upstream, position| {
+            (upstream.link, upstream.problem, upstream.last_heard) =
+                (LinkState::Up, None, Some(Instant::now()));
+            position.iter_mut().for_each(|position| position.offset = offset);
+        });
+        advanced.ok_or_else(ended)?;
+        if let Some(Err(error)) = replay.as_mut().map(|replay| replay.follow(records)) {
+            role.forget_position();
+            return Err(io::Error::other(format!(
+                "its records cannot be applied, so a new sync is needed: {error}"
+            )));
+        }
+        drop(replay);
+        // After a break, the last link may have left records that are not logged yet.
+        store.log.flush().map_err(unlogged)
+    }
+}
+
+/// Waits for a unit, and takes those that have come with it. Returns by how much the offset moves.
+fn read_arrived(link: &mut Link, records: &mut Vec<u8>) -> io::Result<u64> {
+    records.clear();
+    records.shrink_to(4 * HOLD_BYTES);
+    let mut total = 0;
+    loop {
+        let before = records.len();
+        let (Kind::Changes, size) = read_unit(link, records)? else {
+            return Err(io::Error::other("it sent a snapshot's frame among its records"));
+        };
+        // An empty unit is a sign of life, and no part of the history.
+        total += if records.len() > before { size } else { 0 };
+        if link.buffer().is_empty() || records.len() >= HOLD_BYTES {
+            return Ok(total);
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Accepting connections, and handing them to the I/O threads.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, warn};
+
+use super::connection::{Connection, Stream, linger};
+use super::listen::{Listener, Service, SocketFile};
+use super::workers::Workers;
+use super::{Server, http};
+use crate::command::{Address, Peer};
+
+/// An accept that fails for want of descriptors would fail again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn run(listener: Listener, server: Arc<Server>, workers: Arc<Workers>) {
+    let mut was_failing = false;
+    loop {
+        let outcome = match &listener {
+            Listener::Tcp(socket, _, service) => socket
+                .accept()
+                .await
+                .map(|(stream, _)| take_tcp(stream, service, &server, &workers)),
+            Listener::Unix(socket, file) => {
+                socket.accept().await.map(|(stream, _)| take_unix(stream, file, &server, &workers))
+            }
+        };
+        match &outcome {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => debug!("dropping a new connection: {error}"),
+            Err(error) if !was_failing => warn!("cannot accept a connection: {error}"),
+            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+        }
+        was_failing = outcome.is_err();
+    }
+}
+
+fn admit(server: &Arc<Server>, peer: Peer) -> Option<Connection> {
+    let most = server.shared.config().maxclients;
+    Some(Connection::new(server.clone(), server.shared.clients.admit(peer, most)?))
+}
+
+fn take_tcp(
+    stream: TcpStream,
+    service: &Service,
+    server: &Arc<Server>,
+    workers: &Workers,
+) -> io::Result<()> {
+    let tls = match service {
+        Service::Plain => None,
+        Service::Tls(tls) => Some(TlsAcceptor::from(tls.clone())),
+        Service::Metrics => return http::answer(stream, &server.shared),
+    };
+    let keepalive = server.shared.config().tcp_keepalive;
+    stream.set_nodelay(true)?;
+    if keepalive > 0 {
+        SockRef::from(&stream)
+            .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(keepalive)))?;
+    }
+    let (remote, local) = (Address::Tcp(stream.peer_addr()?), Address::Tcp(stream.local_addr()?));
+    let Some(connection) = admit(server, Peer { remote, local, descriptor: stream.as_raw_fd() })
+    else {
+        // Under TLS, saying why would take a handshake.
+        return if tls.is_some() { Ok(()) } else { turn_away(stream) };
+    };
+    // A socket belongs to the runtime that registered it, so the worker registers it anew.
+    let stream = stream.into_std()?;
+    match tls {
+        None => {
+            workers.spawn(async { connection.serve(async { TcpStream::from_std(stream) }).await })
+        }
+        // Boxed, since the task has room for the stream several times over.
+        Some(tls) => workers.spawn(async {
+            let handshake =
+                async move { tls.accept(TcpStream::from_std(stream)?).await.map(Box::new) };
+            connection.serve(Box::pin(handshake)).await;
+        }),
+    }
+    Ok(())
+}
+
+fn take_unix(
+    stream: UnixStream,
+    file: &SocketFile,
+    server: &Arc<Server>,
+    workers: &Workers,
+) -> io::Result<()> {
+    let address = Address::Unix(file.0.clone());
+    let peer = Peer { remote: address.clone(), local: address, descriptor: stream.as_raw_fd() };
+    let Some(connection) = admit(server, peer) else { return turn_away(stream) };
+    let stream = stream.into_std()?;
+    workers.spawn(async { connection.serve(async { UnixStream::from_std(stream) }).await });
+    Ok(())
+}
+
+fn turn_away(stream: impl Stream + AsFd + Send + 'static) -> io::Result<()> {
+    // More would eat into the descriptors that the log and snapshots need.
+    static LINGERING: Semaphore = Semaphore::const_new(8);
+    SockRef::from(&stream).send(b"-ERR max number of clients reached\r\n")?;
+    if let Ok(permit) = LINGERING.try_acquire() {
+        tokio::spawn(async move {
+            linger(stream).await;
+            drop(permit);
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! `/metrics` and `/ready`: one request for each connection.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::connection::linger;
+use super::metrics;
+use crate::command::Shared;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const MOST_REQUEST_BYTES: u64 = 16 << 10;
+const MOST_HEADERS: usize = 100;
+
+/// Answers in the background, unless too many are being answered.
+pub fn answer(mut stream: TcpStream, shared: &Arc<Shared>) -> io::Result<()> {
+    // More would eat into the descriptors that the log and snapshots need.
+    static OPEN: Semaphore = Semaphore::const_new(12);
+    let (permit, shared) = (OPEN.try_acquire().map_err(io::Error::other)?, shared.clone());
+    tokio::spawn(async move {
+        if let Ok(Ok(())) = timeout(PATIENCE, exchange(&mut stream, shared)).await {
+            linger(stream).await;
+        }
+        drop(permit);
+    });
+    Ok(())
+}
+
+async fn exchange(stream: &mut TcpStream, shared: Arc<Shared>) -> io::Result<()> {
+    let (method, path) = read_request(stream).await?.unwrap_or_default();
+    let (status, body) = match (method.as_str(), path.split('?').next()) {
+        ("GET" | "HEAD", Some("/metrics")) => {
+            ("200 OK", spawn_blocking(|| metrics::render(shared)).await?)
+        }
+        ("GET" | "HEAD", Some("/ready")) if shared.role.is_loading() => {
+            ("503 Service Unavailable", "waiting for the primary's data\n".into())
+        }
+        ("GET" | "HEAD", Some("/ready")) => ("200 OK", "ready\n".into()),
+        ("GET" | "HEAD", _) => ("404 Not Found", "try /metrics or /ready\n".into()),
+        _ => ("400 Bad Request", "this port takes GET /metrics and GET /ready\n".into()),
+    };
+    let response = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
+         Content-Length: {}\r\nConnection: close\r\n\r\n{}",
+        body.len(),
+        if method == "HEAD" { "" } else { &body },
+    );
+    stream.write_all(response.as_bytes()).await
+}
+
+/// The method and the path, if the request is well formed.
+async fn read_request(stream: &mut TcpStream) -> io::Result<Option<(String, String)>> {
+    let (mut stream, mut bytes) = (stream.take(MOST_REQUEST_BYTES), Vec::with_capacity(1 << 10));
+    while stream.read_buf(&mut bytes).await? > 0 {
+        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        match (request.parse(&bytes), request.method.zip(request.path)) {
+            (Ok(httparse::Status::Partial), _) => {}
+            (Ok(_), Some((method, path))) => return Ok(Some((method.into(), path.into()))),
+            _ => break,
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,281 @@
+//! TLS, the Unix socket, passwords from files, and connections that go wrong by themselves.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+
+use nix::sys::signal::Signal;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::TempDir;
+
+use crate::support::{Server, encode, free_port, run, wait_until};
+
+/// An authority, and one certificate of its for 127.0.0.1.
+struct Certificates(TempDir);
+
+impl Certificates {
+    fn new() -> Self {
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(DnType::CommonName, "authority");
+        let authority =
+            CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
+        let certificate = CertificateParams::new(["127.0.0.1".into()])
+            .unwrap()
+            .signed_by(&key, &authority)
+            .unwrap();
+        let files = Self(TempDir::new().unwrap());
+        for (name, text) in
+            [("ca", authority.pem()), ("cert", certificate.pem()), ("key", key.serialize_pem())]
+        {
+            fs::write(files.path(name), text).unwrap();
+        }
+        files
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.0.path().join(name).display().to_string()
+    }
+
+    /// Gives the TLS port too.
+    fn server(&self, flags: &[&str]) -> (Server, u16) {
+        let directory = TempDir::new_in(&self.0).unwrap().keep();
+        let server = Server::start_with(|command| {
+            command.args([
+                "--tls-port",
+                &free_port().to_string(),
+                "--tls-cert-file",
+                &self.path("cert"),
+            ]);
+            command.args([
+                "--tls-key-file",
+                &self.path("key"),
+                "--tls-ca-cert-file",
+                &self.path("ca"),
+            ]);
+            command.args(flags).arg("--dir").arg(&directory);
+        });
+        let port = server.option("tls-port").parse().unwrap();
+        (server, port)
+    }
+
+    fn run(&self, arguments: &[&str]) -> (bool, String) {
+        let files = [
+            "--cacert",
+            &self.path("ca"),
+            "--cert",
+            &self.path("cert"),
+            "--key",
+            &self.path("key"),
+        ];
+        run(&[arguments, &files].concat())
+    }
+}
+
+#[test]
+fn the_subcommands_speak_tls() {
+    let files = Certificates::new();
+    let (server, port) = files.server(&[]);
+    let (url, list) = (format!("rediss://127.0.0.1:{port}"), files.path("list"));
+    fs::write(&list, String::from_iter((0..200_000).map(|number| format!("{number}\n")))).unwrap();
+    for arguments in [
+        &["ping", "--url", &url][..],
+        &["add", "f", &list, "--url", &url],
+        &["copy", &url, &format!("{url}/1")],
+        &["bench", &url, "--items", "10000", "--rounds", "1", "--only", "fill"],
+    ] {
+        let (succeeded, output) = files.run(arguments);
+        assert!(succeeded, "{arguments:?}: {output}");
+    }
+    let mut client = server.connect();
+    assert_eq!([client.ask("SELECT 1"), client.ask("BF.EXISTS f 199999")], ["+OK", ":1"]);
+}
+
+#[test]
+fn certificates_are_checked_both_ways() {
+    let (files, foreign) = (Certificates::new(), Certificates::new());
+    for (setting, [own, none, other]) in
+        [("yes", [true, false, false]), ("optional", [true, true, false]), ("no", [true; 3])]
+    {
+        let (_server, port) = files.server(&["--tls-auth-clients", setting]);
+        let url = format!("rediss://127.0.0.1:{port}");
+        let ping = |identity: &[&str]| {
+            run(&[&["ping", "--url", &url, "--cacert", &files.path("ca")], identity].concat()).0
+        };
+        let ping_as =
+            |who: &Certificates| ping(&["--cert", &who.path("cert"), "--key", &who.path("key")]);
+        assert_eq!(
+            [ping_as(&files), ping(&[]), ping_as(&foreign)],
+            [own, none, other],
+            "{setting}"
+        );
+        assert!(foreign.run(&["ping", "--url", &url]).1.contains("invalid peer certificate"));
+    }
+}
+
+#[test]
+fn unusable_tls_files_are_named() {
+    let (files, foreign) = (Certificates::new(), Certificates::new());
+    for (certificate, key, cause) in [
+        (String::new(), files.path("key"), "TLS needs tls-cert-file"),
+        (files.path("none"), files.path("key"), "No such file"),
+        (files.path("key"), files.path("key"), "no certificate in PEM"),
+        (files.path("cert"), files.path("cert"), "expected a key in PEM"),
+        (files.path("cert"), foreign.path("key"), "does not work with tls-cert-file"),
+    ] {
+        let port = free_port().to_string();
+        let (succeeded, output) = run(&[
+            "--port",
+            "0",
+            "--tls-port",
+            &port,
+            "--tls-auth-clients",
+            "no",
+            "--tls-cert-file",
+            &certificate,
+            "--tls-key-file",
+            &key,
+        ]);
+        assert!(!succeeded && output.contains(cause) && output.lines().count() == 1, "{output}");
+    }
+    assert!(run(&["--port", "0"]).1.contains("nothing to listen on"));
+}
+
+#[test]
+fn a_stalled_handshake_holds_up_nobody_and_no_shutdown() {
+    let files = Certificates::new();
+    let (mut server, port) = files.server(&["--io-threads", "1"]);
+    let mut stalled = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    stalled.write_all(&[0x16, 3, 1, 2, 0, 1]).unwrap();
+    assert!(files.run(&["ping", "--url", &format!("rediss://127.0.0.1:{port}")]).0);
+    server.signal(Signal::SIGTERM);
+    assert!(server.wait().success() && !server.log().contains("WARN"), "{}", server.log());
+}
+
+#[test]
+fn a_replica_follows_over_tls() {
+    let files = Certificates::new();
+    let (primary, port) = files.server(&[]);
+    let flags = ["--tls-replication", "yes", "--replicaof", "127.0.0.1", &port.to_string()];
+    let ((replica, own_port), (stranger, _)) =
+        (files.server(&flags), Certificates::new().server(&flags));
+    let mut client = primary.connect();
+    assert_eq!(
+        [
+            client.ask("BF.ADD f a"),
+            client.ask("WAIT 1 0"),
+            client.ask("BF.ADD f b"),
+            client.ask("WAIT 1 0")
+        ],
+        [":1"; 4]
+    );
+    assert_eq!(replica.dump("f"), primary.dump("f"));
+    assert!(primary.info_text("slave0").contains(&format!("port={own_port},")));
+    wait_until(|| stranger.info_text("master_link_error").contains("invalid peer certificate"));
+}
+
+#[test]
+fn the_unix_socket_has_its_mode_and_outlives_no_server() {
+    let directory = TempDir::new().unwrap();
+    let path = directory.path().join("socket").display().to_string();
+    let flags = ["--unixsocket", &path, "--unixsocketperm", "660"];
+    drop(Server::start(&flags));
+    let mut server = Server::start(&flags);
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o660);
+    let rival = || run(&["--port", "0", "--unixsocket", &path]);
+    assert!(rival().1.contains("Address already in use"));
+
+    let (mut stream, mut replies) = (UnixStream::connect(&path).unwrap(), String::new());
+    stream.write_all(b"CLIENT INFO\r\nQUIT\r\n").unwrap();
+    stream.read_to_string(&mut replies).unwrap();
+    assert!(
+        replies.contains(&format!(" addr={path}:0 ")) && replies.contains(" flags=U "),
+        "{replies}"
+    );
+    assert_eq!(run(&["ping", "--url", &format!("unix://{path}")]), (true, "PONG\n".into()));
+    server.signal(Signal::SIGTERM);
+    assert!(server.wait().success() && !fs::exists(&path).unwrap());
+
+    fs::write(&path, "mine").unwrap();
+    assert_eq!((rival().0, fs::read(&path).unwrap()), (false, b"mine".into()));
+}
+
+#[test]
+fn a_password_comes_from_a_file_however_it_was_saved() {
+    let directory = TempDir::new().unwrap();
+    let path = directory.path().join("secret").display().to_string();
+    for text in ["open sesame", "open sesame\n", "\u{feff}open sesame\r\n\r\n"] {
+        fs::write(&path, text).unwrap();
+        let server = Server::start(&["--requirepass-file", &path, "--loglevel", "debug"]);
+        let mut client = server.connect();
+        assert!(client.ask("PING").starts_with("-NOAUTH"));
+        assert_eq!(client.ask("AUTH 'open sesame'"), "+OK");
+        assert!(!server.log().contains("sesame"));
+    }
+    for (text, cause) in [
+        (&b"\n"[..], "is empty"),
+        (b"sesame\nmore", "more than one line"),
+        (b"\xff\xfes\0", "UTF-8"),
+    ] {
+        fs::write(&path, text).unwrap();
+        let (succeeded, output) = run(&["--port", "0", "--requirepass-file", &path]);
+        assert!(!succeeded && output.contains(cause) && !output.contains("sesame"), "{output}");
+    }
+}
+
+#[test]
+fn a_panic_ends_one_connection_and_is_logged_as_json() {
+    let server = Server::start(&[
+        "--enable-debug-command",
+        "yes",
+        "--io-threads",
+        "1",
+        "--log-format",
+        "json",
+    ]);
+    let (mut client, mut doomed) = (server.connect(), server.connect());
+    client.ask(r#"EVAL "redis.log(redis.LOG_WARNING, 'a\\n\"}')" 0"#);
+    doomed.send("DEBUG PANIC\r\n");
+    doomed.expect_last("");
+    assert_eq!(client.ask("BF.ADD f a"), ":1");
+    wait_until(|| server.info("connected_clients") == 2 && server.log().contains("DEBUG PANIC"));
+    let level = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["level"].clone();
+    assert_eq!(Vec::from_iter(server.log().lines().map(level)), ["INFO", "WARN", "ERROR"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn running_out_of_descriptors_stops_no_other_connection() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let limit = std::process::Command::new("prlimit")
+        .args(["--nofile=64", "--pid", &server.process_id().to_string()])
+        .status();
+    assert!(limit.unwrap().success());
+    let mut crowd = Vec::from_iter((0..100).map(|_| server.connect()));
+    wait_until(|| server.log().contains("cannot accept a connection"));
+    assert_eq!(client.ask("BF.ADD f a"), ":1");
+    let mut last = crowd.pop().unwrap();
+    drop(crowd);
+    assert_eq!(last.ask("BF.EXISTS f a"), ":1");
+}
+
+#[test]
+fn a_subscriber_gets_mail_at_once_and_is_closed_if_it_reads_none() {
+    let server = Server::start(&[]);
+    let (mut publisher, mut subscriber) = (server.connect(), server.connect());
+    subscriber.send("SUBSCRIBE a\r\n");
+    subscriber.expect("*3\r\n$9\r\nsubscribe\r\n$1\r\na\r\n:1\r\n");
+    let payload = "x".repeat(1 << 20);
+    let mut publish = || {
+        publisher.send(encode(&["PUBLISH", "a", &payload]));
+        publisher.reply()
+    };
+    assert_eq!(Vec::from_iter((0..20).map(|_| publish())), [":1"; 20]);
+    subscriber.expect(encode(&["message", "a", &payload]).repeat(20));
+    assert!((0..200).any(|_| publish() == ":0"));
+    wait_until(|| server.log().contains("too far behind"));
+}

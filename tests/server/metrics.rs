@@ -1,0 +1,98 @@
+//! The HTTP port. `tests/clients` has Prometheus's own tools read it.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use tempfile::TempDir;
+
+use crate::support::{Server, free_port, words};
+
+struct Observed {
+    server: Server,
+    port: u16,
+    _directory: TempDir,
+}
+
+impl Observed {
+    fn start(flags: &[&str]) -> Self {
+        let directory = TempDir::new().unwrap();
+        let server = Server::start_with(|command| {
+            command
+                .args(flags)
+                .args(["--metrics-port", &free_port().to_string(), "--dir"])
+                .arg(directory.path());
+        });
+        Self { port: server.option("metrics-port").parse().unwrap(), server, _directory: directory }
+    }
+
+    /// The status and the body.
+    fn request(&self, line: &str) -> (u16, String) {
+        let (mut stream, mut response) =
+            (TcpStream::connect(("127.0.0.1", self.port)).unwrap(), String::new());
+        write!(stream, "{line} HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+    }
+
+    fn series(&self) -> BTreeMap<String, f64> {
+        let (_, page) = self.request("GET /metrics");
+        let samples =
+            page.lines().filter_map(|line| line.strip_prefix("mayhold_")?.split_once(' '));
+        samples.map(|(name, value)| (name.into(), value.parse().unwrap())).collect()
+    }
+}
+
+#[test]
+fn the_figures_are_true_and_do_not_grow_with_the_keys() {
+    let observed = Observed::start(&["--maxmemory", "100mb"]);
+    let mut connection = observed.server.redis();
+    for (reservation, items) in [
+        ("roomy 0.000001 100", 89),
+        ("tight 0.000001 100 NONSCALING", 90),
+        ("next 0.000001 100", 95),
+        ("wild 0.000001 10", 101),
+    ] {
+        words(&format!("BF.RESERVE {reservation}")).exec(&mut connection).unwrap();
+        redis::cmd("BF.MADD")
+            .arg(reservation.split(' ').next())
+            .arg(Vec::from_iter(0..items))
+            .exec(&mut connection)
+            .unwrap();
+    }
+    words("BF.INFO none").exec(&mut connection).unwrap_err();
+    let used = observed.server.info("used_memory") as f64;
+    let series = observed.series();
+    for (name, value) in [
+        ("filters", 4.0),
+        ("items", 375.0),
+        ("filters_near_full{can_grow=\"false\"}", 1.0),
+        ("filters_near_full{can_grow=\"true\"}", 1.0),
+        ("filters_overgrown", 1.0),
+        ("commands_total{command=\"bf.madd\"}", 4.0),
+        ("commands_failed_total{command=\"bf.info\"}", 1.0),
+        ("command_duration_seconds_bucket{le=\"+Inf\"}", series["command_duration_seconds_count"]),
+        ("memory_used_bytes", used),
+        ("memory_limit_bytes", f64::from(100 << 20)),
+        ("log_enabled", 1.0),
+    ] {
+        assert_eq!(series.get(name), Some(&value), "{name}");
+    }
+    (0..3_000).for_each(|key| words(&format!("BF.MADD {key} a")).exec(&mut connection).unwrap());
+    let later = observed.series();
+    assert_eq!((later.len(), later["filters"]), (series.len(), 3_004.0));
+}
+
+#[test]
+fn a_server_is_ready_once_it_can_answer() {
+    let observed = Observed::start(&["--replicaof", "127.0.0.1", &free_port().to_string()]);
+    let _silent = TcpStream::connect(("127.0.0.1", observed.port)).unwrap();
+    assert_eq!(observed.request("GET /ready").0, 503);
+    observed.server.connect().ask("REPLICAOF NO ONE");
+    assert_eq!(observed.request("GET /ready?from=probe"), (200, "ready\n".into()));
+    assert_eq!(observed.request("HEAD /ready"), (200, String::new()));
+    assert_eq!(
+        ["GET /", "POST /metrics", "\0"].map(|line| observed.request(line).0),
+        [404, 400, 400]
+    );
+}

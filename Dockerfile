@@ -7,9 +7,9 @@ COPY . .
 RUN cargo build --release --locked
 
 FROM ${RUNTIME_IMAGE}
-# redis-cli is here for `docker exec`.
+# redis-cli is here for `docker exec`, and Sentinel for docker/compose.sentinel.yaml.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends redis-tools \
+    && apt-get install --yes --no-install-recommends redis-sentinel redis-tools \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --no-create-home --home-dir /data mayhold \
     && install --directory --owner mayhold --group mayhold /data

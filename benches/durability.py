@@ -15,7 +15,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-BINARY = Path(__file__).parents[1] / "target/release/mayhold"
+from support import BINARY, free_port
+
 GIBIBYTE_CAPACITY = 796_300_000
 SMALL_FILTERS = 1_000_000
 ROUNDS = 5
@@ -23,12 +24,11 @@ ROUNDS = 5
 
 class Server:
     def __init__(self, directory: Path) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         # Snapshots are taken only when asked for, so that each can be watched.
         flags = ["--port", str(port), "--dir", str(directory), "--save", "", "--auto-aof-rewrite-percentage", "0"]
         started = time.perf_counter()
-        self.process = subprocess.Popen([str(BINARY), *flags], stdout=subprocess.PIPE)
+        self.process = subprocess.Popen([BINARY, *flags], stdout=subprocess.PIPE)
         assert self.process.stdout and any(b"Ready to accept" in line for line in self.process.stdout)
         self.start_seconds = time.perf_counter() - started
         self.socket = socket.create_connection(("127.0.0.1", port))

@@ -1,8 +1,10 @@
 """Real client libraries and tools against the release binary: `cargo build --release && pytest tests/clients`."""
 
+import contextlib
 import os
 import socket
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +22,22 @@ def run(*command, stdin=None, is_quiet=True):
     return done.stdout
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, errors=()):
+    """Returns the first true result. Only a test that fails waits to the end."""
+    deadline = time.monotonic() + 120
+    while time.monotonic() < deadline:
+        with contextlib.suppress(*errors):
+            if result := condition():
+                return result
+        time.sleep(0.02)
+    raise AssertionError("the condition never came true")
+
+
 @dataclass
 class Server:
     process: subprocess.Popen
@@ -27,22 +45,31 @@ class Server:
 
 
 @pytest.fixture
-def start(tmp_path):
-    """Starts servers on free ports, all on the test's own directory."""
+def spawn():
+    """Starts programs, which are killed after the test."""
     processes = []
 
-    def start(*flags):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        command = [BINARY, "--port", str(port), "--dir", tmp_path / "data", *flags]
-        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-        assert any("Ready to accept connections" in line for line in processes[-1].stdout)
-        return Server(processes[-1], port)
+    def spawn(*command, **options):
+        processes.append(subprocess.Popen(list(map(str, command)), text=True, **options))
+        return processes[-1]
 
-    yield start
+    yield spawn
     for process in processes:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture
+def start(spawn, tmp_path):
+    """Starts servers on free ports, all on the test's own directory."""
+
+    def start(*flags):
+        port = free_port()
+        process = spawn(BINARY, "--port", port, "--dir", tmp_path / "data", *flags, stdout=subprocess.PIPE)
+        assert any("Ready to accept connections" in line for line in process.stdout)
+        return Server(process, port)
+
+    return start
 
 
 @pytest.fixture

@@ -1,0 +1,76 @@
+"""Three nodes and three real Sentinels. With `pytest -s`, it prints how long the failover took."""
+
+import itertools
+import threading
+import time
+
+import redis
+from conftest import BINARY, free_port, wait_for
+from redis.sentinel import Sentinel
+
+AWAY = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
+DOWN_AFTER_MS = 1_000
+
+
+class Writer(threading.Thread):
+    """Adds without pause, and notes the items that both replicas have confirmed."""
+
+    def __init__(self, client):
+        super().__init__(daemon=True)
+        self.client, self.confirmed, self.answered_at, self.is_stopping = client, [], [], False
+
+    def run(self):
+        for item in itertools.takewhile(lambda _: not self.is_stopping, itertools.count()):
+            try:
+                _, replicas = self.client.pipeline(transaction=False).execute_command("BF.ADD", "f", item).wait(2, 20).execute()
+            except AWAY:
+                time.sleep(0.01)
+                continue
+            self.answered_at.append(time.monotonic())
+            if replicas == 2:
+                self.confirmed.append(item)
+
+
+def test_writes_resume_and_nothing_confirmed_is_lost(spawn, tmp_path):
+    ports, sentinel_ports = [free_port() for _ in range(3)], [free_port() for _ in range(3)]
+    for port in ports:
+        role = "" if port == ports[0] else f"replicaof 127.0.0.1 {ports[0]}"
+        (tmp_path / f"{port}.conf").write_text(f"port {port}\ndir {tmp_path}/{port}\nrequirepass pw\nmasterauth pw\n{role}\n")
+    primary, *_ = [spawn(BINARY, tmp_path / f"{port}.conf") for port in ports]
+    nodes = {port: redis.Redis(port=port, password="pw") for port in ports}
+    wait_for(lambda: nodes[ports[0]].wait(2, 100) == 2, AWAY)
+    for port in sentinel_ports:
+        (tmp_path / f"{port}.conf").write_text(
+            f"port {port}\nbind 127.0.0.1\nsentinel monitor filters 127.0.0.1 {ports[0]} 2\nsentinel auth-pass filters pw\n"
+            f"sentinel down-after-milliseconds filters {DOWN_AFTER_MS}\nsentinel failover-timeout filters 5000\n"
+        )
+        spawn("redis-sentinel", tmp_path / f"{port}.conf")
+    sentinel = Sentinel([("127.0.0.1", port) for port in sentinel_ports], sentinel_kwargs={"protocol": 2})
+
+    def knows_all(one):
+        view = one.sentinel_master("filters")
+        return (view["num-slaves"], view["num-other-sentinels"]) == (2, 2)
+
+    wait_for(lambda: all(map(knows_all, sentinel.sentinels)), AWAY)
+    writer = Writer(sentinel.master_for("filters", password="pw", socket_timeout=1, retry=None))
+    writer.start()
+    wait_for(lambda: len(writer.confirmed) > 1_000)
+
+    primary.kill()
+    primary.wait()
+    killed_at = time.monotonic()
+    wait_for(lambda: sentinel.discover_master("filters")[1] != ports[0] and writer.answered_at[-10] > killed_at, AWAY)
+    pause = max(later - earlier for earlier, later in itertools.pairwise(writer.answered_at))
+    print(f"\nWrites paused for {pause:.2f} s, of which Sentinel waits {DOWN_AFTER_MS / 1000} s by its configuration.")
+    before = len(writer.confirmed)
+
+    spawn(BINARY, tmp_path / f"{ports[0]}.conf")
+    wait_for(lambda: len(writer.confirmed) > before + 1_000)
+    writer.is_stopping = True
+    writer.join()
+    wait_for(lambda: len({node.dump("f") for node in nodes.values()}) == 1, AWAY)
+    for node in nodes.values():
+        assert all(node.bf().mexists("f", *writer.confirmed))
+    heir = sentinel.discover_master("filters")[1]
+    assert f"replicaof 127.0.0.1 {heir}" in (tmp_path / f"{ports[0]}.conf").read_text()
+    assert "replicaof 127" not in (tmp_path / f"{heir}.conf").read_text()

@@ -113,6 +113,9 @@ pub const NO_REPLICAS: Error = fixed("NOREPLICAS Not enough good replicas to wri
 pub const BAD_PRIMARY_HOST: Error = fixed("ERR Invalid master host");
 pub const BAD_PRIMARY_PORT: Error = fixed("ERR Invalid master port");
 pub const WAIT_ON_REPLICA: Error = fixed("ERR WAIT cannot be used with replica instances.");
+pub const WAIT_AFTER_DEMOTION: Error = fixed(
+    "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)",
+);
 pub const BAD_TIMEOUT: Error = fixed("ERR timeout is not an integer or out of range");
 pub const NEGATIVE_TIMEOUT: Error = fixed("ERR timeout is negative");
 pub const CHAINED_REPLICA: Error = fixed("ERR this server is a replica; follow its primary");

@@ -30,7 +30,7 @@ mod usage;
 pub use action::{Action, Errand, Outcome};
 pub use clients::{Address, Backlog, Client, Kind, Order, Peer};
 pub use dispatch::{Scratch, execute};
-pub use role::{LinkState, Position};
+pub use role::{LinkState, Position, Written};
 pub use session::Session;
 pub use shared::{REDIS_VERSION, Shared, VERSION};
 pub use stats::{LATENCY_BOUNDS, Tally};

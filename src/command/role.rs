@@ -4,8 +4,8 @@
 //! once that has ended.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -25,10 +25,17 @@ const IS_LOADING: u8 = 1 << 1;
 const LACKS_REPLICAS: u8 = 1 << 2;
 
 /// A place in a primary's records.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Position {
     pub history: String,
     pub offset: u64,
+}
+
+/// Where a client's writes end. That says nothing once the server has been a replica since.
+#[derive(Clone, Copy)]
+pub struct Written {
+    demotions: u64,
+    offset: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,6 +117,7 @@ impl Standing {
 pub struct Role {
     /// What every command asks, where reading it writes no cache line.
     refusals: AtomicU8,
+    demotions: AtomicU64,
     standing: Mutex<Standing>,
     epoch_ended: Condvar,
     log: Arc<Log>,
@@ -132,6 +140,7 @@ impl Role {
         Self {
             refusals: standing.refusals().into(),
             standing: standing.into(),
+            demotions: 0.into(),
             epoch_ended: Condvar::new(),
             log,
         }
@@ -202,6 +211,7 @@ impl Role {
                         .drain(..)
                         .for_each(|replica| replica.client.give(Order::Close));
                     self.log.stop_feeding(0);
+                    self.demotions.fetch_add(u64::from(standing.upstream.is_none()), Relaxed);
                 }
                 None => {
                     info!("now a primary");
@@ -267,10 +277,15 @@ impl Role {
         });
     }
 
-    pub fn replicas_at(&self, offset: u64) -> usize {
-        // An offset from before a change of role may lie ahead.
-        let offset = Some(offset.min(self.log.backlog().end()));
-        self.standing.lock().replicas.iter().filter(|replica| replica.offset >= offset).count()
+    pub fn written_up_to(&self, offset: u64) -> Written {
+        Written { demotions: self.demotions.load(Relaxed), offset }
+    }
+
+    pub fn replicas_with(&self, written: Written) -> Option<usize> {
+        let standing = self.standing.lock();
+        let replicas =
+            standing.replicas.iter().filter(|replica| replica.offset >= Some(written.offset));
+        (written.demotions == self.demotions.load(Relaxed)).then(|| replicas.count())
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::channels::Subscriptions;
 use super::clients::{Activity, Backlog, Client, Kind, Traffic};
 use super::spec::Flags;
-use super::{Action, Errand, Shared};
+use super::{Action, Errand, Shared, Written, errors};
 use crate::keyspace::{Db, Shards, Watch};
 use crate::resp::{Protocol, Replies};
 
@@ -29,8 +29,7 @@ pub struct Session {
     pub actions: Vec<(Action, bool)>,
     pub errand: Option<Errand>,
     pub is_blocked: bool,
-    /// The offset that a replica must reach to have this client's writes.
-    pub written: u64,
+    pub written: Written,
     /// No further command is run, and the connection closes once its replies are out.
     pub closing: bool,
     pub(super) db: Db,
@@ -54,7 +53,7 @@ impl Session {
             actions: Vec::new(),
             errand: None,
             is_blocked: false,
-            written: 0,
+            written: shared.role.written_up_to(0),
             closing: false,
             db: 0,
             protocol: Protocol::default(),
@@ -107,6 +106,17 @@ impl Session {
         if self.has_mail() {
             replies.protocol = self.protocol;
             self.client.inbox.empty_into(replies);
+        }
+    }
+
+    /// Writes the reply of `WAIT`.
+    pub fn count_replicas(&mut self, shared: &Shared, replies: &mut Replies) {
+        match shared.role.replicas_with(self.written) {
+            Some(count) => replies.integer(count),
+            None => {
+                self.written = shared.role.written_up_to(0);
+                replies.error(&errors::WAIT_AFTER_DEMOTION.0);
+            }
         }
     }
 

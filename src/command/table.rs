@@ -197,7 +197,7 @@ pub static COMMANDS: &[Command] = &[
     SERVER.row("role", 1, FAST | NO_SCRIPT, Plain(replication::role), "", "Tells whether this is a primary or a replica, and its offset"),
     SERVER.row("wait", 3, NO_SCRIPT, Plain(replication::wait), "numreplicas milliseconds",
         "Waits until so many replicas have this client's writes, and counts those that do"),
-    SERVER.row("mayhold.id", 1, ADMIN, Plain(replication::identify), "", "For replicas: gives the run id"),
+    SERVER.row("mayhold.id", 2, ADMIN | NO_AUTH, Plain(replication::identify), "run-id", "For replicas: tells whether that run id is this server's"),
     SERVER.row("mayhold.sync", 7, ADMIN | NO_MULTI, Plain(replication::sync), "format run-id history offset host port",
         "For replicas: turns the connection into a stream of records"),
 

@@ -32,13 +32,17 @@ impl Locked<'_> {
     /// Empties a filter. It needs no memory, since it gives back at least as much.
     pub(crate) fn clear(&mut self, db: Db, key: &[u8]) -> Option<Result<(), Error>> {
         let former = self.get(db, key)?;
-        let budget = &self.keyspace.budget;
+        let (budget, deadline) = (&self.keyspace.budget, former.deadline);
         let filter = match AnyFilter::new(former.filter.read().design()) {
             Ok(filter) => filter,
             Err(error) => return Some(Err(error)),
         };
-        budget.charge(filter.memory() + KEY_OVERHEAD + Key::heap_cost(key));
-        let entry = Entry::new(Stored::new(filter, budget), former.deadline);
+        let cost = filter.memory() + KEY_OVERHEAD + Key::heap_cost(key);
+        // Trying first frees what earlier clears under this hold have left.
+        if !self.effects.charge(budget, cost) {
+            budget.charge(cost);
+        }
+        let entry = Entry::new(Stored::new(filter, budget), deadline);
         self.insert(db, key, entry, false);
         Some(Ok(()))
     }

@@ -113,25 +113,16 @@ pub fn open(
         }
     };
     let mut link = BufReader::with_capacity(BUFFER_BYTES, Reporter { stream, report: None });
-    let password = shared.config().masterauth.clone();
-    // What kind of server it is matters more than whether it takes the password.
-    let accepted = (!password.is_empty())
-        .then(|| ask(&mut link, &["AUTH", "default", &password]))
-        .transpose()?;
     let unsupported = |text| Err(io::Error::new(ErrorKind::Unsupported, text));
-    match (ask(&mut link, &["MAYHOLD.ID"])?, accepted) {
-        (Ok(id), _) if id == shared.run_id => {
+    match ask(&mut link, &["MAYHOLD.ID", &shared.run_id])? {
+        Ok(status) if status == "OTHER" => Ok(link),
+        Ok(_) => {
             unsupported("it is this very server; to take filters from another, see `mayhold copy`")
         }
-        (Ok(_), _) => Ok(link),
-        (Err(text), _) if text.starts_with("ERR unknown command") => unsupported(
-            "it is not a mayhold server with replication; to take filters from Redis, use `mayhold copy`",
+        Err(text) if text.starts_with("ERR unknown command") => unsupported(
+            "it is not a mayhold server; to take filters from Redis, use `mayhold copy`",
         ),
-        (Err(_), Some(Err(_))) => Err(io::Error::other("it does not accept masterauth")),
-        (Err(text), _) if text.starts_with("NOAUTH") => {
-            Err(io::Error::other("it asks for a password; set masterauth"))
-        }
-        (Err(text), _) => Err(refusal(&text)),
+        Err(text) => Err(refusal(&text)),
     }
 }
 
@@ -158,7 +149,11 @@ pub fn ask(link: &mut Link, words: &[&str]) -> io::Result<Result<String, String>
 }
 
 pub fn refusal(text: &str) -> io::Error {
-    io::Error::other(format!("it answers {text:?}"))
+    io::Error::other(match text.split(' ').next() {
+        Some("NOAUTH") => "it asks for a password; set masterauth".into(),
+        Some("WRONGPASS") => "it does not accept masterauth".into(),
+        _ => format!("it answers {text:?}"),
+    })
 }
 
 fn connect(primary: &Primary) -> io::Result<TcpStream> {

@@ -1,8 +1,8 @@
 //! The links between a primary and its replicas.
 //!
-//! A replica connects as a client, and sends `AUTH`, `MAYHOLD.ID` and `MAYHOLD.SYNC`. From the
+//! A replica connects as a client, and sends `MAYHOLD.ID`, `AUTH` and `MAYHOLD.SYNC`. From the
 //! reply on, the primary sends the frames of the files: a snapshot if the replica cannot resume,
-//! then the log's units, and an empty unit when it has nothing to say. The replica sends only
+//! then the log's units, and an empty unit at every tick. The replica sends only
 //! reports, of 8 bytes each: the offset that it has logged, or [`NOT_SYNCED`].
 
 mod link;

@@ -9,11 +9,11 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tracing::{info, warn};
 
 use super::{NOT_SYNCED, TICK};
-use crate::command::{Client, Order, Shared};
+use crate::command::{Client, Order, Shared, Written};
 use crate::persist::{Follower, Kind, append_unit};
 
 const REPORT_BUFFER_BYTES: usize = 512;
@@ -31,11 +31,11 @@ impl Hub {
         self.appended.notify_waiters();
     }
 
-    /// Waits until so many replicas have reached `offset`, or this server has become one.
-    pub async fn until_replicated(&self, shared: &Shared, offset: u64, replicas: usize) {
+    /// Waits until so many replicas have what was written, or this server has become one.
+    pub async fn until_replicated(&self, shared: &Shared, written: Written, replicas: usize) {
         loop {
             let reported = self.reported.notified();
-            if shared.role.replicas_at(offset) >= replicas || shared.role.is_replica() {
+            if shared.role.replicas_with(written).is_none_or(|count| count >= replicas) {
                 return;
             }
             let _ = timeout(TICK, reported).await;
@@ -104,12 +104,17 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
             Some(follower) => follower,
             None => self.send_snapshot().await?,
         };
+        // Writes that change nothing wake this too, so the beat keeps its own time.
+        let mut beat = interval(TICK);
+        beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let appended = self.hub.appended.notified();
             let end = self.shared.store.log.backlog().end();
             self.send_records(&follower, end).await?;
-            if timeout(TICK, appended).await.is_err() {
-                self.send_unit(Kind::Changes, &[]).await?;
+            tokio::select! {
+                biased;
+                _ = beat.tick() => self.send_unit(Kind::Changes, &[]).await?,
+                () = appended => {}
             }
         }
     }

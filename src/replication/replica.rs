@@ -91,10 +91,15 @@ impl Replica {
             link::open(&self.shared, self.tls.as_ref(), &self.primary, Some(self.epoch))?;
         let _turn = self.turn.lock();
         let position = role.within(self.epoch, |_, position| position.clone()).ok_or_else(ended)?;
-        let Position { history, mut offset } =
-            position.unwrap_or(Position { history: String::new(), offset: 0 });
+        let Position { history, mut offset } = position.unwrap_or_default();
         if let Some(history) = self.ask_for(&mut link, &history, offset)? {
-            role.within(self.epoch, |upstream, _| upstream.link = LinkState::Syncing);
+            role.within(self.epoch, |upstream, position| {
+                upstream.link = LinkState::Syncing;
+                // Sentinel promotes the largest offset, and one from an earlier history could win.
+                if let Some(former) = position.as_mut().filter(|former| former.history != history) {
+                    *former = Position::default();
+                }
+            });
             offset = self.take_snapshot(&mut link, history)?;
         }
         self.apply(&[], offset)?;
@@ -117,6 +122,10 @@ impl Replica {
         };
         let port =
             if config.replica_announce_port == 0 { own_port } else { config.replica_announce_port };
+        if !config.masterauth.is_empty() {
+            link::ask(link, &["AUTH", "default", &config.masterauth])?
+                .map_err(|text| link::refusal(&text))?;
+        }
         let words = [
             "MAYHOLD.SYNC",
             &FORMAT_VERSION.to_string(),

@@ -219,9 +219,8 @@ impl Connection {
             (self.waiting, self.session.is_blocked, self.last_active) =
                 (None, false, Instant::now());
             if !self.session.closing {
-                workspace
-                    .replies
-                    .integer(self.server.shared.role.replicas_at(self.session.written));
+                self.session.count_replicas(&self.server.shared, &mut workspace.replies);
+                self.server.shared.stats.count_errors(workspace.replies.take_errors());
                 self.report_fault(workspace);
             }
         }
@@ -320,7 +319,7 @@ impl Connection {
             (&self.server.shared.store.log, std::mem::take(&mut scratch.effects.garbage));
         if let Some(position) = scratch.take_awaited() {
             if log.is_feeding() {
-                self.session.written = log.backlog().end();
+                self.session.written = self.server.shared.role.written_up_to(log.backlog().end());
                 self.server.hub.announce();
             }
             scratch.settle(replies, commit(&self.server, position).await.err());
@@ -338,10 +337,10 @@ impl Connection {
                 self.server.follow(primary).await.conclude(false, &mut self.session, replies);
             }
             Some(Errand::Wait { replicas, patience }) => {
-                let (server, offset) = (self.server.clone(), self.session.written);
+                let (server, written) = (self.server.clone(), self.session.written);
                 self.session.is_blocked = true;
                 self.waiting = Some(Box::pin(async move {
-                    let replicated = server.hub.until_replicated(&server.shared, offset, replicas);
+                    let replicated = server.hub.until_replicated(&server.shared, written, replicas);
                     let _ = timeout(patience.unwrap_or(Duration::MAX), replicated).await;
                 }));
             }

@@ -178,7 +178,7 @@ impl TestClient {
                 self.replies.ok();
             }
             Some(Errand::Wait { .. }) => {
-                self.replies.integer(self.shared.role.replicas_at(self.session.written))
+                self.session.count_replicas(&self.shared, &mut self.replies)
             }
             Some(Errand::Feed(_)) => self.session.closing = true,
             None => {}

@@ -9,6 +9,8 @@ use tempfile::TempDir;
 
 use crate::support::{Server, free_port, run};
 
+const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data");
+
 fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }
@@ -140,34 +142,76 @@ fn a_torn_tail_is_a_warning_and_damage_needs_a_repair() {
     );
 }
 
-/// tests/data/README.md says how the fixture was made. It must never change.
-#[test]
-fn format_version_1_opens_whole() {
-    let directory = TempDir::new().unwrap();
-    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1"))
-        .unwrap()
-        .map(Result::unwrap)
-    {
+/// tests/data/README.md says how the fixtures were made. They must never change.
+fn open_fixture(name: &str) -> (Server, TempDir) {
+    let (directory, fixture) = (TempDir::new().unwrap(), Path::new(DATA).join(name));
+    for entry in fs::read_dir(&fixture).unwrap().map(Result::unwrap) {
         fs::write(directory.path().join(entry.file_name()), fs::read(entry.path()).unwrap())
             .unwrap();
     }
-    let listing = include_str!("../data/format-1.listing");
-    assert!(run(&["verify", text(directory.path())]).1.starts_with(listing));
+    let listing = fs::read_to_string(fixture.with_extension("listing")).unwrap();
+    assert!(run(&["verify", text(directory.path())]).1.starts_with(&listing));
+    (Server::start_in(directory.path(), &[]), directory)
+}
 
-    let server = Server::start_in(directory.path(), &[]);
+fn found(server: &Server, db: u8, key: &str, items: std::ops::Range<u32>) -> usize {
     let mut connection = server.redis();
-    let mut found = |db: u8, key: &str, items: std::ops::Range<u32>| {
-        cmd("SELECT").arg(db).exec(&mut connection).unwrap();
-        let answers: Vec<bool> =
-            cmd("BF.MEXISTS").arg(key).arg(Vec::from_iter(items)).query(&mut connection).unwrap();
-        answers.into_iter().filter(|&found| found).count()
-    };
+    cmd("SELECT").arg(db).exec(&mut connection).unwrap();
+    let answers: Vec<bool> =
+        cmd("BF.MEXISTS").arg(key).arg(Vec::from_iter(items)).query(&mut connection).unwrap();
+    answers.into_iter().filter(|&found| found).count()
+}
+
+#[test]
+fn format_version_1_opens_whole() {
+    let (server, _directory) = open_fixture("format-1");
     for (db, key, members) in
         [(0, "grown", 400), (0, "renamed", 3), (0, "large", 2), (0, "late", 60), (15, "seeded", 30)]
     {
-        assert_eq!(found(db, key, 0..members), members as usize, "{key}");
+        assert_eq!(found(&server, db, key, 0..members), members as usize, "{key}");
     }
     // Its false positives are its bits.
-    assert_eq!(found(0, "grown", 1_000..101_000), 134);
+    assert_eq!(found(&server, 0, "grown", 1_000..101_000), 134);
     assert_eq!(server.connect().ask("EXPIRETIME renamed"), ":4102444800");
+}
+
+#[test]
+fn every_layout_and_dump_of_version_1_opens_whole() {
+    let (server, _directory) = open_fixture("format-1-layouts");
+    let dump = |name: &str| fs::read(Path::new(DATA).join("dumps-1").join(name)).unwrap();
+    let load = |key: &str, name: &str| {
+        let piece = dump(name);
+        let (iterator, data) = piece.split_first_chunk().unwrap();
+        cmd("BF.LOADCHUNK")
+            .arg(key)
+            .arg(i64::from_le_bytes(*iterator))
+            .arg(data)
+            .exec(&mut server.redis())
+            .unwrap();
+    };
+    for kind in ["native", "window", "guava"] {
+        cmd("RESTORE")
+            .arg(format!("restored-{kind}"))
+            .arg(0)
+            .arg(dump(kind))
+            .exec(&mut server.redis())
+            .unwrap();
+    }
+    ["chunk-0", "chunk-1", "chunk-2"].into_iter().for_each(|name| load("chunked", name));
+    for half in ["saved-half", "logged-half"] {
+        assert!(server.connect().ask(&format!("BF.EXISTS {half} 0")).starts_with("-ERR"));
+        load(half, "chunk-2");
+    }
+    // The numbers of false positives pin the bits.
+    for (keys, false_positives) in [
+        (&["saved-half", "logged-half", "restored-native", "chunked"][..], 322),
+        (&["saved-window", "logged-window", "restored-window"], 36),
+        (&["saved-guava", "logged-guava", "restored-guava"], 444),
+        (&["saved-redisbloom", "logged-redisbloom"], 448),
+    ] {
+        for key in keys {
+            let counts = (found(&server, 0, key, 0..250), found(&server, 0, key, 1_000..101_000));
+            assert_eq!(counts, (250, false_positives), "{key}");
+        }
+    }
 }

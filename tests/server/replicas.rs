@@ -325,6 +325,10 @@ fn what_cannot_be_followed_is_named() {
         let refusal = client.ask(&format!("REPLICAOF 127.0.0.1 {port}"));
         assert!(refusal.starts_with("-ERR cannot follow") && refusal.contains(cause), "{refusal}");
     }
+    assert_eq!(client.ask("CONFIG SET requirepass sesame"), "+OK");
+    assert!(
+        client.ask(&format!("REPLICAOF 127.0.0.1 {}", server.port)).contains("this very server")
+    );
     assert_eq!(client.ask("BF.ADD f a"), ":1");
 
     let (guarded, replica) =
@@ -344,4 +348,31 @@ fn what_cannot_be_followed_is_named() {
     client.ask("CONFIG SET masterauth sesame");
     wait_until(|| client.ask("DBSIZE") == ":0");
     assert!(!replica.log().contains("sesame"));
+}
+
+#[test]
+fn a_stream_of_duplicates_does_not_silence_the_link() {
+    let primary = Server::start(&["--min-replicas-to-write", "1", "--min-replicas-max-lag", "1"]);
+    let _replica = replica_of(primary.port, &[]);
+    let mut client = primary.connect();
+    assert_eq!([client.ask("WAIT 1 0"), client.ask("BF.ADD f a")], [":1"; 2]);
+    let until = primary.info("uptime_in_seconds") + 4;
+    wait_until(|| {
+        assert_eq!(client.ask("BF.ADD f a"), ":0");
+        primary.info("uptime_in_seconds") >= until
+    });
+}
+
+#[test]
+fn an_offset_from_an_earlier_history_is_not_offered_to_sentinel() {
+    let (earlier, later) = (Server::start(&[]), Server::start(&[]));
+    let (replica, proxy) = (replica_of(earlier.port, &[]), Proxy::to(later.port));
+    assert_converges(&earlier, &replica);
+    [&earlier, &later].into_iter().for_each(|server| add(server, "f", 0..10_000));
+    assert_converges(&earlier, &replica);
+    assert!(replica.info("slave_repl_offset") > 0);
+    proxy.break_after(1_000);
+    replica.connect().ask(&format!("REPLICAOF 127.0.0.1 {}", proxy.port));
+    wait_until(|| replica.info("slave_repl_offset") == 0);
+    assert_eq!(contents(&replica), contents(&earlier));
 }

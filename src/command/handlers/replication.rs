@@ -70,8 +70,7 @@ pub fn role(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -
 }
 
 pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let role = &context.shared.role;
-    if role.is_replica() {
+    if context.shared.role.is_replica() {
         return Err(errors::WAIT_ON_REPLICA);
     }
     let replicas = integer(&args[0])?.max(0) as usize;
@@ -83,7 +82,7 @@ pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     if context.caller == Caller::Client {
         context.session.errand = Some(Errand::Wait { replicas, patience });
     } else if context.batch.provisional.is_empty() {
-        replies.integer(role.replicas_at(context.session.written));
+        context.session.count_replicas(context.shared, replies);
     } else {
         // This turn has writes, whose offset is not known yet.
         replies.integer(0);
@@ -91,8 +90,8 @@ pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     Ok(())
 }
 
-pub fn identify(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    replies.status(&context.shared.run_id);
+pub fn identify(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    replies.status(if args[0] == *context.shared.run_id.as_bytes() { "SAME" } else { "OTHER" });
     Ok(())
 }
 

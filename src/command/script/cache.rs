@@ -14,6 +14,8 @@ const MOST_SOURCE_BYTES: usize = 256 << 10;
 const MOST_BYTES: usize = 16 << 20;
 /// As in Redis, for applications that paste values into their scripts.
 const MOST_EVICTABLE: usize = 500;
+const SHORT_BYTECODE_BYTES: usize = 4 << 10;
+const LEAST_MEMORY: usize = 1 << 20;
 const SCRIPT_OVERHEAD: usize = 192;
 
 pub struct Script {
@@ -23,6 +25,13 @@ pub struct Script {
 }
 
 impl Script {
+    /// The time limit is checked only at calls and loops. Between two, each instruction can compare
+    /// strings that fill the memory, so a long script gets less of that.
+    pub(super) fn share_of(&self, memory: usize) -> usize {
+        (memory / self.bytecode.len().max(SHORT_BYTECODE_BYTES) * SHORT_BYTECODE_BYTES)
+            .max(LEAST_MEMORY)
+    }
+
     fn bytes(&self) -> usize {
         self.bytecode.len() + SCRIPT_OVERHEAD
     }

@@ -25,7 +25,8 @@ pub fn request(
                 request.push_argument(itoa::Buffer::new().format(number).as_bytes())
             }
             Ok(Value::Number(number)) => request.push_argument(format!("{number:?}").as_bytes()),
-            _ => return Err(errors::CALL_BAD_ARGUMENT),
+            Ok(_) => return Err(errors::CALL_BAD_ARGUMENT),
+            Err(_) => return Err(errors::SCRIPT_OUT_OF_MEMORY),
         }
         if request.size() > most_bytes {
             return Err(errors::SCRIPT_OUT_OF_MEMORY);
@@ -62,8 +63,10 @@ fn frame_to_lua(lua: &Lua, frame: &RangeFrame, reply: &[u8]) -> mlua::Result<Val
     })
 }
 
-pub fn text_field(table: &Table, name: &str) -> Option<String> {
-    table.raw_get::<Value>(name).ok()?.as_string().map(|text| text.to_string_lossy())
+/// Reading a table fails only for memory.
+pub fn text_field(table: &Table, name: &str) -> Result<Option<String>> {
+    let field: Value = table.raw_get(name).map_err(|_| errors::SCRIPT_OUT_OF_MEMORY)?;
+    Ok(field.as_string().map(|text| text.to_string_lossy()))
 }
 
 /// A table can hold itself, or another many times over, so every limit is checked on the way.
@@ -77,16 +80,20 @@ pub fn write(machine: &Machine, value: &Value, depth: usize, replies: &mut Repli
         Value::Table(_) if depth == MOST_DEPTH => return Err(errors::SCRIPT_REPLY_TOO_DEEP),
         Value::Table(_) if machine.is_out_of_time() => return Err(errors::SCRIPT_TIMED_OUT),
         Value::Table(table) => {
-            if let Some(error) = text_field(table, "err") {
+            if let Some(error) = text_field(table, "err")? {
                 replies.error(&error);
-            } else if let Some(status) = text_field(table, "ok") {
+            } else if let Some(status) = text_field(table, "ok")? {
                 replies.status(&status);
             } else {
-                let elements = || {
-                    table.sequence_values::<Value>().map(|element| element.unwrap_or(Value::Nil))
-                };
-                replies.array(elements().count());
-                elements().try_for_each(|element| write(machine, &element, depth + 1, replies))?;
+                replies.array(table.sequence_values::<Value>().count());
+                for element in table.sequence_values() {
+                    write(
+                        machine,
+                        &element.map_err(|_| errors::SCRIPT_OUT_OF_MEMORY)?,
+                        depth + 1,
+                        replies,
+                    )?;
+                }
             }
         }
         _ => replies.null(),

@@ -87,6 +87,8 @@ impl Machine {
                 .create_function_mut(|_, (words, count): (Table, usize)| invoke(&words, count))?;
             self.runner.call((chunk.into_function()?, invoke, keys, arguments, fastrand::i32(..)))
         })?;
+        // Reading the result takes a little stack, which a script that filled its memory has left none of.
+        lua.set_memory_limit(0)?;
         Ok(if succeeded { Ok(value) } else { Err((value, line)) })
     }
 }

@@ -48,12 +48,15 @@ pub(super) fn run(
         may_write: invocation.may_write,
         has_written: false,
         most_bytes,
+        written_bytes: 0,
         request: RequestQueue::default(),
     };
     let mut reply = Replies::limited(replies.protocol, most_bytes);
     let outcome = MACHINE.with(|machine| {
         let machine = machine.as_ref().map_err(Clone::clone)?;
-        machine.within_limits(time, most_bytes, || guest.evaluate(machine, invocation, &mut reply))
+        machine.within_limits(time, invocation.script.share_of(most_bytes), || {
+            guest.evaluate(machine, invocation, &mut reply)
+        })
     });
     let (has_written, start) = (guest.has_written, replies.unsent().len());
     (context.caller, context.session.db, context.session.last_command) = before;
@@ -72,6 +75,8 @@ struct Guest<'g, 'a, 'k> {
     may_write: bool,
     has_written: bool,
     most_bytes: usize,
+    /// The records of its writes wait in memory until the script ends, and are about this size.
+    written_bytes: usize,
     request: RequestQueue,
 }
 
@@ -107,7 +112,10 @@ impl Guest<'_, '_, '_> {
         let args = requests.get(0);
         let command =
             Command::resolve(Command::named(&args[0]), args).map_err(|_| errors::CALL_UNKNOWN)?;
-        if !command.accepts(args.len()) {
+        self.written_bytes += if command.has(WRITE) { self.request.size() } else { 0 };
+        if self.written_bytes > self.most_bytes {
+            return Err(errors::SCRIPT_OUT_OF_MEMORY);
+        } else if !command.accepts(args.len()) {
             return Err(errors::CALL_ARITY);
         } else if command.has(NO_SCRIPT) {
             return Err(errors::CALL_BARRED);
@@ -132,9 +140,10 @@ impl Guest<'_, '_, '_> {
 
 fn describe(problem: &Value) -> Error {
     match problem {
-        Value::Table(table) => {
-            Error::new(convert::text_field(table, "err").unwrap_or("ERR unknown error".into()))
-        }
+        Value::Table(table) => convert::text_field(table, "err").map_or_else(
+            |error| error,
+            |text| Error::new(text.unwrap_or("ERR unknown error".into())),
+        ),
         Value::Error(error) => explain(error),
         Value::String(text) if text == "not enough memory" => errors::SCRIPT_OUT_OF_MEMORY,
         Value::String(text) => Error::new(format!("ERR {}", text.to_string_lossy())),

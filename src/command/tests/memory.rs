@@ -82,3 +82,10 @@ fn the_budget_is_the_sum_of_the_keys_whatever_happens_to_them() {
         }
     }
 }
+
+#[test]
+fn clears_within_a_transaction_do_not_pile_up() {
+    let server = TestServer::new(&["--maxmemory", "3mb"]);
+    server.run(&format!("BF.RESERVE f 0.01 1500000; MULTI; {} EXEC", "BF.CLEAR f;".repeat(20)));
+    assert!(info_field(&server, "used_memory_peak") < 5 << 20);
+}

@@ -77,3 +77,14 @@ fn bad_arguments_change_no_role() {
         ],
     );
 }
+
+#[test]
+fn wait_confirms_nothing_from_before_a_demotion() {
+    let server = TestServer::new(&[]);
+    let mut client = server.connect();
+    server.run("REPLICAOF localhost 1");
+    let mut later = server.connect();
+    server.run("REPLICAOF NO ONE");
+    assert!(client.run("WAIT 0 0").starts_with("-UNBLOCKED"));
+    assert_eq!([client.run("WAIT 0 0"), later.run("WAIT 0 0")], [":0"; 2]);
+}

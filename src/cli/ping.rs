@@ -40,11 +40,9 @@ impl Ping {
                 println!("The server is up, and asks for a password.")
             }
             Err(error) => {
-                return Err(format!(
-                    "no answer from {}: {error}",
-                    client.get_connection_info().addr()
-                )
-                .into());
+                let (server, cause) =
+                    (client.get_connection_info().addr(), config::with_tls_advice(error));
+                return Err(format!("no answer from {server}: {cause}").into());
             }
         }
         Ok(())

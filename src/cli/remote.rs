@@ -8,7 +8,7 @@ use redis::{
     TlsCertificates, Value,
 };
 
-use crate::config::{Pem, TlsError, tls_client};
+use crate::config::{Pem, TlsError, tls_client, with_tls_advice};
 
 pub const URL_FORM: &str = "redis[s]://[:PASSWORD@]HOST[:PORT][/DB]";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -93,7 +93,7 @@ impl Failure {
                 let text = [Some(first.code()), first.details()].into_iter().flatten();
                 Self::Refused { server, text: text.collect::<Vec<_>>().join(" ") }
             }
-            _ => Self::Broken { server, cause: error.to_string() },
+            _ => Self::Broken { server, cause: with_tls_advice(error) },
         }
     }
 }

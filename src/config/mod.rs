@@ -16,7 +16,7 @@ pub use machine::resident_memory;
 pub use rewrite::rewrite;
 pub use settings::{Access, SETTINGS, Setting};
 pub use sources::load;
-pub use tls::{Pem, Tls, TlsError, tls_client};
+pub use tls::{Pem, Tls, TlsError, tls_client, with_tls_advice};
 pub use value::{
     BindAddress, Bytes, ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Memory,
     Permissions, Primary, Rate, SavePoint, host_name,

@@ -13,9 +13,14 @@ pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
     let path = &fs::canonicalize(path)?;
     let mut stored = Config::standard();
     read_file(&mut stored, path).map_err(io::Error::other)?;
+    let has_own_file = |setting: &Setting| {
+        Setting::named(&format!("{}-file", setting.name))
+            .is_some_and(|file| !(file.get)(config).is_empty())
+    };
     let differs = |setting: &&Setting| {
         (setting.get)(config) != (setting.get)(&stored)
-            && (!setting.is_secret || config.changed.contains(setting.name))
+            && (!setting.is_secret
+                || (config.changed.contains(setting.name) && !has_own_file(setting)))
     };
     let outdated = Vec::from_iter(SETTINGS.iter().filter(differs));
     let is_outdated = |line: &str| {

@@ -20,6 +20,29 @@ pub enum TlsError {
     File { option: &'static str, path: String, cause: String },
 }
 
+/// The error's text, with the remedy if OpenSSL's defaults are the cause. The redis crate gives
+/// only text to go by.
+pub fn with_tls_advice(error: impl ToString) -> String {
+    let advice = [
+        (
+            "CaUsedAsEndEntity",
+            "the certificate is marked as an authority; make it with basicConstraints=CA:FALSE",
+        ),
+        (
+            "UnsupportedCertVersion",
+            "the certificate must be X.509 version 3; make it with an extension, such as subjectAltName",
+        ),
+        ("CertificateRequired", "a client certificate is needed"),
+        (
+            "failed to parse private key",
+            "the key must be RSA of 2,048 bits or more, P-256, P-384 or Ed25519",
+        ),
+    ];
+    let text = error.to_string();
+    let found = advice.iter().find(|(sign, _)| text.contains(sign));
+    found.map_or_else(|| text.clone(), |(_, advice)| format!("{text} ({advice})"))
+}
+
 pub struct Tls {
     pub server: Option<Arc<ServerConfig>>,
     /// For the link to a primary.
@@ -55,7 +78,7 @@ pub struct Pem<'a>(pub &'static str, pub &'a str);
 
 impl Pem<'_> {
     fn blame(self, cause: impl ToString) -> TlsError {
-        let (Self(option, path), cause) = (self, cause.to_string());
+        let (Self(option, path), cause) = (self, with_tls_advice(cause));
         if path.is_empty() {
             TlsError::Missing(option)
         } else {

@@ -9,12 +9,23 @@ mod link;
 mod primary;
 mod replica;
 
+use std::io;
 use std::time::Duration;
 
 pub use link::objection_to;
 pub use primary::Hub;
 pub use replica::supervise;
 
+use crate::config::with_tls_advice;
+
 const NOT_SYNCED: u64 = u64::MAX;
 /// The longest that either end stays silent, and how soon it notices that it must stop.
 const TICK: Duration = Duration::from_millis(100);
+
+/// Why a link ended, said of its other end.
+fn describe(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => "it closed the connection".into(),
+        _ => with_tls_advice(error),
+    }
+}

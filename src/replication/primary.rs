@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tracing::{info, warn};
 
-use super::{NOT_SYNCED, TICK};
+use super::{NOT_SYNCED, TICK, describe};
 use crate::command::{Client, Order, Shared, Written};
 use crate::persist::{Follower, Kind, append_unit};
 
@@ -64,8 +64,8 @@ impl Hub {
         tokio::select! {
             biased;
             () = closed => info!("closing the link to the replica at {remote}"),
-            Err(error) = self.listen(shared, client, reader) => warn!("lost the replica at {remote}: {error}"),
-            Err(error) = feeder.run(follower) => warn!("dropping the replica at {remote}: {error}"),
+            Err(error) = self.listen(shared, client, reader) => warn!("lost the replica at {remote}: {}", describe(&error)),
+            Err(error) = feeder.run(follower) => warn!("dropping the replica at {remote}: {}", describe(&error)),
         }
     }
 

@@ -11,7 +11,7 @@ use rustls::ClientConfig;
 use tracing::{error, info, warn};
 
 use super::link::{self, Link};
-use super::{NOT_SYNCED, TICK};
+use super::{NOT_SYNCED, TICK, describe};
 use crate::command::{LinkState, Position, Shared};
 use crate::config::Primary;
 use crate::keyspace::{Effects, Replay};
@@ -66,10 +66,7 @@ impl Replica {
         let mut pause = Duration::ZERO;
         while self.shared.role.outlasts(self.epoch, pause) {
             let Err(error) = self.follow();
-            let problem = match error.kind() {
-                ErrorKind::UnexpectedEof => "it closed the connection".into(),
-                _ => error.to_string(),
-            };
+            let problem = describe(&error);
             let was = self.shared.role.within(self.epoch, |upstream, _| {
                 (
                     std::mem::replace(&mut upstream.link, LinkState::Down),

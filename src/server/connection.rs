@@ -11,12 +11,13 @@ use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::timeout;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::Server;
 use super::commit::commit;
 use super::workspace::{POOLED_BYTES, Workspace};
 use crate::command::{Backlog, Client, Errand, Kind, Order, Session, execute};
+use crate::config::with_tls_advice;
 use crate::persist::Follower;
 use crate::resp::{Limits, Meter, ProtocolError};
 
@@ -93,6 +94,13 @@ impl Connection {
         };
         let mut stream = match opened {
             Ok(stream) => stream,
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return warn!(
+                    "refusing TLS from {}: {:?}",
+                    client.peer.remote,
+                    with_tls_advice(error)
+                );
+            }
             Err(error) => return debug!("client {} fails its handshake: {error}", client.id),
         };
         let outcome = self.converse(&mut stream).await;

@@ -33,6 +33,13 @@ def test_tls_with_redis_cli_and_redis_py(start, tmp_path):
     with pytest.raises(redis.ConnectionError):
         redis.Redis(**options).ping()
 
+    # What `openssl req -x509` makes by default is an authority.
+    port = free_port()
+    files = ["--tls-cert-file", authority, "--tls-key-file", authority_key]
+    start("--dir", tmp_path / "other", "--tls-port", port, "--tls-auth-clients", "no", *files)
+    with pytest.raises(AssertionError, match="basicConstraints=CA:FALSE"):
+        run(BINARY, "ping", "--url", f"rediss://127.0.0.1:{port}", "--cacert", authority)
+
 
 @pytest.mark.parametrize("protocol", [2, 3])
 def test_scripts_slow_log_and_monitor_over_the_unix_socket(start, tmp_path, protocol):

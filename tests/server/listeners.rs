@@ -227,6 +227,21 @@ fn a_password_comes_from_a_file_however_it_was_saved() {
 }
 
 #[test]
+fn a_rewrite_leaves_a_password_to_its_file() {
+    let directory = TempDir::new().unwrap();
+    let [secret, file] = ["secret", "node.conf"].map(|name| directory.path().join(name));
+    fs::write(&secret, "first").unwrap();
+    fs::write(&file, format!("requirepass-file {secret:?}\ndir {:?}\n", directory.path())).unwrap();
+    let server = Server::start_with(|command| _ = command.arg(&file));
+    let mut client = server.connect();
+    let commands =
+        ["AUTH first", "CONFIG SET requirepass sesame masterauth 'a \"b'", "CONFIG REWRITE"];
+    assert_eq!(commands.map(|command| client.ask(command)), ["+OK"; 3]);
+    let text = fs::read_to_string(&file).unwrap();
+    assert!(!text.contains("sesame") && text.contains(r#"masterauth "a \"b""#), "{text}");
+}
+
+#[test]
 fn a_panic_ends_one_connection_and_is_logged_as_json() {
     let server = Server::start(&[
         "--enable-debug-command",

@@ -21,10 +21,8 @@ pub fn request(
     for index in 1..=count {
         match words.raw_get(index) {
             Ok(Value::String(text)) => request.push_argument(&text.as_bytes()),
-            Ok(Value::Integer(number)) => {
-                request.push_argument(itoa::Buffer::new().format(number).as_bytes())
-            }
-            Ok(Value::Number(number)) => request.push_argument(format!("{number:?}").as_bytes()),
+            Ok(Value::Integer(number)) => request.push_argument(spelled(number as f64).as_bytes()),
+            Ok(Value::Number(number)) => request.push_argument(spelled(number).as_bytes()),
             Ok(_) => return Err(errors::CALL_BAD_ARGUMENT),
             Err(_) => return Err(errors::SCRIPT_OUT_OF_MEMORY),
         }
@@ -33,6 +31,24 @@ pub fn request(
         }
     }
     if count == 0 { Err(errors::CALL_WITHOUT_COMMAND) } else { Ok(()) }
+}
+
+/// As Redis spells it, or the same script would make another item of the same number.
+fn spelled(number: f64) -> String {
+    let scientific = format!("{number:e}");
+    let Some((mantissa, exponent)) = scientific.split_once('e') else {
+        return scientific.to_lowercase();
+    };
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
+    let exponent: i32 = exponent.parse().unwrap_or_default();
+    let decimals = digits - 1 - exponent;
+    if number.fract() == 0.0 && number.abs() <= (1_u64 << 62) as f64 {
+        (number as i64).to_string()
+    } else if (-7..7).contains(&decimals) || (decimals > 0 && exponent.abs() < 4) {
+        number.to_string()
+    } else {
+        format!("{mantissa}e{exponent:+}")
+    }
 }
 
 /// `reply` must be one that this server wrote.

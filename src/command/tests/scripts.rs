@@ -209,3 +209,24 @@ fn scripting_can_be_turned_off() {
     let server = TestServer::new(&["--enable-scripts", "no"]);
     assert_eq!(server.run("EVAL 'return 1' 0; SCRIPT LOAD 'return 1'"), format!("{off} {off}"));
 }
+
+#[test]
+fn numbers_become_the_same_items_as_in_redis() {
+    let server = TestServer::new(&[]);
+    for (number, text) in [
+        ("-12", "-12"),
+        ("1e15", "1000000000000000"),
+        ("2^62", "4611686018427387904"),
+        ("2^63", "9223372036854776000"),
+        ("1e19", "1e+19"),
+        ("0.000001", "0.000001"),
+        ("1e-7", "1e-7"),
+        ("1/3", "0.3333333333333333"),
+        ("100000/3", "3.3333333333333336e+4"),
+    ] {
+        assert_eq!(
+            eval(&server, &format!("return redis.call('echo', {number})")),
+            Ok(text.to_string())
+        );
+    }
+}

@@ -80,6 +80,18 @@ fn random_command(random: &mut fastrand::Rng) -> String {
     }
 }
 
+fn run_random(pipelines: usize, random: &mut fastrand::Rng, connection: &mut redis::Connection) {
+    for _ in 0..pipelines {
+        let mut commands = redis::pipe();
+        (0..random.u8(1..4)).for_each(|_| _ = commands.add_command(words(&random_command(random))));
+        if random.bool() {
+            commands.atomic();
+        }
+        // Many are refused, for a key that is missing or taken.
+        assert!(!commands.query::<Value>(connection).is_err_and(|error| error.is_io_error()));
+    }
+}
+
 #[test]
 fn random_commands_and_broken_links_end_the_same_on_both_sides() {
     for (seed, flags) in [(1, &[][..]), (2, NO_FILES)] {
@@ -98,6 +110,8 @@ fn random_commands_and_broken_links_end_the_same_on_both_sides() {
         let (mut replica, mut connection) =
             (Server::start_in(directory.path(), &own_flags), primary.redis());
         for round in 0..12 {
+            // How often this one is drawn from depends on timing, so it must not shift the others.
+            let mut steady = random.fork();
             match round % 4 {
                 0 => proxy.break_after(random.u64(..20_000)),
                 1 => proxy.break_now(),
@@ -107,26 +121,14 @@ fn random_commands_and_broken_links_end_the_same_on_both_sides() {
                 }
                 _ => _ = words("CLIENT KILL TYPE replica").exec(&mut connection),
             }
-            // A long break outlasts the backlog. The commands go on while the link recovers.
-            let mended_at = if round % 4 == 1 { 150 } else { 5 };
-            for step in 0.. {
-                if step == mended_at {
-                    proxy.mend();
-                } else if step > mended_at + 20 && replica.info_text("master_link_status") == "up" {
-                    break;
-                }
-                let mut commands = redis::pipe();
-                (0..random.u8(1..4))
-                    .for_each(|_| _ = commands.add_command(words(&random_command(&mut random))));
-                if random.bool() {
-                    commands.atomic();
-                }
-                let outcome = commands.query::<Value>(&mut connection);
-                assert!(!outcome.is_err_and(|error| error.is_io_error()));
-                if round % 4 != 1 && round % 4 != 2 && step > mended_at + 20 {
-                    break;
-                }
-            }
+            // The long break outlasts the backlog. The commands go on while the link recovers.
+            run_random(if round % 4 == 1 { 150 } else { 5 }, &mut random, &mut connection);
+            proxy.mend();
+            wait_until(|| {
+                run_random(2, &mut steady, &mut connection);
+                replica.info_text("master_link_status") == "up"
+            });
+            run_random(20, &mut random, &mut connection);
             assert_converges(&primary, &replica);
         }
         assert!(syncs(&primary).0 > 4 && syncs(&primary).1 > 0, "{:?}", syncs(&primary));

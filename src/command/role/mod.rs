@@ -3,10 +3,13 @@
 //! The links themselves belong to `replication`. Each works for one epoch, and may change nothing
 //! once that has ended.
 
+mod primary;
+mod replica;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 use tracing::info;
@@ -16,9 +19,7 @@ use super::shared::random_id;
 use super::spec::{Flags, READ, SCRIPT, WRITE};
 use super::{Client, Order};
 use crate::config::{Config, Primary};
-use crate::persist::{Follower, Log};
-
-const MOST_REPLICAS: usize = 16;
+use crate::persist::Log;
 
 const IS_REPLICA: u8 = 1;
 const IS_LOADING: u8 = 1 << 1;
@@ -235,125 +236,5 @@ impl Role {
             self.epoch_ended.notify_all();
         }
         result
-    }
-}
-
-/// A primary's side.
-impl Role {
-    /// Lists a replica. Gives the history, and a follower if the replica can resume from `wanted`.
-    pub(super) fn attach(
-        &self,
-        replica: Replica,
-        wanted: &Position,
-    ) -> Result<(String, Option<Follower>)> {
-        self.change(|standing| {
-            if standing.upstream.is_some() {
-                return Err(errors::CHAINED_REPLICA);
-            }
-            // Its former link may still look alive, and would count twice.
-            let former = standing.replicas.extract_if(.., |other| other.run_id == replica.run_id);
-            former.for_each(|other| other.client.give(Order::Close));
-            if standing.replicas.len() >= MOST_REPLICAS {
-                return Err(errors::TOO_MANY_REPLICAS);
-            }
-            standing.replicas.push(replica);
-            let resumed = (wanted.history == standing.history)
-                .then(|| Follower::new(&self.log, wanted.offset));
-            Ok((standing.history.clone(), resumed.flatten()))
-        })
-    }
-
-    pub fn detach(&self, client: &Client) {
-        self.change(|standing| standing.replicas.retain(|replica| replica.client.id != client.id));
-    }
-
-    pub fn note_report(&self, client: &Client, offset: Option<u64>) {
-        self.change(|standing| {
-            for replica in
-                standing.replicas.iter_mut().filter(|replica| replica.client.id == client.id)
-            {
-                (replica.offset, replica.last_heard) = (offset, Instant::now());
-            }
-        });
-    }
-
-    pub fn written_up_to(&self, offset: u64) -> Written {
-        Written { demotions: self.demotions.load(Relaxed), offset }
-    }
-
-    pub fn replicas_with(&self, written: Written) -> Option<usize> {
-        let standing = self.standing.lock();
-        let replicas =
-            standing.replicas.iter().filter(|replica| replica.offset >= Some(written.offset));
-        (written.demotions == self.demotions.load(Relaxed)).then(|| replicas.count())
-    }
-}
-
-/// A replica's side.
-impl Role {
-    /// Waits for an epoch after `last` in which there is a primary to follow.
-    pub fn next_epoch(&self, last: u64) -> (u64, Primary) {
-        let mut standing = self.standing.lock();
-        loop {
-            match &standing.upstream {
-                Some(upstream) if standing.epoch > last && !standing.is_stopping => {
-                    return (standing.epoch, upstream.primary.clone());
-                }
-                _ => self.epoch_ended.wait(&mut standing),
-            }
-        }
-    }
-
-    /// Changes what is known of the link, unless its epoch has ended.
-    pub fn within<T>(
-        &self,
-        epoch: u64,
-        change: impl FnOnce(&mut Upstream, &mut Option<Position>) -> T,
-    ) -> Option<T> {
-        self.change(|standing| {
-            let upstream = standing.upstream.as_mut().filter(|_| standing.epoch == epoch)?;
-            Some(change(upstream, &mut standing.position))
-        })
-    }
-
-    /// The keys no longer match any place in the primary's records. Needs all shards.
-    pub fn forget_position(&self) {
-        self.change(|standing| standing.position = None);
-    }
-
-    /// Lets time pass, and tells whether the epoch has outlasted it.
-    pub fn outlasts(&self, epoch: u64, pause: Duration) -> bool {
-        let mut standing = self.standing.lock();
-        self.epoch_ended.wait_while_for(&mut standing, |standing| standing.epoch == epoch, pause);
-        standing.epoch == epoch
-    }
-
-    /// Refuses all use of the keys, whatever the role becomes, until [`Self::end_install`]. Needs
-    /// all shards. Tells whether the epoch still lasts, for otherwise it does nothing.
-    pub fn begin_install(&self, epoch: u64) -> bool {
-        self.change(|standing| {
-            standing.is_installing = standing.epoch == epoch;
-            standing.is_installing
-        })
-    }
-
-    /// `position` is that of the new keys, if they have taken the place of the old.
-    pub fn end_install(&self, position: Option<Position>) {
-        self.change(|standing| {
-            standing.is_installing = false;
-            if position.is_some() && standing.upstream.is_some() {
-                standing.position = position;
-            }
-        });
-    }
-
-    /// Breaks the link, and tells whether there was one. Another is made unless `for_good`.
-    pub fn break_link(&self, for_good: bool) -> bool {
-        self.change(|standing| {
-            standing.is_stopping |= for_good;
-            let Some(upstream) = standing.upstream.clone() else { return false };
-            standing.begin_epoch(Some(upstream.primary));
-            upstream.link != LinkState::Down
-        })
     }
 }

@@ -1,5 +1,7 @@
 //! One connection: read what is there, run it, wait for the log, and write all replies at once.
 
+mod turn;
+
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
@@ -9,17 +11,15 @@ use std::time::{Duration, Instant};
 
 use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::timeout;
 use tracing::{debug, warn};
 
 use super::Server;
-use super::commit::commit;
 use super::workspace::{POOLED_BYTES, Workspace};
-use crate::command::{Backlog, Client, Errand, Kind, Order, Session, execute};
+use crate::command::{Backlog, Client, Errand, Kind, Order, Session};
 use crate::config::with_tls_advice;
 use crate::persist::Follower;
-use crate::resp::{Limits, Meter, ProtocolError};
+use crate::resp::{Meter, ProtocolError};
 
 const READ_BYTES: usize = 128 << 10;
 /// With this much unsent, no more is run. Reading goes on, or a client that writes a whole
@@ -127,21 +127,6 @@ impl Connection {
         }
     }
 
-    async fn take_turn(&mut self) {
-        if std::mem::replace(&mut self.owes_yield, true) {
-            yield_now().await;
-        }
-        let mut workspace = self.workspace.take().expect("a backlog lies in a workspace");
-        self.session.publish(None);
-        workspace.replies.set_meter(Some(self.meter.clone()));
-        self.run_backlog(&mut workspace);
-        self.settle(&mut workspace).await;
-        workspace.replies.set_meter(None);
-        self.workspace = Some(workspace);
-        self.last_active = Instant::now();
-        self.session.publish(Some(self.last_active));
-    }
-
     /// Writes and reads until there is something to run.
     fn exchange(
         &mut self,
@@ -219,21 +204,6 @@ impl Connection {
         }
     }
 
-    fn end_wait_if_due(&mut self, workspace: &mut Workspace, context: &mut Context<'_>) {
-        let Some(waiting) = &mut self.waiting else { return };
-        let is_leaving =
-            self.input_ended || self.session.closing || self.session.client.order() != Order::Serve;
-        if is_leaving || waiting.as_mut().poll(context).is_ready() {
-            (self.waiting, self.session.is_blocked, self.last_active) =
-                (None, false, Instant::now());
-            if !self.session.closing {
-                self.session.count_replicas(&self.server.shared, &mut workspace.replies);
-                self.server.shared.stats.count_errors(workspace.replies.take_errors());
-                self.report_fault(workspace);
-            }
-        }
-    }
-
     /// Tells whether all replies have left. TLS has a buffer of its own.
     fn send(
         &mut self,
@@ -288,86 +258,6 @@ impl Connection {
             };
         }
         Poll::Ready(Ok(()))
-    }
-
-    /// Decodes and runs one turn's requests.
-    fn run_backlog(&mut self, workspace: &mut Workspace) {
-        let shared = &self.server.shared;
-        let Workspace { input, decoder, executed, fault, scratch, replies } = workspace;
-        let mut has_more = true;
-        if *executed == 0 {
-            let limits = Limits {
-                argument_bytes: shared.argument_limit(),
-                authenticated: self.session.is_authenticated(shared),
-            };
-            has_more = decoder
-                .decode(input.as_mut_slice(), limits)
-                .unwrap_or_else(|error| fault.replace(error).is_some());
-        }
-        let (requests, pause_at) = (decoder.requests(input.as_slice()), self.pause_at());
-        *executed += execute(
-            shared,
-            &mut self.session,
-            scratch,
-            requests.slice(*executed..requests.len()),
-            replies,
-            pause_at,
-        );
-        if *executed == requests.len() {
-            *executed = 0;
-            input.consume(decoder.release());
-            self.has_backlog = has_more && !input.is_empty();
-        }
-    }
-
-    /// Does what the turn's commands left to be done before their replies may go out.
-    async fn settle(&mut self, workspace: &mut Workspace) {
-        let Workspace { scratch, replies, .. } = workspace;
-        let (log, garbage) =
-            (&self.server.shared.store.log, std::mem::take(&mut scratch.effects.garbage));
-        if let Some(position) = scratch.take_awaited() {
-            if log.is_feeding() {
-                self.session.written = self.server.shared.role.written_up_to(log.backlog().end());
-                self.server.hub.announce();
-            }
-            scratch.settle(replies, commit(&self.server, position).await.err());
-        }
-        scratch.effects.loans.clear();
-        if !garbage.is_empty() {
-            // Waited for, so that the client's next command finds the memory free.
-            let _ = spawn_blocking(|| drop(garbage)).await;
-        }
-        for (action, has_replied) in std::mem::take(&mut self.session.actions) {
-            self.server.perform(action).await.conclude(has_replied, &mut self.session, replies);
-        }
-        match self.session.errand.take() {
-            Some(Errand::Follow(primary)) => {
-                self.server.follow(primary).await.conclude(false, &mut self.session, replies);
-            }
-            Some(Errand::Wait { replicas, patience }) => {
-                let (server, written) = (self.server.clone(), self.session.written);
-                self.session.is_blocked = true;
-                self.waiting = Some(Box::pin(async move {
-                    let replicated = server.hub.until_replicated(&server.shared, written, replicas);
-                    let _ = timeout(patience.unwrap_or(Duration::MAX), replicated).await;
-                }));
-            }
-            // Feeding begins once the replies are out.
-            other => self.session.errand = other,
-        }
-        self.server.shared.stats.count_errors(replies.take_errors());
-        self.report_fault(workspace);
-    }
-
-    /// Reports what ended the decoding, once all requests before it have their replies.
-    fn report_fault(&mut self, workspace: &mut Workspace) {
-        if workspace.executed == 0
-            && self.waiting.is_none()
-            && !self.session.closing
-            && let Some(fault) = workspace.fault
-        {
-            self.fail(workspace, fault);
-        }
     }
 
     fn fail(&mut self, workspace: &mut Workspace, fault: ProtocolError) {

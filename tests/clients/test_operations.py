@@ -6,7 +6,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 import redis
-from conftest import free_port, run, wait_for
+from conftest import BINARY, free_port, run, wait_for
 
 ALERTS = Path(__file__).parents[2] / "docker/alerts.yaml"
 

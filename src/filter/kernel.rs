@@ -56,6 +56,20 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Like [`prefetch`], but only as far as the second cache level, which can wait for more lines at
+/// once than the first. That suits the loops over a batch.
+#[inline(always)]
+pub(super) fn prefetch_one_of_many<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    // The gain has been measured on x86-64 only.
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(address);
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Portable;
 

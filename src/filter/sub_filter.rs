@@ -13,7 +13,7 @@ use super::storage::Storage;
 /// A prefetch that misses the TLB stays in the CPU's window until its page is found, so the fewer
 /// instructions lie between two, the more of those searches overlap. That is why each loop here
 /// handles one region, and why hashing has a loop of its own.
-const AHEAD: usize = 32;
+const AHEAD: usize = 64;
 /// Up to this size, a region is in the cache anyway.
 const CACHED_LINES: u32 = 2_048;
 const POSITIONS: u64 = (1 << POSITION_BITS) - 1;
@@ -109,7 +109,9 @@ impl SubFilter {
         }
         let (shape, lines) = (self.shape, self.storage.lines());
         let fetch = |region, word| {
-            kernel::prefetch(lines.as_ptr().wrapping_add(Self::line_of(shape, region, word)));
+            kernel::prefetch_one_of_many(
+                lines.as_ptr().wrapping_add(Self::line_of(shape, region, word)),
+            );
         };
         passed.resize(passed.len().max(probes.len()), Probe::default());
         let (passed, mut count) = (&mut passed[..], 0);
@@ -195,7 +197,9 @@ impl SubFilter {
         let first_line = lines.as_ptr();
         let prepare = |probe| {
             let word = word_of(probe);
-            kernel::prefetch(first_line.wrapping_add(Self::line_of(shape, region, word)));
+            kernel::prefetch_one_of_many(
+                first_line.wrapping_add(Self::line_of(shape, region, word)),
+            );
             word
         };
         let mut words = [0; AHEAD];

@@ -165,7 +165,7 @@ impl Classic {
             let first_byte = array.storage.bytes().as_ptr();
             for &hash in hashes.iter() {
                 for position in self.scheme.positions(array.layer, hash).take(probes) {
-                    kernel::prefetch(first_byte.wrapping_add(position / 8));
+                    kernel::prefetch_one_of_many(first_byte.wrapping_add(position / 8));
                 }
             }
             probes = PROBES_OF_A_STRANGER;

@@ -39,9 +39,12 @@ impl Array {
     #[inline]
     fn holds(&self, scheme: Scheme, hash: ItemHash) -> bool {
         let bits = self.storage.bytes().view_bits::<Lsb0>();
-        scheme
+        let mut probes = scheme
             .positions(self.layer, hash)
-            .all(|position| !self.storage.is_unwritten(position / LINE_BITS) && bits[position])
+            .map(|position| !self.storage.is_unwritten(position / LINE_BITS) && bits[position]);
+        // For a stranger, a branch after each of the first probes would be a toss of a coin.
+        probes.by_ref().take(PROBES_OF_A_STRANGER).fold(true, |all, is_set| all & is_set)
+            && probes.all(|is_set| is_set)
     }
 
     pub fn set(&mut self, scheme: Scheme, hash: ItemHash) {

@@ -29,6 +29,7 @@ def draw(rows: list[tuple[str, float, float]]) -> str:
 
 
 if __name__ == "__main__":
-    found = ROW.findall((DOCS / "performance.md").read_text(encoding="utf-8"))
+    paragraphs = (DOCS / "performance.md").read_text(encoding="utf-8").split("\n\n")
+    found = ROW.findall(next(paragraph for paragraph in paragraphs if paragraph.startswith("|")))
     rows = [(name, float(ratio), float(target)) for name, ratio, target in found]
     (DOCS / "performance.svg").write_text(draw(rows), encoding="utf-8")

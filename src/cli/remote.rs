@@ -23,7 +23,7 @@ pub struct ServerUrl {
 }
 
 /// For `rediss://`, under redis-cli's names.
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct Certificates {
     /// The authorities that sign the server's certificate [default: the system's]
     #[arg(long, value_name = "FILE", help_heading = "TLS")]

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Builder;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::dialer::{Dialer, Stream, send};
 use super::script::Script;
@@ -17,6 +18,7 @@ use super::script::Script;
 const FIRST_STRANGER: u64 = 1 << 62;
 /// Several times the 1% that is asked for: beyond it, the server is not answering as a filter.
 const IMPLAUSIBLE_RATE: f64 = 0.05;
+const HANG_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -75,19 +77,18 @@ impl Load {
     }
 
     pub fn run(self, dialer: &Dialer) -> io::Result<Tally> {
-        let runtime = Builder::new_current_thread().enable_io().build()?;
+        let runtime = Builder::new_current_thread().enable_all().build()?;
         let streams: Vec<_> = (0..self.connections)
             .map(|_| runtime.block_on(dialer.dial()))
             .collect::<io::Result<_>>()?;
-        let (load, next, start) = (Arc::new(self), Arc::new(AtomicU64::new(0)), Instant::now());
+        let start = Instant::now();
+        let run = Arc::new(Run { load: self, start, next: 0.into(), has_failed: false.into() });
         let mut tally = runtime.block_on(async {
-            let mut connections: JoinSet<_> = streams
-                .into_iter()
-                .map(|stream| converse(load.clone(), stream, next.clone(), start))
-                .collect();
+            let connections: JoinSet<_> =
+                streams.into_iter().map(|stream| drive(run.clone(), stream)).collect();
             let mut total = Tally::default();
-            while let Some(tally) = connections.join_next().await {
-                total.add(tally??);
+            for tally in connections.join_all().await {
+                total.add(tally?);
             }
             io::Result::Ok(total)
         })?;
@@ -120,19 +121,40 @@ impl Tally {
     }
 }
 
-async fn converse(
-    load: Arc<Load>,
-    mut stream: impl Stream,
-    next: Arc<AtomicU64>,
+/// What the connections share.
+struct Run {
+    load: Load,
     start: Instant,
-) -> io::Result<Tally> {
+    /// The index of the next request.
+    next: AtomicU64,
+    has_failed: AtomicBool,
+}
+
+/// Ends only when the server is done with this connection's requests, even after an error: an add
+/// that is still under way would bring back a key that has been removed.
+async fn drive(run: Arc<Run>, mut stream: impl Stream) -> io::Result<Tally> {
+    let outcome = converse(&run, &mut stream).await;
+    if outcome.is_err() {
+        run.has_failed.store(true, Relaxed);
+        let hang_up = async {
+            stream.shutdown().await?;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        };
+        // The first error is the one to report.
+        let _ = timeout(HANG_UP_TIMEOUT, hang_up).await;
+    }
+    outcome
+}
+
+async fn converse(run: &Run, stream: &mut impl Stream) -> io::Result<Tally> {
+    let Run { load, start, next, has_failed } = run;
     let (mut script, mut tally) = (load.script.clone(), Tally::default());
     // With room to spare, a read comes up short, which tells tokio not to try again in vain.
     let mut buffer = vec![0; script.reply_bytes() + 256];
     while let Some((first, are_members)) = load.request(next.fetch_add(1, Relaxed)) {
         script.fill(first, |item| load.key_of(item));
         let sent = Instant::now();
-        send(&mut stream, &script.request).await?;
+        send(stream, &script.request).await?;
         let (mut received, mut ones) = (0, 0);
         while received < script.reply_bytes() {
             let count = stream.read(&mut buffer).await?;
@@ -161,7 +183,7 @@ async fn converse(
         if INTERRUPTED.load(Relaxed) {
             return Err(io::Error::other("interrupted"));
         }
-        if load.time.is_some_and(|time| answered - start >= time) {
+        if has_failed.load(Relaxed) || load.time.is_some_and(|time| answered - *start >= time) {
             break;
         }
     }
@@ -175,4 +197,43 @@ fn unexpected(reply: &[u8]) -> io::Error {
         [] => "it closed the connection".into(),
         _ => format!("it answered {}", shown[..shown.len().min(120)].escape_ascii()),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+    use crate::cli::remote::Certificates;
+
+    #[test]
+    fn a_failed_load_waits_for_the_requests_under_way() {
+        // More than the sockets can buffer, so it can be written only to a client that still reads.
+        const ANSWERS: usize = 8 << 20;
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = redis::Client::open(format!("redis://{}", listener.local_addr().unwrap()));
+        let dialer = Dialer::new(client.unwrap().get_connection_info(), &Certificates::default());
+        let script = Script::pipeline("BF.ADD", "f", 1);
+        let request_bytes = script.request.len();
+        let server = std::thread::spawn(move || {
+            let greeted = |_| {
+                let (mut socket, _) = listener.accept().unwrap();
+                socket.read_exact(&mut [0; b"*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n".len()]).unwrap();
+                socket.write_all(b"+OK\r\n").unwrap();
+                socket
+            };
+            let sockets: Vec<_> = (0..2).map(greeted).collect();
+            for mut socket in sockets {
+                socket.read_exact(&mut vec![0; request_bytes]).unwrap();
+                socket.write_all(b"-ERR full\r\n").unwrap();
+                socket.write_all(&b":1\r\n".repeat(ANSWERS)).unwrap();
+                assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+            }
+        });
+        let load = Load { connections: 2, ..Load::new(script, Items::New { from: 0, to: 100 }) };
+        let error = load.run(&dialer.unwrap()).err().unwrap();
+        assert_eq!(error.to_string(), "it answered -ERR full");
+        server.join().unwrap();
+    }
 }

@@ -198,6 +198,8 @@ pub struct Clients {
     registry: Mutex<Registry>,
     memory: AtomicUsize,
     memory_limit: AtomicUsize,
+    /// Held while victims are chosen, so that two threads do not both count the same one.
+    evicting: Mutex<()>,
     pub rejected: AtomicU64,
     pub evicted: AtomicU64,
 }
@@ -300,6 +302,7 @@ impl Clients {
     }
 
     fn evict_down_to_limit(&self) {
+        let _alone = self.evicting.lock();
         let mut clients: Vec<_> =
             self.list().into_iter().map(|client| (client.memory(), client)).collect();
         clients.sort_by_key(|(memory, _)| *memory);
@@ -315,5 +318,32 @@ impl Clients {
             largest.give(Order::Close);
             total -= memory;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_that_meet_the_limit_together_count_each_client_once() {
+        const CLIENTS: u64 = 20_000;
+        let clients = Clients::default();
+        clients.set_memory_limit(usize::MAX);
+        for _ in 0..CLIENTS {
+            let address = Address::Unix("socket".into());
+            let peer = Peer { remote: address.clone(), local: address, descriptor: 0 };
+            clients.charge(&clients.admit(peer, usize::MAX).unwrap(), 1);
+        }
+        let start = std::sync::Barrier::new(4);
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    start.wait();
+                    clients.set_memory_limit(10);
+                });
+            }
+        });
+        assert_eq!((clients.evicted.load(Relaxed), clients.list().len()), (CLIENTS - 10, 10));
     }
 }

@@ -17,8 +17,10 @@ use super::remote::{Remote, ServerUrl};
 use super::staging::Staging;
 use super::terminal::{progress_bar, quoted};
 use crate::filter::dump::CHUNK_BYTES;
-use crate::filter::dump::native::{self, Sealed};
-use crate::filter::{Design, Funnel, Layer, Origin, Outline, Scheme, count_ones};
+use crate::filter::dump::native::{self, NativeChunk};
+use crate::filter::{
+    ClassicLayout, ClassicSize, DumpOrigin, FilterMetadata, FilterSpec, Funnel, count_ones,
+};
 
 const HEADER_BYTES: usize = 6;
 /// `MURMUR128_MITZ_64`, Guava's default.
@@ -84,8 +86,8 @@ impl Import {
         let (mut file, mut header) = (File::open(path).map_err(unreadable)?, [0; HEADER_BYTES]);
         file.read_exact(&mut header).map_err(unreadable)?;
         let layer = read_header(header).map_err(|cause| format!("{path:?} {cause}"))?;
-        let metadata = file.metadata().map_err(unreadable)?;
-        if metadata.is_file() && metadata.len() < HEADER_BYTES as u64 + layer.bytes {
+        let file_metadata = file.metadata().map_err(unreadable)?;
+        if file_metadata.is_file() && file_metadata.len() < HEADER_BYTES as u64 + layer.bytes {
             return Err(unreadable(io::ErrorKind::UnexpectedEof.into()).into());
         }
 
@@ -94,9 +96,9 @@ impl Import {
         if !self.replace && remote.ask(cmd("EXISTS").arg(key))? {
             return Err(taken().into());
         }
-        let design = Design::Classic { scheme: Scheme::Guava(self.funnel), layer };
-        let origin = Origin { filter: fastrand::u64(..), dump: 0 };
-        let header = native::write_header(&Outline { design, steps: Vec::new() }, origin);
+        let spec = FilterSpec::Classic { layout: ClassicLayout::Guava(self.funnel), layer };
+        let origin = DumpOrigin { filter: fastrand::u64(..), dump: 0 };
+        let header = native::write_header(&FilterMetadata { spec, records: Vec::new() }, origin);
         let mut staging =
             Staging::begin_loading(&mut remote, native::iterator_of(origin, 0), &header).map_err(
                 |failure| {
@@ -115,10 +117,12 @@ impl Import {
             reverse_words(&mut bytes);
             // The server keeps the largest count, which is the last.
             ones += count_ones(&bytes);
-            count = design.first().estimate(ones).0.round() as u64;
+            count = spec.first().estimate(ones).0.round() as u64;
             let iterator = native::iterator_of(origin, number);
-            staging
-                .load_chunk(iterator, &Sealed { origin, count, bytes: &bytes }.write(iterator))?;
+            staging.load_chunk(
+                iterator,
+                &NativeChunk { origin, count, bytes: &bytes }.write(iterator),
+            )?;
             bar.inc(bytes.len() as u64);
         }
         drop(bar);
@@ -144,10 +148,10 @@ impl Import {
 
 fn read_header(
     [strategy, probes, words @ ..]: [u8; HEADER_BYTES],
-) -> std::result::Result<Layer, &'static str> {
+) -> std::result::Result<ClassicSize, &'static str> {
     let foreign = "is not a file that Guava's BloomFilter.writeTo wrote";
     match strategy {
-        STRATEGY => Layer::guava(i32::from_be_bytes(words), probes).ok_or(foreign),
+        STRATEGY => ClassicSize::guava(i32::from_be_bytes(words), probes).ok_or(foreign),
         0 => Err("has Guava's old strategy 0, MURMUR128_MITZ_32, which is not supported"),
         _ if [strategy, probes] == JAVA_MAGIC => {
             Err("is a serialized Java object; write the filter with BloomFilter.writeTo")
@@ -163,8 +167,8 @@ impl Export {
             return Err(format!("{} has no filter {}", remote.name, quoted(key)).into());
         }
         let (iterator, header): (i64, Vec<u8>) = remote.ask(cmd("BF.SCANDUMP").arg(key).arg(0))?;
-        let Ok(Design::Classic { scheme: Scheme::Guava(_), layer }) =
-            native::read_header(&header).map(|(outline, _)| outline.design)
+        let Ok(FilterSpec::Classic { layout: ClassicLayout::Guava(_), layer }) =
+            native::read_header(&header).map(|(metadata, _)| metadata.spec)
         else {
             return Err(format!(
                 "{} does not have the guava layout, so Guava would not find its items",
@@ -190,7 +194,7 @@ fn download(
     remote: &mut Remote,
     key: &[u8],
     mut iterator: i64,
-    layer: Layer,
+    layer: ClassicSize,
     path: &Path,
 ) -> Result<File> {
     let failed = |error| unwritable(path, &error);
@@ -205,7 +209,7 @@ fn download(
         if iterator == 0 {
             return Ok(file);
         }
-        let mut bytes = Sealed::read(iterator, &data)?.bytes.to_vec();
+        let mut bytes = NativeChunk::read(iterator, &data)?.bytes.to_vec();
         reverse_words(&mut bytes);
         file.write_all(&bytes).map_err(failed)?;
         bar.inc(bytes.len() as u64);

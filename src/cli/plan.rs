@@ -5,7 +5,7 @@ use std::io::Write;
 use indicatif::{DecimalBytes, HumanCount};
 
 use super::Result;
-use crate::filter::{self, MAX_EXPANSION, Options, Request, Window};
+use crate::filter::{self, FilterRequest, MAX_EXPANSION, Options, Window};
 
 /// How many sub-filters the table shows.
 const ROWS: usize = 8;
@@ -42,13 +42,13 @@ pub fn error_rate(text: &str) -> std::result::Result<f64, String> {
 
 impl Plan {
     pub fn run(self) -> Result {
-        let request = Request {
+        let request = FilterRequest {
             options: Options::new(self.error_rate, self.capacity).expansion(self.expansion),
             non_scaling: false,
             as_redisbloom: self.layout == "redisbloom",
             window: self.window.then_some(Window { seconds: 1, renews: true }),
         };
-        let design = request.design().map_err(|error| match error {
+        let spec = request.spec().map_err(|error| match error {
             filter::Error::OutOfMemory => {
                 "that is more than a sub-filter can hold, which is 4 TiB".into()
             }
@@ -56,32 +56,32 @@ impl Plan {
         })?;
         let mut out = std::io::stdout().lock();
         let size = |bytes: u64| format!("{} ({bytes} bytes)", DecimalBytes(bytes));
-        let (items, rate) = (HumanCount(self.capacity), design.error_rate());
+        let (items, rate) = (HumanCount(self.capacity), spec.error_rate());
         if self.window {
-            let steady = size(design.memory());
+            let steady = size(spec.memory());
             return Ok(writeln!(
                 out,
                 "A steady flow of {items} items a window at an error rate of {rate:?} takes {steady}."
             )?);
         }
-        let mut geometries = vec![design.first()];
-        let reserved = design.size_of(geometries.iter().copied());
+        let mut sizes = vec![spec.first()];
+        let reserved = spec.size_of(sizes.iter().copied());
         let bits = reserved as f64 * 8.0 / self.capacity as f64;
         writeln!(
             out,
             "As reserved, {items} items at an error rate of {rate:?} take {}: {bits:.1} bits each.",
             size(reserved)
         )?;
-        if design.expansion().is_none() {
+        if spec.expansion().is_none() {
             return Ok(());
         }
         writeln!(out, "\nAs it grows:\n{:>11}  {:>25}  Memory", "Sub-filters", "Items, up to")?;
         for count in 1..=ROWS {
-            let items = geometries.iter().map(|geometry| geometry.capacity()).sum();
-            let bytes = size(design.size_of(geometries.iter().copied()));
+            let items = sizes.iter().map(|size| size.capacity()).sum();
+            let bytes = size(spec.size_of(sizes.iter().copied()));
             writeln!(out, "{count:>11}  {:>25}  {bytes}", HumanCount(items).to_string())?;
-            let Ok(next) = design.next(count, geometries[count - 1]) else { break };
-            geometries.push(next);
+            let Ok(next) = spec.next(count, sizes[count - 1]) else { break };
+            sizes.push(next);
         }
         Ok(())
     }

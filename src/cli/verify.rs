@@ -36,14 +36,14 @@ impl Verify {
             for (key, entry) in entries {
                 let filter = entry.filter.read();
                 let summary = filter.summary(0);
-                let design = summary.design;
+                let spec = summary.spec;
                 let remarks = [
-                    Some(design.layout())
+                    Some(spec.layout_name())
                         .filter(|&name| name != "native")
                         .map(|name| format!(" layout={name}")),
-                    design.window().map(|window| format!(" window={}", window.seconds)),
+                    spec.window().map(|window| format!(" window={}", window.seconds)),
                     filter
-                        .whole()
+                        .complete()
                         .err()
                         .map(|_| format!(" missing-bytes={}", filter.missing_bytes())),
                     entry.deadline.map(|deadline| format!(" expires-at-ms={deadline}")),
@@ -55,8 +55,8 @@ impl Verify {
                     key.escape_ascii(),
                     summary.items(),
                     summary.capacity(),
-                    design.error_rate(),
-                    summary.parts.len(),
+                    spec.error_rate(),
+                    summary.sub_filters.len(),
                     summary.size(),
                 )?;
             }

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use crate::filter::dump::DumpError;
-use crate::filter::{self, Overfull, RestoreError, Unusable};
+use crate::filter::{self, ApplyError, FilterUnavailable, Overfull};
 use crate::resp::Args;
 
 /// How much of a client's text an error repeats.
@@ -213,15 +213,15 @@ impl From<DumpError> for Error {
     }
 }
 
-impl From<RestoreError> for Error {
-    fn from(error: RestoreError) -> Self {
+impl From<ApplyError> for Error {
+    fn from(error: ApplyError) -> Self {
         DumpError::from(error).into()
     }
 }
 
 /// Not `LOADING`, which makes clients take the whole server for unready, and reconnect.
-impl From<Unusable> for Error {
-    fn from(error: Unusable) -> Self {
+impl From<FilterUnavailable> for Error {
+    fn from(error: FilterUnavailable) -> Self {
         Self::new(format!("ERR {error}"))
     }
 }

@@ -1,35 +1,35 @@
 //! A filter of any kind, as the server keeps it. The kind is matched once for each batch.
 
-use super::batch::{Refusal, Scratch};
+use super::batch::{BatchBuffers, GrowthFailure};
 use super::chain::{Filter, GENERATIONS};
-use super::classic::{Classic, Funnel};
-use super::design::Design;
-use super::host::Host;
+use super::classic::{ClassicFilter, Funnel};
 use super::loading::Loading;
+use super::observer::FilterObserver;
 use super::options::Error;
-use super::window::{self, Windowed};
+use super::spec::FilterSpec;
+use super::window::{self, WindowFilter};
 
 /// The box, and the allocator's share of it and of its list of layers.
-const CLASSIC_OVERHEAD: u64 = size_of::<Classic>() as u64 + 32;
+const CLASSIC_OVERHEAD: u64 = size_of::<ClassicFilter>() as u64 + 32;
 
 /// Only the commonest kind lies inline, so that the others do not make it larger.
-pub(crate) enum AnyFilter {
+pub enum BloomFilter {
     Native(Filter),
-    Windowed(Box<Windowed>),
-    Classic(Box<Classic>),
+    Windowed(Box<WindowFilter>),
+    Classic(Box<ClassicFilter>),
     Loading(Box<Loading>),
 }
 
 /// Why a filter can say nothing about a command's items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Unusable {
+pub enum FilterUnavailable {
     #[error("the filter is still loading: {missing} of its {total} bytes have not arrived")]
     Loading { missing: u64, total: u64 },
     #[error("each item must be a decimal number that fits this filter's funnel, a Java {}", .0.name())]
     NotANumber(Funnel),
 }
 
-impl Design {
+impl FilterSpec {
     /// What a filter is charged beside its sub-filters.
     pub(super) fn overhead(self) -> u64 {
         match self {
@@ -46,32 +46,32 @@ impl Design {
     }
 }
 
-impl AnyFilter {
+impl BloomFilter {
     /// An empty filter, for whose [`memory`](Self::memory) the caller must charge.
-    pub fn new(design: Design) -> Result<Self, Error> {
-        Ok(match design {
-            Design::Native { parameters, shape } => {
+    pub fn new(spec: FilterSpec) -> Result<Self, Error> {
+        Ok(match spec {
+            FilterSpec::Native { parameters, shape } => {
                 Self::Native(Filter::with_shape(parameters, shape, &mut ())?)
             }
-            Design::Windowed { parameters, shape, window, capacity } => {
-                Self::Windowed(Box::new(Windowed::new(parameters, shape, window, capacity)))
+            FilterSpec::Windowed { parameters, shape, window, capacity } => {
+                Self::Windowed(Box::new(WindowFilter::new(parameters, shape, window, capacity)))
             }
-            Design::Classic { scheme, layer } => {
-                Self::Classic(Box::new(Classic::new(scheme, layer)?))
+            FilterSpec::Classic { layout, layer } => {
+                Self::Classic(Box::new(ClassicFilter::new(layout, layer)?))
             }
         })
     }
 
-    pub fn design(&self) -> Design {
+    pub fn spec(&self) -> FilterSpec {
         match self {
             Self::Native(filter) => {
-                Design::Native { parameters: filter.parameters, shape: filter.chain[0].shape() }
+                FilterSpec::Native { parameters: filter.parameters, shape: filter.chain[0].shape() }
             }
-            Self::Windowed(filter) => filter.design(),
+            Self::Windowed(filter) => filter.spec(),
             Self::Classic(filter) => {
-                Design::Classic { scheme: filter.scheme, layer: filter.arrays[0].layer }
+                FilterSpec::Classic { layout: filter.layout, layer: filter.sub_filters[0].layer }
             }
-            Self::Loading(loading) => loading.filter.design(),
+            Self::Loading(loading) => loading.filter.spec(),
         }
     }
 
@@ -80,17 +80,18 @@ impl AnyFilter {
             Self::Native(filter) => filter.memory(),
             Self::Loading(loading) => loading.overhead() + loading.filter.memory(),
             _ => {
-                let sub_filters: u64 = self.parts().iter().map(|part| part.geometry.memory()).sum();
-                self.design().overhead() + sub_filters
+                let sub_filters: u64 =
+                    self.sub_filters().iter().map(|sub_filter| sub_filter.size.memory()).sum();
+                self.spec().overhead() + sub_filters
             }
         }
     }
 
     /// Fails while the filter is loading.
-    pub fn whole(&self) -> Result<&Self, Unusable> {
+    pub fn complete(&self) -> Result<&Self, FilterUnavailable> {
         match self {
             Self::Loading(loading) => {
-                Err(Unusable::Loading { missing: loading.missing, total: loading.total })
+                Err(FilterUnavailable::Loading { missing: loading.missing, total: loading.total })
             }
             _ => Ok(self),
         }
@@ -107,16 +108,19 @@ impl AnyFilter {
         items: impl Iterator<Item = &'a [u8]> + Clone,
         found: &mut [bool],
         now: impl FnOnce() -> u64,
-        scratch: &mut Scratch,
-    ) -> Result<(), Unusable> {
+        buffers: &mut BatchBuffers,
+    ) -> Result<(), FilterUnavailable> {
         match self {
-            Self::Native(filter) => filter.check_batch(items, found, scratch),
-            Self::Windowed(filter) => filter.check_batch(items, found, now(), scratch),
+            Self::Native(filter) => filter.check_batch(items, found, buffers),
+            Self::Windowed(filter) => filter.check_batch(items, found, now(), buffers),
             Self::Classic(filter) => {
-                filter.objector(items.clone()).map(Unusable::NotANumber).map_or(Ok(()), Err)?;
-                filter.check_batch(items, found, scratch);
+                filter
+                    .objector(items.clone())
+                    .map(FilterUnavailable::NotANumber)
+                    .map_or(Ok(()), Err)?;
+                filter.check_batch(items, found, buffers);
             }
-            Self::Loading(_) => _ = self.whole()?,
+            Self::Loading(_) => _ = self.complete()?,
         }
         Ok(())
     }
@@ -128,17 +132,17 @@ impl AnyFilter {
         items: impl Iterator<Item = &'a [u8]> + Clone,
         new: &mut [bool],
         now: impl FnOnce() -> u64,
-        scratch: &mut Scratch,
-        host: &mut impl Host,
-    ) -> Result<Option<Refusal>, Unusable> {
+        buffers: &mut BatchBuffers,
+        observer: &mut impl FilterObserver,
+    ) -> Result<Option<GrowthFailure>, FilterUnavailable> {
         match self {
-            Self::Native(filter) => Ok(filter.add_batch(items, new, scratch, host)),
-            Self::Windowed(filter) => Ok(filter.add_batch(items, new, now(), scratch, host)),
+            Self::Native(filter) => Ok(filter.add_batch(items, new, buffers, observer)),
+            Self::Windowed(filter) => Ok(filter.add_batch(items, new, now(), buffers, observer)),
             Self::Classic(filter) => match filter.objector(items.clone()) {
-                Some(funnel) => Err(Unusable::NotANumber(funnel)),
-                None => Ok(filter.add_batch(items, new, scratch, host)),
+                Some(funnel) => Err(FilterUnavailable::NotANumber(funnel)),
+                None => Ok(filter.add_batch(items, new, buffers, observer)),
             },
-            Self::Loading(_) => self.whole().map(|_| None),
+            Self::Loading(_) => self.complete().map(|_| None),
         }
     }
 
@@ -155,16 +159,16 @@ impl AnyFilter {
         if let Self::Windowed(filter) = self { filter.ensure_open(now, &mut ()) } else { Ok(()) }
     }
 
-    /// When [`forget_ended`](Self::forget_ended) next has something to do.
+    /// When [`expire_generations`](Self::expire_generations) next has something to do.
     #[inline]
-    pub fn next_forgetting(&self) -> Option<u64> {
-        if let Self::Windowed(filter) = self { filter.next_forgetting() } else { None }
+    pub fn window_deadline(&self) -> Option<u64> {
+        if let Self::Windowed(filter) = self { filter.window_deadline() } else { None }
     }
 
     /// Frees the generations whose window has passed.
-    pub fn forget_ended(&mut self, now: u64, host: &mut impl Host) {
+    pub fn expire_generations(&mut self, now: u64, observer: &mut impl FilterObserver) {
         if let Self::Windowed(filter) = self {
-            filter.forget_ended(now, host);
+            filter.expire_generations(now, observer);
         }
     }
 }

@@ -3,19 +3,19 @@
 //! A batch gives exactly the answers and the bits of its items taken one by one.
 
 use super::chain::Filter;
-use super::hash::{Item, ItemHash};
-use super::host::Host;
-use super::kernel::{self, Job, Kernel};
+use super::hash::{ItemHash, ToHash};
+use super::kernel::{self, Kernel, KernelJob};
+use super::observer::FilterObserver;
 use super::options::Error;
-use super::step::Address;
-use super::sub_filter::{Probe, SubFilter, Taken};
+use super::record::SubFilterId;
+use super::sub_filter::{FillCount, Probe, SubFilter};
 
 /// Items hashed and probed together: enough to keep memory busy, few enough to stay in the cache.
-pub(super) const BLOCK: usize = 1_024;
+pub const BLOCK: usize = 1_024;
 
 /// Working memory for batches, kept so that a batch allocates nothing.
 #[derive(Default)]
-pub(crate) struct Scratch {
+pub struct BatchBuffers {
     pub(super) hashes: Vec<ItemHash>,
     /// The block's items that no sub-filter has claimed yet, in order.
     open: Vec<Probe>,
@@ -24,7 +24,7 @@ pub(crate) struct Scratch {
 
 /// The filter could not grow: from item `from` on, those marked as new were not added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Refusal {
+pub struct GrowthFailure {
     pub from: usize,
     pub error: Error,
 }
@@ -33,20 +33,20 @@ impl Filter {
     /// Says in `found` which of `items` the filter may hold.
     pub(crate) fn check_batch(
         &self,
-        mut items: impl Iterator<Item = impl Item>,
+        mut items: impl Iterator<Item = impl ToHash>,
         found: &mut [bool],
-        scratch: &mut Scratch,
+        buffers: &mut BatchBuffers,
     ) {
         if let [found] = found {
             *found = items.next().is_some_and(|item| self.check_one(self.hash(item)));
             return;
         }
         for found in found.chunks_mut(BLOCK) {
-            scratch.start_block(self, &mut items, found.len());
+            buffers.start_block(self, &mut items, found.len());
             found.fill(false);
-            kernel::run(Screen {
+            kernel::run(MarkHeld {
                 sub_filters: &self.chain,
-                scratch,
+                buffers,
                 answers: found,
                 if_held: true,
             });
@@ -56,32 +56,34 @@ impl Filter {
     /// Adds `items` in order, and says in `new` which the filter did not hold.
     pub(crate) fn add_batch(
         &mut self,
-        mut items: impl Iterator<Item = impl Item>,
+        mut items: impl Iterator<Item = impl ToHash>,
         new: &mut [bool],
-        scratch: &mut Scratch,
-        host: &mut impl Host,
-    ) -> Option<Refusal> {
+        buffers: &mut BatchBuffers,
+        observer: &mut impl FilterObserver,
+    ) -> Option<GrowthFailure> {
         if let [new] = new {
-            let outcome = self.add_one(self.hash(items.next()?), host);
+            let outcome = self.add_one(self.hash(items.next()?), observer);
             *new = outcome.unwrap_or(true);
-            return outcome.err().map(|error| Refusal { from: 0, error });
+            return outcome.err().map(|error| GrowthFailure { from: 0, error });
         }
-        let mut refusal = None;
+        let mut failure = None;
         for (block, new) in new.chunks_mut(BLOCK).enumerate() {
-            scratch.start_block(self, &mut items, new.len());
+            buffers.start_block(self, &mut items, new.len());
             new.fill(true);
-            if refusal.is_some() {
-                kernel::run(Screen {
+            if failure.is_some() {
+                kernel::run(MarkHeld {
                     sub_filters: &self.chain,
-                    scratch,
+                    buffers,
                     answers: new,
                     if_held: false,
                 });
-            } else if let Err(Refusal { from, error }) = self.add_block(new, scratch, host) {
-                refusal = Some(Refusal { from: block * BLOCK + from, error });
+            } else if let Err(GrowthFailure { from, error }) =
+                self.add_block(new, buffers, observer)
+            {
+                failure = Some(GrowthFailure { from: block * BLOCK + from, error });
             }
         }
-        refusal
+        failure
     }
 
     /// Starts to load the lines of an item that will be asked for shortly.
@@ -92,9 +94,9 @@ impl Filter {
     fn add_block(
         &mut self,
         new: &mut [bool],
-        scratch: &mut Scratch,
-        host: &mut impl Host,
-    ) -> Result<(), Refusal> {
+        buffers: &mut BatchBuffers,
+        observer: &mut impl FilterObserver,
+    ) -> Result<(), GrowthFailure> {
         let mut screened = 0;
         loop {
             // Full sub-filters no longer change, so all items can be tested against them at once.
@@ -102,24 +104,24 @@ impl Filter {
             let room = self.chain[newest].room();
             let full = newest + usize::from(room == 0);
             let sub_filters = &self.chain[screened..full];
-            kernel::run(Screen { sub_filters, scratch, answers: new, if_held: false });
+            kernel::run(MarkHeld { sub_filters, buffers, answers: new, if_held: false });
             screened = full;
-            let Some(&Probe { item: from, .. }) = scratch.open.first() else {
+            let Some(&Probe { item: from, .. }) = buffers.open.first() else {
                 return Ok(());
             };
             if room == 0 {
-                self.grow(host).map_err(|error| Refusal { from, error })?;
+                self.grow(observer).map_err(|error| GrowthFailure { from, error })?;
                 continue;
             }
             let sub_filter = &mut self.chain[newest];
-            let taken = kernel::run(Fill { sub_filter, scratch, room, new });
-            let range = from..=scratch.open[taken.items - 1].item;
+            let taken = kernel::run(Fill { sub_filter, buffers, room, new });
+            let range = from..=buffers.open[taken.items - 1].item;
             if taken.new > 0 {
                 sub_filter.count += taken.new;
-                let hashes = &scratch.hashes[range.clone()];
-                host.added(Address::of(newest), sub_filter.count, hashes, &new[range]);
+                let hashes = &buffers.hashes[range.clone()];
+                observer.added(SubFilterId::of(newest), sub_filter.count, hashes, &new[range]);
             }
-            scratch.open.drain(..taken.items);
+            buffers.open.drain(..taken.items);
         }
     }
 
@@ -128,21 +130,25 @@ impl Filter {
         self.chain.iter().rev().any(|sub_filter| sub_filter.holds(kernel::Portable, hash))
     }
 
-    pub(super) fn add_one(&mut self, hash: ItemHash, host: &mut impl Host) -> Result<bool, Error> {
+    pub(super) fn add_one(
+        &mut self,
+        hash: ItemHash,
+        observer: &mut impl FilterObserver,
+    ) -> Result<bool, Error> {
         if self.check_one(hash) {
             return Ok(false);
         }
         if self.newest().room() == 0 {
-            self.grow(host)?;
+            self.grow(observer)?;
         }
         let newest = self.chain.len() - 1;
         self.chain[newest].add(hash);
-        host.added(Address::of(newest), self.chain[newest].count, &[hash], &[true]);
+        observer.added(SubFilterId::of(newest), self.chain[newest].count, &[hash], &[true]);
         Ok(true)
     }
 }
 
-impl Scratch {
+impl BatchBuffers {
     pub fn memory(&self) -> usize {
         self.hashes.capacity() * size_of::<ItemHash>()
             + (self.open.capacity() + self.passed.capacity()) * size_of::<Probe>()
@@ -154,7 +160,7 @@ impl Scratch {
         for hashes in hashes.chunks(BLOCK) {
             hashes.clone_into(&mut self.hashes);
             self.open_all();
-            kernel::run(Fill { sub_filter, scratch: self, room: u64::MAX, new: &mut new });
+            kernel::run(Fill { sub_filter, buffers: self, room: u64::MAX, new: &mut new });
         }
     }
 
@@ -163,7 +169,7 @@ impl Scratch {
     fn start_block(
         &mut self,
         filter: &Filter,
-        items: &mut impl Iterator<Item = impl Item>,
+        items: &mut impl Iterator<Item = impl ToHash>,
         count: usize,
     ) {
         self.hashes.resize(count, ItemHash::default());
@@ -181,19 +187,19 @@ impl Scratch {
 }
 
 /// Answers `if_held` for each open item that one of `sub_filters` holds, and closes it.
-struct Screen<'a> {
+struct MarkHeld<'a> {
     sub_filters: &'a [SubFilter],
-    scratch: &'a mut Scratch,
+    buffers: &'a mut BatchBuffers,
     answers: &'a mut [bool],
     if_held: bool,
 }
 
-impl Job for Screen<'_> {
+impl KernelJob for MarkHeld<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run(self, kernel: impl Kernel) {
-        let Scratch { hashes, open, passed, .. } = self.scratch;
+        let BatchBuffers { hashes, open, passed, .. } = self.buffers;
         // The newest is the largest, and the likeliest to hold an item.
         for (index, sub_filter) in self.sub_filters.iter().enumerate().rev() {
             let held = sub_filter.sieve(kernel, hashes, open, passed);
@@ -219,17 +225,17 @@ impl Job for Screen<'_> {
 /// Sets the bits of open items, until `room` of them have been new.
 struct Fill<'a> {
     sub_filter: &'a mut SubFilter,
-    scratch: &'a mut Scratch,
+    buffers: &'a mut BatchBuffers,
     room: u64,
     new: &'a mut [bool],
 }
 
-impl Job for Fill<'_> {
-    type Output = Taken;
+impl KernelJob for Fill<'_> {
+    type Output = FillCount;
 
     #[inline(always)]
-    fn run(self, kernel: impl Kernel) -> Taken {
-        let Scratch { hashes, open, .. } = self.scratch;
+    fn run(self, kernel: impl Kernel) -> FillCount {
+        let BatchBuffers { hashes, open, .. } = self.buffers;
         self.sub_filter.set_bits(kernel, hashes, open, self.room, self.new)
     }
 }

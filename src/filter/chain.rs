@@ -4,26 +4,26 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::batch::Scratch;
-use super::design::Geometry;
-use super::hash::{Item, ItemHash};
-use super::host::Host;
+use super::batch::BatchBuffers;
+use super::hash::{ItemHash, ToHash};
+use super::observer::FilterObserver;
 use super::options::{Error, MAX_SUB_FILTERS, Options};
-use super::sizing::{Shape, share_of_rate};
-use super::step::{Address, Step};
+use super::record::{FilterRecord, SubFilterId};
+use super::sizing::{NativeSize, share_of_rate};
+use super::spec::SubFilterSize;
 use super::storage::Storage;
 use super::sub_filter::SubFilter;
 
 /// What a sub-filter costs beside its bits: its place in the chain, and the allocator's share.
-pub(super) const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
+pub const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
 /// How many generations a time window has at most. They share its error rate equally.
-pub(super) const GENERATIONS: usize = 5;
+pub const GENERATIONS: usize = 5;
 /// A generation seldom grows, so its first sub-filter gets most of its rate.
 const FIRST_SHARE_IN_WINDOW: f64 = 0.8;
 
 /// What holds for a whole chain.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Parameters {
+pub struct ChainParameters {
     pub error_rate: f64,
     /// 0 if the filter does not grow.
     pub expansion: u32,
@@ -32,7 +32,7 @@ pub(crate) struct Parameters {
     pub in_window: bool,
 }
 
-impl Parameters {
+impl ChainParameters {
     /// Whether a filter can have these, for parameters that come from outside.
     pub fn is_valid(self) -> bool {
         Options::new(self.error_rate, 1).expansion(self.expansion).checked().is_ok()
@@ -53,7 +53,7 @@ impl Parameters {
     }
 
     /// The shape of the sub-filter at `index`, which follows one of `last` shape.
-    pub fn next_shape(self, index: usize, last: Shape) -> Result<Shape, Error> {
+    pub fn next_shape(self, index: usize, last: NativeSize) -> Result<NativeSize, Error> {
         if self.expansion == 0 {
             return Err(Error::Full);
         }
@@ -67,7 +67,7 @@ impl Parameters {
             last.capacity.checked_mul(self.expansion.into())
         };
         capacity
-            .and_then(|capacity| Shape::smallest(capacity, self.rate_of(index)))
+            .and_then(|capacity| NativeSize::smallest(capacity, self.rate_of(index)))
             .ok_or(Error::OutOfMemory)
     }
 }
@@ -75,7 +75,7 @@ impl Parameters {
 /// A scalable Bloom filter: a set that may claim an item it was never given, at a chosen rate,
 /// and never denies one that it was given.
 pub struct Filter {
-    pub(super) parameters: Parameters,
+    pub(super) parameters: ChainParameters,
     /// Oldest first, and never empty. Most filters never grow, so one lies inline.
     pub(super) chain: SmallVec<[SubFilter; 1]>,
 }
@@ -108,9 +108,9 @@ impl Filter {
     pub fn insert_many(&mut self, items: &[impl AsRef<[u8]>]) -> Vec<Result<bool, Error>> {
         let mut new = vec![false; items.len()];
         let items = items.iter().map(AsRef::<[u8]>::as_ref);
-        let refusal = self.add_batch(items, &mut new, &mut Scratch::default(), &mut ());
-        let outcome = |(index, new)| match refusal {
-            Some(refusal) if new && index >= refusal.from => Err(refusal.error),
+        let failure = self.add_batch(items, &mut new, &mut BatchBuffers::default(), &mut ());
+        let outcome = |(index, new)| match failure {
+            Some(failure) if new && index >= failure.from => Err(failure.error),
             _ => Ok(new),
         };
         new.into_iter().enumerate().map(outcome).collect()
@@ -128,7 +128,7 @@ impl Filter {
     pub fn contains_many(&self, items: &[impl AsRef<[u8]>]) -> Vec<bool> {
         let mut found = vec![false; items.len()];
         let items = items.iter().map(AsRef::<[u8]>::as_ref);
-        self.check_batch(items, &mut found, &mut Scratch::default());
+        self.check_batch(items, &mut found, &mut BatchBuffers::default());
         found
     }
 
@@ -158,17 +158,17 @@ impl Filter {
     }
 
     pub(crate) fn with_shape(
-        parameters: Parameters,
-        shape: Shape,
-        host: &mut impl Host,
+        parameters: ChainParameters,
+        shape: NativeSize,
+        observer: &mut impl FilterObserver,
     ) -> Result<Self, Error> {
         let mut filter = Self { parameters, chain: SmallVec::new() };
-        filter.append(shape, host)?;
+        filter.append(shape, observer)?;
         Ok(filter)
     }
 
     #[cfg(test)]
-    pub(super) fn sub_filters(&self) -> &[SubFilter] {
+    pub(super) fn chain(&self) -> &[SubFilter] {
         &self.chain
     }
 
@@ -178,20 +178,28 @@ impl Filter {
     }
 
     #[inline(always)]
-    pub(super) fn hash(&self, item: impl Item) -> ItemHash {
+    pub(super) fn hash(&self, item: impl ToHash) -> ItemHash {
         item.hash(self.parameters.seed)
     }
 
-    pub(super) fn grow(&mut self, host: &mut impl Host) -> Result<(), Error> {
+    pub(super) fn grow(&mut self, observer: &mut impl FilterObserver) -> Result<(), Error> {
         let index = self.chain.len();
         let shape = self.parameters.next_shape(index, self.newest().shape())?;
-        self.append(shape, host)?;
-        host.changed(Step::Grow { at: Address::of(index), geometry: Geometry::Lines(shape) });
+        self.append(shape, observer)?;
+        observer.changed(FilterRecord::Grow {
+            at: SubFilterId::of(index),
+            size: SubFilterSize::Native(shape),
+        });
         Ok(())
     }
 
-    pub(super) fn append(&mut self, shape: Shape, host: &mut impl Host) -> Result<(), Error> {
-        let storage = Storage::allocate_for(host, shape.lines(), Geometry::Lines(shape).memory())?;
+    pub(super) fn append(
+        &mut self,
+        shape: NativeSize,
+        observer: &mut impl FilterObserver,
+    ) -> Result<(), Error> {
+        let storage =
+            Storage::allocate_for(observer, shape.lines(), SubFilterSize::Native(shape).memory())?;
         self.chain.reserve_exact(1);
         self.chain.push(SubFilter::new(shape, storage));
         Ok(())

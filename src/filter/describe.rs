@@ -4,144 +4,153 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::any::AnyFilter;
+use super::any::BloomFilter;
 use super::chain::Filter;
-use super::design::{Design, Geometry};
-use super::step::{Address, Step};
+use super::record::{FilterRecord, SubFilterId};
+use super::spec::{FilterSpec, SubFilterSize};
 use super::storage::{Storage, pages_of};
 
 /// The most bytes in one step, and so under one hold of a filter's lock during a snapshot.
-pub(crate) const PIECE_BYTES: usize = 256 << 10;
+pub const PIECE_BYTES: usize = 256 << 10;
 
 /// One sub-filter.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Part {
-    pub at: Address,
-    pub geometry: Geometry,
+pub struct SubFilterInfo {
+    pub at: SubFilterId,
+    pub size: SubFilterSize,
     pub count: u64,
 }
 
-impl Part {
+impl SubFilterInfo {
     pub fn pieces(self) -> impl Iterator<Item = Range<usize>> {
-        pages_of(0..self.geometry.bytes() as usize, PIECE_BYTES)
+        pages_of(0..self.size.bytes() as usize, PIECE_BYTES)
     }
 }
 
-pub(crate) type Parts = SmallVec<[Part; 2]>;
+pub type SubFilterList = SmallVec<[SubFilterInfo; 2]>;
 
 /// A filter's figures at one moment. They come from its counts, not from its bits.
-pub(crate) struct Summary {
-    pub design: Design,
+pub struct FilterSummary {
+    pub spec: FilterSpec,
     /// Without those whose window has passed.
-    pub parts: Parts,
+    pub sub_filters: SubFilterList,
     renewed: u64,
 }
 
-impl Summary {
+impl FilterSummary {
     /// An item that was renewed counts once.
     pub fn items(&self) -> u64 {
-        let counted = self.parts.iter().map(|part| part.count).fold(0, u64::saturating_add);
+        let counted =
+            self.sub_filters.iter().map(|sub_filter| sub_filter.count).fold(0, u64::saturating_add);
         counted.saturating_sub(self.renewed)
     }
 
     pub fn capacity(&self) -> u64 {
-        match self.design {
-            Design::Windowed { capacity, .. } => capacity,
-            _ => {
-                self.parts.iter().map(|part| part.geometry.capacity()).fold(0, u64::saturating_add)
-            }
+        match self.spec {
+            FilterSpec::Windowed { capacity, .. } => capacity,
+            _ => self
+                .sub_filters
+                .iter()
+                .map(|sub_filter| sub_filter.size.capacity())
+                .fold(0, u64::saturating_add),
         }
     }
 
     pub fn size(&self) -> u64 {
-        self.design.size_of(self.parts.iter().map(|part| part.geometry))
+        self.spec.size_of(self.sub_filters.iter().map(|sub_filter| sub_filter.size))
     }
 
     /// The chance that a stranger passes any of the sub-filters.
     pub fn expected_error_rate(&self) -> f64 {
-        let rates = self.parts.iter().map(|part| part.geometry.error_rate(part.count));
+        let rates =
+            self.sub_filters.iter().map(|sub_filter| sub_filter.size.error_rate(sub_filter.count));
         rates.fold(0.0, |total, rate| total + rate.max(0.0) * (1.0 - total))
     }
 }
 
-impl AnyFilter {
+impl BloomFilter {
     /// Oldest first.
-    pub fn parts(&self) -> Parts {
-        fn parts_of(generation: u64, filter: &Filter) -> impl Iterator<Item = Part> {
-            filter.chain.iter().enumerate().map(move |(index, sub_filter)| Part {
-                at: Address { generation, index },
-                geometry: Geometry::Lines(sub_filter.shape()),
+    pub fn sub_filters(&self) -> SubFilterList {
+        fn sub_filters_of(generation: u64, filter: &Filter) -> impl Iterator<Item = SubFilterInfo> {
+            filter.chain.iter().enumerate().map(move |(index, sub_filter)| SubFilterInfo {
+                at: SubFilterId { generation, index },
+                size: SubFilterSize::Native(sub_filter.shape()),
                 count: sub_filter.count(),
             })
         }
         match self {
-            Self::Native(filter) => parts_of(0, filter).collect(),
+            Self::Native(filter) => sub_filters_of(0, filter).collect(),
             Self::Windowed(filter) => filter
                 .generations
                 .iter()
-                .flat_map(|one| parts_of(one.opened, &one.filter))
+                .flat_map(|one| sub_filters_of(one.opened, &one.filter))
                 .collect(),
-            Self::Classic(filter) => {
-                Parts::from_iter(filter.arrays.iter().enumerate().map(|(index, array)| Part {
-                    at: Address::of(index),
-                    geometry: Geometry::Bits(array.layer),
-                    count: array.count,
-                }))
-            }
-            Self::Loading(loading) => loading.filter.parts(),
+            Self::Classic(filter) => SubFilterList::from_iter(
+                filter.sub_filters.iter().enumerate().map(|(index, sub_filter)| SubFilterInfo {
+                    at: SubFilterId::of(index),
+                    size: SubFilterSize::Classic(sub_filter.layer),
+                    count: sub_filter.count,
+                }),
+            ),
+            Self::Loading(loading) => loading.filter.sub_filters(),
         }
     }
 
-    pub fn summary(&self, now: u64) -> Summary {
-        let (mut parts, mut renewed) = (self.parts(), 0);
+    pub fn summary(&self, now: u64) -> FilterSummary {
+        let (mut sub_filters, mut renewed) = (self.sub_filters(), 0);
         if let Self::Windowed(filter) = self {
-            parts.retain(|part| filter.window.end_of(part.at.generation) > now);
+            sub_filters.retain(|sub_filter| filter.window.end_of(sub_filter.at.generation) > now);
             let counts = filter.live(now).iter().map(|one| one.renewed.min(one.filter.len()));
             renewed = counts.fold(0, u64::saturating_add);
         }
-        Summary { design: self.design(), parts, renewed }
+        FilterSummary { spec: self.spec(), sub_filters, renewed }
     }
 
     /// Visits the steps that turn a new filter of this design into this one, but for its bits.
-    pub fn visit_outline(&self, visit: &mut impl FnMut(Step<'static>)) {
+    pub fn visit_metadata(&self, visit: &mut impl FnMut(FilterRecord<'static>)) {
         if let Self::Loading(loading) = self {
-            loading.filter.visit_outline(visit);
-            visit(Step::Await(loading.origin));
+            loading.filter.visit_metadata(visit);
+            visit(FilterRecord::BeginLoad(loading.origin));
             return loading
                 .arrived
                 .iter()
-                .for_each(|(&start, &end)| visit(Step::Arrived { start, end }));
+                .for_each(|(&start, &end)| visit(FilterRecord::RangeLoaded { start, end }));
         }
-        for Part { at, geometry, count } in self.parts() {
-            if at != Address::FIRST {
-                visit(Step::Grow { at, geometry });
+        for SubFilterInfo { at, size, count } in self.sub_filters() {
+            if at != SubFilterId::FIRST {
+                visit(FilterRecord::Grow { at, size });
             }
             if count > 0 {
-                visit(Step::Add { at, count, hashes: &[] });
+                visit(FilterRecord::Add { at, count, hashes: &[] });
             }
         }
         if let Self::Windowed(filter) = self {
-            visit(Step::Forget { until: filter.forgotten });
+            visit(FilterRecord::ExpireGenerations { until: filter.expired_until });
             for one in filter.generations.iter().filter(|one| one.renewed > 0) {
-                visit(Step::Renewed { generation: one.opened, count: one.renewed });
+                visit(FilterRecord::Renewed { generation: one.opened, count: one.renewed });
             }
         }
     }
 
     /// Visits the stretches of a sub-filter's bytes that are not all zero, each with its offset.
     /// There are none if its generation has been dropped.
-    pub fn visit_bits(&self, at: Address, range: Range<usize>, visit: impl FnMut(usize, &[u8])) {
+    pub fn visit_bits(
+        &self,
+        at: SubFilterId,
+        range: Range<usize>,
+        visit: impl FnMut(usize, &[u8]),
+    ) {
         if let Some(storage) = self.storage(at) {
             storage.visit_nonzero(range, visit);
         }
     }
 
     /// Visits the steps that set all of the filter's bits.
-    pub fn visit_all_bits(&self, mut visit: impl FnMut(Step<'_>)) {
-        for part @ Part { at, .. } in self.parts() {
-            for piece in part.pieces() {
+    pub fn visit_all_bits(&self, mut visit: impl FnMut(FilterRecord<'_>)) {
+        for sub_filter @ SubFilterInfo { at, .. } in self.sub_filters() {
+            for piece in sub_filter.pieces() {
                 self.visit_bits(at, piece, |offset, bytes| {
-                    visit(Step::Bits { at, offset: offset as u64, bytes });
+                    visit(FilterRecord::Bits { at, offset: offset as u64, bytes });
                 });
             }
         }
@@ -150,8 +159,8 @@ impl AnyFilter {
     /// How many bytes those steps hold.
     pub fn nonzero_bytes(&self) -> u64 {
         let mut total = 0;
-        self.visit_all_bits(|step| {
-            if let Step::Bits { bytes, .. } = step {
+        self.visit_all_bits(|record| {
+            if let FilterRecord::Bits { bytes, .. } = record {
                 total += bytes.len() as u64;
             }
         });
@@ -159,7 +168,7 @@ impl AnyFilter {
     }
 
     /// Appends a range of a sub-filter's bytes to `out`.
-    pub(super) fn copy_bytes(&self, at: Address, range: Range<usize>, out: &mut Vec<u8>) {
+    pub(super) fn copy_bytes(&self, at: SubFilterId, range: Range<usize>, out: &mut Vec<u8>) {
         let (first, start) = (range.start, out.len());
         out.resize(start + range.len(), 0);
         self.visit_bits(at, range, |offset, bytes| {
@@ -167,7 +176,7 @@ impl AnyFilter {
         });
     }
 
-    fn storage(&self, at: Address) -> Option<&Storage> {
+    fn storage(&self, at: SubFilterId) -> Option<&Storage> {
         match self {
             Self::Native(filter) => Some(&filter.chain.get(at.index)?.storage),
             Self::Windowed(filter) => {
@@ -175,7 +184,7 @@ impl AnyFilter {
                     filter.generations.iter().find(|one| one.opened == at.generation)?;
                 Some(&generation.filter.chain.get(at.index)?.storage)
             }
-            Self::Classic(filter) => Some(&filter.arrays.get(at.index)?.storage),
+            Self::Classic(filter) => Some(&filter.sub_filters.get(at.index)?.storage),
             Self::Loading(loading) => loading.filter.storage(at),
         }
     }

@@ -3,18 +3,18 @@
 use bytemuck::{Pod, Zeroable};
 
 /// An item, or its hash if that is known already.
-pub(crate) trait Item: Copy {
+pub trait ToHash: Copy {
     fn hash(self, seed: u64) -> ItemHash;
 }
 
-impl Item for &[u8] {
+impl ToHash for &[u8] {
     #[inline(always)]
     fn hash(self, seed: u64) -> ItemHash {
         ItemHash::of(self, seed)
     }
 }
 
-impl Item for ItemHash {
+impl ToHash for ItemHash {
     #[inline(always)]
     fn hash(self, _: u64) -> ItemHash {
         self
@@ -25,7 +25,7 @@ impl Item for ItemHash {
 /// layout that layout's two hashes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub(crate) struct ItemHash([u8; 16]);
+pub struct ItemHash([u8; 16]);
 
 impl ItemHash {
     #[inline(always)]

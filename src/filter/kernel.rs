@@ -6,18 +6,18 @@
 
 use bytemuck::{Pod, Zeroable};
 
-pub(super) const SECTORS: u32 = 4;
-pub(super) const SECTOR_BITS: u32 = 128;
+pub const SECTORS: u32 = 4;
+pub const SECTOR_BITS: u32 = 128;
 /// How many low bits of a word choose positions. The others choose the line.
-pub(super) const POSITION_BITS: u32 = SECTORS * SECTOR_BITS.ilog2();
-pub(super) const LINE_BYTES: usize = size_of::<Line>();
+pub const POSITION_BITS: u32 = SECTORS * SECTOR_BITS.ilog2();
+pub const LINE_BYTES: usize = size_of::<Line>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub(super) struct Line([u8; 64]);
+pub struct Line([u8; 64]);
 
 /// One way to reach a line's bits. All kernels set the same bits.
-pub(super) trait Kernel: Copy {
+pub trait Kernel: Copy {
     /// Whether all four bits are set.
     fn holds(self, line: &Line, word: u64) -> bool;
     /// Sets all four bits, and tells whether any was clear.
@@ -25,14 +25,14 @@ pub(super) trait Kernel: Copy {
 }
 
 /// A loop over lines. `run` must be `#[inline(always)]`, to be compiled for each kernel's CPU.
-pub(super) trait Job {
+pub trait KernelJob {
     type Output;
     fn run(self, kernel: impl Kernel) -> Self::Output;
 }
 
 /// Runs `job` with the fastest kernel that this CPU has.
 #[inline]
-pub(super) fn run<J: Job>(job: J) -> J::Output {
+pub fn run<J: KernelJob>(job: J) -> J::Output {
     #[cfg(target_arch = "x86_64")]
     if let Some(kernel) = avx2::Avx2::detect() {
         return kernel.run(job);
@@ -42,7 +42,7 @@ pub(super) fn run<J: Job>(job: J) -> J::Output {
 
 /// Starts to load the line at `address` into the cache. Any address is harmless.
 #[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
+pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that never faults, and every x86-64 CPU has SSE.
     unsafe {
@@ -59,7 +59,7 @@ pub(crate) fn prefetch<T>(address: *const T) {
 /// Like [`prefetch`], but only as far as the second cache level, which can wait for more lines at
 /// once than the first. That suits the loops over a batch.
 #[inline(always)]
-pub(super) fn prefetch_one_of_many<T>(address: *const T) {
+pub fn prefetch_one_of_many<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: as in `prefetch`.
     unsafe {
@@ -71,7 +71,7 @@ pub(super) fn prefetch_one_of_many<T>(address: *const T) {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Portable;
+pub struct Portable;
 
 impl Portable {
     /// The byte and the bit within it that `word` picks in `sector`.
@@ -108,7 +108,7 @@ impl Kernel for Portable {
 mod avx2 {
     use std::arch::x86_64::*;
 
-    use super::{Job, Kernel, Line};
+    use super::{Kernel, KernelJob, Line};
 
     /// Proof that the CPU has AVX2 and BMI2: only `detect` makes one.
     #[derive(Clone, Copy)]
@@ -122,9 +122,9 @@ mod avx2 {
         }
 
         #[inline]
-        pub fn run<J: Job>(self, job: J) -> J::Output {
+        pub fn run<J: KernelJob>(self, job: J) -> J::Output {
             #[target_feature(enable = "avx2,bmi2")]
-            fn compiled_for_avx2<J: Job>(job: J, kernel: Avx2) -> J::Output {
+            fn compiled_for_avx2<J: KernelJob>(job: J, kernel: Avx2) -> J::Output {
                 job.run(kernel)
             }
             // SAFETY: `self` proves that the CPU has both features.
@@ -193,7 +193,7 @@ mod tests {
 
     struct Fill<'a>(&'a [u64]);
 
-    impl Job for Fill<'_> {
+    impl KernelJob for Fill<'_> {
         type Output = (Line, Vec<[bool; 3]>);
 
         fn run(self, kernel: impl Kernel) -> Self::Output {

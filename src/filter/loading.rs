@@ -2,26 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use super::any::AnyFilter;
-use super::host::Host;
+use super::any::BloomFilter;
+use super::observer::FilterObserver;
 
 /// An entry of the map of stretches, with its share of half-empty nodes.
 const STRETCH_COST: u64 = 48;
 /// The struct, and the map's first node.
-pub(super) const OVERHEAD: u64 = size_of::<Loading>() as u64 + 192;
+pub const OVERHEAD: u64 = size_of::<Loading>() as u64 + 192;
 
 /// Where a native dump comes from. RedisBloom's format does not say, and has zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Origin {
+pub struct DumpOrigin {
     /// Stands for one filter with one set of sub-filters.
     pub filter: u64,
     /// How many dumps the server had begun. A chunk that is older than its header may lack members.
     pub dump: u64,
 }
 
-pub(crate) struct Loading {
-    pub(super) filter: AnyFilter,
-    pub(super) origin: Origin,
+pub struct Loading {
+    pub(super) filter: BloomFilter,
+    pub(super) origin: DumpOrigin,
     /// The start and end of each stretch that has arrived. None touches another.
     pub(super) arrived: BTreeMap<u64, u64>,
     pub(super) total: u64,
@@ -29,8 +29,8 @@ pub(crate) struct Loading {
 }
 
 impl Loading {
-    pub(super) fn new(filter: AnyFilter, origin: Origin) -> Self {
-        let total = filter.parts().iter().map(|part| part.geometry.bytes()).sum();
+    pub(super) fn new(filter: BloomFilter, origin: DumpOrigin) -> Self {
+        let total = filter.sub_filters().iter().map(|sub_filter| sub_filter.size.bytes()).sum();
         Self { filter, origin, arrived: BTreeMap::new(), total, missing: total }
     }
 
@@ -41,14 +41,19 @@ impl Loading {
 
     /// Tells whether there was memory for it. The first stretch, and any that touches another,
     /// needs none.
-    pub(super) fn note(&mut self, mut start: u64, mut end: u64, host: &mut impl Host) -> bool {
+    pub(super) fn note(
+        &mut self,
+        mut start: u64,
+        mut end: u64,
+        observer: &mut impl FilterObserver,
+    ) -> bool {
         let touching = |arrived: &BTreeMap<u64, u64>, start, end| {
             let last = arrived.range(..=end).next_back();
             last.map(|(&from, &to)| (from, to)).filter(|&(_, to)| to >= start)
         };
         let before = self.arrived.len() as u64;
         let stands_alone = touching(&self.arrived, start, end).is_none();
-        if stands_alone && before > 0 && !host.reserve(STRETCH_COST) {
+        if stands_alone && before > 0 && !observer.reserve(STRETCH_COST) {
             return false;
         }
         while let Some((from, to)) = touching(&self.arrived, start, end) {
@@ -58,7 +63,7 @@ impl Loading {
         }
         self.arrived.insert(start, end);
         self.missing -= end - start;
-        host.release(STRETCH_COST * before.saturating_sub(self.arrived.len() as u64));
+        observer.release(STRETCH_COST * before.saturating_sub(self.arrived.len() as u64));
         true
     }
 }

@@ -2,19 +2,19 @@
 
 use std::ops::Range;
 
-use super::any::AnyFilter;
-use super::classic::Scheme;
-use super::describe::Part;
-use super::design::{Design, Geometry};
-use super::host::Host;
-use super::restore::RestoreError;
-use super::step::{Address, Step};
+use super::any::BloomFilter;
+use super::classic::ClassicLayout;
+use super::describe::SubFilterInfo;
+use super::observer::FilterObserver;
+use super::record::{FilterRecord, SubFilterId};
+use super::restore::ApplyError;
+use super::spec::{FilterSpec, SubFilterSize};
 
 /// A union is within its capacity unless the estimate is above it by this many standard errors.
 const TOLERANCE: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Unmergeable {
+pub enum Unmergeable {
     #[error("it has a window")]
     Window,
     #[error("it has grown beyond one sub-filter; reserve each filter for the whole union")]
@@ -24,41 +24,42 @@ pub(crate) enum Unmergeable {
     #[error("its hash seed differs")]
     Seed,
     #[error("its geometry differs; reserve each filter with the same options")]
-    Geometry,
+    SubFilterSize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the union holds about {items} items, which would break the error rate of a filter reserved for {capacity}"
 )]
-pub(crate) struct Overfull {
+pub struct Overfull {
     items: u64,
     capacity: u64,
 }
 
-impl AnyFilter {
+impl BloomFilter {
     /// Whether this filter can be part of a union that has the design `model`.
-    pub fn fits_union(&self, model: Design) -> Result<(), Unmergeable> {
-        let design = self.design();
-        let seed = |design| match design {
-            Design::Native { parameters, .. } => parameters.seed,
+    pub fn fits_union(&self, model: FilterSpec) -> Result<(), Unmergeable> {
+        let spec = self.spec();
+        let seed = |spec| match spec {
+            FilterSpec::Native { parameters, .. } => parameters.seed,
             _ => 0,
         };
-        let hashing = |design: Design| (design.layout(), design.hash_bits(), design.funnel());
-        let placing = |geometry: Geometry| {
-            let modulus = if let Geometry::Bits(layer) = geometry { layer.modulus() } else { 0 };
-            (geometry.bytes(), geometry.probes(), modulus)
+        let hashing = |spec: FilterSpec| (spec.layout_name(), spec.hash_bits(), spec.funnel());
+        let placing = |size: SubFilterSize| {
+            let modulus =
+                if let SubFilterSize::Classic(layer) = size { layer.modulus() } else { 0 };
+            (size.bytes(), size.probes(), modulus)
         };
-        if design.window().is_some() {
+        if spec.window().is_some() {
             Err(Unmergeable::Window)
-        } else if self.parts().len() > 1 {
+        } else if self.sub_filters().len() > 1 {
             Err(Unmergeable::Grown)
-        } else if hashing(design) != hashing(model) {
+        } else if hashing(spec) != hashing(model) {
             Err(Unmergeable::Layout)
-        } else if seed(design) != seed(model) {
+        } else if seed(spec) != seed(model) {
             Err(Unmergeable::Seed)
-        } else if placing(design.first()) != placing(model.first()) {
-            Err(Unmergeable::Geometry)
+        } else if placing(spec.first()) != placing(model.first()) {
+            Err(Unmergeable::SubFilterSize)
         } else {
             Ok(())
         }
@@ -69,37 +70,37 @@ impl AnyFilter {
         &mut self,
         sources: &[&Self],
         union: Union,
-        host: &mut impl Host,
-    ) -> Result<(), RestoreError> {
-        let (at, mut buffer) = (Address::FIRST, Vec::new());
-        for piece in self.parts()[0].pieces() {
+        observer: &mut impl FilterObserver,
+    ) -> Result<(), ApplyError> {
+        let (at, mut buffer) = (SubFilterId::FIRST, Vec::new());
+        for piece in self.sub_filters()[0].pieces() {
             buffer.clear();
             self.copy_bytes(at, piece.clone(), &mut buffer);
             if overlay(sources, piece.clone(), &mut buffer) {
-                self.take_step(
-                    Step::Bits { at, offset: piece.start as u64, bytes: &buffer },
-                    host,
+                self.apply_and_record(
+                    FilterRecord::Bits { at, offset: piece.start as u64, bytes: &buffer },
+                    observer,
                 )?;
             }
         }
-        self.take_step(Step::Add { at, count: union.count, hashes: &[] }, host)
+        self.apply_and_record(FilterRecord::Add { at, count: union.count, hashes: &[] }, observer)
     }
 }
 
 /// What a union would be.
 #[derive(Clone, Copy)]
-pub(crate) struct Union {
+pub struct Union {
     count: u64,
     /// At least the bytes that its steps hold.
     pub bytes: u64,
 }
 
 impl Union {
-    /// Reads all the bits of `filters`, each of which must fit `design`.
-    pub fn survey(design: Design, filters: &[&AnyFilter]) -> Result<Self, Overfull> {
-        let geometry = design.first();
+    /// Reads all the bits of `filters`, each of which must fit `spec`.
+    pub fn survey(spec: FilterSpec, filters: &[&BloomFilter]) -> Result<Self, Overfull> {
+        let size = spec.first();
         let (mut ones, mut bytes, mut buffer) = (0, 0, Vec::new());
-        for piece in (Part { at: Address::FIRST, geometry, count: 0 }).pieces() {
+        for piece in (SubFilterInfo { at: SubFilterId::FIRST, size, count: 0 }).pieces() {
             buffer.clear();
             buffer.resize(piece.len(), 0);
             if overlay(filters, piece, &mut buffer) {
@@ -107,16 +108,16 @@ impl Union {
                 bytes += buffer.len() as u64;
             }
         }
-        let counts = filters.iter().map(|filter| filter.parts()[0].count);
+        let counts = filters.iter().map(|filter| filter.sub_filters()[0].count);
         let (largest, sum) =
             (counts.clone().max().unwrap_or(0), counts.fold(0, u64::saturating_add));
-        let (estimate, error) = geometry.estimate(ones);
+        let (estimate, error) = size.estimate(ones);
         let items = (estimate.round() as u64).clamp(largest, sum);
 
-        let (capacity, rate) = (geometry.capacity(), design.rate_of(0, geometry));
-        let room = match design {
+        let (capacity, rate) = (size.capacity(), spec.rate_of(0, size));
+        let room = match spec {
             // Guava rounds the number of probes, from which the capacity was worked out.
-            Design::Classic { scheme: Scheme::Guava(_), layer } => {
+            FilterSpec::Classic { layout: ClassicLayout::Guava(_), layer } => {
                 capacity as f64 * f64::from(layer.probes) / (f64::from(layer.probes) - 0.5)
             }
             // The bits also show the adds that were false positives, and were not counted.
@@ -125,28 +126,25 @@ impl Union {
         // As the last clear bits go, the error grows faster than the estimate.
         let doubt = (TOLERANCE * error).min(estimate / 5.0);
         let holds_rate =
-            sum <= capacity || geometry.error_rate(items) <= rate || estimate - doubt <= room;
+            sum <= capacity || size.error_rate(items) <= rate || estimate - doubt <= room;
         if !holds_rate {
             return Err(Overfull { items, capacity });
         }
-        Ok(Self {
-            count: if design.funnel().is_some() { items } else { items.min(capacity) },
-            bytes,
-        })
+        Ok(Self { count: if spec.funnel().is_some() { items } else { items.min(capacity) }, bytes })
     }
 }
 
-pub(crate) fn count_ones(bytes: &[u8]) -> u64 {
+pub fn count_ones(bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks();
     let ones = words.iter().map(|&word| u64::from_ne_bytes(word).count_ones());
     ones.chain(rest.iter().map(|byte| byte.count_ones())).map(u64::from).sum()
 }
 
 /// Sets in `buffer` the bits that any of `filters` has in `piece`, and tells whether any was clear.
-fn overlay(filters: &[&AnyFilter], piece: Range<usize>, buffer: &mut [u8]) -> bool {
+fn overlay(filters: &[&BloomFilter], piece: Range<usize>, buffer: &mut [u8]) -> bool {
     let mut added = 0;
     for filter in filters {
-        filter.visit_bits(Address::FIRST, piece.clone(), |offset, bytes| {
+        filter.visit_bits(SubFilterId::FIRST, piece.clone(), |offset, bytes| {
             for (kept, byte) in buffer[offset - piece.start..].iter_mut().zip(bytes) {
                 added |= byte & !*kept;
                 *kept |= byte;

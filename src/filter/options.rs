@@ -1,17 +1,17 @@
 //! What a caller asks of a filter, and the ways in which that can fail.
 
-use super::chain::Parameters;
-use super::sizing::Shape;
+use super::chain::ChainParameters;
+use super::sizing::NativeSize;
 
 /// Above this a filter saves next to nothing. RedisBloom has the same cap.
-pub(crate) const MAX_ERROR_RATE: f64 = 0.25;
+pub const MAX_ERROR_RATE: f64 = 0.25;
 /// Below this, collisions of the 128-bit hash itself would break the rate of a large filter.
-pub(crate) const MIN_ERROR_RATE: f64 = 1e-20;
+pub const MIN_ERROR_RATE: f64 = 1e-20;
 /// The largest integer that a reply can carry. Memory runs out long before.
-pub(crate) const MAX_CAPACITY: u64 = i64::MAX as u64;
-pub(crate) const MAX_EXPANSION: u32 = 32_768;
+pub const MAX_CAPACITY: u64 = i64::MAX as u64;
+pub const MAX_EXPANSION: u32 = 32_768;
 /// A check reads every sub-filter, so this bounds the time that one item can take.
-pub(crate) const MAX_SUB_FILTERS: usize = 4_096;
+pub const MAX_SUB_FILTERS: usize = 4_096;
 
 /// Why a filter could not be made, or could not take an item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -83,10 +83,11 @@ impl Options {
         Self { seed, ..self }
     }
 
-    pub(super) fn resolve(self) -> Result<(Parameters, Shape), Error> {
+    pub(super) fn resolve(self) -> Result<(ChainParameters, NativeSize), Error> {
         let Self { error_rate, capacity, expansion, seed } = self.checked()?;
-        let parameters = Parameters { error_rate, expansion, seed, in_window: false };
-        let shape = Shape::smallest(capacity, parameters.rate_of(0)).ok_or(Error::OutOfMemory)?;
+        let parameters = ChainParameters { error_rate, expansion, seed, in_window: false };
+        let shape =
+            NativeSize::smallest(capacity, parameters.rate_of(0)).ok_or(Error::OutOfMemory)?;
         Ok((parameters, shape))
     }
 

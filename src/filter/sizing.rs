@@ -20,22 +20,22 @@ use super::options::MAX_CAPACITY;
 const MAX_REGIONS: u32 = 64;
 /// A line's index and its positions share one word. That is 4 TiB a sub-filter.
 const MAX_LINES: u64 = 1 << (u64::BITS - POSITION_BITS);
-pub(super) const MAX_BYTES: u64 = MAX_LINES * LINE_BYTES as u64;
+pub const MAX_BYTES: u64 = MAX_LINES * LINE_BYTES as u64;
 
 /// A sub-filter's fixed dimensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Shape {
+pub struct NativeSize {
     pub capacity: u64,
     pub regions: u32,
     pub region_lines: u32,
 }
 
-impl Shape {
+impl NativeSize {
     /// The smallest shape that holds `capacity` items at `error_rate`, if there is any.
     pub(super) fn smallest(capacity: u64, error_rate: f64) -> Option<Self> {
         thread_local! {
             // Filters are mostly made in numbers, all alike.
-            static LAST: Cell<Option<(f64, Shape)>> = const { Cell::new(None) };
+            static LAST: Cell<Option<(f64, NativeSize)>> = const { Cell::new(None) };
         }
         if let Some((rate, shape)) = LAST.get()
             && (rate, shape.capacity) == (error_rate, capacity)
@@ -123,7 +123,7 @@ fn at_least_once(mut chance: f64, mut tries: u64) -> f64 {
 
 /// The part of a scaling filter's error rate that the sub-filter at `index` may use. The parts
 /// sum to 1, and shrink far more slowly than by halving, so a long chain stays small.
-pub(super) fn share_of_rate(index: usize) -> f64 {
+pub fn share_of_rate(index: usize) -> f64 {
     let ordinal = (index + 1) as f64;
     6.0 / (PI * PI * ordinal * ordinal)
 }
@@ -134,7 +134,7 @@ mod tests {
     use crate::filter::options::{MAX_SUB_FILTERS, MIN_ERROR_RATE};
 
     /// The model as its definition reads, summed over the loads of a line.
-    fn rate_by_summing(shape: Shape, items: u64) -> f64 {
+    fn rate_by_summing(shape: NativeSize, items: u64) -> f64 {
         let chance = 1.0 / f64::from(shape.region_lines);
         let mut weight = (items as f64 * (-chance).ln_1p()).exp();
         let mut sum = 0.0;
@@ -154,7 +154,7 @@ mod tests {
             (1_000_000, 2, 10_000),
             (5_000_000_000, 3, 60_000_000),
         ] {
-            let shape = Shape { capacity: items, regions, region_lines };
+            let shape = NativeSize { capacity: items, regions, region_lines };
             let ratio = shape.error_rate(items) / rate_by_summing(shape, items);
             assert!((ratio - 1.0).abs() < 1e-6, "{shape:?}: {ratio}");
         }
@@ -164,12 +164,12 @@ mod tests {
     fn no_smaller_shape_meets_the_rate() {
         for capacity in [1, 7, 100, 130, 1_000] {
             for rate in [0.25, 0.01, 1e-6, 1e-20] {
-                let found = Shape::smallest(capacity, rate).unwrap();
+                let found = NativeSize::smallest(capacity, rate).unwrap();
                 assert!(found.error_rate(capacity) <= rate);
                 let items = (capacity as f64 * (1.0 + rate / 2.0)) as u64 + 1;
                 for regions in 1..=MAX_REGIONS {
                     for region_lines in 1..=(found.lines() as u32 - 1) / regions {
-                        let smaller = Shape { capacity, regions, region_lines };
+                        let smaller = NativeSize { capacity, regions, region_lines };
                         assert!(smaller.error_rate(items) > rate, "{smaller:?} beats {found:?}");
                     }
                 }
@@ -181,7 +181,7 @@ mod tests {
     fn the_strictest_sub_filter_has_a_shape() {
         let rate = MIN_ERROR_RATE * share_of_rate(MAX_SUB_FILTERS - 1);
         for capacity in [1, 100, 1_000_000_000] {
-            let shape = Shape::smallest(capacity, rate).unwrap();
+            let shape = NativeSize::smallest(capacity, rate).unwrap();
             assert!(shape.is_valid() && shape.regions < MAX_REGIONS, "{shape:?}");
         }
     }
@@ -189,7 +189,7 @@ mod tests {
     #[test]
     fn absurd_capacities_have_none() {
         for capacity in [1_000_000_000_000_000_000, MAX_CAPACITY, u64::MAX] {
-            assert_eq!(Shape::smallest(capacity, 0.01), None);
+            assert_eq!(NativeSize::smallest(capacity, 0.01), None);
         }
     }
 

@@ -7,15 +7,15 @@ use bitvec::vec::BitVec;
 use bytemuck::Zeroable;
 use memmap2::MmapMut;
 
-use super::host::Host;
 use super::kernel::{LINE_BYTES, Line};
+use super::observer::FilterObserver;
 use super::options::Error;
 
 const PAGE_BYTES: usize = 2 << 20;
 const SMALL_PAGE_BYTES: usize = 4 << 10;
 const PAGE_LINES: usize = PAGE_BYTES / LINE_BYTES;
 
-pub(super) enum Storage {
+pub enum Storage {
     Heap(Box<[Line]>),
     Mapped(Box<Mapping>),
 }
@@ -24,7 +24,7 @@ pub(super) enum Storage {
 ///
 /// Unwritten pages are never read either. A read maps the kernel's shared zero page, and Linux
 /// 5.8 to 6.12 answers a later write to that with small pages, for good.
-pub(super) struct Mapping {
+pub struct Mapping {
     map: MmapMut,
     /// Where the first huge page starts in `map`.
     start: usize,
@@ -35,12 +35,16 @@ pub(super) struct Mapping {
 }
 
 impl Storage {
-    /// Zeroed lines, if `host` grants their `cost` and the system the memory.
-    pub fn allocate_for(host: &mut impl Host, lines: u64, cost: u64) -> Result<Self, Error> {
-        if !host.reserve(cost) {
+    /// Zeroed lines, if `observer` grants their `cost` and the system the memory.
+    pub fn allocate_for(
+        observer: &mut impl FilterObserver,
+        lines: u64,
+        cost: u64,
+    ) -> Result<Self, Error> {
+        if !observer.reserve(cost) {
             return Err(Error::OutOfMemory);
         }
-        Self::allocate(lines).ok_or(Error::OutOfMemory).inspect_err(|_| host.release(cost))
+        Self::allocate(lines).ok_or(Error::OutOfMemory).inspect_err(|_| observer.release(cost))
     }
 
     fn allocate(lines: u64) -> Option<Self> {
@@ -145,7 +149,7 @@ impl Storage {
 }
 
 /// `range`, cut at each multiple of `size`.
-pub(super) fn pages_of(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn pages_of(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     (range.start / size..range.end.div_ceil(size))
         .map(move |page| range.start.max(page * size)..range.end.min((page + 1) * size))
 }

@@ -5,7 +5,7 @@
 
 use super::hash::ItemHash;
 use super::kernel::{self, Kernel, POSITION_BITS};
-use super::sizing::Shape;
+use super::sizing::NativeSize;
 use super::storage::Storage;
 
 /// How many items ahead of its probe a line is asked for.
@@ -20,24 +20,24 @@ const POSITIONS: u64 = (1 << POSITION_BITS) - 1;
 
 /// An item of a block, with its word for the region that it is to be tested in next.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Probe {
+pub struct Probe {
     pub word: u64,
     pub item: usize,
 }
 
-pub(crate) struct SubFilter {
-    shape: Shape,
+pub struct SubFilter {
+    shape: NativeSize,
     /// Adds that set at least one bit here.
     pub(super) count: u64,
     pub(super) storage: Storage,
 }
 
 impl SubFilter {
-    pub(super) fn new(shape: Shape, storage: Storage) -> Self {
+    pub(super) fn new(shape: NativeSize, storage: Storage) -> Self {
         Self { shape, count: 0, storage }
     }
 
-    pub fn shape(&self) -> Shape {
+    pub fn shape(&self) -> NativeSize {
         self.shape
     }
 
@@ -50,7 +50,7 @@ impl SubFilter {
     }
 
     #[inline(always)]
-    fn line_of(shape: Shape, region: u32, word: u64) -> usize {
+    fn line_of(shape: NativeSize, region: u32, word: u64) -> usize {
         let within = (u128::from(word & !POSITIONS) * u128::from(shape.region_lines)) >> 64;
         region as usize * shape.region_lines as usize + within as usize
     }
@@ -160,8 +160,8 @@ impl SubFilter {
         probes: &[Probe],
         room: u64,
         new: &mut [bool],
-    ) -> Taken {
-        let mut taken = Taken { items: 0, new: 0 };
+    ) -> FillCount {
+        let mut taken = FillCount { items: 0, new: 0 };
         while taken.items < probes.len() && taken.new < room {
             // An item is new at most once, so this many cannot overfill the sub-filter.
             let length = ((probes.len() - taken.items) as u64).min(room - taken.new) as usize;
@@ -219,7 +219,7 @@ impl SubFilter {
     }
 }
 
-pub(super) struct Taken {
+pub struct FillCount {
     pub items: usize,
     pub new: u64,
 }

@@ -1,9 +1,10 @@
 use proptest::prelude::*;
 
-use super::chain::Parameters;
+use super::chain::ChainParameters;
 use super::kernel::Portable;
+use super::observer::FilterObserver;
 use super::options::{MAX_CAPACITY, MAX_SUB_FILTERS};
-use super::sizing::Shape;
+use super::sizing::NativeSize;
 use super::*;
 use crate::testing::seeded;
 
@@ -12,7 +13,7 @@ fn numbered(range: std::ops::Range<u64>) -> Vec<[u8; 8]> {
 }
 
 fn set_bits(filter: &Filter) -> Vec<usize> {
-    let bytes = filter.sub_filters()[0].bits();
+    let bytes = filter.chain()[0].bits();
     (0..bytes.len() * 8).filter(|bit| bytes[bit / 8] >> (bit % 8) & 1 == 1).collect()
 }
 
@@ -66,8 +67,8 @@ fn items_set_the_bits_of_the_test_vectors() {
     ];
     for (item, seed, hash, bits) in vectors {
         assert_eq!(bytemuck::bytes_of(&ItemHash::of(item, seed)), hash.to_le_bytes());
-        let parameters = Parameters { error_rate: 0.01, expansion: 2, seed, in_window: false };
-        let shape = Shape { capacity: 1_000, regions: 2, region_lines: 11 };
+        let parameters = ChainParameters { error_rate: 0.01, expansion: 2, seed, in_window: false };
+        let shape = NativeSize { capacity: 1_000, regions: 2, region_lines: 11 };
         let empty = || Filter::with_shape(parameters, shape, &mut ()).unwrap();
         let (mut singly, mut batched) = (empty(), empty());
         assert_eq!(singly.insert(item), Ok(true));
@@ -80,7 +81,7 @@ fn items_set_the_bits_of_the_test_vectors() {
 #[test]
 fn shapes_are_the_same_on_every_machine() {
     let shape = |capacity, rate| {
-        Shape::smallest(capacity, rate * sizing::share_of_rate(0))
+        NativeSize::smallest(capacity, rate * sizing::share_of_rate(0))
             .map(|shape| (shape.regions, shape.region_lines))
     };
     assert_eq!(
@@ -115,13 +116,13 @@ fn growth_stops_at_the_limit_of_sub_filters() {
     assert!(filter.insert_many(&items).iter().all(|outcome| *outcome == Ok(true)));
     assert_eq!(filter.insert("one more"), Err(Error::TooManySubFilters));
     assert_eq!(filter.insert(items[0]), Ok(false));
-    assert_eq!(filter.sub_filters().len(), MAX_SUB_FILTERS);
+    assert_eq!(filter.chain().len(), MAX_SUB_FILTERS);
 }
 
 #[test]
 fn growth_that_the_host_refuses_changes_nothing() {
     struct Miser;
-    impl Host for Miser {
+    impl FilterObserver for Miser {
         fn reserve(&mut self, _: u64) -> bool {
             false
         }
@@ -129,9 +130,9 @@ fn growth_that_the_host_refuses_changes_nothing() {
     let mut filter = Filter::new(1e-6, 2).unwrap();
     let items = ["a", "b", "c", "a", "d"].map(str::as_bytes);
     let mut new = [false; 5];
-    let refusal =
-        filter.add_batch(items.into_iter(), &mut new, &mut Scratch::default(), &mut Miser);
-    assert_eq!(refusal, Some(Refusal { from: 2, error: Error::OutOfMemory }));
+    let failure =
+        filter.add_batch(items.into_iter(), &mut new, &mut BatchBuffers::default(), &mut Miser);
+    assert_eq!(failure, Some(GrowthFailure { from: 2, error: Error::OutOfMemory }));
     assert_eq!(new, [true, true, true, false, true]);
     assert_eq!(filter.contains_many(&items), [true, true, false, true, false]);
     assert_eq!((filter.len(), filter.capacity()), (2, 2));
@@ -140,17 +141,15 @@ fn growth_that_the_host_refuses_changes_nothing() {
 #[test]
 fn a_mapped_filter_holds_its_items_before_and_after_all_pages_are_written() {
     let mut filter = Filter::new(0.01, 20_000_000).unwrap();
-    let strangers = numbered(1 << 40..(1 << 40) + 1_000);
+    let non_members = numbered(1 << 40..(1 << 40) + 1_000);
     assert_eq!(filter.insert("first"), Ok(true));
     for members in [numbered(0..2), numbered(2..10_000)] {
         assert!(filter.insert_many(&members).iter().all(|outcome| *outcome == Ok(true)));
         assert!(filter.contains_many(&members).iter().all(|&found| found));
         assert!(
-            members
-                .iter()
-                .all(|item| filter.sub_filters()[0].holds(Portable, filter.hash(&item[..])))
+            members.iter().all(|item| filter.chain()[0].holds(Portable, filter.hash(&item[..])))
         );
-        assert!(!filter.contains_many(&strangers).contains(&true));
+        assert!(!filter.contains_many(&non_members).contains(&true));
     }
     assert!(filter.contains("first"));
 }
@@ -184,8 +183,8 @@ proptest! {
             members.extend(items.into_iter().zip(outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(item, _)| item));
         }
         prop_assert!(batched.contains_many(&members).iter().all(|&found| found));
-        prop_assert_eq!(batched.sub_filters().len(), singly.sub_filters().len());
-        for (left, right) in batched.sub_filters().iter().zip(singly.sub_filters()) {
+        prop_assert_eq!(batched.chain().len(), singly.chain().len());
+        for (left, right) in batched.chain().iter().zip(singly.chain()) {
             prop_assert_eq!((left.count(), left.bits()), (right.count(), right.bits()));
         }
     }

@@ -1,7 +1,7 @@
 //! The host of a filter in the keyspace: it charges growth to the budget, and records changes.
 
 use super::{Budget, Effects, Mutation};
-use crate::filter::{Address, Host, ItemHash, Step};
+use crate::filter::{FilterObserver, FilterRecord, ItemHash, SubFilterId};
 
 pub(super) struct Accountant<'a> {
     pub budget: &'a Budget,
@@ -34,7 +34,7 @@ impl Effects {
     }
 }
 
-impl Host for Accountant<'_> {
+impl FilterObserver for Accountant<'_> {
     fn reserve(&mut self, bytes: u64) -> bool {
         self.effects.charge(self.budget, bytes)
     }
@@ -43,16 +43,17 @@ impl Host for Accountant<'_> {
         self.budget.release(bytes);
     }
 
-    fn changed(&mut self, step: Step<'_>) {
+    fn changed(&mut self, record: FilterRecord<'_>) {
         // The others come with an add or a piece, or only free what has been forgotten.
-        self.changes += u64::from(matches!(step, Step::Bits { .. } | Step::Add { .. }));
+        self.changes +=
+            u64::from(matches!(record, FilterRecord::Bits { .. } | FilterRecord::Add { .. }));
         if let Some(effects) = self.recorder() {
-            step.encode(&mut effects.records);
+            record.encode(&mut effects.records);
         }
     }
 
     #[inline]
-    fn added(&mut self, at: Address, count: u64, hashes: &[ItemHash], new: &[bool]) {
+    fn added(&mut self, at: SubFilterId, count: u64, hashes: &[ItemHash], new: &[bool]) {
         let added = new.iter().filter(|&&new| new).count();
         self.changes += added as u64;
         if let Some(Effects { records, new_hashes, .. }) = self.recorder() {
@@ -62,7 +63,7 @@ impl Host for Accountant<'_> {
                     .extend(hashes.iter().zip(new).filter(|(_, new)| **new).map(|(hash, _)| hash));
             }
             let hashes = if added < hashes.len() { new_hashes } else { hashes };
-            Step::Add { at, count, hashes }.encode(records);
+            FilterRecord::Add { at, count, hashes }.encode(records);
         }
     }
 }

@@ -4,29 +4,31 @@ use super::accountant::Accountant;
 use super::locked::Now;
 use super::{Db, Entry, Locked, Mutation};
 use crate::filter::dump::DumpError;
-use crate::filter::{AnyFilter, Refusal, RestoreError, Scratch, Union, Unusable};
+use crate::filter::{
+    ApplyError, BatchBuffers, BloomFilter, FilterUnavailable, GrowthFailure, Union,
+};
 
 /// Each gives `None`, and does nothing, without the key.
 impl Locked<'_> {
     /// Adds `items`, and says in `new` which were.
     #[inline]
-    pub(crate) fn add<'i>(
+    pub fn add<'i>(
         &mut self,
         db: Db,
         key: &[u8],
         items: impl Iterator<Item = &'i [u8]> + Clone,
         new: &mut [bool],
-        scratch: &mut Scratch,
-    ) -> Option<Result<Option<Refusal>, Unusable>> {
+        buffers: &mut BatchBuffers,
+    ) -> Option<Result<Option<GrowthFailure>, FilterUnavailable>> {
         let (outcome, changes) = self.alter(db, key, |entry, filter, now, accountant| {
-            let outcome = filter.add_batch(items, new, || now.get(), scratch, accountant);
+            let outcome = filter.add_batch(items, new, || now.get(), buffers, accountant);
             outcome.inspect(|_| entry.adds.raise(new.len()))
         })?;
         self.touch(db, key, changes);
         Some(outcome)
     }
 
-    pub(crate) fn load_chunk(
+    pub fn load_chunk(
         &mut self,
         db: Db,
         key: &[u8],
@@ -40,13 +42,13 @@ impl Locked<'_> {
     }
 
     /// `sources` must not include the key's own filter, and the union's records must have their loan.
-    pub(crate) fn merge(
+    pub fn merge(
         &mut self,
         db: Db,
         key: &[u8],
-        sources: &[&AnyFilter],
+        sources: &[&BloomFilter],
         union: Union,
-    ) -> Option<Result<(), RestoreError>> {
+    ) -> Option<Result<(), ApplyError>> {
         let (outcome, changes) = self
             .alter(db, key, |_, filter, _, accountant| filter.merge(sources, union, accountant))?;
         self.touch(db, key, changes);
@@ -54,9 +56,9 @@ impl Locked<'_> {
     }
 
     /// No answer changes, so watchers are not tripped.
-    pub(super) fn forget_ended(&mut self, db: Db, key: &[u8]) {
+    pub(super) fn expire_generations(&mut self, db: Db, key: &[u8]) {
         self.alter(db, key, |_, filter, now, accountant| {
-            filter.forget_ended(now.get(), accountant)
+            filter.expire_generations(now.get(), accountant)
         });
     }
 
@@ -66,19 +68,19 @@ impl Locked<'_> {
         &mut self,
         db: Db,
         key: &[u8],
-        change: impl FnOnce(&Entry, &mut AnyFilter, &Now<'_>, &mut Accountant<'_>) -> T,
+        change: impl FnOnce(&Entry, &mut BloomFilter, &Now<'_>, &mut Accountant<'_>) -> T,
     ) -> Option<(T, u64)> {
         let (budget, recording) = (&*self.keyspace.budget, self.recording);
         let (entry, effects, now) = self.get_with_effects(db, key)?;
         let target = Some(Mutation::Target { db, key });
         let mut accountant = Accountant { budget, effects, recording, target, changes: 0 };
         let mut filter = entry.filter.write();
-        let before = filter.next_forgetting();
+        let before = filter.window_deadline();
         let outcome = change(entry, &mut filter, now, &mut accountant);
-        let (after, changes) = (filter.next_forgetting(), accountant.changes);
+        let (after, changes) = (filter.window_deadline(), accountant.changes);
         drop(filter);
         if before != after {
-            self.database_mut(db, key).move_forgetting(key, before, after);
+            self.database_mut(db, key).move_window_deadline(key, before, after);
         }
         Some((outcome, changes))
     }

@@ -68,7 +68,7 @@ pub struct Database {
     deadlines: BTreeSet<(u64, Key)>,
     deadline_sum: u128,
     /// Each filter with a window, under the time at which its oldest generation ends.
-    forgettings: BTreeSet<(u64, Key)>,
+    window_deadlines: BTreeSet<(u64, Key)>,
     key_heap_cost: u64,
     /// Has a lock of its own, so that a snapshot can advance it while checks go on.
     cut: Mutex<Cut>,
@@ -102,7 +102,7 @@ impl Database {
 
     /// Whether dropping this would free nothing.
     pub fn is_empty(&self) -> bool {
-        self.table.is_empty() && self.deadlines.is_empty() && self.forgettings.is_empty()
+        self.table.is_empty() && self.deadlines.is_empty() && self.window_deadlines.is_empty()
     }
 
     /// How many keys expire, and the sum of their deadlines.
@@ -118,25 +118,25 @@ impl Database {
         self.deadlines.first().filter(|(deadline, _)| *deadline < now).map(|(_, key)| key)
     }
 
-    pub fn first_to_forget(&self, now: u64) -> Option<&Key> {
-        self.forgettings.first().filter(|(time, _)| *time <= now).map(|(_, key)| key)
+    pub fn first_window_due(&self, now: u64) -> Option<&Key> {
+        self.window_deadlines.first().filter(|(time, _)| *time <= now).map(|(_, key)| key)
     }
 
-    /// Call whenever a filter's `next_forgetting` has changed.
-    pub fn move_forgetting(&mut self, name: &[u8], from: Option<u64>, to: Option<u64>) {
+    /// Call whenever a filter's `window_deadline` has changed.
+    pub fn move_window_deadline(&mut self, name: &[u8], from: Option<u64>, to: Option<u64>) {
         let Some((key, _)) = self.table.get_key_value(name) else { return };
         if let Some(time) = from {
-            self.forgettings.remove(&(time, key.clone()));
+            self.window_deadlines.remove(&(time, key.clone()));
         }
-        self.forgettings.extend(to.map(|time| (time, key.clone())));
+        self.window_deadlines.extend(to.map(|time| (time, key.clone())));
     }
 
     /// The key must be absent.
     pub fn insert(&mut self, name: &[u8], entry: Entry) {
         let key = Key::new(name);
         self.index_deadline(&key, entry.deadline);
-        self.forgettings
-            .extend(entry.filter.read().next_forgetting().map(|time| (time, key.clone())));
+        self.window_deadlines
+            .extend(entry.filter.read().window_deadline().map(|time| (time, key.clone())));
         self.key_heap_cost += Key::heap_cost(name);
         self.table.insert(key, entry);
     }
@@ -156,8 +156,8 @@ impl Database {
             table.shrink_to(table.len() * 2);
         }
         self.unindex_deadline(&key, entry.deadline);
-        if let Some(time) = entry.filter.read().next_forgetting() {
-            self.forgettings.remove(&(time, key));
+        if let Some(time) = entry.filter.read().window_deadline() {
+            self.window_deadlines.remove(&(time, key));
         }
         self.key_heap_cost -= Key::heap_cost(name);
         Some(entry)

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::Locked;
 use super::database::Entry;
 use super::stored::Stored;
-use crate::filter::Origin;
+use crate::filter::DumpOrigin;
 
 #[derive(Default)]
 pub(super) struct Dumps(Mutex<Known>);
@@ -24,7 +24,7 @@ struct Known {
 
 impl Locked<'_> {
     /// The origin of what is read from this filter now.
-    pub(crate) fn origin(&self, entry: &Entry, begins_dump: bool) -> Origin {
+    pub fn origin(&self, entry: &Entry, begins_dump: bool) -> DumpOrigin {
         let Known { identities, begun } = &mut *self.keyspace.dumps.0.lock();
         if identities.len() == identities.capacity() {
             identities.retain(|_, (filter, _)| filter.strong_count() > 0);
@@ -34,6 +34,6 @@ impl Locked<'_> {
         let known = identities.entry(Arc::as_ptr(&entry.filter).addr());
         let (_, filter) =
             known.or_insert_with(|| (Arc::downgrade(&entry.filter), fastrand::u64(..)));
-        Origin { filter: *filter, dump: *begun }
+        DumpOrigin { filter: *filter, dump: *begun }
     }
 }

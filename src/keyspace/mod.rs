@@ -32,9 +32,9 @@ pub use clock::Clock;
 pub use cut::CutKeys;
 pub use database::{Entry, Table};
 pub use locked::{Effects, Locked, Mode};
-pub(crate) use mutation::{Mutation, encode_outline};
+pub use mutation::{Mutation, encode_metadata};
 pub use read::PREFETCH_WINDOW;
-pub(crate) use replay::{Replay, ReplayError};
+pub use replay::{Replay, ReplayError};
 pub use watch::Watch;
 
 use crate::config::DATABASES;
@@ -161,7 +161,7 @@ impl Keyspace {
         let mut more = false;
         for (index, shard) in self.shards.iter().enumerate() {
             if shard.contents.read().databases.iter().any(|database| {
-                database.first_expired(now).or(database.first_to_forget(now)).is_some()
+                database.first_expired(now).or(database.first_window_due(now)).is_some()
             }) {
                 let removed = self
                     .lock(Shards(1 << index), Mode::Write, effects)

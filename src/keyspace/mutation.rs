@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut};
 
 use super::{Db, Entry};
 use crate::config::DATABASES;
-use crate::filter::{AnyFilter, Design, Malformed, Step, get_bytes, put_bytes};
+use crate::filter::{BloomFilter, FilterRecord, FilterSpec, Malformed, get_bytes, put_bytes};
 
 // A filter's steps have the other tags.
 const TARGET: u8 = 1;
@@ -20,15 +20,15 @@ const DELETE: u8 = 8;
 const FLUSH: u8 = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Mutation<'a> {
+pub enum Mutation<'a> {
     /// Names the key that the following mutations change.
     Target {
         db: Db,
         key: &'a [u8],
     },
     /// Puts an empty filter without a deadline in the place of any other.
-    Create(Design),
-    Change(Step<'a>),
+    Create(FilterSpec),
+    Change(FilterRecord<'a>),
     Expire {
         deadline: Option<NonZeroU64>,
     },
@@ -49,11 +49,11 @@ impl<'a> Mutation<'a> {
                 out.put_slice(&[TARGET, db]);
                 put_bytes(out, key);
             }
-            Self::Create(design) => {
+            Self::Create(spec) => {
                 out.put_u8(CREATE);
-                design.encode(out);
+                spec.encode(out);
             }
-            Self::Change(step) => step.encode(out),
+            Self::Change(record) => record.encode(out),
             Self::Expire { deadline } => {
                 out.put_u8(EXPIRE);
                 out.put_u64_le(deadline.map_or(0, NonZeroU64::get));
@@ -72,30 +72,24 @@ impl<'a> Mutation<'a> {
         let whole = *input;
         Ok(match input.try_get_u8()? {
             TARGET => Self::Target { db: get_db(input)?, key: get_bytes(input)? },
-            CREATE => Self::Create(Design::decode(input)?),
+            CREATE => Self::Create(FilterSpec::decode(input)?),
             EXPIRE => Self::Expire { deadline: NonZeroU64::new(input.try_get_u64_le()?) },
             RENAME => Self::Rename { to: get_bytes(input)? },
             DELETE => Self::Delete,
             FLUSH => Self::Flush { db: get_db(input)? },
             _ => {
                 *input = whole;
-                Self::Change(Step::decode(input)?)
+                Self::Change(FilterRecord::decode(input)?)
             }
         })
     }
 }
 
 /// Records all of a filter but its bits, as the key's new value.
-pub(crate) fn encode_outline(
-    db: Db,
-    key: &[u8],
-    entry: &Entry,
-    filter: &AnyFilter,
-    out: &mut Vec<u8>,
-) {
+pub fn encode_metadata(db: Db, key: &[u8], entry: &Entry, filter: &BloomFilter, out: &mut Vec<u8>) {
     Mutation::Target { db, key }.encode(out);
-    Mutation::Create(filter.design()).encode(out);
-    filter.visit_outline(&mut |step| step.encode(out));
+    Mutation::Create(filter.spec()).encode(out);
+    filter.visit_metadata(&mut |record| record.encode(out));
     if entry.deadline.is_some() {
         Mutation::Expire { deadline: entry.deadline }.encode(out);
     }

@@ -5,24 +5,24 @@ use std::num::NonZeroU64;
 use super::budget::Loan;
 use super::key::Key;
 use super::stored::{KEY_OVERHEAD, Stored};
-use super::{Db, Entry, Locked, encode_outline};
-use crate::filter::{AnyFilter, Design, Error};
+use super::{Db, Entry, Locked, encode_metadata};
+use crate::filter::{BloomFilter, Error, FilterSpec};
 
 /// Records lie in the hold's buffer and then in the log's, for a moment in both.
 const COPIES_OF_RECORDS: u64 = 2;
 
 impl Locked<'_> {
     /// Puts an empty filter in the place of any other.
-    pub(crate) fn create(
+    pub fn create(
         &mut self,
         db: Db,
         key: &[u8],
-        design: Design,
+        spec: FilterSpec,
         deadline: Option<NonZeroU64>,
     ) -> Result<(), Error> {
-        let now = design.window().map(|_| self.now());
-        let (entry, _) = self.pay_for(db, key, design.memory(), deadline, || {
-            let mut filter = AnyFilter::new(design)?;
+        let now = spec.window().map(|_| self.now());
+        let (entry, _) = self.pay_for(db, key, spec.memory(), deadline, || {
+            let mut filter = BloomFilter::new(spec)?;
             now.map_or(Ok(()), |now| filter.open_window(now)).map(|()| filter)
         })?;
         self.insert(db, key, entry, false);
@@ -30,10 +30,10 @@ impl Locked<'_> {
     }
 
     /// Empties a filter. It needs no memory, since it gives back at least as much.
-    pub(crate) fn clear(&mut self, db: Db, key: &[u8]) -> Option<Result<(), Error>> {
+    pub fn clear(&mut self, db: Db, key: &[u8]) -> Option<Result<(), Error>> {
         let former = self.get(db, key)?;
         let (budget, deadline) = (&self.keyspace.budget, former.deadline);
-        let filter = match AnyFilter::new(former.filter.read().design()) {
+        let filter = match BloomFilter::new(former.filter.read().spec()) {
             Ok(filter) => filter,
             Err(error) => return Some(Err(error)),
         };
@@ -49,13 +49,13 @@ impl Locked<'_> {
 
     /// Puts what `build` makes, which may cost up to `memory`, in the place of any other filter.
     /// After an error nothing has changed.
-    pub(crate) fn put<E: From<Error>>(
+    pub fn put<E: From<Error>>(
         &mut self,
         db: Db,
         key: &[u8],
         memory: u64,
         deadline: Option<NonZeroU64>,
-        build: impl FnOnce() -> Result<AnyFilter, E>,
+        build: impl FnOnce() -> Result<BloomFilter, E>,
     ) -> Result<(), E> {
         let (entry, name_cost) = self.pay_for(db, key, memory, deadline, build)?;
         if self.recording {
@@ -88,7 +88,7 @@ impl Locked<'_> {
         key: &[u8],
         memory: u64,
         deadline: Option<NonZeroU64>,
-        build: impl FnOnce() -> Result<AnyFilter, E>,
+        build: impl FnOnce() -> Result<BloomFilter, E>,
     ) -> Result<(Entry, u64), E> {
         self.remove_if_expired(db, key);
         let (budget, name_cost) = (&self.keyspace.budget, Key::heap_cost(key));
@@ -104,9 +104,9 @@ impl Locked<'_> {
     fn insert(&mut self, db: Db, key: &[u8], entry: Entry, has_bits: bool) {
         if self.recording {
             let (filter, records) = (entry.filter.read(), &mut self.effects.records);
-            encode_outline(db, key, &entry, &filter, records);
+            encode_metadata(db, key, &entry, &filter, records);
             if has_bits {
-                filter.visit_all_bits(|step| step.encode(records));
+                filter.visit_all_bits(|record| record.encode(records));
             }
         }
         self.discard(db, key);

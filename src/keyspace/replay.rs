@@ -4,24 +4,24 @@ use super::database::{Database, Entry};
 use super::key::Key;
 use super::stored::{KEY_OVERHEAD, Stored};
 use super::{Budget, Db, Effects, Keyspace, Locked, Mode, Mutation, SHARDS, Shards};
-use crate::filter::{AnyFilter, Host, Malformed, RestoreError, Scratch};
+use crate::filter::{ApplyError, BatchBuffers, BloomFilter, FilterObserver, Malformed};
 
 /// Why a mutation could not be applied. One that this server recorded can fail only for memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum ReplayError {
+pub enum ReplayError {
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error("a record changes a filter that does not exist")]
     NoSuchFilter,
     #[error(transparent)]
-    Filter(#[from] RestoreError),
+    Filter(#[from] ApplyError),
 }
 
 /// Holds the whole keyspace while mutations are applied to it.
-pub(crate) struct Replay<'a> {
+pub struct Replay<'a> {
     locked: Locked<'a>,
     target: Option<(Db, Key)>,
-    scratch: Scratch,
+    buffers: BatchBuffers,
 }
 
 impl<'a> Replay<'a> {
@@ -29,7 +29,7 @@ impl<'a> Replay<'a> {
         Self {
             locked: keyspace.lock(Shards::ALL, Mode::Write, effects),
             target: None,
-            scratch: Scratch::default(),
+            buffers: BatchBuffers::default(),
         }
     }
 
@@ -75,24 +75,24 @@ impl<'a> Replay<'a> {
         let exists = |exists: bool| if exists { Ok(()) } else { Err(ReplayError::NoSuchFilter) };
         match mutation {
             Mutation::Target { db, key } => self.target = Some((db, Key::new(key))),
-            Mutation::Create(design) => {
+            Mutation::Create(spec) => {
                 let (db, key) = target?;
                 locked.discard(db, key);
-                let filter = AnyFilter::new(design).map_err(RestoreError::from)?;
+                let filter = BloomFilter::new(spec).map_err(ApplyError::from)?;
                 budget.charge(filter.memory() + KEY_OVERHEAD + Key::heap_cost(key));
                 let entry = Entry::new(Stored::new(filter, budget), None);
                 locked.database_mut(db, key).insert(key, entry);
             }
-            Mutation::Change(step) => {
+            Mutation::Change(record) => {
                 let (db, key) = target?;
                 let entry = locked.entry(db, key).ok_or(ReplayError::NoSuchFilter)?;
                 let mut filter = entry.filter.write();
-                let before = filter.next_forgetting();
-                filter.apply(step, &mut self.scratch, &mut Unlimited(budget))?;
-                let after = filter.next_forgetting();
+                let before = filter.window_deadline();
+                filter.apply(record, &mut self.buffers, &mut Unlimited(budget))?;
+                let after = filter.window_deadline();
                 drop(filter);
                 if before != after {
-                    locked.database_mut(db, key).move_forgetting(key, before, after);
+                    locked.database_mut(db, key).move_window_deadline(key, before, after);
                 }
             }
             Mutation::Expire { deadline } => {
@@ -120,7 +120,7 @@ impl<'a> Replay<'a> {
 /// Stored data are never dropped for a limit.
 struct Unlimited<'a>(&'a Budget);
 
-impl Host for Unlimited<'_> {
+impl FilterObserver for Unlimited<'_> {
     fn reserve(&mut self, bytes: u64) -> bool {
         self.0.charge(bytes);
         true

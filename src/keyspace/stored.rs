@@ -5,14 +5,14 @@ use std::sync::Arc;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::Budget;
-use crate::filter::{AnyFilter, prefetch};
+use crate::filter::{BloomFilter, prefetch};
 
 /// What a key costs beside its filter and a long name: its table entry and index slots, the
 /// allocation that holds this struct, and a deadline, so that setting one never needs memory.
 pub(super) const KEY_OVERHEAD: u64 = 256;
 
 pub struct Stored {
-    filter: RwLock<AnyFilter>,
+    filter: RwLock<BloomFilter>,
     budget: Arc<Budget>,
 }
 
@@ -22,7 +22,7 @@ const _: () = assert!(size_of::<Stored>() <= 88);
 
 impl Stored {
     /// The filter's memory and [`KEY_OVERHEAD`] must have been charged to `budget`.
-    pub(super) fn new(filter: AnyFilter, budget: &Arc<Budget>) -> Arc<Self> {
+    pub(super) fn new(filter: BloomFilter, budget: &Arc<Budget>) -> Arc<Self> {
         Arc::new(Self { filter: RwLock::new(filter), budget: budget.clone() })
     }
 
@@ -35,12 +35,12 @@ impl Stored {
     }
 
     #[inline]
-    pub(crate) fn read(&self) -> RwLockReadGuard<'_, AnyFilter> {
+    pub fn read(&self) -> RwLockReadGuard<'_, BloomFilter> {
         self.filter.read()
     }
 
     #[inline]
-    pub(super) fn write(&self) -> RwLockWriteGuard<'_, AnyFilter> {
+    pub(super) fn write(&self) -> RwLockWriteGuard<'_, BloomFilter> {
         self.filter.write()
     }
 }

@@ -82,8 +82,8 @@ impl Locked<'_> {
         for removed in 0..most {
             if let Some((db, key)) = first(self, Database::first_expired) {
                 self.remove_if_expired(db, &key);
-            } else if let Some((db, key)) = first(self, Database::first_to_forget) {
-                self.forget_ended(db, &key);
+            } else if let Some((db, key)) = first(self, Database::first_window_due) {
+                self.expire_generations(db, &key);
             } else {
                 return removed;
             }

@@ -7,7 +7,7 @@ use super::Error;
 use super::disk::{Disk, DiskFile};
 use super::files::{HEADER_BYTES, Header, Name, Place};
 use super::frame::{Fault, Kind, Units};
-use crate::filter::RestoreError;
+use crate::filter::ApplyError;
 use crate::keyspace::{Db, Effects, Keyspace, Mutation, Replay, ReplayError};
 
 const OUT_OF_PLACE: &str = "a frame is out of place";
@@ -251,7 +251,7 @@ impl Recovery<'_> {
                 Ok(()) => {}
                 Err(ReplayError::NoSuchFilter)
                     if self.gaps.as_ref().is_some_and(|gaps| !gaps.is_empty()) => {}
-                Err(error @ ReplayError::Filter(RestoreError::OutOfMemory)) => {
+                Err(error @ ReplayError::Filter(ApplyError::OutOfMemory)) => {
                     return Err(self.io_error(name, io::Error::other(error)));
                 }
                 Err(error) => return Err(name.damaged(self.disk, offset, error)),

@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::disk::DiskFile;
 use super::files::{HEADER_BYTES, Header, Name};
 use super::frame::{Fault, Kind, Units, append_unit};
-use crate::filter::{PIECE_BYTES, Step};
-use crate::keyspace::{CutKeys, encode_outline};
+use crate::filter::{FilterRecord, PIECE_BYTES};
+use crate::keyspace::{CutKeys, encode_metadata};
 
 /// Syncing as it goes keeps a sync of the log from queueing behind gigabytes.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
@@ -25,16 +25,17 @@ pub fn encode_filters(
     let mut records = Vec::new();
     for keys in cut {
         for (key, entry) in &keys.entries {
-            let parts = {
+            let sub_filters = {
                 let filter = entry.filter.read();
-                encode_outline(keys.db, key, entry, &filter, &mut records);
-                filter.parts()
+                encode_metadata(keys.db, key, entry, &filter, &mut records);
+                filter.sub_filters()
             };
-            for (at, piece) in
-                parts.iter().flat_map(|part| part.pieces().map(|piece| (part.at, piece)))
+            for (at, piece) in sub_filters
+                .iter()
+                .flat_map(|sub_filter| sub_filter.pieces().map(|piece| (sub_filter.at, piece)))
             {
                 entry.filter.read().visit_bits(at, piece, |offset, bytes| {
-                    Step::Bits { at, offset: offset as u64, bytes }.encode(&mut records);
+                    FilterRecord::Bits { at, offset: offset as u64, bytes }.encode(&mut records);
                 });
                 if records.len() >= PIECE_BYTES {
                     emit(Kind::FilterPart, &records)?;

@@ -163,12 +163,12 @@ fn filters(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
         (keyspace.clock().now(), 0_u64, 0_u64, [0.0; 2], 0_u64);
     keyspace.survey(|entry| {
         let summary = entry.filter.read().summary(now);
-        let design = summary.design;
+        let spec = summary.spec;
         let reserved =
-            if design.window().is_some() { summary.capacity() } else { design.first().capacity() };
+            if spec.window().is_some() { summary.capacity() } else { spec.first().capacity() };
         count += 1;
         items = items.saturating_add(summary.items());
-        near_full[usize::from(design.expansion().is_some())] +=
+        near_full[usize::from(spec.expansion().is_some())] +=
             f64::from(summary.items() as f64 >= NEAR_FULL * summary.capacity() as f64);
         overgrown += u64::from(summary.items() > reserved.saturating_mul(OVERGROWN));
     });

@@ -5,7 +5,7 @@ use redis::cmd;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{LIMITS, TestServer, decode_in_pieces};
-use crate::filter::Step;
+use crate::filter::FilterRecord;
 use crate::filter::dump::native;
 use crate::keyspace::Mutation;
 use crate::persist::simulated::{SimulatedDisk, framed_file};
@@ -110,8 +110,8 @@ pub fn files(input: &[u8]) {
 fn has_only_small_filters(units: &[(u8, &[u8])]) -> bool {
     units.iter().all(|&(_, mut unit)| {
         std::iter::from_fn(|| Mutation::decode(&mut unit).ok()).all(|mutation| match mutation {
-            Mutation::Create(design) => design.first().bytes() < SMALL_BYTES,
-            Mutation::Change(Step::Grow { geometry, .. }) => geometry.bytes() < SMALL_BYTES,
+            Mutation::Create(spec) => spec.first().bytes() < SMALL_BYTES,
+            Mutation::Change(FilterRecord::Grow { size, .. }) => size.bytes() < SMALL_BYTES,
             _ => true,
         })
     })

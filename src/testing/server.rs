@@ -8,7 +8,7 @@ use redis::{Cmd, FromRedisValue};
 use super::LIMITS;
 use crate::command::{Address, Errand, Peer, Scratch, Session, Shared, execute};
 use crate::config::{self, DATABASES};
-use crate::filter::{Outline, Step};
+use crate::filter::{FilterMetadata, FilterRecord};
 use crate::keyspace::{Clock, Db, Effects, Keyspace, Mode, Shards};
 use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
@@ -23,10 +23,10 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
     for db in 0..DATABASES as Db {
         for (key, entry) in keys.tables(db).flat_map(|table| table.iter()) {
             let filter = entry.filter.read();
-            let Outline { design, steps } = Outline::of(&filter);
-            let mut text = format!("{design:?} {:?} {steps:?}", entry.deadline);
-            filter.visit_all_bits(|step| {
-                if let Step::Bits { at, offset, bytes } = step {
+            let FilterMetadata { spec, records } = FilterMetadata::of(&filter);
+            let mut text = format!("{spec:?} {:?} {records:?}", entry.deadline);
+            filter.visit_all_bits(|record| {
+                if let FilterRecord::Bits { at, offset, bytes } = record {
                     text += &format!(" {at:?} {offset}:{:x}", xxhash_rust::xxh3::xxh3_64(bytes));
                 }
             });

@@ -8,18 +8,18 @@ use crate::command::Shared;
 use crate::command::arguments::float;
 use crate::command::errors::quote;
 use crate::config::Layout;
-use crate::filter::{self, AnyFilter, MAX_EXPANSION, Options, Request, Union, Window};
+use crate::filter::{self, BloomFilter, FilterRequest, MAX_EXPANSION, Options, Union, Window};
 
 /// A window must grow, even where filters by default do not.
 const WINDOW_EXPANSION: u32 = 2;
 
-pub fn default_request(shared: &Shared) -> Request {
+pub fn default_request(shared: &Shared) -> FilterRequest {
     let config = shared.config();
     let options = Options::new(config.bf_error_rate.0, config.bf_initial_size)
         .expansion(config.bf_expansion_factor)
         .seed(config.bf_hash_seed);
     let as_redisbloom = config.bf_layout == Layout::Redisbloom;
-    Request { options, non_scaling: false, as_redisbloom, window: None }
+    FilterRequest { options, non_scaling: false, as_redisbloom, window: None }
 }
 
 /// The options that `BF.RESERVE` and `BF.INSERT` share.
@@ -32,7 +32,7 @@ struct Growth {
 }
 
 impl Growth {
-    fn apply_to(self, mut request: Request) -> Result<Request> {
+    fn apply_to(self, mut request: FilterRequest) -> Result<FilterRequest> {
         let renews = !self.no_refresh;
         request.window = self.window_seconds.map(|seconds| Window { seconds, renews });
         request.non_scaling = self.non_scaling;
@@ -96,7 +96,7 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     if context.keys.get(db, key).is_some() {
         return Err(errors::FILTER_EXISTS);
     }
-    context.keys.create(db, key, request.design()?, None)?;
+    context.keys.create(db, key, request.spec()?, None)?;
     replies.ok();
     Ok(())
 }
@@ -145,7 +145,7 @@ pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
 }
 
 pub fn clear(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    context.filter(&args[0])?.filter.read().whole()?;
+    context.filter(&args[0])?.filter.read().complete()?;
     context.keys.clear(context.session.db, &args[0]).ok_or(errors::FILTER_NOT_FOUND)??;
     replies.ok();
     Ok(())
@@ -161,25 +161,25 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         filters.entry(key).or_insert_with(|| Arc::clone(&entry.filter));
     }
     let mut guards: Vec<_> = filters.values().map(|filter| filter.read()).collect();
-    let design = guards[0].design();
+    let spec = guards[0].spec();
     for (key, filter) in filters.keys().zip(&guards) {
         let refusal = |cause: &dyn std::error::Error| {
             Error::new(format!("ERR cannot merge '{}': {cause}", quote(key)))
         };
         filter
-            .whole()
+            .complete()
             .map_err(|cause| refusal(&cause))?
-            .fits_union(design)
+            .fits_union(spec)
             .map_err(|cause| refusal(&cause))?;
     }
-    let union = Union::survey(design, &Vec::from_iter(guards.iter().map(|filter| &**filter)))?;
+    let union = Union::survey(spec, &Vec::from_iter(guards.iter().map(|filter| &**filter)))?;
     context.keys.borrow_for_records(union.bytes)?;
     if exists {
         drop(guards.remove(0));
     } else {
-        context.keys.create(db, destination, design, None)?;
+        context.keys.create(db, destination, spec, None)?;
     }
-    let sources: Vec<&AnyFilter> = guards.iter().map(|filter| &**filter).collect();
+    let sources: Vec<&BloomFilter> = guards.iter().map(|filter| &**filter).collect();
     context.keys.merge(db, destination, &sources, union).ok_or(errors::FILTER_NOT_FOUND)??;
     replies.ok();
     Ok(())

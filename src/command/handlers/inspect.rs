@@ -1,9 +1,9 @@
 //! Describing a filter.
 
 use super::prelude::*;
-use crate::filter::Summary;
+use crate::filter::FilterSummary;
 
-fn summary(context: &Context<'_, '_>, key: &[u8]) -> Result<Summary> {
+fn summary(context: &Context<'_, '_>, key: &[u8]) -> Result<FilterSummary> {
     Ok(context.filter(key)?.filter.read().summary(context.keys.now()))
 }
 
@@ -21,9 +21,9 @@ pub fn info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     let fields = [
         ("CAPACITY", "Capacity", Some(summary.capacity())),
         ("SIZE", "Size", Some(summary.size())),
-        ("FILTERS", "Number of filters", Some(summary.parts.len() as u64)),
+        ("FILTERS", "Number of filters", Some(summary.sub_filters.len() as u64)),
         ("ITEMS", "Number of items inserted", Some(summary.items())),
-        ("EXPANSION", "Expansion rate", summary.design.expansion().map(u64::from)),
+        ("EXPANSION", "Expansion rate", summary.spec.expansion().map(u64::from)),
     ];
     let chosen = match args.get(1).map(keyword) {
         None => &fields[..],
@@ -52,19 +52,19 @@ pub fn info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
 
 pub fn debug(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let summary = summary(context, &args[0])?;
-    replies.array(1 + summary.parts.len());
+    replies.array(1 + summary.sub_filters.len());
     replies.bulk(format!("size:{}", summary.items()));
-    for part in &summary.parts {
-        let geometry = part.geometry;
+    for sub_filter in &summary.sub_filters {
+        let size = sub_filter.size;
         replies.bulk(format!(
             "bytes:{} bits:{} hashes:{} hashwidth:{} capacity:{} size:{} ratio:{}",
-            geometry.bytes(),
-            geometry.bytes() * 8,
-            geometry.probes(),
-            summary.design.hash_bits(),
-            geometry.capacity(),
-            part.count,
-            six_digits(summary.design.rate_of(part.at.index, geometry)),
+            size.bytes(),
+            size.bytes() * 8,
+            size.probes(),
+            summary.spec.hash_bits(),
+            size.capacity(),
+            sub_filter.count,
+            six_digits(summary.spec.rate_of(sub_filter.at.index, size)),
         ));
     }
     Ok(())
@@ -80,16 +80,16 @@ enum Figure {
 pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     use Figure::{Absent, Count, Ratio, Text};
     let (entry, summary) = (context.filter(&args[0])?, summary(context, &args[0])?);
-    let (design, window) = (summary.design, summary.design.window());
+    let (spec, window) = (summary.spec, summary.spec.window());
     let figures = [
-        ("error_rate", Ratio(design.error_rate())),
+        ("error_rate", Ratio(spec.error_rate())),
         ("expected_error_rate", Ratio(summary.expected_error_rate())),
-        ("layout", Text(design.layout())),
-        ("funnel", design.funnel().map_or(Absent, |funnel| Text(funnel.name()))),
+        ("layout", Text(spec.layout_name())),
+        ("funnel", spec.funnel().map_or(Absent, |funnel| Text(funnel.name()))),
         ("items", Count(summary.items())),
         ("capacity", Count(summary.capacity())),
         ("fill", Ratio(summary.items() as f64 / summary.capacity().max(1) as f64)),
-        ("sub_filters", Count(summary.parts.len() as u64)),
+        ("sub_filters", Count(summary.sub_filters.len() as u64)),
         ("window", window.map_or(Absent, |window| Count(window.seconds.into()))),
         ("refresh", window.map_or(Absent, |window| Count(window.renews.into()))),
         ("memory", Count(entry.memory(&args[0]))),

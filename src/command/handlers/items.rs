@@ -9,7 +9,7 @@ use super::create::default_request;
 use super::prelude::*;
 use crate::command::Shared;
 use crate::command::spec::{Command, Handler, WRITE};
-use crate::filter::{self, Refusal, Request};
+use crate::filter::{self, FilterRequest, GrowthFailure};
 use crate::resp::{Requests, Span};
 
 /// The command's name and the key come before the items.
@@ -22,7 +22,7 @@ pub struct Batch {
     pub provisional: Vec<(Range<usize>, usize)>,
     items: Vec<Span>,
     answers: Vec<bool>,
-    probes: filter::Scratch,
+    probes: filter::BatchBuffers,
 }
 
 impl Batch {
@@ -97,7 +97,7 @@ pub fn add_and_answer(
     context: &mut Context<'_, '_>,
     key: &[u8],
     items: Args<'_>,
-    request: Result<Request>,
+    request: Result<FilterRequest>,
     replies: &mut Replies,
 ) -> Result {
     let refusal = add(context, key, items, || request)?;
@@ -110,8 +110,8 @@ fn add(
     context: &mut Context<'_, '_>,
     key: &[u8],
     items: Args<'_>,
-    request: impl FnOnce() -> Result<Request>,
-) -> Result<Option<Refusal>> {
+    request: impl FnOnce() -> Result<FilterRequest>,
+) -> Result<Option<GrowthFailure>> {
     let Batch { answers, probes, .. } = context.batch;
     answers.resize(items.len(), false);
     let db = context.session.db;
@@ -121,7 +121,7 @@ fn add(
             return Ok(outcome?);
         }
         let request = request.take().expect("a filter that was just created exists");
-        context.keys.create(db, key, request()?.design()?, None)?;
+        context.keys.create(db, key, request()?.spec()?, None)?;
     }
 }
 
@@ -144,7 +144,7 @@ fn answer(
     command: &Command,
     requests: Requests<'_>,
     answers: &[bool],
-    refusal: Option<Refusal>,
+    refusal: Option<GrowthFailure>,
     replies: &mut Replies,
 ) {
     let is_array = matches!(command.handler, Handler::Items);
@@ -154,8 +154,10 @@ fn answer(
     let mut start = 0;
     for args in requests.iter() {
         let end = start + args.len() - FIRST_ITEM;
-        let own =
-            |refusal: Refusal| Refusal { from: refusal.from.saturating_sub(start), ..refusal };
+        let own = |refusal: GrowthFailure| GrowthFailure {
+            from: refusal.from.saturating_sub(start),
+            ..refusal
+        };
         write_answers(
             &answers[start..end],
             is_array,
@@ -171,7 +173,7 @@ fn answer(
 fn write_answers(
     answers: &[bool],
     is_array: bool,
-    refusal: Option<Refusal>,
+    refusal: Option<GrowthFailure>,
     replies: &mut Replies,
 ) {
     let (answered, mut after) =

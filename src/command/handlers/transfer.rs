@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::connection::database;
 use super::prelude::*;
-use crate::filter::Outline;
+use crate::filter::FilterMetadata;
 use crate::filter::dump::{self, DumpError, Payload};
 
 pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -25,9 +25,9 @@ pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
     if let Some(outcome) = context.keys.load_chunk(db, key, iterator, data) {
         outcome?;
     } else {
-        let outline = dump::read_header(iterator, data).ok_or(errors::FILTER_NOT_FOUND)??;
-        let build = || Ok::<_, Error>(outline.build().map_err(DumpError::from)?);
-        context.keys.put(db, key, outline.memory(), None, build)?;
+        let metadata = dump::read_header(iterator, data).ok_or(errors::FILTER_NOT_FOUND)??;
+        let build = || Ok::<_, Error>(metadata.build().map_err(DumpError::from)?);
+        context.keys.put(db, key, metadata.memory(), None, build)?;
     }
     replies.ok();
     Ok(())
@@ -39,7 +39,7 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         return Ok(());
     };
     let filter = entry.filter.read();
-    let bytes = filter.whole()?.dump_bytes();
+    let bytes = filter.complete()?.dump_bytes();
     if bytes > context.shared.clients.memory_limit() as u64 {
         return Err(errors::DUMP_TOO_LARGE);
     }
@@ -83,7 +83,7 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     } else {
         let _loan = context.keys.borrow(payload.working_memory())?;
         let build = || Ok::<_, Error>(payload.build()?);
-        context.keys.put(db, key, payload.outline.memory(), deadline, build)?;
+        context.keys.put(db, key, payload.metadata.memory(), deadline, build)?;
     }
     replies.ok();
     Ok(())
@@ -108,9 +108,9 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     let source = source.map(|entry| (Arc::clone(&entry.filter), entry.deadline));
     if let Some((source, deadline)) = &source {
         let source = source.read();
-        let outline = Outline::of(source.whole()?);
-        let build = || Ok::<_, Error>(source.duplicate(&outline)?);
-        context.keys.put(db, to, outline.memory(), *deadline, build)?;
+        let metadata = FilterMetadata::of(source.complete()?);
+        let build = || Ok::<_, Error>(source.duplicate(&metadata)?);
+        context.keys.put(db, to, metadata.memory(), *deadline, build)?;
     }
     replies.integer(source.is_some());
     Ok(())

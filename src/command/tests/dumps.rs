@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::filter::dump::native;
-use crate::filter::{Design, Funnel, Layer, Origin, Outline, Scheme};
+use crate::filter::{ClassicLayout, ClassicSize, DumpOrigin, FilterMetadata, FilterSpec, Funnel};
 use crate::testing::fuzz;
 
 const KINDS: [&str; 5] = ["native", "fixed", "window", "redisbloom", "guava"];
@@ -13,12 +13,13 @@ fn with_every_kind() -> TestServer {
     server.run("BF.RESERVE native 0.01 100; BF.RESERVE fixed 0.01 1000 NONSCALING");
     server.run("BF.RESERVE window 0.01 500 WINDOW 100; CONFIG SET bf-layout redisbloom");
     server.run("BF.RESERVE redisbloom 0.01 100");
-    let (scheme, layer) = (Scheme::Guava(Funnel::Long), Layer::guava(150, 7).unwrap());
-    let outline = Outline { design: Design::Classic { scheme, layer }, steps: Vec::new() };
-    let origin = Origin { filter: 1, dump: 0 };
+    let (layout, layer) = (ClassicLayout::Guava(Funnel::Long), ClassicSize::guava(150, 7).unwrap());
+    let metadata =
+        FilterMetadata { spec: FilterSpec::Classic { layout, layer }, records: Vec::new() };
+    let origin = DumpOrigin { filter: 1, dump: 0 };
     let [first, second] = [0, 1].map(|number| native::iterator_of(origin, number));
-    load(&server, "guava", &(first, native::write_header(&outline, origin))).unwrap();
-    let chunk = native::Sealed { origin, count: 0, bytes: &[0; 1_200] }.write(second);
+    load(&server, "guava", &(first, native::write_header(&metadata, origin))).unwrap();
+    let chunk = native::NativeChunk { origin, count: 0, bytes: &[0; 1_200] }.write(second);
     load(&server, "guava", &(second, chunk)).unwrap();
     for items in [0..600, 400..1_000] {
         _ = KINDS.map(|key| add(&server, key, items.clone()));

@@ -11,23 +11,23 @@ use std::borrow::Cow;
 
 use crc_fast::CrcAlgorithm::Crc64Redis;
 
-use super::any::{AnyFilter, Unusable};
-use super::classic::Scheme;
-use super::describe::Part;
-use super::design::Design;
-use super::host::Host;
-use super::loading::Origin;
-use super::restore::{Outline, RestoreError};
-use super::step::{Address, Malformed, Step};
+use super::any::{BloomFilter, FilterUnavailable};
+use super::classic::ClassicLayout;
+use super::describe::SubFilterInfo;
+use super::loading::DumpOrigin;
+use super::observer::FilterObserver;
+use super::record::{FilterRecord, Malformed, SubFilterId};
+use super::restore::{ApplyError, FilterMetadata};
+use super::spec::FilterSpec;
 
 /// The most bytes of a filter in one chunk, as in RedisBloom.
-pub(crate) const CHUNK_BYTES: usize = 16 << 20;
+pub const CHUNK_BYTES: usize = 16 << 20;
 /// A payload ends with a version and a checksum.
 const FOOTER_BYTES: usize = 10;
 
 /// The texts are Redis's and RedisBloom's, where those have one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum DumpError {
+pub enum DumpError {
     #[error("received bad data")]
     BadData,
     #[error("invalid offset - no link found")]
@@ -55,7 +55,7 @@ pub(crate) enum DumpError {
     #[error("not enough memory")]
     OutOfMemory,
     #[error(transparent)]
-    Unusable(#[from] Unusable),
+    FilterUnavailable(#[from] FilterUnavailable),
 }
 
 impl From<Malformed> for DumpError {
@@ -64,11 +64,11 @@ impl From<Malformed> for DumpError {
     }
 }
 
-impl From<RestoreError> for DumpError {
-    fn from(error: RestoreError) -> Self {
+impl From<ApplyError> for DumpError {
+    fn from(error: ApplyError) -> Self {
         match error {
-            RestoreError::Mismatch => Self::BadData,
-            RestoreError::OutOfMemory => Self::OutOfMemory,
+            ApplyError::Mismatch => Self::BadData,
+            ApplyError::OutOfMemory => Self::OutOfMemory,
         }
     }
 }
@@ -76,8 +76,8 @@ impl From<RestoreError> for DumpError {
 type Result<T = ()> = std::result::Result<T, DumpError>;
 
 /// A piece of one sub-filter.
-pub(crate) struct Chunk<'a> {
-    part: Part,
+pub struct Chunk<'a> {
+    sub_filter: SubFilterInfo,
     /// Where the sub-filter starts among all their bytes, joined.
     base: u64,
     offset: u64,
@@ -85,33 +85,32 @@ pub(crate) struct Chunk<'a> {
 }
 
 /// Each sub-filter, with its start among all their bytes, joined.
-fn joined(filter: &AnyFilter) -> impl Iterator<Item = (Part, u64)> {
-    filter
-        .parts()
-        .into_iter()
-        .scan(0, |end, part| Some((part, std::mem::replace(end, *end + part.geometry.bytes()))))
+fn joined(filter: &BloomFilter) -> impl Iterator<Item = (SubFilterInfo, u64)> {
+    filter.sub_filters().into_iter().scan(0, |end, sub_filter| {
+        Some((sub_filter, std::mem::replace(end, *end + sub_filter.size.bytes())))
+    })
 }
 
 /// Reads the header of a dump, as the outline of a filter that awaits its chunks.
-pub(crate) fn read_header(iterator: i64, header: &[u8]) -> Option<Result<Outline>> {
+pub fn read_header(iterator: i64, header: &[u8]) -> Option<Result<FilterMetadata>> {
     let read = if native::is_dump(header) {
         native::read_header(header)
     } else if iterator == 1 {
         redisbloom::read_header(header)
-            .map(|outline| (outline, Origin::default()))
+            .map(|metadata| (metadata, DumpOrigin::default()))
             .map_err(Into::into)
     } else {
         return None;
     };
-    Some(read.map(|(mut outline, origin)| {
-        outline.steps.push(Step::Await(origin));
-        outline
+    Some(read.map(|(mut metadata, origin)| {
+        metadata.records.push(FilterRecord::BeginLoad(origin));
+        metadata
     }))
 }
 
-impl AnyFilter {
+impl BloomFilter {
     fn has_redis_format(&self) -> bool {
-        matches!(self.design(), Design::Classic { scheme: Scheme::RedisBloom { .. }, .. })
+        matches!(self.spec(), FilterSpec::Classic { layout: ClassicLayout::RedisBloom { .. }, .. })
     }
 
     /// The next iterator, and its data. `identify` tells this filter from any other; it is asked
@@ -119,23 +118,28 @@ impl AnyFilter {
     pub fn scan_dump(
         &self,
         iterator: i64,
-        identify: impl FnOnce() -> Origin,
+        identify: impl FnOnce() -> DumpOrigin,
     ) -> Result<(i64, Vec<u8>)> {
-        if self.whole()?.has_redis_format() {
+        if self.complete()?.has_redis_format() {
             Ok(redisbloom::scan(self, iterator))
         } else {
             native::scan(self, iterator, identify())
         }
     }
 
-    pub fn load_chunk(&mut self, iterator: i64, data: &[u8], host: &mut impl Host) -> Result {
+    pub fn load_chunk(
+        &mut self,
+        iterator: i64,
+        data: &[u8],
+        observer: &mut impl FilterObserver,
+    ) -> Result {
         if iterator <= 0 || (iterator as u64) < data.len() as u64 {
             return Err(DumpError::BadData);
         }
         let Self::Loading(loading) = self else {
             return Err(if native::is_dump(data) { DumpError::BadData } else { DumpError::Whole });
         };
-        let Chunk { part: Part { at, count, .. }, base, offset, bytes } =
+        let Chunk { sub_filter: SubFilterInfo { at, count, .. }, base, offset, bytes } =
             if loading.filter.has_redis_format() {
                 redisbloom::locate(&loading.filter, iterator as u64, data)?
             } else {
@@ -146,10 +150,10 @@ impl AnyFilter {
         }
         let (start, end) = (base + offset, base + offset + bytes.len() as u64);
         // The first two steps are the ones that can fail, and then nothing has been written.
-        self.take_step(Step::Add { at, count, hashes: &[] }, host)?;
-        self.apply(Step::Arrived { start, end }, &mut Default::default(), host)?;
-        self.take_step(Step::Bits { at, offset, bytes }, host)?;
-        host.changed(Step::Arrived { start, end });
+        self.apply_and_record(FilterRecord::Add { at, count, hashes: &[] }, observer)?;
+        self.apply(FilterRecord::RangeLoaded { start, end }, &mut Default::default(), observer)?;
+        self.apply_and_record(FilterRecord::Bits { at, offset, bytes }, observer)?;
+        observer.changed(FilterRecord::RangeLoaded { start, end });
         Ok(())
     }
 
@@ -159,7 +163,7 @@ impl AnyFilter {
     }
 
     pub fn dump(&self) -> Result<Vec<u8>> {
-        let (mut payload, version) = if self.whole()?.has_redis_format() {
+        let (mut payload, version) = if self.complete()?.has_redis_format() {
             (redisbloom::write_value(self), redisbloom::WRITTEN_RDB_VERSION)
         } else {
             (native::write_value(self), native::RDB_VERSION)
@@ -171,8 +175,8 @@ impl AnyFilter {
 }
 
 /// A payload of `DUMP` that has been read, but not yet made a filter.
-pub(crate) struct Payload<'a> {
-    pub outline: Outline,
+pub struct Payload<'a> {
+    pub metadata: FilterMetadata,
     bits: Bits<'a>,
 }
 
@@ -180,7 +184,7 @@ enum Bits<'a> {
     /// Each sub-filter's bytes.
     Strings(Vec<rdb::Text<'a>>),
     /// Steps, still encoded.
-    Steps(&'a [u8]),
+    Records(&'a [u8]),
 }
 
 impl<'a> Payload<'a> {
@@ -198,12 +202,12 @@ impl<'a> Payload<'a> {
             return Err(DumpError::BadFooter);
         }
         let read = if is_native {
-            native::read_value(value).map(|(outline, steps)| (outline, Bits::Steps(steps)))
+            native::read_value(value).map(|(metadata, records)| (metadata, Bits::Records(records)))
         } else {
             let read = redisbloom::read_value(value).map_err(DumpError::from);
-            read.map(|(outline, strings)| (outline, Bits::Strings(strings)))
+            read.map(|(metadata, strings)| (metadata, Bits::Strings(strings)))
         };
-        read.map(|(outline, bits)| Self { outline, bits }).map_err(DumpError::in_payload)
+        read.map(|(metadata, bits)| Self { metadata, bits }).map_err(DumpError::in_payload)
     }
 
     /// The memory that building takes for a while, beside the filter's own.
@@ -212,32 +216,33 @@ impl<'a> Payload<'a> {
             Bits::Strings(strings) => {
                 strings.iter().map(rdb::Text::working_memory).max().unwrap_or(0)
             }
-            Bits::Steps(_) => 0,
+            Bits::Records(_) => 0,
         }
     }
 
-    pub fn build(&self) -> Result<AnyFilter> {
-        self.fill(self.outline.build()).map_err(DumpError::in_payload)
+    pub fn build(&self) -> Result<BloomFilter> {
+        self.fill(self.metadata.build()).map_err(DumpError::in_payload)
     }
 
-    fn fill(&self, filter: std::result::Result<AnyFilter, RestoreError>) -> Result<AnyFilter> {
+    fn fill(&self, filter: std::result::Result<BloomFilter, ApplyError>) -> Result<BloomFilter> {
         let mut filter = filter?;
         match self.bits {
             Bits::Strings(ref strings) => {
                 for (index, string) in strings.iter().enumerate() {
                     let bytes: Cow<'_, [u8]> = string.unpack()?;
-                    filter.take_step(
-                        Step::Bits { at: Address::of(index), offset: 0, bytes: &bytes },
+                    filter.apply_and_record(
+                        FilterRecord::Bits { at: SubFilterId::of(index), offset: 0, bytes: &bytes },
                         &mut (),
                     )?;
                 }
             }
-            Bits::Steps(mut steps) => {
-                while !steps.is_empty() {
-                    let step @ Step::Bits { .. } = Step::decode(&mut steps)? else {
+            Bits::Records(mut records) => {
+                while !records.is_empty() {
+                    let record @ FilterRecord::Bits { .. } = FilterRecord::decode(&mut records)?
+                    else {
                         return Err(DumpError::BadData);
                     };
-                    filter.take_step(step, &mut ())?;
+                    filter.apply_and_record(record, &mut ())?;
                 }
             }
         }

@@ -8,17 +8,17 @@ use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{CHUNK_BYTES, Chunk, DumpError, Result, joined};
-use crate::filter::any::AnyFilter;
+use crate::filter::any::BloomFilter;
 use crate::filter::chain::GENERATIONS;
-use crate::filter::describe::Part;
-use crate::filter::design::Design;
-use crate::filter::loading::Origin;
+use crate::filter::describe::SubFilterInfo;
+use crate::filter::loading::DumpOrigin;
 use crate::filter::options::MAX_SUB_FILTERS;
-use crate::filter::restore::Outline;
-use crate::filter::step::{Malformed, Step, get_bytes, put_bytes};
+use crate::filter::record::{FilterRecord, Malformed, get_bytes, put_bytes};
+use crate::filter::restore::FilterMetadata;
+use crate::filter::spec::FilterSpec;
 
 /// Beyond any that Redis will have, so that every Redis refuses the payload before it reads it.
-pub(super) const RDB_VERSION: u16 = u16::MAX;
+pub const RDB_VERSION: u16 = u16::MAX;
 
 /// As a header of RedisBloom's, this claims more layers than any header can hold.
 const MAGIC: &[u8] = b"MAYHOLD-DUMP";
@@ -26,17 +26,17 @@ const VERSION: u16 = 1;
 /// With the mark's 32 bits, an iterator stays exact in clients that hold it as a double.
 const NUMBER_BITS: u32 = 21;
 /// Two for each sub-filter, and a few for each generation.
-const MOST_STEPS: usize = GENERATIONS * (2 * MAX_SUB_FILTERS + 2);
+const MAX_METADATA_RECORDS: usize = GENERATIONS * (2 * MAX_SUB_FILTERS + 2);
 
 /// A chunk, without its place.
-pub struct Sealed<'a> {
-    pub origin: Origin,
+pub struct NativeChunk<'a> {
+    pub origin: DumpOrigin,
     /// The sub-filter's count when the chunk was read, for its bits may hold later adds too.
     pub count: u64,
     pub bytes: &'a [u8],
 }
 
-impl<'a> Sealed<'a> {
+impl<'a> NativeChunk<'a> {
     pub fn write(&self, iterator: i64) -> Vec<u8> {
         seal(self.bytes.to_vec(), self.origin, self.count, iterator)
     }
@@ -45,13 +45,13 @@ impl<'a> Sealed<'a> {
         let (bytes, trailer) =
             unseal(data, iterator as u64)?.split_last_chunk::<24>().ok_or(Malformed)?;
         let mut trailer = &trailer[..];
-        let origin = Origin { filter: trailer.get_u64_le(), dump: trailer.get_u64_le() };
+        let origin = DumpOrigin { filter: trailer.get_u64_le(), dump: trailer.get_u64_le() };
         Ok(Self { origin, count: trailer.get_u64_le(), bytes })
     }
 }
 
 /// The iterator that comes with chunk `number`, where the header is 0.
-pub fn iterator_of(origin: Origin, number: usize) -> i64 {
+pub fn iterator_of(origin: DumpOrigin, number: usize) -> i64 {
     // The top bit keeps every iterator above the length of its data, as in RedisBloom.
     ((origin.filter >> 32 | 1 << 31) << NUMBER_BITS) as i64 + number as i64
 }
@@ -61,100 +61,106 @@ pub fn is_dump(data: &[u8]) -> bool {
     data.starts_with(MAGIC)
 }
 
-pub fn write_header(outline: &Outline, origin: Origin) -> Vec<u8> {
-    let mut header = write_outline(outline);
+pub fn write_header(metadata: &FilterMetadata, origin: DumpOrigin) -> Vec<u8> {
+    let mut header = write_metadata(metadata);
     header.put_u64_le(origin.filter);
     header.put_u64_le(origin.dump);
     header.put_u64_le(xxh3_64_with_seed(&header, 0));
     header
 }
 
-pub fn read_header(header: &[u8]) -> Result<(Outline, Origin)> {
+pub fn read_header(header: &[u8]) -> Result<(FilterMetadata, DumpOrigin)> {
     check_version(header)?;
-    let (outline, mut rest) = read_value(unseal(header, 0)?)?;
+    let (metadata, mut rest) = read_value(unseal(header, 0)?)?;
     if rest.len() != 16 {
         return Err(DumpError::BadData);
     }
-    Ok((outline, Origin { filter: rest.get_u64_le(), dump: rest.get_u64_le() }))
+    Ok((metadata, DumpOrigin { filter: rest.get_u64_le(), dump: rest.get_u64_le() }))
 }
 
-pub(super) fn scan(filter: &AnyFilter, iterator: i64, identity: Origin) -> Result<(i64, Vec<u8>)> {
+pub fn scan(filter: &BloomFilter, iterator: i64, identity: DumpOrigin) -> Result<(i64, Vec<u8>)> {
     // Sub-filters only come and go at the ends, so those tell the whole set.
-    let parts = filter.parts();
-    let ends = [parts.first(), parts.last()]
-        .map(|part| part.map(|part| [part.at.generation, part.at.index as u64]));
+    let sub_filters = filter.sub_filters();
+    let ends = [sub_filters.first(), sub_filters.last()].map(|sub_filter| {
+        sub_filter.map(|sub_filter| [sub_filter.at.generation, sub_filter.at.index as u64])
+    });
     let mark = xxh3_64_with_seed(
         bytemuck::bytes_of(&ends.map(Option::unwrap_or_default)),
         identity.filter,
     );
-    let origin = Origin { filter: mark, ..identity };
+    let origin = DumpOrigin { filter: mark, ..identity };
     if iterator == 0 {
-        return Ok((iterator_of(origin, 0), write_header(&Outline::of(filter), origin)));
+        return Ok((iterator_of(origin, 0), write_header(&FilterMetadata::of(filter), origin)));
     }
     if iterator < 0 {
         return Ok((0, Vec::new()));
     }
     let sent = number_of(origin, iterator).ok_or(DumpError::Changed)?;
-    let Some(Chunk { part, offset, .. }) = chunks(filter).nth(sent) else {
+    let Some(Chunk { sub_filter, offset, .. }) = chunks(filter).nth(sent) else {
         return Ok((0, Vec::new()));
     };
     let (mut data, start) = (Vec::new(), offset as usize);
-    filter.copy_bytes(part.at, start..start + length_of(part, offset), &mut data);
-    Ok((iterator + 1, seal(data, origin, part.count, iterator + 1)))
+    filter.copy_bytes(sub_filter.at, start..start + length_of(sub_filter, offset), &mut data);
+    Ok((iterator + 1, seal(data, origin, sub_filter.count, iterator + 1)))
 }
 
-pub(super) fn locate<'a>(
-    filter: &AnyFilter,
-    awaited: Origin,
+pub fn locate<'a>(
+    filter: &BloomFilter,
+    awaited: DumpOrigin,
     iterator: i64,
     data: &'a [u8],
 ) -> Result<Chunk<'a>> {
-    let Sealed { origin, count, bytes } = Sealed::read(iterator, data)?;
+    let NativeChunk { origin, count, bytes } = NativeChunk::read(iterator, data)?;
     if origin.filter != awaited.filter || origin.dump < awaited.dump {
         return Err(DumpError::ForeignChunk);
     }
     let place =
         number_of(origin, iterator).and_then(|number| chunks(filter).nth(number.checked_sub(1)?));
-    let Chunk { part, base, offset, .. } = place.ok_or(DumpError::BadOffset)?;
-    if bytes.len() != length_of(part, offset) {
+    let Chunk { sub_filter, base, offset, .. } = place.ok_or(DumpError::BadOffset)?;
+    if bytes.len() != length_of(sub_filter, offset) {
         return Err(DumpError::BadData);
     }
-    Ok(Chunk { part: Part { count, ..part }, base, offset, bytes })
+    Ok(Chunk { sub_filter: SubFilterInfo { count, ..sub_filter }, base, offset, bytes })
 }
 
-pub(super) fn write_value(filter: &AnyFilter) -> Vec<u8> {
-    let mut value = write_outline(&Outline::of(filter));
-    filter.visit_all_bits(|step| step.encode(&mut value));
+pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
+    let mut value = write_metadata(&FilterMetadata::of(filter));
+    filter.visit_all_bits(|record| record.encode(&mut value));
     value
 }
 
 /// Gives the outline, and what follows it.
-pub(super) fn read_value(value: &[u8]) -> Result<(Outline, &[u8])> {
+pub fn read_value(value: &[u8]) -> Result<(FilterMetadata, &[u8])> {
     let mut rest = check_version(value)?;
     let mut encoded = get_bytes(&mut rest)?;
-    let mut outline = Outline { design: Design::decode(&mut encoded)?, steps: Vec::new() };
+    let mut metadata =
+        FilterMetadata { spec: FilterSpec::decode(&mut encoded)?, records: Vec::new() };
     while !encoded.is_empty() {
-        outline.steps.push(match Step::decode(&mut encoded)? {
-            _ if outline.steps.len() == MOST_STEPS => return Err(DumpError::BadData),
-            Step::Grow { at, geometry } => Step::Grow { at, geometry },
-            Step::Add { at, count, hashes: [] } => Step::Add { at, count, hashes: &[] },
-            Step::Forget { until } => Step::Forget { until },
-            Step::Renewed { generation, count } => Step::Renewed { generation, count },
+        metadata.records.push(match FilterRecord::decode(&mut encoded)? {
+            _ if metadata.records.len() == MAX_METADATA_RECORDS => return Err(DumpError::BadData),
+            FilterRecord::Grow { at, size } => FilterRecord::Grow { at, size },
+            FilterRecord::Add { at, count, hashes: [] } => {
+                FilterRecord::Add { at, count, hashes: &[] }
+            }
+            FilterRecord::ExpireGenerations { until } => FilterRecord::ExpireGenerations { until },
+            FilterRecord::Renewed { generation, count } => {
+                FilterRecord::Renewed { generation, count }
+            }
             _ => return Err(DumpError::BadData),
         });
     }
     // Its chunks would be read as RedisBloom's.
-    if outline.design.layout() == "redisbloom" {
+    if metadata.spec.layout_name() == "redisbloom" {
         Err(DumpError::BadData)
     } else {
-        Ok((outline, rest))
+        Ok((metadata, rest))
     }
 }
 
-fn write_outline(outline: &Outline) -> Vec<u8> {
+fn write_metadata(metadata: &FilterMetadata) -> Vec<u8> {
     let mut encoded = Vec::new();
-    outline.design.encode(&mut encoded);
-    outline.steps.iter().for_each(|step| step.encode(&mut encoded));
+    metadata.spec.encode(&mut encoded);
+    metadata.records.iter().for_each(|record| record.encode(&mut encoded));
     let mut out = [MAGIC, &VERSION.to_le_bytes()].concat();
     put_bytes(&mut out, &encoded);
     out
@@ -171,24 +177,24 @@ fn check_version(data: &[u8]) -> Result<&[u8]> {
 }
 
 /// The places of a dump's chunks, in order.
-fn chunks(filter: &AnyFilter) -> impl Iterator<Item = Chunk<'static>> {
-    joined(filter).flat_map(|(part, base)| {
-        let offsets = (0..part.geometry.bytes()).step_by(CHUNK_BYTES);
-        offsets.map(move |offset| Chunk { part, base, offset, bytes: &[] })
+fn chunks(filter: &BloomFilter) -> impl Iterator<Item = Chunk<'static>> {
+    joined(filter).flat_map(|(sub_filter, base)| {
+        let offsets = (0..sub_filter.size.bytes()).step_by(CHUNK_BYTES);
+        offsets.map(move |offset| Chunk { sub_filter, base, offset, bytes: &[] })
     })
 }
 
-fn length_of(part: Part, offset: u64) -> usize {
-    CHUNK_BYTES.min((part.geometry.bytes() - offset) as usize)
+fn length_of(sub_filter: SubFilterInfo, offset: u64) -> usize {
+    CHUNK_BYTES.min((sub_filter.size.bytes() - offset) as usize)
 }
 
-fn number_of(origin: Origin, iterator: i64) -> Option<usize> {
+fn number_of(origin: DumpOrigin, iterator: i64) -> Option<usize> {
     let number = usize::try_from(iterator - iterator_of(origin, 0)).ok();
     number.filter(|number| number >> NUMBER_BITS == 0)
 }
 
 /// The checksum covers the iterator too, so that a chunk cannot be put in another's place.
-fn seal(mut data: Vec<u8>, origin: Origin, count: u64, iterator: i64) -> Vec<u8> {
+fn seal(mut data: Vec<u8>, origin: DumpOrigin, count: u64, iterator: i64) -> Vec<u8> {
     [origin.filter, origin.dump, count].into_iter().for_each(|field| data.put_u64_le(field));
     data.put_u64_le(xxh3_64_with_seed(&data, iterator as u64));
     data

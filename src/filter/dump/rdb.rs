@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytes::{Buf, BufMut};
 
 use super::DumpError;
-use crate::filter::step::Malformed;
+use crate::filter::record::Malformed;
 
 pub const END: u64 = 0;
 const UNSIGNED: u64 = 2;

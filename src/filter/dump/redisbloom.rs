@@ -4,12 +4,12 @@ use bytes::{Buf, BufMut};
 
 use super::rdb::{self, Text};
 use super::{CHUNK_BYTES, Chunk, DumpError, joined};
-use crate::filter::any::AnyFilter;
-use crate::filter::classic::{Layer, Scheme};
-use crate::filter::design::{Design, Geometry};
+use crate::filter::any::BloomFilter;
+use crate::filter::classic::{ClassicLayout, ClassicSize};
 use crate::filter::options::MAX_SUB_FILTERS;
-use crate::filter::restore::Outline;
-use crate::filter::step::{Address, Malformed, Step};
+use crate::filter::record::{FilterRecord, Malformed, SubFilterId};
+use crate::filter::restore::FilterMetadata;
+use crate::filter::spec::{FilterSpec, SubFilterSize};
 
 /// A low one, since Redis takes any up to its own.
 pub const WRITTEN_RDB_VERSION: u16 = 9;
@@ -26,40 +26,47 @@ struct Description {
     flags: u8,
     expansion: u32,
     /// Each with its count.
-    layers: Vec<(Layer, u64)>,
+    layers: Vec<(ClassicSize, u64)>,
 }
 
 impl Description {
-    fn of(filter: &AnyFilter) -> Self {
-        let AnyFilter::Classic(classic) = filter else {
+    fn of(filter: &BloomFilter) -> Self {
+        let BloomFilter::Classic(classic) = filter else {
             unreachable!("the layout is RedisBloom's")
         };
-        let Scheme::RedisBloom { flags, expansion } = classic.scheme else {
+        let ClassicLayout::RedisBloom { flags, expansion } = classic.layout else {
             unreachable!("the layout is RedisBloom's")
         };
-        let layers = classic.arrays.iter().map(|array| (array.layer, array.count)).collect();
+        let layers = classic
+            .sub_filters
+            .iter()
+            .map(|sub_filter| (sub_filter.layer, sub_filter.count))
+            .collect();
         Self { total: filter.summary(0).items(), flags, expansion, layers }
     }
 
-    fn outline(self) -> Result<Outline, Malformed> {
-        let scheme = Scheme::RedisBloom { flags: self.flags, expansion: self.expansion };
-        let (mut steps, mut total) = (Vec::new(), 0_u64);
+    fn metadata(self) -> Result<FilterMetadata, Malformed> {
+        let layout = ClassicLayout::RedisBloom { flags: self.flags, expansion: self.expansion };
+        let (mut records, mut total) = (Vec::new(), 0_u64);
         for (index, &(layer, count)) in self.layers.iter().enumerate() {
             total = total
                 .checked_add(count)
-                .filter(|_| scheme.allows(index, layer))
+                .filter(|_| layout.allows(index, layer))
                 .ok_or(Malformed)?;
-            let at = Address::of(index);
-            steps.extend((index > 0).then_some(Step::Grow { at, geometry: Geometry::Bits(layer) }));
-            steps.push(Step::Add { at, count, hashes: &[] });
+            let at = SubFilterId::of(index);
+            records.extend(
+                (index > 0)
+                    .then_some(FilterRecord::Grow { at, size: SubFilterSize::Classic(layer) }),
+            );
+            records.push(FilterRecord::Add { at, count, hashes: &[] });
         }
         let &(layer, _) = self.layers.first().filter(|_| total == self.total).ok_or(Malformed)?;
-        Ok(Outline { design: Design::Classic { scheme, layer }, steps })
+        Ok(FilterMetadata { spec: FilterSpec::Classic { layout, layer }, records })
     }
 }
 
 /// An iterator is one more than an offset into all the layers' bytes, joined.
-pub fn scan(filter: &AnyFilter, iterator: i64) -> (i64, Vec<u8>) {
+pub fn scan(filter: &BloomFilter, iterator: i64) -> (i64, Vec<u8>) {
     if iterator == 0 {
         return (1, write_header(&Description::of(filter)));
     }
@@ -67,28 +74,29 @@ pub fn scan(filter: &AnyFilter, iterator: i64) -> (i64, Vec<u8>) {
     else {
         return (0, Vec::new());
     };
-    let (start, size) = (chunk.offset as usize, chunk.part.geometry.bytes() as usize);
+    let (start, size) = (chunk.offset as usize, chunk.sub_filter.size.bytes() as usize);
     let mut data = Vec::new();
-    filter.copy_bytes(chunk.part.at, start..size.min(start + CHUNK_BYTES), &mut data);
+    filter.copy_bytes(chunk.sub_filter.at, start..size.min(start + CHUNK_BYTES), &mut data);
     (iterator + data.len() as i64, data)
 }
 
 /// The iterator that comes with a chunk marks its end.
 pub fn locate<'a>(
-    filter: &AnyFilter,
+    filter: &BloomFilter,
     iterator: u64,
     bytes: &'a [u8],
 ) -> Result<Chunk<'a>, DumpError> {
     let length = bytes.len() as u64;
     let chunk = iterator.checked_sub(length + 1).and_then(|start| find(filter, start, bytes));
     let chunk = chunk.ok_or(DumpError::BadOffset)?;
-    let fits = chunk.offset + length <= chunk.part.geometry.bytes();
+    let fits = chunk.offset + length <= chunk.sub_filter.size.bytes();
     if fits { Ok(chunk) } else { Err(DumpError::ChunkTooBig) }
 }
 
-fn find<'a>(filter: &AnyFilter, start: u64, bytes: &'a [u8]) -> Option<Chunk<'a>> {
-    let (part, base) = joined(filter).find(|(part, base)| start < base + part.geometry.bytes())?;
-    Some(Chunk { part, base, offset: start - base, bytes })
+fn find<'a>(filter: &BloomFilter, start: u64, bytes: &'a [u8]) -> Option<Chunk<'a>> {
+    let (sub_filter, base) =
+        joined(filter).find(|(sub_filter, base)| start < base + sub_filter.size.bytes())?;
+    Some(Chunk { sub_filter, base, offset: start - base, bytes })
 }
 
 fn write_header(description: &Description) -> Vec<u8> {
@@ -108,14 +116,14 @@ fn write_header(description: &Description) -> Vec<u8> {
     out
 }
 
-pub fn read_header(mut input: &[u8]) -> Result<Outline, Malformed> {
+pub fn read_header(mut input: &[u8]) -> Result<FilterMetadata, Malformed> {
     let (total, layers) = (input.try_get_u64_le()?, input.try_get_u32_le()?);
     let flags = input.try_get_u32_le()?.try_into().map_err(|_| Malformed)?;
     let expansion = input.try_get_u32_le()?;
     let read_layer = |_| {
         let (bytes, bits) = (input.try_get_u64_le()?, input.try_get_u64_le()?);
         let count = input.try_get_u64_le()?;
-        let layer = Layer {
+        let layer = ClassicSize {
             error_rate: input.try_get_f64_le()?,
             bits_per_item: input.try_get_f64_le()?,
             probes: input.try_get_u32_le()?,
@@ -129,10 +137,10 @@ pub fn read_header(mut input: &[u8]) -> Result<Outline, Malformed> {
     Some(Description { total, flags, expansion, layers })
         .filter(|_| input.is_empty())
         .ok_or(Malformed)?
-        .outline()
+        .metadata()
 }
 
-pub fn write_value(filter: &AnyFilter) -> Vec<u8> {
+pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
     let Description { total, flags, expansion, layers } = Description::of(filter);
     let mut out = vec![MODULE_VALUE];
     rdb::put_length(&mut out, MODULE_ID | NEWEST_ENCODING);
@@ -147,7 +155,7 @@ pub fn write_value(filter: &AnyFilter) -> Vec<u8> {
         rdb::put_unsigned(&mut out, layer.bytes * 8);
         rdb::put_unsigned(&mut out, layer.log2);
         rdb::start_string(&mut out, layer.bytes);
-        filter.copy_bytes(Address::of(index), 0..layer.bytes as usize, &mut out);
+        filter.copy_bytes(SubFilterId::of(index), 0..layer.bytes as usize, &mut out);
         rdb::put_unsigned(&mut out, count);
     }
     rdb::put_length(&mut out, rdb::END);
@@ -155,7 +163,7 @@ pub fn write_value(filter: &AnyFilter) -> Vec<u8> {
 }
 
 /// Gives the outline, and each layer's bits.
-pub fn read_value(mut value: &[u8]) -> Result<(Outline, Vec<Text<'_>>), Malformed> {
+pub fn read_value(mut value: &[u8]) -> Result<(FilterMetadata, Vec<Text<'_>>), Malformed> {
     let input = &mut value;
     let (kind, encoding) = (input.try_get_u8()?, rdb::get_length(input)? ^ MODULE_ID);
     if kind != MODULE_VALUE || encoding > NEWEST_ENCODING {
@@ -174,13 +182,13 @@ pub fn read_value(mut value: &[u8]) -> Result<(Outline, Vec<Text<'_>>), Malforme
         };
         let string = rdb::get_string(input)?;
         let bytes = checked_bytes(string.len(), bits)?;
-        let layer = Layer { capacity, error_rate, bits_per_item, probes, bytes, log2 };
+        let layer = ClassicSize { capacity, error_rate, bits_per_item, probes, bytes, log2 };
         layers.push((layer, rdb::get_unsigned(input)?));
         strings.push(string);
     }
     rdb::expect_tag(input, rdb::END)?;
-    let outline = Description { total, flags, expansion, layers }.outline()?;
-    if input.is_empty() { Ok((outline, strings)) } else { Err(Malformed) }
+    let metadata = Description { total, flags, expansion, layers }.metadata()?;
+    if input.is_empty() { Ok((metadata, strings)) } else { Err(Malformed) }
 }
 
 fn checked_layers(layers: u32) -> Result<u32, Malformed> {

@@ -1,10 +1,10 @@
 //! What a filter tells whoever keeps it.
 
 use super::hash::ItemHash;
-use super::step::{Address, Step};
+use super::record::{FilterRecord, SubFilterId};
 
 /// Whoever pays for a filter's memory and wants to hear of its changes.
-pub(crate) trait Host {
+pub trait FilterObserver {
     /// Asks for memory before it is allocated.
     fn reserve(&mut self, _bytes: u64) -> bool {
         true
@@ -12,10 +12,10 @@ pub(crate) trait Host {
     /// Returns what has been freed, or was reserved but could not be allocated.
     fn release(&mut self, _bytes: u64) {}
     /// Any change but an add.
-    fn changed(&mut self, _step: Step<'_>) {}
+    fn changed(&mut self, _step: FilterRecord<'_>) {}
     /// Those of `hashes` that are `new` went into a sub-filter, which now holds `count`.
-    fn added(&mut self, _at: Address, _count: u64, _hashes: &[ItemHash], _new: &[bool]) {}
+    fn added(&mut self, _at: SubFilterId, _count: u64, _hashes: &[ItemHash], _new: &[bool]) {}
 }
 
 /// The host of a filter that stands alone.
-impl Host for () {}
+impl FilterObserver for () {}

@@ -6,9 +6,9 @@
 
 use bytes::{Buf, BufMut, TryGetError};
 
-use super::design::{Geometry, get_layer, get_shape};
 use super::hash::ItemHash;
-use super::loading::Origin;
+use super::loading::DumpOrigin;
+use super::spec::{SubFilterSize, get_classic_size, get_native_size};
 
 // The keyspace's own records have the other tags below 10.
 const GROW: u8 = 3;
@@ -23,7 +23,7 @@ const ARRIVED: u8 = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a record is malformed")]
-pub(crate) struct Malformed;
+pub struct Malformed;
 
 impl From<TryGetError> for Malformed {
     fn from(_: TryGetError) -> Self {
@@ -33,14 +33,14 @@ impl From<TryGetError> for Malformed {
 
 /// Names a sub-filter for as long as it exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Address {
+pub struct SubFilterId {
     /// When its generation was opened, or 0 if the filter has no window.
     pub generation: u64,
     /// Its place in its chain.
     pub index: usize,
 }
 
-impl Address {
+impl SubFilterId {
     pub const FIRST: Self = Self::of(0);
 
     pub const fn of(index: usize) -> Self {
@@ -49,25 +49,25 @@ impl Address {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Step<'a> {
+pub enum FilterRecord<'a> {
     /// Opens a sub-filter, and with index 0 a generation.
     Grow {
-        at: Address,
-        geometry: Geometry,
+        at: SubFilterId,
+        size: SubFilterSize,
     },
     /// `count` is the sub-filter's count afterwards.
     Add {
-        at: Address,
+        at: SubFilterId,
         count: u64,
         hashes: &'a [ItemHash],
     },
     Bits {
-        at: Address,
+        at: SubFilterId,
         offset: u64,
         bytes: &'a [u8],
     },
     /// Drops the generations that were opened up to this time.
-    Forget {
+    ExpireGenerations {
         until: u64,
     },
     /// How many of a generation's items are counted in a later one by now.
@@ -76,22 +76,22 @@ pub(crate) enum Step<'a> {
         count: u64,
     },
     /// The filter's bits are still to come, in the chunks of a dump.
-    Await(Origin),
+    BeginLoad(DumpOrigin),
     /// This stretch of all the sub-filters' bytes, joined, has come.
-    Arrived {
+    RangeLoaded {
         start: u64,
         end: u64,
     },
 }
 
-impl<'a> Step<'a> {
+impl<'a> FilterRecord<'a> {
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         match *self {
-            Self::Grow { at, geometry } => {
-                let is_native = matches!(geometry, Geometry::Lines(_));
+            Self::Grow { at, size } => {
+                let is_native = matches!(size, SubFilterSize::Native(_));
                 put_address(out, if is_native { GROW } else { GROW_CLASSIC }, at);
-                geometry.encode(out);
+                size.encode(out);
             }
             Self::Add { at, count, hashes } => {
                 put_address(out, ADD, at);
@@ -103,10 +103,10 @@ impl<'a> Step<'a> {
                 out.put_u64_le(offset);
                 put_bytes(out, bytes);
             }
-            Self::Forget { until } => put_numbers(out, FORGET, &[until]),
+            Self::ExpireGenerations { until } => put_numbers(out, FORGET, &[until]),
             Self::Renewed { generation, count } => put_numbers(out, RENEWED, &[generation, count]),
-            Self::Await(origin) => put_numbers(out, AWAIT, &[origin.filter, origin.dump]),
-            Self::Arrived { start, end } => put_numbers(out, ARRIVED, &[start, end]),
+            Self::BeginLoad(origin) => put_numbers(out, AWAIT, &[origin.filter, origin.dump]),
+            Self::RangeLoaded { start, end } => put_numbers(out, ARRIVED, &[start, end]),
         }
     }
 
@@ -117,13 +117,16 @@ impl<'a> Step<'a> {
             tag => (0, tag),
         };
         let at = |input: &mut &[u8]| {
-            input.try_get_u16_le().map(|index| Address { generation, index: index.into() })
+            input.try_get_u16_le().map(|index| SubFilterId { generation, index: index.into() })
         };
         Ok(match tag {
-            GROW => Self::Grow { at: at(input)?, geometry: Geometry::Lines(get_shape(input)?) },
-            GROW_CLASSIC => {
-                Self::Grow { at: at(input)?, geometry: Geometry::Bits(get_layer(input)?) }
+            GROW => {
+                Self::Grow { at: at(input)?, size: SubFilterSize::Native(get_native_size(input)?) }
             }
+            GROW_CLASSIC => Self::Grow {
+                at: at(input)?,
+                size: SubFilterSize::Classic(get_classic_size(input)?),
+            },
             ADD => Self::Add {
                 at: at(input)?,
                 count: input.try_get_u64_le()?,
@@ -135,17 +138,17 @@ impl<'a> Step<'a> {
                 bytes: get_bytes(input)?,
             },
             _ if generation != 0 => return Err(Malformed),
-            FORGET => Self::Forget { until: input.try_get_u64_le()? },
+            FORGET => Self::ExpireGenerations { until: input.try_get_u64_le()? },
             RENEWED => Self::Renewed {
                 generation: input.try_get_u64_le()?,
                 count: input.try_get_u64_le()?,
             },
-            AWAIT => Self::Await(Origin {
+            AWAIT => Self::BeginLoad(DumpOrigin {
                 filter: input.try_get_u64_le()?,
                 dump: input.try_get_u64_le()?,
             }),
             ARRIVED => {
-                Self::Arrived { start: input.try_get_u64_le()?, end: input.try_get_u64_le()? }
+                Self::RangeLoaded { start: input.try_get_u64_le()?, end: input.try_get_u64_le()? }
             }
             _ => return Err(Malformed),
         })
@@ -153,18 +156,18 @@ impl<'a> Step<'a> {
 }
 
 #[inline]
-pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.put_u32_le(bytes.len() as u32);
     out.put_slice(bytes);
 }
 
-pub(crate) fn get_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
+pub fn get_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
     let length = input.try_get_u32_le()? as usize;
     input.split_off(..length).ok_or(Malformed)
 }
 
 #[inline]
-fn put_address(out: &mut Vec<u8>, tag: u8, at: Address) {
+fn put_address(out: &mut Vec<u8>, tag: u8, at: SubFilterId) {
     if at.generation != 0 {
         put_numbers(out, IN_GENERATION, &[at.generation]);
     }

@@ -2,11 +2,11 @@
 
 use bytes::{Buf, BufMut};
 
-use super::chain::{Parameters, SUB_FILTER_OVERHEAD};
-use super::classic::{Funnel, Layer, Scheme};
+use super::chain::{ChainParameters, SUB_FILTER_OVERHEAD};
+use super::classic::{ClassicLayout, ClassicSize, Funnel};
 use super::options::{Error, Options};
-use super::sizing::Shape;
-use super::step::Malformed;
+use super::record::Malformed;
+use super::sizing::NativeSize;
 use super::window::Window;
 
 const NATIVE: u8 = 1;
@@ -16,7 +16,7 @@ const WINDOWED: u8 = 4;
 
 /// What a user asks of a new filter.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Request {
+pub struct FilterRequest {
     pub options: Options,
     /// Apart from an expansion of 0, because RedisBloom's dumps show the difference.
     pub non_scaling: bool,
@@ -25,65 +25,67 @@ pub(crate) struct Request {
     pub window: Option<Window>,
 }
 
-impl Request {
-    pub fn design(self) -> Result<Design, Error> {
+impl FilterRequest {
+    pub fn spec(self) -> Result<FilterSpec, Error> {
         let Self { options, non_scaling, .. } = self;
         if let Some(window) = self.window {
             let (parameters, shape) = Window::resolve(options)?;
-            Ok(Design::Windowed { parameters, shape, window, capacity: options.capacity })
+            Ok(FilterSpec::Windowed { parameters, shape, window, capacity: options.capacity })
         } else if self.as_redisbloom {
-            let (scheme, layer) = Scheme::redisbloom(options, non_scaling)?;
-            Ok(Design::Classic { scheme, layer })
+            let (layout, layer) = ClassicLayout::redisbloom(options, non_scaling)?;
+            Ok(FilterSpec::Classic { layout, layer })
         } else {
             let options = if non_scaling { options.non_scaling() } else { options };
-            options.resolve().map(|(parameters, shape)| Design::Native { parameters, shape })
+            options.resolve().map(|(parameters, shape)| FilterSpec::Native { parameters, shape })
         }
     }
 }
 
 /// A filter's rules, and its first sub-filter: in a window, the first of each generation.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Design {
-    Native { parameters: Parameters, shape: Shape },
-    Windowed { parameters: Parameters, shape: Shape, window: Window, capacity: u64 },
-    Classic { scheme: Scheme, layer: Layer },
+pub enum FilterSpec {
+    Native { parameters: ChainParameters, shape: NativeSize },
+    Windowed { parameters: ChainParameters, shape: NativeSize, window: Window, capacity: u64 },
+    Classic { layout: ClassicLayout, layer: ClassicSize },
 }
 
-impl Design {
-    pub fn first(self) -> Geometry {
+impl FilterSpec {
+    pub fn first(self) -> SubFilterSize {
         match self {
-            Self::Native { shape, .. } | Self::Windowed { shape, .. } => Geometry::Lines(shape),
-            Self::Classic { layer, .. } => Geometry::Bits(layer),
+            Self::Native { shape, .. } | Self::Windowed { shape, .. } => {
+                SubFilterSize::Native(shape)
+            }
+            Self::Classic { layer, .. } => SubFilterSize::Classic(layer),
         }
     }
 
     /// The sub-filter at `index`, which follows `last`.
-    pub fn next(self, index: usize, last: Geometry) -> Result<Geometry, Error> {
+    pub fn next(self, index: usize, last: SubFilterSize) -> Result<SubFilterSize, Error> {
         match (self, last) {
             (
                 Self::Native { parameters, .. } | Self::Windowed { parameters, .. },
-                Geometry::Lines(last),
-            ) => parameters.next_shape(index, last).map(Geometry::Lines),
-            (Self::Classic { scheme, .. }, Geometry::Bits(last)) => {
-                scheme.next_layer(index, last).map(Geometry::Bits)
+                SubFilterSize::Native(last),
+            ) => parameters.next_shape(index, last).map(SubFilterSize::Native),
+            (Self::Classic { layout, .. }, SubFilterSize::Classic(last)) => {
+                layout.next_layer(index, last).map(SubFilterSize::Classic)
             }
             _ => Err(Error::CannotGrow),
         }
     }
 
     /// The size that users are told. A classic filter's is counted as RedisBloom counts it.
-    pub fn size_of(self, sub_filters: impl Iterator<Item = Geometry>) -> u64 {
+    pub fn size_of(self, sub_filters: impl Iterator<Item = SubFilterSize>) -> u64 {
         match self {
             Self::Classic { .. } => 32 + sub_filters.map(|layer| 64 + layer.bytes()).sum::<u64>(),
-            _ => sub_filters.map(Geometry::memory).sum(),
+            _ => sub_filters.map(SubFilterSize::memory).sum(),
         }
     }
 
-    pub fn layout(self) -> &'static str {
+    pub fn layout_name(self) -> &'static str {
         match self {
             Self::Native { .. } | Self::Windowed { .. } => "native",
-            Self::Classic { scheme: Scheme::RedisBloom { .. }, .. } => "redisbloom",
-            Self::Classic { scheme: Scheme::Guava(_), .. } => "guava",
+            Self::Classic { layout: ClassicLayout::RedisBloom { .. }, .. } => "redisbloom",
+            Self::Classic { layout: ClassicLayout::Guava(_), .. } => "guava",
         }
     }
 
@@ -93,14 +95,16 @@ impl Design {
             Self::Native { parameters, .. } | Self::Windowed { parameters, .. } => {
                 parameters.error_rate
             }
-            Self::Classic { scheme, layer } => layer.error_rate / scheme.first_share(),
+            Self::Classic { layout, layer } => layer.error_rate / layout.first_share(),
         }
     }
 
     /// The rate that a sub-filter is sized for.
-    pub fn rate_of(self, index: usize, geometry: Geometry) -> f64 {
-        match (self, geometry) {
-            (_, Geometry::Bits(layer)) | (Self::Classic { layer, .. }, _) => layer.error_rate,
+    pub fn rate_of(self, index: usize, size: SubFilterSize) -> f64 {
+        match (self, size) {
+            (_, SubFilterSize::Classic(layer)) | (Self::Classic { layer, .. }, _) => {
+                layer.error_rate
+            }
             (Self::Native { parameters, .. } | Self::Windowed { parameters, .. }, _) => {
                 parameters.rate_of(index)
             }
@@ -113,13 +117,13 @@ impl Design {
             Self::Native { parameters, .. } | Self::Windowed { parameters, .. } => {
                 Some(parameters.expansion).filter(|&factor| factor > 0)
             }
-            Self::Classic { scheme, .. } => scheme.expansion(),
+            Self::Classic { layout, .. } => layout.expansion(),
         }
     }
 
     pub fn hash_bits(self) -> u32 {
         match self {
-            Self::Classic { scheme, .. } => scheme.hash_bits(),
+            Self::Classic { layout, .. } => layout.hash_bits(),
             _ => 128,
         }
     }
@@ -129,7 +133,7 @@ impl Design {
     }
 
     pub fn funnel(self) -> Option<Funnel> {
-        if let Self::Classic { scheme: Scheme::Guava(funnel), .. } = self {
+        if let Self::Classic { layout: ClassicLayout::Guava(funnel), .. } = self {
             Some(funnel)
         } else {
             None
@@ -149,11 +153,11 @@ impl Design {
                 out.put_u8(window.renews.into());
                 out.put_u64_le(capacity);
             }
-            Self::Classic { scheme: Scheme::RedisBloom { flags, expansion }, .. } => {
+            Self::Classic { layout: ClassicLayout::RedisBloom { flags, expansion }, .. } => {
                 out.put_slice(&[REDISBLOOM, flags]);
                 out.put_u32_le(expansion);
             }
-            Self::Classic { scheme: Scheme::Guava(funnel), .. } => {
+            Self::Classic { layout: ClassicLayout::Guava(funnel), .. } => {
                 out.put_slice(&[GUAVA, funnel as u8]);
             }
         }
@@ -161,10 +165,11 @@ impl Design {
     }
 
     pub fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
-        let design = match input.try_get_u8()? {
-            NATIVE => {
-                Self::Native { parameters: get_parameters(input, false)?, shape: get_shape(input)? }
-            }
+        let spec = match input.try_get_u8()? {
+            NATIVE => Self::Native {
+                parameters: get_parameters(input, false)?,
+                shape: get_native_size(input)?,
+            },
             WINDOWED => Self::Windowed {
                 parameters: get_parameters(input, true)?,
                 window: Window {
@@ -172,22 +177,24 @@ impl Design {
                     renews: input.try_get_u8()?.try_into().map_err(|_| Malformed)?,
                 },
                 capacity: input.try_get_u64_le()?,
-                shape: get_shape(input)?,
+                shape: get_native_size(input)?,
             },
             REDISBLOOM => Self::Classic {
-                scheme: Scheme::RedisBloom {
+                layout: ClassicLayout::RedisBloom {
                     flags: input.try_get_u8()?,
                     expansion: input.try_get_u32_le()?,
                 },
-                layer: get_layer(input)?,
+                layer: get_classic_size(input)?,
             },
             GUAVA => Self::Classic {
-                scheme: Scheme::Guava(Funnel::from_byte(input.try_get_u8()?).ok_or(Malformed)?),
-                layer: get_layer(input)?,
+                layout: ClassicLayout::Guava(
+                    Funnel::from_byte(input.try_get_u8()?).ok_or(Malformed)?,
+                ),
+                layer: get_classic_size(input)?,
             },
             _ => return Err(Malformed),
         };
-        design.checked()
+        spec.checked()
     }
 
     /// For designs that come from outside.
@@ -197,7 +204,7 @@ impl Design {
             Self::Windowed { parameters, window, capacity, .. } => {
                 parameters.is_valid() && window.seconds > 0 && capacity > 0
             }
-            Self::Classic { scheme, layer } => scheme.allows(0, layer),
+            Self::Classic { layout, layer } => layout.allows(0, layer),
         };
         if is_valid { Ok(self) } else { Err(Malformed) }
     }
@@ -205,47 +212,47 @@ impl Design {
 
 /// A sub-filter's fixed dimensions, in any layout.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Geometry {
-    Lines(Shape),
-    Bits(Layer),
+pub enum SubFilterSize {
+    Native(NativeSize),
+    Classic(ClassicSize),
 }
 
-impl Geometry {
+impl SubFilterSize {
     pub fn capacity(self) -> u64 {
         match self {
-            Self::Lines(shape) => shape.capacity,
-            Self::Bits(layer) => layer.capacity,
+            Self::Native(shape) => shape.capacity,
+            Self::Classic(layer) => layer.capacity,
         }
     }
 
     pub fn bytes(self) -> u64 {
         match self {
-            Self::Lines(shape) => shape.bytes(),
-            Self::Bits(layer) => layer.bytes,
+            Self::Native(shape) => shape.bytes(),
+            Self::Classic(layer) => layer.bytes,
         }
     }
 
     /// What the sub-filter is charged.
     pub fn memory(self) -> u64 {
         match self {
-            Self::Lines(shape) => shape.bytes() + SUB_FILTER_OVERHEAD,
-            Self::Bits(layer) => layer.memory(),
+            Self::Native(shape) => shape.bytes() + SUB_FILTER_OVERHEAD,
+            Self::Classic(layer) => layer.memory(),
         }
     }
 
     /// How many bits an item sets.
     pub fn probes(self) -> u32 {
         match self {
-            Self::Lines(shape) => shape.bits_per_item(),
-            Self::Bits(layer) => layer.probes,
+            Self::Native(shape) => shape.bits_per_item(),
+            Self::Classic(layer) => layer.probes,
         }
     }
 
     /// The chance that a stranger passes, once `items` have been put in.
     pub(super) fn error_rate(self, items: u64) -> f64 {
         match self {
-            Self::Lines(shape) => shape.error_rate(items),
-            Self::Bits(layer) => {
+            Self::Native(shape) => shape.error_rate(items),
+            Self::Classic(layer) => {
                 let fill = -(-(items as f64) / self.bits_per_probe()).exp_m1();
                 fill.powi(layer.probes as i32)
             }
@@ -263,8 +270,8 @@ impl Geometry {
 
     fn bits_per_probe(self) -> f64 {
         let bits = match self {
-            Self::Lines(shape) => shape.bytes() * 8,
-            Self::Bits(layer) => layer.modulus(),
+            Self::Native(shape) => shape.bytes() * 8,
+            Self::Classic(layer) => layer.modulus(),
         };
         bits as f64 / f64::from(self.probes())
     }
@@ -272,11 +279,11 @@ impl Geometry {
     pub(super) fn encode(self, out: &mut Vec<u8>) {
         out.put_u64_le(self.capacity());
         match self {
-            Self::Lines(shape) => {
+            Self::Native(shape) => {
                 out.put_u32_le(shape.regions);
                 out.put_u32_le(shape.region_lines);
             }
-            Self::Bits(layer) => {
+            Self::Classic(layer) => {
                 out.put_f64_le(layer.error_rate);
                 out.put_f64_le(layer.bits_per_item);
                 out.put_u32_le(layer.probes);
@@ -287,8 +294,8 @@ impl Geometry {
     }
 }
 
-pub(super) fn get_shape(input: &mut &[u8]) -> Result<Shape, Malformed> {
-    let shape = Shape {
+pub fn get_native_size(input: &mut &[u8]) -> Result<NativeSize, Malformed> {
+    let shape = NativeSize {
         capacity: input.try_get_u64_le()?,
         regions: input.try_get_u32_le()?,
         region_lines: input.try_get_u32_le()?,
@@ -296,8 +303,8 @@ pub(super) fn get_shape(input: &mut &[u8]) -> Result<Shape, Malformed> {
     if shape.is_valid() { Ok(shape) } else { Err(Malformed) }
 }
 
-pub(super) fn get_layer(input: &mut &[u8]) -> Result<Layer, Malformed> {
-    let layer = Layer {
+pub fn get_classic_size(input: &mut &[u8]) -> Result<ClassicSize, Malformed> {
+    let layer = ClassicSize {
         capacity: input.try_get_u64_le()?,
         error_rate: input.try_get_f64_le()?,
         bits_per_item: input.try_get_f64_le()?,
@@ -308,14 +315,14 @@ pub(super) fn get_layer(input: &mut &[u8]) -> Result<Layer, Malformed> {
     if layer.is_valid() { Ok(layer) } else { Err(Malformed) }
 }
 
-fn put_parameters(out: &mut Vec<u8>, parameters: Parameters) {
+fn put_parameters(out: &mut Vec<u8>, parameters: ChainParameters) {
     out.put_f64_le(parameters.error_rate);
     out.put_u32_le(parameters.expansion);
     out.put_u64_le(parameters.seed);
 }
 
-fn get_parameters(input: &mut &[u8], in_window: bool) -> Result<Parameters, Malformed> {
-    Ok(Parameters {
+fn get_parameters(input: &mut &[u8], in_window: bool) -> Result<ChainParameters, Malformed> {
+    Ok(ChainParameters {
         error_rate: input.try_get_f64_le()?,
         expansion: input.try_get_u32_le()?,
         seed: input.try_get_u64_le()?,

@@ -17,7 +17,7 @@ const MAX_PROBES: u32 = 1_075;
 const OVERHEAD: u64 = 88;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Layer {
+pub struct ClassicSize {
     pub capacity: u64,
     pub error_rate: f64,
     pub bits_per_item: f64,
@@ -27,7 +27,7 @@ pub(crate) struct Layer {
     pub log2: u8,
 }
 
-impl Layer {
+impl ClassicSize {
     /// Unless it is `exact`, the size is rounded up to a power of two, and the capacity with it.
     pub(super) fn redisbloom(capacity: u64, error_rate: f64, exact: bool) -> Result<Self, Error> {
         let bits_per_item = -(error_rate.ln() / SHORT_LN_2_SQUARED);

@@ -1,6 +1,6 @@
 //! The rules of the two foreign layouts: how an item becomes probes, and how a filter grows.
 
-use super::layer::Layer;
+use super::size::ClassicSize;
 use crate::filter::hash::ItemHash;
 use crate::filter::options::{Error, MAX_ERROR_RATE, MAX_SUB_FILTERS, Options};
 
@@ -15,7 +15,7 @@ const NARROW_SEED: u32 = 0x9747_b28c;
 
 /// How Guava turned an item into bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Funnel {
+pub enum Funnel {
     String = 1,
     Long = 2,
     Int = 3,
@@ -50,22 +50,22 @@ impl Funnel {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Scheme {
+pub enum ClassicLayout {
     RedisBloom { flags: u8, expansion: u32 },
     Guava(Funnel),
 }
 
-impl Scheme {
+impl ClassicLayout {
     /// What RedisBloom makes of these options.
-    pub fn redisbloom(options: Options, non_scaling: bool) -> Result<(Self, Layer), Error> {
+    pub fn redisbloom(options: Options, non_scaling: bool) -> Result<(Self, ClassicSize), Error> {
         let Options { error_rate, capacity, expansion, .. } = options;
         let growth = if non_scaling || expansion == 0 { NON_SCALING } else { 0 };
-        let scheme = Self::RedisBloom { flags: EXACT_SIZE | WIDE_HASH | growth, expansion };
-        let error_rate = error_rate.min(MAX_ERROR_RATE) * scheme.first_share();
+        let layout = Self::RedisBloom { flags: EXACT_SIZE | WIDE_HASH | growth, expansion };
+        let error_rate = error_rate.min(MAX_ERROR_RATE) * layout.first_share();
         if capacity == 0 {
             Err(Error::Capacity)
         } else if error_rate > 0.0 && options.error_rate < 1.0 {
-            Ok((scheme, Layer::redisbloom(capacity, error_rate, true)?))
+            Ok((layout, ClassicSize::redisbloom(capacity, error_rate, true)?))
         } else {
             Err(Error::ErrorRate)
         }
@@ -92,7 +92,7 @@ impl Scheme {
     }
 
     /// Whether a filter can have this layer at `index`, for layers that come from outside.
-    pub fn allows(self, index: usize, layer: Layer) -> bool {
+    pub fn allows(self, index: usize, layer: ClassicSize) -> bool {
         layer.is_valid()
             && match self {
                 Self::RedisBloom { flags, .. } => {
@@ -102,13 +102,13 @@ impl Scheme {
                     let words = i32::try_from(layer.bytes / 8).ok();
                     let remade = words.zip(u8::try_from(layer.probes).ok());
                     index == 0
-                        && remade.and_then(|(words, probes)| Layer::guava(words, probes))
+                        && remade.and_then(|(words, probes)| ClassicSize::guava(words, probes))
                             == Some(layer)
                 }
             }
     }
 
-    pub fn next_layer(self, index: usize, last: Layer) -> Result<Layer, Error> {
+    pub fn next_layer(self, index: usize, last: ClassicSize) -> Result<ClassicSize, Error> {
         let (Self::RedisBloom { flags, .. }, Some(expansion)) = (self, self.expansion()) else {
             return Err(Error::Full);
         };
@@ -119,7 +119,7 @@ impl Scheme {
         } else if capacity == 0 || error_rate == 0.0 || flags & CAPACITY_IS_EXPONENT != 0 {
             Err(Error::CannotGrow)
         } else {
-            Layer::redisbloom(capacity, error_rate, flags & EXACT_SIZE != 0)
+            ClassicSize::redisbloom(capacity, error_rate, flags & EXACT_SIZE != 0)
         }
     }
 
@@ -141,7 +141,11 @@ impl Scheme {
 
     /// The bits of `layer` that an item sets.
     #[inline]
-    pub(super) fn positions(self, layer: Layer, hash: ItemHash) -> impl Iterator<Item = usize> {
+    pub(super) fn positions(
+        self,
+        layer: ClassicSize,
+        hash: ItemHash,
+    ) -> impl Iterator<Item = usize> {
         // Guava's numbers are signed, and it clears the sign.
         let mask = if matches!(self, Self::Guava(_)) { u64::MAX >> 1 } else { u64::MAX };
         let ((start, stride), modulus) = (hash.halves(), layer.modulus());

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::Result;
 use crate::config::DATABASES;
-use crate::keyspace::{Clock, Db, Effects, Mode, Shards};
+use crate::keyspace::{Clock, Db, LockMode, ShardSet, WriteEffects};
 use crate::persist::{self, Directory};
 
 /// Check a data directory that no server is using, and list its filters
@@ -26,8 +26,8 @@ impl Verify {
             persist::verify(&directory)?
         };
         let mut out = BufWriter::new(std::io::stdout().lock());
-        let mut effects = Effects::default();
-        let keys = findings.keyspace.lock(Shards::ALL, Mode::Read, &mut effects);
+        let mut effects = WriteEffects::default();
+        let keys = findings.keyspace.lock(ShardSet::ALL, LockMode::Read, &mut effects);
         let mut total = 0;
         for db in 0..DATABASES as Db {
             let mut entries: Vec<_> = keys.tables(db).flat_map(|table| table.iter()).collect();

@@ -12,13 +12,13 @@ use super::spec::{
 };
 use super::stopwatch::Stopwatch;
 use super::{Caller, Context, Session, Shared};
-use crate::keyspace::Effects;
+use crate::keyspace::WriteEffects;
 use crate::resp::{Args, Replies, RequestQueue, Requests};
 
 /// A connection's working memory. Outside a transaction it holds nothing between turns.
 #[derive(Default)]
 pub struct Scratch {
-    pub effects: Effects,
+    pub effects: WriteEffects,
     batch: Batch,
     queue: RequestQueue,
     /// The queue in batches: the command of each, and its number of requests.
@@ -28,7 +28,7 @@ pub struct Scratch {
 impl Scratch {
     /// The place in the log that the turn's replies wait for, if any of them is a write's.
     pub fn take_awaited(&mut self) -> Option<u64> {
-        self.effects.journal_end.take().filter(|_| !self.batch.provisional.is_empty())
+        self.effects.log_end.take().filter(|_| !self.batch.provisional.is_empty())
     }
 
     /// Settles the replies of the turn's writes: they stand, or all become this error.
@@ -99,7 +99,7 @@ impl Dispatcher<'_> {
         self.session.closing
             || !self.session.actions.is_empty()
             || self.session.errand.is_some()
-            || self.scratch.effects.are_pressing()
+            || self.scratch.effects.need_cleanup()
             || self.replies.overflowed()
     }
 
@@ -235,7 +235,7 @@ impl Dispatcher<'_> {
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
         let mut keys = shared.store.keyspace.lock(shards, mode_of(transaction.flags), effects);
         shared.gate(transaction.flags).map_err(Error::aborting_transaction)?;
-        if watch.is_some_and(|watch| watch.is_tripped(&keys)) {
+        if watch.is_some_and(|watch| watch.is_dirty(&keys)) {
             replies.null_array();
             return Ok(());
         }

@@ -35,7 +35,7 @@ pub use session::Session;
 pub use shared::{REDIS_VERSION, Shared, VERSION};
 pub use stats::{LATENCY_BOUNDS, Tally};
 
-use crate::keyspace::{Entry, Locked};
+use crate::keyspace::{Entry, ShardGuard};
 use crate::resp::Replies;
 
 /// What a handler works with.
@@ -43,7 +43,7 @@ struct Context<'a, 'k> {
     shared: &'a Shared,
     session: &'a mut Session,
     /// The shards that the command's row in the table asks for.
-    keys: &'a mut Locked<'k>,
+    keys: &'a mut ShardGuard<'k>,
     batch: &'a mut handlers::items::Batch,
     caller: Caller,
 }

@@ -7,14 +7,14 @@ use super::channels::Subscriptions;
 use super::clients::{Activity, Backlog, Client, Kind, Traffic};
 use super::spec::Flags;
 use super::{Action, Errand, Shared, Written, errors};
-use crate::keyspace::{Db, Shards, Watch};
+use crate::keyspace::{Db, ShardSet, Watch};
 use crate::resp::{Protocol, Replies};
 
 /// A transaction between `MULTI` and `EXEC`. Its commands are in the connection's scratch.
 #[derive(Default)]
 pub(super) struct Transaction {
     pub length: usize,
-    pub shards: Shards,
+    pub shards: ShardSet,
     /// Those of all its commands.
     pub flags: Flags,
     /// A command was refused, so none may run.

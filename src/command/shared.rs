@@ -17,7 +17,7 @@ use super::slowlog::SlowLog;
 use super::spec::{Flags, WRITE};
 use super::stats::Stats;
 use crate::config::{self, Config, LogLevel, Primary};
-use crate::keyspace::{Effects, Locked, Mode, Shards};
+use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::Store;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -55,7 +55,7 @@ impl Shared {
         store: Store,
         set_log_level: impl Fn(LogLevel) + Send + Sync + 'static,
     ) -> Self {
-        store.keyspace.set_following(config.replicaof.is_some());
+        store.keyspace.set_replica(config.replicaof.is_some());
         let shared = Self {
             role: Role::new(config.replicaof.clone(), store.log.clone()),
             stats: Stats::default(),
@@ -107,13 +107,17 @@ impl Shared {
     }
 
     /// Runs `change` while nothing else touches the keys.
-    pub fn exclusively<T>(&self, change: impl FnOnce(&Locked<'_>) -> T) -> T {
-        change(&self.store.keyspace.lock(Shards::ALL, Mode::Write, &mut Effects::default()))
+    pub fn exclusively<T>(&self, change: impl FnOnce(&ShardGuard<'_>) -> T) -> T {
+        change(&self.store.keyspace.lock(
+            ShardSet::ALL,
+            LockMode::Write,
+            &mut WriteEffects::default(),
+        ))
     }
 
     /// Makes this server a replica of `primary`, or a primary. Needs all shards.
-    pub fn follow(&self, primary: Option<Primary>, _: &Locked<'_>) {
-        self.store.keyspace.set_following(primary.is_some());
+    pub fn follow(&self, primary: Option<Primary>, _: &ShardGuard<'_>) {
+        self.store.keyspace.set_replica(primary.is_some());
         self.config.write().replicaof.clone_from(&primary);
         self.role.follow(primary);
     }

@@ -7,7 +7,7 @@ use ahash::AHashMap;
 use super::Context;
 use super::errors::{Error, Result};
 use super::table::COMMANDS;
-use crate::keyspace::{Keyspace, Mode, Shards};
+use crate::keyspace::{Keyspace, LockMode, ShardSet};
 use crate::resp::{Args, Replies, parse_integer};
 
 pub type Flags = u16;
@@ -36,8 +36,8 @@ pub const SCRIPT: Flags = 1 << 12;
 
 /// How commands with these flags hold their shards.
 #[inline]
-pub fn mode_of(flags: Flags) -> Mode {
-    if flags & (WRITE | EXCLUSIVE) == 0 { Mode::Read } else { Mode::Write }
+pub fn mode_of(flags: Flags) -> LockMode {
+    if flags & (WRITE | EXCLUSIVE) == 0 { LockMode::Read } else { LockMode::Write }
 }
 
 /// The longest name that the table may hold.
@@ -142,11 +142,11 @@ impl Command {
     }
 
     #[inline]
-    pub fn shards(&self, keyspace: &Keyspace, args: Args<'_>) -> Shards {
+    pub fn shards(&self, keyspace: &Keyspace, args: Args<'_>) -> ShardSet {
         if self.has(ALL_KEYS) {
-            return Shards::ALL;
+            return ShardSet::ALL;
         }
-        self.keys(args).fold(Shards::NONE, |shards, key| shards.with(keyspace.shard_of(key)))
+        self.keys(args).fold(ShardSet::NONE, |shards, key| shards.with(keyspace.shard_of(key)))
     }
 }
 

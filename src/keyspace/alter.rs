@@ -1,15 +1,15 @@
 //! Changing a filter in place, which only ever sets bits or drops whole generations.
 
-use super::accountant::Accountant;
-use super::locked::Now;
-use super::{Db, Entry, Locked, Mutation};
+use super::guard::LazyTime;
+use super::recorder::ChangeRecorder;
+use super::{Db, Entry, Record, ShardGuard};
 use crate::filter::dump::DumpError;
 use crate::filter::{
     ApplyError, BatchBuffers, BloomFilter, FilterUnavailable, GrowthFailure, Union,
 };
 
 /// Each gives `None`, and does nothing, without the key.
-impl Locked<'_> {
+impl ShardGuard<'_> {
     /// Adds `items`, and says in `new` which were.
     #[inline]
     pub fn add<'i>(
@@ -20,8 +20,8 @@ impl Locked<'_> {
         new: &mut [bool],
         buffers: &mut BatchBuffers,
     ) -> Option<Result<Option<GrowthFailure>, FilterUnavailable>> {
-        let (outcome, changes) = self.alter(db, key, |entry, filter, now, accountant| {
-            let outcome = filter.add_batch(items, new, || now.get(), buffers, accountant);
+        let (outcome, changes) = self.alter(db, key, |entry, filter, now, recorder| {
+            let outcome = filter.add_batch(items, new, || now.get(), buffers, recorder);
             outcome.inspect(|_| entry.adds.raise(new.len()))
         })?;
         self.touch(db, key, changes);
@@ -35,9 +35,8 @@ impl Locked<'_> {
         iterator: i64,
         data: &[u8],
     ) -> Option<Result<(), DumpError>> {
-        let (outcome, changes) = self.alter(db, key, |_, filter, _, accountant| {
-            filter.load_chunk(iterator, data, accountant)
-        })?;
+        let (outcome, changes) = self
+            .alter(db, key, |_, filter, _, recorder| filter.load_chunk(iterator, data, recorder))?;
         Some(outcome.inspect(|()| self.touch(db, key, changes)))
     }
 
@@ -49,16 +48,16 @@ impl Locked<'_> {
         sources: &[&BloomFilter],
         union: Union,
     ) -> Option<Result<(), ApplyError>> {
-        let (outcome, changes) = self
-            .alter(db, key, |_, filter, _, accountant| filter.merge(sources, union, accountant))?;
+        let (outcome, changes) =
+            self.alter(db, key, |_, filter, _, recorder| filter.merge(sources, union, recorder))?;
         self.touch(db, key, changes);
         Some(outcome)
     }
 
     /// No answer changes, so watchers are not tripped.
     pub(super) fn expire_generations(&mut self, db: Db, key: &[u8]) {
-        self.alter(db, key, |_, filter, now, accountant| {
-            filter.expire_generations(now.get(), accountant)
+        self.alter(db, key, |_, filter, now, recorder| {
+            filter.expire_generations(now.get(), recorder)
         });
     }
 
@@ -68,16 +67,16 @@ impl Locked<'_> {
         &mut self,
         db: Db,
         key: &[u8],
-        change: impl FnOnce(&Entry, &mut BloomFilter, &Now<'_>, &mut Accountant<'_>) -> T,
+        change: impl FnOnce(&Entry, &mut BloomFilter, &LazyTime<'_>, &mut ChangeRecorder<'_>) -> T,
     ) -> Option<(T, u64)> {
         let (budget, recording) = (&*self.keyspace.budget, self.recording);
         let (entry, effects, now) = self.get_with_effects(db, key)?;
-        let target = Some(Mutation::Target { db, key });
-        let mut accountant = Accountant { budget, effects, recording, target, changes: 0 };
+        let target = Some(Record::SelectKey { db, key });
+        let mut recorder = ChangeRecorder { budget, effects, recording, target, changes: 0 };
         let mut filter = entry.filter.write();
         let before = filter.window_deadline();
-        let outcome = change(entry, &mut filter, now, &mut accountant);
-        let (after, changes) = (filter.window_deadline(), accountant.changes);
+        let outcome = change(entry, &mut filter, now, &mut recorder);
+        let (after, changes) = (filter.window_deadline(), recorder.changes);
         drop(filter);
         if before != after {
             self.database_mut(db, key).move_window_deadline(key, before, after);

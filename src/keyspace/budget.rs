@@ -9,14 +9,14 @@ const CREDIT_BYTES: u64 = 128 << 20;
 
 pub struct Budget {
     used: AtomicU64,
-    lent: AtomicU64,
+    temporary: AtomicU64,
     peak: AtomicU64,
     limit: AtomicU64,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { used: 0.into(), lent: 0.into(), peak: 0.into(), limit: u64::MAX.into() }
+        Self { used: 0.into(), temporary: 0.into(), peak: 0.into(), limit: u64::MAX.into() }
     }
 }
 
@@ -65,22 +65,22 @@ impl Budget {
 }
 
 /// Working memory that a command needs in proportion to a filter, until this is dropped.
-pub struct Loan {
+pub struct TemporaryCharge {
     budget: Arc<Budget>,
     bytes: u64,
 }
 
-impl Loan {
+impl TemporaryCharge {
     pub(super) fn take(budget: &Arc<Budget>, bytes: u64) -> Option<Self> {
         let free = budget.limit().saturating_sub(budget.used()).saturating_add(CREDIT_BYTES);
-        let fitting = |lent: u64| lent.checked_add(bytes).filter(|&total| total <= free);
-        budget.lent.fetch_update(Relaxed, Relaxed, fitting).ok()?;
+        let fitting = |temporary: u64| temporary.checked_add(bytes).filter(|&total| total <= free);
+        budget.temporary.fetch_update(Relaxed, Relaxed, fitting).ok()?;
         Some(Self { budget: budget.clone(), bytes })
     }
 }
 
-impl Drop for Loan {
+impl Drop for TemporaryCharge {
     fn drop(&mut self) {
-        self.budget.lent.fetch_sub(self.bytes, Relaxed);
+        self.budget.temporary.fetch_sub(self.bytes, Relaxed);
     }
 }

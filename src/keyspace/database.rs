@@ -10,16 +10,16 @@ use indexmap::IndexMap;
 use indexmap::map::RawEntryApiV1;
 use parking_lot::Mutex;
 
-use super::key::{Key, Name, NameHasher};
-use super::stored::{KEY_OVERHEAD, Stored};
+use super::key::{HashedKey, Key, KeyHasher};
+use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use crate::resp::same_bytes;
 
 /// Entries have positions, which `RANDOMKEY` and a snapshot's cut rest on.
-pub type Table = IndexMap<Key, Entry, NameHasher>;
+pub type Table = IndexMap<Key, Entry, KeyHasher>;
 
 #[derive(Clone)]
 pub struct Entry {
-    pub filter: Arc<Stored>,
+    pub filter: Arc<StoredValue>,
     /// The last millisecond in which the key exists.
     pub deadline: Option<NonZeroU64>,
     /// Items that were offered, that were checked, and that checks found. These are not stored.
@@ -51,7 +51,7 @@ impl Clone for Counter {
 }
 
 impl Entry {
-    pub(super) fn new(filter: Arc<Stored>, deadline: Option<NonZeroU64>) -> Self {
+    pub(super) fn new(filter: Arc<StoredValue>, deadline: Option<NonZeroU64>) -> Self {
         let [adds, checks, hits] = Default::default();
         Self { filter, deadline, adds, checks, hits }
     }
@@ -71,7 +71,7 @@ pub struct Database {
     window_deadlines: BTreeSet<(u64, Key)>,
     key_heap_cost: u64,
     /// Has a lock of its own, so that a snapshot can advance it while checks go on.
-    cut: Mutex<Cut>,
+    key_snapshot: Mutex<KeySnapshot>,
 }
 
 /// The keys that existed at a snapshot's cut, and that it has not taken yet.
@@ -79,7 +79,7 @@ pub struct Database {
 /// New keys go to the top of the table, so those of the cut are the ones below a mark. Making a cut
 /// sets that mark, whatever the number of keys, and a removal below it sets one entry aside.
 #[derive(Default)]
-struct Cut {
+struct KeySnapshot {
     below: usize,
     removed: Vec<(Key, Entry)>,
     /// The table that the mark applies to, if the database has been emptied since.
@@ -93,7 +93,7 @@ impl Database {
     }
 
     #[inline]
-    pub fn get(&self, name: Name<'_>) -> Option<&Entry> {
+    pub fn get(&self, name: HashedKey<'_>) -> Option<&Entry> {
         // `==` on slices is too slow for the request path.
         let found =
             self.table.raw_entry_v1().from_hash(name.hash, |key| same_bytes(name.bytes, key));
@@ -142,13 +142,14 @@ impl Database {
     }
 
     pub fn remove(&mut self, name: &[u8]) -> Option<Entry> {
-        let (table, cut) = (&mut self.table, self.cut.get_mut());
+        let (table, key_snapshot) = (&mut self.table, self.key_snapshot.get_mut());
         let mut index = table.get_index_of(name)?;
-        if index < cut.below && cut.flushed.is_none() {
-            cut.below -= 1;
-            table.swap_indices(index, cut.below);
-            index = cut.below;
-            cut.removed
+        if index < key_snapshot.below && key_snapshot.flushed.is_none() {
+            key_snapshot.below -= 1;
+            table.swap_indices(index, key_snapshot.below);
+            index = key_snapshot.below;
+            key_snapshot
+                .removed
                 .extend(table.get_index(index).map(|(key, entry)| (key.clone(), entry.clone())));
         }
         let (key, entry) = table.swap_remove_index(index)?;
@@ -177,22 +178,23 @@ impl Database {
     /// Puts `replacement` in this one's place, and returns what nobody needs any more.
     pub fn replace(&mut self, replacement: Self) -> Self {
         let mut former = std::mem::replace(self, replacement);
-        let mut cut = std::mem::take(former.cut.get_mut());
-        if cut.below > 0 && cut.flushed.is_none() {
-            cut.flushed = Some(std::mem::take(&mut former.table));
+        let mut key_snapshot = std::mem::take(former.key_snapshot.get_mut());
+        if key_snapshot.below > 0 && key_snapshot.flushed.is_none() {
+            key_snapshot.flushed = Some(std::mem::take(&mut former.table));
         }
-        *self.cut.get_mut() = cut;
+        *self.key_snapshot.get_mut() = key_snapshot;
         former
     }
 
-    pub fn begin_cut(&self) {
-        *self.cut.lock() = Cut { below: self.table.len(), ..Cut::default() };
+    pub fn begin_key_snapshot(&self) {
+        *self.key_snapshot.lock() =
+            KeySnapshot { below: self.table.len(), ..KeySnapshot::default() };
     }
 
     /// Takes up to `most` keys of the cut; none once all are taken. A flushed table comes along
     /// with its last keys, to be dropped outside the locks.
-    pub fn take_from_cut(&self, most: usize) -> (Vec<(Key, Entry)>, Option<Table>) {
-        let Cut { below, removed, flushed } = &mut *self.cut.lock();
+    pub fn next_snapshot_keys(&self, most: usize) -> (Vec<(Key, Entry)>, Option<Table>) {
+        let KeySnapshot { below, removed, flushed } = &mut *self.key_snapshot.lock();
         if !removed.is_empty() {
             return (std::mem::take(removed), None);
         }

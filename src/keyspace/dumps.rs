@@ -7,25 +7,25 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::Locked;
+use super::ShardGuard;
 use super::database::Entry;
-use super::stored::Stored;
+use super::stored_value::StoredValue;
 use crate::filter::DumpOrigin;
 
 #[derive(Default)]
-pub(super) struct Dumps(Mutex<Known>);
+pub(super) struct DumpRegistry(Mutex<Identities>);
 
 #[derive(Default)]
-struct Known {
+struct Identities {
     /// By address, which the weak handle keeps from being used again.
-    identities: HashMap<usize, (Weak<Stored>, u64)>,
+    identities: HashMap<usize, (Weak<StoredValue>, u64)>,
     begun: u64,
 }
 
-impl Locked<'_> {
+impl ShardGuard<'_> {
     /// The origin of what is read from this filter now.
     pub fn origin(&self, entry: &Entry, begins_dump: bool) -> DumpOrigin {
-        let Known { identities, begun } = &mut *self.keyspace.dumps.0.lock();
+        let Identities { identities, begun } = &mut *self.keyspace.dumps.0.lock();
         if identities.len() == identities.capacity() {
             identities.retain(|_, (filter, _)| filter.strong_count() > 0);
             identities.reserve(identities.len() + 1);

@@ -82,15 +82,15 @@ impl Ord for Key {
 
 /// A name to look up, with its hash.
 #[derive(Clone, Copy)]
-pub struct Name<'a> {
+pub struct HashedKey<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) hash: u64,
 }
 
-impl<'a> Name<'a> {
+impl<'a> HashedKey<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, hash: NameHasher.hash_one(bytes) }
+        Self { bytes, hash: KeyHasher.hash_one(bytes) }
     }
 
     /// Where the name lies in the order of `SCAN`. Each shard has one stretch of that.
@@ -107,9 +107,9 @@ impl<'a> Name<'a> {
 
 /// The one hasher of names, so that a single hash picks both the shard and the place in its table.
 #[derive(Clone, Copy, Default)]
-pub struct NameHasher;
+pub struct KeyHasher;
 
-impl BuildHasher for NameHasher {
+impl BuildHasher for KeyHasher {
     type Hasher = ahash::AHasher;
 
     #[inline]

@@ -4,20 +4,20 @@
 //! A command locks the shards of its keys, and a writer holds them until its record is appended.
 //! Each filter has a lock of its own besides, so that a snapshot can read it without its shard.
 
-mod accountant;
 mod alter;
 mod budget;
 mod clock;
-mod cut;
 mod database;
 mod dumps;
+mod guard;
 mod key;
-mod locked;
-mod mutation;
+mod key_snapshot;
 mod put;
 mod read;
+mod record;
+mod recorder;
 mod replay;
-mod stored;
+mod stored_value;
 mod watch;
 mod write;
 
@@ -29,33 +29,33 @@ use parking_lot::RwLock;
 
 pub use budget::Budget;
 pub use clock::Clock;
-pub use cut::CutKeys;
 pub use database::{Entry, Table};
-pub use locked::{Effects, Locked, Mode};
-pub use mutation::{Mutation, encode_metadata};
+pub use guard::{LockMode, ShardGuard, WriteEffects};
+pub use key_snapshot::SnapshotKeys;
 pub use read::PREFETCH_WINDOW;
+pub use record::{Record, encode_metadata};
 pub use replay::{Replay, ReplayError};
 pub use watch::Watch;
 
 use crate::config::DATABASES;
 use database::Database;
-use dumps::Dumps;
-use key::Name;
+use dumps::DumpRegistry;
+use key::HashedKey;
 use watch::Watchers;
 
-/// As many as a [`Shards`] has bits.
+/// As many as a [`ShardSet`] has bits.
 const SHARDS: usize = 64;
 /// Few enough that a cursor is exact in clients that hold it as a double.
 const POSITIONS_PER_SHARD: u64 = 1 << 40;
 /// How many keys expire under one hold of a shard.
-const EXPIRED_PER_HOLD: usize = 256;
-const SURVEYED_PER_HOLD: usize = 1_024;
+const EXPIRED_PER_LOCK: usize = 256;
+const VISITED_PER_LOCK: usize = 1_024;
 
 /// The number of a database, below [`DATABASES`].
 pub type Db = u8;
 
 /// Where changes go, in the order in which they were made.
-pub trait Journal: Send + Sync {
+pub trait RecordLog: Send + Sync {
     /// Changes only while all shards are held.
     fn is_recording(&self) -> bool;
     /// Appends `records`, which may be none, as one atomic unit. Returns the journal's end.
@@ -64,14 +64,14 @@ pub trait Journal: Send + Sync {
 
 /// A set of shards. A key lies in the same shard in every database.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Shards(u64);
+pub struct ShardSet(u64);
 
-impl Shards {
+impl ShardSet {
     pub const NONE: Self = Self(0);
     pub const ALL: Self = Self(u64::MAX);
 
     /// Each shard by itself.
-    pub fn singly() -> impl Iterator<Item = Self> {
+    pub fn each_shard() -> impl Iterator<Item = Self> {
         (0..SHARDS).map(|index| Self(1 << index))
     }
 
@@ -84,12 +84,12 @@ impl Shards {
 #[repr(align(128))]
 #[derive(Default)]
 struct Shard {
-    contents: RwLock<Contents>,
+    data: RwLock<ShardData>,
     watchers: Arc<Watchers>,
 }
 
 #[derive(Default)]
-struct Contents {
+struct ShardData {
     changes: u64,
     expired: u64,
     databases: [Database; DATABASES],
@@ -98,24 +98,24 @@ struct Contents {
 pub struct Keyspace {
     shards: Box<[Shard]>,
     budget: Arc<Budget>,
-    journal: Arc<dyn Journal>,
+    log: Arc<dyn RecordLog>,
     clock: Clock,
-    dumps: Dumps,
+    dumps: DumpRegistry,
     /// A replica only hides what has expired, and removes it when its primary has.
-    is_following: AtomicBool,
+    is_replica: AtomicBool,
 }
 
 impl Keyspace {
-    pub fn new(journal: Arc<dyn Journal>, clock: Clock) -> Self {
+    pub fn new(log: Arc<dyn RecordLog>, clock: Clock) -> Self {
         let shards = (0..SHARDS).map(|_| Shard::default()).collect();
-        let (budget, dumps, is_following) = Default::default();
-        Self { shards, budget, journal, clock, dumps, is_following }
+        let (budget, dumps, is_replica) = Default::default();
+        Self { shards, budget, log, clock, dumps, is_replica }
     }
 
     /// An empty keyspace whose contents can later take the place of this one's.
-    pub fn empty_twin(&self) -> Self {
-        let twin = Self::new(self.journal.clone(), self.clock.clone());
-        Self { budget: self.budget.clone(), ..twin }
+    pub fn new_staging(&self) -> Self {
+        let staging = Self::new(self.log.clone(), self.clock.clone());
+        Self { budget: self.budget.clone(), ..staging }
     }
 
     pub fn budget(&self) -> &Budget {
@@ -127,46 +127,46 @@ impl Keyspace {
     }
 
     #[inline]
-    pub fn shard_of(&self, key: &[u8]) -> Shards {
-        Shards(1 << Name::new(key).shard())
+    pub fn shard_of(&self, key: &[u8]) -> ShardSet {
+        ShardSet(1 << HashedKey::new(key).shard())
     }
 
     /// How many changes have been made since the start.
     pub fn changes(&self) -> u64 {
-        self.shards.iter().map(|shard| shard.contents.read().changes).sum()
+        self.shards.iter().map(|shard| shard.data.read().changes).sum()
     }
 
     /// Call while all shards are held.
-    pub fn set_following(&self, is_following: bool) {
-        self.is_following.store(is_following, Relaxed);
+    pub fn set_replica(&self, is_replica: bool) {
+        self.is_replica.store(is_replica, Relaxed);
     }
 
     /// Visits every filter, a few under each hold. Keys that move meanwhile may be missed.
-    pub fn survey(&self, mut visit: impl FnMut(&Entry)) {
+    pub fn for_each_entry(&self, mut visit: impl FnMut(&Entry)) {
         for (shard, db) in
             self.shards.iter().flat_map(|shard| (0..DATABASES).map(move |db| (shard, db)))
         {
-            for first in (0..).step_by(SURVEYED_PER_HOLD) {
-                let contents = shard.contents.read();
-                let rest = contents.databases[db].table().get_range(first..);
+            for first in (0..).step_by(VISITED_PER_LOCK) {
+                let data = shard.data.read();
+                let rest = data.databases[db].table().get_range(first..);
                 let Some(rest) = rest.filter(|rest| !rest.is_empty()) else { break };
-                rest.values().take(SURVEYED_PER_HOLD).for_each(&mut visit);
+                rest.values().take(VISITED_PER_LOCK).for_each(&mut visit);
             }
         }
     }
 
     /// Removes keys and generations whose time has passed, and tells whether some may be left.
-    pub fn remove_expired(&self, effects: &mut Effects) -> bool {
+    pub fn remove_expired(&self, effects: &mut WriteEffects) -> bool {
         let now = self.clock.now();
         let mut more = false;
         for (index, shard) in self.shards.iter().enumerate() {
-            if shard.contents.read().databases.iter().any(|database| {
+            if shard.data.read().databases.iter().any(|database| {
                 database.first_expired(now).or(database.first_window_due(now)).is_some()
             }) {
                 let removed = self
-                    .lock(Shards(1 << index), Mode::Write, effects)
-                    .remove_expired(EXPIRED_PER_HOLD);
-                more |= removed == EXPIRED_PER_HOLD;
+                    .lock(ShardSet(1 << index), LockMode::Write, effects)
+                    .remove_expired(EXPIRED_PER_LOCK);
+                more |= removed == EXPIRED_PER_LOCK;
             }
         }
         more

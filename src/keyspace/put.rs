@@ -2,16 +2,16 @@
 
 use std::num::NonZeroU64;
 
-use super::budget::Loan;
+use super::budget::TemporaryCharge;
 use super::key::Key;
-use super::stored::{KEY_OVERHEAD, Stored};
-use super::{Db, Entry, Locked, encode_metadata};
+use super::stored_value::{KEY_OVERHEAD, StoredValue};
+use super::{Db, Entry, ShardGuard, encode_metadata};
 use crate::filter::{BloomFilter, Error, FilterSpec};
 
 /// Records lie in the hold's buffer and then in the log's, for a moment in both.
 const COPIES_OF_RECORDS: u64 = 2;
 
-impl Locked<'_> {
+impl ShardGuard<'_> {
     /// Puts an empty filter in the place of any other.
     pub fn create(
         &mut self,
@@ -42,7 +42,7 @@ impl Locked<'_> {
         if !self.effects.charge(budget, cost) {
             budget.charge(cost);
         }
-        let entry = Entry::new(Stored::new(filter, budget), deadline);
+        let entry = Entry::new(StoredValue::new(filter, budget), deadline);
         self.insert(db, key, entry, false);
         Some(Ok(()))
     }
@@ -60,7 +60,7 @@ impl Locked<'_> {
         let (entry, name_cost) = self.pay_for(db, key, memory, deadline, build)?;
         if self.recording {
             let bytes = entry.filter.read().nonzero_bytes();
-            self.borrow_for_records(bytes)
+            self.charge_for_records(bytes)
                 .inspect_err(|_| self.keyspace.budget.release(name_cost))?;
         }
         self.insert(db, key, entry, true);
@@ -68,15 +68,15 @@ impl Locked<'_> {
     }
 
     /// Working memory for as long as the loan is kept.
-    pub fn borrow(&self, bytes: u64) -> Result<Loan, Error> {
-        Loan::take(&self.keyspace.budget, bytes).ok_or(Error::OutOfMemory)
+    pub fn borrow(&self, bytes: u64) -> Result<TemporaryCharge, Error> {
+        TemporaryCharge::take(&self.keyspace.budget, bytes).ok_or(Error::OutOfMemory)
     }
 
     /// Call before recording `bytes` that no client has sent, and that so have met no limit.
-    pub fn borrow_for_records(&mut self, bytes: u64) -> Result<(), Error> {
+    pub fn charge_for_records(&mut self, bytes: u64) -> Result<(), Error> {
         if self.recording && bytes > 0 {
             let loan = self.borrow(bytes.saturating_mul(COPIES_OF_RECORDS))?;
-            self.effects.loans.push(loan);
+            self.effects.temporary_charges.push(loan);
         }
         Ok(())
     }
@@ -98,7 +98,7 @@ impl Locked<'_> {
         }
         let filter = build().inspect_err(|_| budget.release(charged))?;
         budget.release(memory - filter.memory());
-        Ok((Entry::new(Stored::new(filter, budget), deadline), name_cost))
+        Ok((Entry::new(StoredValue::new(filter, budget), deadline), name_cost))
     }
 
     fn insert(&mut self, db: Db, key: &[u8], entry: Entry, has_bits: bool) {

@@ -4,45 +4,47 @@ use indexmap::map::RawEntryApiV1;
 use smallvec::SmallVec;
 
 use super::database::{Entry, Table};
-use super::key::Name;
-use super::{Db, Effects, Keyspace, Locked, Mode, POSITIONS_PER_SHARD, SHARDS, Shards};
+use super::key::HashedKey;
+use super::{
+    Db, Keyspace, LockMode, POSITIONS_PER_SHARD, SHARDS, ShardGuard, ShardSet, WriteEffects,
+};
 use crate::filter::prefetch;
 
-/// The most keys that [`Locked::prefetch`] takes.
+/// The most keys that [`ShardGuard::prefetch`] takes.
 pub const PREFETCH_WINDOW: usize = 128;
 
 /// A scan goes through a shard in at most this many calls, which keeps all of it linear.
 const MOST_SCAN_PASSES: u64 = 64;
 
 #[derive(Clone, Copy, Default)]
-pub struct Census {
+pub struct DatabaseStats {
     /// As in Redis, this includes expired keys that have not been removed yet.
     pub keys: usize,
     pub with_deadline: usize,
-    pub mean_lifetime: u64,
+    pub mean_ttl: u64,
 }
 
 fn named<'k>(
     keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
-) -> SmallVec<[(Name<'k>, &'k [u8]); PREFETCH_WINDOW]> {
-    keys_and_items.map(|(key, item)| (Name::new(key), item)).collect()
+) -> SmallVec<[(HashedKey<'k>, &'k [u8]); PREFETCH_WINDOW]> {
+    keys_and_items.map(|(key, item)| (HashedKey::new(key), item)).collect()
 }
 
 impl Keyspace {
-    /// Like [`Locked::prefetch`], under a hold of its own.
+    /// Like [`ShardGuard::prefetch`], under a hold of its own.
     pub fn prefetch<'k>(
         &self,
         db: Db,
         keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
-        effects: &mut Effects,
+        effects: &mut WriteEffects,
     ) {
         let searches = named(keys_and_items);
         let shards = searches.iter().fold(0, |shards, (name, _)| shards | 1 << name.shard());
-        self.lock(Shards(shards), Mode::Read, effects).prefetch_named(db, &searches);
+        self.lock(ShardSet(shards), LockMode::Read, effects).prefetch_named(db, &searches);
     }
 }
 
-impl Locked<'_> {
+impl ShardGuard<'_> {
     #[inline]
     pub fn get(&self, db: Db, key: &[u8]) -> Option<&Entry> {
         self.entry(db, key).filter(|entry| self.is_live(entry))
@@ -60,7 +62,7 @@ impl Locked<'_> {
 
     /// A key leads to its lines through several cache misses, each waiting for the last. Taking
     /// one step for all keys before the next lets the misses of different keys overlap.
-    fn prefetch_named(&self, db: Db, searches: &[(Name<'_>, &[u8])]) {
+    fn prefetch_named(&self, db: Db, searches: &[(HashedKey<'_>, &[u8])]) {
         let mut found = SmallVec::<[_; PREFETCH_WINDOW]>::new();
         for &(name, item) in searches {
             // Comparing keys would wait for the entry. A rare wrong guess only wastes a prefetch.
@@ -80,7 +82,7 @@ impl Locked<'_> {
 
     /// Each shard's part of a database.
     pub fn tables(&self, db: Db) -> impl Iterator<Item = &Table> + Clone {
-        self.all_contents().map(move |contents| contents.databases[usize::from(db)].table())
+        self.all_shards().map(move |data| data.databases[usize::from(db)].table())
     }
 
     pub fn keys(&self, db: Db) -> impl Iterator<Item = &[u8]> + Clone {
@@ -88,25 +90,25 @@ impl Locked<'_> {
         entries.filter(|(_, entry)| self.is_live(entry)).map(|(key, _)| &**key)
     }
 
-    pub fn census(&self, db: Db) -> Census {
-        let (mut census, mut deadline_sum) = (Census::default(), 0);
-        for contents in self.all_contents() {
-            let database = &contents.databases[usize::from(db)];
+    pub fn census(&self, db: Db) -> DatabaseStats {
+        let (mut census, mut deadline_sum) = (DatabaseStats::default(), 0);
+        for data in self.all_shards() {
+            let database = &data.databases[usize::from(db)];
             let (with_deadline, sum) = database.deadlines();
             census.keys += database.table().len();
             census.with_deadline += with_deadline;
             deadline_sum += sum;
         }
         let mean_deadline = deadline_sum.checked_div(census.with_deadline as u128).unwrap_or(0);
-        Census { mean_lifetime: (mean_deadline as u64).saturating_sub(self.now()), ..census }
+        DatabaseStats { mean_ttl: (mean_deadline as u64).saturating_sub(self.now()), ..census }
     }
 
     pub fn changes(&self) -> u64 {
-        self.all_contents().map(|contents| contents.changes).sum()
+        self.all_shards().map(|data| data.changes).sum()
     }
 
     pub fn expired_keys(&self) -> u64 {
-        self.all_contents().map(|contents| contents.expired).sum()
+        self.all_shards().map(|data| data.expired).sum()
     }
 
     pub fn random_key(&self, db: Db) -> Option<&[u8]> {
@@ -139,7 +141,7 @@ impl Locked<'_> {
             let stretch =
                 cursor..shard_end.min(cursor + width.max(POSITIONS_PER_SHARD / MOST_SCAN_PASSES));
             for (key, entry) in
-                table.iter().filter(|(key, _)| stretch.contains(&Name::new(key).position()))
+                table.iter().filter(|(key, _)| stretch.contains(&HashedKey::new(key).position()))
             {
                 count = count.saturating_sub(1);
                 if self.is_live(entry) {

@@ -2,8 +2,8 @@
 
 use super::database::{Database, Entry};
 use super::key::Key;
-use super::stored::{KEY_OVERHEAD, Stored};
-use super::{Budget, Db, Effects, Keyspace, Locked, Mode, Mutation, SHARDS, Shards};
+use super::stored_value::{KEY_OVERHEAD, StoredValue};
+use super::{Budget, Db, Keyspace, LockMode, Record, SHARDS, ShardGuard, ShardSet, WriteEffects};
 use crate::filter::{ApplyError, BatchBuffers, BloomFilter, FilterObserver, Malformed};
 
 /// Why a mutation could not be applied. One that this server recorded can fail only for memory.
@@ -19,15 +19,15 @@ pub enum ReplayError {
 
 /// Holds the whole keyspace while mutations are applied to it.
 pub struct Replay<'a> {
-    locked: Locked<'a>,
+    guard: ShardGuard<'a>,
     target: Option<(Db, Key)>,
     buffers: BatchBuffers,
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(keyspace: &'a Keyspace, effects: &'a mut Effects) -> Self {
+    pub fn new(keyspace: &'a Keyspace, effects: &'a mut WriteEffects) -> Self {
         Self {
-            locked: keyspace.lock(Shards::ALL, Mode::Write, effects),
+            guard: keyspace.lock(ShardSet::ALL, LockMode::Write, effects),
             target: None,
             buffers: BatchBuffers::default(),
         }
@@ -41,18 +41,18 @@ impl<'a> Replay<'a> {
     /// Applies a primary's records beside clients. They go into this server's journal as one unit.
     pub fn follow(&mut self, mut records: &[u8]) -> Result<(), ReplayError> {
         while !records.is_empty() {
-            let mutation = Mutation::decode(&mut records)?;
-            match mutation {
-                Mutation::Flush { db } => self.locked.flush(db),
+            let record = Record::decode(&mut records)?;
+            match record {
+                Record::Flush { db } => self.guard.flush(db),
                 _ => {
-                    self.change(mutation)?;
-                    self.locked.record(&[mutation]);
+                    self.change(record)?;
+                    self.guard.record(&[record]);
                 }
             }
-            match (mutation, &self.target) {
-                (Mutation::Target { db, key }, _)
-                | (Mutation::Rename { to: key }, &Some((db, _))) => {
-                    self.locked.touch(db, key, 1);
+            match (record, &self.target) {
+                (Record::SelectKey { db, key }, _)
+                | (Record::Rename { to: key }, &Some((db, _))) => {
+                    self.guard.touch(db, key, 1);
                 }
                 _ => {}
             }
@@ -61,56 +61,56 @@ impl<'a> Replay<'a> {
     }
 
     /// Applies a stored mutation, which is not recorded again.
-    pub fn apply(&mut self, mutation: Mutation<'_>) -> Result<(), ReplayError> {
-        let outcome = self.change(mutation);
+    pub fn apply(&mut self, record: Record<'_>) -> Result<(), ReplayError> {
+        let outcome = self.change(record);
         // Nobody is being served, and what was removed must make room for what comes.
-        self.locked.effects.garbage.clear();
+        self.guard.effects.garbage.clear();
         outcome
     }
 
-    fn change(&mut self, mutation: Mutation<'_>) -> Result<(), ReplayError> {
-        let locked = &mut self.locked;
-        let budget = &locked.keyspace.budget;
+    fn change(&mut self, record: Record<'_>) -> Result<(), ReplayError> {
+        let guard = &mut self.guard;
+        let budget = &guard.keyspace.budget;
         let target = self.target.as_ref().map(|(db, key)| (*db, &**key)).ok_or(Malformed);
         let exists = |exists: bool| if exists { Ok(()) } else { Err(ReplayError::NoSuchFilter) };
-        match mutation {
-            Mutation::Target { db, key } => self.target = Some((db, Key::new(key))),
-            Mutation::Create(spec) => {
+        match record {
+            Record::SelectKey { db, key } => self.target = Some((db, Key::new(key))),
+            Record::Create(spec) => {
                 let (db, key) = target?;
-                locked.discard(db, key);
+                guard.discard(db, key);
                 let filter = BloomFilter::new(spec).map_err(ApplyError::from)?;
                 budget.charge(filter.memory() + KEY_OVERHEAD + Key::heap_cost(key));
-                let entry = Entry::new(Stored::new(filter, budget), None);
-                locked.database_mut(db, key).insert(key, entry);
+                let entry = Entry::new(StoredValue::new(filter, budget), None);
+                guard.database_mut(db, key).insert(key, entry);
             }
-            Mutation::Change(record) => {
+            Record::Change(record) => {
                 let (db, key) = target?;
-                let entry = locked.entry(db, key).ok_or(ReplayError::NoSuchFilter)?;
+                let entry = guard.entry(db, key).ok_or(ReplayError::NoSuchFilter)?;
                 let mut filter = entry.filter.write();
                 let before = filter.window_deadline();
-                filter.apply(record, &mut self.buffers, &mut Unlimited(budget))?;
+                filter.apply(record, &mut self.buffers, &mut UnlimitedAccount(budget))?;
                 let after = filter.window_deadline();
                 drop(filter);
                 if before != after {
-                    locked.database_mut(db, key).move_window_deadline(key, before, after);
+                    guard.database_mut(db, key).move_window_deadline(key, before, after);
                 }
             }
-            Mutation::Expire { deadline } => {
+            Record::Expire { deadline } => {
                 let (db, key) = target?;
-                exists(locked.database_mut(db, key).set_deadline(key, deadline))?;
+                exists(guard.database_mut(db, key).set_deadline(key, deadline))?;
             }
-            Mutation::Rename { to } => {
+            Record::Rename { to } => {
                 let (db, key) = target?;
-                exists(locked.move_entry(db, key, to))?;
+                exists(guard.move_entry(db, key, to))?;
             }
-            Mutation::Delete => {
+            Record::Delete => {
                 let (db, key) = target?;
-                exists(locked.entry(db, key).is_some())?;
-                locked.discard(db, key);
+                exists(guard.entry(db, key).is_some())?;
+                guard.discard(db, key);
             }
-            Mutation::Flush { db } => {
+            Record::Flush { db } => {
                 (0..SHARDS)
-                    .for_each(|shard| locked.replace_database(shard, db, Database::default()));
+                    .for_each(|shard| guard.replace_database(shard, db, Database::default()));
             }
         }
         Ok(())
@@ -118,9 +118,9 @@ impl<'a> Replay<'a> {
 }
 
 /// Stored data are never dropped for a limit.
-struct Unlimited<'a>(&'a Budget);
+struct UnlimitedAccount<'a>(&'a Budget);
 
-impl FilterObserver for Unlimited<'_> {
+impl FilterObserver for UnlimitedAccount<'_> {
     fn reserve(&mut self, bytes: u64) -> bool {
         self.0.charge(bytes);
         true

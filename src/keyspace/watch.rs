@@ -10,7 +10,7 @@ use ahash::AHashMap;
 use parking_lot::Mutex;
 
 use super::key::Key;
-use super::{Db, Locked, Shards, Table};
+use super::{Db, ShardGuard, ShardSet, Table};
 
 /// What a watched key costs beside its name: an entry in each of two tables.
 const WATCH_OVERHEAD: usize = 256;
@@ -28,23 +28,23 @@ pub(super) struct Watchers {
 
 impl Watchers {
     #[inline]
-    pub fn trip(&self, db: Db, key: &[u8]) {
+    pub fn mark_dirty(&self, db: Db, key: &[u8]) {
         if self.any.load(Relaxed)
             && let Some(flags) = self.flags.lock().get(key)
         {
-            trip_all(db, flags);
+            mark_all_dirty(db, flags);
         }
     }
 
     /// Trips the watches on keys that `table` holds.
-    pub fn trip_present(&self, db: Db, table: &Table) {
+    pub fn mark_present_dirty(&self, db: Db, table: &Table) {
         for (_, flags) in self.flags.lock().iter().filter(|(key, _)| table.contains_key(*key)) {
-            trip_all(db, flags);
+            mark_all_dirty(db, flags);
         }
     }
 }
 
-fn trip_all(db: Db, flags: &[Watcher]) {
+fn mark_all_dirty(db: Db, flags: &[Watcher]) {
     flags
         .iter()
         .filter(|(watched, _)| *watched == db)
@@ -54,9 +54,9 @@ fn trip_all(db: Db, flags: &[Watcher]) {
 /// One client's watched keys. Dropping it ends the watch.
 #[derive(Default)]
 pub struct Watch {
-    tripped: Arc<AtomicBool>,
+    dirty: Arc<AtomicBool>,
     keys: AHashMap<(Db, Key), Arc<Watchers>>,
-    shards: Shards,
+    shards: ShardSet,
     first_deadline: Option<NonZeroU64>,
     memory: usize,
 }
@@ -66,27 +66,27 @@ impl Watch {
         name.len() + WATCH_OVERHEAD
     }
 
-    pub fn add(&mut self, locked: &Locked<'_>, db: Db, name: &[u8]) {
+    pub fn add(&mut self, guard: &ShardGuard<'_>, db: Db, name: &[u8]) {
         let Entry::Vacant(slot) = self.keys.entry((db, Key::new(name))) else { return };
-        let watchers = &locked.keyspace.shards[locked.shard_index(name)].watchers;
+        let watchers = &guard.keyspace.shards[guard.shard_index(name)].watchers;
         let mut flags = watchers.flags.lock();
-        flags.entry(slot.key().1.clone()).or_default().push((db, self.tripped.clone()));
+        flags.entry(slot.key().1.clone()).or_default().push((db, self.dirty.clone()));
         watchers.any.store(true, Relaxed);
         slot.insert(watchers.clone());
-        let deadline = locked.get(db, name).and_then(|entry| entry.deadline);
+        let deadline = guard.get(db, name).and_then(|entry| entry.deadline);
         self.first_deadline = self.first_deadline.into_iter().chain(deadline).min();
-        self.shards = self.shards.with(locked.keyspace.shard_of(name));
+        self.shards = self.shards.with(guard.keyspace.shard_of(name));
         self.memory += Self::cost(name);
     }
 
-    /// The shards to hold while asking [`is_tripped`](Self::is_tripped).
-    pub fn shards(&self) -> Shards {
+    /// The shards to hold while asking [`is_dirty`](Self::is_dirty).
+    pub fn shards(&self) -> ShardSet {
         self.shards
     }
 
-    pub fn is_tripped(&self, locked: &Locked<'_>) -> bool {
-        self.tripped.load(Relaxed)
-            || self.first_deadline.is_some_and(|deadline| deadline.get() < locked.now())
+    pub fn is_dirty(&self, guard: &ShardGuard<'_>) -> bool {
+        self.dirty.load(Relaxed)
+            || self.first_deadline.is_some_and(|deadline| deadline.get() < guard.now())
     }
 
     pub fn key_count(&self) -> usize {
@@ -103,7 +103,7 @@ impl Drop for Watch {
         for ((_, key), watchers) in self.keys.drain() {
             let mut flags = watchers.flags.lock();
             if let Entry::Occupied(mut slot) = flags.entry(key) {
-                slot.get_mut().retain(|(_, flag)| !Arc::ptr_eq(flag, &self.tripped));
+                slot.get_mut().retain(|(_, flag)| !Arc::ptr_eq(flag, &self.dirty));
                 if slot.get().is_empty() {
                     slot.remove();
                 }

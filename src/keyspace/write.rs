@@ -5,18 +5,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::database::Database;
 use super::key::Key;
-use super::{Db, Keyspace, Locked, Mutation, SHARDS};
+use super::{Db, Keyspace, Record, SHARDS, ShardGuard};
 use crate::config::DATABASES;
 use crate::filter::Error;
 
-impl Locked<'_> {
+impl ShardGuard<'_> {
     /// Tells whether the key existed.
     pub fn delete(&mut self, db: Db, key: &[u8]) -> bool {
         self.remove_if_expired(db, key);
         let exists = self.entry(db, key).is_some();
         if exists {
             self.discard(db, key);
-            self.changed(db, key, Mutation::Delete);
+            self.changed(db, key, Record::Delete);
         }
         exists
     }
@@ -31,7 +31,7 @@ impl Locked<'_> {
         }
         self.move_entry(db, from, to);
         budget.release(growth);
-        self.changed(db, from, Mutation::Rename { to });
+        self.changed(db, from, Record::Rename { to });
         self.touch(db, to, 0);
         Ok(())
     }
@@ -39,30 +39,30 @@ impl Locked<'_> {
     /// The key must exist.
     pub fn set_deadline(&mut self, db: Db, key: &[u8], deadline: Option<NonZeroU64>) {
         self.database_mut(db, key).set_deadline(key, deadline);
-        self.changed(db, key, Mutation::Expire { deadline });
+        self.changed(db, key, Record::Expire { deadline });
     }
 
     /// Empties a database. Needs all shards.
     pub fn flush(&mut self, db: Db) {
         let mut removed = 0;
         for shard in 0..SHARDS {
-            let table = self.contents(shard).databases[usize::from(db)].table();
+            let table = self.data(shard).databases[usize::from(db)].table();
             if !table.is_empty() {
                 removed += table.len() as u64;
-                self.keyspace.shards[shard].watchers.trip_present(db, table);
+                self.keyspace.shards[shard].watchers.mark_present_dirty(db, table);
                 self.replace_database(shard, db, Database::default());
             }
         }
         if removed > 0 {
-            self.contents_mut(0).changes += removed;
-            self.record(&[Mutation::Flush { db }]);
+            self.data_mut(0).changes += removed;
+            self.record(&[Record::Flush { db }]);
         }
     }
 
-    /// Takes over the keys of [`Keyspace::empty_twin`], without recording it. Needs all shards.
-    pub fn adopt(&mut self, twin: Keyspace) {
-        for (shard, other) in twin.shards.into_iter().enumerate() {
-            for (db, database) in (0..).zip(other.contents.into_inner().databases) {
+    /// Takes over the keys of [`Keyspace::new_staging`], without recording it. Needs all shards.
+    pub fn adopt(&mut self, staging: Keyspace) {
+        for (shard, other) in staging.shards.into_iter().enumerate() {
+            for (db, database) in (0..).zip(other.data.into_inner().databases) {
                 self.replace_database(shard, db, database);
             }
         }
@@ -71,12 +71,12 @@ impl Locked<'_> {
     /// Removes up to `most` expired keys or generations of the one shard that is held, and says
     /// how many.
     pub(super) fn remove_expired(&mut self, most: usize) -> usize {
-        let first = |locked: &Self, find: fn(&Database, u64) -> Option<&Key>| {
-            let databases = &locked.all_contents().next()?.databases;
+        let first = |guard: &Self, find: fn(&Database, u64) -> Option<&Key>| {
+            let databases = &guard.all_shards().next()?.databases;
             (0..DATABASES)
-                .find_map(|db| Some((db as Db, find(&databases[db], locked.now())?.clone())))
+                .find_map(|db| Some((db as Db, find(&databases[db], guard.now())?.clone())))
         };
-        if self.keyspace.is_following.load(Relaxed) {
+        if self.keyspace.is_replica.load(Relaxed) {
             return 0;
         }
         for removed in 0..most {
@@ -95,8 +95,8 @@ impl Locked<'_> {
     pub(super) fn remove_if_expired(&mut self, db: Db, key: &[u8]) {
         if self.entry(db, key).is_some_and(|entry| !self.is_live(entry)) {
             self.discard(db, key);
-            self.record(&[Mutation::Target { db, key }, Mutation::Delete]);
-            self.contents_mut(self.shard_index(key)).expired += 1;
+            self.record(&[Record::SelectKey { db, key }, Record::Delete]);
+            self.data_mut(self.shard_index(key)).expired += 1;
         }
     }
 
@@ -110,15 +110,15 @@ impl Locked<'_> {
         true
     }
 
-    fn changed(&mut self, db: Db, key: &[u8], mutation: Mutation<'_>) {
-        self.record(&[Mutation::Target { db, key }, mutation]);
+    fn changed(&mut self, db: Db, key: &[u8], record: Record<'_>) {
+        self.record(&[Record::SelectKey { db, key }, record]);
         self.touch(db, key, 1);
     }
 
     #[inline]
     pub(super) fn touch(&mut self, db: Db, key: &[u8], changes: u64) {
         let shard = self.shard_index(key);
-        self.contents_mut(shard).changes += changes;
-        self.keyspace.shards[shard].watchers.trip(db, key);
+        self.data_mut(shard).changes += changes;
+        self.keyspace.shards[shard].watchers.mark_dirty(db, key);
     }
 }

@@ -17,7 +17,7 @@ use super::files::Place;
 use super::frame::{Kind, Units, append_unit};
 use super::segment::Segment;
 use crate::config::Fsync;
-use crate::keyspace::{Clock, Journal};
+use crate::keyspace::{Clock, RecordLog};
 
 /// Under `everysec`. A little short of a second, since the job that syncs wakes only now and then.
 const SYNC_AFTER_MS: u64 = 900;
@@ -90,7 +90,7 @@ pub struct Log {
     pub(super) saving: AtomicBool,
 }
 
-impl Journal for Log {
+impl RecordLog for Log {
     #[inline]
     fn is_recording(&self) -> bool {
         self.recording.load(Relaxed) || self.is_feeding()

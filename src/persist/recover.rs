@@ -8,7 +8,7 @@ use super::disk::{Disk, DiskFile};
 use super::files::{HEADER_BYTES, Header, Name, Place};
 use super::frame::{Fault, Kind, Units};
 use crate::filter::ApplyError;
-use crate::keyspace::{Db, Effects, Keyspace, Mutation, Replay, ReplayError};
+use crate::keyspace::{Db, Keyspace, Record, Replay, ReplayError, WriteEffects};
 
 const OUT_OF_PLACE: &str = "a frame is out of place";
 
@@ -60,7 +60,7 @@ pub fn recover(
     gaps: Option<&mut Vec<Gap>>,
 ) -> Result<Recovered, Error> {
     let names = Name::list(disk)?;
-    let mut effects = Effects::default();
+    let mut effects = WriteEffects::default();
     let mut recovery =
         Recovery { disk, replay: Replay::new(keyspace, &mut effects), gaps, lineage: None };
     let mut recovered = Recovered {
@@ -89,7 +89,7 @@ pub fn load_alone(
     file: Arc<dyn DiskFile>,
     keyspace: &Keyspace,
 ) -> Result<u64, Error> {
-    let mut effects = Effects::default();
+    let mut effects = WriteEffects::default();
     let replay = Replay::new(keyspace, &mut effects);
     Ok(Recovery { disk, replay, gaps: None, lineage: None }.load_snapshot(file)?.1)
 }
@@ -128,8 +128,7 @@ impl Recovery<'_> {
             let fault = match units.next_unit() {
                 Ok(Some((kind @ (Kind::FilterPart | Kind::FilterEnd), mut unit))) => {
                     let whole_unit = unit;
-                    after_gap &=
-                        !matches!(Mutation::decode(&mut unit), Ok(Mutation::Target { .. }));
+                    after_gap &= !matches!(Record::decode(&mut unit), Ok(Record::SelectKey { .. }));
                     if !after_gap {
                         self.apply(name, offset, whole_unit)?;
                         within_filter = kind == Kind::FilterPart;
@@ -153,7 +152,7 @@ impl Recovery<'_> {
                 self.replay.target().filter(|_| within_filter).map(|(db, key)| (db, key.to_vec()));
             if filter.is_some() {
                 self.replay
-                    .apply(Mutation::Delete)
+                    .apply(Record::Delete)
                     .map_err(|error| name.damaged(self.disk, offset, error))?;
             }
             units.skip_damage().map_err(|error| self.disk.error(&name.to_string(), error))?;
@@ -244,9 +243,9 @@ impl Recovery<'_> {
 
     fn apply(&mut self, name: Name, offset: u64, mut unit: &[u8]) -> Result<(), Error> {
         while !unit.is_empty() {
-            match Mutation::decode(&mut unit)
+            match Record::decode(&mut unit)
                 .map_err(ReplayError::from)
-                .and_then(|mutation| self.replay.apply(mutation))
+                .and_then(|record| self.replay.apply(record))
             {
                 Ok(()) => {}
                 Err(ReplayError::NoSuchFilter)

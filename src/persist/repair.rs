@@ -12,7 +12,7 @@ use super::recover::{Gap, recover};
 use super::segment::Segment;
 use super::snapshot::SnapshotWriter;
 use super::{Error, Log};
-use crate::keyspace::{Clock, Db, Effects, Keyspace, Mode, Mutation, Shards};
+use crate::keyspace::{Clock, Db, Keyspace, LockMode, Record, ShardSet, WriteEffects};
 
 /// How many keys one line of a report names.
 const KEYS_NAMED: usize = 100;
@@ -105,8 +105,8 @@ fn describe_loss(
             match units.next_unit() {
                 Ok(Some((Kind::Changes, mut unit))) => {
                     changes += 1;
-                    while let Ok(mutation) = Mutation::decode(&mut unit) {
-                        if let Mutation::Target { db, key } = mutation {
+                    while let Ok(record) = Record::decode(&mut unit) {
+                        if let Record::SelectKey { db, key } = record {
                             keys.insert(describe_key(db, key));
                         }
                     }
@@ -146,10 +146,10 @@ fn replace_files(
     let disk = &**shared_disk;
     let never = AtomicBool::new(false);
     let mut writer = SnapshotWriter::new(disk.create(&Name::Snapshot.temporary())?, &never);
-    let mut effects = Effects::default();
-    let keys = keyspace.lock(Shards::ALL, Mode::Read, &mut effects);
-    keys.begin_cut();
-    writer.write_filters(std::iter::from_fn(|| keys.take_from_cut()))?;
+    let mut effects = WriteEffects::default();
+    let keys = keyspace.lock(ShardSet::ALL, LockMode::Read, &mut effects);
+    keys.begin_key_snapshot();
+    writer.write_filters(std::iter::from_fn(|| keys.next_snapshot_keys()))?;
     let read_header =
         |&name: &Name| Header::read(disk, name, &disk.open(&name.to_string(), false).ok()?).ok();
     let lineage = names

@@ -17,7 +17,7 @@ use super::files::{Header, Name, Place, remove_leftovers};
 use super::log::Failure;
 use super::segment::Segment;
 use super::snapshot::SnapshotWriter;
-use crate::keyspace::{CutKeys, Effects, Locked, Mode, Shards};
+use crate::keyspace::{LockMode, ShardGuard, ShardSet, SnapshotKeys, WriteEffects};
 
 /// What one snapshot leaves for the next.
 #[derive(Clone)]
@@ -50,7 +50,7 @@ impl Saver {
 #[derive(Clone, Copy)]
 pub enum Hold<'a, 'b> {
     Briefly,
-    Throughout(&'a Locked<'b>),
+    Throughout(&'a ShardGuard<'b>),
 }
 
 struct Saved {
@@ -112,7 +112,7 @@ impl Store {
     }
 
     pub(super) fn stop_log(&self, hold: Hold<'_, '_>) {
-        self.without_writers(hold, Shards::ALL, |_| self.log.set_recording(false));
+        self.without_writers(hold, ShardSet::ALL, |_| self.log.set_recording(false));
         self.log.switch_to(None);
         self.status.lock().log_is_on = false;
     }
@@ -173,18 +173,18 @@ impl Store {
     ) -> io::Result<Saved> {
         let mut writer =
             SnapshotWriter::new(self.disk.create(&Name::Snapshot.temporary())?, cancelled);
-        let start = self.without_writers(hold, Shards::ALL, |locked| {
+        let start = self.without_writers(hold, ShardSet::ALL, |guard| {
             self.log.set_recording(true);
-            locked.begin_cut();
+            guard.begin_key_snapshot();
             self.log.end()
         });
-        let mut cut = self.keys_of_cut(hold);
+        let mut cut = self.snapshot_keys(hold);
         // After a failure the rest is let go, or it would keep removed filters alive.
         let filter_bytes =
             writer.write_filters(cut.by_ref()).inspect_err(|_| cut.for_each(drop))?;
         // A transaction that is under way may have set bits that were copied, so it must finish.
         let (changes, end) =
-            self.without_writers(hold, Shards::ALL, |locked| (locked.changes(), self.log.end()));
+            self.without_writers(hold, ShardSet::ALL, |guard| (guard.changes(), self.log.end()));
         let (units, place) = self.log.read_back(start..end)?;
         writer.write_changes(units, end - start)?;
         writer.finish(Header { lineage: saver.lineage, place })?;
@@ -193,10 +193,10 @@ impl Store {
         Ok(Saved { changes, filter_bytes })
     }
 
-    pub(super) fn keys_of_cut(&self, hold: Hold<'_, '_>) -> impl Iterator<Item = CutKeys> {
-        Shards::singly().flat_map(move |shard| {
+    pub(super) fn snapshot_keys(&self, hold: Hold<'_, '_>) -> impl Iterator<Item = SnapshotKeys> {
+        ShardSet::each_shard().flat_map(move |shard| {
             iter::from_fn(move || {
-                self.without_writers(hold, shard, |locked| locked.take_from_cut())
+                self.without_writers(hold, shard, |guard| guard.next_snapshot_keys())
             })
         })
     }
@@ -204,12 +204,14 @@ impl Store {
     pub(super) fn without_writers<T>(
         &self,
         hold: Hold<'_, '_>,
-        shards: Shards,
-        act: impl FnOnce(&Locked<'_>) -> T,
+        shards: ShardSet,
+        act: impl FnOnce(&ShardGuard<'_>) -> T,
     ) -> T {
         match hold {
-            Hold::Briefly => act(&self.keyspace.lock(shards, Mode::Read, &mut Effects::default())),
-            Hold::Throughout(locked) => act(locked),
+            Hold::Briefly => {
+                act(&self.keyspace.lock(shards, LockMode::Read, &mut WriteEffects::default()))
+            }
+            Hold::Throughout(guard) => act(guard),
         }
     }
 }

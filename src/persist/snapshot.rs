@@ -12,14 +12,14 @@ use super::disk::DiskFile;
 use super::files::{HEADER_BYTES, Header, Name};
 use super::frame::{Fault, Kind, Units, append_unit};
 use crate::filter::{FilterRecord, PIECE_BYTES};
-use crate::keyspace::{CutKeys, encode_metadata};
+use crate::keyspace::{SnapshotKeys, encode_metadata};
 
 /// Syncing as it goes keeps a sync of the log from queueing behind gigabytes.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
 
 /// Gives `emit` the units of the cut's filters, and then their end. No lock is held while it runs.
 pub fn encode_filters(
-    cut: impl Iterator<Item = CutKeys>,
+    cut: impl Iterator<Item = SnapshotKeys>,
     mut emit: impl FnMut(Kind, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut records = Vec::new();
@@ -63,7 +63,7 @@ impl<'a> SnapshotWriter<'a> {
     }
 
     /// Returns the size of the file so far.
-    pub fn write_filters(&mut self, cut: impl Iterator<Item = CutKeys>) -> io::Result<u64> {
+    pub fn write_filters(&mut self, cut: impl Iterator<Item = SnapshotKeys>) -> io::Result<u64> {
         encode_filters(cut, |kind, unit| self.write_unit(kind, unit))?;
         Ok(self.written + self.frames.len() as u64)
     }

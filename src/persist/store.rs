@@ -18,7 +18,7 @@ use super::segment::Segment;
 use super::transfer::INCOMING;
 use super::{Error, Log};
 use crate::config::Config;
-use crate::keyspace::{Clock, Effects, Keyspace, Mode, Shards};
+use crate::keyspace::{Clock, Keyspace, LockMode, ShardSet, WriteEffects};
 
 /// How long after a failed snapshot the next is tried: sooner if writes are waiting for it.
 const RETRY_MS: u64 = 5_000;
@@ -155,9 +155,9 @@ impl Store {
 
     /// A removal is a write, so while the log refuses those, expired keys are only hidden.
     pub fn remove_expired(&self) {
-        while self.log.failure().is_none() && self.keyspace.remove_expired(&mut Effects::default())
-        {
-        }
+        while self.log.failure().is_none()
+            && self.keyspace.remove_expired(&mut WriteEffects::default())
+        {}
     }
 
     /// Asks for a snapshot in the background, and tells whether none was under way.
@@ -209,13 +209,13 @@ impl Store {
                 "a reload needs room for a second copy within maxmemory",
             )));
         }
-        let (mut saver, mut effects) = (self.saver.lock(), Effects::default());
-        let mut locked = self.keyspace.lock(Shards::ALL, Mode::Write, &mut effects);
-        self.take_snapshot(&mut saver, Hold::Throughout(&locked), &self.closing)
+        let (mut saver, mut effects) = (self.saver.lock(), WriteEffects::default());
+        let mut guard = self.keyspace.lock(ShardSet::ALL, LockMode::Write, &mut effects);
+        self.take_snapshot(&mut saver, Hold::Throughout(&guard), &self.closing)
             .map_err(in_directory)?;
-        let twin = self.keyspace.empty_twin();
-        recover(&*self.disk, &twin, None)?;
-        locked.adopt(twin);
+        let staging = self.keyspace.new_staging();
+        recover(&*self.disk, &staging, None)?;
+        guard.adopt(staging);
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use super::snapshot::{SnapshotWriter, encode_filters};
 use super::{Error, Follower, Store};
 use crate::config::DATABASES;
 use crate::filter::PIECE_BYTES;
-use crate::keyspace::{Db, Effects, Mode, Shards};
+use crate::keyspace::{Db, LockMode, ShardSet, WriteEffects};
 
 /// Not a temporary name of the usual kind, which the replica's own snapshots would remove.
 pub const INCOMING: &str = "mayhold.incoming";
@@ -31,15 +31,15 @@ impl Store {
         let too_slow =
             || io::Error::other("the changes during its snapshot passed repl-buffer-limit");
         let saver = self.saver.lock();
-        let follower = self.without_writers(Hold::Briefly, Shards::ALL, |locked| {
+        let follower = self.without_writers(Hold::Briefly, ShardSet::ALL, |guard| {
             self.log.start_feeding();
-            locked.begin_cut();
+            guard.begin_key_snapshot();
             let end = self.log.backlog().end();
             Follower::new(&self.log, end)
         });
         // There is one cut at a time, so all its handles are taken now: a slow replica must not
         // hold up the snapshots for the disk.
-        let cut = Vec::from_iter(self.keys_of_cut(Hold::Briefly));
+        let cut = Vec::from_iter(self.snapshot_keys(Hold::Briefly));
         drop(saver);
         let (follower, mut frames) = (follower.ok_or_else(too_slow)?, Vec::new());
         encode_filters(cut.into_iter(), |kind, unit| {
@@ -53,7 +53,7 @@ impl Store {
         // A transaction that is under way may have set bits that were copied, so it must finish.
         Ok((
             follower,
-            self.without_writers(Hold::Briefly, Shards::ALL, |_| self.log.backlog().end()),
+            self.without_writers(Hold::Briefly, ShardSet::ALL, |_| self.log.backlog().end()),
         ))
     }
 
@@ -122,18 +122,18 @@ impl Incoming<'_> {
             *saver = advanced;
         }
         store.stop_log(Hold::Briefly);
-        let mut effects = Effects::default();
-        let mut locked = keyspace.lock(Shards::ALL, Mode::Write, &mut effects);
-        (0..DATABASES as Db).for_each(|db| locked.flush(db));
-        drop(locked);
+        let mut effects = WriteEffects::default();
+        let mut guard = keyspace.lock(ShardSet::ALL, LockMode::Write, &mut effects);
+        (0..DATABASES as Db).for_each(|db| guard.flush(db));
+        drop(guard);
         effects.garbage.clear();
         // Loading aside holds no shard, so INFO goes on answering.
-        let twin = keyspace.empty_twin();
-        let filter_bytes = match load_alone(&**disk, file.clone(), &twin) {
+        let staging = keyspace.new_staging();
+        let filter_bytes = match load_alone(&**disk, file.clone(), &staging) {
             Ok(bytes) => bytes,
             Err(error) => return Ok(Err(error)),
         };
-        keyspace.lock(Shards::ALL, Mode::Write, &mut effects).adopt(twin);
+        keyspace.lock(ShardSet::ALL, LockMode::Write, &mut effects).adopt(staging);
         if !is_kept {
             return Ok(Ok(()));
         }
@@ -145,7 +145,7 @@ impl Incoming<'_> {
         match segment {
             Ok(segment) => {
                 store.log.switch_to(segment);
-                store.without_writers(Hold::Briefly, Shards::ALL, |_| {
+                store.without_writers(Hold::Briefly, ShardSet::ALL, |_| {
                     store.log.set_recording(log_is_on)
                 });
                 store.log.clear_failure(|_| true);

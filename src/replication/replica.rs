@@ -14,7 +14,7 @@ use super::link::{self, Link};
 use super::{NOT_SYNCED, TICK, describe};
 use crate::command::{LinkState, Position, Shared};
 use crate::config::Primary;
-use crate::keyspace::{Effects, Replay};
+use crate::keyspace::{Replay, WriteEffects};
 use crate::persist::{FORMAT_VERSION, Kind, read_unit};
 
 /// Units that have arrived together are applied under one hold, up to about this size.
@@ -182,7 +182,7 @@ impl Replica {
     fn apply(&self, records: &[u8], offset: u64) -> io::Result<()> {
         let (store, role) = (&self.shared.store, &self.shared.role);
         let unlogged = |failure| io::Error::other(format!("on this server, {failure}"));
-        let mut effects = Effects::default();
+        let mut effects = WriteEffects::default();
         let mut replay = (!records.is_empty()).then(|| Replay::new(&store.keyspace, &mut effects));
         store.log.failure().map_or(Ok(()), |failure| Err(unlogged(failure)))?;
         let advanced = role.within(self.epoch, |upstream, position| {

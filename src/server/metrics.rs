@@ -161,7 +161,7 @@ fn filters(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
     let keyspace = &shared.store.keyspace;
     let (now, mut count, mut items, mut near_full, mut overgrown) =
         (keyspace.clock().now(), 0_u64, 0_u64, [0.0; 2], 0_u64);
-    keyspace.survey(|entry| {
+    keyspace.for_each_entry(|entry| {
         let summary = entry.filter.read().summary(now);
         let spec = summary.spec;
         let reserved =

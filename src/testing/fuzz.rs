@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{LIMITS, TestServer, decode_in_pieces};
 use crate::filter::FilterRecord;
 use crate::filter::dump::native;
-use crate::keyspace::Mutation;
+use crate::keyspace::Record;
 use crate::persist::simulated::{SimulatedDisk, framed_file};
 use crate::persist::{repair, verify};
 use crate::resp::Limits;
@@ -109,9 +109,9 @@ pub fn files(input: &[u8]) {
 /// A repair saves what it loaded, which takes long for a filter of terabytes.
 fn has_only_small_filters(units: &[(u8, &[u8])]) -> bool {
     units.iter().all(|&(_, mut unit)| {
-        std::iter::from_fn(|| Mutation::decode(&mut unit).ok()).all(|mutation| match mutation {
-            Mutation::Create(spec) => spec.first().bytes() < SMALL_BYTES,
-            Mutation::Change(FilterRecord::Grow { size, .. }) => size.bytes() < SMALL_BYTES,
+        std::iter::from_fn(|| Record::decode(&mut unit).ok()).all(|record| match record {
+            Record::Create(spec) => spec.first().bytes() < SMALL_BYTES,
+            Record::Change(FilterRecord::Grow { size, .. }) => size.bytes() < SMALL_BYTES,
             _ => true,
         })
     })

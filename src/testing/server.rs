@@ -9,7 +9,7 @@ use super::LIMITS;
 use crate::command::{Address, Errand, Peer, Scratch, Session, Shared, execute};
 use crate::config::{self, DATABASES};
 use crate::filter::{FilterMetadata, FilterRecord};
-use crate::keyspace::{Clock, Db, Effects, Keyspace, Mode, Shards};
+use crate::keyspace::{Clock, Db, Keyspace, LockMode, ShardSet, WriteEffects};
 use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
 use crate::resp::{Decoder, Replies};
@@ -18,8 +18,8 @@ use crate::resp::{Decoder, Replies};
 pub type Contents = BTreeMap<(Db, String), String>;
 
 pub fn contents(keyspace: &Keyspace) -> Contents {
-    let (mut effects, mut contents) = (Effects::default(), Contents::new());
-    let keys = keyspace.lock(Shards::ALL, Mode::Read, &mut effects);
+    let (mut effects, mut contents) = (WriteEffects::default(), Contents::new());
+    let keys = keyspace.lock(ShardSet::ALL, LockMode::Read, &mut effects);
     for db in 0..DATABASES as Db {
         for (key, entry) in keys.tables(db).flat_map(|table| table.iter()) {
             let filter = entry.filter.read();
@@ -163,7 +163,7 @@ impl TestClient {
             self.scratch.take_awaited().filter(|&position| !log.is_acknowledged(position));
         self.scratch.settle(&mut self.replies, awaited.and_then(|_| log.flush().err()));
         self.scratch.effects.garbage.clear();
-        self.scratch.effects.loans.clear();
+        self.scratch.effects.temporary_charges.clear();
         for (action, has_replied) in std::mem::take(&mut self.session.actions) {
             action.perform(&self.shared).conclude(
                 has_replied,

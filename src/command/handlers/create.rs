@@ -173,7 +173,7 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
             .map_err(|cause| refusal(&cause))?;
     }
     let union = Union::survey(spec, &Vec::from_iter(guards.iter().map(|filter| &**filter)))?;
-    context.keys.borrow_for_records(union.bytes)?;
+    context.keys.charge_for_records(union.bytes)?;
     if exists {
         drop(guards.remove(0));
     } else {

@@ -271,7 +271,7 @@ fn keyspace(context: &Context<'_, '_>, fields: &mut Fields) {
                 &format!("db{db}"),
                 format!(
                     "keys={},expires={},avg_ttl={}",
-                    census.keys, census.with_deadline, census.mean_lifetime
+                    census.keys, census.with_deadline, census.mean_ttl
                 ),
             );
         }

@@ -121,13 +121,13 @@ fn a_native_dump_notices_a_filter_that_was_replaced_or_grew() {
 fn a_native_load_takes_no_chunk_that_could_lack_a_member() {
     let server = TestServer::new(&[]);
     server.run("BF.ADD f a; BF.ADD twin a");
-    let (older, twin) = (scan(&server, "f"), scan(&server, "twin"));
+    let (older, staging) = (scan(&server, "f"), scan(&server, "twin"));
     server.run("BF.ADD f b");
     let header = scan_one(&server, "f", 0).unwrap();
     server.run("BF.ADD f during");
     let chunk = scan_one(&server, "f", header.0).unwrap();
     load(&server, "g", &header).unwrap();
-    for foreign in [&older[1], &twin[1]] {
+    for foreign in [&older[1], &staging[1]] {
         assert_eq!(
             load(&server, "g", foreign).unwrap_err(),
             "ERR the chunk belongs to another dump than the header"

@@ -70,7 +70,7 @@ impl Connection {
             }
             scratch.settle(replies, commit(&self.server, position).await.err());
         }
-        scratch.effects.loans.clear();
+        scratch.effects.temporary_charges.clear();
         if !garbage.is_empty() {
             // Waited for, so that the client's next command finds the memory free.
             let _ = spawn_blocking(|| drop(garbage)).await;

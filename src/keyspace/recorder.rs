@@ -1,22 +1,22 @@
 //! The host of a filter in the keyspace: it charges growth to the budget, and records changes.
 
-use super::{Budget, Effects, Mutation};
+use super::{Budget, Record, WriteEffects};
 use crate::filter::{FilterObserver, FilterRecord, ItemHash, SubFilterId};
 
-pub(super) struct Accountant<'a> {
+pub(super) struct ChangeRecorder<'a> {
     pub budget: &'a Budget,
-    pub effects: &'a mut Effects,
+    pub effects: &'a mut WriteEffects,
     pub recording: bool,
     /// Written before the first change, so that duplicates cost nothing.
-    pub target: Option<Mutation<'a>>,
+    pub target: Option<Record<'a>>,
     /// What counts towards a save point.
     pub changes: u64,
 }
 
-impl Accountant<'_> {
+impl ChangeRecorder<'_> {
     /// Where to record a change, if changes are recorded.
     #[inline]
-    fn recorder(&mut self) -> Option<&mut Effects> {
+    fn log_buffers(&mut self) -> Option<&mut WriteEffects> {
         if let Some(target) = self.target.take_if(|_| self.recording) {
             target.encode(&mut self.effects.records);
         }
@@ -24,7 +24,7 @@ impl Accountant<'_> {
     }
 }
 
-impl Effects {
+impl WriteEffects {
     pub(super) fn charge(&mut self, budget: &Budget, bytes: u64) -> bool {
         budget.try_charge(bytes) || {
             // Stalling others is better than failing to replace what this transaction has removed.
@@ -34,7 +34,7 @@ impl Effects {
     }
 }
 
-impl FilterObserver for Accountant<'_> {
+impl FilterObserver for ChangeRecorder<'_> {
     fn reserve(&mut self, bytes: u64) -> bool {
         self.effects.charge(self.budget, bytes)
     }
@@ -47,7 +47,7 @@ impl FilterObserver for Accountant<'_> {
         // The others come with an add or a piece, or only free what has been forgotten.
         self.changes +=
             u64::from(matches!(record, FilterRecord::Bits { .. } | FilterRecord::Add { .. }));
-        if let Some(effects) = self.recorder() {
+        if let Some(effects) = self.log_buffers() {
             record.encode(&mut effects.records);
         }
     }
@@ -56,7 +56,7 @@ impl FilterObserver for Accountant<'_> {
     fn added(&mut self, at: SubFilterId, count: u64, hashes: &[ItemHash], new: &[bool]) {
         let added = new.iter().filter(|&&new| new).count();
         self.changes += added as u64;
-        if let Some(Effects { records, new_hashes, .. }) = self.recorder() {
+        if let Some(WriteEffects { records, new_hashes, .. }) = self.log_buffers() {
             if added < hashes.len() {
                 new_hashes.clear();
                 new_hashes

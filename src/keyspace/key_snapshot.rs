@@ -5,33 +5,31 @@
 
 use super::database::{Entry, Table};
 use super::key::Key;
-use super::{Db, Locked};
+use super::{Db, ShardGuard};
 
 /// How many keys are taken under one hold of their shard.
-const KEYS_PER_HOLD: usize = 256;
+const KEYS_PER_LOCK: usize = 256;
 
 /// Some keys of a cut. Dropping this may free much, so do it with no lock held.
-pub struct CutKeys {
+pub struct SnapshotKeys {
     pub db: Db,
     pub entries: Vec<(Key, Entry)>,
     _flushed: Option<Table>,
 }
 
-impl Locked<'_> {
+impl ShardGuard<'_> {
     /// Needs all shards. Every key of the cut must be taken before the next cut.
-    pub fn begin_cut(&self) {
-        self.all_contents()
-            .flat_map(|contents| &contents.databases)
-            .for_each(|database| database.begin_cut());
+    pub fn begin_key_snapshot(&self) {
+        self.all_shards()
+            .flat_map(|data| &data.databases)
+            .for_each(|database| database.begin_key_snapshot());
     }
 
     /// The next keys of the cut that lie in the held shards, if any are left.
-    pub fn take_from_cut(&self) -> Option<CutKeys> {
-        self.all_contents().flat_map(|contents| (0..).zip(&contents.databases)).find_map(
-            |(db, database)| {
-                let (entries, flushed) = database.take_from_cut(KEYS_PER_HOLD);
-                (!entries.is_empty()).then_some(CutKeys { db, entries, _flushed: flushed })
-            },
-        )
+    pub fn next_snapshot_keys(&self) -> Option<SnapshotKeys> {
+        self.all_shards().flat_map(|data| (0..).zip(&data.databases)).find_map(|(db, database)| {
+            let (entries, flushed) = database.next_snapshot_keys(KEYS_PER_LOCK);
+            (!entries.is_empty()).then_some(SnapshotKeys { db, entries, _flushed: flushed })
+        })
     }
 }

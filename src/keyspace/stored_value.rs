@@ -11,16 +11,16 @@ use crate::filter::{BloomFilter, prefetch};
 /// allocation that holds this struct, and a deadline, so that setting one never needs memory.
 pub(super) const KEY_OVERHEAD: u64 = 256;
 
-pub struct Stored {
+pub struct StoredValue {
     filter: RwLock<BloomFilter>,
     budget: Arc<Budget>,
 }
 
 // With its counts and a default filter's three lines, this fills five cache lines of the heap
 // exactly. One more word would cost every small filter a sixth.
-const _: () = assert!(size_of::<Stored>() <= 88);
+const _: () = assert!(size_of::<StoredValue>() <= 88);
 
-impl Stored {
+impl StoredValue {
     /// The filter's memory and [`KEY_OVERHEAD`] must have been charged to `budget`.
     pub(super) fn new(filter: BloomFilter, budget: &Arc<Budget>) -> Arc<Self> {
         Arc::new(Self { filter: RwLock::new(filter), budget: budget.clone() })
@@ -45,7 +45,7 @@ impl Stored {
     }
 }
 
-impl Drop for Stored {
+impl Drop for StoredValue {
     fn drop(&mut self) {
         self.budget.release(self.filter.get_mut().memory() + KEY_OVERHEAD);
     }

@@ -5,10 +5,10 @@ use std::cell::OnceCell;
 use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
-use super::budget::Loan;
+use super::budget::TemporaryCharge;
 use super::database::{Database, Entry};
-use super::key::{Key, Name};
-use super::{Clock, Contents, Db, Keyspace, Mutation, Shards};
+use super::key::{HashedKey, Key};
+use super::{Clock, Db, Keyspace, Record, ShardData, ShardSet};
 use crate::filter::ItemHash;
 
 /// A filter this large takes long enough to free that other clients would notice.
@@ -16,7 +16,7 @@ const LARGE_BYTES: u64 = 1 << 20;
 const KEPT_RECORD_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mode {
+pub enum LockMode {
     #[default]
     Read,
     Write,
@@ -27,21 +27,21 @@ pub type Garbage = Vec<Box<dyn Send>>;
 
 /// What holds leave for their owner to do once the locks are released.
 #[derive(Default)]
-pub struct Effects {
+pub struct WriteEffects {
     /// The journal's end when the last write finished, if the journal was recording. Even a write
     /// that changed nothing notes it, for its answer may rest on another's unwritten change.
-    pub journal_end: Option<u64>,
+    pub log_end: Option<u64>,
     pub garbage: Garbage,
     /// For large records, which lie in memory until the log has taken them.
-    pub loans: Vec<Loan>,
+    pub temporary_charges: Vec<TemporaryCharge>,
     pub(super) records: Vec<u8>,
     pub(super) new_hashes: Vec<ItemHash>,
 }
 
-impl Effects {
+impl WriteEffects {
     /// Whether the owner should see to these before it runs more.
-    pub fn are_pressing(&self) -> bool {
-        !self.garbage.is_empty() || !self.loans.is_empty()
+    pub fn need_cleanup(&self) -> bool {
+        !self.garbage.is_empty() || !self.temporary_charges.is_empty()
     }
 
     pub fn memory(&self) -> usize {
@@ -49,68 +49,73 @@ impl Effects {
     }
 }
 
-enum Guard<'a> {
-    Read(RwLockReadGuard<'a, Contents>),
-    Write(RwLockWriteGuard<'a, Contents>),
+enum ShardLock<'a> {
+    Read(RwLockReadGuard<'a, ShardData>),
+    Write(RwLockWriteGuard<'a, ShardData>),
 }
 
-impl Guard<'_> {
+impl ShardLock<'_> {
     #[inline]
-    fn contents(&self) -> &Contents {
+    fn data(&self) -> &ShardData {
         match self {
-            Self::Read(contents) => contents,
-            Self::Write(contents) => contents,
+            Self::Read(data) => data,
+            Self::Write(data) => data,
         }
     }
 
     #[inline]
-    fn contents_mut(&mut self) -> &mut Contents {
+    fn data_mut(&mut self) -> &mut ShardData {
         match self {
             Self::Read(_) => panic!("a command that writes must be declared so"),
-            Self::Write(contents) => contents,
+            Self::Write(data) => data,
         }
     }
 }
 
 /// The time, which stands still during a hold. It is read only if someone asks for it.
-pub(super) struct Now<'a>(&'a Clock, OnceCell<u64>);
+pub(super) struct LazyTime<'a>(&'a Clock, OnceCell<u64>);
 
-impl Now<'_> {
+impl LazyTime<'_> {
     pub fn get(&self) -> u64 {
         *self.1.get_or_init(|| self.0.now())
     }
 }
 
-pub struct Locked<'a> {
+pub struct ShardGuard<'a> {
     pub(super) keyspace: &'a Keyspace,
-    pub(super) effects: &'a mut Effects,
+    pub(super) effects: &'a mut WriteEffects,
     pub(super) recording: bool,
-    shards: Shards,
-    mode: Mode,
-    guards: SmallVec<[Guard<'a>; 1]>,
-    now: Now<'a>,
+    shards: ShardSet,
+    mode: LockMode,
+    guards: SmallVec<[ShardLock<'a>; 1]>,
+    now: LazyTime<'a>,
 }
 
 impl Keyspace {
     #[inline]
-    pub fn lock<'a>(&'a self, shards: Shards, mode: Mode, effects: &'a mut Effects) -> Locked<'a> {
+    pub fn lock<'a>(
+        &'a self,
+        shards: ShardSet,
+        mode: LockMode,
+        effects: &'a mut WriteEffects,
+    ) -> ShardGuard<'a> {
         let mut guards = SmallVec::new();
         let mut left = shards.0;
         while left != 0 {
-            let contents = &self.shards[left.trailing_zeros() as usize].contents;
+            let data = &self.shards[left.trailing_zeros() as usize].data;
             guards.push(match mode {
-                Mode::Read => Guard::Read(contents.read()),
-                Mode::Write => Guard::Write(contents.write()),
+                LockMode::Read => ShardLock::Read(data.read()),
+                LockMode::Write => ShardLock::Write(data.write()),
             });
             left &= left - 1;
         }
-        let recording = mode == Mode::Write && self.journal.is_recording();
-        let now = Now(&self.clock, OnceCell::new());
-        Locked { keyspace: self, effects, recording, shards, mode, guards, now }
+        let recording = mode == LockMode::Write && self.log.is_recording();
+        let now = LazyTime(&self.clock, OnceCell::new());
+        ShardGuard { keyspace: self, effects, recording, shards, mode, guards, now }
     }
 }
 
-impl<'a> Locked<'a> {
+impl<'a> ShardGuard<'a> {
     pub fn now(&self) -> u64 {
         self.now.get()
     }
@@ -123,7 +128,7 @@ impl<'a> Locked<'a> {
     #[inline]
     pub(super) fn shard_index(&self, key: &[u8]) -> usize {
         if self.guards.len() > 1 {
-            return Name::new(key).shard();
+            return HashedKey::new(key).shard();
         }
         debug_assert_eq!(
             self.shards,
@@ -143,34 +148,34 @@ impl<'a> Locked<'a> {
     }
 
     #[inline]
-    pub(super) fn contents(&self, shard: usize) -> &Contents {
-        self.guards[self.guard_index(shard)].contents()
+    pub(super) fn data(&self, shard: usize) -> &ShardData {
+        self.guards[self.guard_index(shard)].data()
     }
 
     #[inline]
-    pub(super) fn contents_mut(&mut self, shard: usize) -> &mut Contents {
+    pub(super) fn data_mut(&mut self, shard: usize) -> &mut ShardData {
         let index = self.guard_index(shard);
-        self.guards[index].contents_mut()
+        self.guards[index].data_mut()
     }
 
     /// The held shards, in order.
-    pub(super) fn all_contents(&self) -> impl Iterator<Item = &Contents> + Clone {
-        self.guards.iter().map(Guard::contents)
+    pub(super) fn all_shards(&self) -> impl Iterator<Item = &ShardData> + Clone {
+        self.guards.iter().map(ShardLock::data)
     }
 
     #[inline]
-    pub(super) fn database(&self, db: Db, name: Name<'_>) -> &Database {
-        &self.contents(name.shard()).databases[usize::from(db)]
+    pub(super) fn database(&self, db: Db, name: HashedKey<'_>) -> &Database {
+        &self.data(name.shard()).databases[usize::from(db)]
     }
 
     pub(super) fn database_mut(&mut self, db: Db, key: &[u8]) -> &mut Database {
-        &mut self.contents_mut(self.shard_index(key)).databases[usize::from(db)]
+        &mut self.data_mut(self.shard_index(key)).databases[usize::from(db)]
     }
 
     /// The entry, expired or not.
     #[inline]
     pub(super) fn entry(&self, db: Db, key: &[u8]) -> Option<&Entry> {
-        let name = Name::new(key);
+        let name = HashedKey::new(key);
         self.database(db, name).get(name)
     }
 
@@ -180,10 +185,10 @@ impl<'a> Locked<'a> {
         &mut self,
         db: Db,
         key: &[u8],
-    ) -> Option<(&Entry, &mut Effects, &Now<'a>)> {
-        let name = Name::new(key);
+    ) -> Option<(&Entry, &mut WriteEffects, &LazyTime<'a>)> {
+        let name = HashedKey::new(key);
         let guard = &self.guards[self.guard_index(name.shard())];
-        let entry = guard.contents().databases[usize::from(db)].get(name)?;
+        let entry = guard.data().databases[usize::from(db)].get(name)?;
         self.is_live(entry).then_some((entry, &mut *self.effects, &self.now))
     }
 
@@ -204,30 +209,30 @@ impl<'a> Locked<'a> {
 
     /// Puts `replacement` in the place of a shard's part of a database.
     pub(super) fn replace_database(&mut self, shard: usize, db: Db, replacement: Database) {
-        let former = self.contents_mut(shard).databases[usize::from(db)].replace(replacement);
+        let former = self.data_mut(shard).databases[usize::from(db)].replace(replacement);
         self.keyspace.budget.release(former.key_heap_cost());
         if !former.is_empty() {
             self.effects.garbage.push(Box::new(former));
         }
     }
 
-    pub(super) fn record(&mut self, mutations: &[Mutation<'_>]) {
+    pub(super) fn record(&mut self, records: &[Record<'_>]) {
         if self.recording {
-            mutations.iter().for_each(|mutation| mutation.encode(&mut self.effects.records));
+            records.iter().for_each(|record| record.encode(&mut self.effects.records));
         }
     }
 }
 
-impl Drop for Locked<'_> {
+impl Drop for ShardGuard<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.mode == Mode::Write && std::thread::panicking() && !cfg!(test) {
+        if self.mode == LockMode::Write && std::thread::panicking() && !cfg!(test) {
             // Memory may no longer match the journal, and the journal is the truth.
             std::process::abort();
         }
         if self.recording {
             let records = &mut self.effects.records;
-            self.effects.journal_end = Some(self.keyspace.journal.append(records));
+            self.effects.log_end = Some(self.keyspace.log.append(records));
             records.clear();
             records.shrink_to(KEPT_RECORD_BYTES);
         }

@@ -20,9 +20,9 @@ const DELETE: u8 = 8;
 const FLUSH: u8 = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mutation<'a> {
+pub enum Record<'a> {
     /// Names the key that the following mutations change.
-    Target {
+    SelectKey {
         db: Db,
         key: &'a [u8],
     },
@@ -41,11 +41,11 @@ pub enum Mutation<'a> {
     },
 }
 
-impl<'a> Mutation<'a> {
+impl<'a> Record<'a> {
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         match *self {
-            Self::Target { db, key } => {
+            Self::SelectKey { db, key } => {
                 out.put_slice(&[TARGET, db]);
                 put_bytes(out, key);
             }
@@ -71,7 +71,7 @@ impl<'a> Mutation<'a> {
     pub fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         let whole = *input;
         Ok(match input.try_get_u8()? {
-            TARGET => Self::Target { db: get_db(input)?, key: get_bytes(input)? },
+            TARGET => Self::SelectKey { db: get_db(input)?, key: get_bytes(input)? },
             CREATE => Self::Create(FilterSpec::decode(input)?),
             EXPIRE => Self::Expire { deadline: NonZeroU64::new(input.try_get_u64_le()?) },
             RENAME => Self::Rename { to: get_bytes(input)? },
@@ -87,11 +87,11 @@ impl<'a> Mutation<'a> {
 
 /// Records all of a filter but its bits, as the key's new value.
 pub fn encode_metadata(db: Db, key: &[u8], entry: &Entry, filter: &BloomFilter, out: &mut Vec<u8>) {
-    Mutation::Target { db, key }.encode(out);
-    Mutation::Create(filter.spec()).encode(out);
+    Record::SelectKey { db, key }.encode(out);
+    Record::Create(filter.spec()).encode(out);
     filter.visit_metadata(&mut |record| record.encode(out));
     if entry.deadline.is_some() {
-        Mutation::Expire { deadline: entry.deadline }.encode(out);
+        Record::Expire { deadline: entry.deadline }.encode(out);
     }
 }
 

@@ -6,7 +6,7 @@ use tracing::{error, warn};
 
 use super::{Session, Shared};
 use crate::config::Primary;
-use crate::persist::{FinalSave, Follower};
+use crate::persist::{BacklogReader, FinalSave};
 use crate::resp::Replies;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub enum Errand {
     /// Follow this primary, unless it turns out to be one that nobody could follow.
     Follow(Primary),
     /// The client is a replica. Without a follower it needs a snapshot first.
-    Feed(Option<Follower>),
+    Feed(Option<BacklogReader>),
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -17,10 +17,10 @@ pub struct Backlog {
     start: u64,
     end: u64,
     /// The next offset of each follower that has not been dropped.
-    followers: BTreeMap<u64, u64>,
-    last_follower: u64,
-    kept_bytes: u64,
-    most_behind: u64,
+    readers: BTreeMap<u64, u64>,
+    last_reader_id: u64,
+    min_bytes: u64,
+    max_lag_bytes: u64,
 }
 
 impl Backlog {
@@ -32,19 +32,19 @@ impl Backlog {
         self.blocks.len() * BLOCK_BYTES
     }
 
-    pub(super) fn set_limits(&mut self, kept_bytes: u64, most_behind: u64) {
-        (self.kept_bytes, self.most_behind) = (kept_bytes, most_behind.max(kept_bytes));
+    pub(super) fn set_limits(&mut self, min_bytes: u64, max_lag_bytes: u64) {
+        (self.min_bytes, self.max_lag_bytes) = (min_bytes, max_lag_bytes.max(min_bytes));
         self.trim();
     }
 
     /// Drops all frames and all followers.
     pub(super) fn restart_at(&mut self, offset: u64) {
-        (self.blocks, self.followers) = Default::default();
+        (self.blocks, self.readers) = Default::default();
         (self.start, self.end) = (offset, offset);
     }
 
     pub(super) fn push(&mut self, mut frames: &[u8]) {
-        if frames.len() as u64 > self.most_behind {
+        if frames.len() as u64 > self.max_lag_bytes {
             return self.restart_at(self.end + frames.len() as u64);
         }
         self.end += frames.len() as u64;
@@ -63,9 +63,9 @@ impl Backlog {
     }
 
     fn trim(&mut self) {
-        let mut needed_from = self.end.saturating_sub(self.kept_bytes);
-        self.followers.retain(|_, next| self.end - *next <= self.most_behind);
-        needed_from = self.followers.values().copied().fold(needed_from, u64::min);
+        let mut needed_from = self.end.saturating_sub(self.min_bytes);
+        self.readers.retain(|_, next| self.end - *next <= self.max_lag_bytes);
+        needed_from = self.readers.values().copied().fold(needed_from, u64::min);
         while self.start + BLOCK_BYTES as u64 <= needed_from {
             self.blocks.pop_front();
             self.start += BLOCK_BYTES as u64;
@@ -74,31 +74,31 @@ impl Backlog {
 }
 
 /// Keeps the frames that one replica still needs, up to a limit.
-pub struct Follower {
+pub struct BacklogReader {
     log: Arc<Log>,
     id: u64,
 }
 
-impl Follower {
+impl BacklogReader {
     /// Starts at `offset`, if the frames from there on are still kept.
     pub fn new(log: &Arc<Log>, offset: u64) -> Option<Self> {
         let backlog = &mut *log.backlog();
         (log.is_feeding() && (backlog.start..=backlog.end).contains(&offset)).then(|| {
-            backlog.last_follower += 1;
-            backlog.followers.insert(backlog.last_follower, offset);
-            Self { log: log.clone(), id: backlog.last_follower }
+            backlog.last_reader_id += 1;
+            backlog.readers.insert(backlog.last_reader_id, offset);
+            Self { log: log.clone(), id: backlog.last_reader_id }
         })
     }
 
     /// Nothing, once the follower has fallen too far behind.
     pub fn next_offset(&self) -> Option<u64> {
-        self.log.backlog().followers.get(&self.id).copied()
+        self.log.backlog().readers.get(&self.id).copied()
     }
 
     /// Puts the next bytes before `until` into `out`. They need not end with a frame.
     pub fn read(&self, until: u64, out: &mut Vec<u8>) -> Option<()> {
         let backlog = &mut *self.log.backlog();
-        let next = backlog.followers.get_mut(&self.id)?;
+        let next = backlog.readers.get_mut(&self.id)?;
         let skipped = (*next - backlog.start) as usize;
         let block = backlog
             .blocks
@@ -112,10 +112,10 @@ impl Follower {
     }
 }
 
-impl Drop for Follower {
+impl Drop for BacklogReader {
     fn drop(&mut self) {
         let mut backlog = self.log.backlog();
-        backlog.followers.remove(&self.id);
+        backlog.readers.remove(&self.id);
         backlog.trim();
     }
 }

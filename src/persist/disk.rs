@@ -12,7 +12,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
 use super::Error;
-use super::files::Name;
+use super::files::FileName;
 
 /// One directory.
 pub trait Disk: Send + Sync {
@@ -45,12 +45,12 @@ pub trait DiskFile: Send + Sync {
 }
 
 /// Reads a file from an offset on.
-pub struct Cursor {
+pub struct FileReader {
     pub file: Arc<dyn DiskFile>,
     pub offset: u64,
 }
 
-impl io::Read for Cursor {
+impl io::Read for FileReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.read_at(buffer, self.offset).inspect(|&count| self.offset += count as u64)
     }
@@ -120,7 +120,7 @@ impl Disk for Directory {
             File::open(parent)?.sync_all()?;
         }
         let handle = self.lock()?;
-        if names_in(&handle)?.iter().any(|name| Name::parse(name).is_some()) {
+        if names_in(&handle)?.iter().any(|name| FileName::parse(name).is_some()) {
             return Err(io::Error::other(
                 "another mayhold has stored data here since this one started",
             ));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use super::Error;
-use super::disk::{Cursor, Disk, DiskFile};
+use super::disk::{Disk, DiskFile, FileReader};
 use super::frame::checksum;
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -18,12 +18,12 @@ const TEMPORARY: &str = ".tmp";
 const UNSYNCED: &str = ".unsynced";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Name {
+pub enum FileName {
     Snapshot,
     Segment(u64),
 }
 
-impl Name {
+impl FileName {
     pub fn parse(text: &str) -> Option<Self> {
         let segment = || text.strip_prefix("mayhold-")?.strip_suffix(".wal")?.parse::<u64>().ok();
         let name =
@@ -69,7 +69,7 @@ impl Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for FileName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Snapshot => write!(formatter, "mayhold.snapshot"),
@@ -81,9 +81,9 @@ impl fmt::Display for Name {
 /// Removes temporary files, and the segments that `is_obsolete` picks with their marks.
 pub fn remove_leftovers(disk: &dyn Disk, is_obsolete: impl Fn(u64) -> bool) -> io::Result<()> {
     for name in disk.list()? {
-        let is_temporary = name.strip_suffix(TEMPORARY).and_then(Name::parse).is_some();
+        let is_temporary = name.strip_suffix(TEMPORARY).and_then(FileName::parse).is_some();
         if is_temporary
-            || matches!(Name::parse(name.trim_end_matches(UNSYNCED)), Some(Name::Segment(number)) if is_obsolete(number))
+            || matches!(FileName::parse(name.trim_end_matches(UNSYNCED)), Some(FileName::Segment(number)) if is_obsolete(number))
         {
             disk.remove(&name)?;
         }
@@ -93,38 +93,38 @@ pub fn remove_leftovers(disk: &dyn Disk, is_obsolete: impl Fn(u64) -> bool) -> i
 
 /// A point in the log. The offset counts bytes of frames, without the header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct SegmentPosition {
     pub segment: u64,
     pub offset: u64,
 }
 
-impl Place {
+impl SegmentPosition {
     pub const BEGINNING: Self = Self { segment: 1, offset: 0 };
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Header {
+pub struct FileHeader {
     /// Random, and the same in all files that descend from one empty directory.
-    pub lineage: u64,
+    pub dataset_id: u64,
     /// Where a snapshot ends, or where a segment's file starts.
-    pub place: Place,
+    pub position: SegmentPosition,
 }
 
-impl Header {
-    pub fn encode(self, name: Name) -> Vec<u8> {
+impl FileHeader {
+    pub fn encode(self, name: FileName) -> Vec<u8> {
         let mut bytes = name.magic().to_vec();
         bytes.put_u32_le(FORMAT_VERSION);
         bytes.put_u32_le(checksum(&bytes));
-        [self.lineage, self.place.segment, self.place.offset]
+        [self.dataset_id, self.position.segment, self.position.offset]
             .into_iter()
             .for_each(|field| bytes.put_u64_le(field));
         bytes.put_u32_le(checksum(&bytes[PREAMBLE_BYTES..]));
         bytes
     }
 
-    pub fn read(disk: &dyn Disk, name: Name, file: &Arc<dyn DiskFile>) -> Result<Self, Error> {
+    pub fn read(disk: &dyn Disk, name: FileName, file: &Arc<dyn DiskFile>) -> Result<Self, Error> {
         let mut bytes = Vec::new();
-        let mut start = Cursor { file: file.clone(), offset: 0 }.take(HEADER_BYTES);
+        let mut start = FileReader { file: file.clone(), offset: 0 }.take(HEADER_BYTES);
         start.read_to_end(&mut bytes).map_err(|error| disk.error(&name.to_string(), error))?;
         let checked = |range: std::ops::Range<usize>| {
             let split = bytes.get(range).and_then(<[u8]>::split_last_chunk);
@@ -141,10 +141,10 @@ impl Header {
         }
         let mut fields = checked(PREAMBLE_BYTES..HEADER_BYTES as usize)?;
         let header = Self {
-            lineage: fields.get_u64_le(),
-            place: Place { segment: fields.get_u64_le(), offset: fields.get_u64_le() },
+            dataset_id: fields.get_u64_le(),
+            position: SegmentPosition { segment: fields.get_u64_le(), offset: fields.get_u64_le() },
         };
-        if (header.place.segment | header.place.offset) >= 1 << 62 {
+        if (header.position.segment | header.position.offset) >= 1 << 62 {
             return Err(name.damaged(disk, 0, "the header names an impossible place"));
         }
         Ok(header)

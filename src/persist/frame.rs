@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
-use super::disk::{Cursor, DiskFile};
+use super::disk::{DiskFile, FileReader};
 
-const HEAD_BYTES: usize = 13;
+const FRAME_HEADER_BYTES: usize = 13;
 const MAX_PAYLOAD_BYTES: usize = 1 << 20;
 const CLOSING_BYTE: u8 = 0x0a;
 /// Set in the kind of a unit's last frame.
@@ -25,22 +25,22 @@ const CONTINUED: u8 = 0x7f;
 const READ_AHEAD_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum UnitKind {
     /// What one command or transaction changed.
     Changes = 1,
     /// Part of a filter in a snapshot, with more to come.
-    FilterPart = 2,
+    ValuePart = 2,
     /// The last or only part of a filter.
-    FilterEnd = 3,
+    ValueEnd = 3,
     /// Ends a snapshot's filters. Its changes follow.
-    FiltersEnd = 4,
+    ValuesEnd = 4,
     /// Ends a snapshot, or seals a segment.
     End = 5,
 }
 
-impl Kind {
+impl UnitKind {
     pub fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Changes, Self::FilterPart, Self::FilterEnd, Self::FiltersEnd, Self::End]
+        [Self::Changes, Self::ValuePart, Self::ValueEnd, Self::ValuesEnd, Self::End]
             .into_iter()
             .find(|&kind| kind as u8 == byte)
     }
@@ -51,7 +51,7 @@ pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
-pub fn append_unit(out: &mut Vec<u8>, kind: Kind, mut unit: &[u8]) {
+pub fn append_unit(out: &mut Vec<u8>, kind: UnitKind, mut unit: &[u8]) {
     let mut kind = kind as u8;
     loop {
         let (payload, rest) = unit.split_at(unit.len().min(MAX_PAYLOAD_BYTES));
@@ -69,26 +69,28 @@ pub fn append_unit(out: &mut Vec<u8>, kind: Kind, mut unit: &[u8]) {
     }
 }
 
-struct Head {
+struct FrameHeader {
     length: usize,
     kind: u8,
     commits: bool,
     payload_sum: u32,
 }
 
-impl Head {
+impl FrameHeader {
     /// `known` is the kind of the unit's earlier frames, if it has any.
-    fn unit_kind(&self, known: Option<Kind>) -> Option<Kind> {
-        known.map_or(Kind::from_byte(self.kind), |known| (self.kind == CONTINUED).then_some(known))
+    fn unit_kind(&self, known: Option<UnitKind>) -> Option<UnitKind> {
+        known.map_or(UnitKind::from_byte(self.kind), |known| {
+            (self.kind == CONTINUED).then_some(known)
+        })
     }
 
-    fn parse(bytes: &[u8; HEAD_BYTES]) -> Option<Self> {
+    fn parse(bytes: &[u8; FRAME_HEADER_BYTES]) -> Option<Self> {
         let mut fields = &bytes[..];
         let (length, kind, payload_sum) =
             (fields.get_u32_le() as usize, fields.get_u8(), fields.get_u32_le());
         let sound = length <= MAX_PAYLOAD_BYTES
             && kind != 0
-            && fields.get_u32_le() == checksum(&bytes[..HEAD_BYTES - 4]);
+            && fields.get_u32_le() == checksum(&bytes[..FRAME_HEADER_BYTES - 4]);
         sound.then_some(Self {
             length,
             kind: kind & !COMMIT,
@@ -99,29 +101,29 @@ impl Head {
 }
 
 /// Appends the payload of a stream's next unit to `out`. Gives its kind, and the size of its frames.
-pub fn read_unit(stream: &mut impl Read, out: &mut Vec<u8>) -> io::Result<(Kind, u64)> {
-    let damaged = || io::Error::other(Fault::Damaged);
+pub fn read_unit(stream: &mut impl Read, out: &mut Vec<u8>) -> io::Result<(UnitKind, u64)> {
+    let damaged = || io::Error::other(ReadError::Damaged);
     let (mut kind, mut size) = (None, 0);
     loop {
-        let mut bytes = [0; HEAD_BYTES];
+        let mut bytes = [0; FRAME_HEADER_BYTES];
         stream.read_exact(&mut bytes)?;
-        let (head, start) = (Head::parse(&bytes).ok_or_else(damaged)?, out.len());
-        out.resize(start + head.length + 1, 0);
+        let (header, start) = (FrameHeader::parse(&bytes).ok_or_else(damaged)?, out.len());
+        out.resize(start + header.length + 1, 0);
         stream.read_exact(&mut out[start..])?;
         let is_sound =
-            out.pop() == Some(CLOSING_BYTE) && checksum(&out[start..]) == head.payload_sum;
+            out.pop() == Some(CLOSING_BYTE) && checksum(&out[start..]) == header.payload_sum;
         let unit_kind =
-            *kind.insert(head.unit_kind(kind).filter(|_| is_sound).ok_or_else(damaged)?);
-        size += (HEAD_BYTES + head.length + 1) as u64;
-        if head.commits {
+            *kind.insert(header.unit_kind(kind).filter(|_| is_sound).ok_or_else(damaged)?);
+        size += (FRAME_HEADER_BYTES + header.length + 1) as u64;
+        if header.commits {
             return Ok((unit_kind, size));
         }
     }
 }
 
-/// Why the unit at [`Units::offset`] cannot be read.
+/// Why the unit at [`UnitReader::offset`] cannot be read.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum ReadError {
     /// What a crash leaves at the end of the log.
     #[error("the file ends, or turns to zeros, within a record")]
     Torn,
@@ -132,18 +134,18 @@ pub enum Fault {
 }
 
 /// Reads a file's units in order.
-pub struct Units {
+pub struct UnitReader {
     file: Arc<dyn DiskFile>,
-    reader: BufReader<Cursor>,
+    reader: BufReader<FileReader>,
     offset: u64,
     /// Only grows, so that it need not be zeroed for every unit.
     buffer: Vec<u8>,
 }
 
-impl Units {
+impl UnitReader {
     pub fn new(file: Arc<dyn DiskFile>, offset: u64) -> Self {
         let reader =
-            BufReader::with_capacity(READ_AHEAD_BYTES, Cursor { file: file.clone(), offset });
+            BufReader::with_capacity(READ_AHEAD_BYTES, FileReader { file: file.clone(), offset });
         Self { file, reader, offset, buffer: Vec::new() }
     }
 
@@ -153,17 +155,17 @@ impl Units {
     }
 
     /// After a fault, only [`skip_damage`](Self::skip_damage) can go on.
-    pub fn next_unit(&mut self) -> Result<Option<(Kind, &[u8])>, Fault> {
+    pub fn next_unit(&mut self) -> Result<Option<(UnitKind, &[u8])>, ReadError> {
         if self.reader.fill_buf()?.is_empty() {
             return Ok(None);
         }
         let (mut kind, mut length, mut end) = (None, 0, self.offset);
         loop {
-            let head = self.read_frame(length)?;
-            length += head.length;
-            end += (HEAD_BYTES + head.length + 1) as u64;
-            let unit_kind = *kind.insert(head.unit_kind(kind).ok_or(Fault::Damaged)?);
-            if head.commits {
+            let header = self.read_frame(length)?;
+            length += header.length;
+            end += (FRAME_HEADER_BYTES + header.length + 1) as u64;
+            let unit_kind = *kind.insert(header.unit_kind(kind).ok_or(ReadError::Damaged)?);
+            if header.commits {
                 self.offset = end;
                 return Ok(Some((unit_kind, &self.buffer[..length])));
             }
@@ -172,17 +174,17 @@ impl Units {
 
     /// Moves on from a faulty unit to the next place where one starts, or to the file's end.
     pub fn skip_damage(&mut self) -> io::Result<()> {
-        let (mut window, mut offset) = ([0; HEAD_BYTES], self.offset + 1);
-        let mut bytes = BufReader::new(Cursor { file: self.file.clone(), offset }).bytes();
+        let (mut window, mut offset) = ([0; FRAME_HEADER_BYTES], self.offset + 1);
+        let mut bytes = BufReader::new(FileReader { file: self.file.clone(), offset }).bytes();
         let start = loop {
             let Some(byte) = bytes.next() else { break offset };
             window.rotate_left(1);
-            window[HEAD_BYTES - 1] = byte?;
+            window[FRAME_HEADER_BYTES - 1] = byte?;
             offset += 1;
-            if offset - self.offset > HEAD_BYTES as u64
-                && Head::parse(&window).is_some_and(|head| head.kind != CONTINUED)
+            if offset - self.offset > FRAME_HEADER_BYTES as u64
+                && FrameHeader::parse(&window).is_some_and(|header| header.kind != CONTINUED)
             {
-                break offset - HEAD_BYTES as u64;
+                break offset - FRAME_HEADER_BYTES as u64;
             }
         };
         *self = Self::new(self.file.clone(), start);
@@ -190,35 +192,39 @@ impl Units {
     }
 
     /// Reads one frame's payload into the buffer, from `at` on.
-    fn read_frame(&mut self, at: usize) -> Result<Head, Fault> {
-        let mut bytes = [0; HEAD_BYTES];
+    fn read_frame(&mut self, at: usize) -> Result<FrameHeader, ReadError> {
+        let mut bytes = [0; FRAME_HEADER_BYTES];
         read_or_torn(&mut self.reader, &mut bytes)?;
-        let Some(head) = Head::parse(&bytes) else {
-            return Err(self.classify(bytes[HEAD_BYTES - 1])?);
+        let Some(header) = FrameHeader::parse(&bytes) else {
+            return Err(self.classify(bytes[FRAME_HEADER_BYTES - 1])?);
         };
-        let end = at + head.length;
+        let end = at + header.length;
         self.buffer.resize(self.buffer.len().max(end + 1), 0);
         read_or_torn(&mut self.reader, &mut self.buffer[at..=end])?;
         // With both checksums right, zeros that begin at the closing byte have destroyed nothing.
-        if checksum(&self.buffer[at..end]) != head.payload_sum
+        if checksum(&self.buffer[at..end]) != header.payload_sum
             || !matches!(self.buffer[end], CLOSING_BYTE | 0)
         {
             return Err(self.classify(self.buffer[end])?);
         }
-        Ok(head)
+        Ok(header)
     }
 
     /// A bad frame is torn only if all is zero from its last byte read to the end of the file.
-    fn classify(&mut self, last_byte: u8) -> io::Result<Fault> {
+    fn classify(&mut self, last_byte: u8) -> io::Result<ReadError> {
         let first_nonzero =
             self.reader.by_ref().bytes().find(|byte| !matches!(byte, Ok(0))).transpose()?;
-        Ok(if last_byte == 0 && first_nonzero.is_none() { Fault::Torn } else { Fault::Damaged })
+        Ok(if last_byte == 0 && first_nonzero.is_none() {
+            ReadError::Torn
+        } else {
+            ReadError::Damaged
+        })
     }
 }
 
-fn read_or_torn(reader: &mut impl Read, buffer: &mut [u8]) -> Result<(), Fault> {
+fn read_or_torn(reader: &mut impl Read, buffer: &mut [u8]) -> Result<(), ReadError> {
     reader.read_exact(buffer).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => Fault::Torn,
-        _ => Fault::Io(error),
+        io::ErrorKind::UnexpectedEof => ReadError::Torn,
+        _ => ReadError::Io(error),
     })
 }

@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::backlog::Backlog;
-use super::files::Place;
-use super::frame::{Kind, Units, append_unit};
+use super::files::SegmentPosition;
+use super::frame::{UnitKind, UnitReader, append_unit};
 use super::segment::Segment;
 use crate::config::Fsync;
 use crate::keyspace::{Clock, RecordLog};
@@ -27,7 +27,7 @@ const KEPT_BUFFER_BYTES: usize = 4 << 20;
 
 /// Why writes are refused.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
+pub enum LogFailure {
     /// The disk is full. The records are kept, and writing them is retried.
     #[error("the log cannot be written: {0}")]
     Unwritten(Arc<str>),
@@ -39,7 +39,7 @@ pub enum Failure {
     Unsaved(Arc<str>),
 }
 
-impl Failure {
+impl LogFailure {
     pub(super) fn unsynced(cause: impl ToString) -> Self {
         Self::Broken("could not be synced", cause.to_string().into())
     }
@@ -66,7 +66,7 @@ struct Writer {
     unwritten: Vec<u8>,
     written: u64,
     /// Why a spool was dropped. That fails its snapshot, not the clients' writes.
-    spool_error: Option<io::Error>,
+    temporary_error: Option<io::Error>,
 }
 
 pub struct Log {
@@ -80,7 +80,7 @@ pub struct Log {
     /// Held during a sync: the kernel reports a failure to only one of two concurrent ones.
     synced: Mutex<u64>,
     acknowledged: AtomicU64,
-    failure: Mutex<Option<Failure>>,
+    failure: Mutex<Option<LogFailure>>,
     failing: AtomicBool,
     clock: Clock,
     /// The time up to which all writes are on the disk.
@@ -100,7 +100,7 @@ impl RecordLog for Log {
         let mut pending = self.pending.lock();
         if !records.is_empty() {
             let before = pending.frames.len();
-            append_unit(&mut pending.frames, Kind::Changes, records);
+            append_unit(&mut pending.frames, UnitKind::Changes, records);
             if self.is_feeding() {
                 self.backlog().push(&pending.frames[before..]);
             }
@@ -141,7 +141,7 @@ impl Log {
     }
 
     #[inline]
-    pub fn failure(&self) -> Option<Failure> {
+    pub fn failure(&self) -> Option<LogFailure> {
         if self.failing.load(Acquire) { self.failure.lock().clone() } else { None }
     }
 
@@ -155,7 +155,7 @@ impl Log {
     }
 
     /// Acknowledges all that has been appended, or says why it cannot.
-    pub fn flush(&self) -> Result<(), Failure> {
+    pub fn flush(&self) -> Result<(), LogFailure> {
         let written = {
             let mut writer = self.writer.lock();
             self.failure().map_or(Ok(()), Err)?;
@@ -173,10 +173,10 @@ impl Log {
     pub fn maintain(&self) {
         {
             let mut writer = self.writer.lock();
-            if matches!(self.failure(), Some(Failure::Unwritten(_)))
+            if matches!(self.failure(), Some(LogFailure::Unwritten(_)))
                 && self.write(&mut writer).is_ok()
             {
-                self.clear_failure(|failure| matches!(failure, Failure::Unwritten(_)));
+                self.clear_failure(|failure| matches!(failure, LogFailure::Unwritten(_)));
             }
         }
         // A failure is kept in `self.failure`, which is all that there is to do about it here.
@@ -239,10 +239,10 @@ impl Log {
         self.failure().map_or_else(|| self.write(&mut writer), Err).map_err(io::Error::other)?;
         let sealed = writer.segment.as_mut().ok_or(io::ErrorKind::NotFound)?;
         let mut seal = Vec::new();
-        append_unit(&mut seal, Kind::End, &[]);
+        append_unit(&mut seal, UnitKind::End, &[]);
         // A half-written seal is harmless: it is shorter than the next frame, which overwrites it.
         sealed.append(&seal)?;
-        sealed.sync().inspect_err(|error| _ = self.fail(Failure::unsynced(error)))?;
+        sealed.sync().inspect_err(|error| _ = self.fail(LogFailure::unsynced(error)))?;
         *synced = writer.written;
         writer.segment = Some(next);
         Ok(())
@@ -250,22 +250,28 @@ impl Log {
 
     /// Reads back the frames at `positions`, which must lie in the present segment, and gives the
     /// place where they end. The log is made durable that far, since a snapshot will point there.
-    pub(super) fn read_back(&self, positions: Range<u64>) -> io::Result<(Units, Place)> {
+    pub(super) fn read_back(
+        &self,
+        positions: Range<u64>,
+    ) -> io::Result<(UnitReader, SegmentPosition)> {
         let (segment, written) = {
             let mut writer = self.writer.lock();
             self.write(&mut writer).map_err(io::Error::other)?;
             (Self::surviving(&mut writer)?.clone(), writer.written)
         };
-        if !segment.is_spool {
+        if !segment.is_temporary {
             self.sync().map_err(io::Error::other)?;
         }
-        let units = Units::new(segment.file, segment.file_bytes - (written - positions.start));
-        let end = Place { offset: segment.end.offset - (written - positions.end), ..segment.end };
+        let units = UnitReader::new(segment.file, segment.file_bytes - (written - positions.start));
+        let end = SegmentPosition {
+            offset: segment.end.offset - (written - positions.end),
+            ..segment.end
+        };
         Ok((units, end))
     }
 
     /// Makes the spool the log, now that a snapshot leads into it.
-    pub(super) fn publish_spool(&self) -> io::Result<()> {
+    pub(super) fn publish_temporary_segment(&self) -> io::Result<()> {
         let mut synced = self.synced.lock();
         let mut writer = self.writer.lock();
         Self::surviving(&mut writer)?.publish()?;
@@ -281,20 +287,20 @@ impl Log {
     }
 
     /// Makes all that has been written durable.
-    pub(super) fn sync(&self) -> Result<(), Failure> {
+    pub(super) fn sync(&self) -> Result<(), LogFailure> {
         let mut synced = self.synced.lock();
-        if let Some(failure @ Failure::Broken(..)) = self.failure() {
+        if let Some(failure @ LogFailure::Broken(..)) = self.failure() {
             return Err(failure);
         }
         let now = self.clock.now();
         let writer = self.writer.lock();
-        let segment = writer.segment.clone().filter(|segment| !segment.is_spool);
+        let segment = writer.segment.clone().filter(|segment| !segment.is_temporary);
         let written = writer.written;
         drop(writer);
         if let Some(segment) = segment
             && written > *synced
         {
-            segment.sync().map_err(|error| self.fail(Failure::unsynced(error)))?;
+            segment.sync().map_err(|error| self.fail(LogFailure::unsynced(error)))?;
             *synced = written;
         }
         self.durable_until.store(now, Relaxed);
@@ -302,27 +308,27 @@ impl Log {
     }
 
     /// Starts to refuse writes. A failure that only a snapshot mends is never replaced.
-    pub(super) fn fail(&self, failure: Failure) -> Failure {
+    pub(super) fn fail(&self, failure: LogFailure) -> LogFailure {
         let mut current = self.failure.lock();
         if current.is_none() {
             tracing::error!("refusing writes: {failure}");
         }
-        if matches!(*current, None | Some(Failure::Unwritten(_))) {
+        if matches!(*current, None | Some(LogFailure::Unwritten(_))) {
             *current = Some(failure.clone());
         }
         self.failing.store(true, Release);
         failure
     }
 
-    pub(super) fn clear_failure(&self, is_mended: impl FnOnce(&mut Failure) -> bool) {
+    pub(super) fn clear_failure(&self, is_resolved: impl FnOnce(&mut LogFailure) -> bool) {
         let mut current = self.failure.lock();
-        if current.take_if(is_mended).is_some() {
+        if current.take_if(is_resolved).is_some() {
             tracing::info!("accepting writes again");
             self.failing.store(false, Release);
         }
     }
 
-    fn write(&self, writer: &mut Writer) -> Result<(), Failure> {
+    fn write(&self, writer: &mut Writer) -> Result<(), LogFailure> {
         {
             let frames = &mut self.pending.lock().frames;
             if writer.unwritten.is_empty() {
@@ -334,10 +340,10 @@ impl Log {
         if let Some(segment) = &mut writer.segment
             && let Err(error) = segment.append(&writer.unwritten)
         {
-            if !segment.is_spool {
-                return Err(self.fail(Failure::of_write(&error)));
+            if !segment.is_temporary {
+                return Err(self.fail(LogFailure::of_write(&error)));
             }
-            (writer.segment, writer.spool_error) = (None, Some(error));
+            (writer.segment, writer.temporary_error) = (None, Some(error));
         }
         writer.written += writer.unwritten.len() as u64;
         self.disk_bytes.fetch_add(writer.unwritten.len() as u64, Relaxed);
@@ -350,7 +356,7 @@ impl Log {
         writer
             .segment
             .as_mut()
-            .ok_or_else(|| writer.spool_error.take().unwrap_or(io::ErrorKind::NotFound.into()))
+            .ok_or_else(|| writer.temporary_error.take().unwrap_or(io::ErrorKind::NotFound.into()))
     }
 
     fn must_sync(&self) -> bool {

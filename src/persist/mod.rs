@@ -22,11 +22,11 @@ mod store;
 mod tests;
 mod transfer;
 
-pub use backlog::Follower;
+pub use backlog::BacklogReader;
 pub use disk::Directory;
 pub use error::Error;
 pub use files::FORMAT_VERSION;
-pub use frame::{Kind, append_unit, read_unit};
-pub use log::{Failure, Log};
+pub use frame::{UnitKind, append_unit, read_unit};
+pub use log::{Log, LogFailure};
 pub use repair::{repair, verify};
 pub use store::{FinalSave, Store};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::Error;
 use super::disk::{Disk, DiskFile};
-use super::files::{HEADER_BYTES, Header, Name, Place};
-use super::frame::{Fault, Kind, Units};
+use super::files::{FileHeader, FileName, HEADER_BYTES, SegmentPosition};
+use super::frame::{ReadError, UnitKind, UnitReader};
 use crate::filter::ApplyError;
 use crate::keyspace::{Db, Keyspace, Record, Replay, ReplayError, WriteEffects};
 
@@ -15,7 +15,7 @@ const OUT_OF_PLACE: &str = "a frame is out of place";
 /// What the files add up to.
 pub struct Recovered {
     /// The lineage, and the place where the log goes on.
-    pub next: Header,
+    pub next: FileHeader,
     /// The segments that were replayed. The last is the one to go on in.
     pub segments: Vec<u64>,
     /// The size of the last of those, up to the end of its last whole unit.
@@ -30,7 +30,7 @@ impl Recovered {
     /// A warning, if the log had a torn tail.
     pub fn torn_tail(&self) -> Option<String> {
         let (Self { torn_bytes, intact_bytes, .. }, name) =
-            (self, Name::Segment(self.next.place.segment));
+            (self, FileName::Segment(self.next.position.segment));
         (*torn_bytes > 0).then(|| {
             format!("{name} ends in {torn_bytes} torn or zero-filled bytes at offset {intact_bytes}, as a crash leaves them; they are dropped")
         })
@@ -39,7 +39,7 @@ impl Recovered {
     /// A warning, if there was a snapshot and no log.
     pub fn lone_snapshot(&self) -> Option<String> {
         (self.snapshot_bytes > 0 && self.segments.is_empty()).then(|| {
-            let name = Name::Segment(self.next.place.segment);
+            let name = FileName::Segment(self.next.position.segment);
             format!("no log follows the snapshot. That is right for a backup or after appendonly no; otherwise {name} is lost, with every change since")
         })
     }
@@ -59,89 +59,89 @@ pub fn recover(
     keyspace: &Keyspace,
     gaps: Option<&mut Vec<Gap>>,
 ) -> Result<Recovered, Error> {
-    let names = Name::list(disk)?;
+    let names = FileName::list(disk)?;
     let mut effects = WriteEffects::default();
     let mut recovery =
-        Recovery { disk, replay: Replay::new(keyspace, &mut effects), gaps, lineage: None };
+        Recovery { disk, replay: Replay::new(keyspace, &mut effects), gaps, dataset_id: None };
     let mut recovered = Recovered {
-        next: Header { lineage: fastrand::u64(..), place: Place::BEGINNING },
+        next: FileHeader { dataset_id: fastrand::u64(..), position: SegmentPosition::BEGINNING },
         segments: Vec::new(),
         intact_bytes: 0,
         torn_bytes: 0,
         snapshot_bytes: 0,
         log_bytes: 0,
     };
-    if names.contains(&Name::Snapshot) {
-        (recovered.next.place, recovered.snapshot_bytes) =
-            recovery.load_snapshot(recovery.open(Name::Snapshot)?.0)?;
+    if names.contains(&FileName::Snapshot) {
+        (recovered.next.position, recovered.snapshot_bytes) =
+            recovery.load_snapshot(recovery.open(FileName::Snapshot)?.0)?;
     }
     let numbers = names
         .iter()
-        .filter_map(|name| if let Name::Segment(number) = name { Some(*number) } else { None });
+        .filter_map(|name| if let FileName::Segment(number) = name { Some(*number) } else { None });
     recovery.load_log(&numbers.collect::<Vec<_>>(), &mut recovered)?;
-    recovered.next.lineage = recovery.lineage.unwrap_or(recovered.next.lineage);
+    recovered.next.dataset_id = recovery.dataset_id.unwrap_or(recovered.next.dataset_id);
     Ok(recovered)
 }
 
 /// Loads one snapshot, whatever its name, and gives the size of its filters.
-pub fn load_alone(
+pub fn load_snapshot_file(
     disk: &dyn Disk,
     file: Arc<dyn DiskFile>,
     keyspace: &Keyspace,
 ) -> Result<u64, Error> {
     let mut effects = WriteEffects::default();
     let replay = Replay::new(keyspace, &mut effects);
-    Ok(Recovery { disk, replay, gaps: None, lineage: None }.load_snapshot(file)?.1)
+    Ok(Recovery { disk, replay, gaps: None, dataset_id: None }.load_snapshot(file)?.1)
 }
 
 struct Recovery<'a> {
     disk: &'a dyn Disk,
     replay: Replay<'a>,
     gaps: Option<&'a mut Vec<Gap>>,
-    lineage: Option<u64>,
+    dataset_id: Option<u64>,
 }
 
 impl Recovery<'_> {
     /// Returns the place where the snapshot ends, and the size of its filters.
-    fn load_snapshot(&mut self, file: Arc<dyn DiskFile>) -> Result<(Place, u64), Error> {
-        let name = Name::Snapshot;
+    fn load_snapshot(&mut self, file: Arc<dyn DiskFile>) -> Result<(SegmentPosition, u64), Error> {
+        let name = FileName::Snapshot;
         let header = self.read_header(name, &file);
-        let mut units = Units::new(file, HEADER_BYTES);
+        let mut units = UnitReader::new(file, HEADER_BYTES);
         // A repair can use the filters behind a damaged header, though not the log after them.
         let header = match header {
             damaged @ Err(Error::Damaged { .. }) if self.gaps.is_some() => damaged,
             other => Ok(other?),
         };
-        self.load_filters(&mut units)?;
-        let filter_bytes = units.offset();
+        self.load_values(&mut units)?;
+        let value_bytes = units.offset();
         match self.load_changes(name, &mut units)? {
-            Ending::Sealed => Ok((header?.place, filter_bytes)),
-            Ending::Open => Err(name.damaged(self.disk, units.offset(), Fault::Torn)),
+            Ending::Sealed => Ok((header?.position, value_bytes)),
+            Ending::Open => Err(name.damaged(self.disk, units.offset(), ReadError::Torn)),
         }
     }
 
-    fn load_filters(&mut self, units: &mut Units) -> Result<(), Error> {
-        let name = Name::Snapshot;
-        let (mut within_filter, mut after_gap) = (false, false);
+    fn load_values(&mut self, units: &mut UnitReader) -> Result<(), Error> {
+        let name = FileName::Snapshot;
+        let (mut within_value, mut after_gap) = (false, false);
         loop {
             let offset = units.offset();
             let fault = match units.next_unit() {
-                Ok(Some((kind @ (Kind::FilterPart | Kind::FilterEnd), mut unit))) => {
+                Ok(Some((kind @ (UnitKind::ValuePart | UnitKind::ValueEnd), mut unit))) => {
                     let whole_unit = unit;
                     after_gap &= !matches!(Record::decode(&mut unit), Ok(Record::SelectKey { .. }));
                     if !after_gap {
                         self.apply(name, offset, whole_unit)?;
-                        within_filter = kind == Kind::FilterPart;
+                        within_value = kind == UnitKind::ValuePart;
                     }
                     continue;
                 }
-                Ok(Some((Kind::FiltersEnd, _))) => return Ok(()),
+                Ok(Some((UnitKind::ValuesEnd, _))) => return Ok(()),
                 Ok(Some(_)) => return Err(name.damaged(self.disk, offset, OUT_OF_PLACE)),
-                Ok(None) if !within_filter => {
-                    return Err(name.damaged(self.disk, offset, Fault::Torn));
+                Ok(None) if !within_value => {
+                    return Err(name.damaged(self.disk, offset, ReadError::Torn));
                 }
-                Ok(None) => Fault::Torn,
-                Err(Fault::Io(error)) => return Err(self.io_error(name, error)),
+                Ok(None) => ReadError::Torn,
+                Err(ReadError::Io(error)) => return Err(self.io_error(name, error)),
                 Err(fault) => fault,
             };
             let Some(gaps) = &mut self.gaps else {
@@ -149,7 +149,7 @@ impl Recovery<'_> {
             };
             // Half a filter would deny its members.
             let filter =
-                self.replay.target().filter(|_| within_filter).map(|(db, key)| (db, key.to_vec()));
+                self.replay.target().filter(|_| within_value).map(|(db, key)| (db, key.to_vec()));
             if filter.is_some() {
                 self.replay
                     .apply(Record::Delete)
@@ -157,16 +157,16 @@ impl Recovery<'_> {
             }
             units.skip_damage().map_err(|error| self.disk.error(&name.to_string(), error))?;
             gaps.push(Gap { bytes: offset..units.offset(), filter });
-            (within_filter, after_gap) = (false, true);
+            (within_value, after_gap) = (false, true);
         }
     }
 
     fn load_log(&mut self, numbers: &[u64], recovered: &mut Recovered) -> Result<(), Error> {
-        let place = &mut recovered.next.place;
+        let position = &mut recovered.next.position;
         let (obsolete, mut live) =
-            numbers.split_at(numbers.partition_point(|&number| number < place.segment));
+            numbers.split_at(numbers.partition_point(|&number| number < position.segment));
         // These will be removed, which must not happen to another server's log.
-        for name in obsolete.iter().copied().map(Name::Segment) {
+        for name in obsolete.iter().copied().map(FileName::Segment) {
             if let Err(error @ (Error::Foreign { .. } | Error::Newer { .. })) =
                 self.read_header(name, &self.open(name)?.0)
             {
@@ -178,20 +178,21 @@ impl Recovery<'_> {
             return Ok(());
         }
         loop {
-            let name = Name::Segment(place.segment);
-            if live.split_off_first() != Some(&place.segment) {
-                let name = if *place == Place::BEGINNING { Name::Snapshot } else { name };
+            let name = FileName::Segment(position.segment);
+            if live.split_off_first() != Some(&position.segment) {
+                let name =
+                    if *position == SegmentPosition::BEGINNING { FileName::Snapshot } else { name };
                 return Err(Error::Missing {
                     directory: self.disk.path().into(),
                     file: name.to_string(),
                 });
             }
             let (file, length) = self.open(name)?;
-            let start = self.read_header(name, &file)?.place;
-            if start.segment != place.segment || start.offset > place.offset {
+            let start = self.read_header(name, &file)?.position;
+            if start.segment != position.segment || start.offset > position.offset {
                 return Err(Error::Foreign { path: self.disk.path().join(name.to_string()) });
             }
-            let first = HEADER_BYTES + place.offset - start.offset;
+            let first = HEADER_BYTES + position.offset - start.offset;
             if first > length {
                 return Err(name.damaged(
                     self.disk,
@@ -199,16 +200,16 @@ impl Recovery<'_> {
                     "the file ends before the place that the snapshot names",
                 ));
             }
-            let mut units = Units::new(file, first);
+            let mut units = UnitReader::new(file, first);
             let ending = self.load_changes(name, &mut units)?;
-            recovered.segments.push(place.segment);
+            recovered.segments.push(position.segment);
             recovered.log_bytes += units.offset();
             if ending == Ending::Sealed {
-                *place = Place { segment: place.segment + 1, offset: 0 };
+                *position = SegmentPosition { segment: position.segment + 1, offset: 0 };
                 continue;
             }
             // The next segment is created before this one is sealed, but stays empty until then.
-            for later in live.iter().copied().map(Name::Segment) {
+            for later in live.iter().copied().map(FileName::Segment) {
                 if self.open(later)?.1 > HEADER_BYTES {
                     return Err(name.damaged(
                         self.disk,
@@ -217,31 +218,31 @@ impl Recovery<'_> {
                     ));
                 }
             }
-            place.offset += units.offset() - first;
+            position.offset += units.offset() - first;
             (recovered.intact_bytes, recovered.torn_bytes) =
                 (units.offset(), length - units.offset());
             return Ok(());
         }
     }
 
-    fn load_changes(&mut self, name: Name, units: &mut Units) -> Result<Ending, Error> {
+    fn load_changes(&mut self, name: FileName, units: &mut UnitReader) -> Result<Ending, Error> {
         let mut ending = Ending::Open;
         loop {
             let offset = units.offset();
             match (units.next_unit(), ending) {
-                (Ok(Some((Kind::Changes, unit))), Ending::Open) => {
+                (Ok(Some((UnitKind::Changes, unit))), Ending::Open) => {
                     self.apply(name, offset, unit)?
                 }
-                (Ok(Some((Kind::End, _))), Ending::Open) => ending = Ending::Sealed,
-                (Ok(None), _) | (Err(Fault::Torn), Ending::Open) => return Ok(ending),
+                (Ok(Some((UnitKind::End, _))), Ending::Open) => ending = Ending::Sealed,
+                (Ok(None), _) | (Err(ReadError::Torn), Ending::Open) => return Ok(ending),
                 (Ok(Some(_)), _) => return Err(name.damaged(self.disk, offset, OUT_OF_PLACE)),
-                (Err(Fault::Io(error)), _) => return Err(self.io_error(name, error)),
+                (Err(ReadError::Io(error)), _) => return Err(self.io_error(name, error)),
                 (Err(fault), _) => return Err(name.damaged(self.disk, offset, fault)),
             }
         }
     }
 
-    fn apply(&mut self, name: Name, offset: u64, mut unit: &[u8]) -> Result<(), Error> {
+    fn apply(&mut self, name: FileName, offset: u64, mut unit: &[u8]) -> Result<(), Error> {
         while !unit.is_empty() {
             match Record::decode(&mut unit)
                 .map_err(ReplayError::from)
@@ -259,7 +260,7 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    fn open(&self, name: Name) -> Result<(Arc<dyn DiskFile>, u64), Error> {
+    fn open(&self, name: FileName) -> Result<(Arc<dyn DiskFile>, u64), Error> {
         let opened = self
             .disk
             .open(&name.to_string(), false)
@@ -267,15 +268,19 @@ impl Recovery<'_> {
         opened.map_err(|error| self.io_error(name, error))
     }
 
-    fn read_header(&mut self, name: Name, file: &Arc<dyn DiskFile>) -> Result<Header, Error> {
-        let header = Header::read(self.disk, name, file)?;
-        if *self.lineage.get_or_insert(header.lineage) != header.lineage {
+    fn read_header(
+        &mut self,
+        name: FileName,
+        file: &Arc<dyn DiskFile>,
+    ) -> Result<FileHeader, Error> {
+        let header = FileHeader::read(self.disk, name, file)?;
+        if *self.dataset_id.get_or_insert(header.dataset_id) != header.dataset_id {
             return Err(Error::Foreign { path: self.disk.path().join(name.to_string()) });
         }
         Ok(header)
     }
 
-    fn io_error(&self, name: Name, error: io::Error) -> Error {
+    fn io_error(&self, name: FileName, error: io::Error) -> Error {
         self.disk.error(&name.to_string(), error)
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::disk::Disk;
-use super::files::{HEADER_BYTES, Header, Name, Place, remove_leftovers};
-use super::frame::{Fault, Kind, Units};
+use super::files::{FileHeader, FileName, HEADER_BYTES, SegmentPosition, remove_leftovers};
+use super::frame::{ReadError, UnitKind, UnitReader};
 use super::recover::{Gap, recover};
 use super::segment::Segment;
 use super::snapshot::SnapshotWriter;
@@ -17,7 +17,7 @@ use crate::keyspace::{Clock, Db, Keyspace, LockMode, Record, ShardSet, WriteEffe
 /// How many keys one line of a report names.
 const KEYS_NAMED: usize = 100;
 
-pub struct Findings {
+pub struct VerifyReport {
     pub keyspace: Keyspace,
     /// Sentences for the operator.
     pub notes: Vec<String>,
@@ -26,13 +26,13 @@ pub struct Findings {
 }
 
 /// Loads the directory as a server would.
-pub fn verify(disk: &dyn Disk) -> Result<Findings, Error> {
-    if Name::list(disk)?.is_empty() {
+pub fn verify(disk: &dyn Disk) -> Result<VerifyReport, Error> {
+    if FileName::list(disk)?.is_empty() {
         return Err(disk.error("", io::Error::other("it holds no mayhold data")));
     }
     let keyspace = unlogged_keyspace();
     let recovered = recover(disk, &keyspace, None)?;
-    Ok(Findings {
+    Ok(VerifyReport {
         keyspace,
         notes: recovered.torn_tail().into_iter().chain(recovered.lone_snapshot()).collect(),
         repaired: false,
@@ -42,14 +42,14 @@ pub fn verify(disk: &dyn Disk) -> Result<Findings, Error> {
 /// Replaces damaged files with a snapshot of what is provably good: a snapshot's undamaged filters,
 /// and the changes before the first damaged one. Later changes cannot be placed, since the lost
 /// one may have renamed or replaced their filter. The originals stay, with `suffix` added.
-pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<Findings, Error> {
+pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, Error> {
     let shared_disk: Arc<dyn Disk> = Arc::new(disk);
     let disk = &*shared_disk;
     match verify(disk) {
         Err(Error::Damaged { .. } | Error::Missing { .. }) => {}
         sound_or_beyond_repair => return sound_or_beyond_repair,
     }
-    let names = Name::list(disk)?;
+    let names = FileName::list(disk)?;
     let (keyspace, mut gaps) = (unlogged_keyspace(), Vec::new());
     let outcome = recover(disk, &keyspace, Some(&mut gaps));
     let mut notes: Vec<_> = gaps.iter().map(describe_gap).collect();
@@ -65,7 +65,7 @@ pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<Findings, Error
     }
     replace_files(&shared_disk, &names, &keyspace, suffix).map_err(in_directory)?;
     notes.push(format!("The original files are kept, with {suffix} added to their names."));
-    Ok(Findings { keyspace, notes, repaired: true })
+    Ok(VerifyReport { keyspace, notes, repaired: true })
 }
 
 fn unlogged_keyspace() -> Keyspace {
@@ -73,12 +73,16 @@ fn unlogged_keyspace() -> Keyspace {
 }
 
 fn describe_gap(gap: &Gap) -> String {
-    let place = format!("bytes {} to {} of {}", gap.bytes.start, gap.bytes.end, Name::Snapshot);
+    let position =
+        format!("bytes {} to {} of {}", gap.bytes.start, gap.bytes.end, FileName::Snapshot);
     match &gap.filter {
         Some((db, key)) => {
-            format!("Lost: the filter {}, and any that began in {place}.", describe_key(*db, key))
+            format!(
+                "Lost: the filter {}, and any that began in {position}.",
+                describe_key(*db, key)
+            )
         }
-        None => format!("Lost: the filters that began in {place}. Their names cannot be read."),
+        None => format!("Lost: the filters that began in {position}. Their names cannot be read."),
     }
 }
 
@@ -89,21 +93,23 @@ fn describe_key(db: Db, key: &[u8]) -> String {
 /// Says what lies beyond the place where recovery stopped, as far as it can be read.
 fn describe_loss(
     disk: &dyn Disk,
-    names: &[Name],
+    names: &[FileName],
     file: &str,
     offset: u64,
 ) -> io::Result<Vec<String>> {
-    let stopped_in = Name::parse(file).unwrap_or(Name::Snapshot);
+    let stopped_in = FileName::parse(file).unwrap_or(FileName::Snapshot);
     let (mut changes, mut keys) = (0_u64, BTreeSet::new());
     // Behind a snapshot's damaged header, all of the snapshot itself was read.
-    let unread =
-        names.iter().filter(|&&name| name >= stopped_in && (name, offset) != (Name::Snapshot, 0));
+    let unread = names
+        .iter()
+        .filter(|&&name| name >= stopped_in && (name, offset) != (FileName::Snapshot, 0));
     for &name in unread {
         let start = if name == stopped_in { offset } else { 0 };
-        let mut units = Units::new(disk.open(&name.to_string(), false)?, start.max(HEADER_BYTES));
+        let mut units =
+            UnitReader::new(disk.open(&name.to_string(), false)?, start.max(HEADER_BYTES));
         loop {
             match units.next_unit() {
-                Ok(Some((Kind::Changes, mut unit))) => {
+                Ok(Some((UnitKind::Changes, mut unit))) => {
                     changes += 1;
                     while let Ok(record) = Record::decode(&mut unit) {
                         if let Record::SelectKey { db, key } = record {
@@ -113,7 +119,7 @@ fn describe_loss(
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => break,
-                Err(Fault::Io(error)) => return Err(error),
+                Err(ReadError::Io(error)) => return Err(error),
                 Err(_) => units.skip_damage()?,
             }
         }
@@ -121,7 +127,7 @@ fn describe_loss(
     let mut notes = vec![format!(
         "Lost: every change from offset {offset} of {file} on. Items added since then are missing: add them again before you trust a 0."
     )];
-    if stopped_in == Name::Snapshot && offset > 0 {
+    if stopped_in == FileName::Snapshot && offset > 0 {
         notes.push("The filters were copied while those changes were made, so each may hold a part of them.".into());
     }
     if changes > 0 {
@@ -139,35 +145,36 @@ fn describe_loss(
 /// Until the new snapshot has its name, the directory is still the damaged one.
 fn replace_files(
     shared_disk: &Arc<dyn Disk>,
-    names: &[Name],
+    names: &[FileName],
     keyspace: &Keyspace,
     suffix: &str,
 ) -> io::Result<()> {
     let disk = &**shared_disk;
     let never = AtomicBool::new(false);
-    let mut writer = SnapshotWriter::new(disk.create(&Name::Snapshot.temporary())?, &never);
+    let mut writer = SnapshotWriter::new(disk.create(&FileName::Snapshot.temporary())?, &never);
     let mut effects = WriteEffects::default();
     let keys = keyspace.lock(ShardSet::ALL, LockMode::Read, &mut effects);
     keys.begin_key_snapshot();
-    writer.write_filters(std::iter::from_fn(|| keys.next_snapshot_keys()))?;
-    let read_header =
-        |&name: &Name| Header::read(disk, name, &disk.open(&name.to_string(), false).ok()?).ok();
-    let lineage = names
+    writer.write_values(std::iter::from_fn(|| keys.next_snapshot_keys()))?;
+    let read_header = |&name: &FileName| {
+        FileHeader::read(disk, name, &disk.open(&name.to_string(), false).ok()?).ok()
+    };
+    let dataset_id = names
         .iter()
         .find_map(read_header)
-        .map_or_else(|| fastrand::u64(..), |header| header.lineage);
-    let segment = if let Some(Name::Segment(last)) = names.last() {
+        .map_or_else(|| fastrand::u64(..), |header| header.dataset_id);
+    let segment = if let Some(FileName::Segment(last)) = names.last() {
         last + 1
     } else {
-        Place::BEGINNING.segment + 1
+        SegmentPosition::BEGINNING.segment + 1
     };
-    let header = Header { lineage, place: Place { segment, offset: 0 } };
+    let header = FileHeader { dataset_id, position: SegmentPosition { segment, offset: 0 } };
     writer.finish(header)?;
     for name in names {
         disk.link(&name.to_string(), &format!("{name}{suffix}"))?;
     }
     disk.sync()?;
-    Name::Snapshot.publish(disk)?;
+    FileName::Snapshot.publish(disk)?;
     Segment::create(shared_disk, header)?;
     remove_leftovers(disk, |number| number < segment)
 }

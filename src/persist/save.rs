@@ -13,56 +13,56 @@ use std::{io, iter};
 use tracing::{error, info, warn};
 
 use super::Store;
-use super::files::{Header, Name, Place, remove_leftovers};
-use super::log::Failure;
+use super::files::{FileHeader, FileName, SegmentPosition, remove_leftovers};
+use super::log::LogFailure;
 use super::segment::Segment;
 use super::snapshot::SnapshotWriter;
 use crate::keyspace::{LockMode, ShardGuard, ShardSet, SnapshotKeys, WriteEffects};
 
 /// What one snapshot leaves for the next.
 #[derive(Clone)]
-pub struct Saver {
-    lineage: u64,
+pub struct SegmentNumbering {
+    dataset_id: u64,
     /// The number of the newest segment or spool.
     segment: u64,
     /// Set until a snapshot succeeds, so that failed ones do not pile up segments.
     rotated: bool,
 }
 
-impl Saver {
-    pub fn new(header: Header) -> Self {
-        Self { lineage: header.lineage, segment: header.place.segment, rotated: false }
+impl SegmentNumbering {
+    pub fn new(header: FileHeader) -> Self {
+        Self { dataset_id: header.dataset_id, segment: header.position.segment, rotated: false }
     }
 
     /// The header of a snapshot that no segment so far leads into.
-    pub(super) fn break_with_log(&mut self) -> Header {
+    pub(super) fn break_with_log(&mut self) -> FileHeader {
         // The next number may belong to an empty segment that an unfinished rotation left.
         (self.segment, self.rotated) = (self.segment + 2, false);
         self.header_of(self.segment)
     }
 
-    fn header_of(&self, segment: u64) -> Header {
-        Header { lineage: self.lineage, place: Place { segment, offset: 0 } }
+    fn header_of(&self, segment: u64) -> FileHeader {
+        FileHeader { dataset_id: self.dataset_id, position: SegmentPosition { segment, offset: 0 } }
     }
 }
 
 /// How writers are kept out for the instants of a snapshot that need it.
 #[derive(Clone, Copy)]
-pub enum Hold<'a, 'b> {
+pub enum Locking<'a, 'b> {
     Briefly,
     Throughout(&'a ShardGuard<'b>),
 }
 
 struct Saved {
     changes: u64,
-    filter_bytes: u64,
+    value_bytes: u64,
 }
 
 impl Store {
     pub(super) fn take_snapshot(
         &self,
-        saver: &mut Saver,
-        hold: Hold<'_, '_>,
+        numbering: &mut SegmentNumbering,
+        locking: Locking<'_, '_>,
         cancelled: &AtomicBool,
     ) -> io::Result<()> {
         let started = Instant::now();
@@ -72,12 +72,12 @@ impl Store {
             status.saves_under_way += usize::from(!std::mem::take(&mut status.requested));
         }
         self.log.saving.store(true, Relaxed);
-        let outcome = if self.log_is_sound() {
-            self.save_beside_log(saver, hold, cancelled)
+        let outcome = if self.log_is_healthy() {
+            self.save_with_log(numbering, locking, cancelled)
         } else {
-            self.save_beside_spool(saver, hold, cancelled)
+            self.save_without_log(numbering, locking, cancelled)
         };
-        let first_live = if outcome.is_ok() { saver.segment } else { 0 };
+        let first_live = if outcome.is_ok() { numbering.segment } else { 0 };
         if let Err(error) = remove_leftovers(&*self.disk, |number| number < first_live) {
             warn!("cannot remove old files from {:?}: {error}", self.disk.path());
         }
@@ -94,12 +94,12 @@ impl Store {
             outcome.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::Interrupted);
         match &outcome {
             Ok(saved) => {
-                (status.saved_changes, status.snapshot_bytes) = (saved.changes, saved.filter_bytes);
+                (status.saved_changes, status.snapshot_bytes) = (saved.changes, saved.value_bytes);
                 status.saves += 1;
                 status.last_save = status.last_attempt;
                 info!(
                     "saved a snapshot of {} bytes in {:.3?}",
-                    saved.filter_bytes,
+                    saved.value_bytes,
                     started.elapsed()
                 );
             }
@@ -111,107 +111,110 @@ impl Store {
         outcome.map(drop)
     }
 
-    pub(super) fn stop_log(&self, hold: Hold<'_, '_>) {
-        self.without_writers(hold, ShardSet::ALL, |_| self.log.set_recording(false));
+    pub(super) fn stop_log(&self, locking: Locking<'_, '_>) {
+        self.without_writers(locking, ShardSet::ALL, |_| self.log.set_recording(false));
         self.log.switch_to(None);
         self.status.lock().log_is_on = false;
     }
 
-    fn save_beside_log(
+    fn save_with_log(
         &self,
-        saver: &mut Saver,
-        hold: Hold<'_, '_>,
+        numbering: &mut SegmentNumbering,
+        locking: Locking<'_, '_>,
         cancelled: &AtomicBool,
     ) -> io::Result<Saved> {
-        if !saver.rotated {
-            self.log.rotate(Segment::create(&self.disk, saver.header_of(saver.segment + 1))?)?;
-            (saver.segment, saver.rotated) = (saver.segment + 1, true);
+        if !numbering.rotated {
+            self.log
+                .rotate(Segment::create(&self.disk, numbering.header_of(numbering.segment + 1))?)?;
+            (numbering.segment, numbering.rotated) = (numbering.segment + 1, true);
         }
-        self.write_and_publish(saver, hold, cancelled)
+        self.write_and_publish(numbering, locking, cancelled)
     }
 
-    fn save_beside_spool(
+    fn save_without_log(
         &self,
-        saver: &mut Saver,
-        hold: Hold<'_, '_>,
+        numbering: &mut SegmentNumbering,
+        locking: Locking<'_, '_>,
         cancelled: &AtomicBool,
     ) -> io::Result<Saved> {
         let log_is_wanted = self.config.lock().appendonly;
         let mut attempt = || {
             self.disk.claim()?;
-            self.log.switch_to(Some(Segment::spool(&self.disk, saver.break_with_log())?));
-            let saved = self.write_and_publish(saver, hold, cancelled)?;
+            self.log.switch_to(Some(Segment::temporary(&self.disk, numbering.break_with_log())?));
+            let saved = self.write_and_publish(numbering, locking, cancelled)?;
             if log_is_wanted {
-                self.log.publish_spool()?;
+                self.log.publish_temporary_segment()?;
             }
             Ok(saved)
         };
         let outcome: io::Result<Saved> = attempt();
         match &outcome {
             // A write that met the failure has been told so, and is in the snapshot or the spool.
-            Ok(_) => self.log.clear_failure(|failure| !matches!(failure, Failure::Unwritten(_))),
+            Ok(_) => self.log.clear_failure(|failure| !matches!(failure, LogFailure::Unwritten(_))),
             Err(error)
                 if error.kind() != io::ErrorKind::Interrupted && self.writes_need_snapshots() =>
             {
-                self.log.fail(Failure::Unsaved(error.to_string().into()));
+                self.log.fail(LogFailure::Unsaved(error.to_string().into()));
             }
             Err(_) => {}
         }
         if outcome.is_ok() && log_is_wanted {
             self.status.lock().log_is_on = true;
         } else {
-            self.stop_log(hold);
+            self.stop_log(locking);
         }
         outcome
     }
 
     fn write_and_publish(
         &self,
-        saver: &mut Saver,
-        hold: Hold<'_, '_>,
+        numbering: &mut SegmentNumbering,
+        locking: Locking<'_, '_>,
         cancelled: &AtomicBool,
     ) -> io::Result<Saved> {
         let mut writer =
-            SnapshotWriter::new(self.disk.create(&Name::Snapshot.temporary())?, cancelled);
-        let start = self.without_writers(hold, ShardSet::ALL, |guard| {
+            SnapshotWriter::new(self.disk.create(&FileName::Snapshot.temporary())?, cancelled);
+        let start = self.without_writers(locking, ShardSet::ALL, |guard| {
             self.log.set_recording(true);
             guard.begin_key_snapshot();
             self.log.end()
         });
-        let mut cut = self.snapshot_keys(hold);
+        let mut cut = self.snapshot_keys(locking);
         // After a failure the rest is let go, or it would keep removed filters alive.
-        let filter_bytes =
-            writer.write_filters(cut.by_ref()).inspect_err(|_| cut.for_each(drop))?;
+        let value_bytes = writer.write_values(cut.by_ref()).inspect_err(|_| cut.for_each(drop))?;
         // A transaction that is under way may have set bits that were copied, so it must finish.
         let (changes, end) =
-            self.without_writers(hold, ShardSet::ALL, |guard| (guard.changes(), self.log.end()));
-        let (units, place) = self.log.read_back(start..end)?;
+            self.without_writers(locking, ShardSet::ALL, |guard| (guard.changes(), self.log.end()));
+        let (units, position) = self.log.read_back(start..end)?;
         writer.write_changes(units, end - start)?;
-        writer.finish(Header { lineage: saver.lineage, place })?;
-        Name::Snapshot.publish(&*self.disk)?;
-        saver.rotated = false;
-        Ok(Saved { changes, filter_bytes })
+        writer.finish(FileHeader { dataset_id: numbering.dataset_id, position })?;
+        FileName::Snapshot.publish(&*self.disk)?;
+        numbering.rotated = false;
+        Ok(Saved { changes, value_bytes })
     }
 
-    pub(super) fn snapshot_keys(&self, hold: Hold<'_, '_>) -> impl Iterator<Item = SnapshotKeys> {
+    pub(super) fn snapshot_keys(
+        &self,
+        locking: Locking<'_, '_>,
+    ) -> impl Iterator<Item = SnapshotKeys> {
         ShardSet::each_shard().flat_map(move |shard| {
             iter::from_fn(move || {
-                self.without_writers(hold, shard, |guard| guard.next_snapshot_keys())
+                self.without_writers(locking, shard, |guard| guard.next_snapshot_keys())
             })
         })
     }
 
     pub(super) fn without_writers<T>(
         &self,
-        hold: Hold<'_, '_>,
+        locking: Locking<'_, '_>,
         shards: ShardSet,
         act: impl FnOnce(&ShardGuard<'_>) -> T,
     ) -> T {
-        match hold {
-            Hold::Briefly => {
+        match locking {
+            Locking::Briefly => {
                 act(&self.keyspace.lock(shards, LockMode::Read, &mut WriteEffects::default()))
             }
-            Hold::Throughout(guard) => act(guard),
+            Locking::Throughout(guard) => act(guard),
         }
     }
 }

@@ -4,36 +4,36 @@ use std::io;
 use std::sync::Arc;
 
 use super::disk::{Disk, DiskFile};
-use super::files::{HEADER_BYTES, Header, Name, Place};
+use super::files::{FileHeader, FileName, HEADER_BYTES, SegmentPosition};
 use super::recover::Recovered;
 
 #[derive(Clone)]
 pub struct Segment {
     disk: Arc<dyn Disk>,
     pub file: Arc<dyn DiskFile>,
-    pub end: Place,
+    pub end: SegmentPosition,
     pub file_bytes: u64,
     /// A spool has only its temporary name, so recovery ignores it. It collects the changes that
     /// a snapshot needs while there is no log.
-    pub is_spool: bool,
+    pub is_temporary: bool,
 }
 
 impl Segment {
-    pub fn spool(disk: &Arc<dyn Disk>, header: Header) -> io::Result<Self> {
-        let name = Name::Segment(header.place.segment);
+    pub fn temporary(disk: &Arc<dyn Disk>, header: FileHeader) -> io::Result<Self> {
+        let name = FileName::Segment(header.position.segment);
         let file = disk.create(&name.temporary())?;
         file.write_all_at(&header.encode(name), 0)?;
         Ok(Self {
             disk: disk.clone(),
             file,
-            end: header.place,
+            end: header.position,
             file_bytes: HEADER_BYTES,
-            is_spool: true,
+            is_temporary: true,
         })
     }
 
-    pub fn create(disk: &Arc<dyn Disk>, header: Header) -> io::Result<Self> {
-        let mut segment = Self::spool(disk, header)?;
+    pub fn create(disk: &Arc<dyn Disk>, header: FileHeader) -> io::Result<Self> {
+        let mut segment = Self::temporary(disk, header)?;
         segment.publish()?;
         Ok(segment)
     }
@@ -44,14 +44,14 @@ impl Segment {
             return Self::create(disk, recovered.next);
         };
         let open = |segment| {
-            let file = disk.open(&Name::Segment(segment).to_string(), true)?;
-            let end = Place { segment, ..recovered.next.place };
+            let file = disk.open(&FileName::Segment(segment).to_string(), true)?;
+            let end = SegmentPosition { segment, ..recovered.next.position };
             io::Result::Ok(Self {
                 disk: disk.clone(),
                 file,
                 end,
                 file_bytes: recovered.intact_bytes,
-                is_spool: false,
+                is_temporary: false,
             })
         };
         // After a kill, some of what was just loaded may still be only in the page cache.
@@ -65,16 +65,16 @@ impl Segment {
     /// After a failure Linux keeps the pages readable, but never writes them. The mark tells a
     /// process that starts before the next reboot not to build on them.
     pub fn sync(&self) -> io::Result<()> {
-        self.file
-            .sync()
-            .inspect_err(|_| _ = self.disk.create(&Name::Segment(self.end.segment).unsynced_mark()))
+        self.file.sync().inspect_err(|_| {
+            _ = self.disk.create(&FileName::Segment(self.end.segment).unsynced_mark())
+        })
     }
 
     /// Makes a spool part of the log.
     pub fn publish(&mut self) -> io::Result<()> {
         self.file.sync()?;
-        Name::Segment(self.end.segment).publish(&*self.disk)?;
-        self.is_spool = false;
+        FileName::Segment(self.end.segment).publish(&*self.disk)?;
+        self.is_temporary = false;
         Ok(())
     }
 

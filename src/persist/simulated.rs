@@ -8,8 +8,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::disk::{Disk, DiskFile};
-use super::files::{Header, Name, Place};
-use super::frame::{Kind, append_unit};
+use super::files::{FileHeader, FileName, SegmentPosition};
+use super::frame::{UnitKind, append_unit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -222,10 +222,14 @@ impl DiskFile for SimulatedFile {
 
 /// The name and bytes of a snapshot or a first segment, with right checksums around any `units`.
 pub fn framed_file(is_snapshot: bool, units: &[(u8, &[u8])]) -> (String, Vec<u8>) {
-    let name = if is_snapshot { Name::Snapshot } else { Name::Segment(Place::BEGINNING.segment) };
-    let mut bytes = Header { lineage: 1, place: Place::BEGINNING }.encode(name);
+    let name = if is_snapshot {
+        FileName::Snapshot
+    } else {
+        FileName::Segment(SegmentPosition::BEGINNING.segment)
+    };
+    let mut bytes = FileHeader { dataset_id: 1, position: SegmentPosition::BEGINNING }.encode(name);
     for &(kind, unit) in units {
-        append_unit(&mut bytes, Kind::from_byte(kind).unwrap_or(Kind::Changes), unit);
+        append_unit(&mut bytes, UnitKind::from_byte(kind).unwrap_or(UnitKind::Changes), unit);
     }
     (name.to_string(), bytes)
 }

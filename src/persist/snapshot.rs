@@ -9,8 +9,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::disk::DiskFile;
-use super::files::{HEADER_BYTES, Header, Name};
-use super::frame::{Fault, Kind, Units, append_unit};
+use super::files::{FileHeader, FileName, HEADER_BYTES};
+use super::frame::{ReadError, UnitKind, UnitReader, append_unit};
 use crate::filter::{FilterRecord, PIECE_BYTES};
 use crate::keyspace::{SnapshotKeys, encode_metadata};
 
@@ -18,9 +18,9 @@ use crate::keyspace::{SnapshotKeys, encode_metadata};
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
 
 /// Gives `emit` the units of the cut's filters, and then their end. No lock is held while it runs.
-pub fn encode_filters(
+pub fn encode_values(
     cut: impl Iterator<Item = SnapshotKeys>,
-    mut emit: impl FnMut(Kind, &[u8]) -> io::Result<()>,
+    mut emit: impl FnMut(UnitKind, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut records = Vec::new();
     for keys in cut {
@@ -38,15 +38,15 @@ pub fn encode_filters(
                     FilterRecord::Bits { at, offset: offset as u64, bytes }.encode(&mut records);
                 });
                 if records.len() >= PIECE_BYTES {
-                    emit(Kind::FilterPart, &records)?;
+                    emit(UnitKind::ValuePart, &records)?;
                     records.clear();
                 }
             }
-            emit(Kind::FilterEnd, &records)?;
+            emit(UnitKind::ValueEnd, &records)?;
             records.clear();
         }
     }
-    emit(Kind::FiltersEnd, &[])
+    emit(UnitKind::ValuesEnd, &[])
 }
 
 pub struct SnapshotWriter<'a> {
@@ -63,33 +63,35 @@ impl<'a> SnapshotWriter<'a> {
     }
 
     /// Returns the size of the file so far.
-    pub fn write_filters(&mut self, cut: impl Iterator<Item = SnapshotKeys>) -> io::Result<u64> {
-        encode_filters(cut, |kind, unit| self.write_unit(kind, unit))?;
+    pub fn write_values(&mut self, cut: impl Iterator<Item = SnapshotKeys>) -> io::Result<u64> {
+        encode_values(cut, |kind, unit| self.write_unit(kind, unit))?;
         Ok(self.written + self.frames.len() as u64)
     }
 
     /// Copies `bytes` of the log. They are checked, for this file will replace the log.
-    pub fn write_changes(&mut self, mut units: Units, bytes: u64) -> io::Result<()> {
+    pub fn write_changes(&mut self, mut units: UnitReader, bytes: u64) -> io::Result<()> {
         let end = units.offset() + bytes;
         while units.offset() < end {
             let unreadable =
                 |fault| io::Error::other(format!("the log cannot be read back: {fault}"));
-            let (kind, unit) =
-                units.next_unit().and_then(|unit| unit.ok_or(Fault::Torn)).map_err(unreadable)?;
+            let (kind, unit) = units
+                .next_unit()
+                .and_then(|unit| unit.ok_or(ReadError::Torn))
+                .map_err(unreadable)?;
             self.write_unit(kind, unit)?;
         }
         Ok(())
     }
 
     /// Completes and syncs the file, which still has its temporary name.
-    pub fn finish(mut self, header: Header) -> io::Result<()> {
-        self.write_unit(Kind::End, &[])?;
+    pub fn finish(mut self, header: FileHeader) -> io::Result<()> {
+        self.write_unit(UnitKind::End, &[])?;
         self.write_out()?;
-        self.file.write_all_at(&header.encode(Name::Snapshot), 0)?;
+        self.file.write_all_at(&header.encode(FileName::Snapshot), 0)?;
         self.file.sync()
     }
 
-    pub fn write_unit(&mut self, kind: Kind, unit: &[u8]) -> io::Result<()> {
+    pub fn write_unit(&mut self, kind: UnitKind, unit: &[u8]) -> io::Result<()> {
         append_unit(&mut self.frames, kind, unit);
         if self.frames.len() >= PIECE_BYTES { self.write_out() } else { Ok(()) }
     }

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::disk::Disk;
-use super::files::{HEADER_BYTES, Name, remove_leftovers};
-use super::log::Failure;
+use super::files::{FileName, HEADER_BYTES, remove_leftovers};
+use super::log::LogFailure;
 use super::recover::recover;
-use super::save::{Hold, Saver};
+use super::save::{Locking, SegmentNumbering};
 use super::segment::Segment;
 use super::transfer::INCOMING;
 use super::{Error, Log};
@@ -36,7 +36,7 @@ pub enum FinalSave {
 
 /// How snapshots have gone. Times are the keyspace's clock's.
 #[derive(Clone, Default)]
-pub struct Status {
+pub struct SaveStatus {
     pub log_is_on: bool,
     /// From the request for a snapshot to its end.
     pub saves_under_way: usize,
@@ -58,8 +58,8 @@ pub struct Store {
     pub(super) disk: Arc<dyn Disk>,
     pub(super) config: Mutex<Config>,
     /// Held for the whole of a snapshot, and taken before any shard.
-    pub(super) saver: Mutex<Saver>,
-    pub(super) status: Mutex<Status>,
+    pub(super) numbering: Mutex<SegmentNumbering>,
+    pub(super) status: Mutex<SaveStatus>,
     /// Cancels a background snapshot.
     pub(super) closing: AtomicBool,
 }
@@ -103,25 +103,25 @@ impl Store {
         if names.iter().any(|name| name == INCOMING) {
             disk.remove(INCOMING).map_err(in_directory)?;
         }
-        let is_marked = |&number: &u64| names.contains(&Name::Segment(number).unsynced_mark());
+        let is_marked = |&number: &u64| names.contains(&FileName::Segment(number).unsynced_mark());
         let resumes = config.appendonly && !recovered.segments.iter().any(is_marked);
         if resumes {
             log.switch_to(Some(Segment::resume(&disk, &recovered).map_err(in_directory)?));
             log.set_recording(true);
             log.disk_bytes.store(recovered.log_bytes, Relaxed);
         }
-        let status = Status {
+        let status = SaveStatus {
             log_is_on: resumes,
             last_save: keyspace.clock().now(),
             snapshot_bytes: recovered.snapshot_bytes,
-            ..Status::default()
+            ..SaveStatus::default()
         };
         let store = Self {
             keyspace,
             log,
             disk,
             config: Mutex::default(),
-            saver: Mutex::new(Saver::new(recovered.next)),
+            numbering: Mutex::new(SegmentNumbering::new(recovered.next)),
             status: Mutex::new(status),
             closing: false.into(),
         };
@@ -149,8 +149,8 @@ impl Store {
         self.config.lock().clone_from(config);
     }
 
-    pub fn status(&self) -> Status {
-        Status { log_bytes: self.log.disk_bytes.load(Relaxed), ..self.status.lock().clone() }
+    pub fn status(&self) -> SaveStatus {
+        SaveStatus { log_bytes: self.log.disk_bytes.load(Relaxed), ..self.status.lock().clone() }
     }
 
     /// A removal is a write, so while the log refuses those, expired keys are only hidden.
@@ -172,29 +172,29 @@ impl Store {
     }
 
     pub fn save(&self) -> io::Result<()> {
-        self.take_snapshot(&mut self.saver.lock(), Hold::Briefly, &AtomicBool::new(false))
+        self.take_snapshot(&mut self.numbering.lock(), Locking::Briefly, &AtomicBool::new(false))
     }
 
     /// To be called several times a second, on a thread that may be busy for long.
     pub fn save_if_due(&self) {
-        let mut saver = self.saver.lock();
+        let mut numbering = self.numbering.lock();
         if self.is_save_due() && !self.closing.load(Relaxed) {
             // A failure is logged and kept in the status.
-            let _ = self.take_snapshot(&mut saver, Hold::Briefly, &self.closing);
+            let _ = self.take_snapshot(&mut numbering, Locking::Briefly, &self.closing);
         }
     }
 
     /// Turns the log on or off if the options say so, and lifts a refusal that they no longer need.
     pub fn reconcile(&self) -> io::Result<()> {
-        let mut saver = self.saver.lock();
+        let mut numbering = self.numbering.lock();
         let (wanted, is_on) = (self.config.lock().appendonly, self.status.lock().log_is_on);
         if wanted && !is_on {
-            self.take_snapshot(&mut saver, Hold::Briefly, &self.closing)?;
+            self.take_snapshot(&mut numbering, Locking::Briefly, &self.closing)?;
         } else if !wanted {
             let _ = self.log.flush().and_then(|()| self.log.sync());
-            self.stop_log(Hold::Briefly);
+            self.stop_log(Locking::Briefly);
             self.log.clear_failure(|failure| {
-                !matches!(failure, Failure::Unsaved(_)) || !self.writes_need_snapshots()
+                !matches!(failure, LogFailure::Unsaved(_)) || !self.writes_need_snapshots()
             });
         }
         Ok(())
@@ -209,9 +209,9 @@ impl Store {
                 "a reload needs room for a second copy within maxmemory",
             )));
         }
-        let (mut saver, mut effects) = (self.saver.lock(), WriteEffects::default());
+        let (mut numbering, mut effects) = (self.numbering.lock(), WriteEffects::default());
         let mut guard = self.keyspace.lock(ShardSet::ALL, LockMode::Write, &mut effects);
-        self.take_snapshot(&mut saver, Hold::Throughout(&guard), &self.closing)
+        self.take_snapshot(&mut numbering, Locking::Throughout(&guard), &self.closing)
             .map_err(in_directory)?;
         let staging = self.keyspace.new_staging();
         recover(&*self.disk, &staging, None)?;
@@ -245,22 +245,22 @@ impl Store {
     }
 
     /// Whether recovery would find every acknowledged change in the log.
-    pub(super) fn log_is_sound(&self) -> bool {
-        self.status.lock().log_is_on && !matches!(self.log.failure(), Some(Failure::Broken(..)))
+    pub(super) fn log_is_healthy(&self) -> bool {
+        self.status.lock().log_is_on && !matches!(self.log.failure(), Some(LogFailure::Broken(..)))
     }
 
     fn save_remainder(&self, save: FinalSave) -> io::Result<()> {
-        let mut saver = self.saver.lock();
+        let mut numbering = self.numbering.lock();
         let config = self.config.lock().clone();
         let wanted = match save {
             FinalSave::IfNeeded => {
-                (config.appendonly || !config.save.is_empty()) && !self.log_is_sound()
+                (config.appendonly || !config.save.is_empty()) && !self.log_is_healthy()
             }
             FinalSave::Always => true,
             FinalSave::Never => false,
         };
         if wanted && self.keyspace.changes() != self.status().saved_changes {
-            self.take_snapshot(&mut saver, Hold::Briefly, &AtomicBool::new(false))?;
+            self.take_snapshot(&mut numbering, Locking::Briefly, &AtomicBool::new(false))?;
         }
         Ok(())
     }
@@ -284,12 +284,12 @@ impl Store {
         // Most of the snapshot is of filters that have been removed.
         let is_stale = (status.snapshot_bytes / 2).saturating_sub(self.keyspace.budget().used())
             > config.auto_aof_rewrite_min_size.0 / 2;
-        let needs_folding = status.log_is_on && percentage > 0 && (log_is_long || is_stale);
+        let needs_rewrite = status.log_is_on && percentage > 0 && (log_is_long || is_stale);
         match self.log.failure() {
             _ if status.requested => true,
-            Some(Failure::Unwritten(_)) => false,
-            Some(Failure::Broken(..) | Failure::Unsaved(_)) => has_waited(URGENT_RETRY_MS),
-            None => (at_save_point || needs_folding) && has_waited(RETRY_MS),
+            Some(LogFailure::Unwritten(_)) => false,
+            Some(LogFailure::Broken(..) | LogFailure::Unsaved(_)) => has_waited(URGENT_RETRY_MS),
+            None => (at_save_point || needs_rewrite) && has_waited(RETRY_MS),
         }
     }
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use tracing::warn;
 
 use super::disk::DiskFile;
-use super::files::{Name, remove_leftovers};
-use super::frame::{Kind, append_unit, read_unit};
-use super::log::Failure;
-use super::recover::load_alone;
-use super::save::Hold;
+use super::files::{FileName, remove_leftovers};
+use super::frame::{UnitKind, append_unit, read_unit};
+use super::log::LogFailure;
+use super::recover::load_snapshot_file;
+use super::save::Locking;
 use super::segment::Segment;
-use super::snapshot::{SnapshotWriter, encode_filters};
-use super::{Error, Follower, Store};
+use super::snapshot::{SnapshotWriter, encode_values};
+use super::{BacklogReader, Error, Store};
 use crate::config::DATABASES;
 use crate::filter::PIECE_BYTES;
 use crate::keyspace::{Db, LockMode, ShardSet, WriteEffects};
@@ -27,38 +27,38 @@ impl Store {
     pub fn stream_filters(
         &self,
         mut send: impl FnMut(Vec<u8>) -> io::Result<()>,
-    ) -> io::Result<(Follower, u64)> {
+    ) -> io::Result<(BacklogReader, u64)> {
         let too_slow =
             || io::Error::other("the changes during its snapshot passed repl-buffer-limit");
-        let saver = self.saver.lock();
-        let follower = self.without_writers(Hold::Briefly, ShardSet::ALL, |guard| {
+        let numbering = self.numbering.lock();
+        let backlog_reader = self.without_writers(Locking::Briefly, ShardSet::ALL, |guard| {
             self.log.start_feeding();
             guard.begin_key_snapshot();
             let end = self.log.backlog().end();
-            Follower::new(&self.log, end)
+            BacklogReader::new(&self.log, end)
         });
         // There is one cut at a time, so all its handles are taken now: a slow replica must not
         // hold up the snapshots for the disk.
-        let cut = Vec::from_iter(self.snapshot_keys(Hold::Briefly));
-        drop(saver);
-        let (follower, mut frames) = (follower.ok_or_else(too_slow)?, Vec::new());
-        encode_filters(cut.into_iter(), |kind, unit| {
+        let cut = Vec::from_iter(self.snapshot_keys(Locking::Briefly));
+        drop(numbering);
+        let (backlog_reader, mut frames) = (backlog_reader.ok_or_else(too_slow)?, Vec::new());
+        encode_values(cut.into_iter(), |kind, unit| {
             append_unit(&mut frames, kind, unit);
-            if frames.len() >= PIECE_BYTES || kind == Kind::FiltersEnd {
-                follower.next_offset().ok_or_else(too_slow)?;
+            if frames.len() >= PIECE_BYTES || kind == UnitKind::ValuesEnd {
+                backlog_reader.next_offset().ok_or_else(too_slow)?;
                 send(std::mem::take(&mut frames))?;
             }
             Ok(())
         })?;
         // A transaction that is under way may have set bits that were copied, so it must finish.
         Ok((
-            follower,
-            self.without_writers(Hold::Briefly, ShardSet::ALL, |_| self.log.backlog().end()),
+            backlog_reader,
+            self.without_writers(Locking::Briefly, ShardSet::ALL, |_| self.log.backlog().end()),
         ))
     }
 
     /// Spools a primary's snapshot. The keys and their files stay as they are.
-    pub fn receive_snapshot(&self, stream: &mut impl Read) -> io::Result<Incoming<'_>> {
+    pub fn receive_snapshot(&self, stream: &mut impl Read) -> io::Result<IncomingSnapshot<'_>> {
         let unwritable = |error| io::Error::other(self.disk.error(INCOMING, error));
         let file =
             self.disk.claim().and_then(|()| self.disk.create(INCOMING)).map_err(unwritable)?;
@@ -68,10 +68,14 @@ impl Store {
             unit.clear();
             match read_unit(stream, &mut unit)?.0 {
                 // A sign of life.
-                Kind::Changes if unit.is_empty() => {}
-                Kind::End => {
+                UnitKind::Changes if unit.is_empty() => {}
+                UnitKind::End => {
                     let offset = unit.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
-                    return Ok(Incoming { offset: u64::from_le_bytes(offset), writer, spool });
+                    return Ok(IncomingSnapshot {
+                        offset: u64::from_le_bytes(offset),
+                        writer,
+                        spool,
+                    });
                 }
                 kind => writer.write_unit(kind, &unit).map_err(unwritable)?,
             }
@@ -92,14 +96,14 @@ impl Drop for Spool<'_> {
 }
 
 /// A primary's whole snapshot, on this server's disk.
-pub struct Incoming<'a> {
+pub struct IncomingSnapshot<'a> {
     /// Where the primary's records go on.
     pub offset: u64,
     writer: SnapshotWriter<'a>,
     spool: Spool<'a>,
 }
 
-impl Incoming<'_> {
+impl IncomingSnapshot<'_> {
     /// Puts it in the place of all keys, unless `begin` says no. After `begin`, nothing else may
     /// read or write them until this returns.
     ///
@@ -107,10 +111,10 @@ impl Incoming<'_> {
     pub fn install(self, begin: impl FnOnce() -> bool) -> io::Result<Result<(), Error>> {
         let Spool { store, file } = &self.spool;
         let (disk, keyspace) = (&store.disk, &store.keyspace);
-        let mut saver = store.saver.lock();
+        let mut numbering = store.numbering.lock();
         let config = store.config.lock().clone();
         let is_kept = config.appendonly || !config.save.is_empty();
-        let mut advanced = saver.clone();
+        let mut advanced = numbering.clone();
         let header = advanced.break_with_log();
         self.writer.finish(header)?;
         if !begin() {
@@ -118,10 +122,10 @@ impl Incoming<'_> {
         }
         if is_kept {
             // From here a restart finds the new data, since the log lies before their place.
-            disk.rename(INCOMING, &Name::Snapshot.to_string())?;
-            *saver = advanced;
+            disk.rename(INCOMING, &FileName::Snapshot.to_string())?;
+            *numbering = advanced;
         }
-        store.stop_log(Hold::Briefly);
+        store.stop_log(Locking::Briefly);
         let mut effects = WriteEffects::default();
         let mut guard = keyspace.lock(ShardSet::ALL, LockMode::Write, &mut effects);
         (0..DATABASES as Db).for_each(|db| guard.flush(db));
@@ -129,7 +133,7 @@ impl Incoming<'_> {
         effects.garbage.clear();
         // Loading aside holds no shard, so INFO goes on answering.
         let staging = keyspace.new_staging();
-        let filter_bytes = match load_alone(&**disk, file.clone(), &staging) {
+        let value_bytes = match load_snapshot_file(&**disk, file.clone(), &staging) {
             Ok(bytes) => bytes,
             Err(error) => return Ok(Err(error)),
         };
@@ -145,21 +149,21 @@ impl Incoming<'_> {
         match segment {
             Ok(segment) => {
                 store.log.switch_to(segment);
-                store.without_writers(Hold::Briefly, ShardSet::ALL, |_| {
+                store.without_writers(Locking::Briefly, ShardSet::ALL, |_| {
                     store.log.set_recording(log_is_on)
                 });
                 store.log.clear_failure(|_| true);
                 store.log.recount_disk_bytes();
                 if let Err(error) =
-                    remove_leftovers(&**disk, |number| number < header.place.segment)
+                    remove_leftovers(&**disk, |number| number < header.position.segment)
                 {
                     warn!("cannot remove old files from {:?}: {error}", disk.path());
                 }
             }
-            Err(error) => _ = store.log.fail(Failure::Unsaved(error.to_string().into())),
+            Err(error) => _ = store.log.fail(LogFailure::Unsaved(error.to_string().into())),
         }
         let (changes, mut status) = (keyspace.changes(), store.status.lock());
-        (status.log_is_on, status.snapshot_bytes) = (log_is_on, filter_bytes);
+        (status.log_is_on, status.snapshot_bytes) = (log_is_on, value_bytes);
         (status.saved_changes, status.last_save) = (changes, keyspace.clock().now());
         Ok(Ok(()))
     }

@@ -14,7 +14,7 @@ use tracing::{info, warn};
 
 use super::{NOT_SYNCED, TICK, describe};
 use crate::command::{Client, Order, Shared, Written};
-use crate::persist::{Follower, Kind, append_unit};
+use crate::persist::{BacklogReader, UnitKind, append_unit};
 
 const REPORT_BUFFER_BYTES: usize = 512;
 
@@ -47,13 +47,13 @@ impl Hub {
         &self,
         shared: &Arc<Shared>,
         client: &Client,
-        follower: Option<Follower>,
+        backlog_reader: Option<BacklogReader>,
         stream: impl AsyncRead + AsyncWrite,
     ) {
         let remote = &client.peer.remote;
         info!(
             "the replica at {remote} {}",
-            if follower.is_some() { "resumes" } else { "gets a snapshot" }
+            if backlog_reader.is_some() { "resumes" } else { "gets a snapshot" }
         );
         let (reader, writer) = tokio::io::split(stream);
         let feeder = Feeder { hub: self, shared, writer, buffer: Vec::new() };
@@ -64,12 +64,12 @@ impl Hub {
         tokio::select! {
             biased;
             () = closed => info!("closing the link to the replica at {remote}"),
-            Err(error) = self.listen(shared, client, reader) => warn!("lost the replica at {remote}: {}", describe(&error)),
-            Err(error) = feeder.run(follower) => warn!("dropping the replica at {remote}: {}", describe(&error)),
+            Err(error) = self.read_acks(shared, client, reader) => warn!("lost the replica at {remote}: {}", describe(&error)),
+            Err(error) = feeder.run(backlog_reader) => warn!("dropping the replica at {remote}: {}", describe(&error)),
         }
     }
 
-    async fn listen(
+    async fn read_acks(
         &self,
         shared: &Shared,
         client: &Client,
@@ -99,9 +99,9 @@ struct Feeder<'a, W> {
 }
 
 impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
-    async fn run(mut self, follower: Option<Follower>) -> io::Result<()> {
-        let follower = match follower {
-            Some(follower) => follower,
+    async fn run(mut self, backlog_reader: Option<BacklogReader>) -> io::Result<()> {
+        let backlog_reader = match backlog_reader {
+            Some(backlog_reader) => backlog_reader,
             None => self.send_snapshot().await?,
         };
         // Writes that change nothing wake this too, so the beat keeps its own time.
@@ -110,16 +110,16 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
         loop {
             let appended = self.hub.appended.notified();
             let end = self.shared.store.log.backlog().end();
-            self.send_records(&follower, end).await?;
+            self.send_records(&backlog_reader, end).await?;
             tokio::select! {
                 biased;
-                _ = beat.tick() => self.send_unit(Kind::Changes, &[]).await?,
+                _ = beat.tick() => self.send_unit(UnitKind::Changes, &[]).await?,
                 () = appended => {}
             }
         }
     }
 
-    async fn send_snapshot(&mut self) -> io::Result<Follower> {
+    async fn send_snapshot(&mut self) -> io::Result<BacklogReader> {
         let (shared, (sender, mut pieces)) = (self.shared.clone(), mpsc::channel(2));
         let encoder = spawn_blocking(move || {
             shared
@@ -130,20 +130,20 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
             match timeout(TICK, pieces.recv()).await {
                 Ok(Some(piece)) => self.writer.write_all(&piece).await?,
                 Ok(None) => break,
-                Err(_) => self.send_unit(Kind::Changes, &[]).await?,
+                Err(_) => self.send_unit(UnitKind::Changes, &[]).await?,
             }
         }
-        let (follower, end) = encoder.await??;
-        self.send_records(&follower, end).await?;
-        self.send_unit(Kind::End, &end.to_le_bytes()).await?;
-        Ok(follower)
+        let (backlog_reader, end) = encoder.await??;
+        self.send_records(&backlog_reader, end).await?;
+        self.send_unit(UnitKind::End, &end.to_le_bytes()).await?;
+        Ok(backlog_reader)
     }
 
     /// `end` must be the end of a unit.
-    async fn send_records(&mut self, follower: &Follower, end: u64) -> io::Result<()> {
+    async fn send_records(&mut self, backlog_reader: &BacklogReader, end: u64) -> io::Result<()> {
         let sending = async {
             loop {
-                follower.read(end, &mut self.buffer).ok_or_else(too_slow)?;
+                backlog_reader.read(end, &mut self.buffer).ok_or_else(too_slow)?;
                 if self.buffer.is_empty() {
                     return self.writer.flush().await;
                 }
@@ -151,7 +151,7 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
             }
         };
         let dropped = async {
-            while follower.next_offset().is_some() {
+            while backlog_reader.next_offset().is_some() {
                 sleep(TICK).await;
             }
         };
@@ -162,7 +162,7 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
         }
     }
 
-    async fn send_unit(&mut self, kind: Kind, unit: &[u8]) -> io::Result<()> {
+    async fn send_unit(&mut self, kind: UnitKind, unit: &[u8]) -> io::Result<()> {
         self.buffer.clear();
         append_unit(&mut self.buffer, kind, unit);
         self.writer.write_all(&self.buffer).await?;

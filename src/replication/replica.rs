@@ -15,7 +15,7 @@ use super::{NOT_SYNCED, TICK, describe};
 use crate::command::{LinkState, Position, Shared};
 use crate::config::Primary;
 use crate::keyspace::{Replay, WriteEffects};
-use crate::persist::{FORMAT_VERSION, Kind, read_unit};
+use crate::persist::{FORMAT_VERSION, UnitKind, read_unit};
 
 /// Units that have arrived together are applied under one hold, up to about this size.
 const HOLD_BYTES: usize = 128 << 10;
@@ -210,7 +210,7 @@ fn read_arrived(link: &mut Link, records: &mut Vec<u8>) -> io::Result<u64> {
     let mut total = 0;
     loop {
         let before = records.len();
-        let (Kind::Changes, size) = read_unit(link, records)? else {
+        let (UnitKind::Changes, size) = read_unit(link, records)? else {
             return Err(io::Error::other("it sent a snapshot's frame among its records"));
         };
         // An empty unit is a sign of life, and no part of the history.

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio::task::{spawn_blocking, yield_now};
 
 use super::Server;
-use crate::persist::Failure;
+use crate::persist::LogFailure;
 
 #[derive(Default)]
 pub struct Committer {
@@ -20,7 +20,7 @@ pub struct Committer {
 struct Turn(Arc<Server>);
 
 impl Turn {
-    fn flush(self) -> Result<(), Failure> {
+    fn flush(self) -> Result<(), LogFailure> {
         self.0.shared.store.log.flush()
     }
 }
@@ -33,7 +33,7 @@ impl Drop for Turn {
 }
 
 /// Waits until the log has acknowledged everything before `position`.
-pub async fn commit(server: &Arc<Server>, position: u64) -> Result<(), Failure> {
+pub async fn commit(server: &Arc<Server>, position: u64) -> Result<(), LogFailure> {
     let (log, committer) = (&server.shared.store.log, &server.committer);
     if !log.is_acknowledged(position) {
         // The thread's other ready connections append first, and then share one write.

@@ -120,8 +120,8 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         offset: None,
         last_heard: Instant::now(),
     };
-    let (history, follower) = shared.role.attach(replica, &wanted)?;
-    if follower.is_some() {
+    let (history, backlog_reader) = shared.role.attach(replica, &wanted)?;
+    if backlog_reader.is_some() {
         shared.stats.resumed_syncs.fetch_add(1, Relaxed);
         replies.status("CONTINUE");
     } else {
@@ -129,6 +129,7 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         shared.stats.refused_resumes.fetch_add(u64::from(!wanted.history.is_empty()), Relaxed);
         replies.status(&format!("FULL {history}"));
     }
-    (context.session.is_replica, context.session.errand) = (true, Some(Errand::Feed(follower)));
+    (context.session.is_replica, context.session.errand) =
+        (true, Some(Errand::Feed(backlog_reader)));
     Ok(())
 }

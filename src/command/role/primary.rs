@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::{Position, Replica, Role, Written};
 use crate::command::errors::{self, Result};
 use crate::command::{Client, Order};
-use crate::persist::Follower;
+use crate::persist::BacklogReader;
 
 const MOST_REPLICAS: usize = 16;
 
@@ -16,7 +16,7 @@ impl Role {
         &self,
         replica: Replica,
         wanted: &Position,
-    ) -> Result<(String, Option<Follower>)> {
+    ) -> Result<(String, Option<BacklogReader>)> {
         self.change(|standing| {
             if standing.upstream.is_some() {
                 return Err(errors::CHAINED_REPLICA);
@@ -29,7 +29,7 @@ impl Role {
             }
             standing.replicas.push(replica);
             let resumed = (wanted.history == standing.history)
-                .then(|| Follower::new(&self.log, wanted.offset));
+                .then(|| BacklogReader::new(&self.log, wanted.offset));
             Ok((standing.history.clone(), resumed.flatten()))
         })
     }

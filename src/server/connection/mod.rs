@@ -18,7 +18,7 @@ use super::Server;
 use super::workspace::{POOLED_BYTES, Workspace};
 use crate::command::{Backlog, Client, Errand, Kind, Order, Session};
 use crate::config::with_tls_advice;
-use crate::persist::Follower;
+use crate::persist::BacklogReader;
 use crate::resp::{Meter, ProtocolError};
 
 const READ_BYTES: usize = 128 << 10;
@@ -41,7 +41,7 @@ enum Step {
     /// All replies are out, and no more will come.
     Finish,
     /// All replies are out, and the client is a replica.
-    Feed(Option<Follower>),
+    Feed(Option<BacklogReader>),
 }
 
 pub struct Connection {
@@ -116,11 +116,11 @@ impl Connection {
             match poll_fn(|context| self.exchange(stream, context)).await? {
                 Step::Execute => self.take_turn().await,
                 Step::Finish => return Ok(()),
-                Step::Feed(follower) => {
+                Step::Feed(backlog_reader) => {
                     self.workspace = None;
                     self.charge(0);
                     let Server { hub, shared, .. } = &*self.server;
-                    Box::pin(hub.feed(shared, &self.session.client, follower, stream)).await;
+                    Box::pin(hub.feed(shared, &self.session.client, backlog_reader, stream)).await;
                     return Err(io::Error::other("its link has ended"));
                 }
             }
@@ -177,8 +177,8 @@ impl Connection {
             let unsent = workspace.replies.unsent().len();
             if self.session.errand.is_some() && !is_flushed {
                 return Poll::Pending;
-            } else if let Some(Errand::Feed(follower)) = self.session.errand.take() {
-                return Poll::Ready(Ok(Step::Feed(follower)));
+            } else if let Some(Errand::Feed(backlog_reader)) = self.session.errand.take() {
+                return Poll::Ready(Ok(Step::Feed(backlog_reader)));
             } else if self.session.has_mail()
                 && unsent < MAIL_PAUSE_AT_BYTES
                 && !self.session.closing

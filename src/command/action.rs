@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::{error, warn};
 
-use super::{Session, Shared};
+use super::{ServerState, Session};
 use crate::config::Primary;
 use crate::persist::{BacklogReader, FinalSave};
 use crate::resp::Replies;
@@ -55,7 +55,7 @@ impl Outcome {
 
 impl Action {
     /// Call with no lock held, on a thread that may block.
-    pub fn perform(self, shared: &Shared) -> Outcome {
+    pub fn perform(self, shared: &ServerState) -> Outcome {
         let store = &shared.store;
         let failed = |what, error: &dyn std::error::Error| {
             Outcome::Error(format!("ERR {what} failed: {error}"))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::mail::Letter;
+use super::push::PushMessage;
 use super::{Client, Session};
 
 /// What a subscription costs beside the two copies of its name.
@@ -75,9 +75,9 @@ impl Channels {
     /// Returns the number of subscribers.
     pub fn publish(&self, channel: &[u8], payload: &[u8]) -> usize {
         self.0.read().get(channel).map_or(0, |subscribers| {
-            let letter =
-                Letter::Message { channel: channel.into(), payload: payload.into() }.into();
-            subscribers.values().for_each(|client| client.post(&letter));
+            let message =
+                PushMessage::Message { channel: channel.into(), payload: payload.into() }.into();
+            subscribers.values().for_each(|client| client.post(&message));
             subscribers.len()
         })
     }

@@ -12,18 +12,18 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::{debug, warn};
 
-use super::mail::Inbox;
+use super::push::PushQueue;
 use crate::keyspace::Db;
 use crate::resp::Protocol;
 
 #[derive(Clone)]
-pub enum Address {
+pub enum ClientAddress {
     Tcp(SocketAddr),
     /// Both ends go by the socket's path.
     Unix(Arc<str>),
 }
 
-impl Address {
+impl ClientAddress {
     pub(super) fn is_local(&self) -> bool {
         !matches!(self, Self::Tcp(address) if !address.ip().to_canonical().is_loopback())
     }
@@ -38,7 +38,7 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for ClientAddress {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp(address) => address.fmt(formatter),
@@ -49,13 +49,13 @@ impl fmt::Display for Address {
 
 /// The two ends of a connection.
 pub struct Peer {
-    pub remote: Address,
-    pub local: Address,
+    pub remote: ClientAddress,
+    pub local: ClientAddress,
     pub descriptor: i32,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Kind {
+pub enum ClientType {
     #[default]
     Normal,
     /// In `WAIT`.
@@ -67,11 +67,11 @@ pub enum Kind {
 
 /// What a connection has been told from outside. A later variant overrides an earlier one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Order {
-    Serve,
+pub enum ClientState {
+    Open,
     /// Answer what has been received, then close.
-    Drain,
-    Close,
+    Draining,
+    Closing,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -99,7 +99,7 @@ impl Traffic {
 
 /// Bytes that are waiting: to be run, and to be sent.
 #[derive(Clone, Copy, Default)]
-pub struct Backlog {
+pub struct PendingBytes {
     pub input: usize,
     pub replies: usize,
 }
@@ -107,7 +107,7 @@ pub struct Backlog {
 /// What a session last published of itself.
 #[derive(Clone, Default)]
 pub struct Activity {
-    pub kind: Kind,
+    pub kind: ClientType,
     pub subscriptions: usize,
     pub db: Db,
     pub protocol: Protocol,
@@ -115,7 +115,7 @@ pub struct Activity {
     pub watched: usize,
     pub last_command: Option<&'static str>,
     pub traffic: Traffic,
-    pub backlog: Backlog,
+    pub pending_bytes: PendingBytes,
     /// `None` while the client is waiting for the server.
     pub idle_since: Option<Instant>,
 }
@@ -134,20 +134,21 @@ pub struct Client {
     pub(super) connected: Instant,
     pub(super) activity: Mutex<Activity>,
     pub(super) labels: Mutex<Labels>,
-    pub(super) inbox: Inbox,
+    pub(super) push_queue: PushQueue,
     memory: AtomicUsize,
-    order: AtomicU8,
+    state: AtomicU8,
     waker: Mutex<Option<Waker>>,
 }
 
 impl Client {
     #[inline]
-    pub fn order(&self) -> Order {
-        [Order::Serve, Order::Drain, Order::Close][usize::from(self.order.load(SeqCst))]
+    pub fn state(&self) -> ClientState {
+        [ClientState::Open, ClientState::Draining, ClientState::Closing]
+            [usize::from(self.state.load(SeqCst))]
     }
 
-    pub fn give(&self, order: Order) {
-        self.order.fetch_max(order as u8, SeqCst);
+    pub fn advance_to(&self, state: ClientState) {
+        self.state.fetch_max(state as u8, SeqCst);
         self.wake();
     }
 
@@ -166,7 +167,7 @@ impl Client {
         self.memory.load(Relaxed)
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> ClientType {
         self.activity.lock().kind
     }
 
@@ -220,9 +221,9 @@ impl Clients {
             connected,
             activity: Mutex::new(Activity { idle_since: Some(connected), ..Activity::default() }),
             labels: Mutex::default(),
-            inbox: Inbox::default(),
+            push_queue: PushQueue::default(),
             memory: 0.into(),
-            order: (Order::Serve as u8).into(),
+            state: (ClientState::Open as u8).into(),
             waker: Mutex::default(),
         });
         registry.by_id.insert(client.id, client.clone());
@@ -242,7 +243,7 @@ impl Clients {
             .lock()
             .by_id
             .values()
-            .filter(|client| client.order() != Order::Close)
+            .filter(|client| client.state() != ClientState::Closing)
             .cloned()
             .collect()
     }
@@ -262,10 +263,10 @@ impl Clients {
 
     pub fn close_idle(&self, timeout: Duration) {
         let is_idle =
-            |client: &&Arc<Client>| client.kind() == Kind::Normal && client.idle() > timeout;
+            |client: &&Arc<Client>| client.kind() == ClientType::Normal && client.idle() > timeout;
         for client in self.list().iter().filter(is_idle) {
             debug!("closing client {}: it is idle", client.id);
-            client.give(Order::Close);
+            client.advance_to(ClientState::Closing);
         }
     }
 
@@ -298,7 +299,7 @@ impl Clients {
     /// Charges for memory that a command is about to take, and tells whether the client may stay.
     pub fn charge_more(&self, client: &Client, bytes: usize) -> bool {
         self.charge(client, client.memory() + bytes);
-        client.order() != Order::Close
+        client.state() != ClientState::Closing
     }
 
     fn evict_down_to_limit(&self) {
@@ -315,7 +316,7 @@ impl Clients {
                 largest.id, largest.peer.remote
             );
             self.evicted.fetch_add(1, Relaxed);
-            largest.give(Order::Close);
+            largest.advance_to(ClientState::Closing);
             total -= memory;
         }
     }
@@ -331,7 +332,7 @@ mod tests {
         let clients = Clients::default();
         clients.set_memory_limit(usize::MAX);
         for _ in 0..CLIENTS {
-            let address = Address::Unix("socket".into());
+            let address = ClientAddress::Unix("socket".into());
             let peer = Peer { remote: address.clone(), local: address, descriptor: 0 };
             clients.charge(&clients.admit(peer, usize::MAX).unwrap(), 1);
         }

@@ -10,14 +10,14 @@ use super::handlers::items::{self, Batch};
 use super::spec::{
     Command, Handler, IMMEDIATE, NO_AUTH, NO_MULTI, READ, SUBSCRIBER, WRITE, mode_of,
 };
-use super::stopwatch::Stopwatch;
-use super::{Caller, Context, Session, Shared};
+use super::timer::CommandTimer;
+use super::{Caller, Context, ServerState, Session};
 use crate::keyspace::WriteEffects;
 use crate::resp::{Args, Replies, RequestQueue, Requests};
 
 /// A connection's working memory. Outside a transaction it holds nothing between turns.
 #[derive(Default)]
-pub struct Scratch {
+pub struct CommandBuffers {
     pub effects: WriteEffects,
     batch: Batch,
     queue: RequestQueue,
@@ -25,18 +25,18 @@ pub struct Scratch {
     queued: Vec<(&'static Command, usize)>,
 }
 
-impl Scratch {
+impl CommandBuffers {
     /// The place in the log that the turn's replies wait for, if any of them is a write's.
     pub fn take_awaited(&mut self) -> Option<u64> {
-        self.effects.log_end.take().filter(|_| !self.batch.provisional.is_empty())
+        self.effects.log_end.take().filter(|_| !self.batch.uncommitted.is_empty())
     }
 
     /// Settles the replies of the turn's writes: they stand, or all become this error.
     pub fn settle(&mut self, replies: &mut Replies, failure: Option<impl std::fmt::Display>) {
         if let Some(failure) = failure {
-            replies.retract(&self.batch.provisional, &Error::writes_refused(failure).0);
+            replies.retract(&self.batch.uncommitted, &Error::writes_refused(failure).0);
         }
-        self.batch.provisional.clear();
+        self.batch.uncommitted.clear();
     }
 
     fn clear_queue(&mut self) {
@@ -60,17 +60,17 @@ impl Scratch {
 /// Runs `requests` in order, and returns how many it took. It stops early once `pause_at` bytes of
 /// replies are unsent, or the connection has something to do: an action, freeing, or closing.
 pub fn execute(
-    shared: &Shared,
+    shared: &ServerState,
     session: &mut Session,
-    scratch: &mut Scratch,
+    command_buffers: &mut CommandBuffers,
     requests: Requests<'_>,
     replies: &mut Replies,
     pause_at: usize,
 ) -> usize {
     replies.protocol = session.protocol;
-    let (stopwatch, lookahead) = (Stopwatch::new(shared, requests), Lookahead::default());
+    let (timer, lookahead) = (CommandTimer::new(shared, requests), Lookahead::default());
     let mut dispatcher =
-        Dispatcher { shared, session, scratch, replies, stopwatch, lookahead, done: 0 };
+        Dispatcher { shared, session, command_buffers, replies, timer, lookahead, done: 0 };
     let mut last_name = LastName::default();
     while dispatcher.done < requests.len()
         && dispatcher.replies.unsent().len() < pause_at
@@ -84,11 +84,11 @@ pub fn execute(
 }
 
 struct Dispatcher<'a> {
-    shared: &'a Shared,
+    shared: &'a ServerState,
     session: &'a mut Session,
-    scratch: &'a mut Scratch,
+    command_buffers: &'a mut CommandBuffers,
     replies: &'a mut Replies,
-    stopwatch: Stopwatch<'a>,
+    timer: CommandTimer<'a>,
     lookahead: Lookahead,
     /// How many requests have been taken.
     done: usize,
@@ -99,12 +99,12 @@ impl Dispatcher<'_> {
         self.session.closing
             || !self.session.actions.is_empty()
             || self.session.errand.is_some()
-            || self.scratch.effects.need_cleanup()
+            || self.command_buffers.effects.need_cleanup()
             || self.replies.overflowed()
     }
 
     fn stop_timing(&mut self) {
-        self.stopwatch.stop(&self.session.client, self.replies);
+        self.timer.stop(&self.session.client, self.replies);
     }
 
     /// Takes the first request, and any that can go along with it. Returns how many that was.
@@ -128,22 +128,17 @@ impl Dispatcher<'_> {
             self.enqueue(command, requests.slice(0..taken));
             return taken;
         }
-        self.stopwatch.start(
-            command,
-            self.done..self.done + taken,
-            &self.session.client,
-            self.replies,
-        );
+        self.timer.start(command, self.done..self.done + taken, &self.session.client, self.replies);
         if let Handler::Exec = command.handler {
             self.exec().unwrap_or_else(|error| self.replies.error(&error.0));
             self.shared.monitors.show(self.session, Caller::Client, command, requests.slice(0..1));
         } else if let Err(error) = self.run(command, taken, requests) {
-            self.stopwatch.reject(taken, &self.session.client, self.replies);
+            self.timer.reject(taken, &self.session.client, self.replies);
             (0..taken).for_each(|_| self.replies.error(&error.0));
         }
         self.session.traffic.commands += taken as u64;
-        if self.session.transaction.is_none() && !self.scratch.queued.is_empty() {
-            self.scratch.clear_queue();
+        if self.session.transaction.is_none() && !self.command_buffers.queued.is_empty() {
+            self.command_buffers.clear_queue();
         }
         taken
     }
@@ -177,17 +172,17 @@ impl Dispatcher<'_> {
         }
         if is(b"exec") {
             (self.session.transaction, self.session.watch) = (None, None);
-            self.scratch.clear_queue();
+            self.command_buffers.clear_queue();
             error = error.aborting_transaction();
         } else if let Some(transaction) = &mut self.session.transaction {
-            transaction.doomed = true;
+            transaction.has_errors = true;
         }
         self.replies.error(&error.0);
     }
 
     /// Runs the first `taken` requests, which are one command or one batch, under one hold.
     fn run(&mut self, command: &'static Command, taken: usize, requests: Requests<'_>) -> Result {
-        let Scratch { effects, batch, .. } = self.scratch;
+        let CommandBuffers { effects, batch, .. } = self.command_buffers;
         let keyspace = &self.shared.store.keyspace;
         if let Some(window) = self.lookahead.next_window(command, taken, requests) {
             keyspace.prefetch(self.session.db, window, effects);
@@ -211,8 +206,8 @@ impl Dispatcher<'_> {
 
     /// Queues one command, or one batch of adds or checks.
     fn enqueue(&mut self, command: &'static Command, requests: Requests<'_>) {
-        self.scratch.queue.extend(requests);
-        self.scratch.queued.push((command, requests.len()));
+        self.command_buffers.queue.extend(requests);
+        self.command_buffers.queued.push((command, requests.len()));
         if let Some(transaction) = &mut self.session.transaction {
             transaction.length += requests.len();
             transaction.flags |= command.flags;
@@ -226,11 +221,11 @@ impl Dispatcher<'_> {
     fn exec(&mut self) -> Result {
         let transaction = self.session.transaction.take().ok_or(errors::EXEC_WITHOUT_MULTI)?;
         let watch = self.session.watch.take();
-        if transaction.doomed {
+        if transaction.has_errors {
             return Err(errors::DOOMED_TRANSACTION);
         }
-        let (Scratch { effects, batch, queue, queued }, shared, replies) =
-            (&mut *self.scratch, self.shared, &mut *self.replies);
+        let (CommandBuffers { effects, batch, queue, queued }, shared, replies) =
+            (&mut *self.command_buffers, self.shared, &mut *self.replies);
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
         let mut keys = shared.store.keyspace.lock(shards, mode_of(transaction.flags), effects);
@@ -239,7 +234,7 @@ impl Dispatcher<'_> {
             replies.null_array();
             return Ok(());
         }
-        let (start, earlier_writes) = (replies.unsent().len(), batch.provisional.len());
+        let (start, earlier_writes) = (replies.unsent().len(), batch.uncommitted.len());
         replies.array(transaction.length);
         let mut context = Context {
             shared,
@@ -250,10 +245,10 @@ impl Dispatcher<'_> {
         };
         let requests = queue.requests();
         let (mut done, mut lookahead) = (0, Lookahead::default());
-        let mut stopwatch = Stopwatch::new(shared, requests);
+        let mut timer = CommandTimer::new(shared, requests);
         for &(command, length) in queued.iter() {
             let range = done..done + length;
-            stopwatch.start(command, range.clone(), &context.session.client, replies);
+            timer.start(command, range.clone(), &context.session.client, replies);
             if let Some(window) =
                 lookahead.next_window(command, length, requests.slice(done..requests.len()))
             {
@@ -268,11 +263,11 @@ impl Dispatcher<'_> {
                 Ok(()) => call(&mut context, command, requests.slice(range), replies),
             }
         }
-        stopwatch.stop(&context.session.client, replies);
+        timer.stop(&context.session.client, replies);
         // The log takes all of it or none, so its reply stands or falls as one.
-        if context.batch.provisional.len() > earlier_writes {
-            context.batch.provisional.truncate(earlier_writes);
-            context.mark_provisional(start..replies.unsent().len(), 1);
+        if context.batch.uncommitted.len() > earlier_writes {
+            context.batch.uncommitted.truncate(earlier_writes);
+            context.mark_uncommitted(start..replies.unsent().len(), 1);
         }
         self.session.traffic.commands += transaction.length as u64;
         Ok(())
@@ -297,16 +292,16 @@ pub(super) fn call(
         replies.error(&error.0);
     }
     if command.has(WRITE) {
-        context.mark_provisional(start..replies.unsent().len(), 1);
+        context.mark_uncommitted(start..replies.unsent().len(), 1);
     }
 }
 
 impl Context<'_, '_> {
     /// Notes `count` replies of writes, which must not be sent unless the log takes the writes.
     #[inline]
-    pub(super) fn mark_provisional(&mut self, bytes: Range<usize>, count: usize) {
+    pub(super) fn mark_uncommitted(&mut self, bytes: Range<usize>, count: usize) {
         if self.keys.is_recording() {
-            self.batch.provisional.push((bytes, count));
+            self.batch.uncommitted.push((bytes, count));
         }
     }
 }

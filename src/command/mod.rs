@@ -12,35 +12,35 @@ mod errors;
 mod gather;
 mod glob;
 mod handlers;
-mod mail;
 mod monitor;
+mod push;
 mod role;
 mod script;
+mod server_state;
 mod session;
-mod shared;
 mod slowlog;
 mod spec;
 mod stats;
-mod stopwatch;
 mod table;
 #[cfg(test)]
 mod tests;
+mod timer;
 mod usage;
 
 pub use action::{Action, Errand, Outcome};
-pub use clients::{Address, Backlog, Client, Kind, Order, Peer};
-pub use dispatch::{Scratch, execute};
-pub use role::{LinkState, Position, Written};
+pub use clients::{Client, ClientAddress, ClientState, ClientType, Peer, PendingBytes};
+pub use dispatch::{CommandBuffers, execute};
+pub use role::{LinkState, ReplicationPosition, WriteOffset};
+pub use server_state::{ServerState, VERSION};
 pub use session::Session;
-pub use shared::{REDIS_VERSION, Shared, VERSION};
-pub use stats::{LATENCY_BOUNDS, Tally};
+pub use stats::{CommandStats, LATENCY_BOUNDS};
 
 use crate::keyspace::{Entry, ShardGuard};
 use crate::resp::Replies;
 
 /// What a handler works with.
 struct Context<'a, 'k> {
-    shared: &'a Shared,
+    shared: &'a ServerState,
     session: &'a mut Session,
     /// The shards that the command's row in the table asks for.
     keys: &'a mut ShardGuard<'k>,

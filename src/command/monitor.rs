@@ -8,9 +8,9 @@ use std::time::SystemTime;
 use parking_lot::RwLock;
 
 use super::arguments::without_secrets;
-use super::mail::Letter;
+use super::push::PushMessage;
 use super::spec::{ADMIN, Command};
-use super::{Address, Caller, Client, Session};
+use super::{Caller, Client, ClientAddress, Session};
 use crate::resp::Requests;
 
 /// A line is cut off at about this length.
@@ -52,8 +52,8 @@ impl Monitors {
     fn post(&self, session: &Session, caller: Caller, command: &Command, requests: Requests<'_>) {
         let origin = match &session.client.peer.remote {
             _ if caller == Caller::Script => "lua".into(),
-            Address::Tcp(address) => address.to_string(),
-            Address::Unix(path) => format!("unix:{path}"),
+            ClientAddress::Tcp(address) => address.to_string(),
+            ClientAddress::Unix(path) => format!("unix:{path}"),
         };
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         for args in requests.iter() {
@@ -67,8 +67,8 @@ impl Monitors {
                     break;
                 }
             }
-            let letter = Letter::Line(line).into();
-            self.clients.read().iter().for_each(|client| client.post(&letter));
+            let message = PushMessage::Line(line).into();
+            self.clients.read().iter().for_each(|client| client.post(&message));
         }
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::channels::Subscriptions;
-use super::clients::{Activity, Backlog, Client, Kind, Traffic};
+use super::clients::{Activity, Client, ClientType, PendingBytes, Traffic};
 use super::spec::Flags;
-use super::{Action, Errand, Shared, Written, errors};
+use super::{Action, Errand, ServerState, WriteOffset, errors};
 use crate::keyspace::{Db, ShardSet, Watch};
 use crate::resp::{Protocol, Replies};
 
@@ -18,18 +18,18 @@ pub(super) struct Transaction {
     /// Those of all its commands.
     pub flags: Flags,
     /// A command was refused, so none may run.
-    pub doomed: bool,
+    pub has_errors: bool,
 }
 
 pub struct Session {
     pub client: Arc<Client>,
     pub traffic: Traffic,
-    pub backlog: Backlog,
+    pub pending_bytes: PendingBytes,
     /// To be carried out before the next command, each with whether it has been answered.
     pub actions: Vec<(Action, bool)>,
     pub errand: Option<Errand>,
     pub is_blocked: bool,
-    pub written: Written,
+    pub written: WriteOffset,
     /// No further command is run, and the connection closes once its replies are out.
     pub closing: bool,
     pub(super) db: Db,
@@ -45,11 +45,11 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(client: Arc<Client>, shared: &Shared) -> Self {
+    pub fn new(client: Arc<Client>, shared: &ServerState) -> Self {
         Self {
             client,
             traffic: Traffic::default(),
-            backlog: Backlog::default(),
+            pending_bytes: PendingBytes::default(),
             actions: Vec::new(),
             errand: None,
             is_blocked: false,
@@ -69,7 +69,7 @@ impl Session {
     }
 
     #[inline]
-    pub fn is_authenticated(&self, shared: &Shared) -> bool {
+    pub fn is_authenticated(&self, shared: &ServerState) -> bool {
         self.authenticated || shared.config().requirepass.is_empty()
     }
 
@@ -80,11 +80,11 @@ impl Session {
     /// What the client has made the session hold.
     pub fn memory(&self) -> usize {
         let watch = self.watch.as_ref().map_or(0, |watch| watch.memory());
-        self.label_bytes + watch + self.subscriptions.memory() + self.client.inbox.bytes()
+        self.label_bytes + watch + self.subscriptions.memory() + self.client.push_queue.bytes()
     }
 
     /// Charges for `bytes` more, if they fit within `maxmemory-clients`.
-    pub(super) fn can_hold(&self, bytes: usize, shared: &Shared) -> bool {
+    pub(super) fn can_hold(&self, bytes: usize, shared: &ServerState) -> bool {
         let clients = &shared.clients;
         self.memory() + bytes <= clients.memory_limit() && clients.charge_more(&self.client, bytes)
     }
@@ -96,21 +96,21 @@ impl Session {
     }
 
     #[inline]
-    pub fn has_mail(&self) -> bool {
-        self.client.inbox.bytes() > 0
+    pub fn has_pushes(&self) -> bool {
+        self.client.push_queue.bytes() > 0
     }
 
     /// Writes what other connections have sent to this one.
     #[inline]
-    pub fn deliver_mail(&self, replies: &mut Replies) {
-        if self.has_mail() {
+    pub fn deliver_pushes(&self, replies: &mut Replies) {
+        if self.has_pushes() {
             replies.protocol = self.protocol;
-            self.client.inbox.empty_into(replies);
+            self.client.push_queue.empty_into(replies);
         }
     }
 
     /// Writes the reply of `WAIT`.
-    pub fn count_replicas(&mut self, shared: &Shared, replies: &mut Replies) {
+    pub fn count_replicas(&mut self, shared: &ServerState, replies: &mut Replies) {
         match shared.role.replicas_with(self.written) {
             Some(count) => replies.integer(count),
             None => {
@@ -121,7 +121,7 @@ impl Session {
     }
 
     /// Ends the subscriptions and the monitoring.
-    pub fn stop_listening(&mut self, shared: &Shared) {
+    pub fn stop_listening(&mut self, shared: &ServerState) {
         for channel in self.subscriptions.names() {
             shared.channels.unsubscribe(self, &channel);
         }
@@ -130,13 +130,13 @@ impl Session {
         }
     }
 
-    fn kind(&self) -> Kind {
+    fn kind(&self) -> ClientType {
         match self {
-            Self { is_replica: true, .. } => Kind::Replica,
-            _ if !self.subscriptions.is_empty() => Kind::Subscriber,
-            Self { is_monitor: true, .. } => Kind::Monitor,
-            Self { is_blocked: true, .. } => Kind::Blocked,
-            _ => Kind::Normal,
+            Self { is_replica: true, .. } => ClientType::Replica,
+            _ if !self.subscriptions.is_empty() => ClientType::Subscriber,
+            Self { is_monitor: true, .. } => ClientType::Monitor,
+            Self { is_blocked: true, .. } => ClientType::Blocked,
+            _ => ClientType::Normal,
         }
     }
 
@@ -151,7 +151,7 @@ impl Session {
             watched: self.watch.as_ref().map_or(0, |watch| watch.key_count()),
             last_command: self.last_command,
             traffic: self.traffic,
-            backlog: self.backlog,
+            pending_bytes: self.pending_bytes,
             idle_since,
         };
     }

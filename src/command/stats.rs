@@ -18,7 +18,7 @@ const STRIPES: usize = 32;
 const MOST_ERROR_CODES: usize = 128;
 
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct CommandStats {
     pub calls: u64,
     pub nanoseconds: u64,
     /// Refused before they ran. These are not among the calls.
@@ -28,7 +28,7 @@ pub struct Tally {
 
 #[derive(Default)]
 struct Counts {
-    commands: AHashMap<&'static str, Tally>,
+    commands: AHashMap<&'static str, CommandStats>,
     latencies: [u64; LATENCY_BOUNDS.len()],
 }
 
@@ -38,7 +38,7 @@ struct Stripe(Mutex<Counts>);
 
 #[derive(Default)]
 pub struct Report {
-    pub commands: BTreeMap<&'static str, Tally>,
+    pub commands: BTreeMap<&'static str, CommandStats>,
     pub latencies: [u64; LATENCY_BOUNDS.len()],
     pub errors: BTreeMap<String, u64>,
 }

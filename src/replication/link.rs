@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use super::TICK;
-use crate::command::Shared;
+use crate::command::ServerState;
 use crate::config::Primary;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ impl<S: Read + Write> Stream for S {}
 /// A socket that gives up when its epoch ends or its patience does.
 struct Socket {
     stream: TcpStream,
-    shared: Arc<Shared>,
+    shared: Arc<ServerState>,
     /// A look at a primary that is not followed yet has none, and little patience.
     epoch: Option<u64>,
 }
@@ -96,7 +96,7 @@ pub type Link = BufReader<Reporter>;
 
 /// Connects and greets. An error of the kind `Unsupported` means that no retry can succeed.
 pub fn open(
-    shared: &Arc<Shared>,
+    shared: &Arc<ServerState>,
     tls: Option<&Arc<ClientConfig>>,
     primary: &Primary,
     epoch: Option<u64>,
@@ -127,8 +127,8 @@ pub fn open(
 }
 
 /// Why nobody could follow `primary`, if a quick look shows that. It may just be down for now.
-pub fn objection_to(
-    shared: &Arc<Shared>,
+pub fn check_primary(
+    shared: &Arc<ServerState>,
     tls: Option<&Arc<ClientConfig>>,
     primary: &Primary,
 ) -> Option<io::Error> {

@@ -12,8 +12,8 @@ mod replica;
 use std::io;
 use std::time::Duration;
 
-pub use link::objection_to;
-pub use primary::Hub;
+pub use link::check_primary;
+pub use primary::ReplicaHub;
 pub use replica::supervise;
 
 use crate::config::with_tls_advice;

@@ -13,26 +13,31 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tracing::{info, warn};
 
 use super::{NOT_SYNCED, TICK, describe};
-use crate::command::{Client, Order, Shared, Written};
+use crate::command::{Client, ClientState, ServerState, WriteOffset};
 use crate::persist::{BacklogReader, UnitKind, append_unit};
 
 const REPORT_BUFFER_BYTES: usize = 512;
 
 /// Where clients' connections and replicas' wake each other.
 #[derive(Default)]
-pub struct Hub {
+pub struct ReplicaHub {
     appended: Notify,
     reported: Notify,
 }
 
-impl Hub {
+impl ReplicaHub {
     /// Has the latest records sent now, instead of at the next tick.
     pub fn announce(&self) {
         self.appended.notify_waiters();
     }
 
     /// Waits until so many replicas have what was written, or this server has become one.
-    pub async fn until_replicated(&self, shared: &Shared, written: Written, replicas: usize) {
+    pub async fn until_replicated(
+        &self,
+        shared: &ServerState,
+        written: WriteOffset,
+        replicas: usize,
+    ) {
         loop {
             let reported = self.reported.notified();
             if shared.role.replicas_with(written).is_none_or(|count| count >= replicas) {
@@ -45,7 +50,7 @@ impl Hub {
     /// Serves a replica until the link ends. Call from the task that `client`'s orders wake.
     pub async fn feed(
         &self,
-        shared: &Arc<Shared>,
+        shared: &Arc<ServerState>,
         client: &Client,
         backlog_reader: Option<BacklogReader>,
         stream: impl AsyncRead + AsyncWrite,
@@ -57,10 +62,9 @@ impl Hub {
         );
         let (reader, writer) = tokio::io::split(stream);
         let feeder = Feeder { hub: self, shared, writer, buffer: Vec::new() };
-        let closed =
-            poll_fn(
-                |_| if client.order() == Order::Close { Poll::Ready(()) } else { Poll::Pending },
-            );
+        let closed = poll_fn(|_| {
+            if client.state() == ClientState::Closing { Poll::Ready(()) } else { Poll::Pending }
+        });
         tokio::select! {
             biased;
             () = closed => info!("closing the link to the replica at {remote}"),
@@ -71,7 +75,7 @@ impl Hub {
 
     async fn read_acks(
         &self,
-        shared: &Shared,
+        shared: &ServerState,
         client: &Client,
         reader: impl AsyncRead + Unpin,
     ) -> io::Result<()> {
@@ -81,7 +85,7 @@ impl Hub {
             let report = timeout(patience, reader.read_u64_le()).await;
             let offset =
                 report.map_err(|_| io::Error::other("it has been silent for repl-timeout"))??;
-            shared.role.note_report(client, Some(offset).filter(|&offset| offset != NOT_SYNCED));
+            shared.role.record_ack(client, Some(offset).filter(|&offset| offset != NOT_SYNCED));
             self.reported.notify_waiters();
         }
     }
@@ -92,8 +96,8 @@ fn too_slow() -> io::Error {
 }
 
 struct Feeder<'a, W> {
-    hub: &'a Hub,
-    shared: &'a Arc<Shared>,
+    hub: &'a ReplicaHub,
+    shared: &'a Arc<ServerState>,
     writer: W,
     buffer: Vec<u8>,
 }

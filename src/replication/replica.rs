@@ -12,20 +12,20 @@ use tracing::{error, info, warn};
 
 use super::link::{self, Link};
 use super::{NOT_SYNCED, TICK, describe};
-use crate::command::{LinkState, Position, Shared};
+use crate::command::{LinkState, ReplicationPosition, ServerState};
 use crate::config::Primary;
 use crate::keyspace::{Replay, WriteEffects};
 use crate::persist::{FORMAT_VERSION, UnitKind, read_unit};
 
 /// Units that have arrived together are applied under one hold, up to about this size.
-const HOLD_BYTES: usize = 128 << 10;
+const APPLY_BYTES: usize = 128 << 10;
 /// The pause before a retry doubles from a tick up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Follows whichever primary the server is given, until the process ends.
-pub fn supervise(shared: Arc<Shared>, tls: Option<Arc<ClientConfig>>) -> io::Result<()> {
+pub fn supervise(shared: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io::Result<()> {
     let named = || thread::Builder::new().name("mayhold-replica".into());
-    let (mut epoch, turn) = (0, Arc::default());
+    let (mut epoch, sync_lock) = (0, Arc::default());
     // A thread for each epoch, since the last one may be stuck looking up a name.
     let supervisor = move || {
         loop {
@@ -36,7 +36,7 @@ pub fn supervise(shared: Arc<Shared>, tls: Option<Arc<ClientConfig>>) -> io::Res
                 tls: tls.clone(),
                 primary,
                 epoch,
-                turn: Arc::clone(&turn),
+                sync_lock: Arc::clone(&sync_lock),
             };
             if let Err(error) = named().spawn(|| replica.run()) {
                 error!("cannot start to follow the primary: {error}");
@@ -49,12 +49,12 @@ pub fn supervise(shared: Arc<Shared>, tls: Option<Arc<ClientConfig>>) -> io::Res
 }
 
 struct Replica {
-    shared: Arc<Shared>,
+    shared: Arc<ServerState>,
     tls: Option<Arc<ClientConfig>>,
     primary: Primary,
     epoch: u64,
     /// Keeps the threads of two epochs from using the spool, or the position, at once.
-    turn: Arc<Mutex<()>>,
+    sync_lock: Arc<Mutex<()>>,
 }
 
 fn ended() -> io::Error {
@@ -67,10 +67,10 @@ impl Replica {
         while self.shared.role.outlasts(self.epoch, pause) {
             let Err(error) = self.follow();
             let problem = describe(&error);
-            let was = self.shared.role.within(self.epoch, |upstream, _| {
+            let was = self.shared.role.within(self.epoch, |primary_link, _| {
                 (
-                    std::mem::replace(&mut upstream.link, LinkState::Down),
-                    upstream.problem.replace(problem.clone()),
+                    std::mem::replace(&mut primary_link.link, LinkState::Down),
+                    primary_link.problem.replace(problem.clone()),
                 )
             });
             let Some((link, last_problem)) = was else { return };
@@ -86,18 +86,20 @@ impl Replica {
         let role = &self.shared.role;
         let mut link =
             link::open(&self.shared, self.tls.as_ref(), &self.primary, Some(self.epoch))?;
-        let _turn = self.turn.lock();
+        let _sync_guard = self.sync_lock.lock();
         let position = role.within(self.epoch, |_, position| position.clone()).ok_or_else(ended)?;
-        let Position { history, mut offset } = position.unwrap_or_default();
-        if let Some(history) = self.ask_for(&mut link, &history, offset)? {
-            role.within(self.epoch, |upstream, position| {
-                upstream.link = LinkState::Syncing;
+        let ReplicationPosition { replication_id, mut offset } = position.unwrap_or_default();
+        if let Some(replication_id) = self.ask_for(&mut link, &replication_id, offset)? {
+            role.within(self.epoch, |primary_link, position| {
+                primary_link.link = LinkState::Syncing;
                 // Sentinel promotes the largest offset, and one from an earlier history could win.
-                if let Some(former) = position.as_mut().filter(|former| former.history != history) {
-                    *former = Position::default();
+                if let Some(former) =
+                    position.as_mut().filter(|former| former.replication_id != replication_id)
+                {
+                    *former = ReplicationPosition::default();
                 }
             });
-            offset = self.take_snapshot(&mut link, history)?;
+            offset = self.take_snapshot(&mut link, replication_id)?;
         }
         self.apply(&[], offset)?;
         info!("following {} from offset {offset}", self.primary);
@@ -110,7 +112,12 @@ impl Replica {
     }
 
     /// Gives the primary's history if a snapshot is coming, and nothing if it resumes.
-    fn ask_for(&self, link: &mut Link, history: &str, offset: u64) -> io::Result<Option<String>> {
+    fn ask_for(
+        &self,
+        link: &mut Link,
+        replication_id: &str,
+        offset: u64,
+    ) -> io::Result<Option<String>> {
         let config = self.shared.config().clone();
         let own_port = if config.tls_replication && config.tls_port != 0 {
             config.tls_port
@@ -127,15 +134,15 @@ impl Replica {
             "MAYHOLD.SYNC",
             &FORMAT_VERSION.to_string(),
             &self.shared.run_id,
-            history,
+            replication_id,
             &offset.to_string(),
             &config.replica_announce_ip,
             &port.to_string(),
         ];
         let status = link::ask(link, &words)?.map_err(|text| link::refusal(&text))?;
         match status.strip_prefix("FULL ") {
-            Some(history) if history.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-                Ok(Some(history.into()))
+            Some(replication_id) if replication_id.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                Ok(Some(replication_id.into()))
             }
             None if status == "CONTINUE" => Ok(None),
             _ => Err(link::refusal(&status)),
@@ -143,7 +150,7 @@ impl Replica {
     }
 
     /// Returns the offset at which the records go on.
-    fn take_snapshot(&self, link: &mut Link, history: String) -> io::Result<u64> {
+    fn take_snapshot(&self, link: &mut Link, replication_id: String) -> io::Result<u64> {
         let (shared, epoch) = (&*self.shared, self.epoch);
         link.get_mut().report = Some(NOT_SYNCED);
         let incoming = shared.store.receive_snapshot(link)?;
@@ -164,7 +171,9 @@ impl Replica {
             }
         });
         match outcome.flatten() {
-            Ok(Ok(())) => shared.role.end_install(Some(Position { history, offset })),
+            Ok(Ok(())) => {
+                shared.role.end_install(Some(ReplicationPosition { replication_id, offset }))
+            }
             Ok(Err(error)) => {
                 // A promotion would otherwise serve an empty keyspace.
                 error!("stopping, since the primary's snapshot cannot be loaded: {error}");
@@ -185,8 +194,8 @@ impl Replica {
         let mut effects = WriteEffects::default();
         let mut replay = (!records.is_empty()).then(|| Replay::new(&store.keyspace, &mut effects));
         store.log.failure().map_or(Ok(()), |failure| Err(unlogged(failure)))?;
-        let advanced = role.within(self.epoch, |upstream, position| {
-            (upstream.link, upstream.problem, upstream.last_heard) =
+        let advanced = role.within(self.epoch, |primary_link, position| {
+            (primary_link.link, primary_link.problem, primary_link.last_heard) =
                 (LinkState::Up, None, Some(Instant::now()));
             position.iter_mut().for_each(|position| position.offset = offset);
         });
@@ -206,7 +215,7 @@ impl Replica {
 /// Waits for a unit, and takes those that have come with it. Returns by how much the offset moves.
 fn read_arrived(link: &mut Link, records: &mut Vec<u8>) -> io::Result<u64> {
     records.clear();
-    records.shrink_to(4 * HOLD_BYTES);
+    records.shrink_to(4 * APPLY_BYTES);
     let mut total = 0;
     loop {
         let before = records.len();
@@ -215,7 +224,7 @@ fn read_arrived(link: &mut Link, records: &mut Vec<u8>) -> io::Result<u64> {
         };
         // An empty unit is a sign of life, and no part of the history.
         total += if records.len() > before { size } else { 0 };
-        if link.buffer().is_empty() || records.len() >= HOLD_BYTES {
+        if link.buffer().is_empty() || records.len() >= APPLY_BYTES {
             return Ok(total);
         }
     }

@@ -15,7 +15,7 @@ use super::connection::{Connection, Stream, linger};
 use super::listen::{Listener, Service, SocketFile};
 use super::workers::Workers;
 use super::{Server, http};
-use crate::command::{Address, Peer};
+use crate::command::{ClientAddress, Peer};
 
 /// An accept that fails for want of descriptors would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -64,7 +64,8 @@ fn take_tcp(
         SockRef::from(&stream)
             .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(keepalive)))?;
     }
-    let (remote, local) = (Address::Tcp(stream.peer_addr()?), Address::Tcp(stream.local_addr()?));
+    let (remote, local) =
+        (ClientAddress::Tcp(stream.peer_addr()?), ClientAddress::Tcp(stream.local_addr()?));
     let Some(connection) = admit(server, Peer { remote, local, descriptor: stream.as_raw_fd() })
     else {
         // Under TLS, saying why would take a handshake.
@@ -92,7 +93,7 @@ fn take_unix(
     server: &Arc<Server>,
     workers: &Workers,
 ) -> io::Result<()> {
-    let address = Address::Unix(file.0.clone());
+    let address = ClientAddress::Unix(file.0.clone());
     let peer = Peer { remote: address.clone(), local: address, descriptor: stream.as_raw_fd() };
     let Some(connection) = admit(server, peer) else { return turn_away(stream) };
     let stream = stream.into_std()?;

@@ -17,15 +17,15 @@ pub struct Committer {
 }
 
 /// The right to flush. It is given up however the flush ends.
-struct Turn(Arc<Server>);
+struct FlushPermit(Arc<Server>);
 
-impl Turn {
+impl FlushPermit {
     fn flush(self) -> Result<(), LogFailure> {
         self.0.shared.store.log.flush()
     }
 }
 
-impl Drop for Turn {
+impl Drop for FlushPermit {
     fn drop(&mut self) {
         self.0.committer.flushing.store(false, SeqCst);
         self.0.committer.flushed.notify_waiters();
@@ -45,11 +45,11 @@ pub async fn commit(server: &Arc<Server>, position: u64) -> Result<(), LogFailur
             flushed.await;
             continue;
         }
-        let turn = Turn(server.clone());
+        let permit = FlushPermit(server.clone());
         if log.flush_may_wait() {
-            spawn_blocking(|| turn.flush()).await.expect("a flush does not panic")?;
+            spawn_blocking(|| permit.flush()).await.expect("a flush does not panic")?;
         } else {
-            turn.flush()?;
+            permit.flush()?;
         }
     }
     Ok(())

@@ -12,14 +12,14 @@ use tokio::time::timeout;
 
 use super::connection::linger;
 use super::metrics;
-use crate::command::Shared;
+use crate::command::ServerState;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const MOST_REQUEST_BYTES: u64 = 16 << 10;
 const MOST_HEADERS: usize = 100;
 
 /// Answers in the background, unless too many are being answered.
-pub fn answer(mut stream: TcpStream, shared: &Arc<Shared>) -> io::Result<()> {
+pub fn answer(mut stream: TcpStream, shared: &Arc<ServerState>) -> io::Result<()> {
     // More would eat into the descriptors that the log and snapshots need.
     static OPEN: Semaphore = Semaphore::const_new(12);
     let (permit, shared) = (OPEN.try_acquire().map_err(io::Error::other)?, shared.clone());
@@ -32,7 +32,7 @@ pub fn answer(mut stream: TcpStream, shared: &Arc<Shared>) -> io::Result<()> {
     Ok(())
 }
 
-async fn exchange(stream: &mut TcpStream, shared: Arc<Shared>) -> io::Result<()> {
+async fn exchange(stream: &mut TcpStream, shared: Arc<ServerState>) -> io::Result<()> {
     let (method, path) = read_request(stream).await?.unwrap_or_default();
     let (status, body) = match (method.as_str(), path.split('?').next()) {
         ("GET" | "HEAD", Some("/metrics")) => {

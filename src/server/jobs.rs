@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 
 use super::Server;
-use crate::command::Shared;
+use crate::command::ServerState;
 use crate::config::resident_memory;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -25,7 +25,7 @@ pub fn start(server: &Arc<Server>) {
     sample_memory(&server.shared);
 }
 
-fn every(pause: Duration, server: &Arc<Server>, job: fn(&Shared)) {
+fn every(pause: Duration, server: &Arc<Server>, job: fn(&ServerState)) {
     let server = server.clone();
     tokio::spawn(async move {
         loop {
@@ -37,13 +37,13 @@ fn every(pause: Duration, server: &Arc<Server>, job: fn(&Shared)) {
     });
 }
 
-fn close_idle_clients(shared: &Shared) {
+fn close_idle_clients(shared: &ServerState) {
     let timeout = shared.config().timeout;
     if timeout > 0 {
         shared.clients.close_idle(Duration::from_secs(timeout));
     }
 }
 
-fn sample_memory(shared: &Shared) {
+fn sample_memory(shared: &ServerState) {
     shared.resident_memory.store(resident_memory().unwrap_or(0), Relaxed);
 }

@@ -9,21 +9,21 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use crate::command::{Kind, LATENCY_BOUNDS, LinkState, Shared, Tally, VERSION};
+use crate::command::{ClientType, CommandStats, LATENCY_BOUNDS, LinkState, ServerState, VERSION};
 
 /// The share of its capacity from which a filter is near full.
 const NEAR_FULL: f64 = 0.9;
 /// How many times its reservation a filter holds when it counts as overgrown.
 const OVERGROWN: u64 = 10;
 
-pub fn render(shared: Arc<Shared>) -> String {
+pub fn render(shared: Arc<ServerState>) -> String {
     let (mut registry, mut text) = (Registry::with_prefix("mayhold"), String::new());
     registry.register_collector(Box::new(Figures(shared)));
     prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
     text
 }
 
-struct Figures(Arc<Shared>);
+struct Figures(Arc<ServerState>);
 
 impl fmt::Debug for Figures {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -71,14 +71,14 @@ impl Page<'_> {
     }
 }
 
-fn process(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
+fn process(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     page.family((MetricType::Gauge, "build_info", "version"), [(VERSION, 1.0)], "The version.")?;
     page.gauge("uptime_seconds", shared.started.elapsed().as_secs(), "Time since the start.")
 }
 
-fn commands(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
+fn commands(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let report = shared.stats.report();
-    let mut by_command = |name, figure: fn(&Tally) -> f64, help| {
+    let mut by_command = |name, figure: fn(&CommandStats) -> f64, help| {
         let series = report.commands.iter().map(|(command, tally)| (*command, figure(tally)));
         page.family((MetricType::Counter, name, "command"), series, help)
     };
@@ -120,10 +120,11 @@ fn commands(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
     )
 }
 
-fn connections(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
+fn connections(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let (clients, most) = (&shared.clients, shared.config().maxclients);
     let (accepted, traffic) = clients.totals();
-    let connected = clients.list().iter().filter(|client| client.kind() != Kind::Replica).count();
+    let connected =
+        clients.list().iter().filter(|client| client.kind() != ClientType::Replica).count();
     page.gauge("clients", connected, "Open connections, without replicas.")?;
     page.gauge("clients_limit", most, "The option maxclients.")?;
     page.counter("connections", accepted, "Connections accepted.")?;
@@ -141,7 +142,7 @@ fn connections(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
     page.counter("sent_bytes", traffic.bytes_out, "Bytes of replies.")
 }
 
-fn memory(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
+fn memory(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let limit = shared.config().maxmemory.0;
     page.gauge(
         "memory_used_bytes",
@@ -157,7 +158,7 @@ fn memory(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
     )
 }
 
-fn filters(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
+fn filters(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let keyspace = &shared.store.keyspace;
     let (now, mut count, mut items, mut near_full, mut overgrown) =
         (keyspace.clock().now(), 0_u64, 0_u64, [0.0; 2], 0_u64);
@@ -187,7 +188,7 @@ fn filters(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
     )
 }
 
-fn persistence(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
+fn persistence(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let (store, status) = (&shared.store, shared.store.status());
     let unsaved = store.keyspace.changes().saturating_sub(status.saved_changes);
     page.gauge("log_enabled", status.log_is_on, "Whether changes are logged.")?;
@@ -212,12 +213,12 @@ fn persistence(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
     page.gauge("changes_since_snapshot", unsaved, "Changes that the last snapshot lacks.")
 }
 
-fn replication(shared: &Shared, page: &mut Page<'_>) -> fmt::Result {
-    let standing = shared.role.standing();
-    let (offset, is_loading) = (shared.role.offset(), standing.is_loading());
-    let offsets = || standing.replicas.iter().filter_map(|replica| replica.offset);
+fn replication(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
+    let replication = shared.role.state();
+    let (offset, is_loading) = (shared.role.offset(), replication.is_loading());
+    let offsets = || replication.replicas.iter().filter_map(|replica| replica.offset);
     let lag = offset.saturating_sub(offsets().min().unwrap_or(offset));
-    let link = standing.upstream.as_ref().map(|upstream| upstream.link);
+    let link = replication.primary_link.as_ref().map(|primary_link| primary_link.link);
     page.gauge("is_replica", link.is_some(), "Whether this server follows a primary.")?;
     page.gauge("loading", is_loading, "Whether it answers LOADING.")?;
     page.gauge(

@@ -12,7 +12,6 @@ mod jobs;
 mod listen;
 mod metrics;
 mod workers;
-mod workspace;
 
 use std::io;
 use std::sync::Arc;
@@ -23,11 +22,11 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tracing::{info, warn};
 
-use crate::command::{Action, Kind, Order, Outcome, Shared, VERSION};
+use crate::command::{Action, ClientState, ClientType, Outcome, ServerState, VERSION};
 use crate::config::{Config, LogLevel, Primary, Tls, TlsError};
 use crate::keyspace::Clock;
 use crate::persist::{self, Directory, FinalSave, Store};
-use crate::replication::{self, Hub};
+use crate::replication::{self, ReplicaHub};
 use commit::Committer;
 use workers::Workers;
 
@@ -53,9 +52,9 @@ pub enum Error {
 
 /// What a connection needs of the server.
 struct Server {
-    shared: Arc<Shared>,
+    shared: Arc<ServerState>,
     committer: Committer,
-    hub: Hub,
+    hub: ReplicaHub,
     tls: Tls,
     stop: mpsc::UnboundedSender<FinalSave>,
 }
@@ -77,7 +76,7 @@ impl Server {
         let outcome = spawn_blocking(move || {
             let shared = &server.shared;
             if let Some(objection) =
-                replication::objection_to(shared, server.tls.client.as_ref(), &primary)
+                replication::check_primary(shared, server.tls.client.as_ref(), &primary)
             {
                 return Outcome::Error(format!("ERR cannot follow {primary}: {objection}"));
             }
@@ -108,9 +107,9 @@ pub fn run(
     let workers = Arc::new(Workers::start(config.io_threads)?);
     let (stop, mut stop_requests) = mpsc::unbounded_channel();
     let server = Arc::new(Server {
-        shared: Shared::new(config, store, set_log_level).into(),
+        shared: ServerState::new(config, store, set_log_level).into(),
         committer: Committer::default(),
-        hub: Hub::default(),
+        hub: ReplicaHub::default(),
         tls,
         stop,
     });
@@ -148,7 +147,7 @@ pub fn run(
     outcome
 }
 
-async fn drain(shared: &Shared, workers: &Workers) {
+async fn drain(shared: &ServerState, workers: &Workers) {
     // Requests that were sent before the signal may still be in the kernel's buffers.
     let received = || shared.clients.totals().1.bytes_in;
     for _ in 0..INPUT_CHECKS {
@@ -159,12 +158,15 @@ async fn drain(shared: &Shared, workers: &Workers) {
         }
     }
     shared.exclusively(|_| shared.role.break_link(true));
-    let tell_all = |order| shared.clients.list().iter().for_each(|client| client.give(order));
-    tell_all(Order::Drain);
-    let clients =
-        || shared.clients.list().iter().filter(|client| client.kind() != Kind::Replica).count();
+    let tell_all = |client_state| {
+        shared.clients.list().iter().for_each(|client| client.advance_to(client_state))
+    };
+    tell_all(ClientState::Draining);
+    let clients = || {
+        shared.clients.list().iter().filter(|client| client.kind() != ClientType::Replica).count()
+    };
     let lagging_replicas = || {
-        let (end, replicas) = (shared.role.offset(), shared.role.standing().replicas);
+        let (end, replicas) = (shared.role.offset(), shared.role.state().replicas);
         replicas.iter().filter(|replica| replica.offset.is_some_and(|offset| offset < end)).count()
     };
     let patience = Duration::from_secs(shared.config().shutdown_timeout);
@@ -176,7 +178,7 @@ async fn drain(shared: &Shared, workers: &Workers) {
             lagging_replicas()
         );
     }
-    tell_all(Order::Close);
+    tell_all(ClientState::Closing);
     until(|| workers.are_idle()).await;
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redis::{Cmd, FromRedisValue};
 
 use super::LIMITS;
-use crate::command::{Address, Errand, Peer, Scratch, Session, Shared, execute};
+use crate::command::{ClientAddress, CommandBuffers, Errand, Peer, ServerState, Session, execute};
 use crate::config::{self, DATABASES};
 use crate::filter::{FilterMetadata, FilterRecord};
 use crate::keyspace::{Clock, Db, Keyspace, LockMode, ShardSet, WriteEffects};
@@ -38,7 +38,7 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
 
 #[derive(Clone)]
 pub struct TestServer {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<ServerState>,
     pub disk: SimulatedDisk,
     pub clock: Clock,
 }
@@ -53,11 +53,11 @@ impl TestServer {
             config::load(&flags.iter().map(|&flag| flag.into()).collect::<Vec<_>>(), []).unwrap();
         let clock = Clock::manual();
         let store = Store::open(disk.clone(), &config, clock.clone())?;
-        Ok(Self { shared: Arc::new(Shared::new(config, store, |_| {})), disk, clock })
+        Ok(Self { shared: Arc::new(ServerState::new(config, store, |_| {})), disk, clock })
     }
 
     pub fn connect(&self) -> TestClient {
-        let address = Address::Tcp("127.0.0.1:1".parse().unwrap());
+        let address = ClientAddress::Tcp("127.0.0.1:1".parse().unwrap());
         let client = self
             .shared
             .clients
@@ -65,7 +65,7 @@ impl TestServer {
             .unwrap();
         TestClient {
             session: Session::new(client, &self.shared),
-            scratch: Scratch::default(),
+            command_buffers: CommandBuffers::default(),
             decoder: Decoder::default(),
             replies: Replies::default(),
             shared: self.shared.clone(),
@@ -109,9 +109,9 @@ impl TestServer {
 }
 
 pub struct TestClient {
-    shared: Arc<Shared>,
+    shared: Arc<ServerState>,
     session: Session,
-    scratch: Scratch,
+    command_buffers: CommandBuffers,
     decoder: Decoder,
     replies: Replies,
 }
@@ -140,7 +140,7 @@ impl TestClient {
                 done += execute(
                     &self.shared,
                     &mut self.session,
-                    &mut self.scratch,
+                    &mut self.command_buffers,
                     rest,
                     &mut self.replies,
                     usize::MAX,
@@ -160,10 +160,10 @@ impl TestClient {
     fn settle(&mut self) {
         let log = &self.shared.store.log;
         let awaited =
-            self.scratch.take_awaited().filter(|&position| !log.is_acknowledged(position));
-        self.scratch.settle(&mut self.replies, awaited.and_then(|_| log.flush().err()));
-        self.scratch.effects.garbage.clear();
-        self.scratch.effects.temporary_charges.clear();
+            self.command_buffers.take_awaited().filter(|&position| !log.is_acknowledged(position));
+        self.command_buffers.settle(&mut self.replies, awaited.and_then(|_| log.flush().err()));
+        self.command_buffers.effects.garbage.clear();
+        self.command_buffers.effects.temporary_charges.clear();
         for (action, has_replied) in std::mem::take(&mut self.session.actions) {
             action.perform(&self.shared).conclude(
                 has_replied,
@@ -184,7 +184,7 @@ impl TestClient {
             None => {}
         }
         self.shared.stats.count_errors(self.replies.take_errors());
-        self.session.deliver_mail(&mut self.replies);
+        self.session.deliver_pushes(&mut self.replies);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::prelude::*;
-use crate::command::{Action, Order};
+use crate::command::{Action, ClientState};
 use crate::config::DebugAccess;
 use crate::persist::FinalSave;
 
@@ -111,8 +111,8 @@ pub fn shutdown(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
     }
     if now {
         // That leaves none to wait for.
-        let replicas = context.shared.role.standing().replicas;
-        replicas.iter().for_each(|replica| replica.client.give(Order::Close));
+        let replicas = context.shared.role.state().replicas;
+        replicas.iter().for_each(|replica| replica.client.advance_to(ClientState::Closing));
     }
     context.defer(Action::Shutdown { save, force }, replies);
     Ok(())

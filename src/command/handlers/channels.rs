@@ -33,7 +33,7 @@ pub fn unsubscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut 
     for channel in args.iter().chain(all.iter().map(Vec::as_slice)) {
         context.shared.channels.unsubscribe(context.session, channel);
         // A message after the confirmation would pass for the next command's reply.
-        context.session.deliver_mail(replies);
+        context.session.deliver_pushes(replies);
         confirm("unsubscribe", Some(channel), context.session, replies);
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::connection::ONLY_USER;
 use super::prelude::*;
 use crate::command::clients::Labels;
-use crate::command::{Address, Client, Kind, Order, Peer, Session};
+use crate::command::{Client, ClientAddress, ClientState, ClientType, Peer, Session};
 
 pub fn id(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     replies.integer(context.session.client.id);
@@ -86,11 +86,11 @@ pub fn list(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
 }
 
 /// The link to a primary is no client here, so `MASTER` names none.
-fn kinds_named(name: &[u8]) -> Result<&'static [Kind]> {
+fn kinds_named(name: &[u8]) -> Result<&'static [ClientType]> {
     match keyword(name).as_str() {
-        "NORMAL" => Ok(&[Kind::Normal, Kind::Blocked, Kind::Monitor]),
-        "PUBSUB" => Ok(&[Kind::Subscriber]),
-        "REPLICA" | "SLAVE" => Ok(&[Kind::Replica]),
+        "NORMAL" => Ok(&[ClientType::Normal, ClientType::Blocked, ClientType::Monitor]),
+        "PUBSUB" => Ok(&[ClientType::Subscriber]),
+        "REPLICA" | "SLAVE" => Ok(&[ClientType::Replica]),
         "MASTER" => Ok(&[]),
         _ => Err(Error::about("Unknown client type", name)),
     }
@@ -103,12 +103,12 @@ fn describe(client: &Client) -> String {
     let activity = client.activity.lock().clone();
     let Labels { name, library, library_version } = &*client.labels.lock();
     let flags = [
-        (activity.kind == Kind::Monitor, 'O'),
-        (activity.kind == Kind::Replica, 'S'),
-        (activity.kind == Kind::Subscriber, 'P'),
+        (activity.kind == ClientType::Monitor, 'O'),
+        (activity.kind == ClientType::Replica, 'S'),
+        (activity.kind == ClientType::Subscriber, 'P'),
         (activity.queued.is_some(), 'x'),
-        (activity.kind == Kind::Blocked, 'b'),
-        (matches!(local, Address::Unix(_)), 'U'),
+        (activity.kind == ClientType::Blocked, 'b'),
+        (matches!(local, ClientAddress::Unix(_)), 'U'),
     ];
     let flags: String =
         flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
@@ -123,8 +123,8 @@ fn describe(client: &Client) -> String {
         activity.subscriptions,
         activity.queued.map_or(-1, |queued| queued as i64),
         activity.watched,
-        activity.backlog.input,
-        activity.backlog.replies,
+        activity.pending_bytes.input,
+        activity.pending_bytes.replies,
         client.memory(),
         activity.last_command.unwrap_or("NULL"),
         activity.protocol as u8,
@@ -184,7 +184,11 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
 
 /// A client that closes itself still gets its reply.
 fn close(session: &mut Session, client: &Arc<Client>) {
-    if client.id == session.client.id { session.closing = true } else { client.give(Order::Close) }
+    if client.id == session.client.id {
+        session.closing = true
+    } else {
+        client.advance_to(ClientState::Closing)
+    }
 }
 
 /// Under `OPTIN` only a read that follows `CLIENT CACHING` is tracked, and that is refused.

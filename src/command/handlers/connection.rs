@@ -4,7 +4,8 @@ use subtle::ConstantTimeEq;
 
 use super::client;
 use super::prelude::*;
-use crate::command::{REDIS_VERSION, Shared};
+use crate::command::ServerState;
+use crate::command::server_state::REDIS_VERSION;
 use crate::config::DATABASES;
 use crate::keyspace::Db;
 use crate::resp::Protocol;
@@ -51,7 +52,7 @@ pub fn reset(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) 
     client::rename(context.session, String::new());
     let session = &mut *context.session;
     session.stop_listening(context.shared);
-    session.deliver_mail(replies);
+    session.deliver_pushes(replies);
     (session.db, session.transaction, session.watch) = (0, None, None);
     (session.protocol, replies.protocol) = (Protocol::Resp2, Protocol::Resp2);
     session.authenticated = context.shared.config().requirepass.is_empty();
@@ -71,7 +72,7 @@ pub fn auth(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     Ok(())
 }
 
-fn check_password(shared: &Shared, user: &[u8], given: &[u8]) -> Result {
+fn check_password(shared: &ServerState, user: &[u8], given: &[u8]) -> Result {
     let config = shared.config();
     let expected = config.requirepass.as_bytes();
     // The time depends only on the length of what was given, which the client knows.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::items;
 use super::prelude::*;
-use crate::command::Shared;
+use crate::command::ServerState;
 use crate::command::arguments::float;
 use crate::command::errors::quote;
 use crate::config::Layout;
@@ -13,7 +13,7 @@ use crate::filter::{self, BloomFilter, FilterRequest, MAX_EXPANSION, Options, Un
 /// A window must grow, even where filters by default do not.
 const WINDOW_EXPANSION: u32 = 2;
 
-pub fn default_request(shared: &Shared) -> FilterRequest {
+pub fn default_request(shared: &ServerState) -> FilterRequest {
     let config = shared.config();
     let options = Options::new(config.bf_error_rate.0, config.bf_initial_size)
         .expansion(config.bf_expansion_factor)

@@ -9,8 +9,9 @@ use nix::sys::time::TimeVal;
 
 use super::connection::MODULE_VERSION;
 use super::prelude::*;
-use crate::command::role::{Replica, Upstream};
-use crate::command::{Kind, LinkState, REDIS_VERSION, VERSION};
+use crate::command::role::{PrimaryLink, Replica};
+use crate::command::server_state::REDIS_VERSION;
+use crate::command::{ClientType, LinkState, VERSION};
 use crate::config::DATABASES;
 use crate::keyspace::Db;
 
@@ -99,10 +100,10 @@ fn clients(context: &Context<'_, '_>, fields: &mut Fields) {
     let kinds = Vec::from_iter(context.shared.clients.list().iter().map(|client| client.kind()));
     let count = |kind| kinds.iter().filter(|&&other| other == kind).count();
     fields
-        .add("connected_clients", kinds.len() - count(Kind::Replica))
+        .add("connected_clients", kinds.len() - count(ClientType::Replica))
         .add("maxclients", context.shared.config().maxclients)
-        .add("blocked_clients", count(Kind::Blocked))
-        .add("pubsub_clients", count(Kind::Subscriber));
+        .add("blocked_clients", count(ClientType::Blocked))
+        .add("pubsub_clients", count(ClientType::Subscriber));
 }
 
 fn memory(context: &Context<'_, '_>, fields: &mut Fields) {
@@ -172,24 +173,24 @@ fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
 
 fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
     let shared = context.shared;
-    let (standing, offset) = (shared.role.standing(), shared.role.offset());
+    let (replication, offset) = (shared.role.state(), shared.role.offset());
     let config = shared.config().clone();
-    fields.add("role", if standing.upstream.is_some() { "slave" } else { "master" });
-    if let Some(upstream) = &standing.upstream {
-        link(upstream, fields);
+    fields.add("role", if replication.primary_link.is_some() { "slave" } else { "master" });
+    if let Some(primary_link) = &replication.primary_link {
+        link(primary_link, fields);
         // Sentinel must not promote a replica that has nothing whole to serve.
-        let priority = if standing.is_loading() { 0 } else { config.replica_priority };
+        let priority = if replication.is_loading() { 0 } else { config.replica_priority };
         fields
             .add("slave_repl_offset", offset)
             .add("slave_priority", priority)
             .add("slave_read_only", 1);
     }
-    fields.add("connected_slaves", standing.replicas.len());
+    fields.add("connected_slaves", replication.replicas.len());
     if config.min_replicas_to_write > 0 && config.min_replicas_max_lag > 0 {
-        fields.add("min_slaves_good_slaves", standing.replicas_in_touch());
+        fields.add("min_slaves_good_slaves", replication.good_replicas());
     }
     for (index, Replica { host, port, offset, last_heard, .. }) in
-        standing.replicas.iter().enumerate()
+        replication.replicas.iter().enumerate()
     {
         let (state, offset) = offset.map_or(("send_bulk", 0), |offset| ("online", offset));
         let lag = last_heard.elapsed().as_secs();
@@ -201,26 +202,28 @@ fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
     fields
         .add(
             "master_replid",
-            standing.position.map_or(standing.history, |position| position.history),
+            replication
+                .position
+                .map_or(replication.replication_id, |position| position.replication_id),
         )
         .add("master_repl_offset", offset)
         .add("repl_backlog_active", u8::from(shared.store.log.is_feeding()))
         .add("repl_backlog_size", config.repl_backlog_size.0);
 }
 
-fn link(upstream: &Upstream, fields: &mut Fields) {
-    let silence = upstream.last_heard.map_or(-1, |heard| heard.elapsed().as_secs() as i64);
-    let is_up = upstream.link == LinkState::Up;
+fn link(primary_link: &PrimaryLink, fields: &mut Fields) {
+    let silence = primary_link.last_heard.map_or(-1, |heard| heard.elapsed().as_secs() as i64);
+    let is_up = primary_link.link == LinkState::Up;
     fields
-        .add("master_host", &upstream.primary.host)
-        .add("master_port", upstream.primary.port)
+        .add("master_host", &primary_link.primary.host)
+        .add("master_port", primary_link.primary.port)
         .add("master_link_status", if is_up { "up" } else { "down" })
         .add("master_last_io_seconds_ago", if is_up { silence } else { -1 })
-        .add("master_sync_in_progress", u8::from(upstream.link == LinkState::Syncing));
+        .add("master_sync_in_progress", u8::from(primary_link.link == LinkState::Syncing));
     if !is_up {
         fields.add("master_link_down_since_seconds", silence);
     }
-    if let Some(problem) = &upstream.problem {
+    if let Some(problem) = &primary_link.problem {
         fields.add("master_link_error", problem.replace(char::is_control, " "));
     }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::create::default_request;
 use super::prelude::*;
-use crate::command::Shared;
+use crate::command::ServerState;
 use crate::command::spec::{Command, Handler, WRITE};
 use crate::filter::{self, FilterRequest, GrowthFailure};
 use crate::resp::{Requests, Span};
@@ -19,7 +19,7 @@ const FIRST_ITEM: usize = 2;
 #[derive(Default)]
 pub struct Batch {
     /// The turn's replies that wait for the log: their bytes, and how many replies those are.
-    pub provisional: Vec<(Range<usize>, usize)>,
+    pub uncommitted: Vec<(Range<usize>, usize)>,
     items: Vec<Span>,
     answers: Vec<bool>,
     probes: filter::BatchBuffers,
@@ -27,7 +27,7 @@ pub struct Batch {
 
 impl Batch {
     pub fn memory(&self) -> usize {
-        size_of_val(&self.provisional[..])
+        size_of_val(&self.uncommitted[..])
             + self.items.capacity() * size_of::<Span>()
             + self.answers.capacity()
             + self.probes.memory()
@@ -71,7 +71,7 @@ pub fn run(
         Err(_) => return run_singly(context, command, requests, replies),
     }
     if command.has(WRITE) {
-        context.mark_provisional(start..replies.unsent().len(), requests.len());
+        context.mark_uncommitted(start..replies.unsent().len(), requests.len());
     }
 }
 
@@ -88,7 +88,7 @@ fn run_singly(
 }
 
 /// Whether a command may act on a filter that nobody has reserved.
-pub fn implicit(shared: &Shared) -> Result {
+pub fn implicit(shared: &ServerState) -> Result {
     if shared.config().bf_strict { Err(errors::FILTER_NOT_FOUND) } else { Ok(()) }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::prelude::*;
 use crate::command::role::Replica;
-use crate::command::{Address, Caller, Errand, LinkState, Position};
+use crate::command::{Caller, ClientAddress, Errand, LinkState, ReplicationPosition};
 use crate::config::{Primary, host_name};
 use crate::persist::FORMAT_VERSION;
 
@@ -43,23 +43,23 @@ pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
 }
 
 pub fn role(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    let (standing, offset) = (context.shared.role.standing(), context.shared.role.offset());
-    if let Some(upstream) = standing.upstream {
+    let (replication, offset) = (context.shared.role.state(), context.shared.role.offset());
+    if let Some(primary_link) = replication.primary_link {
         replies.array(5);
         replies.bulk("slave");
-        replies.bulk(upstream.primary.host);
-        replies.integer(upstream.primary.port);
-        replies.bulk(match upstream.link {
+        replies.bulk(primary_link.primary.host);
+        replies.integer(primary_link.primary.port);
+        replies.bulk(match primary_link.link {
             LinkState::Down => "connect",
             LinkState::Syncing => "sync",
             LinkState::Up => "connected",
         });
-        replies.integer(if upstream.link == LinkState::Up { offset as i64 } else { -1 });
+        replies.integer(if primary_link.link == LinkState::Up { offset as i64 } else { -1 });
     } else {
         let describe = |replica: Replica| {
             Some([replica.host, replica.port.to_string(), replica.offset?.to_string()])
         };
-        let replicas = Vec::from_iter(standing.replicas.into_iter().filter_map(describe));
+        let replicas = Vec::from_iter(replication.replicas.into_iter().filter_map(describe));
         replies.array(3);
         replies.bulk("master");
         replies.integer(offset);
@@ -81,7 +81,7 @@ pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     };
     if context.caller == Caller::Client {
         context.session.errand = Some(Errand::Wait { replicas, patience });
-    } else if context.batch.provisional.is_empty() {
+    } else if context.batch.uncommitted.is_empty() {
         context.session.count_replicas(context.shared, replies);
     } else {
         // This turn has writes, whose offset is not known yet.
@@ -104,10 +104,12 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     } else if shared.role.is_loading() && !shared.role.is_replica() {
         return Err(errors::LOADING);
     }
-    let wanted =
-        Position { history: errors::quote(&args[2]).into(), offset: integer(&args[3])? as u64 };
+    let wanted = ReplicationPosition {
+        replication_id: errors::quote(&args[2]).into(),
+        offset: integer(&args[3])? as u64,
+    };
     let host = match (host(&args[4])?, &client.peer.remote) {
-        (announced, Address::Tcp(seen)) if announced.is_empty() => {
+        (announced, ClientAddress::Tcp(seen)) if announced.is_empty() => {
             seen.ip().to_canonical().to_string()
         }
         (announced, _) => announced,
@@ -120,14 +122,17 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         offset: None,
         last_heard: Instant::now(),
     };
-    let (history, backlog_reader) = shared.role.attach(replica, &wanted)?;
+    let (replication_id, backlog_reader) = shared.role.attach(replica, &wanted)?;
     if backlog_reader.is_some() {
         shared.stats.resumed_syncs.fetch_add(1, Relaxed);
         replies.status("CONTINUE");
     } else {
         shared.stats.full_syncs.fetch_add(1, Relaxed);
-        shared.stats.refused_resumes.fetch_add(u64::from(!wanted.history.is_empty()), Relaxed);
-        replies.status(&format!("FULL {history}"));
+        shared
+            .stats
+            .refused_resumes
+            .fetch_add(u64::from(!wanted.replication_id.is_empty()), Relaxed);
+        replies.status(&format!("FULL {replication_id}"));
     }
     (context.session.is_replica, context.session.errand) =
         (true, Some(Errand::Feed(backlog_reader)));

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::prelude::*;
-use crate::command::Shared;
+use crate::command::ServerState;
 use crate::command::script::{self, Invocation, Keep, Script, Scripts};
 
-fn cache(shared: &Shared) -> Result<&Scripts> {
+fn cache(shared: &ServerState) -> Result<&Scripts> {
     if shared.config().enable_scripts { Ok(&shared.scripts) } else { Err(errors::SCRIPTS_DISABLED) }
 }
 

@@ -1,6 +1,6 @@
 //! Whether this server is a primary or a replica, and what it knows of the others.
 //!
-//! The links themselves belong to `replication`. Each works for one epoch, and may change nothing
+//! The links themselves belong to `state`. Each works for one epoch, and may change nothing
 //! once that has ended.
 
 mod primary;
@@ -15,9 +15,9 @@ use parking_lot::{Condvar, Mutex};
 use tracing::info;
 
 use super::errors::{self, Result};
-use super::shared::random_id;
+use super::server_state::random_id;
 use super::spec::{Flags, READ, SCRIPT, WRITE};
-use super::{Client, Order};
+use super::{Client, ClientState};
 use crate::config::{Config, Primary};
 use crate::persist::Log;
 
@@ -27,14 +27,14 @@ const LACKS_REPLICAS: u8 = 1 << 2;
 
 /// A place in a primary's records.
 #[derive(Clone, Default)]
-pub struct Position {
-    pub history: String,
+pub struct ReplicationPosition {
+    pub replication_id: String,
     pub offset: u64,
 }
 
 /// Where a client's writes end. That says nothing once the server has been a replica since.
 #[derive(Clone, Copy)]
-pub struct Written {
+pub struct WriteOffset {
     demotions: u64,
     offset: u64,
 }
@@ -48,7 +48,7 @@ pub enum LinkState {
 
 /// A replica's view of its primary.
 #[derive(Clone)]
-pub struct Upstream {
+pub struct PrimaryLink {
     pub primary: Primary,
     pub link: LinkState,
     /// Why the link is not up.
@@ -70,42 +70,42 @@ pub struct Replica {
 }
 
 #[derive(Clone)]
-pub struct Standing {
-    pub upstream: Option<Upstream>,
+pub struct ReplicationState {
+    pub primary_link: Option<PrimaryLink>,
     pub replicas: Vec<Replica>,
     /// This server's own, as a primary.
-    pub history: String,
+    pub replication_id: String,
     /// How far a replica has followed. There is none until its first sync is whole.
-    pub position: Option<Position>,
+    pub position: Option<ReplicationPosition>,
     is_installing: bool,
     is_stopping: bool,
     epoch: u64,
-    least_replicas: usize,
-    most_lag: u64,
+    min_replicas: usize,
+    max_lag: u64,
 }
 
-impl Standing {
+impl ReplicationState {
     pub fn is_loading(&self) -> bool {
-        self.is_installing || (self.upstream.is_some() && self.position.is_none())
+        self.is_installing || (self.primary_link.is_some() && self.position.is_none())
     }
 
-    pub fn replicas_in_touch(&self) -> usize {
-        let is_in_touch = |replica: &&Replica| {
-            replica.offset.is_some() && replica.last_heard.elapsed().as_secs() <= self.most_lag
+    pub fn good_replicas(&self) -> usize {
+        let is_good = |replica: &&Replica| {
+            replica.offset.is_some() && replica.last_heard.elapsed().as_secs() <= self.max_lag
         };
-        self.replicas.iter().filter(is_in_touch).count()
+        self.replicas.iter().filter(is_good).count()
     }
 
     fn refusals(&self) -> u8 {
-        let lacks_replicas = self.most_lag > 0 && self.replicas_in_touch() < self.least_replicas;
-        (u8::from(self.upstream.is_some()) * IS_REPLICA)
+        let lacks_replicas = self.max_lag > 0 && self.good_replicas() < self.min_replicas;
+        (u8::from(self.primary_link.is_some()) * IS_REPLICA)
             | (u8::from(self.is_loading()) * IS_LOADING)
             | (u8::from(lacks_replicas) * LACKS_REPLICAS)
     }
 
     fn begin_epoch(&mut self, primary: Option<Primary>) {
-        let last_heard = self.upstream.take().and_then(|upstream| upstream.last_heard);
-        self.upstream = primary.map(|primary| Upstream {
+        let last_heard = self.primary_link.take().and_then(|primary_link| primary_link.last_heard);
+        self.primary_link = primary.map(|primary| PrimaryLink {
             primary,
             link: LinkState::Down,
             problem: None,
@@ -119,43 +119,45 @@ pub struct Role {
     /// What every command asks, where reading it writes no cache line.
     refusals: AtomicU8,
     demotions: AtomicU64,
-    standing: Mutex<Standing>,
+    state: Mutex<ReplicationState>,
     epoch_ended: Condvar,
     log: Arc<Log>,
 }
 
 impl Role {
     pub(super) fn new(primary: Option<Primary>, log: Arc<Log>) -> Self {
-        let mut standing = Standing {
-            upstream: None,
+        let mut state = ReplicationState {
+            primary_link: None,
             replicas: Vec::new(),
-            history: random_id(),
+            replication_id: random_id(),
             position: None,
             is_installing: false,
             is_stopping: false,
             epoch: 0,
-            least_replicas: 0,
-            most_lag: 0,
+            min_replicas: 0,
+            max_lag: 0,
         };
-        standing.begin_epoch(primary);
+        state.begin_epoch(primary);
         Self {
-            refusals: standing.refusals().into(),
-            standing: standing.into(),
+            refusals: state.refusals().into(),
+            state: state.into(),
             demotions: 0.into(),
             epoch_ended: Condvar::new(),
             log,
         }
     }
 
-    pub fn standing(&self) -> Standing {
-        self.standing.lock().clone()
+    pub fn state(&self) -> ReplicationState {
+        self.state.lock().clone()
     }
 
     /// The end of a primary's records, or how far a replica has followed them.
     pub fn offset(&self) -> u64 {
-        match &*self.standing.lock() {
-            Standing { upstream: None, .. } => self.log.backlog().end(),
-            Standing { position, .. } => position.as_ref().map_or(0, |position| position.offset),
+        match &*self.state.lock() {
+            ReplicationState { primary_link: None, .. } => self.log.backlog().end(),
+            ReplicationState { position, .. } => {
+                position.as_ref().map_or(0, |position| position.offset)
+            }
         }
     }
 
@@ -190,49 +192,48 @@ impl Role {
     }
 
     pub(super) fn configure(&self, config: &Config) {
-        self.change(|standing| {
-            standing.least_replicas = config.min_replicas_to_write;
-            standing.most_lag = config.min_replicas_max_lag;
+        self.change(|state| {
+            state.min_replicas = config.min_replicas_to_write;
+            state.max_lag = config.min_replicas_max_lag;
         });
     }
 
     /// Needs all shards.
     pub(super) fn follow(&self, primary: Option<Primary>) {
-        self.change(|standing| {
+        self.change(|state| {
             match &primary {
                 _ if primary.as_ref()
-                    == standing.upstream.as_ref().map(|upstream| &upstream.primary) =>
+                    == state.primary_link.as_ref().map(|primary_link| &primary_link.primary) =>
                 {
                     return;
                 }
                 Some(primary) => {
                     info!("now a replica of {primary}");
-                    standing
+                    state
                         .replicas
                         .drain(..)
-                        .for_each(|replica| replica.client.give(Order::Close));
+                        .for_each(|replica| replica.client.advance_to(ClientState::Closing));
                     self.log.stop_feeding(0);
-                    self.demotions.fetch_add(u64::from(standing.upstream.is_none()), Relaxed);
+                    self.demotions.fetch_add(u64::from(state.primary_link.is_none()), Relaxed);
                 }
                 None => {
                     info!("now a primary");
-                    standing.history = random_id();
-                    self.log.stop_feeding(
-                        standing.position.take().map_or(0, |position| position.offset),
-                    );
+                    state.replication_id = random_id();
+                    self.log
+                        .stop_feeding(state.position.take().map_or(0, |position| position.offset));
                 }
             }
-            standing.begin_epoch(primary);
+            state.begin_epoch(primary);
         });
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Standing) -> T) -> T {
-        let mut standing = self.standing.lock();
-        let (epoch, result) = (standing.epoch, change(&mut standing));
-        if standing.refusals() != self.refusals.load(Relaxed) {
-            self.refusals.store(standing.refusals(), Relaxed);
+    fn change<T>(&self, change: impl FnOnce(&mut ReplicationState) -> T) -> T {
+        let mut state = self.state.lock();
+        let (epoch, result) = (state.epoch, change(&mut state));
+        if state.refusals() != self.refusals.load(Relaxed) {
+            self.refusals.store(state.refusals(), Relaxed);
         }
-        if standing.epoch != epoch {
+        if state.epoch != epoch {
             self.epoch_ended.notify_all();
         }
         result

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use super::{LinkState, Position, Role, Upstream};
+use super::{LinkState, PrimaryLink, ReplicationPosition, Role};
 use crate::config::Primary;
 
 impl Role {
     /// Waits for an epoch after `last` in which there is a primary to follow.
     pub fn next_epoch(&self, last: u64) -> (u64, Primary) {
-        let mut standing = self.standing.lock();
+        let mut state = self.state.lock();
         loop {
-            match &standing.upstream {
-                Some(upstream) if standing.epoch > last && !standing.is_stopping => {
-                    return (standing.epoch, upstream.primary.clone());
+            match &state.primary_link {
+                Some(primary_link) if state.epoch > last && !state.is_stopping => {
+                    return (state.epoch, primary_link.primary.clone());
                 }
-                _ => self.epoch_ended.wait(&mut standing),
+                _ => self.epoch_ended.wait(&mut state),
             }
         }
     }
@@ -23,52 +23,52 @@ impl Role {
     pub fn within<T>(
         &self,
         epoch: u64,
-        change: impl FnOnce(&mut Upstream, &mut Option<Position>) -> T,
+        change: impl FnOnce(&mut PrimaryLink, &mut Option<ReplicationPosition>) -> T,
     ) -> Option<T> {
-        self.change(|standing| {
-            let upstream = standing.upstream.as_mut().filter(|_| standing.epoch == epoch)?;
-            Some(change(upstream, &mut standing.position))
+        self.change(|state| {
+            let primary_link = state.primary_link.as_mut().filter(|_| state.epoch == epoch)?;
+            Some(change(primary_link, &mut state.position))
         })
     }
 
     /// The keys no longer match any place in the primary's records. Needs all shards.
     pub fn forget_position(&self) {
-        self.change(|standing| standing.position = None);
+        self.change(|state| state.position = None);
     }
 
     /// Lets time pass, and tells whether the epoch has outlasted it.
     pub fn outlasts(&self, epoch: u64, pause: Duration) -> bool {
-        let mut standing = self.standing.lock();
-        self.epoch_ended.wait_while_for(&mut standing, |standing| standing.epoch == epoch, pause);
-        standing.epoch == epoch
+        let mut state = self.state.lock();
+        self.epoch_ended.wait_while_for(&mut state, |state| state.epoch == epoch, pause);
+        state.epoch == epoch
     }
 
     /// Refuses all use of the keys, whatever the role becomes, until [`Self::end_install`]. Needs
     /// all shards. Tells whether the epoch still lasts, for otherwise it does nothing.
     pub fn begin_install(&self, epoch: u64) -> bool {
-        self.change(|standing| {
-            standing.is_installing = standing.epoch == epoch;
-            standing.is_installing
+        self.change(|state| {
+            state.is_installing = state.epoch == epoch;
+            state.is_installing
         })
     }
 
     /// `position` is that of the new keys, if they have taken the place of the old.
-    pub fn end_install(&self, position: Option<Position>) {
-        self.change(|standing| {
-            standing.is_installing = false;
-            if position.is_some() && standing.upstream.is_some() {
-                standing.position = position;
+    pub fn end_install(&self, position: Option<ReplicationPosition>) {
+        self.change(|state| {
+            state.is_installing = false;
+            if position.is_some() && state.primary_link.is_some() {
+                state.position = position;
             }
         });
     }
 
     /// Breaks the link, and tells whether there was one. Another is made unless `for_good`.
     pub fn break_link(&self, for_good: bool) -> bool {
-        self.change(|standing| {
-            standing.is_stopping |= for_good;
-            let Some(upstream) = standing.upstream.clone() else { return false };
-            standing.begin_epoch(Some(upstream.primary));
-            upstream.link != LinkState::Down
+        self.change(|state| {
+            state.is_stopping |= for_good;
+            let Some(primary_link) = state.primary_link.clone() else { return false };
+            state.begin_epoch(Some(primary_link.primary));
+            primary_link.link != LinkState::Down
         })
     }
 }

@@ -4,7 +4,7 @@ use mlua::{Lua, Table, Value};
 use redis_protocol::resp2::decode::decode_range;
 use redis_protocol::resp2::types::RangeFrame;
 
-use super::machine::Machine;
+use super::vm::LuaVm;
 use crate::command::errors::{self, Result};
 use crate::resp::{Replies, RequestQueue};
 
@@ -86,7 +86,7 @@ pub fn text_field(table: &Table, name: &str) -> Result<Option<String>> {
 }
 
 /// A table can hold itself, or another many times over, so every limit is checked on the way.
-pub fn write(machine: &Machine, value: &Value, depth: usize, replies: &mut Replies) -> Result {
+pub fn write(vm: &LuaVm, value: &Value, depth: usize, replies: &mut Replies) -> Result {
     match value {
         _ if replies.overflowed() => {}
         Value::Boolean(true) => replies.integer(1),
@@ -94,7 +94,7 @@ pub fn write(machine: &Machine, value: &Value, depth: usize, replies: &mut Repli
         Value::Number(number) => replies.integer(*number as i64),
         Value::String(text) => replies.bulk(&*text.as_bytes()),
         Value::Table(_) if depth == MOST_DEPTH => return Err(errors::SCRIPT_REPLY_TOO_DEEP),
-        Value::Table(_) if machine.is_out_of_time() => return Err(errors::SCRIPT_TIMED_OUT),
+        Value::Table(_) if vm.is_out_of_time() => return Err(errors::SCRIPT_TIMED_OUT),
         Value::Table(table) => {
             if let Some(error) = text_field(table, "err")? {
                 replies.error(&error);
@@ -104,7 +104,7 @@ pub fn write(machine: &Machine, value: &Value, depth: usize, replies: &mut Repli
                 replies.array(table.sequence_values::<Value>().count());
                 for element in table.sequence_values() {
                     write(
-                        machine,
+                        vm,
                         &element.map_err(|_| errors::SCRIPT_OUT_OF_MEMORY)?,
                         depth + 1,
                         replies,

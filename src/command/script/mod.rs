@@ -2,7 +2,7 @@
 
 mod cache;
 mod convert;
-mod machine;
+mod vm;
 
 use std::time::Duration;
 
@@ -13,13 +13,13 @@ pub use cache::{Keep, Script, Scripts};
 use super::dispatch::call;
 use super::errors::{self, Error, Result};
 use super::spec::{Command, NO_SCRIPT, WRITE};
-use super::stopwatch::Stopwatch;
+use super::timer::CommandTimer;
 use super::{Caller, Context};
 use crate::resp::{Args, Protocol, Replies, RequestQueue};
-use machine::Machine;
+use vm::LuaVm;
 
 thread_local! {
-    static MACHINE: mlua::Result<Machine> = Machine::new();
+    static VM: mlua::Result<LuaVm> = LuaVm::new();
 }
 
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ pub(super) fn run(
     };
     let before = (context.caller, context.session.db, context.session.last_command);
     context.caller = Caller::Script;
-    let mut guest = Guest {
+    let mut script_run = ScriptRun {
         context,
         may_write: invocation.may_write,
         has_written: false,
@@ -52,25 +52,25 @@ pub(super) fn run(
         request: RequestQueue::default(),
     };
     let mut reply = Replies::limited(replies.protocol, most_bytes);
-    let outcome = MACHINE.with(|machine| {
-        let machine = machine.as_ref().map_err(Clone::clone)?;
-        machine.within_limits(time, invocation.script.share_of(most_bytes), || {
-            guest.evaluate(machine, invocation, &mut reply)
+    let outcome = VM.with(|vm| {
+        let vm = vm.as_ref().map_err(Clone::clone)?;
+        vm.within_limits(time, invocation.script.share_of(most_bytes), || {
+            script_run.evaluate(vm, invocation, &mut reply)
         })
     });
-    let (has_written, start) = (guest.has_written, replies.unsent().len());
+    let (has_written, start) = (script_run.has_written, replies.unsent().len());
     (context.caller, context.session.db, context.session.last_command) = before;
     match outcome.unwrap_or_else(|error| Err(explain(&error))) {
         Ok(()) => replies.append(reply),
         Err(error) => replies.error(&error.0),
     }
     if has_written {
-        context.mark_provisional(start..replies.unsent().len(), 1);
+        context.mark_uncommitted(start..replies.unsent().len(), 1);
     }
 }
 
 /// A running script's hold on the server.
-struct Guest<'g, 'a, 'k> {
+struct ScriptRun<'g, 'a, 'k> {
     context: &'g mut Context<'a, 'k>,
     may_write: bool,
     has_written: bool,
@@ -80,24 +80,19 @@ struct Guest<'g, 'a, 'k> {
     request: RequestQueue,
 }
 
-impl Guest<'_, '_, '_> {
-    fn evaluate(
-        &mut self,
-        machine: &Machine,
-        invocation: Invocation<'_>,
-        reply: &mut Replies,
-    ) -> Result {
-        let ending = machine.run(invocation, |words, count| {
+impl ScriptRun<'_, '_, '_> {
+    fn evaluate(&mut self, vm: &LuaVm, invocation: Invocation<'_>, reply: &mut Replies) -> Result {
+        let ending = vm.run(invocation, |words, count| {
             let mut reply = Replies::limited(Protocol::Resp2, self.most_bytes);
             if let Err(error) = self.invoke(words, count, &mut reply) {
                 reply = Replies::default();
                 reply.error(&error.0);
             }
-            convert::to_lua(&machine.lua, reply.unsent())
+            convert::to_lua(&vm.lua, reply.unsent())
         });
         match ending {
-            Ok(Ok(value)) => convert::write(machine, &value, 0, reply),
-            _ if machine.is_out_of_time() => Err(errors::SCRIPT_TIMED_OUT),
+            Ok(Ok(value)) => convert::write(vm, &value, 0, reply),
+            _ if vm.is_out_of_time() => Err(errors::SCRIPT_TIMED_OUT),
             Err(error) => Err(explain(&error)),
             Ok(Err((problem, line))) => {
                 let (text, digest) = (describe(&problem).0, invocation.script.digest);
@@ -126,13 +121,13 @@ impl Guest<'_, '_, '_> {
             context.shared.gate(command.flags)?;
             self.has_written = command.has(WRITE);
         }
-        let (mut stopwatch, earlier_writes) =
-            (Stopwatch::new(context.shared, requests), context.batch.provisional.len());
-        stopwatch.start(command, 0..1, &context.session.client, reply);
+        let (mut timer, earlier_writes) =
+            (CommandTimer::new(context.shared, requests), context.batch.uncommitted.len());
+        timer.start(command, 0..1, &context.session.client, reply);
         call(context, command, requests, reply);
-        stopwatch.stop(&context.session.client, reply);
+        timer.stop(&context.session.client, reply);
         // Those would point into this reply, which the client never sees.
-        context.batch.provisional.truncate(earlier_writes);
+        context.batch.uncommitted.truncate(earlier_writes);
         context.session.traffic.commands += 1;
         if reply.overflowed() { Err(errors::SCRIPT_OUT_OF_MEMORY) } else { Ok(()) }
     }

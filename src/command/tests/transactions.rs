@@ -45,7 +45,7 @@ fn expiry_trips_a_watch_only_if_it_comes_after_it() {
 
 #[test]
 fn misuse_gets_what_redis_answers() {
-    let doomed = "-EXECABORT Transaction discarded because of previous errors.";
+    let has_errors = "-EXECABORT Transaction discarded because of previous errors.";
     converse(
         &TestServer::new(&[]),
         &[
@@ -55,12 +55,12 @@ fn misuse_gets_what_redis_answers() {
             ),
             (
                 "MULTI; SHUTDOWN; EXEC",
-                &format!("+OK -ERR Command not allowed inside a transaction {doomed}"),
+                &format!("+OK -ERR Command not allowed inside a transaction {has_errors}"),
             ),
             (
                 "MULTI; BF.ADD f a; BF.ADD f; EXEC",
                 &format!(
-                    "+OK +QUEUED -ERR wrong number of arguments for 'bf.add' command {doomed}"
+                    "+OK +QUEUED -ERR wrong number of arguments for 'bf.add' command {has_errors}"
                 ),
             ),
             (

@@ -1,5 +1,6 @@
 //! One connection: read what is there, run it, wait for the log, and write all replies at once.
 
+mod buffers;
 mod turn;
 
 use std::future::poll_fn;
@@ -15,11 +16,11 @@ use tokio::time::timeout;
 use tracing::{debug, warn};
 
 use super::Server;
-use super::workspace::{POOLED_BYTES, Workspace};
-use crate::command::{Backlog, Client, Errand, Kind, Order, Session};
+use crate::command::{Client, ClientState, ClientType, Errand, PendingBytes, Session};
 use crate::config::with_tls_advice;
 use crate::persist::BacklogReader;
 use crate::resp::{Meter, ProtocolError};
+use buffers::{ConnectionBuffers, POOLED_BYTES};
 
 const READ_BYTES: usize = 128 << 10;
 /// With this much unsent, no more is run. Reading goes on, or a client that writes a whole
@@ -28,7 +29,7 @@ const PAUSE_AT_BYTES: usize = 64 << 20;
 const UNAUTHENTICATED_PAUSE_AT_BYTES: usize = 64 << 10;
 const UNAUTHENTICATED_INPUT_BYTES: usize = 1 << 20;
 /// With this much unsent, mail stays in the inbox, whose limit then closes the connection.
-const MAIL_PAUSE_AT_BYTES: usize = 64 << 10;
+const PUSH_PAUSE_AT_BYTES: usize = 64 << 10;
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 const LINGER_QUIET: Duration = Duration::from_millis(50);
 const LINGER_MOST: Duration = Duration::from_secs(2);
@@ -36,7 +37,7 @@ const LINGER_MOST: Duration = Duration::from_secs(2);
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
 
-enum Step {
+enum NextStep {
     Execute,
     /// All replies are out, and no more will come.
     Finish,
@@ -48,9 +49,9 @@ pub struct Connection {
     server: Arc<Server>,
     session: Session,
     meter: Meter,
-    workspace: Option<Box<Workspace>>,
+    buffers: Option<Box<ConnectionBuffers>>,
     /// Input has arrived that has not been run, or found to be incomplete.
-    has_backlog: bool,
+    has_pending_input: bool,
     /// The client has closed its side. It still gets all its replies.
     input_ended: bool,
     /// A turn has been taken since other connections last had a chance.
@@ -69,8 +70,8 @@ impl Connection {
             server,
             session,
             meter,
-            workspace: None,
-            has_backlog: false,
+            buffers: None,
+            has_pending_input: false,
             input_ended: false,
             owes_yield: false,
             last_active: Instant::now(),
@@ -83,10 +84,9 @@ impl Connection {
         let client = self.session.client.clone();
         debug!("client {} connects from {}", client.id, client.peer.remote);
         client.attach(poll_fn(|context| Poll::Ready(context.waker().clone())).await);
-        let dismissed =
-            poll_fn(
-                |_| if client.order() == Order::Serve { Poll::Pending } else { Poll::Ready(()) },
-            );
+        let dismissed = poll_fn(|_| {
+            if client.state() == ClientState::Open { Poll::Pending } else { Poll::Ready(()) }
+        });
         let opened = tokio::select! {
             biased;
             opened = timeout(HANDSHAKE_PATIENCE, opening) => opened.map_err(io::Error::from).flatten(),
@@ -114,10 +114,10 @@ impl Connection {
     async fn converse(&mut self, stream: &mut impl Stream) -> io::Result<()> {
         loop {
             match poll_fn(|context| self.exchange(stream, context)).await? {
-                Step::Execute => self.take_turn().await,
-                Step::Finish => return Ok(()),
-                Step::Feed(backlog_reader) => {
-                    self.workspace = None;
+                NextStep::Execute => self.take_turn().await,
+                NextStep::Finish => return Ok(()),
+                NextStep::Feed(backlog_reader) => {
+                    self.buffers = None;
                     self.charge(0);
                     let Server { hub, shared, .. } = &*self.server;
                     Box::pin(hub.feed(shared, &self.session.client, backlog_reader, stream)).await;
@@ -132,106 +132,107 @@ impl Connection {
         &mut self,
         stream: &mut impl Stream,
         context: &mut Context<'_>,
-    ) -> Poll<io::Result<Step>> {
-        let mut workspace = self.workspace.take().unwrap_or_else(Workspace::borrow);
-        let step = self.transfer(&mut workspace, stream, context);
+    ) -> Poll<io::Result<NextStep>> {
+        let mut buffers = self.buffers.take().unwrap_or_else(ConnectionBuffers::borrow);
+        let step = self.transfer(&mut buffers, stream, context);
         if step.is_pending() {
             self.owes_yield = false;
-            self.session.backlog = Backlog {
-                input: workspace.input_bytes(),
-                replies: workspace.replies.unsent().len(),
+            self.session.pending_bytes = PendingBytes {
+                input: buffers.input_bytes(),
+                replies: buffers.replies.unsent().len(),
             };
             self.session.publish(Some(self.last_active));
-            let is_empty = workspace.input.is_empty() && workspace.replies.unsent().is_empty();
+            let is_empty = buffers.input.is_empty() && buffers.replies.unsent().is_empty();
             if is_empty && !self.session.is_in_transaction() && !self.session.closing {
-                workspace.give_back();
+                buffers.give_back();
                 self.charge(0);
                 return step;
             }
-            self.charge(workspace.memory());
+            self.charge(buffers.memory());
         }
-        self.workspace = Some(workspace);
+        self.buffers = Some(buffers);
         step
     }
 
     fn transfer(
         &mut self,
-        workspace: &mut Workspace,
+        buffers: &mut ConnectionBuffers,
         stream: &mut impl Stream,
         context: &mut Context<'_>,
-    ) -> Poll<io::Result<Step>> {
+    ) -> Poll<io::Result<NextStep>> {
         loop {
             // Less is not worth the shared counter, unless the connection goes to sleep with it.
-            if workspace.memory() > POOLED_BYTES {
-                self.charge(workspace.memory());
+            if buffers.memory() > POOLED_BYTES {
+                self.charge(buffers.memory());
             }
-            let order = self.session.client.order();
-            if order == Order::Close {
+            let client_state = self.session.client.state();
+            if client_state == ClientState::Closing {
                 return Poll::Ready(Err(io::Error::other("closed by the server")));
             }
-            self.end_wait_if_due(workspace, context);
-            if workspace.replies.unsent().len() < MAIL_PAUSE_AT_BYTES && !self.session.closing {
-                self.session.deliver_mail(&mut workspace.replies);
+            self.end_wait_if_due(buffers, context);
+            if buffers.replies.unsent().len() < PUSH_PAUSE_AT_BYTES && !self.session.closing {
+                self.session.deliver_pushes(&mut buffers.replies);
             }
-            let is_flushed = self.send(workspace, stream, context)?;
-            let unsent = workspace.replies.unsent().len();
+            let is_flushed = self.send(buffers, stream, context)?;
+            let unsent = buffers.replies.unsent().len();
             if self.session.errand.is_some() && !is_flushed {
                 return Poll::Pending;
             } else if let Some(Errand::Feed(backlog_reader)) = self.session.errand.take() {
-                return Poll::Ready(Ok(Step::Feed(backlog_reader)));
-            } else if self.session.has_mail()
-                && unsent < MAIL_PAUSE_AT_BYTES
+                return Poll::Ready(Ok(NextStep::Feed(backlog_reader)));
+            } else if self.session.has_pushes()
+                && unsent < PUSH_PAUSE_AT_BYTES
                 && !self.session.closing
-                && order == Order::Serve
+                && client_state == ClientState::Open
             {
                 // The mail's own wake-up may have been spent while there was no room.
                 context.waker().wake_by_ref();
             }
-            let has_work = self.has_backlog && !self.session.closing && self.waiting.is_none();
+            let has_work =
+                self.has_pending_input && !self.session.closing && self.waiting.is_none();
             if has_work && unsent < self.pause_at() {
-                return Poll::Ready(Ok(Step::Execute));
+                return Poll::Ready(Ok(NextStep::Execute));
             }
             // While draining, a request that has not arrived whole is not waited for.
-            self.session.closing |=
-                !has_work && self.waiting.is_none() && (self.input_ended || order == Order::Drain);
+            self.session.closing |= !has_work
+                && self.waiting.is_none()
+                && (self.input_ended || client_state == ClientState::Draining);
             if self.session.closing && is_flushed {
-                return Poll::Ready(Ok(Step::Finish));
+                return Poll::Ready(Ok(NextStep::Finish));
             }
             if self.input_ended {
                 return Poll::Pending;
             }
-            std::task::ready!(self.receive(workspace, stream, context))?;
+            std::task::ready!(self.receive(buffers, stream, context))?;
         }
     }
 
     /// Tells whether all replies have left. TLS has a buffer of its own.
     fn send(
         &mut self,
-        workspace: &mut Workspace,
+        buffers: &mut ConnectionBuffers,
         stream: &mut impl Stream,
         context: &mut Context<'_>,
     ) -> io::Result<bool> {
-        while !workspace.replies.unsent().is_empty()
+        while !buffers.replies.unsent().is_empty()
             && let Poll::Ready(written) =
-                Pin::new(&mut *stream).poll_write(context, workspace.replies.unsent())?
+                Pin::new(&mut *stream).poll_write(context, buffers.replies.unsent())?
         {
-            workspace.replies.mark_sent(written);
+            buffers.replies.mark_sent(written);
             self.session.traffic.bytes_out += written as u64;
             if !self.owes_yield {
                 self.last_active = Instant::now();
             }
         }
-        Ok(workspace.replies.unsent().is_empty()
-            && Pin::new(stream).poll_flush(context)?.is_ready())
+        Ok(buffers.replies.unsent().is_empty() && Pin::new(stream).poll_flush(context)?.is_ready())
     }
 
     fn receive(
         &mut self,
-        workspace: &mut Workspace,
+        buffers: &mut ConnectionBuffers,
         stream: &mut impl Stream,
         context: &mut Context<'_>,
     ) -> Poll<io::Result<()>> {
-        let tail = workspace.input.tail();
+        let tail = buffers.input.tail();
         tail.reserve(READ_BYTES);
         let count = match std::task::ready!(
             pin!(stream.read_buf(&mut tail.limit(READ_BYTES))).poll(context)
@@ -243,27 +244,27 @@ impl Connection {
         self.session.traffic.bytes_in += count as u64;
         self.input_ended = count == 0;
         // A paused client that is still writing is not idle, though it gets no turn.
-        if self.has_backlog && !self.session.closing {
+        if self.has_pending_input && !self.session.closing {
             self.last_active = Instant::now();
         }
-        self.has_backlog |= count > 0;
-        if !self.session.closing && workspace.input_bytes() > self.input_limit() {
-            self.fail(workspace, ProtocolError::TooMuchInput);
+        self.has_pending_input |= count > 0;
+        if !self.session.closing && buffers.input_bytes() > self.input_limit() {
+            self.fail(buffers, ProtocolError::TooMuchInput);
         }
         if self.session.closing {
             // Read only so that a client that is still writing can get on to its replies.
-            *workspace = Workspace {
-                replies: std::mem::take(&mut workspace.replies),
-                ..Workspace::default()
+            *buffers = ConnectionBuffers {
+                replies: std::mem::take(&mut buffers.replies),
+                ..ConnectionBuffers::default()
             };
         }
         Poll::Ready(Ok(()))
     }
 
-    fn fail(&mut self, workspace: &mut Workspace, fault: ProtocolError) {
+    fn fail(&mut self, buffers: &mut ConnectionBuffers, fault: ProtocolError) {
         debug!("closing client {}: {}", self.session.client.id, fault.to_string().escape_debug());
-        workspace.replies.error(&format!("ERR Protocol error: {fault}"));
-        self.server.shared.stats.count_errors(workspace.replies.take_errors());
+        buffers.replies.error(&format!("ERR Protocol error: {fault}"));
+        self.server.shared.stats.count_errors(buffers.replies.take_errors());
         self.session.closing = true;
     }
 
@@ -295,7 +296,7 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         let shared = &self.server.shared;
-        if self.session.client.kind() == Kind::Replica {
+        if self.session.client.kind() == ClientType::Replica {
             shared.role.detach(&self.session.client);
         }
         self.session.stop_listening(shared);

@@ -7,31 +7,32 @@ use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::timeout;
 
 use super::Connection;
-use crate::command::{Errand, Order, execute};
+use super::buffers::ConnectionBuffers;
+use crate::command::{ClientState, Errand, execute};
 use crate::resp::Limits;
 use crate::server::commit::commit;
-use crate::server::workspace::Workspace;
 
 impl Connection {
     pub(super) async fn take_turn(&mut self) {
         if std::mem::replace(&mut self.owes_yield, true) {
             yield_now().await;
         }
-        let mut workspace = self.workspace.take().expect("a backlog lies in a workspace");
+        let mut buffers = self.buffers.take().expect("a backlog lies in a workspace");
         self.session.publish(None);
-        workspace.replies.set_meter(Some(self.meter.clone()));
-        self.run_backlog(&mut workspace);
-        self.settle(&mut workspace).await;
-        workspace.replies.set_meter(None);
-        self.workspace = Some(workspace);
+        buffers.replies.set_meter(Some(self.meter.clone()));
+        self.run_pending_input(&mut buffers);
+        self.settle(&mut buffers).await;
+        buffers.replies.set_meter(None);
+        self.buffers = Some(buffers);
         self.last_active = Instant::now();
         self.session.publish(Some(self.last_active));
     }
 
     /// Decodes and runs one turn's requests.
-    fn run_backlog(&mut self, workspace: &mut Workspace) {
+    fn run_pending_input(&mut self, buffers: &mut ConnectionBuffers) {
         let shared = &self.server.shared;
-        let Workspace { input, decoder, executed, fault, scratch, replies } = workspace;
+        let ConnectionBuffers { input, decoder, executed, fault, command_buffers, replies } =
+            buffers;
         let mut has_more = true;
         if *executed == 0 {
             let limits = Limits {
@@ -46,7 +47,7 @@ impl Connection {
         *executed += execute(
             shared,
             &mut self.session,
-            scratch,
+            command_buffers,
             requests.slice(*executed..requests.len()),
             replies,
             pause_at,
@@ -54,23 +55,23 @@ impl Connection {
         if *executed == requests.len() {
             *executed = 0;
             input.consume(decoder.release());
-            self.has_backlog = has_more && !input.is_empty();
+            self.has_pending_input = has_more && !input.is_empty();
         }
     }
 
     /// Does what the turn's commands left to be done before their replies may go out.
-    async fn settle(&mut self, workspace: &mut Workspace) {
-        let Workspace { scratch, replies, .. } = workspace;
+    async fn settle(&mut self, buffers: &mut ConnectionBuffers) {
+        let ConnectionBuffers { command_buffers, replies, .. } = buffers;
         let (log, garbage) =
-            (&self.server.shared.store.log, std::mem::take(&mut scratch.effects.garbage));
-        if let Some(position) = scratch.take_awaited() {
+            (&self.server.shared.store.log, std::mem::take(&mut command_buffers.effects.garbage));
+        if let Some(position) = command_buffers.take_awaited() {
             if log.is_feeding() {
                 self.session.written = self.server.shared.role.written_up_to(log.backlog().end());
                 self.server.hub.announce();
             }
-            scratch.settle(replies, commit(&self.server, position).await.err());
+            command_buffers.settle(replies, commit(&self.server, position).await.err());
         }
-        scratch.effects.temporary_charges.clear();
+        command_buffers.effects.temporary_charges.clear();
         if !garbage.is_empty() {
             // Waited for, so that the client's next command finds the memory free.
             let _ = spawn_blocking(|| drop(garbage)).await;
@@ -94,32 +95,37 @@ impl Connection {
             other => self.session.errand = other,
         }
         self.server.shared.stats.count_errors(replies.take_errors());
-        self.report_fault(workspace);
+        self.report_fault(buffers);
     }
 
-    pub(super) fn end_wait_if_due(&mut self, workspace: &mut Workspace, context: &mut Context<'_>) {
+    pub(super) fn end_wait_if_due(
+        &mut self,
+        buffers: &mut ConnectionBuffers,
+        context: &mut Context<'_>,
+    ) {
         let Some(waiting) = &mut self.waiting else { return };
-        let is_leaving =
-            self.input_ended || self.session.closing || self.session.client.order() != Order::Serve;
+        let is_leaving = self.input_ended
+            || self.session.closing
+            || self.session.client.state() != ClientState::Open;
         if is_leaving || waiting.as_mut().poll(context).is_ready() {
             (self.waiting, self.session.is_blocked, self.last_active) =
                 (None, false, Instant::now());
             if !self.session.closing {
-                self.session.count_replicas(&self.server.shared, &mut workspace.replies);
-                self.server.shared.stats.count_errors(workspace.replies.take_errors());
-                self.report_fault(workspace);
+                self.session.count_replicas(&self.server.shared, &mut buffers.replies);
+                self.server.shared.stats.count_errors(buffers.replies.take_errors());
+                self.report_fault(buffers);
             }
         }
     }
 
     /// Reports what ended the decoding, once all requests before it have their replies.
-    fn report_fault(&mut self, workspace: &mut Workspace) {
-        if workspace.executed == 0
+    fn report_fault(&mut self, buffers: &mut ConnectionBuffers) {
+        if buffers.executed == 0
             && self.waiting.is_none()
             && !self.session.closing
-            && let Some(fault) = workspace.fault
+            && let Some(fault) = buffers.fault
         {
-            self.fail(workspace, fault);
+            self.fail(buffers, fault);
         }
     }
 }

@@ -7,21 +7,21 @@ use std::sync::atomic::Ordering::SeqCst;
 use parking_lot::Mutex;
 use tracing::warn;
 
-use super::{Client, Order};
+use super::{Client, ClientState};
 use crate::resp::Replies;
 
 /// A client that leaves more than this unread is closed, as a subscriber is in Redis.
 const MOST_BYTES: usize = 32 << 20;
-const LETTER_OVERHEAD: usize = 96;
+const MESSAGE_OVERHEAD: usize = 96;
 
-pub enum Letter {
+pub enum PushMessage {
     Line(String),
     Message { channel: Vec<u8>, payload: Vec<u8> },
 }
 
-impl Letter {
+impl PushMessage {
     fn bytes(&self) -> usize {
-        LETTER_OVERHEAD
+        MESSAGE_OVERHEAD
             + match self {
                 Self::Line(line) => line.len(),
                 Self::Message { channel, payload } => channel.len() + payload.len(),
@@ -30,27 +30,27 @@ impl Letter {
 }
 
 #[derive(Default)]
-pub struct Inbox {
-    letters: Mutex<Vec<Arc<Letter>>>,
+pub struct PushQueue {
+    messages: Mutex<Vec<Arc<PushMessage>>>,
     bytes: AtomicUsize,
 }
 
-impl Inbox {
+impl PushQueue {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes.load(SeqCst)
     }
 
     pub fn empty_into(&self, replies: &mut Replies) {
-        let letters = {
-            let mut letters = self.letters.lock();
+        let messages = {
+            let mut messages = self.messages.lock();
             self.bytes.store(0, SeqCst);
-            std::mem::take(&mut *letters)
+            std::mem::take(&mut *messages)
         };
-        for letter in letters {
-            match &*letter {
-                Letter::Line(line) => replies.status(line),
-                Letter::Message { channel, payload } => {
+        for message in messages {
+            match &*message {
+                PushMessage::Line(line) => replies.status(line),
+                PushMessage::Message { channel, payload } => {
                     replies.push(3);
                     [b"message", &channel[..], payload].iter().for_each(|text| replies.bulk(text));
                 }
@@ -60,15 +60,15 @@ impl Inbox {
 }
 
 impl Client {
-    pub(super) fn post(&self, letter: &Arc<Letter>) {
-        let mut letters = self.inbox.letters.lock();
-        if self.inbox.bytes() + letter.bytes() <= MOST_BYTES {
-            letters.push(letter.clone());
-            self.inbox.bytes.fetch_add(letter.bytes(), SeqCst);
+    pub(super) fn post(&self, message: &Arc<PushMessage>) {
+        let mut messages = self.push_queue.messages.lock();
+        if self.push_queue.bytes() + message.bytes() <= MOST_BYTES {
+            messages.push(message.clone());
+            self.push_queue.bytes.fetch_add(message.bytes(), SeqCst);
             self.wake();
-        } else if self.order() != Order::Close {
+        } else if self.state() != ClientState::Closing {
             warn!("closing client {} at {}: it is too far behind", self.id, self.peer.remote);
-            self.give(Order::Close);
+            self.advance_to(ClientState::Closing);
         }
     }
 }

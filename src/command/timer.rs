@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::spec::Command;
-use super::{Client, Shared};
+use super::{Client, ServerState};
 use crate::resp::{Replies, Requests};
 
 struct Run {
@@ -15,14 +15,14 @@ struct Run {
     started: Instant,
 }
 
-pub struct Stopwatch<'a> {
-    shared: &'a Shared,
+pub struct CommandTimer<'a> {
+    shared: &'a ServerState,
     requests: Requests<'a>,
     run: Option<Run>,
 }
 
-impl<'a> Stopwatch<'a> {
-    pub fn new(shared: &'a Shared, requests: Requests<'a>) -> Self {
+impl<'a> CommandTimer<'a> {
+    pub fn new(shared: &'a ServerState, requests: Requests<'a>) -> Self {
         Self { shared, requests, run: None }
     }
 

@@ -15,7 +15,7 @@ use super::Invocation;
 const KEPT_BYTES: usize = 2 << 20;
 const LOGGED_BYTES: usize = 1 << 10;
 
-pub struct Machine {
+pub struct LuaVm {
     pub lua: Lua,
     runner: Function,
     deadline: Rc<Cell<Option<Instant>>>,
@@ -24,7 +24,7 @@ pub struct Machine {
 /// How a script ended: with a value, or with an error at a line.
 pub type Ending = Result<Value, (Value, u32)>;
 
-impl Machine {
+impl LuaVm {
     pub fn new() -> mlua::Result<Self> {
         let libraries = StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::DEBUG;
         // A panic must not be caught by a script, since it may have happened under a write lock.
@@ -34,17 +34,17 @@ impl Machine {
         })?;
         let sandbox = lua.load(include_str!("sandbox.lua")).set_name("=sandbox");
         let runner = sandbox.call((sha1hex, lua.create_function(log)?))?;
-        let machine = Self { lua, runner, deadline: Rc::default() };
-        let deadline = machine.deadline.clone();
+        let vm = Self { lua, runner, deadline: Rc::default() };
+        let deadline = vm.deadline.clone();
         // A script that catches this error gets it again at its next call, loop or return.
-        machine.lua.set_interrupt(move |_| {
+        vm.lua.set_interrupt(move |_| {
             if has_passed(&deadline) {
                 Err(mlua::Error::runtime("out of time"))
             } else {
                 Ok(VmState::Continue)
             }
         });
-        Ok(machine)
+        Ok(vm)
     }
 
     pub fn is_out_of_time(&self) -> bool {

@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 
-use crate::command::Scratch;
+use crate::command::CommandBuffers;
 use crate::resp::{Buffer, Decoder, ProtocolError, Replies};
 
 /// A set that has grown beyond this is freed instead of kept.
@@ -13,22 +13,22 @@ const POOLED_SETS: usize = 64;
 
 thread_local! {
     #[expect(clippy::vec_box, reason = "a set moves in and out for every request")]
-    static POOL: RefCell<Vec<Box<Workspace>>> = const { RefCell::new(Vec::new()) };
+    static POOL: RefCell<Vec<Box<ConnectionBuffers>>> = const { RefCell::new(Vec::new()) };
 }
 
 #[derive(Default)]
-pub struct Workspace {
+pub struct ConnectionBuffers {
     pub input: Buffer,
     pub decoder: Decoder,
     /// How many of the decoded requests have been run.
     pub executed: usize,
     /// What ended the decoding. It is reported after the requests before it have run.
     pub fault: Option<ProtocolError>,
-    pub scratch: Scratch,
+    pub command_buffers: CommandBuffers,
     pub replies: Replies,
 }
 
-impl Workspace {
+impl ConnectionBuffers {
     pub fn borrow() -> Box<Self> {
         POOL.with_borrow_mut(Vec::pop).unwrap_or_default()
     }
@@ -42,11 +42,14 @@ impl Workspace {
 
     /// What counts against `client-query-buffer-limit`.
     pub fn input_bytes(&self) -> usize {
-        self.input.len() + self.decoder.size() + self.scratch.queued_bytes()
+        self.input.len() + self.decoder.size() + self.command_buffers.queued_bytes()
     }
 
     /// What counts against `maxmemory-clients`.
     pub fn memory(&self) -> usize {
-        self.input.memory() + self.decoder.memory() + self.scratch.memory() + self.replies.memory()
+        self.input.memory()
+            + self.decoder.memory()
+            + self.command_buffers.memory()
+            + self.replies.memory()
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn random_id() -> String {
     (0..40).map(|_| fastrand::digit(16)).collect()
 }
 
-pub struct Shared {
+pub struct ServerState {
     pub store: Store,
     pub clients: Clients,
     /// Sampled in the background, since `INFO` runs under locks.
@@ -49,7 +49,7 @@ pub struct Shared {
     set_log_level: Box<dyn Fn(LogLevel) + Send + Sync>,
 }
 
-impl Shared {
+impl ServerState {
     pub fn new(
         config: Config,
         store: Store,

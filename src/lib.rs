@@ -10,8 +10,9 @@
 //! | `replication` | The links between a primary and its replicas |
 //! | `command` | The command table, the session, the handlers, scripts, statistics, the role |
 //! | `persist` | The log, snapshots, recovery, repair |
-//! | `keyspace` | Shards, expiry, the memory budget, the record of every change |
-//! | [`filter`] | Sizing, hashing, layouts, windows and dumps; it knows no other module |
+//! | `keyspace` | Shards, expiry, the record of every change |
+//! | [`filter`] | Sizing, hashing, layouts, windows and dumps; it knows only `memory` |
+//! | `memory` | The memory budget, allocation and prefetching |
 //! | `config` | The table of options, and where they are read from |
 //! | `resp` | The wire protocol |
 
@@ -20,6 +21,7 @@ mod command;
 mod config;
 pub mod filter;
 mod keyspace;
+mod memory;
 mod persist;
 mod replication;
 mod resp;

@@ -11,8 +11,8 @@ use super::options::{Error, MAX_SUB_FILTERS, Options};
 use super::record::{FilterRecord, SubFilterId};
 use super::sizing::{NativeSize, share_of_rate};
 use super::spec::SubFilterSize;
-use super::storage::Storage;
 use super::sub_filter::SubFilter;
+use crate::memory::{OutOfMemory, Storage};
 
 /// What a sub-filter costs beside its bits: its place in the chain, and the allocator's share.
 pub const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
@@ -199,7 +199,8 @@ impl Filter {
         observer: &mut impl FilterObserver,
     ) -> Result<(), Error> {
         let storage =
-            Storage::allocate_for(observer, shape.lines(), SubFilterSize::Native(shape).memory())?;
+            Storage::allocate_for(observer, shape.lines(), SubFilterSize::Native(shape).memory())
+                .map_err(|OutOfMemory| Error::OutOfMemory)?;
         self.chain.reserve_exact(1);
         self.chain.push(SubFilter::new(shape, storage));
         Ok(())

@@ -8,7 +8,7 @@ use super::any::BloomFilter;
 use super::chain::Filter;
 use super::record::{FilterRecord, SubFilterId};
 use super::spec::{FilterSpec, SubFilterSize};
-use super::storage::{Storage, pages_of};
+use crate::memory::{Storage, pages_of};
 
 /// The most bytes in one step, and so under one hold of a filter's lock during a snapshot.
 pub const PIECE_BYTES: usize = 256 << 10;

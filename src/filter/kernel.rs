@@ -1,20 +1,15 @@
-//! Testing and setting an item's four bits in one cache line. The crate's only `unsafe` is here.
+//! Testing and setting an item's four bits in one cache line.
 //!
 //! A line is four sectors of 128 bits. Bits `7s..7s+7` of a word give the position `p` in sector
 //! `s`, which is bit `p % 8` of byte `16s + p / 8` of the line.
 #![allow(unsafe_code)]
 
-use bytemuck::{Pod, Zeroable};
+use crate::memory::Line;
 
 pub const SECTORS: u32 = 4;
 pub const SECTOR_BITS: u32 = 128;
 /// How many low bits of a word choose positions. The others choose the line.
 pub const POSITION_BITS: u32 = SECTORS * SECTOR_BITS.ilog2();
-pub const LINE_BYTES: usize = size_of::<Line>();
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C, align(64))]
-pub struct Line([u8; 64]);
 
 /// One way to reach a line's bits. All kernels set the same bits.
 pub trait Kernel: Copy {
@@ -38,36 +33,6 @@ pub fn run<J: KernelJob>(job: J) -> J::Output {
         return kernel.run(job);
     }
     job.run(Portable)
-}
-
-/// Starts to load the line at `address` into the cache. Any address is harmless.
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch is a hint that never faults, and every x86-64 CPU has SSE.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch is a hint that never faults and changes no register.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    let _ = address;
-}
-
-/// Like [`prefetch`], but only as far as the second cache level, which can wait for more lines at
-/// once than the first. That suits the loops over a batch.
-#[inline(always)]
-pub fn prefetch_one_of_many<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: as in `prefetch`.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    // The gain has been measured on x86-64 only.
-    #[cfg(not(target_arch = "x86_64"))]
-    prefetch(address);
 }
 
 #[derive(Clone, Copy)]
@@ -189,6 +154,8 @@ mod avx2 {
 
 #[cfg(test)]
 mod tests {
+    use bytemuck::Zeroable;
+
     use super::*;
 
     struct Fill<'a>(&'a [u64]);

@@ -31,26 +31,24 @@ mod record;
 mod restore;
 mod sizing;
 mod spec;
-mod storage;
 mod sub_filter;
 #[cfg(test)]
 mod tests;
 mod window;
 
 pub use chain::Filter;
-pub(crate) use classic::{ClassicLayout, ClassicSize, Funnel};
-pub(crate) use observer::FilterObserver;
 pub use options::{Error, Options};
-pub(crate) use record::{FilterRecord, Malformed, SubFilterId, get_bytes, put_bytes};
-pub(crate) use spec::{FilterRequest, FilterSpec};
 
 pub(crate) use any::{BloomFilter, FilterUnavailable};
 pub(crate) use batch::{BatchBuffers, GrowthFailure};
+pub(crate) use classic::{ClassicLayout, ClassicSize, Funnel};
 pub(crate) use describe::{FilterSummary, PIECE_BYTES};
 pub(crate) use hash::ItemHash;
-pub(crate) use kernel::prefetch;
 pub(crate) use loading::DumpOrigin;
 pub(crate) use merge::{Overfull, Union, count_ones};
+pub(crate) use observer::FilterObserver;
 pub(crate) use options::MAX_EXPANSION;
+pub(crate) use record::{FilterRecord, Malformed, SubFilterId, get_bytes, put_bytes};
 pub(crate) use restore::{ApplyError, FilterMetadata};
+pub(crate) use spec::{FilterRequest, FilterSpec};
 pub(crate) use window::Window;

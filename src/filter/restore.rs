@@ -9,8 +9,8 @@ use super::observer::FilterObserver;
 use super::options::{Error, MAX_SUB_FILTERS};
 use super::record::{FilterRecord, SubFilterId};
 use super::spec::{FilterSpec, SubFilterSize};
-use super::storage::Storage;
 use super::window::WindowFilter;
+use crate::memory::Storage;
 
 type Result<T = ()> = std::result::Result<T, ApplyError>;
 

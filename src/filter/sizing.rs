@@ -13,8 +13,9 @@
 use std::cell::Cell;
 use std::f64::consts::PI;
 
-use super::kernel::{LINE_BYTES, POSITION_BITS, SECTOR_BITS, SECTORS};
+use super::kernel::{POSITION_BITS, SECTOR_BITS, SECTORS};
 use super::options::MAX_CAPACITY;
+use crate::memory::LINE_BYTES;
 
 /// The strictest sub-filter, the 4,096th at 1e-20, is best served by about 23.
 const MAX_REGIONS: u32 = 64;

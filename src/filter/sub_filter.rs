@@ -6,7 +6,8 @@
 use super::hash::ItemHash;
 use super::kernel::{self, Kernel, POSITION_BITS};
 use super::sizing::NativeSize;
-use super::storage::Storage;
+use crate::memory::prefetch;
+use crate::memory::{Storage, prefetch_one_of_many};
 
 /// How many items ahead of its probe a line is asked for.
 ///
@@ -59,11 +60,7 @@ impl SubFilter {
     pub(super) fn prefetch(&self, hash: ItemHash) {
         let first_line = self.storage.lines().as_ptr();
         for region in 0..self.shape.regions {
-            kernel::prefetch(first_line.wrapping_add(Self::line_of(
-                self.shape,
-                region,
-                hash.word(region),
-            )));
+            prefetch(first_line.wrapping_add(Self::line_of(self.shape, region, hash.word(region))));
         }
     }
 
@@ -109,9 +106,7 @@ impl SubFilter {
         }
         let (shape, lines) = (self.shape, self.storage.lines());
         let fetch = |region, word| {
-            kernel::prefetch_one_of_many(
-                lines.as_ptr().wrapping_add(Self::line_of(shape, region, word)),
-            );
+            prefetch_one_of_many(lines.as_ptr().wrapping_add(Self::line_of(shape, region, word)));
         };
         passed.resize(passed.len().max(probes.len()), Probe::default());
         let (passed, mut count) = (&mut passed[..], 0);
@@ -197,9 +192,7 @@ impl SubFilter {
         let first_line = lines.as_ptr();
         let prepare = |probe| {
             let word = word_of(probe);
-            kernel::prefetch_one_of_many(
-                first_line.wrapping_add(Self::line_of(shape, region, word)),
-            );
+            prefetch_one_of_many(first_line.wrapping_add(Self::line_of(shape, region, word)));
             word
         };
         let mut words = [0; AHEAD];

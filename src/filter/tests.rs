@@ -6,6 +6,7 @@ use super::observer::FilterObserver;
 use super::options::{MAX_CAPACITY, MAX_SUB_FILTERS};
 use super::sizing::NativeSize;
 use super::*;
+use crate::memory::MemoryAccount;
 use crate::testing::seeded;
 
 fn numbered(range: std::ops::Range<u64>) -> Vec<[u8; 8]> {
@@ -121,8 +122,11 @@ fn growth_stops_at_the_limit_of_sub_filters() {
 
 #[test]
 fn growth_that_the_host_refuses_changes_nothing() {
-    struct Miser;
-    impl FilterObserver for Miser {
+    struct RefusingAccount;
+    impl FilterObserver for RefusingAccount {}
+    impl MemoryAccount for RefusingAccount {
+        fn release(&mut self, _: u64) {}
+
         fn reserve(&mut self, _: u64) -> bool {
             false
         }
@@ -130,8 +134,12 @@ fn growth_that_the_host_refuses_changes_nothing() {
     let mut filter = Filter::new(1e-6, 2).unwrap();
     let items = ["a", "b", "c", "a", "d"].map(str::as_bytes);
     let mut new = [false; 5];
-    let failure =
-        filter.add_batch(items.into_iter(), &mut new, &mut BatchBuffers::default(), &mut Miser);
+    let failure = filter.add_batch(
+        items.into_iter(),
+        &mut new,
+        &mut BatchBuffers::default(),
+        &mut RefusingAccount,
+    );
     assert_eq!(failure, Some(GrowthFailure { from: 2, error: Error::OutOfMemory }));
     assert_eq!(new, [true, true, true, false, true]);
     assert_eq!(filter.contains_many(&items), [true, true, false, true, false]);

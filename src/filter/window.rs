@@ -17,6 +17,7 @@ use super::record::{FilterRecord, SubFilterId};
 use super::sizing::NativeSize;
 use super::spec::{FilterSpec, SubFilterSize};
 use super::sub_filter::SubFilter;
+use crate::memory::MemoryAccount;
 
 const SPANS_PER_WINDOW: u64 = GENERATIONS as u64 - 1;
 /// What the bookkeeping costs, beside the first sub-filters that lie within it.
@@ -300,7 +301,7 @@ struct GenerationObserver<'a, H> {
     observer: &'a mut H,
 }
 
-impl<H: FilterObserver> FilterObserver for GenerationObserver<'_, H> {
+impl<H: FilterObserver> MemoryAccount for GenerationObserver<'_, H> {
     fn reserve(&mut self, bytes: u64) -> bool {
         self.observer.reserve(bytes)
     }
@@ -308,7 +309,9 @@ impl<H: FilterObserver> FilterObserver for GenerationObserver<'_, H> {
     fn release(&mut self, bytes: u64) {
         self.observer.release(bytes);
     }
+}
 
+impl<H: FilterObserver> FilterObserver for GenerationObserver<'_, H> {
     fn changed(&mut self, mut record: FilterRecord<'_>) {
         if let FilterRecord::Grow { at, .. } = &mut record {
             at.generation = self.generation;

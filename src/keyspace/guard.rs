@@ -5,11 +5,11 @@ use std::cell::OnceCell;
 use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
-use super::budget::TemporaryCharge;
 use super::database::{Database, Entry};
 use super::key::{HashedKey, Key};
 use super::{Clock, Db, Keyspace, Record, ShardData, ShardSet};
 use crate::filter::ItemHash;
+use crate::memory::TemporaryCharge;
 
 /// A filter this large takes long enough to free that other clients would notice.
 const LARGE_BYTES: u64 = 1 << 20;

@@ -5,7 +5,6 @@
 //! Each filter has a lock of its own besides, so that a snapshot can read it without its shard.
 
 mod alter;
-mod budget;
 mod clock;
 mod database;
 mod dumps;
@@ -27,7 +26,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 
-pub use budget::Budget;
 pub use clock::Clock;
 pub use database::{Entry, Table};
 pub use guard::{LockMode, ShardGuard, WriteEffects};
@@ -38,6 +36,7 @@ pub use replay::{Replay, ReplayError};
 pub use watch::Watch;
 
 use crate::config::DATABASES;
+use crate::memory::Budget;
 use database::Database;
 use dumps::DumpRegistry;
 use key::HashedKey;

@@ -2,11 +2,11 @@
 
 use std::num::NonZeroU64;
 
-use super::budget::TemporaryCharge;
 use super::key::Key;
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use super::{Db, Entry, ShardGuard, encode_metadata};
 use crate::filter::{BloomFilter, Error, FilterSpec};
+use crate::memory::TemporaryCharge;
 
 /// Records lie in the hold's buffer and then in the log's, for a moment in both.
 const COPIES_OF_RECORDS: u64 = 2;

@@ -8,7 +8,7 @@ use super::key::HashedKey;
 use super::{
     Db, Keyspace, LockMode, POSITIONS_PER_SHARD, SHARDS, ShardGuard, ShardSet, WriteEffects,
 };
-use crate::filter::prefetch;
+use crate::memory::prefetch;
 
 /// The most keys that [`ShardGuard::prefetch`] takes.
 pub const PREFETCH_WINDOW: usize = 128;

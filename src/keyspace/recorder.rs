@@ -1,7 +1,8 @@
 //! The host of a filter in the keyspace: it charges growth to the budget, and records changes.
 
-use super::{Budget, Record, WriteEffects};
+use super::{Record, WriteEffects};
 use crate::filter::{FilterObserver, FilterRecord, ItemHash, SubFilterId};
+use crate::memory::{Budget, MemoryAccount};
 
 pub(super) struct ChangeRecorder<'a> {
     pub budget: &'a Budget,
@@ -34,7 +35,7 @@ impl WriteEffects {
     }
 }
 
-impl FilterObserver for ChangeRecorder<'_> {
+impl MemoryAccount for ChangeRecorder<'_> {
     fn reserve(&mut self, bytes: u64) -> bool {
         self.effects.charge(self.budget, bytes)
     }
@@ -42,7 +43,9 @@ impl FilterObserver for ChangeRecorder<'_> {
     fn release(&mut self, bytes: u64) {
         self.budget.release(bytes);
     }
+}
 
+impl FilterObserver for ChangeRecorder<'_> {
     fn changed(&mut self, record: FilterRecord<'_>) {
         // The others come with an add or a piece, or only free what has been forgotten.
         self.changes +=

@@ -3,8 +3,9 @@
 use super::database::{Database, Entry};
 use super::key::Key;
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
-use super::{Budget, Db, Keyspace, LockMode, Record, SHARDS, ShardGuard, ShardSet, WriteEffects};
+use super::{Db, Keyspace, LockMode, Record, SHARDS, ShardGuard, ShardSet, WriteEffects};
 use crate::filter::{ApplyError, BatchBuffers, BloomFilter, FilterObserver, Malformed};
+use crate::memory::{Budget, MemoryAccount};
 
 /// Why a mutation could not be applied. One that this server recorded can fail only for memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -120,7 +121,9 @@ impl<'a> Replay<'a> {
 /// Stored data are never dropped for a limit.
 struct UnlimitedAccount<'a>(&'a Budget);
 
-impl FilterObserver for UnlimitedAccount<'_> {
+impl FilterObserver for UnlimitedAccount<'_> {}
+
+impl MemoryAccount for UnlimitedAccount<'_> {
     fn reserve(&mut self, bytes: u64) -> bool {
         self.0.charge(bytes);
         true

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::Budget;
-use crate::filter::{BloomFilter, prefetch};
+use crate::filter::BloomFilter;
+use crate::memory::{Budget, prefetch};
 
 /// What a key costs beside its filter and a long name: its table entry and index slots, the
 /// allocation that holds this struct, and a deadline, so that setting one never needs memory.

@@ -14,12 +14,11 @@ pub use size::ClassicSize;
 
 use super::batch::{BatchBuffers, GrowthFailure};
 use super::hash::ItemHash;
-use super::kernel::{self, LINE_BYTES};
 use super::observer::FilterObserver;
 use super::options::Error;
 use super::record::{FilterRecord, SubFilterId};
 use super::spec::SubFilterSize;
-use super::storage::Storage;
+use crate::memory::{LINE_BYTES, OutOfMemory, Storage, prefetch_one_of_many};
 
 const LINE_BITS: usize = LINE_BYTES * 8;
 /// How many items' bits are asked for before the first of them is probed.
@@ -131,7 +130,8 @@ impl ClassicFilter {
         layer: ClassicSize,
         observer: &mut impl FilterObserver,
     ) -> Result<(), Error> {
-        let storage = Storage::allocate_for(observer, layer.lines(), layer.memory())?;
+        let storage = Storage::allocate_for(observer, layer.lines(), layer.memory())
+            .map_err(|OutOfMemory| Error::OutOfMemory)?;
         self.sub_filters.reserve_exact(1);
         self.sub_filters.push(ClassicSubFilter { layer, count: 0, storage });
         Ok(())
@@ -187,7 +187,7 @@ impl ClassicFilter {
             let first_byte = sub_filter.storage.bytes().as_ptr();
             for &hash in hashes.iter() {
                 for position in self.layout.positions(sub_filter.layer, hash).take(probes) {
-                    kernel::prefetch_one_of_many(first_byte.wrapping_add(position / 8));
+                    prefetch_one_of_many(first_byte.wrapping_add(position / 8));
                 }
             }
             probes = PROBES_OF_A_NON_MEMBER;

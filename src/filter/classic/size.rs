@@ -2,9 +2,9 @@
 
 use std::f64::consts::LN_2;
 
-use crate::filter::kernel::LINE_BYTES;
 use crate::filter::options::Error;
 use crate::filter::sizing::MAX_BYTES;
+use crate::memory::LINE_BYTES;
 
 // RedisBloom's constants are shorter than the true ones, and its dumps show the difference.
 #[expect(clippy::approx_constant)]

@@ -4,16 +4,21 @@ use std::ops::Range;
 
 use bitvec::boxed::BitBox;
 use bitvec::vec::BitVec;
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 use memmap2::MmapMut;
 
-use super::kernel::{LINE_BYTES, Line};
-use super::observer::FilterObserver;
-use super::options::Error;
+use super::account::{MemoryAccount, OutOfMemory};
 
 const PAGE_BYTES: usize = 2 << 20;
 const SMALL_PAGE_BYTES: usize = 4 << 10;
 const PAGE_LINES: usize = PAGE_BYTES / LINE_BYTES;
+
+pub const LINE_BYTES: usize = size_of::<Line>();
+
+/// One cache line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Line(pub [u8; 64]);
 
 pub enum Storage {
     Heap(Box<[Line]>),
@@ -35,16 +40,16 @@ pub struct Mapping {
 }
 
 impl Storage {
-    /// Zeroed lines, if `observer` grants their `cost` and the system the memory.
+    /// Zeroed lines, if `account` grants their `cost` and the system the memory.
     pub fn allocate_for(
-        observer: &mut impl FilterObserver,
+        account: &mut impl MemoryAccount,
         lines: u64,
         cost: u64,
-    ) -> Result<Self, Error> {
-        if !observer.reserve(cost) {
-            return Err(Error::OutOfMemory);
+    ) -> Result<Self, OutOfMemory> {
+        if !account.reserve(cost) {
+            return Err(OutOfMemory);
         }
-        Self::allocate(lines).ok_or(Error::OutOfMemory).inspect_err(|_| observer.release(cost))
+        Self::allocate(lines).ok_or(OutOfMemory).inspect_err(|_| account.release(cost))
     }
 
     fn allocate(lines: u64) -> Option<Self> {

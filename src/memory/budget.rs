@@ -44,7 +44,7 @@ impl Budget {
 
     /// Charges `bytes` if they fit. Nothing always fits.
     #[must_use]
-    pub(super) fn try_charge(&self, bytes: u64) -> bool {
+    pub fn try_charge(&self, bytes: u64) -> bool {
         let fitting = |used: u64| used.checked_add(bytes).filter(|&total| total <= self.limit());
         bytes == 0
             || self
@@ -55,11 +55,11 @@ impl Budget {
     }
 
     /// Charges for data that exist already, and must be loaded whatever the limit.
-    pub(super) fn charge(&self, bytes: u64) {
+    pub fn charge(&self, bytes: u64) {
         self.peak.fetch_max(self.used.fetch_add(bytes, Relaxed) + bytes, Relaxed);
     }
 
-    pub(super) fn release(&self, bytes: u64) {
+    pub fn release(&self, bytes: u64) {
         self.used.fetch_sub(bytes, Relaxed);
     }
 }
@@ -71,7 +71,7 @@ pub struct TemporaryCharge {
 }
 
 impl TemporaryCharge {
-    pub(super) fn take(budget: &Arc<Budget>, bytes: u64) -> Option<Self> {
+    pub fn take(budget: &Arc<Budget>, bytes: u64) -> Option<Self> {
         let free = budget.limit().saturating_sub(budget.used()).saturating_add(CREDIT_BYTES);
         let fitting = |temporary: u64| temporary.checked_add(bytes).filter(|&total| total <= free);
         budget.temporary.fetch_update(Relaxed, Relaxed, fitting).ok()?;

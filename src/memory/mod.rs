@@ -1,0 +1,11 @@
+//! The memory budget, and where a filter's bytes come from. Nothing here knows what the bytes mean.
+
+mod account;
+mod budget;
+mod prefetch;
+mod storage;
+
+pub use account::{MemoryAccount, OutOfMemory};
+pub use budget::{Budget, TemporaryCharge};
+pub use prefetch::{prefetch, prefetch_one_of_many};
+pub use storage::{LINE_BYTES, Line, Storage, pages_of};

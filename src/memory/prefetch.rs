@@ -1,0 +1,32 @@
+//! Hints that load a cache line before it is needed.
+#![allow(unsafe_code)]
+
+/// Starts to load the line at `address` into the cache. Any address is harmless.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint that never faults, and every x86-64 CPU has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch is a hint that never faults and changes no register.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// Like [`prefetch`], but only as far as the second cache level, which can wait for more lines at
+/// once than the first. That suits the loops over a batch.
+#[inline(always)]
+pub fn prefetch_one_of_many<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    // The gain has been measured on x86-64 only.
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(address);
+}

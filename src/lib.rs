@@ -13,6 +13,7 @@
 //! | `keyspace` | Shards, expiry, the record of every change |
 //! | [`filter`] | Sizing, hashing, layouts, windows and dumps; it knows only `memory` |
 //! | `memory` | The memory budget, allocation and prefetching |
+//! | `rdb` | The lengths, strings and module fields of Redis's RDB format |
 //! | `config` | The table of options, and where they are read from |
 //! | `resp` | The wire protocol |
 
@@ -23,6 +24,7 @@ pub mod filter;
 mod keyspace;
 mod memory;
 mod persist;
+mod rdb;
 mod replication;
 mod resp;
 mod server;

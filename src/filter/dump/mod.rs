@@ -4,11 +4,11 @@
 //! comes in is untrusted, and is checked before anything is allocated for it.
 
 pub mod native;
-mod rdb;
 mod redisbloom;
 
 use std::borrow::Cow;
 
+use bytes::TryGetError;
 use crc_fast::CrcAlgorithm::Crc64Redis;
 
 use super::any::{BloomFilter, FilterUnavailable};
@@ -19,6 +19,7 @@ use super::observer::FilterObserver;
 use super::record::{FilterRecord, Malformed, SubFilterId};
 use super::restore::{ApplyError, FilterMetadata};
 use super::spec::FilterSpec;
+use crate::rdb;
 
 /// The most bytes of a filter in one chunk, as in RedisBloom.
 pub const CHUNK_BYTES: usize = 16 << 20;
@@ -51,7 +52,7 @@ pub enum DumpError {
     #[error(
         "a compressed sub-filter of 2 GiB or more cannot be restored; use BF.SCANDUMP and BF.LOADCHUNK"
     )]
-    TooLargeToUnpack,
+    TooLargeToDecompress,
     #[error("not enough memory")]
     OutOfMemory,
     #[error(transparent)]
@@ -61,6 +62,21 @@ pub enum DumpError {
 impl From<Malformed> for DumpError {
     fn from(_: Malformed) -> Self {
         Self::BadData
+    }
+}
+
+impl From<TryGetError> for DumpError {
+    fn from(_: TryGetError) -> Self {
+        Self::BadData
+    }
+}
+
+impl From<rdb::Error> for DumpError {
+    fn from(error: rdb::Error) -> Self {
+        match error {
+            rdb::Error::Malformed => Self::BadData,
+            rdb::Error::TooLargeToDecompress => Self::TooLargeToDecompress,
+        }
     }
 }
 
@@ -96,9 +112,7 @@ pub fn read_header(iterator: i64, header: &[u8]) -> Option<Result<FilterMetadata
     let read = if native::is_dump(header) {
         native::read_header(header)
     } else if iterator == 1 {
-        redisbloom::read_header(header)
-            .map(|metadata| (metadata, DumpOrigin::default()))
-            .map_err(Into::into)
+        redisbloom::read_header(header).map(|metadata| (metadata, DumpOrigin::default()))
     } else {
         return None;
     };
@@ -182,7 +196,7 @@ pub struct Payload<'a> {
 
 enum Bits<'a> {
     /// Each sub-filter's bytes.
-    Strings(Vec<rdb::Text<'a>>),
+    Strings(Vec<rdb::RdbString<'a>>),
     /// Steps, still encoded.
     Records(&'a [u8]),
 }
@@ -204,8 +218,8 @@ impl<'a> Payload<'a> {
         let read = if is_native {
             native::read_value(value).map(|(metadata, records)| (metadata, Bits::Records(records)))
         } else {
-            let read = redisbloom::read_value(value).map_err(DumpError::from);
-            read.map(|(metadata, strings)| (metadata, Bits::Strings(strings)))
+            redisbloom::read_value(value)
+                .map(|(metadata, strings)| (metadata, Bits::Strings(strings)))
         };
         read.map(|(metadata, bits)| Self { metadata, bits }).map_err(DumpError::in_payload)
     }
@@ -214,7 +228,7 @@ impl<'a> Payload<'a> {
     pub fn working_memory(&self) -> u64 {
         match &self.bits {
             Bits::Strings(strings) => {
-                strings.iter().map(rdb::Text::working_memory).max().unwrap_or(0)
+                strings.iter().map(rdb::RdbString::working_memory).max().unwrap_or(0)
             }
             Bits::Records(_) => 0,
         }
@@ -229,7 +243,7 @@ impl<'a> Payload<'a> {
         match self.bits {
             Bits::Strings(ref strings) => {
                 for (index, string) in strings.iter().enumerate() {
-                    let bytes: Cow<'_, [u8]> = string.unpack()?;
+                    let bytes: Cow<'_, [u8]> = string.decompress()?;
                     filter.apply_and_record(
                         FilterRecord::Bits { at: SubFilterId::of(index), offset: 0, bytes: &bytes },
                         &mut (),

@@ -2,7 +2,6 @@
 
 use bytes::{Buf, BufMut};
 
-use super::rdb::{self, Text};
 use super::{CHUNK_BYTES, Chunk, DumpError, joined};
 use crate::filter::any::BloomFilter;
 use crate::filter::classic::{ClassicLayout, ClassicSize};
@@ -10,6 +9,7 @@ use crate::filter::options::MAX_SUB_FILTERS;
 use crate::filter::record::{FilterRecord, Malformed, SubFilterId};
 use crate::filter::restore::FilterMetadata;
 use crate::filter::spec::{FilterSpec, SubFilterSize};
+use crate::rdb::{self, RdbString};
 
 /// A low one, since Redis takes any up to its own.
 pub const WRITTEN_RDB_VERSION: u16 = 9;
@@ -45,14 +45,14 @@ impl Description {
         Self { total: filter.summary(0).items(), flags, expansion, layers }
     }
 
-    fn metadata(self) -> Result<FilterMetadata, Malformed> {
+    fn metadata(self) -> Result<FilterMetadata, DumpError> {
         let layout = ClassicLayout::RedisBloom { flags: self.flags, expansion: self.expansion };
         let (mut records, mut total) = (Vec::new(), 0_u64);
         for (index, &(layer, count)) in self.layers.iter().enumerate() {
             total = total
                 .checked_add(count)
                 .filter(|_| layout.allows(index, layer))
-                .ok_or(Malformed)?;
+                .ok_or(DumpError::BadData)?;
             let at = SubFilterId::of(index);
             records.extend(
                 (index > 0)
@@ -60,7 +60,8 @@ impl Description {
             );
             records.push(FilterRecord::Add { at, count, hashes: &[] });
         }
-        let &(layer, _) = self.layers.first().filter(|_| total == self.total).ok_or(Malformed)?;
+        let &(layer, _) =
+            self.layers.first().filter(|_| total == self.total).ok_or(DumpError::BadData)?;
         Ok(FilterMetadata { spec: FilterSpec::Classic { layout, layer }, records })
     }
 }
@@ -116,7 +117,7 @@ fn write_header(description: &Description) -> Vec<u8> {
     out
 }
 
-pub fn read_header(mut input: &[u8]) -> Result<FilterMetadata, Malformed> {
+pub fn read_header(mut input: &[u8]) -> Result<FilterMetadata, DumpError> {
     let (total, layers) = (input.try_get_u64_le()?, input.try_get_u32_le()?);
     let flags = input.try_get_u32_le()?.try_into().map_err(|_| Malformed)?;
     let expansion = input.try_get_u32_le()?;
@@ -133,10 +134,10 @@ pub fn read_header(mut input: &[u8]) -> Result<FilterMetadata, Malformed> {
         };
         Ok((layer, count))
     };
-    let layers = (0..checked_layers(layers)?).map(read_layer).collect::<Result<_, Malformed>>()?;
+    let layers = (0..checked_layers(layers)?).map(read_layer).collect::<Result<_, DumpError>>()?;
     Some(Description { total, flags, expansion, layers })
         .filter(|_| input.is_empty())
-        .ok_or(Malformed)?
+        .ok_or(DumpError::BadData)?
         .metadata()
 }
 
@@ -163,11 +164,11 @@ pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
 }
 
 /// Gives the outline, and each layer's bits.
-pub fn read_value(mut value: &[u8]) -> Result<(FilterMetadata, Vec<Text<'_>>), Malformed> {
+pub fn read_value(mut value: &[u8]) -> Result<(FilterMetadata, Vec<RdbString<'_>>), DumpError> {
     let input = &mut value;
     let (kind, encoding) = (input.try_get_u8()?, rdb::get_length(input)? ^ MODULE_ID);
     if kind != MODULE_VALUE || encoding > NEWEST_ENCODING {
-        return Err(Malformed);
+        return Err(DumpError::BadData);
     }
     let (total, layer_count) = (rdb::get_unsigned(input)?, rdb::get_unsigned(input)?);
     let flags = if encoding >= 2 { rdb::get_unsigned(input)? } else { 0 };
@@ -188,13 +189,13 @@ pub fn read_value(mut value: &[u8]) -> Result<(FilterMetadata, Vec<Text<'_>>), M
     }
     rdb::expect_tag(input, rdb::END)?;
     let metadata = Description { total, flags, expansion, layers }.metadata()?;
-    if input.is_empty() { Ok((metadata, strings)) } else { Err(Malformed) }
+    if input.is_empty() { Ok((metadata, strings)) } else { Err(DumpError::BadData) }
 }
 
-fn checked_layers(layers: u32) -> Result<u32, Malformed> {
-    if layers as usize <= MAX_SUB_FILTERS { Ok(layers) } else { Err(Malformed) }
+fn checked_layers(layers: u32) -> Result<u32, DumpError> {
+    if layers as usize <= MAX_SUB_FILTERS { Ok(layers) } else { Err(DumpError::BadData) }
 }
 
-fn checked_bytes(bytes: u64, bits: u64) -> Result<u64, Malformed> {
-    if bytes.checked_mul(8) == Some(bits) { Ok(bytes) } else { Err(Malformed) }
+fn checked_bytes(bytes: u64, bits: u64) -> Result<u64, DumpError> {
+    if bytes.checked_mul(8) == Some(bits) { Ok(bytes) } else { Err(DumpError::BadData) }
 }

@@ -2,10 +2,7 @@
 
 use std::borrow::Cow;
 
-use bytes::{Buf, BufMut};
-
-use super::DumpError;
-use crate::filter::record::Malformed;
+use bytes::{Buf, BufMut, TryGetError};
 
 pub const END: u64 = 0;
 const UNSIGNED: u64 = 2;
@@ -13,35 +10,48 @@ const DOUBLE: u64 = 4;
 const STRING: u64 = 5;
 
 /// Three bytes of LZF stand for at most 264.
-const MOST_LZF_RATIO: u64 = 88;
+const MAX_LZF_RATIO: u64 = 88;
 
-/// A string, which is unpacked only once its size has been paid for.
-pub enum Text<'a> {
-    Plain(Cow<'a, [u8]>),
-    Packed { lzf: &'a [u8], length: u64 },
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    Malformed,
+    /// A compressed string of 2 GiB or more.
+    TooLargeToDecompress,
 }
 
-impl Text<'_> {
+impl From<TryGetError> for Error {
+    fn from(_: TryGetError) -> Self {
+        Self::Malformed
+    }
+}
+
+/// A string, which is unpacked only once its size has been paid for.
+pub enum RdbString<'a> {
+    Plain(Cow<'a, [u8]>),
+    Compressed { lzf: &'a [u8], length: u64 },
+}
+
+impl RdbString<'_> {
     pub fn len(&self) -> u64 {
         match self {
             Self::Plain(bytes) => bytes.len() as u64,
-            Self::Packed { length, .. } => *length,
+            Self::Compressed { length, .. } => *length,
         }
     }
 
     pub fn working_memory(&self) -> u64 {
-        if let Self::Packed { length, .. } = self { *length } else { 0 }
+        if let Self::Compressed { length, .. } = self { *length } else { 0 }
     }
 
-    pub fn unpack(&self) -> Result<Cow<'_, [u8]>, DumpError> {
+    pub fn decompress(&self) -> Result<Cow<'_, [u8]>, Error> {
         match *self {
             Self::Plain(ref bytes) => Ok(Cow::Borrowed(bytes)),
-            Self::Packed { lzf, length } => {
+            Self::Compressed { lzf, length } => {
                 // The lzf crate keeps its position in an i32.
                 let length =
-                    i32::try_from(length).map_err(|_| DumpError::TooLargeToUnpack)? as usize;
+                    i32::try_from(length).map_err(|_| Error::TooLargeToDecompress)? as usize;
                 let bytes = lzf::decompress(lzf, length).ok().filter(|bytes| bytes.len() == length);
-                bytes.map(Cow::Owned).ok_or(DumpError::BadData)
+                bytes.map(Cow::Owned).ok_or(Error::Malformed)
             }
         }
     }
@@ -78,37 +88,38 @@ pub fn start_string(out: &mut Vec<u8>, length: u64) {
     put_length(out, length);
 }
 
-pub fn get_length(input: &mut &[u8]) -> Result<u64, Malformed> {
+pub fn get_length(input: &mut &[u8]) -> Result<u64, Error> {
     Ok(match input.try_get_u8()? {
         first @ 0..0x40 => first.into(),
         first @ 0x40..0x80 => u64::from(first & 0x3f) << 8 | u64::from(input.try_get_u8()?),
         0x80 => input.try_get_u32()?.into(),
         0x81 => input.try_get_u64()?,
-        _ => return Err(Malformed),
+        _ => return Err(Error::Malformed),
     })
 }
 
-pub fn expect_tag(input: &mut &[u8], tag: u64) -> Result<(), Malformed> {
-    if get_length(input)? == tag { Ok(()) } else { Err(Malformed) }
+pub fn expect_tag(input: &mut &[u8], tag: u64) -> Result<(), Error> {
+    if get_length(input)? == tag { Ok(()) } else { Err(Error::Malformed) }
 }
 
-pub fn get_unsigned<T: TryFrom<u64>>(input: &mut &[u8]) -> Result<T, Malformed> {
+pub fn get_unsigned<T: TryFrom<u64>>(input: &mut &[u8]) -> Result<T, Error> {
     expect_tag(input, UNSIGNED)?;
-    get_length(input)?.try_into().map_err(|_| Malformed)
+    get_length(input)?.try_into().map_err(|_| Error::Malformed)
 }
 
-pub fn get_double(input: &mut &[u8]) -> Result<f64, Malformed> {
+pub fn get_double(input: &mut &[u8]) -> Result<f64, Error> {
     expect_tag(input, DOUBLE)?;
     Ok(input.try_get_f64_le()?)
 }
 
-pub fn get_string<'a>(input: &mut &'a [u8]) -> Result<Text<'a>, Malformed> {
-    let take =
-        |input: &mut &'a [u8], length: u64| input.split_off(..length as usize).ok_or(Malformed);
+pub fn get_string<'a>(input: &mut &'a [u8]) -> Result<RdbString<'a>, Error> {
+    let take = |input: &mut &'a [u8], length: u64| {
+        input.split_off(..length as usize).ok_or(Error::Malformed)
+    };
     expect_tag(input, STRING)?;
     let Some(&form @ 0xc0..=0xc3) = input.first() else {
         let length = get_length(input)?;
-        return Ok(Text::Plain(take(input, length)?.into()));
+        return Ok(RdbString::Plain(take(input, length)?.into()));
     };
     input.advance(1);
     let number: i32 = match form {
@@ -116,12 +127,12 @@ pub fn get_string<'a>(input: &mut &'a [u8]) -> Result<Text<'a>, Malformed> {
         0xc1 => input.try_get_i16_le()?.into(),
         0xc2 => input.try_get_i32_le()?,
         _ => {
-            let (packed, length) = (get_length(input)?, get_length(input)?);
-            let lzf = take(input, packed)?;
-            return (length <= packed * MOST_LZF_RATIO)
-                .then_some(Text::Packed { lzf, length })
-                .ok_or(Malformed);
+            let (compressed, length) = (get_length(input)?, get_length(input)?);
+            let lzf = take(input, compressed)?;
+            return (length <= compressed * MAX_LZF_RATIO)
+                .then_some(RdbString::Compressed { lzf, length })
+                .ok_or(Error::Malformed);
         }
     };
-    Ok(Text::Plain(number.to_string().into_bytes().into()))
+    Ok(RdbString::Plain(number.to_string().into_bytes().into()))
 }

@@ -11,7 +11,8 @@
 //! | `command` | The command table, the session, the handlers, scripts, statistics, the role |
 //! | `persist` | The log, snapshots, recovery, repair |
 //! | `keyspace` | Shards, expiry, the record of every change |
-//! | [`filter`] | Sizing, hashing, layouts, windows and dumps; it knows only `memory` |
+//! | `value` | What a key holds; every record and its encoding; dumps |
+//! | [`filter`] | Sizing, hashing, layouts and windows; it knows only `memory` |
 //! | `memory` | The memory budget, allocation and prefetching |
 //! | `rdb` | The lengths, strings and module fields of Redis's RDB format |
 //! | `config` | The table of options, and where they are read from |
@@ -31,6 +32,7 @@ mod server;
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
 pub mod testing;
+mod value;
 
 #[doc(hidden)]
 pub use cli::main;

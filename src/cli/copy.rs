@@ -13,7 +13,7 @@ use super::Result;
 use super::remote::{Certificates, Failure, Remote, URL_FORM};
 use super::staging::{self, Staging};
 use super::terminal::{counted, progress_bar, quoted};
-use crate::filter::dump::native;
+use crate::value::dump::native;
 
 /// The most that moves in one round trip, beside a large filter's chunks.
 const GROUP_BYTES: u64 = 4 << 20;

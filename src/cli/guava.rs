@@ -16,11 +16,11 @@ use super::Result;
 use super::remote::{Remote, ServerUrl};
 use super::staging::Staging;
 use super::terminal::{progress_bar, quoted};
-use crate::filter::dump::CHUNK_BYTES;
-use crate::filter::dump::native::{self, NativeChunk};
 use crate::filter::{
     ClassicLayout, ClassicSize, DumpOrigin, FilterMetadata, FilterSpec, Funnel, count_ones,
 };
+use crate::value::dump::CHUNK_BYTES;
+use crate::value::dump::native::{self, NativeChunk};
 
 const HEADER_BYTES: usize = 6;
 /// `MURMUR128_MITZ_64`, Guava's default.

@@ -4,8 +4,8 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use super::Result;
-use crate::config::DATABASES;
-use crate::keyspace::{Clock, Db, LockMode, ShardSet, WriteEffects};
+use crate::config::{DATABASES, Db};
+use crate::keyspace::{Clock, LockMode, ShardSet, WriteEffects};
 use crate::persist::{self, Directory};
 
 /// Check a data directory that no server is using, and list its filters

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tracing::{debug, warn};
 
 use super::push::PushQueue;
-use crate::keyspace::Db;
+use crate::config::Db;
 use crate::resp::Protocol;
 
 #[derive(Clone)]

@@ -3,9 +3,9 @@
 
 use std::borrow::Cow;
 
-use crate::filter::dump::DumpError;
 use crate::filter::{self, ApplyError, FilterUnavailable, Overfull};
 use crate::resp::Args;
+use crate::value::dump::DumpError;
 
 /// How much of a client's text an error repeats.
 const QUOTED_BYTES: usize = 128;

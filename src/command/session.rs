@@ -7,7 +7,8 @@ use super::channels::Subscriptions;
 use super::clients::{Activity, Client, ClientType, PendingBytes, Traffic};
 use super::spec::Flags;
 use super::{Action, Errand, ServerState, WriteOffset, errors};
-use crate::keyspace::{Db, ShardSet, Watch};
+use crate::config::Db;
+use crate::keyspace::{ShardSet, Watch};
 use crate::resp::{Protocol, Replies};
 
 /// A transaction between `MULTI` and `EXEC`. Its commands are in the connection's scratch.

@@ -24,6 +24,9 @@ pub use value::{
 
 pub const DATABASES: usize = 16;
 
+/// The number of a database, below [`DATABASES`].
+pub type Db = u8;
+
 /// The value of every option. [`SETTINGS`] gives their names, defaults and meanings.
 #[derive(Clone, Default)]
 pub struct Config {

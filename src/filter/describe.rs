@@ -168,7 +168,7 @@ impl BloomFilter {
     }
 
     /// Appends a range of a sub-filter's bytes to `out`.
-    pub(super) fn copy_bytes(&self, at: SubFilterId, range: Range<usize>, out: &mut Vec<u8>) {
+    pub fn copy_bytes(&self, at: SubFilterId, range: Range<usize>, out: &mut Vec<u8>) {
         let (first, start) = (range.start, out.len());
         out.resize(start + range.len(), 0);
         self.visit_bits(at, range, |offset, bytes| {

@@ -20,8 +20,8 @@ pub struct DumpOrigin {
 }
 
 pub struct Loading {
-    pub(super) filter: BloomFilter,
-    pub(super) origin: DumpOrigin,
+    pub filter: BloomFilter,
+    pub origin: DumpOrigin,
     /// The start and end of each stretch that has arrived. None touches another.
     pub(super) arrived: BTreeMap<u64, u64>,
     pub(super) total: u64,

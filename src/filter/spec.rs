@@ -1,18 +1,10 @@
 //! What is fixed when a filter is made, with every choice resolved.
 
-use bytes::{Buf, BufMut};
-
 use super::chain::{ChainParameters, SUB_FILTER_OVERHEAD};
 use super::classic::{ClassicLayout, ClassicSize, Funnel};
 use super::options::{Error, Options};
-use super::record::Malformed;
 use super::sizing::NativeSize;
 use super::window::Window;
-
-const NATIVE: u8 = 1;
-const REDISBLOOM: u8 = 2;
-const GUAVA: u8 = 3;
-const WINDOWED: u8 = 4;
 
 /// What a user asks of a new filter.
 #[derive(Clone, Copy, Debug)]
@@ -140,73 +132,15 @@ impl FilterSpec {
         }
     }
 
-    pub fn encode(self, out: &mut Vec<u8>) {
-        match self {
-            Self::Native { parameters, .. } => {
-                out.put_u8(NATIVE);
-                put_parameters(out, parameters);
-            }
-            Self::Windowed { parameters, window, capacity, .. } => {
-                out.put_u8(WINDOWED);
-                put_parameters(out, parameters);
-                out.put_u32_le(window.seconds);
-                out.put_u8(window.renews.into());
-                out.put_u64_le(capacity);
-            }
-            Self::Classic { layout: ClassicLayout::RedisBloom { flags, expansion }, .. } => {
-                out.put_slice(&[REDISBLOOM, flags]);
-                out.put_u32_le(expansion);
-            }
-            Self::Classic { layout: ClassicLayout::Guava(funnel), .. } => {
-                out.put_slice(&[GUAVA, funnel as u8]);
-            }
-        }
-        self.first().encode(out);
-    }
-
-    pub fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
-        let spec = match input.try_get_u8()? {
-            NATIVE => Self::Native {
-                parameters: get_parameters(input, false)?,
-                shape: get_native_size(input)?,
-            },
-            WINDOWED => Self::Windowed {
-                parameters: get_parameters(input, true)?,
-                window: Window {
-                    seconds: input.try_get_u32_le()?,
-                    renews: input.try_get_u8()?.try_into().map_err(|_| Malformed)?,
-                },
-                capacity: input.try_get_u64_le()?,
-                shape: get_native_size(input)?,
-            },
-            REDISBLOOM => Self::Classic {
-                layout: ClassicLayout::RedisBloom {
-                    flags: input.try_get_u8()?,
-                    expansion: input.try_get_u32_le()?,
-                },
-                layer: get_classic_size(input)?,
-            },
-            GUAVA => Self::Classic {
-                layout: ClassicLayout::Guava(
-                    Funnel::from_byte(input.try_get_u8()?).ok_or(Malformed)?,
-                ),
-                layer: get_classic_size(input)?,
-            },
-            _ => return Err(Malformed),
-        };
-        spec.checked()
-    }
-
     /// For designs that come from outside.
-    pub(super) fn checked(self) -> Result<Self, Malformed> {
-        let is_valid = match self {
+    pub fn is_valid(self) -> bool {
+        match self {
             Self::Native { parameters, .. } => parameters.is_valid(),
             Self::Windowed { parameters, window, capacity, .. } => {
                 parameters.is_valid() && window.seconds > 0 && capacity > 0
             }
             Self::Classic { layout, layer } => layout.allows(0, layer),
-        };
-        if is_valid { Ok(self) } else { Err(Malformed) }
+        }
     }
 }
 
@@ -275,57 +209,4 @@ impl SubFilterSize {
         };
         bits as f64 / f64::from(self.probes())
     }
-
-    pub(super) fn encode(self, out: &mut Vec<u8>) {
-        out.put_u64_le(self.capacity());
-        match self {
-            Self::Native(shape) => {
-                out.put_u32_le(shape.regions);
-                out.put_u32_le(shape.region_lines);
-            }
-            Self::Classic(layer) => {
-                out.put_f64_le(layer.error_rate);
-                out.put_f64_le(layer.bits_per_item);
-                out.put_u32_le(layer.probes);
-                out.put_u64_le(layer.bytes);
-                out.put_u8(layer.log2);
-            }
-        }
-    }
-}
-
-pub fn get_native_size(input: &mut &[u8]) -> Result<NativeSize, Malformed> {
-    let shape = NativeSize {
-        capacity: input.try_get_u64_le()?,
-        regions: input.try_get_u32_le()?,
-        region_lines: input.try_get_u32_le()?,
-    };
-    if shape.is_valid() { Ok(shape) } else { Err(Malformed) }
-}
-
-pub fn get_classic_size(input: &mut &[u8]) -> Result<ClassicSize, Malformed> {
-    let layer = ClassicSize {
-        capacity: input.try_get_u64_le()?,
-        error_rate: input.try_get_f64_le()?,
-        bits_per_item: input.try_get_f64_le()?,
-        probes: input.try_get_u32_le()?,
-        bytes: input.try_get_u64_le()?,
-        log2: input.try_get_u8()?,
-    };
-    if layer.is_valid() { Ok(layer) } else { Err(Malformed) }
-}
-
-fn put_parameters(out: &mut Vec<u8>, parameters: ChainParameters) {
-    out.put_f64_le(parameters.error_rate);
-    out.put_u32_le(parameters.expansion);
-    out.put_u64_le(parameters.seed);
-}
-
-fn get_parameters(input: &mut &[u8], in_window: bool) -> Result<ChainParameters, Malformed> {
-    Ok(ChainParameters {
-        error_rate: input.try_get_f64_le()?,
-        expansion: input.try_get_u32_le()?,
-        seed: input.try_get_u64_le()?,
-        in_window,
-    })
 }

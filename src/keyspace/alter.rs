@@ -2,11 +2,13 @@
 
 use super::guard::LazyTime;
 use super::recorder::ChangeRecorder;
-use super::{Db, Entry, Record, ShardGuard};
-use crate::filter::dump::DumpError;
+use super::{Entry, ShardGuard};
+use crate::config::Db;
 use crate::filter::{
     ApplyError, BatchBuffers, BloomFilter, FilterUnavailable, GrowthFailure, Union,
 };
+use crate::value::Record;
+use crate::value::dump::DumpError;
 
 /// Each gives `None`, and does nothing, without the key.
 impl ShardGuard<'_> {

@@ -7,9 +7,11 @@ use smallvec::SmallVec;
 
 use super::database::{Database, Entry};
 use super::key::{HashedKey, Key};
-use super::{Clock, Db, Keyspace, Record, ShardData, ShardSet};
+use super::{Clock, Keyspace, ShardData, ShardSet};
+use crate::config::Db;
 use crate::filter::ItemHash;
 use crate::memory::TemporaryCharge;
+use crate::value::Record;
 
 /// A filter this large takes long enough to free that other clients would notice.
 const LARGE_BYTES: u64 = 1 << 20;

@@ -3,9 +3,10 @@
 //! Only which keys exist is fixed. Their filters and deadlines may have changed by the time that
 //! they are taken, which the records since the cut set right.
 
+use super::ShardGuard;
 use super::database::{Entry, Table};
 use super::key::Key;
-use super::{Db, ShardGuard};
+use crate::config::Db;
 
 /// How many keys are taken under one hold of their shard.
 const KEYS_PER_LOCK: usize = 256;

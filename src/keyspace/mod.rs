@@ -8,12 +8,12 @@ mod alter;
 mod clock;
 mod database;
 mod dumps;
+mod encode;
 mod guard;
 mod key;
 mod key_snapshot;
 mod put;
 mod read;
-mod record;
 mod recorder;
 mod replay;
 mod stored_value;
@@ -28,10 +28,10 @@ use parking_lot::RwLock;
 
 pub use clock::Clock;
 pub use database::{Entry, Table};
+pub use encode::encode_metadata;
 pub use guard::{LockMode, ShardGuard, WriteEffects};
 pub use key_snapshot::SnapshotKeys;
 pub use read::PREFETCH_WINDOW;
-pub use record::{Record, encode_metadata};
 pub use replay::{Replay, ReplayError};
 pub use watch::Watch;
 
@@ -49,9 +49,6 @@ const POSITIONS_PER_SHARD: u64 = 1 << 40;
 /// How many keys expire under one hold of a shard.
 const EXPIRED_PER_LOCK: usize = 256;
 const VISITED_PER_LOCK: usize = 1_024;
-
-/// The number of a database, below [`DATABASES`].
-pub type Db = u8;
 
 /// Where changes go, in the order in which they were made.
 pub trait RecordLog: Send + Sync {

@@ -2,11 +2,14 @@
 
 use std::num::NonZeroU64;
 
+use super::encode::encode_metadata;
 use super::key::Key;
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
-use super::{Db, Entry, ShardGuard, encode_metadata};
+use super::{Entry, ShardGuard};
+use crate::config::Db;
 use crate::filter::{BloomFilter, Error, FilterSpec};
 use crate::memory::TemporaryCharge;
+use crate::value::encode_change;
 
 /// Records lie in the hold's buffer and then in the log's, for a moment in both.
 const COPIES_OF_RECORDS: u64 = 2;
@@ -106,7 +109,7 @@ impl ShardGuard<'_> {
             let (filter, records) = (entry.filter.read(), &mut self.effects.records);
             encode_metadata(db, key, &entry, &filter, records);
             if has_bits {
-                filter.visit_all_bits(|record| record.encode(records));
+                filter.visit_all_bits(|record| encode_change(record, records));
             }
         }
         self.discard(db, key);

@@ -5,9 +5,8 @@ use smallvec::SmallVec;
 
 use super::database::{Entry, Table};
 use super::key::HashedKey;
-use super::{
-    Db, Keyspace, LockMode, POSITIONS_PER_SHARD, SHARDS, ShardGuard, ShardSet, WriteEffects,
-};
+use super::{Keyspace, LockMode, POSITIONS_PER_SHARD, SHARDS, ShardGuard, ShardSet, WriteEffects};
+use crate::config::Db;
 use crate::memory::prefetch;
 
 /// The most keys that [`ShardGuard::prefetch`] takes.

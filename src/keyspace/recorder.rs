@@ -1,8 +1,9 @@
 //! The host of a filter in the keyspace: it charges growth to the budget, and records changes.
 
-use super::{Record, WriteEffects};
+use super::WriteEffects;
 use crate::filter::{FilterObserver, FilterRecord, ItemHash, SubFilterId};
 use crate::memory::{Budget, MemoryAccount};
+use crate::value::{Record, encode_change};
 
 pub(super) struct ChangeRecorder<'a> {
     pub budget: &'a Budget,
@@ -51,7 +52,7 @@ impl FilterObserver for ChangeRecorder<'_> {
         self.changes +=
             u64::from(matches!(record, FilterRecord::Bits { .. } | FilterRecord::Add { .. }));
         if let Some(effects) = self.log_buffers() {
-            record.encode(&mut effects.records);
+            encode_change(record, &mut effects.records);
         }
     }
 
@@ -66,7 +67,7 @@ impl FilterObserver for ChangeRecorder<'_> {
                     .extend(hashes.iter().zip(new).filter(|(_, new)| **new).map(|(hash, _)| hash));
             }
             let hashes = if added < hashes.len() { new_hashes } else { hashes };
-            FilterRecord::Add { at, count, hashes }.encode(records);
+            encode_change(FilterRecord::Add { at, count, hashes }, records);
         }
     }
 }

@@ -3,9 +3,11 @@
 use super::database::{Database, Entry};
 use super::key::Key;
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
-use super::{Db, Keyspace, LockMode, Record, SHARDS, ShardGuard, ShardSet, WriteEffects};
-use crate::filter::{ApplyError, BatchBuffers, BloomFilter, FilterObserver, Malformed};
+use super::{Keyspace, LockMode, SHARDS, ShardGuard, ShardSet, WriteEffects};
+use crate::config::Db;
+use crate::filter::{ApplyError, BatchBuffers, BloomFilter, FilterObserver};
 use crate::memory::{Budget, MemoryAccount};
+use crate::value::{Malformed, Record};
 
 /// Why a mutation could not be applied. One that this server recorded can fail only for memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

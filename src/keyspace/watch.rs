@@ -10,7 +10,8 @@ use ahash::AHashMap;
 use parking_lot::Mutex;
 
 use super::key::Key;
-use super::{Db, ShardGuard, ShardSet, Table};
+use super::{ShardGuard, ShardSet, Table};
+use crate::config::Db;
 
 /// What a watched key costs beside its name: an entry in each of two tables.
 const WATCH_OVERHEAD: usize = 256;

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::database::Database;
 use super::key::Key;
-use super::{Db, Keyspace, Record, SHARDS, ShardGuard};
-use crate::config::DATABASES;
+use super::{Keyspace, SHARDS, ShardGuard};
+use crate::config::{DATABASES, Db};
 use crate::filter::Error;
+use crate::value::Record;
 
 impl ShardGuard<'_> {
     /// Tells whether the key existed.

@@ -7,8 +7,10 @@ use super::Error;
 use super::disk::{Disk, DiskFile};
 use super::files::{FileHeader, FileName, HEADER_BYTES, SegmentPosition};
 use super::frame::{ReadError, UnitKind, UnitReader};
+use crate::config::Db;
 use crate::filter::ApplyError;
-use crate::keyspace::{Db, Keyspace, Record, Replay, ReplayError, WriteEffects};
+use crate::keyspace::{Keyspace, Replay, ReplayError, WriteEffects};
+use crate::value::Record;
 
 const OUT_OF_PLACE: &str = "a frame is out of place";
 

@@ -12,7 +12,9 @@ use super::recover::{Gap, recover};
 use super::segment::Segment;
 use super::snapshot::SnapshotWriter;
 use super::{Error, Log};
-use crate::keyspace::{Clock, Db, Keyspace, LockMode, Record, ShardSet, WriteEffects};
+use crate::config::Db;
+use crate::keyspace::{Clock, Keyspace, LockMode, ShardSet, WriteEffects};
+use crate::value::Record;
 
 /// How many keys one line of a report names.
 const KEYS_NAMED: usize = 100;

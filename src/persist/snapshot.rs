@@ -13,6 +13,7 @@ use super::files::{FileHeader, FileName, HEADER_BYTES};
 use super::frame::{ReadError, UnitKind, UnitReader, append_unit};
 use crate::filter::{FilterRecord, PIECE_BYTES};
 use crate::keyspace::{SnapshotKeys, encode_metadata};
+use crate::value::encode_change;
 
 /// Syncing as it goes keeps a sync of the log from queueing behind gigabytes.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
@@ -35,7 +36,10 @@ pub fn encode_values(
                 .flat_map(|sub_filter| sub_filter.pieces().map(|piece| (sub_filter.at, piece)))
             {
                 entry.filter.read().visit_bits(at, piece, |offset, bytes| {
-                    FilterRecord::Bits { at, offset: offset as u64, bytes }.encode(&mut records);
+                    encode_change(
+                        FilterRecord::Bits { at, offset: offset as u64, bytes },
+                        &mut records,
+                    );
                 });
                 if records.len() >= PIECE_BYTES {
                     emit(UnitKind::ValuePart, &records)?;

@@ -14,9 +14,9 @@ use super::save::Locking;
 use super::segment::Segment;
 use super::snapshot::{SnapshotWriter, encode_values};
 use super::{BacklogReader, Error, Store};
-use crate::config::DATABASES;
+use crate::config::{DATABASES, Db};
 use crate::filter::PIECE_BYTES;
-use crate::keyspace::{Db, LockMode, ShardSet, WriteEffects};
+use crate::keyspace::{LockMode, ShardSet, WriteEffects};
 
 /// Not a temporary name of the usual kind, which the replica's own snapshots would remove.
 pub const INCOMING: &str = "mayhold.incoming";

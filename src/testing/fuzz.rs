@@ -6,11 +6,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{LIMITS, TestServer, decode_in_pieces};
 use crate::filter::FilterRecord;
-use crate::filter::dump::native;
-use crate::keyspace::Record;
 use crate::persist::simulated::{SimulatedDisk, framed_file};
 use crate::persist::{repair, verify};
 use crate::resp::Limits;
+use crate::value::Record;
+use crate::value::dump::native;
 
 /// Reading every bit of a larger filter would take the fuzzer too long.
 const SMALL_BYTES: u64 = 1 << 20;

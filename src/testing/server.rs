@@ -7,9 +7,9 @@ use redis::{Cmd, FromRedisValue};
 
 use super::LIMITS;
 use crate::command::{ClientAddress, CommandBuffers, Errand, Peer, ServerState, Session, execute};
-use crate::config::{self, DATABASES};
+use crate::config::{self, DATABASES, Db};
 use crate::filter::{FilterMetadata, FilterRecord};
-use crate::keyspace::{Clock, Db, Keyspace, LockMode, ShardSet, WriteEffects};
+use crate::keyspace::{Clock, Keyspace, LockMode, ShardSet, WriteEffects};
 use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
 use crate::resp::{Decoder, Replies};

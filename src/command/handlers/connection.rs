@@ -6,8 +6,7 @@ use super::client;
 use super::prelude::*;
 use crate::command::ServerState;
 use crate::command::server_state::REDIS_VERSION;
-use crate::config::DATABASES;
-use crate::keyspace::Db;
+use crate::config::{DATABASES, Db};
 use crate::resp::Protocol;
 
 pub const ONLY_USER: &[u8] = b"default";

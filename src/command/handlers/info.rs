@@ -12,8 +12,7 @@ use super::prelude::*;
 use crate::command::role::{PrimaryLink, Replica};
 use crate::command::server_state::REDIS_VERSION;
 use crate::command::{ClientType, LinkState, VERSION};
-use crate::config::DATABASES;
-use crate::keyspace::Db;
+use crate::config::{DATABASES, Db};
 
 type Section = fn(&Context<'_, '_>, &mut Fields);
 

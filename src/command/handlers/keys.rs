@@ -2,8 +2,7 @@
 
 use super::prelude::*;
 use crate::command::glob::Glob;
-use crate::config::DATABASES;
-use crate::keyspace::Db;
+use crate::config::{DATABASES, Db};
 
 /// RedisBloom's name for the type.
 const TYPE_NAME: &str = "MBbloom--";

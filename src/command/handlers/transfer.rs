@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::connection::database;
 use super::prelude::*;
 use crate::filter::FilterMetadata;
-use crate::filter::dump::{self, DumpError, Payload};
+use crate::value::dump::{self, DumpError, Payload};
 
 pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let entry = context.filter(&args[0])?;

@@ -1,9 +1,9 @@
 //! Filters of every kind in transit.
 
 use super::*;
-use crate::filter::dump::native;
 use crate::filter::{ClassicLayout, ClassicSize, DumpOrigin, FilterMetadata, FilterSpec, Funnel};
 use crate::testing::fuzz;
+use crate::value::dump::native;
 
 const KINDS: [&str; 5] = ["native", "fixed", "window", "redisbloom", "guava"];
 

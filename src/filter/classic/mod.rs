@@ -55,9 +55,9 @@ impl ClassicSubFilter {
 }
 
 pub struct ClassicFilter {
-    pub(super) layout: ClassicLayout,
+    pub layout: ClassicLayout,
     /// Oldest first, and never empty.
-    pub(super) sub_filters: Vec<ClassicSubFilter>,
+    pub sub_filters: Vec<ClassicSubFilter>,
 }
 
 impl ClassicFilter {

@@ -8,14 +8,13 @@ use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{CHUNK_BYTES, Chunk, DumpError, Result, joined};
-use crate::filter::any::BloomFilter;
-use crate::filter::chain::GENERATIONS;
-use crate::filter::describe::SubFilterInfo;
-use crate::filter::loading::DumpOrigin;
-use crate::filter::options::MAX_SUB_FILTERS;
-use crate::filter::record::{FilterRecord, Malformed, get_bytes, put_bytes};
-use crate::filter::restore::FilterMetadata;
-use crate::filter::spec::FilterSpec;
+use crate::filter::{
+    BloomFilter, DumpOrigin, FilterMetadata, FilterRecord, GENERATIONS, MAX_SUB_FILTERS,
+    SubFilterInfo,
+};
+use crate::value::record::{
+    Malformed, decode_change, decode_spec, encode_change, encode_spec, get_bytes, put_bytes,
+};
 
 /// Beyond any that Redis will have, so that every Redis refuses the payload before it reads it.
 pub const RDB_VERSION: u16 = u16::MAX;
@@ -125,7 +124,7 @@ pub fn locate<'a>(
 
 pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
     let mut value = write_metadata(&FilterMetadata::of(filter));
-    filter.visit_all_bits(|record| record.encode(&mut value));
+    filter.visit_all_bits(|record| encode_change(record, &mut value));
     value
 }
 
@@ -133,10 +132,9 @@ pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
 pub fn read_value(value: &[u8]) -> Result<(FilterMetadata, &[u8])> {
     let mut rest = check_version(value)?;
     let mut encoded = get_bytes(&mut rest)?;
-    let mut metadata =
-        FilterMetadata { spec: FilterSpec::decode(&mut encoded)?, records: Vec::new() };
+    let mut metadata = FilterMetadata { spec: decode_spec(&mut encoded)?, records: Vec::new() };
     while !encoded.is_empty() {
-        metadata.records.push(match FilterRecord::decode(&mut encoded)? {
+        metadata.records.push(match decode_change(&mut encoded)? {
             _ if metadata.records.len() == MAX_METADATA_RECORDS => return Err(DumpError::BadData),
             FilterRecord::Grow { at, size } => FilterRecord::Grow { at, size },
             FilterRecord::Add { at, count, hashes: [] } => {
@@ -159,8 +157,8 @@ pub fn read_value(value: &[u8]) -> Result<(FilterMetadata, &[u8])> {
 
 fn write_metadata(metadata: &FilterMetadata) -> Vec<u8> {
     let mut encoded = Vec::new();
-    metadata.spec.encode(&mut encoded);
-    metadata.records.iter().for_each(|record| record.encode(&mut encoded));
+    encode_spec(metadata.spec, &mut encoded);
+    metadata.records.iter().for_each(|&record| encode_change(record, &mut encoded));
     let mut out = [MAGIC, &VERSION.to_le_bytes()].concat();
     put_bytes(&mut out, &encoded);
     out

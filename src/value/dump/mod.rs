@@ -11,14 +11,11 @@ use std::borrow::Cow;
 use bytes::TryGetError;
 use crc_fast::CrcAlgorithm::Crc64Redis;
 
-use super::any::{BloomFilter, FilterUnavailable};
-use super::classic::ClassicLayout;
-use super::describe::SubFilterInfo;
-use super::loading::DumpOrigin;
-use super::observer::FilterObserver;
-use super::record::{FilterRecord, Malformed, SubFilterId};
-use super::restore::{ApplyError, FilterMetadata};
-use super::spec::FilterSpec;
+use super::record::{Malformed, decode_change};
+use crate::filter::{
+    ApplyError, BloomFilter, ClassicLayout, DumpOrigin, FilterMetadata, FilterObserver,
+    FilterRecord, FilterSpec, FilterUnavailable, SubFilterId, SubFilterInfo,
+};
 use crate::rdb;
 
 /// The most bytes of a filter in one chunk, as in RedisBloom.
@@ -252,8 +249,7 @@ impl<'a> Payload<'a> {
             }
             Bits::Records(mut records) => {
                 while !records.is_empty() {
-                    let record @ FilterRecord::Bits { .. } = FilterRecord::decode(&mut records)?
-                    else {
+                    let record @ FilterRecord::Bits { .. } = decode_change(&mut records)? else {
                         return Err(DumpError::BadData);
                     };
                     filter.apply_and_record(record, &mut ())?;

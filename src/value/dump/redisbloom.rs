@@ -3,13 +3,12 @@
 use bytes::{Buf, BufMut};
 
 use super::{CHUNK_BYTES, Chunk, DumpError, joined};
-use crate::filter::any::BloomFilter;
-use crate::filter::classic::{ClassicLayout, ClassicSize};
-use crate::filter::options::MAX_SUB_FILTERS;
-use crate::filter::record::{FilterRecord, Malformed, SubFilterId};
-use crate::filter::restore::FilterMetadata;
-use crate::filter::spec::{FilterSpec, SubFilterSize};
+use crate::filter::{
+    BloomFilter, ClassicLayout, ClassicSize, FilterMetadata, FilterRecord, FilterSpec,
+    MAX_SUB_FILTERS, SubFilterId, SubFilterSize,
+};
 use crate::rdb::{self, RdbString};
+use crate::value::record::Malformed;
 
 /// A low one, since Redis takes any up to its own.
 pub const WRITTEN_RDB_VERSION: u16 = 9;

@@ -16,11 +16,10 @@ use super::Result;
 use super::remote::{Remote, ServerUrl};
 use super::staging::Staging;
 use super::terminal::{progress_bar, quoted};
-use crate::filter::{
-    ClassicLayout, ClassicSize, DumpOrigin, FilterMetadata, FilterSpec, Funnel, count_ones,
-};
+use crate::filter::{ClassicLayout, ClassicSize, FilterSpec, Funnel, count_ones};
 use crate::value::dump::CHUNK_BYTES;
 use crate::value::dump::native::{self, NativeChunk};
+use crate::value::{DumpOrigin, ValueMetadata, ValueSpec};
 
 const HEADER_BYTES: usize = 6;
 /// `MURMUR128_MITZ_64`, Guava's default.
@@ -98,7 +97,10 @@ impl Import {
         }
         let spec = FilterSpec::Classic { layout: ClassicLayout::Guava(self.funnel), layer };
         let origin = DumpOrigin { filter: fastrand::u64(..), dump: 0 };
-        let header = native::write_header(&FilterMetadata { spec, records: Vec::new() }, origin);
+        let header = native::write_header(
+            &ValueMetadata { spec: ValueSpec::Bloom(spec), records: Vec::new() },
+            origin,
+        );
         let mut staging =
             Staging::begin_loading(&mut remote, native::iterator_of(origin, 0), &header).map_err(
                 |failure| {
@@ -167,7 +169,7 @@ impl Export {
             return Err(format!("{} has no filter {}", remote.name, quoted(key)).into());
         }
         let (iterator, header): (i64, Vec<u8>) = remote.ask(cmd("BF.SCANDUMP").arg(key).arg(0))?;
-        let Ok(FilterSpec::Classic { layout: ClassicLayout::Guava(_), layer }) =
+        let Ok(ValueSpec::Bloom(FilterSpec::Classic { layout: ClassicLayout::Guava(_), layer })) =
             native::read_header(&header).map(|(metadata, _)| metadata.spec)
         else {
             return Err(format!(

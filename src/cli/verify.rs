@@ -34,18 +34,18 @@ impl Verify {
             entries.sort_by_key(|&(key, _)| key);
             total += entries.len();
             for (key, entry) in entries {
-                let filter = entry.filter.read();
-                let summary = filter.summary(0);
+                let value = entry.value.read();
+                let summary = value.even_if_loading().bloom()?.summary(0);
                 let spec = summary.spec;
                 let remarks = [
                     Some(spec.layout_name())
                         .filter(|&name| name != "native")
                         .map(|name| format!(" layout={name}")),
                     spec.window().map(|window| format!(" window={}", window.seconds)),
-                    filter
+                    value
                         .complete()
                         .err()
-                        .map(|_| format!(" missing-bytes={}", filter.missing_bytes())),
+                        .map(|_| format!(" missing-bytes={}", value.missing_bytes())),
                     entry.deadline.map(|deadline| format!(" expires-at-ms={deadline}")),
                 ];
                 let remarks: String = remarks.into_iter().flatten().collect();

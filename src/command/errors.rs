@@ -3,8 +3,9 @@
 
 use std::borrow::Cow;
 
-use crate::filter::{self, ApplyError, FilterUnavailable, Overfull};
+use crate::filter::{self, ApplyError, NotANumber, Overfull};
 use crate::resp::Args;
+use crate::value::Unavailable;
 use crate::value::dump::DumpError;
 
 /// How much of a client's text an error repeats.
@@ -220,8 +221,14 @@ impl From<ApplyError> for Error {
 }
 
 /// Not `LOADING`, which makes clients take the whole server for unready, and reconnect.
-impl From<FilterUnavailable> for Error {
-    fn from(error: FilterUnavailable) -> Self {
+impl From<Unavailable> for Error {
+    fn from(error: Unavailable) -> Self {
+        Self::new(format!("ERR {error}"))
+    }
+}
+
+impl From<NotANumber> for Error {
+    fn from(error: NotANumber) -> Self {
         Self::new(format!("ERR {error}"))
     }
 }

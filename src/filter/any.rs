@@ -3,7 +3,6 @@
 use super::batch::{BatchBuffers, GrowthFailure};
 use super::chain::{Filter, GENERATIONS};
 use super::classic::{ClassicFilter, Funnel};
-use super::loading::Loading;
 use super::observer::FilterObserver;
 use super::options::Error;
 use super::spec::FilterSpec;
@@ -17,21 +16,25 @@ pub enum BloomFilter {
     Native(Filter),
     Windowed(Box<WindowFilter>),
     Classic(Box<ClassicFilter>),
-    Loading(Box<Loading>),
 }
 
-/// Why a filter can say nothing about a command's items.
+/// A Guava filter of numbers was given an item that is not one. Nothing has been done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum FilterUnavailable {
-    #[error("the filter is still loading: {missing} of its {total} bytes have not arrived")]
-    Loading { missing: u64, total: u64 },
-    #[error("each item must be a decimal number that fits this filter's funnel, a Java {}", .0.name())]
-    NotANumber(Funnel),
+#[error("each item must be a decimal number that fits this filter's funnel, a Java {}", .0.name())]
+pub struct NotANumber(Funnel);
+
+/// How a batch of adds ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AddOutcome {
+    /// Every item is now in the filter.
+    Added,
+    CannotGrow(GrowthFailure),
+    InvalidItem(NotANumber),
 }
 
 impl FilterSpec {
     /// What a filter is charged beside its sub-filters.
-    pub(super) fn overhead(self) -> u64 {
+    pub fn overhead(self) -> u64 {
         match self {
             Self::Native { .. } => 0,
             Self::Windowed { .. } => window::OVERHEAD,
@@ -71,34 +74,19 @@ impl BloomFilter {
             Self::Classic(filter) => {
                 FilterSpec::Classic { layout: filter.layout, layer: filter.sub_filters[0].layer }
             }
-            Self::Loading(loading) => loading.filter.spec(),
         }
     }
 
     pub fn memory(&self) -> u64 {
         match self {
             Self::Native(filter) => filter.memory(),
-            Self::Loading(loading) => loading.overhead() + loading.filter.memory(),
+
             _ => {
                 let sub_filters: u64 =
                     self.sub_filters().iter().map(|sub_filter| sub_filter.size.memory()).sum();
                 self.spec().overhead() + sub_filters
             }
         }
-    }
-
-    /// Fails while the filter is loading.
-    pub fn complete(&self) -> Result<&Self, FilterUnavailable> {
-        match self {
-            Self::Loading(loading) => {
-                Err(FilterUnavailable::Loading { missing: loading.missing, total: loading.total })
-            }
-            _ => Ok(self),
-        }
-    }
-
-    pub fn missing_bytes(&self) -> u64 {
-        if let Self::Loading(loading) = self { loading.missing } else { 0 }
     }
 
     /// Says in `found` which of `items` the filter may hold. Only a window asks for the time.
@@ -109,18 +97,14 @@ impl BloomFilter {
         found: &mut [bool],
         now: impl FnOnce() -> u64,
         buffers: &mut BatchBuffers,
-    ) -> Result<(), FilterUnavailable> {
+    ) -> Result<(), NotANumber> {
         match self {
             Self::Native(filter) => filter.check_batch(items, found, buffers),
             Self::Windowed(filter) => filter.check_batch(items, found, now(), buffers),
             Self::Classic(filter) => {
-                filter
-                    .objector(items.clone())
-                    .map(FilterUnavailable::NotANumber)
-                    .map_or(Ok(()), Err)?;
+                filter.validate_items(items.clone()).map_err(NotANumber)?;
                 filter.check_batch(items, found, buffers);
             }
-            Self::Loading(_) => _ = self.complete()?,
         }
         Ok(())
     }
@@ -134,16 +118,16 @@ impl BloomFilter {
         now: impl FnOnce() -> u64,
         buffers: &mut BatchBuffers,
         observer: &mut impl FilterObserver,
-    ) -> Result<Option<GrowthFailure>, FilterUnavailable> {
-        match self {
-            Self::Native(filter) => Ok(filter.add_batch(items, new, buffers, observer)),
-            Self::Windowed(filter) => Ok(filter.add_batch(items, new, now(), buffers, observer)),
-            Self::Classic(filter) => match filter.objector(items.clone()) {
-                Some(funnel) => Err(FilterUnavailable::NotANumber(funnel)),
-                None => Ok(filter.add_batch(items, new, buffers, observer)),
+    ) -> AddOutcome {
+        let failure = match self {
+            Self::Native(filter) => filter.add_batch(items, new, buffers, observer),
+            Self::Windowed(filter) => filter.add_batch(items, new, now(), buffers, observer),
+            Self::Classic(filter) => match filter.validate_items(items.clone()) {
+                Ok(()) => filter.add_batch(items, new, buffers, observer),
+                Err(funnel) => return AddOutcome::InvalidItem(NotANumber(funnel)),
             },
-            Self::Loading(_) => self.complete().map(|_| None),
-        }
+        };
+        failure.map_or(AddOutcome::Added, AddOutcome::CannotGrow)
     }
 
     /// Starts to load the lines of an item that will be asked for shortly.
@@ -154,7 +138,7 @@ impl BloomFilter {
         }
     }
 
-    /// Opens a new filter's first generation, so that a reserve reserves.
+    /// Allocates the first generation, if the filter has a window.
     pub fn open_window(&mut self, now: u64) -> Result<(), Error> {
         if let Self::Windowed(filter) = self { filter.ensure_open(now, &mut ()) } else { Ok(()) }
     }

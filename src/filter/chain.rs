@@ -12,7 +12,7 @@ use super::record::{FilterRecord, SubFilterId};
 use super::sizing::{NativeSize, share_of_rate};
 use super::spec::SubFilterSize;
 use super::sub_filter::SubFilter;
-use crate::memory::{OutOfMemory, Storage};
+use crate::memory::{MemoryAccount, OutOfMemory, Storage};
 
 /// What a sub-filter costs beside its bits: its place in the chain, and the allocator's share.
 pub const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
@@ -160,10 +160,10 @@ impl Filter {
     pub(crate) fn with_shape(
         parameters: ChainParameters,
         shape: NativeSize,
-        observer: &mut impl FilterObserver,
+        account: &mut impl MemoryAccount,
     ) -> Result<Self, Error> {
         let mut filter = Self { parameters, chain: SmallVec::new() };
-        filter.append(shape, observer)?;
+        filter.append(shape, account)?;
         Ok(filter)
     }
 
@@ -196,10 +196,10 @@ impl Filter {
     pub(super) fn append(
         &mut self,
         shape: NativeSize,
-        observer: &mut impl FilterObserver,
+        account: &mut impl MemoryAccount,
     ) -> Result<(), Error> {
         let storage =
-            Storage::allocate_for(observer, shape.lines(), SubFilterSize::Native(shape).memory())
+            Storage::allocate_for(account, shape.lines(), SubFilterSize::Native(shape).memory())
                 .map_err(|OutOfMemory| Error::OutOfMemory)?;
         self.chain.reserve_exact(1);
         self.chain.push(SubFilter::new(shape, storage));

@@ -92,7 +92,6 @@ impl BloomFilter {
                     count: sub_filter.count,
                 }),
             ),
-            Self::Loading(loading) => loading.filter.sub_filters(),
         }
     }
 
@@ -108,14 +107,6 @@ impl BloomFilter {
 
     /// Visits the steps that turn a new filter of this design into this one, but for its bits.
     pub fn visit_metadata(&self, visit: &mut impl FnMut(FilterRecord<'static>)) {
-        if let Self::Loading(loading) = self {
-            loading.filter.visit_metadata(visit);
-            visit(FilterRecord::BeginLoad(loading.origin));
-            return loading
-                .arrived
-                .iter()
-                .for_each(|(&start, &end)| visit(FilterRecord::RangeLoaded { start, end }));
-        }
         for SubFilterInfo { at, size, count } in self.sub_filters() {
             if at != SubFilterId::FIRST {
                 visit(FilterRecord::Grow { at, size });
@@ -145,28 +136,6 @@ impl BloomFilter {
         }
     }
 
-    /// Visits the steps that set all of the filter's bits.
-    pub fn visit_all_bits(&self, mut visit: impl FnMut(FilterRecord<'_>)) {
-        for sub_filter @ SubFilterInfo { at, .. } in self.sub_filters() {
-            for piece in sub_filter.pieces() {
-                self.visit_bits(at, piece, |offset, bytes| {
-                    visit(FilterRecord::Bits { at, offset: offset as u64, bytes });
-                });
-            }
-        }
-    }
-
-    /// How many bytes those steps hold.
-    pub fn nonzero_bytes(&self) -> u64 {
-        let mut total = 0;
-        self.visit_all_bits(|record| {
-            if let FilterRecord::Bits { bytes, .. } = record {
-                total += bytes.len() as u64;
-            }
-        });
-        total
-    }
-
     /// Appends a range of a sub-filter's bytes to `out`.
     pub fn copy_bytes(&self, at: SubFilterId, range: Range<usize>, out: &mut Vec<u8>) {
         let (first, start) = (range.start, out.len());
@@ -185,7 +154,6 @@ impl BloomFilter {
                 Some(&generation.filter.chain.get(at.index)?.storage)
             }
             Self::Classic(filter) => Some(&filter.sub_filters.get(at.index)?.storage),
-            Self::Loading(loading) => loading.filter.storage(at),
         }
     }
 }

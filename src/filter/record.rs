@@ -5,7 +5,6 @@
 //! what lets a snapshot copy a filter that is changing.
 
 use super::hash::ItemHash;
-use super::loading::DumpOrigin;
 use super::spec::SubFilterSize;
 
 /// Names a sub-filter for as long as it exists.
@@ -51,12 +50,5 @@ pub enum FilterRecord<'a> {
     Renewed {
         generation: u64,
         count: u64,
-    },
-    /// The filter's bits are still to come, in the chunks of a dump.
-    BeginLoad(DumpOrigin),
-    /// This stretch of all the sub-filters' bytes, joined, has come.
-    RangeLoaded {
-        start: u64,
-        end: u64,
     },
 }

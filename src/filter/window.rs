@@ -169,10 +169,10 @@ impl WindowFilter {
         }
     }
 
-    pub(super) fn expire_until(&mut self, until: u64, observer: &mut impl FilterObserver) {
+    pub(super) fn expire_until(&mut self, until: u64, account: &mut impl MemoryAccount) {
         self.expired_until = self.expired_until.max(until);
         let ended = self.generations.partition_point(|generation| generation.opened <= until);
-        self.generations.drain(..ended).for_each(|gone| observer.release(gone.filter.memory()));
+        self.generations.drain(..ended).for_each(|gone| account.release(gone.filter.memory()));
     }
 
     /// Whether a generation can follow the present ones, for times that come from outside.
@@ -185,9 +185,9 @@ impl WindowFilter {
     pub(super) fn open(
         &mut self,
         opened: u64,
-        observer: &mut impl FilterObserver,
+        account: &mut impl MemoryAccount,
     ) -> Result<(), Error> {
-        let filter = Filter::with_shape(self.parameters, self.shape, observer)?;
+        let filter = Filter::with_shape(self.parameters, self.shape, account)?;
         self.generations.push(Generation { opened, renewed: 0, filter });
         Ok(())
     }

@@ -1,87 +1,73 @@
-//! Changing a filter in place, which only ever sets bits or drops whole generations.
+//! Changing a value in place.
 
-use super::guard::LazyTime;
-use super::recorder::ChangeRecorder;
-use super::{Entry, ShardGuard};
+use super::database::Entry;
+use super::guard::{LazyTime, ShardGuard};
 use crate::config::Db;
-use crate::filter::{
-    ApplyError, BatchBuffers, BloomFilter, FilterUnavailable, GrowthFailure, Union,
-};
-use crate::value::Record;
-use crate::value::dump::DumpError;
+use crate::value::{ChangeRecorder, Value};
 
-/// Each gives `None`, and does nothing, without the key.
+/// A value that is locked for writing, with all that a change of it needs.
+pub struct ValueAccess<'a, 'r> {
+    pub entry: &'a Entry,
+    pub value: &'a mut Value,
+    pub now: &'a LazyTime<'a>,
+    /// Every change must be reported here, or it is neither charged nor logged.
+    pub recorder: &'a mut ChangeRecorder<'r>,
+}
+
 impl ShardGuard<'_> {
-    /// Adds `items`, and says in `new` which were.
+    /// Runs `change` on the key's value, and marks its watchers dirty. Returns `None` if there is
+    /// no such key.
     #[inline]
-    pub fn add<'i>(
+    pub fn modify<T>(
         &mut self,
         db: Db,
         key: &[u8],
-        items: impl Iterator<Item = &'i [u8]> + Clone,
-        new: &mut [bool],
-        buffers: &mut BatchBuffers,
-    ) -> Option<Result<Option<GrowthFailure>, FilterUnavailable>> {
-        let (outcome, changes) = self.alter(db, key, |entry, filter, now, recorder| {
-            let outcome = filter.add_batch(items, new, || now.get(), buffers, recorder);
-            outcome.inspect(|_| entry.adds.raise(new.len()))
-        })?;
+        change: impl FnOnce(ValueAccess<'_, '_>) -> T,
+    ) -> Option<T> {
+        let (outcome, changes) = self.modify_silently(db, key, change)?;
         self.touch(db, key, changes);
         Some(outcome)
     }
 
-    pub fn load_chunk(
+    /// Like [`Self::modify`], but a change that fails leaves the watchers alone.
+    pub fn try_modify<E>(
         &mut self,
         db: Db,
         key: &[u8],
-        iterator: i64,
-        data: &[u8],
-    ) -> Option<Result<(), DumpError>> {
-        let (outcome, changes) = self
-            .alter(db, key, |_, filter, _, recorder| filter.load_chunk(iterator, data, recorder))?;
+        change: impl FnOnce(ValueAccess<'_, '_>) -> Result<(), E>,
+    ) -> Option<Result<(), E>> {
+        let (outcome, changes) = self.modify_silently(db, key, change)?;
         Some(outcome.inspect(|()| self.touch(db, key, changes)))
     }
 
-    /// `sources` must not include the key's own filter, and the union's records must have their loan.
-    pub fn merge(
-        &mut self,
-        db: Db,
-        key: &[u8],
-        sources: &[&BloomFilter],
-        union: Union,
-    ) -> Option<Result<(), ApplyError>> {
-        let (outcome, changes) =
-            self.alter(db, key, |_, filter, _, recorder| filter.merge(sources, union, recorder))?;
-        self.touch(db, key, changes);
-        Some(outcome)
-    }
-
-    /// No answer changes, so watchers are not tripped.
+    /// Frees the expired generations of a window. No answer changes, so watchers are left alone.
     pub(super) fn expire_generations(&mut self, db: Db, key: &[u8]) {
-        self.alter(db, key, |_, filter, now, recorder| {
-            filter.expire_generations(now.get(), recorder)
+        self.modify_silently(db, key, |access| {
+            access.value.expire_generations(access.now.get(), access.recorder)
         });
     }
 
-    /// Gives the outcome, and the number of changes.
+    /// Returns the outcome of `change`, and how many changes it recorded.
     #[inline(always)]
-    fn alter<T>(
+    fn modify_silently<T>(
         &mut self,
         db: Db,
         key: &[u8],
-        change: impl FnOnce(&Entry, &mut BloomFilter, &LazyTime<'_>, &mut ChangeRecorder<'_>) -> T,
+        change: impl FnOnce(ValueAccess<'_, '_>) -> T,
     ) -> Option<(T, u64)> {
-        let (budget, recording) = (&*self.keyspace.budget, self.recording);
+        let budget = &*self.keyspace.budget;
+        let is_recording = self.is_recording();
         let (entry, effects, now) = self.get_with_effects(db, key)?;
-        let target = Some(Record::SelectKey { db, key });
-        let mut recorder = ChangeRecorder { budget, effects, recording, target, changes: 0 };
-        let mut filter = entry.filter.write();
-        let before = filter.window_deadline();
-        let outcome = change(entry, &mut filter, now, &mut recorder);
-        let (after, changes) = (filter.window_deadline(), recorder.changes);
-        drop(filter);
-        if before != after {
-            self.database_mut(db, key).move_window_deadline(key, before, after);
+        let records = is_recording.then_some(&mut effects.records);
+        let recorder = &mut ChangeRecorder::new(db, key, budget, &mut effects.garbage, records);
+        let mut value = entry.value.write();
+        let deadline_before = value.window_deadline();
+        let outcome = change(ValueAccess { entry, value: &mut value, now, recorder });
+        let deadline_after = value.window_deadline();
+        let changes = recorder.changes();
+        drop(value);
+        if deadline_before != deadline_after {
+            self.database_mut(db, key).move_window_deadline(key, deadline_before, deadline_after);
         }
         Some((outcome, changes))
     }

@@ -19,7 +19,7 @@ pub type Table = IndexMap<Key, Entry, KeyHasher>;
 
 #[derive(Clone)]
 pub struct Entry {
-    pub filter: Arc<StoredValue>,
+    pub value: Arc<StoredValue>,
     /// The last millisecond in which the key exists.
     pub deadline: Option<NonZeroU64>,
     /// Items that were offered, that were checked, and that checks found. These are not stored.
@@ -51,14 +51,14 @@ impl Clone for Counter {
 }
 
 impl Entry {
-    pub(super) fn new(filter: Arc<StoredValue>, deadline: Option<NonZeroU64>) -> Self {
+    pub(super) fn new(value: Arc<StoredValue>, deadline: Option<NonZeroU64>) -> Self {
         let [adds, checks, hits] = Default::default();
-        Self { filter, deadline, adds, checks, hits }
+        Self { value, deadline, adds, checks, hits }
     }
 
     /// What the budget is charged for this entry under the name `key`.
     pub fn memory(&self, key: &[u8]) -> u64 {
-        self.filter.read().memory() + KEY_OVERHEAD + Key::heap_cost(key)
+        self.value.read().memory() + KEY_OVERHEAD + Key::heap_cost(key)
     }
 }
 
@@ -136,7 +136,7 @@ impl Database {
         let key = Key::new(name);
         self.index_deadline(&key, entry.deadline);
         self.window_deadlines
-            .extend(entry.filter.read().window_deadline().map(|time| (time, key.clone())));
+            .extend(entry.value.read().window_deadline().map(|time| (time, key.clone())));
         self.key_heap_cost += Key::heap_cost(name);
         self.table.insert(key, entry);
     }
@@ -157,7 +157,7 @@ impl Database {
             table.shrink_to(table.len() * 2);
         }
         self.unindex_deadline(&key, entry.deadline);
-        if let Some(time) = entry.filter.read().window_deadline() {
+        if let Some(time) = entry.value.read().window_deadline() {
             self.window_deadlines.remove(&(time, key));
         }
         self.key_heap_cost -= Key::heap_cost(name);

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::ShardGuard;
 use super::database::Entry;
 use super::stored_value::StoredValue;
-use crate::filter::DumpOrigin;
+use crate::value::DumpOrigin;
 
 #[derive(Default)]
 pub(super) struct DumpRegistry(Mutex<Identities>);
@@ -31,9 +31,9 @@ impl ShardGuard<'_> {
             identities.reserve(identities.len() + 1);
         }
         *begun += u64::from(begins_dump);
-        let known = identities.entry(Arc::as_ptr(&entry.filter).addr());
+        let known = identities.entry(Arc::as_ptr(&entry.value).addr());
         let (_, filter) =
-            known.or_insert_with(|| (Arc::downgrade(&entry.filter), fastrand::u64(..)));
+            known.or_insert_with(|| (Arc::downgrade(&entry.value), fastrand::u64(..)));
         DumpOrigin { filter: *filter, dump: *begun }
     }
 }

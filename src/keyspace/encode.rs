@@ -2,14 +2,13 @@
 
 use super::database::Entry;
 use crate::config::Db;
-use crate::filter::BloomFilter;
-use crate::value::{Record, encode_change};
+use crate::value::{Record, Value};
 
 /// Records all of a filter but its bits, as the key's new value.
-pub fn encode_metadata(db: Db, key: &[u8], entry: &Entry, filter: &BloomFilter, out: &mut Vec<u8>) {
+pub fn encode_metadata(db: Db, key: &[u8], entry: &Entry, value: &Value, out: &mut Vec<u8>) {
     Record::SelectKey { db, key }.encode(out);
-    Record::Create(filter.spec()).encode(out);
-    filter.visit_metadata(&mut |record| encode_change(record, out));
+    Record::Create(value.spec()).encode(out);
+    value.visit_metadata(&mut |record| record.encode(out));
     if entry.deadline.is_some() {
         Record::Expire { deadline: entry.deadline }.encode(out);
     }

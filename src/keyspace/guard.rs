@@ -9,13 +9,11 @@ use super::database::{Database, Entry};
 use super::key::{HashedKey, Key};
 use super::{Clock, Keyspace, ShardData, ShardSet};
 use crate::config::Db;
-use crate::filter::ItemHash;
-use crate::memory::TemporaryCharge;
-use crate::value::Record;
+use crate::memory::{Garbage, TemporaryCharge};
+use crate::value::{Record, RecordBuffer};
 
 /// A filter this large takes long enough to free that other clients would notice.
 const LARGE_BYTES: u64 = 1 << 20;
-const KEPT_RECORD_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LockMode {
@@ -23,9 +21,6 @@ pub enum LockMode {
     Read,
     Write,
 }
-
-/// Removed data, to be dropped away from the request path.
-pub type Garbage = Vec<Box<dyn Send>>;
 
 /// What holds leave for their owner to do once the locks are released.
 #[derive(Default)]
@@ -36,8 +31,7 @@ pub struct WriteEffects {
     pub garbage: Garbage,
     /// For large records, which lie in memory until the log has taken them.
     pub temporary_charges: Vec<TemporaryCharge>,
-    pub(super) records: Vec<u8>,
-    pub(super) new_hashes: Vec<ItemHash>,
+    pub(super) records: RecordBuffer,
 }
 
 impl WriteEffects {
@@ -47,7 +41,7 @@ impl WriteEffects {
     }
 
     pub fn memory(&self) -> usize {
-        self.records.capacity() + self.new_hashes.capacity() * size_of::<ItemHash>()
+        self.records.memory()
     }
 }
 
@@ -75,7 +69,7 @@ impl ShardLock<'_> {
 }
 
 /// The time, which stands still during a hold. It is read only if someone asks for it.
-pub(super) struct LazyTime<'a>(&'a Clock, OnceCell<u64>);
+pub struct LazyTime<'a>(&'a Clock, OnceCell<u64>);
 
 impl LazyTime<'_> {
     pub fn get(&self) -> u64 {
@@ -220,7 +214,7 @@ impl<'a> ShardGuard<'a> {
 
     pub(super) fn record(&mut self, records: &[Record<'_>]) {
         if self.recording {
-            records.iter().for_each(|record| record.encode(&mut self.effects.records));
+            records.iter().for_each(|record| record.encode(&mut self.effects.records.bytes));
         }
     }
 }
@@ -234,9 +228,8 @@ impl Drop for ShardGuard<'_> {
         }
         if self.recording {
             let records = &mut self.effects.records;
-            self.effects.log_end = Some(self.keyspace.log.append(records));
+            self.effects.log_end = Some(self.keyspace.log.append(&records.bytes));
             records.clear();
-            records.shrink_to(KEPT_RECORD_BYTES);
         }
     }
 }

@@ -14,7 +14,6 @@ mod key;
 mod key_snapshot;
 mod put;
 mod read;
-mod recorder;
 mod replay;
 mod stored_value;
 mod watch;
@@ -26,6 +25,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 
+pub use alter::ValueAccess;
 pub use clock::Clock;
 pub use database::{Entry, Table};
 pub use encode::encode_metadata;

@@ -7,9 +7,9 @@ use super::key::Key;
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use super::{Entry, ShardGuard};
 use crate::config::Db;
-use crate::filter::{BloomFilter, Error, FilterSpec};
+use crate::filter::Error;
 use crate::memory::TemporaryCharge;
-use crate::value::encode_change;
+use crate::value::{Value, ValueSpec};
 
 /// Records lie in the hold's buffer and then in the log's, for a moment in both.
 const COPIES_OF_RECORDS: u64 = 2;
@@ -20,14 +20,12 @@ impl ShardGuard<'_> {
         &mut self,
         db: Db,
         key: &[u8],
-        spec: FilterSpec,
+        spec: ValueSpec,
         deadline: Option<NonZeroU64>,
     ) -> Result<(), Error> {
-        let now = spec.window().map(|_| self.now());
-        let (entry, _) = self.pay_for(db, key, spec.memory(), deadline, || {
-            let mut filter = BloomFilter::new(spec)?;
-            now.map_or(Ok(()), |now| filter.open_window(now)).map(|()| filter)
-        })?;
+        let now = self.now();
+        let (entry, _) =
+            self.pay_for(db, key, spec.memory(), deadline, || Value::reserved(spec, now))?;
         self.insert(db, key, entry, false);
         Ok(())
     }
@@ -36,16 +34,16 @@ impl ShardGuard<'_> {
     pub fn clear(&mut self, db: Db, key: &[u8]) -> Option<Result<(), Error>> {
         let former = self.get(db, key)?;
         let (budget, deadline) = (&self.keyspace.budget, former.deadline);
-        let filter = match BloomFilter::new(former.filter.read().spec()) {
-            Ok(filter) => filter,
+        let value = match Value::new(former.value.read().spec()) {
+            Ok(value) => value,
             Err(error) => return Some(Err(error)),
         };
-        let cost = filter.memory() + KEY_OVERHEAD + Key::heap_cost(key);
+        let cost = value.memory() + KEY_OVERHEAD + Key::heap_cost(key);
         // Trying first frees what earlier clears under this hold have left.
-        if !self.effects.charge(budget, cost) {
+        if !budget.try_charge_freeing(cost, &mut self.effects.garbage) {
             budget.charge(cost);
         }
-        let entry = Entry::new(StoredValue::new(filter, budget), deadline);
+        let entry = Entry::new(StoredValue::new(value, budget), deadline);
         self.insert(db, key, entry, false);
         Some(Ok(()))
     }
@@ -58,11 +56,11 @@ impl ShardGuard<'_> {
         key: &[u8],
         memory: u64,
         deadline: Option<NonZeroU64>,
-        build: impl FnOnce() -> Result<BloomFilter, E>,
+        build: impl FnOnce() -> Result<Value, E>,
     ) -> Result<(), E> {
         let (entry, name_cost) = self.pay_for(db, key, memory, deadline, build)?;
         if self.recording {
-            let bytes = entry.filter.read().nonzero_bytes();
+            let bytes = entry.value.read().nonzero_bytes();
             self.charge_for_records(bytes)
                 .inspect_err(|_| self.keyspace.budget.release(name_cost))?;
         }
@@ -91,25 +89,25 @@ impl ShardGuard<'_> {
         key: &[u8],
         memory: u64,
         deadline: Option<NonZeroU64>,
-        build: impl FnOnce() -> Result<BloomFilter, E>,
+        build: impl FnOnce() -> Result<Value, E>,
     ) -> Result<(Entry, u64), E> {
         self.remove_if_expired(db, key);
         let (budget, name_cost) = (&self.keyspace.budget, Key::heap_cost(key));
         let charged = memory.saturating_add(KEY_OVERHEAD + name_cost);
-        if !self.effects.charge(budget, charged) {
+        if !budget.try_charge_freeing(charged, &mut self.effects.garbage) {
             return Err(Error::OutOfMemory.into());
         }
-        let filter = build().inspect_err(|_| budget.release(charged))?;
-        budget.release(memory - filter.memory());
-        Ok((Entry::new(StoredValue::new(filter, budget), deadline), name_cost))
+        let value = build().inspect_err(|_| budget.release(charged))?;
+        budget.release(memory - value.memory());
+        Ok((Entry::new(StoredValue::new(value, budget), deadline), name_cost))
     }
 
     fn insert(&mut self, db: Db, key: &[u8], entry: Entry, has_bits: bool) {
         if self.recording {
-            let (filter, records) = (entry.filter.read(), &mut self.effects.records);
-            encode_metadata(db, key, &entry, &filter, records);
+            let (value, records) = (entry.value.read(), &mut self.effects.records.bytes);
+            encode_metadata(db, key, &entry, &value, records);
             if has_bits {
-                filter.visit_all_bits(|record| encode_change(record, records));
+                value.visit_contents(|record| record.encode(records));
             }
         }
         self.discard(db, key);

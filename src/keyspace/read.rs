@@ -73,8 +73,8 @@ impl ShardGuard<'_> {
                 found.push((entry, item));
             }
         }
-        found.iter().for_each(|(entry, _)| entry.filter.prefetch());
-        found.iter().for_each(|(entry, item)| entry.filter.read().prefetch(item));
+        found.iter().for_each(|(entry, _)| entry.value.prefetch());
+        found.iter().for_each(|(entry, item)| entry.value.read().prefetch(item));
     }
 
     // What follows needs all shards.
@@ -131,7 +131,7 @@ impl ShardGuard<'_> {
         db: Db,
         mut cursor: u64,
         mut count: u64,
-        mut visit: impl FnMut(&'s [u8]),
+        mut visit: impl FnMut(&'s [u8], &Entry),
     ) -> u64 {
         for table in self.tables(db).skip((cursor / POSITIONS_PER_SHARD) as usize) {
             let keys = table.len() as u64;
@@ -144,7 +144,7 @@ impl ShardGuard<'_> {
             {
                 count = count.saturating_sub(1);
                 if self.is_live(entry) {
-                    visit(key);
+                    visit(key, entry);
                 }
             }
             cursor = stretch.end;

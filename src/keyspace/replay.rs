@@ -5,9 +5,9 @@ use super::key::Key;
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use super::{Keyspace, LockMode, SHARDS, ShardGuard, ShardSet, WriteEffects};
 use crate::config::Db;
-use crate::filter::{ApplyError, BatchBuffers, BloomFilter, FilterObserver};
+use crate::filter::{ApplyError, BatchBuffers};
 use crate::memory::{Budget, MemoryAccount};
-use crate::value::{Malformed, Record};
+use crate::value::{Malformed, Record, Value};
 
 /// Why a mutation could not be applied. One that this server recorded can fail only for memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -15,7 +15,7 @@ pub enum ReplayError {
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error("a record changes a filter that does not exist")]
-    NoSuchFilter,
+    NoSuchKey,
     #[error(transparent)]
     Filter(#[from] ApplyError),
 }
@@ -75,25 +75,25 @@ impl<'a> Replay<'a> {
         let guard = &mut self.guard;
         let budget = &guard.keyspace.budget;
         let target = self.target.as_ref().map(|(db, key)| (*db, &**key)).ok_or(Malformed);
-        let exists = |exists: bool| if exists { Ok(()) } else { Err(ReplayError::NoSuchFilter) };
+        let exists = |exists: bool| if exists { Ok(()) } else { Err(ReplayError::NoSuchKey) };
         match record {
             Record::SelectKey { db, key } => self.target = Some((db, Key::new(key))),
             Record::Create(spec) => {
                 let (db, key) = target?;
                 guard.discard(db, key);
-                let filter = BloomFilter::new(spec).map_err(ApplyError::from)?;
-                budget.charge(filter.memory() + KEY_OVERHEAD + Key::heap_cost(key));
-                let entry = Entry::new(StoredValue::new(filter, budget), None);
+                let value = Value::new(spec).map_err(ApplyError::from)?;
+                budget.charge(value.memory() + KEY_OVERHEAD + Key::heap_cost(key));
+                let entry = Entry::new(StoredValue::new(value, budget), None);
                 guard.database_mut(db, key).insert(key, entry);
             }
             Record::Change(record) => {
                 let (db, key) = target?;
-                let entry = guard.entry(db, key).ok_or(ReplayError::NoSuchFilter)?;
-                let mut filter = entry.filter.write();
-                let before = filter.window_deadline();
-                filter.apply(record, &mut self.buffers, &mut UnlimitedAccount(budget))?;
-                let after = filter.window_deadline();
-                drop(filter);
+                let entry = guard.entry(db, key).ok_or(ReplayError::NoSuchKey)?;
+                let mut value = entry.value.write();
+                let before = value.window_deadline();
+                value.apply(record, &mut self.buffers, &mut UnlimitedAccount(budget))?;
+                let after = value.window_deadline();
+                drop(value);
                 if before != after {
                     guard.database_mut(db, key).move_window_deadline(key, before, after);
                 }
@@ -122,8 +122,6 @@ impl<'a> Replay<'a> {
 
 /// Stored data are never dropped for a limit.
 struct UnlimitedAccount<'a>(&'a Budget);
-
-impl FilterObserver for UnlimitedAccount<'_> {}
 
 impl MemoryAccount for UnlimitedAccount<'_> {
     fn reserve(&mut self, bytes: u64) -> bool {

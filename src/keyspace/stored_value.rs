@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::filter::BloomFilter;
 use crate::memory::{Budget, prefetch};
+use crate::value::Value;
 
 /// What a key costs beside its filter and a long name: its table entry and index slots, the
 /// allocation that holds this struct, and a deadline, so that setting one never needs memory.
 pub(super) const KEY_OVERHEAD: u64 = 256;
 
 pub struct StoredValue {
-    filter: RwLock<BloomFilter>,
+    value: RwLock<Value>,
     budget: Arc<Budget>,
 }
 
@@ -22,8 +22,8 @@ const _: () = assert!(size_of::<StoredValue>() <= 88);
 
 impl StoredValue {
     /// The filter's memory and [`KEY_OVERHEAD`] must have been charged to `budget`.
-    pub(super) fn new(filter: BloomFilter, budget: &Arc<Budget>) -> Arc<Self> {
-        Arc::new(Self { filter: RwLock::new(filter), budget: budget.clone() })
+    pub(super) fn new(value: Value, budget: &Arc<Budget>) -> Arc<Self> {
+        Arc::new(Self { value: RwLock::new(value), budget: budget.clone() })
     }
 
     #[inline]
@@ -35,18 +35,18 @@ impl StoredValue {
     }
 
     #[inline]
-    pub fn read(&self) -> RwLockReadGuard<'_, BloomFilter> {
-        self.filter.read()
+    pub fn read(&self) -> RwLockReadGuard<'_, Value> {
+        self.value.read()
     }
 
     #[inline]
-    pub(super) fn write(&self) -> RwLockWriteGuard<'_, BloomFilter> {
-        self.filter.write()
+    pub(super) fn write(&self) -> RwLockWriteGuard<'_, Value> {
+        self.value.write()
     }
 }
 
 impl Drop for StoredValue {
     fn drop(&mut self) {
-        self.budget.release(self.filter.get_mut().memory() + KEY_OVERHEAD);
+        self.budget.release(self.value.get_mut().memory() + KEY_OVERHEAD);
     }
 }

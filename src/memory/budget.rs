@@ -7,6 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 /// How much can be lent even when the budget is spent.
 const CREDIT_BYTES: u64 = 128 << 20;
 
+/// Removed data, which stay charged until they are dropped. Dropping much takes long, so it is
+/// normally done after the locks are released.
+pub type Garbage = Vec<Box<dyn Send>>;
+
 pub struct Budget {
     used: AtomicU64,
     temporary: AtomicU64,
@@ -52,6 +56,17 @@ impl Budget {
                 .fetch_update(Relaxed, Relaxed, fitting)
                 .map(|used| self.peak.fetch_max(used + bytes, Relaxed))
                 .is_ok()
+    }
+
+    /// Like [`Self::try_charge`], but drops `garbage` first if the bytes do not fit otherwise.
+    /// That may stall other clients, which is better than a transaction that deletes a filter and
+    /// then cannot create its replacement.
+    #[must_use]
+    pub fn try_charge_freeing(&self, bytes: u64, garbage: &mut Garbage) -> bool {
+        self.try_charge(bytes) || {
+            garbage.clear();
+            self.try_charge(bytes)
+        }
     }
 
     /// Charges for data that exist already, and must be loaded whatever the limit.

@@ -6,6 +6,6 @@ mod prefetch;
 mod storage;
 
 pub use account::{MemoryAccount, OutOfMemory};
-pub use budget::{Budget, TemporaryCharge};
+pub use budget::{Budget, Garbage, TemporaryCharge};
 pub use prefetch::{prefetch, prefetch_one_of_many};
 pub use storage::{LINE_BYTES, Line, Storage, pages_of};

@@ -251,7 +251,7 @@ impl Recovery<'_> {
                 .and_then(|record| self.replay.apply(record))
             {
                 Ok(()) => {}
-                Err(ReplayError::NoSuchFilter)
+                Err(ReplayError::NoSuchKey)
                     if self.gaps.as_ref().is_some_and(|gaps| !gaps.is_empty()) => {}
                 Err(error @ ReplayError::Filter(ApplyError::OutOfMemory)) => {
                     return Err(self.io_error(name, io::Error::other(error)));

@@ -11,9 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::disk::DiskFile;
 use super::files::{FileHeader, FileName, HEADER_BYTES};
 use super::frame::{ReadError, UnitKind, UnitReader, append_unit};
-use crate::filter::{FilterRecord, PIECE_BYTES};
+use crate::filter::PIECE_BYTES;
 use crate::keyspace::{SnapshotKeys, encode_metadata};
-use crate::value::encode_change;
 
 /// Syncing as it goes keeps a sync of the log from queueing behind gigabytes.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
@@ -26,21 +25,13 @@ pub fn encode_values(
     let mut records = Vec::new();
     for keys in cut {
         for (key, entry) in &keys.entries {
-            let sub_filters = {
-                let filter = entry.filter.read();
-                encode_metadata(keys.db, key, entry, &filter, &mut records);
-                filter.sub_filters()
+            let pieces = {
+                let value = entry.value.read();
+                encode_metadata(keys.db, key, entry, &value, &mut records);
+                value.pieces()
             };
-            for (at, piece) in sub_filters
-                .iter()
-                .flat_map(|sub_filter| sub_filter.pieces().map(|piece| (sub_filter.at, piece)))
-            {
-                entry.filter.read().visit_bits(at, piece, |offset, bytes| {
-                    encode_change(
-                        FilterRecord::Bits { at, offset: offset as u64, bytes },
-                        &mut records,
-                    );
-                });
+            for piece in pieces {
+                entry.value.read().visit_piece(piece, &mut |record| record.encode(&mut records));
                 if records.len() >= PIECE_BYTES {
                     emit(UnitKind::ValuePart, &records)?;
                     records.clear();

@@ -163,7 +163,11 @@ fn filters(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let (now, mut count, mut items, mut near_full, mut overgrown) =
         (keyspace.clock().now(), 0_u64, 0_u64, [0.0; 2], 0_u64);
     keyspace.for_each_entry(|entry| {
-        let summary = entry.filter.read().summary(now);
+        let Ok(summary) =
+            entry.value.read().even_if_loading().bloom().map(|filter| filter.summary(now))
+        else {
+            return;
+        };
         let spec = summary.spec;
         let reserved =
             if spec.window().is_some() { summary.capacity() } else { spec.first().capacity() };

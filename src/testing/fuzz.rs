@@ -9,8 +9,8 @@ use crate::filter::FilterRecord;
 use crate::persist::simulated::{SimulatedDisk, framed_file};
 use crate::persist::{repair, verify};
 use crate::resp::Limits;
-use crate::value::Record;
 use crate::value::dump::native;
+use crate::value::{Record, ValueRecord, ValueSpec};
 
 /// Reading every bit of a larger filter would take the fuzzer too long.
 const SMALL_BYTES: u64 = 1 << 20;
@@ -110,8 +110,10 @@ pub fn files(input: &[u8]) {
 fn has_only_small_filters(units: &[(u8, &[u8])]) -> bool {
     units.iter().all(|&(_, mut unit)| {
         std::iter::from_fn(|| Record::decode(&mut unit).ok()).all(|record| match record {
-            Record::Create(spec) => spec.first().bytes() < SMALL_BYTES,
-            Record::Change(FilterRecord::Grow { size, .. }) => size.bytes() < SMALL_BYTES,
+            Record::Create(ValueSpec::Bloom(spec)) => spec.first().bytes() < SMALL_BYTES,
+            Record::Change(ValueRecord::Bloom(FilterRecord::Grow { size, .. })) => {
+                size.bytes() < SMALL_BYTES
+            }
             _ => true,
         })
     })

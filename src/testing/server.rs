@@ -8,11 +8,12 @@ use redis::{Cmd, FromRedisValue};
 use super::LIMITS;
 use crate::command::{ClientAddress, CommandBuffers, Errand, Peer, ServerState, Session, execute};
 use crate::config::{self, DATABASES, Db};
-use crate::filter::{FilterMetadata, FilterRecord};
+use crate::filter::FilterRecord;
 use crate::keyspace::{Clock, Keyspace, LockMode, ShardSet, WriteEffects};
 use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
 use crate::resp::{Decoder, Replies};
+use crate::value::{ValueMetadata, ValueRecord};
 
 /// Each key's parameters, deadline, counts and a hash of its bits.
 pub type Contents = BTreeMap<(Db, String), String>;
@@ -22,11 +23,11 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
     let keys = keyspace.lock(ShardSet::ALL, LockMode::Read, &mut effects);
     for db in 0..DATABASES as Db {
         for (key, entry) in keys.tables(db).flat_map(|table| table.iter()) {
-            let filter = entry.filter.read();
-            let FilterMetadata { spec, records } = FilterMetadata::of(&filter);
+            let value = entry.value.read();
+            let ValueMetadata { spec, records } = ValueMetadata::of(&value);
             let mut text = format!("{spec:?} {:?} {records:?}", entry.deadline);
-            filter.visit_all_bits(|record| {
-                if let FilterRecord::Bits { at, offset, bytes } = record {
+            value.visit_contents(|record| {
+                if let ValueRecord::Bloom(FilterRecord::Bits { at, offset, bytes }) = record {
                     text += &format!(" {at:?} {offset}:{:x}", xxhash_rust::xxh3::xxh3_64(bytes));
                 }
             });

@@ -1,6 +1,275 @@
 //! What a key holds, and every form in which that is stored or sent.
+//!
+//! The keyspace, the log, snapshots and replication see only a [`Value`] and its records. Only this
+//! module and the handlers of a kind of value know what kinds there are.
 
 pub mod dump;
+mod loading;
+mod metadata;
 mod record;
+mod recorder;
 
-pub use record::{Malformed, Record, encode_change};
+use std::ops::Range;
+
+pub use loading::DumpOrigin;
+pub use metadata::ValueMetadata;
+pub use record::{Malformed, Record, ValueRecord, ValueSpec};
+pub use recorder::{ChangeRecorder, RecordBuffer};
+
+use crate::filter::{
+    self, ApplyError, BatchBuffers, BloomFilter, FilterRecord, SubFilterId, SubFilterList,
+};
+use crate::memory::{MemoryAccount, OutOfMemory};
+use loading::LoadProgress;
+
+/// What a loading value is charged beside its contents: its box, and the first node of its map.
+const LOADING_OVERHEAD: u64 = size_of::<LoadingValue>() as u64 + 192;
+
+/// What a key holds: one variant for each kind of value, and one for any value that is loading.
+pub enum Value {
+    Bloom(BloomFilter),
+    /// Its chunks are still arriving. It would deny its own members, so it answers no check.
+    Loading(Box<LoadingValue>),
+}
+
+pub struct LoadingValue {
+    partial: Value,
+    progress: LoadProgress,
+}
+
+/// Why a command cannot use the value of a key that exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unavailable {
+    #[error("the filter is still loading: {missing} of its {total} bytes have not arrived")]
+    Loading { missing: u64, total: u64 },
+}
+
+/// A part of a value's contents that is small enough to copy while the value is locked.
+pub struct Piece {
+    sub_filter: SubFilterId,
+    bytes: Range<usize>,
+}
+
+impl LoadingValue {
+    fn overhead(&self) -> u64 {
+        LOADING_OVERHEAD + self.progress.memory()
+    }
+
+    fn unavailable(&self) -> Unavailable {
+        Unavailable::Loading { missing: self.progress.missing(), total: self.progress.total() }
+    }
+}
+
+impl Value {
+    /// An empty value. The caller must charge for its [`memory`](Self::memory).
+    pub fn new(spec: ValueSpec) -> Result<Self, filter::Error> {
+        match spec {
+            ValueSpec::Bloom(spec) => BloomFilter::new(spec).map(Self::Bloom),
+        }
+    }
+
+    /// An empty value that a client has reserved: a window's first generation is allocated at once.
+    pub fn reserved(spec: ValueSpec, now: u64) -> Result<Self, filter::Error> {
+        let mut value = Self::new(spec)?;
+        if let Self::Bloom(filter) = &mut value {
+            filter.open_window(now)?;
+        }
+        Ok(value)
+    }
+
+    #[inline]
+    pub fn bloom(&self) -> Result<&BloomFilter, Unavailable> {
+        match self {
+            Self::Bloom(filter) => Ok(filter),
+            Self::Loading(loading) => Err(loading.unavailable()),
+        }
+    }
+
+    #[inline]
+    pub fn bloom_mut(&mut self) -> Result<&mut BloomFilter, Unavailable> {
+        match self {
+            Self::Bloom(filter) => Ok(filter),
+            Self::Loading(loading) => Err(loading.unavailable()),
+        }
+    }
+
+    /// Fails while the value is loading.
+    pub fn complete(&self) -> Result<&Self, Unavailable> {
+        if let Self::Loading(loading) = self { Err(loading.unavailable()) } else { Ok(self) }
+    }
+
+    /// The value even if it is still loading. Use this to describe it, never to check an item.
+    pub fn even_if_loading(&self) -> &Self {
+        if let Self::Loading(loading) = self { &loading.partial } else { self }
+    }
+
+    /// How many bytes have not arrived yet: 0 unless the value is loading.
+    pub fn missing_bytes(&self) -> u64 {
+        if let Self::Loading(loading) = self { loading.progress.missing() } else { 0 }
+    }
+
+    pub fn spec(&self) -> ValueSpec {
+        match self {
+            Self::Bloom(filter) => ValueSpec::Bloom(filter.spec()),
+            Self::Loading(loading) => loading.partial.spec(),
+        }
+    }
+
+    /// What `TYPE` answers, which is Redis's name for the kind.
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Self::Bloom(_) => "MBbloom--",
+            Self::Loading(loading) => loading.partial.type_name(),
+        }
+    }
+
+    /// What the budget is charged for the value.
+    pub fn memory(&self) -> u64 {
+        match self {
+            Self::Bloom(filter) => filter.memory(),
+            Self::Loading(loading) => loading.overhead() + loading.partial.memory(),
+        }
+    }
+
+    /// Starts to load the cache lines that a command on `item` will touch.
+    #[inline]
+    pub fn prefetch(&self, item: &[u8]) {
+        if let Self::Bloom(filter) = self {
+            filter.prefetch(item);
+        }
+    }
+
+    /// When the oldest generation of a window expires, if the value has one.
+    #[inline]
+    pub fn window_deadline(&self) -> Option<u64> {
+        if let Self::Bloom(filter) = self { filter.window_deadline() } else { None }
+    }
+
+    /// Frees the generations whose window has passed.
+    pub fn expire_generations(&mut self, now: u64, recorder: &mut ChangeRecorder<'_>) {
+        if let Self::Bloom(filter) = self {
+            filter.expire_generations(now, recorder);
+        }
+    }
+
+    /// Visits the records that turn an empty value of this spec into this one, except for its
+    /// contents.
+    pub fn visit_metadata(&self, visit: &mut impl FnMut(ValueRecord<'static>)) {
+        match self {
+            Self::Bloom(filter) => {
+                filter.visit_metadata(&mut |record| visit(ValueRecord::Bloom(record)))
+            }
+            Self::Loading(loading) => {
+                loading.partial.visit_metadata(visit);
+                visit(ValueRecord::BeginLoad(loading.progress.origin));
+                for Range { start, end } in loading.progress.ranges() {
+                    visit(ValueRecord::RangeLoaded { start, end });
+                }
+            }
+        }
+    }
+
+    /// The pieces of the contents. They borrow nothing, so the value can be unlocked between two.
+    pub fn pieces(&self) -> impl Iterator<Item = Piece> + use<> {
+        self.sub_filters().into_iter().flat_map(|sub_filter| {
+            sub_filter.pieces().map(move |bytes| Piece { sub_filter: sub_filter.at, bytes })
+        })
+    }
+
+    /// Visits the records that write one piece. Pages of zeros need none.
+    pub fn visit_piece(&self, piece: Piece, visit: &mut impl FnMut(ValueRecord<'_>)) {
+        match self {
+            Self::Bloom(filter) => {
+                filter.visit_bits(piece.sub_filter, piece.bytes, |offset, bytes| {
+                    visit(ValueRecord::Bloom(FilterRecord::Bits {
+                        at: piece.sub_filter,
+                        offset: offset as u64,
+                        bytes,
+                    }));
+                })
+            }
+            Self::Loading(loading) => loading.partial.visit_piece(piece, visit),
+        }
+    }
+
+    /// Visits the records that write all of the contents.
+    pub fn visit_contents(&self, mut visit: impl FnMut(ValueRecord<'_>)) {
+        self.pieces().for_each(|piece| self.visit_piece(piece, &mut visit));
+    }
+
+    /// How many bytes of contents those records carry.
+    pub fn nonzero_bytes(&self) -> u64 {
+        let mut total = 0;
+        self.visit_contents(|record| total += record.contents().len() as u64);
+        total
+    }
+
+    /// Applies a record, which may come from a file or a client, and so must prove that it fits.
+    pub fn apply(
+        &mut self,
+        record: ValueRecord<'_>,
+        buffers: &mut BatchBuffers,
+        account: &mut impl MemoryAccount,
+    ) -> Result<(), ApplyError> {
+        match (&mut *self, record) {
+            (Self::Bloom(filter), ValueRecord::Bloom(record)) => {
+                filter.apply(record, buffers, account)
+            }
+            (
+                Self::Loading(loading),
+                ValueRecord::Bloom(FilterRecord::Add { .. } | FilterRecord::Bits { .. }),
+            ) => loading.partial.apply(record, buffers, account),
+            (Self::Loading(loading), ValueRecord::RangeLoaded { start, end }) => {
+                if start >= end || end > loading.progress.total() {
+                    return Err(ApplyError::Mismatch);
+                }
+                loading
+                    .progress
+                    .add_range(start..end, account)
+                    .map_err(|OutOfMemory| ApplyError::OutOfMemory)?;
+                self.finish_loading_if_complete(account);
+                Ok(())
+            }
+            (Self::Loading(_), _) => Err(ApplyError::Mismatch),
+            // A snapshot may have copied the value only after its last chunk arrived.
+            (_, ValueRecord::RangeLoaded { .. }) => Ok(()),
+            (_, ValueRecord::BeginLoad(origin)) => self.begin_loading(origin, account),
+        }
+    }
+
+    fn sub_filters(&self) -> SubFilterList {
+        match self {
+            Self::Bloom(filter) => filter.sub_filters(),
+            Self::Loading(loading) => loading.partial.sub_filters(),
+        }
+    }
+
+    fn begin_loading(
+        &mut self,
+        origin: DumpOrigin,
+        account: &mut impl MemoryAccount,
+    ) -> Result<(), ApplyError> {
+        if !account.reserve(LOADING_OVERHEAD) {
+            return Err(ApplyError::OutOfMemory);
+        }
+        let total = self.sub_filters().iter().map(|sub_filter| sub_filter.size.bytes()).sum();
+        let progress = LoadProgress::new(origin, total);
+        *self = Self::Loading(Box::new(LoadingValue { partial: self.take(), progress }));
+        self.finish_loading_if_complete(account);
+        Ok(())
+    }
+
+    fn finish_loading_if_complete(&mut self, account: &mut impl MemoryAccount) {
+        if let Self::Loading(loading) = self
+            && loading.progress.missing() == 0
+        {
+            account.release(loading.overhead());
+            *self = loading.partial.take();
+        }
+    }
+
+    /// Moves the value out. What is left behind must be overwritten before anything uses it.
+    fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::Bloom(BloomFilter::placeholder()))
+    }
+}

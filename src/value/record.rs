@@ -1,16 +1,18 @@
-//! Every change to the keyspace, and its stored form. docs/file-format.md describes the bytes.
+//! Every record, and its bytes. docs/file-format.md describes them too.
 //!
-//! A mutation holds an effect, not a command: every parameter is resolved and every item is a
-//! hash, so replaying it depends on no setting and no clock.
+//! The log, snapshots, the replication stream and native dumps are all made of records. A record is
+//! an effect, not a command: its parameters are resolved and its items are hashes, so replaying it
+//! depends on no option and no clock.
 
 use std::num::NonZeroU64;
 
 use bytes::{Buf, BufMut, TryGetError};
 
+use super::loading::DumpOrigin;
 use crate::config::{DATABASES, Db};
 use crate::filter::{
-    ChainParameters, ClassicLayout, ClassicSize, DumpOrigin, FilterRecord, FilterSpec, Funnel,
-    NativeSize, SubFilterId, SubFilterSize, Window,
+    ChainParameters, ClassicLayout, ClassicSize, FilterRecord, FilterSpec, Funnel, NativeSize,
+    SubFilterId, SubFilterSize, Window,
 };
 
 /// The first byte of each record. Stored data depend on these numbers.
@@ -58,8 +60,8 @@ pub enum Record<'a> {
         key: &'a [u8],
     },
     /// Puts an empty filter without a deadline in the place of any other.
-    Create(FilterSpec),
-    Change(FilterRecord<'a>),
+    Create(ValueSpec),
+    Change(ValueRecord<'a>),
     Expire {
         deadline: Option<NonZeroU64>,
     },
@@ -82,9 +84,9 @@ impl<'a> Record<'a> {
             }
             Self::Create(spec) => {
                 out.put_u8(tag::CREATE);
-                encode_spec(spec, out);
+                spec.encode(out);
             }
-            Self::Change(record) => encode_change(record, out),
+            Self::Change(record) => record.encode(out),
             Self::Expire { deadline } => {
                 out.put_u8(tag::EXPIRE);
                 out.put_u64_le(deadline.map_or(0, NonZeroU64::get));
@@ -103,39 +105,111 @@ impl<'a> Record<'a> {
         let whole = *input;
         Ok(match input.try_get_u8()? {
             tag::SELECT_KEY => Self::SelectKey { db: get_db(input)?, key: get_bytes(input)? },
-            tag::CREATE => Self::Create(decode_spec(input)?),
+            tag::CREATE => Self::Create(ValueSpec::decode(input)?),
             tag::EXPIRE => Self::Expire { deadline: NonZeroU64::new(input.try_get_u64_le()?) },
             tag::RENAME => Self::Rename { to: get_bytes(input)? },
             tag::DELETE => Self::Delete,
             tag::FLUSH => Self::Flush { db: get_db(input)? },
             _ => {
                 *input = whole;
-                Self::Change(decode_change(input)?)
+                Self::Change(ValueRecord::decode(input)?)
             }
         })
     }
 }
 
-fn get_db(input: &mut &[u8]) -> Result<Db, Malformed> {
-    let db = input.try_get_u8()?;
-    if usize::from(db) < DATABASES { Ok(db) } else { Err(Malformed) }
+/// What is fixed when a value is created, for each kind of value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ValueSpec {
+    Bloom(FilterSpec),
+}
+
+impl ValueSpec {
+    /// What a new value is charged until it grows.
+    pub fn memory(self) -> u64 {
+        match self {
+            Self::Bloom(spec) => spec.memory(),
+        }
+    }
+
+    pub fn encode(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Bloom(spec) => put_filter_spec(out, spec),
+        }
+    }
+
+    pub fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        get_filter_spec(input).map(Self::Bloom)
+    }
+}
+
+/// A change within one value.
+///
+/// A snapshot copies values while they change, so a record must also replay correctly over a
+/// value that already has some or all of its effect.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ValueRecord<'a> {
+    Bloom(FilterRecord<'a>),
+    /// The value's contents are still to come, in the chunks of a dump.
+    BeginLoad(DumpOrigin),
+    /// This range of the contents has arrived.
+    RangeLoaded {
+        start: u64,
+        end: u64,
+    },
+}
+
+impl<'a> ValueRecord<'a> {
+    /// The bytes of the value's contents that this record carries, if any.
+    pub fn contents(self) -> &'a [u8] {
+        if let Self::Bloom(FilterRecord::Bits { bytes, .. }) = self { bytes } else { &[] }
+    }
+
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match *self {
+            Self::Bloom(record) => put_filter_record(out, record),
+            Self::BeginLoad(origin) => {
+                put_numbers(out, tag::BEGIN_LOAD, &[origin.filter, origin.dump])
+            }
+            Self::RangeLoaded { start, end } => put_numbers(out, tag::RANGE_LOADED, &[start, end]),
+        }
+    }
+
+    /// Reads one record off the front of `input`.
+    pub fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
+        Ok(match input.try_get_u8()? {
+            tag::BEGIN_LOAD => Self::BeginLoad(DumpOrigin {
+                filter: input.try_get_u64_le()?,
+                dump: input.try_get_u64_le()?,
+            }),
+            tag::RANGE_LOADED => {
+                Self::RangeLoaded { start: input.try_get_u64_le()?, end: input.try_get_u64_le()? }
+            }
+            tag::IN_GENERATION => {
+                let generation = input.try_get_u64_le()?;
+                Self::Bloom(get_filter_record(input.try_get_u8()?, generation, input)?)
+            }
+            tag => Self::Bloom(get_filter_record(tag, 0, input)?),
+        })
+    }
 }
 
 #[inline]
-pub fn encode_change(record: FilterRecord<'_>, out: &mut Vec<u8>) {
+fn put_filter_record(out: &mut Vec<u8>, record: FilterRecord<'_>) {
     match record {
         FilterRecord::Grow { at, size } => {
             let is_native = matches!(size, SubFilterSize::Native(_));
-            put_address(out, if is_native { tag::GROW } else { tag::GROW_CLASSIC }, at);
+            put_tag_and_id(out, if is_native { tag::GROW } else { tag::GROW_CLASSIC }, at);
             put_size(out, size);
         }
         FilterRecord::Add { at, count, hashes } => {
-            put_address(out, tag::ADD, at);
+            put_tag_and_id(out, tag::ADD, at);
             out.put_u64_le(count);
             put_bytes(out, bytemuck::cast_slice(hashes));
         }
         FilterRecord::Bits { at, offset, bytes } => {
-            put_address(out, tag::BITS, at);
+            put_tag_and_id(out, tag::BITS, at);
             out.put_u64_le(offset);
             put_bytes(out, bytes);
         }
@@ -145,40 +219,34 @@ pub fn encode_change(record: FilterRecord<'_>, out: &mut Vec<u8>) {
         FilterRecord::Renewed { generation, count } => {
             put_numbers(out, tag::RENEWED, &[generation, count])
         }
-        FilterRecord::BeginLoad(origin) => {
-            put_numbers(out, tag::BEGIN_LOAD, &[origin.filter, origin.dump])
-        }
-        FilterRecord::RangeLoaded { start, end } => {
-            put_numbers(out, tag::RANGE_LOADED, &[start, end])
-        }
     }
 }
 
-/// Reads one step off the front of `input`.
-pub fn decode_change<'a>(input: &mut &'a [u8]) -> Result<FilterRecord<'a>, Malformed> {
-    let (generation, tag) = match input.try_get_u8()? {
-        tag::IN_GENERATION => (input.try_get_u64_le()?, input.try_get_u8()?),
-        tag => (0, tag),
-    };
-    let at = |input: &mut &[u8]| {
+/// Reads the fields that follow `tag`. `generation` is 0 unless `tag::IN_GENERATION` came before.
+fn get_filter_record<'a>(
+    tag: u8,
+    generation: u64,
+    input: &mut &'a [u8],
+) -> Result<FilterRecord<'a>, Malformed> {
+    let get_id = |input: &mut &[u8]| {
         input.try_get_u16_le().map(|index| SubFilterId { generation, index: index.into() })
     };
     Ok(match tag {
         tag::GROW => FilterRecord::Grow {
-            at: at(input)?,
+            at: get_id(input)?,
             size: SubFilterSize::Native(get_native_size(input)?),
         },
         tag::GROW_CLASSIC => FilterRecord::Grow {
-            at: at(input)?,
+            at: get_id(input)?,
             size: SubFilterSize::Classic(get_classic_size(input)?),
         },
         tag::ADD => FilterRecord::Add {
-            at: at(input)?,
+            at: get_id(input)?,
             count: input.try_get_u64_le()?,
             hashes: bytemuck::try_cast_slice(get_bytes(input)?).map_err(|_| Malformed)?,
         },
         tag::BITS => FilterRecord::Bits {
-            at: at(input)?,
+            at: get_id(input)?,
             offset: input.try_get_u64_le()?,
             bytes: get_bytes(input)?,
         },
@@ -190,19 +258,16 @@ pub fn decode_change<'a>(input: &mut &'a [u8]) -> Result<FilterRecord<'a>, Malfo
             generation: input.try_get_u64_le()?,
             count: input.try_get_u64_le()?,
         },
-        tag::BEGIN_LOAD => FilterRecord::BeginLoad(DumpOrigin {
-            filter: input.try_get_u64_le()?,
-            dump: input.try_get_u64_le()?,
-        }),
-        tag::RANGE_LOADED => FilterRecord::RangeLoaded {
-            start: input.try_get_u64_le()?,
-            end: input.try_get_u64_le()?,
-        },
         _ => return Err(Malformed),
     })
 }
 
-pub fn encode_spec(spec: FilterSpec, out: &mut Vec<u8>) {
+fn get_db(input: &mut &[u8]) -> Result<Db, Malformed> {
+    let db = input.try_get_u8()?;
+    if usize::from(db) < DATABASES { Ok(db) } else { Err(Malformed) }
+}
+
+fn put_filter_spec(out: &mut Vec<u8>, spec: FilterSpec) {
     match spec {
         FilterSpec::Native { parameters, .. } => {
             out.put_u8(spec_tag::NATIVE);
@@ -226,7 +291,7 @@ pub fn encode_spec(spec: FilterSpec, out: &mut Vec<u8>) {
     put_size(out, spec.first());
 }
 
-pub fn decode_spec(input: &mut &[u8]) -> Result<FilterSpec, Malformed> {
+fn get_filter_spec(input: &mut &[u8]) -> Result<FilterSpec, Malformed> {
     let spec = match input.try_get_u8()? {
         spec_tag::NATIVE => FilterSpec::Native {
             parameters: get_parameters(input, false)?,
@@ -322,7 +387,7 @@ pub fn get_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
 }
 
 #[inline]
-fn put_address(out: &mut Vec<u8>, tag: u8, at: SubFilterId) {
+fn put_tag_and_id(out: &mut Vec<u8>, tag: u8, at: SubFilterId) {
     if at.generation != 0 {
         put_numbers(out, tag::IN_GENERATION, &[at.generation]);
     }

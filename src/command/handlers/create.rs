@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use parking_lot::RwLockReadGuard;
+
 use super::items;
 use super::prelude::*;
 use crate::command::ServerState;
@@ -9,6 +11,7 @@ use crate::command::arguments::float;
 use crate::command::errors::quote;
 use crate::config::Layout;
 use crate::filter::{self, BloomFilter, FilterRequest, MAX_EXPANSION, Options, Union, Window};
+use crate::value::{Value, ValueSpec};
 
 /// A window must grow, even where filters by default do not.
 const WINDOW_EXPANSION: u32 = 2;
@@ -96,7 +99,7 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     if context.keys.get(db, key).is_some() {
         return Err(errors::FILTER_EXISTS);
     }
-    context.keys.create(db, key, request.spec()?, None)?;
+    context.keys.create(db, key, ValueSpec::Bloom(request.spec()?), None)?;
     replies.ok();
     Ok(())
 }
@@ -145,7 +148,7 @@ pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
 }
 
 pub fn clear(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    context.filter(&args[0])?.filter.read().complete()?;
+    context.filter(&args[0])?.value.read().bloom()?;
     context.keys.clear(context.session.db, &args[0]).ok_or(errors::FILTER_NOT_FOUND)??;
     replies.ok();
     Ok(())
@@ -158,29 +161,36 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     let mut filters = indexmap::IndexMap::<_, _, ahash::RandomState>::default();
     for key in args.skip(usize::from(!exists)).iter() {
         let entry = context.filter(key).map_err(|_| Error::about("not found: source", key))?;
-        filters.entry(key).or_insert_with(|| Arc::clone(&entry.filter));
+        filters.entry(key).or_insert_with(|| Arc::clone(&entry.value));
     }
-    let mut guards: Vec<_> = filters.values().map(|filter| filter.read()).collect();
-    let spec = guards[0].spec();
-    for (key, filter) in filters.keys().zip(&guards) {
+    let mut guards: Vec<_> = filters.values().map(|value| value.read()).collect();
+    let spec = guards[0].even_if_loading().bloom()?.spec();
+    for (key, value) in filters.keys().zip(&guards) {
         let refusal = |cause: &dyn std::error::Error| {
             Error::new(format!("ERR cannot merge '{}': {cause}", quote(key)))
         };
-        filter
-            .complete()
+        value
+            .bloom()
             .map_err(|cause| refusal(&cause))?
             .fits_union(spec)
             .map_err(|cause| refusal(&cause))?;
     }
-    let union = Union::survey(spec, &Vec::from_iter(guards.iter().map(|filter| &**filter)))?;
+    let union = Union::survey(spec, &bloom_filters(&guards)?)?;
     context.keys.charge_for_records(union.bytes)?;
     if exists {
         drop(guards.remove(0));
     } else {
-        context.keys.create(db, destination, spec, None)?;
+        context.keys.create(db, destination, ValueSpec::Bloom(spec), None)?;
     }
-    let sources: Vec<&BloomFilter> = guards.iter().map(|filter| &**filter).collect();
-    context.keys.merge(db, destination, &sources, union).ok_or(errors::FILTER_NOT_FOUND)??;
+    let sources = bloom_filters(&guards)?;
+    let merged = context.keys.modify(db, destination, |access| -> Result {
+        Ok(access.value.bloom_mut()?.merge(&sources, union, access.recorder)?)
+    });
+    merged.ok_or(errors::FILTER_NOT_FOUND)??;
     replies.ok();
     Ok(())
+}
+
+fn bloom_filters<'a>(values: &'a [RwLockReadGuard<'_, Value>]) -> Result<Vec<&'a BloomFilter>> {
+    values.iter().map(|value| Ok(value.bloom()?)).collect()
 }

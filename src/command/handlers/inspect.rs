@@ -4,7 +4,7 @@ use super::prelude::*;
 use crate::filter::FilterSummary;
 
 fn summary(context: &Context<'_, '_>, key: &[u8]) -> Result<FilterSummary> {
-    Ok(context.filter(key)?.filter.read().summary(context.keys.now()))
+    Ok(context.filter(key)?.value.read().even_if_loading().bloom()?.summary(context.keys.now()))
 }
 
 pub fn card(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -93,7 +93,7 @@ pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         ("window", window.map_or(Absent, |window| Count(window.seconds.into()))),
         ("refresh", window.map_or(Absent, |window| Count(window.renews.into()))),
         ("memory", Count(entry.memory(&args[0]))),
-        ("missing_bytes", Count(entry.filter.read().missing_bytes())),
+        ("missing_bytes", Count(entry.value.read().missing_bytes())),
         ("adds", Count(entry.adds.get())),
         ("checks", Count(entry.checks.get())),
         ("hits", Count(entry.hits.get())),

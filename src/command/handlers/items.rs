@@ -9,8 +9,10 @@ use super::create::default_request;
 use super::prelude::*;
 use crate::command::ServerState;
 use crate::command::spec::{Command, Handler, WRITE};
-use crate::filter::{self, FilterRequest, GrowthFailure};
+use crate::filter::{self, AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
+use crate::keyspace::ValueAccess;
 use crate::resp::{Requests, Span};
+use crate::value::ValueSpec;
 
 /// The command's name and the key come before the items.
 const FIRST_ITEM: usize = 2;
@@ -117,12 +119,31 @@ fn add(
     let db = context.session.db;
     let mut request = Some(request);
     loop {
-        if let Some(outcome) = context.keys.add(db, key, items.iter(), answers, probes) {
-            return Ok(outcome?);
+        let outcome = context.keys.modify(db, key, |access| add_to(access, items, answers, probes));
+        if let Some(outcome) = outcome {
+            return outcome;
         }
         let request = request.take().expect("a filter that was just created exists");
-        context.keys.create(db, key, request()?.spec()?, None)?;
+        context.keys.create(db, key, ValueSpec::Bloom(request()?.spec()?), None)?;
     }
+}
+
+#[inline(always)]
+fn add_to(
+    access: ValueAccess<'_, '_>,
+    items: Args<'_>,
+    new: &mut [bool],
+    buffers: &mut BatchBuffers,
+) -> Result<Option<GrowthFailure>> {
+    let ValueAccess { entry, value, now, recorder } = access;
+    let failure =
+        match value.bloom_mut()?.add_batch(items.iter(), new, || now.get(), buffers, recorder) {
+            AddOutcome::Added => None,
+            AddOutcome::CannotGrow(failure) => Some(failure),
+            AddOutcome::InvalidItem(error) => return Err(error.into()),
+        };
+    entry.adds.raise(new.len());
+    Ok(failure)
 }
 
 #[inline]
@@ -133,7 +154,12 @@ fn check(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
         answers.fill(false);
         return implicit(context.shared);
     };
-    entry.filter.read().check_batch(items.iter(), answers, || context.keys.now(), probes)?;
+    entry.value.read().bloom()?.check_batch(
+        items.iter(),
+        answers,
+        || context.keys.now(),
+        probes,
+    )?;
     entry.checks.raise(answers.len());
     entry.hits.raise(answers.iter().filter(|&&found| found).count());
     Ok(())

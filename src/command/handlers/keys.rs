@@ -4,8 +4,6 @@ use super::prelude::*;
 use crate::command::glob::Glob;
 use crate::config::{DATABASES, Db};
 
-/// RedisBloom's name for the type.
-const TYPE_NAME: &str = "MBbloom--";
 const DEFAULT_SCAN_COUNT: u64 = 10;
 
 pub fn delete(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -20,7 +18,12 @@ pub fn exists(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
 }
 
 pub fn type_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.status(context.keys.get(context.session.db, &args[0]).map_or("none", |_| TYPE_NAME));
+    replies.status(
+        context
+            .keys
+            .get(context.session.db, &args[0])
+            .map_or("none", |entry| entry.value.read().type_name()),
+    );
     Ok(())
 }
 
@@ -66,7 +69,9 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         .ok()
         .and_then(|text| text.parse().ok())
         .ok_or(errors::INVALID_CURSOR)?;
-    let (mut pattern, mut count, mut wants_filters) = (None, DEFAULT_SCAN_COUNT, true);
+    let mut pattern = None;
+    let mut count = DEFAULT_SCAN_COUNT;
+    let mut type_name = None;
     let mut rest = args.skip(1);
     while let Some(option) = rest.shift() {
         let value = rest.shift().ok_or(errors::SYNTAX)?;
@@ -78,14 +83,16 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
                     .filter(|&count| count > 0)
                     .ok_or(errors::SYNTAX)?
             }
-            "TYPE" => wants_filters = value.eq_ignore_ascii_case(TYPE_NAME.as_bytes()),
+            "TYPE" => type_name = Some(value),
             _ => return Err(errors::SYNTAX),
         }
     }
     let pattern = Glob::new(pattern.unwrap_or(b"*"))?;
     let mut found = Vec::new();
-    let next = context.keys.scan(context.session.db, cursor, count, |key| {
-        if wants_filters && pattern.matches(key) {
+    let next = context.keys.scan(context.session.db, cursor, count, |key, entry| {
+        let has_type =
+            |name: &[u8]| name.eq_ignore_ascii_case(entry.value.read().type_name().as_bytes());
+        if type_name.is_none_or(has_type) && pattern.matches(key) {
             found.push(key);
         }
     });

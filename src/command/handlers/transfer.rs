@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::connection::database;
 use super::prelude::*;
-use crate::filter::FilterMetadata;
+use crate::value::ValueMetadata;
 use crate::value::dump::{self, DumpError, Payload};
 
 pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let entry = context.filter(&args[0])?;
     let iterator = parse_integer(&args[1]).ok_or(errors::SCANDUMP_BAD_ITERATOR)?;
     let origin = || context.keys.origin(entry, iterator == 0);
-    let (next, data) = entry.filter.read().scan_dump(iterator, origin)?;
+    let (next, data) = dump::scan_dump(&entry.value.read(), iterator, origin)?;
     replies.array(2);
     replies.integer(next);
     replies.bulk(data);
@@ -22,10 +22,15 @@ pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Re
 pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let (db, key, data) = (context.session.db, &args[0], &args[2]);
     let iterator = parse_integer(&args[1]).ok_or(errors::LOADCHUNK_BAD_ITERATOR)?;
-    if let Some(outcome) = context.keys.load_chunk(db, key, iterator, data) {
+    let loaded = context.keys.try_modify(db, key, |access| {
+        dump::load_chunk(access.value, iterator, data, access.recorder)
+    });
+    if let Some(outcome) = loaded {
         outcome?;
+    } else if !dump::is_header(iterator, data) {
+        return Err(errors::FILTER_NOT_FOUND);
     } else {
-        let metadata = dump::read_header(iterator, data).ok_or(errors::FILTER_NOT_FOUND)??;
+        let metadata = dump::read_header(data)?;
         let build = || Ok::<_, Error>(metadata.build().map_err(DumpError::from)?);
         context.keys.put(db, key, metadata.memory(), None, build)?;
     }
@@ -38,13 +43,13 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         replies.null();
         return Ok(());
     };
-    let filter = entry.filter.read();
-    let bytes = filter.complete()?.dump_bytes();
+    let value = entry.value.read();
+    let bytes = dump::payload_bytes(value.complete()?);
     if bytes > context.shared.clients.memory_limit() as u64 {
         return Err(errors::DUMP_TOO_LARGE);
     }
     let _loan = context.keys.borrow(bytes).map_err(|_| errors::DUMP_TOO_LARGE)?;
-    replies.bulk(filter.dump()?);
+    replies.bulk(dump::write_payload(&value)?);
     Ok(())
 }
 
@@ -105,11 +110,11 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     }
     let source =
         context.filter(from).ok().filter(|_| replaces || context.keys.get(db, to).is_none());
-    let source = source.map(|entry| (Arc::clone(&entry.filter), entry.deadline));
+    let source = source.map(|entry| (Arc::clone(&entry.value), entry.deadline));
     if let Some((source, deadline)) = &source {
         let source = source.read();
-        let metadata = FilterMetadata::of(source.complete()?);
-        let build = || Ok::<_, Error>(source.duplicate(&metadata)?);
+        let metadata = ValueMetadata::of(source.complete()?);
+        let build = || Ok::<_, Error>(metadata.build_copy_of(&source)?);
         context.keys.put(db, to, metadata.memory(), *deadline, build)?;
     }
     replies.integer(source.is_some());

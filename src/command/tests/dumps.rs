@@ -1,9 +1,10 @@
 //! Filters of every kind in transit.
 
 use super::*;
-use crate::filter::{ClassicLayout, ClassicSize, DumpOrigin, FilterMetadata, FilterSpec, Funnel};
+use crate::filter::{ClassicLayout, ClassicSize, FilterSpec, Funnel};
 use crate::testing::fuzz;
 use crate::value::dump::native;
+use crate::value::{DumpOrigin, ValueMetadata, ValueSpec};
 
 const KINDS: [&str; 5] = ["native", "fixed", "window", "redisbloom", "guava"];
 
@@ -14,8 +15,10 @@ fn with_every_kind() -> TestServer {
     server.run("BF.RESERVE window 0.01 500 WINDOW 100; CONFIG SET bf-layout redisbloom");
     server.run("BF.RESERVE redisbloom 0.01 100");
     let (layout, layer) = (ClassicLayout::Guava(Funnel::Long), ClassicSize::guava(150, 7).unwrap());
-    let metadata =
-        FilterMetadata { spec: FilterSpec::Classic { layout, layer }, records: Vec::new() };
+    let metadata = ValueMetadata {
+        spec: ValueSpec::Bloom(FilterSpec::Classic { layout, layer }),
+        records: Vec::new(),
+    };
     let origin = DumpOrigin { filter: 1, dump: 0 };
     let [first, second] = [0, 1].map(|number| native::iterator_of(origin, number));
     load(&server, "guava", &(first, native::write_header(&metadata, origin))).unwrap();

@@ -18,7 +18,7 @@ use super::observer::FilterObserver;
 use super::options::Error;
 use super::record::{FilterRecord, SubFilterId};
 use super::spec::SubFilterSize;
-use crate::memory::{LINE_BYTES, OutOfMemory, Storage, prefetch_one_of_many};
+use crate::memory::{LINE_BYTES, MemoryAccount, OutOfMemory, Storage, prefetch_one_of_many};
 
 const LINE_BITS: usize = LINE_BYTES * 8;
 /// How many items' bits are asked for before the first of them is probed.
@@ -67,12 +67,15 @@ impl ClassicFilter {
         Ok(filter)
     }
 
-    /// The funnel, if it does not take all of `items`.
-    pub(super) fn objector<'a>(&self, mut items: impl Iterator<Item = &'a [u8]>) -> Option<Funnel> {
+    /// Fails with the funnel if it is a numeric one, and one of `items` is not a number of its type.
+    pub(super) fn validate_items<'a>(
+        &self,
+        mut items: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<(), Funnel> {
         let ClassicLayout::Guava(funnel @ (Funnel::Long | Funnel::Int)) = self.layout else {
-            return None;
+            return Ok(());
         };
-        items.any(|item| funnel.hash(item).is_none()).then_some(funnel)
+        if items.all(|item| funnel.hash(item).is_some()) { Ok(()) } else { Err(funnel) }
     }
 
     pub(super) fn check_batch<'a>(
@@ -128,9 +131,9 @@ impl ClassicFilter {
     pub(super) fn append(
         &mut self,
         layer: ClassicSize,
-        observer: &mut impl FilterObserver,
+        account: &mut impl MemoryAccount,
     ) -> Result<(), Error> {
-        let storage = Storage::allocate_for(observer, layer.lines(), layer.memory())
+        let storage = Storage::allocate_for(account, layer.lines(), layer.memory())
             .map_err(|OutOfMemory| Error::OutOfMemory)?;
         self.sub_filters.reserve_exact(1);
         self.sub_filters.push(ClassicSubFilter { layer, count: 0, storage });

@@ -7,14 +7,14 @@
 use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{CHUNK_BYTES, Chunk, DumpError, Result, joined};
-use crate::filter::{
-    BloomFilter, DumpOrigin, FilterMetadata, FilterRecord, GENERATIONS, MAX_SUB_FILTERS,
-    SubFilterInfo,
-};
-use crate::value::record::{
-    Malformed, decode_change, decode_spec, encode_change, encode_spec, get_bytes, put_bytes,
-};
+use super::chunk::{Chunk, sub_filters_with_offsets};
+use super::error::Result;
+use super::{CHUNK_BYTES, DumpError, redisbloom};
+use crate::filter::{BloomFilter, FilterRecord, GENERATIONS, MAX_SUB_FILTERS, SubFilterInfo};
+use crate::value::Value;
+use crate::value::loading::DumpOrigin;
+use crate::value::metadata::ValueMetadata;
+use crate::value::record::{Malformed, ValueRecord, ValueSpec, get_bytes, put_bytes};
 
 /// Beyond any that Redis will have, so that every Redis refuses the payload before it reads it.
 pub const RDB_VERSION: u16 = u16::MAX;
@@ -60,7 +60,7 @@ pub fn is_dump(data: &[u8]) -> bool {
     data.starts_with(MAGIC)
 }
 
-pub fn write_header(metadata: &FilterMetadata, origin: DumpOrigin) -> Vec<u8> {
+pub fn write_header(metadata: &ValueMetadata, origin: DumpOrigin) -> Vec<u8> {
     let mut header = write_metadata(metadata);
     header.put_u64_le(origin.filter);
     header.put_u64_le(origin.dump);
@@ -68,7 +68,7 @@ pub fn write_header(metadata: &FilterMetadata, origin: DumpOrigin) -> Vec<u8> {
     header
 }
 
-pub fn read_header(header: &[u8]) -> Result<(FilterMetadata, DumpOrigin)> {
+pub fn read_header(header: &[u8]) -> Result<(ValueMetadata, DumpOrigin)> {
     check_version(header)?;
     let (metadata, mut rest) = read_value(unseal(header, 0)?)?;
     if rest.len() != 16 {
@@ -77,7 +77,13 @@ pub fn read_header(header: &[u8]) -> Result<(FilterMetadata, DumpOrigin)> {
     Ok((metadata, DumpOrigin { filter: rest.get_u64_le(), dump: rest.get_u64_le() }))
 }
 
-pub fn scan(filter: &BloomFilter, iterator: i64, identity: DumpOrigin) -> Result<(i64, Vec<u8>)> {
+pub fn scan(
+    value: &Value,
+    iterator: i64,
+    identify: impl FnOnce() -> DumpOrigin,
+) -> Result<(i64, Vec<u8>)> {
+    let filter = value.bloom()?;
+    let identity = identify();
     // Sub-filters only come and go at the ends, so those tell the whole set.
     let sub_filters = filter.sub_filters();
     let ends = [sub_filters.first(), sub_filters.last()].map(|sub_filter| {
@@ -89,7 +95,7 @@ pub fn scan(filter: &BloomFilter, iterator: i64, identity: DumpOrigin) -> Result
     );
     let origin = DumpOrigin { filter: mark, ..identity };
     if iterator == 0 {
-        return Ok((iterator_of(origin, 0), write_header(&FilterMetadata::of(filter), origin)));
+        return Ok((iterator_of(origin, 0), write_header(&ValueMetadata::of(value), origin)));
     }
     if iterator < 0 {
         return Ok((0, Vec::new()));
@@ -122,19 +128,23 @@ pub fn locate<'a>(
     Ok(Chunk { sub_filter: SubFilterInfo { count, ..sub_filter }, base, offset, bytes })
 }
 
-pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
-    let mut value = write_metadata(&FilterMetadata::of(filter));
-    filter.visit_all_bits(|record| encode_change(record, &mut value));
-    value
+pub fn write_value(value: &Value) -> Vec<u8> {
+    let mut out = write_metadata(&ValueMetadata::of(value));
+    value.visit_contents(|record| record.encode(&mut out));
+    out
 }
 
 /// Gives the outline, and what follows it.
-pub fn read_value(value: &[u8]) -> Result<(FilterMetadata, &[u8])> {
+pub fn read_value(value: &[u8]) -> Result<(ValueMetadata, &[u8])> {
     let mut rest = check_version(value)?;
     let mut encoded = get_bytes(&mut rest)?;
-    let mut metadata = FilterMetadata { spec: decode_spec(&mut encoded)?, records: Vec::new() };
+    let mut metadata =
+        ValueMetadata { spec: ValueSpec::decode(&mut encoded)?, records: Vec::new() };
     while !encoded.is_empty() {
-        metadata.records.push(match decode_change(&mut encoded)? {
+        let ValueRecord::Bloom(record) = ValueRecord::decode(&mut encoded)? else {
+            return Err(DumpError::BadData);
+        };
+        let record = match record {
             _ if metadata.records.len() == MAX_METADATA_RECORDS => return Err(DumpError::BadData),
             FilterRecord::Grow { at, size } => FilterRecord::Grow { at, size },
             FilterRecord::Add { at, count, hashes: [] } => {
@@ -145,20 +155,21 @@ pub fn read_value(value: &[u8]) -> Result<(FilterMetadata, &[u8])> {
                 FilterRecord::Renewed { generation, count }
             }
             _ => return Err(DumpError::BadData),
-        });
+        };
+        metadata.records.push(ValueRecord::Bloom(record));
     }
     // Its chunks would be read as RedisBloom's.
-    if metadata.spec.layout_name() == "redisbloom" {
+    if redisbloom::is_format_of(metadata.spec) {
         Err(DumpError::BadData)
     } else {
         Ok((metadata, rest))
     }
 }
 
-fn write_metadata(metadata: &FilterMetadata) -> Vec<u8> {
+fn write_metadata(metadata: &ValueMetadata) -> Vec<u8> {
     let mut encoded = Vec::new();
-    encode_spec(metadata.spec, &mut encoded);
-    metadata.records.iter().for_each(|&record| encode_change(record, &mut encoded));
+    metadata.spec.encode(&mut encoded);
+    metadata.records.iter().for_each(|&record| record.encode(&mut encoded));
     let mut out = [MAGIC, &VERSION.to_le_bytes()].concat();
     put_bytes(&mut out, &encoded);
     out
@@ -176,7 +187,7 @@ fn check_version(data: &[u8]) -> Result<&[u8]> {
 
 /// The places of a dump's chunks, in order.
 fn chunks(filter: &BloomFilter) -> impl Iterator<Item = Chunk<'static>> {
-    joined(filter).flat_map(|(sub_filter, base)| {
+    sub_filters_with_offsets(filter).flat_map(|(sub_filter, base)| {
         let offsets = (0..sub_filter.size.bytes()).step_by(CHUNK_BYTES);
         offsets.map(move |offset| Chunk { sub_filter, base, offset, bytes: &[] })
     })

@@ -2,13 +2,15 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{CHUNK_BYTES, Chunk, DumpError, joined};
+use super::chunk::{Chunk, sub_filters_with_offsets};
+use super::{CHUNK_BYTES, DumpError};
 use crate::filter::{
-    BloomFilter, ClassicLayout, ClassicSize, FilterMetadata, FilterRecord, FilterSpec,
-    MAX_SUB_FILTERS, SubFilterId, SubFilterSize,
+    BloomFilter, ClassicLayout, ClassicSize, FilterRecord, FilterSpec, MAX_SUB_FILTERS,
+    SubFilterId, SubFilterSize,
 };
 use crate::rdb::{self, RdbString};
-use crate::value::record::Malformed;
+use crate::value::metadata::ValueMetadata;
+use crate::value::record::{Malformed, ValueRecord, ValueSpec};
 
 /// A low one, since Redis takes any up to its own.
 pub const WRITTEN_RDB_VERSION: u16 = 9;
@@ -44,7 +46,7 @@ impl Description {
         Self { total: filter.summary(0).items(), flags, expansion, layers }
     }
 
-    fn metadata(self) -> Result<FilterMetadata, DumpError> {
+    fn metadata(self) -> Result<ValueMetadata, DumpError> {
         let layout = ClassicLayout::RedisBloom { flags: self.flags, expansion: self.expansion };
         let (mut records, mut total) = (Vec::new(), 0_u64);
         for (index, &(layer, count)) in self.layers.iter().enumerate() {
@@ -61,7 +63,8 @@ impl Description {
         }
         let &(layer, _) =
             self.layers.first().filter(|_| total == self.total).ok_or(DumpError::BadData)?;
-        Ok(FilterMetadata { spec: FilterSpec::Classic { layout, layer }, records })
+        let spec = ValueSpec::Bloom(FilterSpec::Classic { layout, layer });
+        Ok(ValueMetadata { spec, records: records.into_iter().map(ValueRecord::Bloom).collect() })
     }
 }
 
@@ -94,8 +97,8 @@ pub fn locate<'a>(
 }
 
 fn find<'a>(filter: &BloomFilter, start: u64, bytes: &'a [u8]) -> Option<Chunk<'a>> {
-    let (sub_filter, base) =
-        joined(filter).find(|(sub_filter, base)| start < base + sub_filter.size.bytes())?;
+    let (sub_filter, base) = sub_filters_with_offsets(filter)
+        .find(|(sub_filter, base)| start < base + sub_filter.size.bytes())?;
     Some(Chunk { sub_filter, base, offset: start - base, bytes })
 }
 
@@ -116,7 +119,7 @@ fn write_header(description: &Description) -> Vec<u8> {
     out
 }
 
-pub fn read_header(mut input: &[u8]) -> Result<FilterMetadata, DumpError> {
+pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
     let (total, layers) = (input.try_get_u64_le()?, input.try_get_u32_le()?);
     let flags = input.try_get_u32_le()?.try_into().map_err(|_| Malformed)?;
     let expansion = input.try_get_u32_le()?;
@@ -163,7 +166,7 @@ pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
 }
 
 /// Gives the outline, and each layer's bits.
-pub fn read_value(mut value: &[u8]) -> Result<(FilterMetadata, Vec<RdbString<'_>>), DumpError> {
+pub fn read_value(mut value: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>), DumpError> {
     let input = &mut value;
     let (kind, encoding) = (input.try_get_u8()?, rdb::get_length(input)? ^ MODULE_ID);
     if kind != MODULE_VALUE || encoding > NEWEST_ENCODING {
@@ -197,4 +200,12 @@ fn checked_layers(layers: u32) -> Result<u32, DumpError> {
 
 fn checked_bytes(bytes: u64, bits: u64) -> Result<u64, DumpError> {
     if bytes.checked_mul(8) == Some(bits) { Ok(bytes) } else { Err(DumpError::BadData) }
+}
+
+/// Whether a value travels in Redis's formats. Any other travels in our own.
+pub fn is_format_of(spec: ValueSpec) -> bool {
+    matches!(
+        spec,
+        ValueSpec::Bloom(FilterSpec::Classic { layout: ClassicLayout::RedisBloom { .. }, .. })
+    )
 }

@@ -1,0 +1,24 @@
+//! Where the bytes of a chunk lie in their filter.
+
+use crate::filter::{BloomFilter, SubFilterInfo};
+
+/// The most bytes of a filter in one chunk, as in RedisBloom.
+pub const CHUNK_BYTES: usize = 16 << 20;
+
+/// A piece of one sub-filter.
+pub struct Chunk<'a> {
+    pub sub_filter: SubFilterInfo,
+    /// Where the sub-filter starts among all their bytes, joined.
+    pub base: u64,
+    pub offset: u64,
+    pub bytes: &'a [u8],
+}
+
+/// Each sub-filter, with its start among all their bytes, joined.
+pub fn sub_filters_with_offsets(
+    filter: &BloomFilter,
+) -> impl Iterator<Item = (SubFilterInfo, u64)> {
+    filter.sub_filters().into_iter().scan(0, |end, sub_filter| {
+        Some((sub_filter, std::mem::replace(end, *end + sub_filter.size.bytes())))
+    })
+}

@@ -1,0 +1,80 @@
+//! Why a dump cannot be written or read.
+
+use bytes::TryGetError;
+
+use crate::filter::ApplyError;
+use crate::rdb;
+use crate::value::Unavailable;
+use crate::value::record::Malformed;
+
+/// The texts are Redis's and RedisBloom's, where those have one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DumpError {
+    #[error("received bad data")]
+    BadData,
+    #[error("invalid offset - no link found")]
+    BadOffset,
+    #[error("invalid chunk - Too big for current filter")]
+    ChunkTooBig,
+    #[error("DUMP payload version or checksum are wrong")]
+    BadFooter,
+    #[error("Bad data format")]
+    BadPayload,
+    #[error("the filter is whole, and takes no chunk")]
+    Whole,
+    #[error(
+        "the filter was replaced or changed its sub-filters during the dump; start again from 0"
+    )]
+    Changed,
+    #[error("the chunk belongs to another dump than the header")]
+    ForeignChunk,
+    #[error("the dump has format version {0}, which needs a newer mayhold")]
+    Newer(u16),
+    #[error(
+        "a compressed sub-filter of 2 GiB or more cannot be restored; use BF.SCANDUMP and BF.LOADCHUNK"
+    )]
+    TooLargeToDecompress,
+    #[error("not enough memory")]
+    OutOfMemory,
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+}
+
+impl DumpError {
+    /// Redis has another text for bad data in `RESTORE` than RedisBloom has in `BF.LOADCHUNK`.
+    pub(super) fn in_payload(self) -> Self {
+        if self == Self::BadData { Self::BadPayload } else { self }
+    }
+}
+
+impl From<Malformed> for DumpError {
+    fn from(_: Malformed) -> Self {
+        Self::BadData
+    }
+}
+
+impl From<TryGetError> for DumpError {
+    fn from(_: TryGetError) -> Self {
+        Self::BadData
+    }
+}
+
+impl From<rdb::Error> for DumpError {
+    fn from(error: rdb::Error) -> Self {
+        match error {
+            rdb::Error::Malformed => Self::BadData,
+            rdb::Error::TooLargeToDecompress => Self::TooLargeToDecompress,
+        }
+    }
+}
+
+impl From<ApplyError> for DumpError {
+    fn from(error: ApplyError) -> Self {
+        match error {
+            ApplyError::Mismatch => Self::BadData,
+            ApplyError::OutOfMemory => Self::OutOfMemory,
+        }
+    }
+}
+
+pub type Result<T = ()> = std::result::Result<T, DumpError>;

@@ -1,0 +1,107 @@
+//! A value in one piece, as `DUMP` writes it and `RESTORE` reads it.
+
+use crc_fast::CrcAlgorithm::Crc64Redis;
+
+use super::error::{DumpError, Result};
+use super::{native, redisbloom};
+use crate::filter::{BatchBuffers, FilterRecord, SubFilterId};
+use crate::rdb;
+use crate::value::Value;
+use crate::value::metadata::ValueMetadata;
+use crate::value::record::ValueRecord;
+
+/// A payload ends with a version and a checksum.
+const FOOTER_BYTES: usize = 10;
+
+/// About how long the result of [`write_payload`] is.
+pub fn payload_bytes(value: &Value) -> u64 {
+    if redisbloom::is_format_of(value.spec()) { value.memory() } else { value.nonzero_bytes() }
+}
+
+pub fn write_payload(value: &Value) -> Result<Vec<u8>> {
+    let (mut payload, version) = if redisbloom::is_format_of(value.spec()) {
+        (redisbloom::write_value(value.bloom()?), redisbloom::WRITTEN_RDB_VERSION)
+    } else {
+        (native::write_value(value.complete()?), native::RDB_VERSION)
+    };
+    payload.extend(version.to_le_bytes());
+    payload.extend(crc_fast::checksum(Crc64Redis, &payload).to_le_bytes());
+    Ok(payload)
+}
+
+/// A payload of `DUMP` that has been read, but not yet made a filter.
+pub struct Payload<'a> {
+    pub metadata: ValueMetadata,
+    bits: Bits<'a>,
+}
+
+enum Bits<'a> {
+    /// Each sub-filter's bytes.
+    Strings(Vec<rdb::RdbString<'a>>),
+    /// Steps, still encoded.
+    Records(&'a [u8]),
+}
+
+impl<'a> Payload<'a> {
+    pub fn read(payload: &'a [u8]) -> Result<Self> {
+        let (value, footer) =
+            payload.split_last_chunk::<FOOTER_BYTES>().ok_or(DumpError::BadFooter)?;
+        let [low, high, sum @ ..] = *footer;
+        let (version, sum) = (u16::from_le_bytes([low, high]), u64::from_le_bytes(sum));
+        let is_native = version == native::RDB_VERSION;
+        // Redis writes a checksum of 0 if it is told not to compute one.
+        let is_unchecked = sum == 0 && !is_native;
+        if !(is_native || version <= redisbloom::NEWEST_RDB_VERSION)
+            || !(is_unchecked || sum == crc_fast::checksum(Crc64Redis, &payload[..value.len() + 2]))
+        {
+            return Err(DumpError::BadFooter);
+        }
+        let read = if is_native {
+            native::read_value(value).map(|(metadata, records)| (metadata, Bits::Records(records)))
+        } else {
+            redisbloom::read_value(value)
+                .map(|(metadata, strings)| (metadata, Bits::Strings(strings)))
+        };
+        read.map(|(metadata, bits)| Self { metadata, bits }).map_err(DumpError::in_payload)
+    }
+
+    /// The memory that building takes for a while, beside the filter's own.
+    pub fn working_memory(&self) -> u64 {
+        match &self.bits {
+            Bits::Strings(strings) => {
+                strings.iter().map(rdb::RdbString::working_memory).max().unwrap_or(0)
+            }
+            Bits::Records(_) => 0,
+        }
+    }
+
+    pub fn build(&self) -> Result<Value> {
+        self.build_and_fill().map_err(DumpError::in_payload)
+    }
+
+    fn build_and_fill(&self) -> Result<Value> {
+        let mut value = self.metadata.build()?;
+        let buffers = &mut BatchBuffers::default();
+        match self.bits {
+            Bits::Strings(ref strings) => {
+                for (index, string) in strings.iter().enumerate() {
+                    let bytes = &string.decompress()?;
+                    let record =
+                        FilterRecord::Bits { at: SubFilterId::of(index), offset: 0, bytes };
+                    value.apply(ValueRecord::Bloom(record), buffers, &mut ())?;
+                }
+            }
+            Bits::Records(mut records) => {
+                while !records.is_empty() {
+                    let record @ ValueRecord::Bloom(FilterRecord::Bits { .. }) =
+                        ValueRecord::decode(&mut records)?
+                    else {
+                        return Err(DumpError::BadData);
+                    };
+                    value.apply(record, buffers, &mut ())?;
+                }
+            }
+        }
+        Ok(value)
+    }
+}

@@ -1,0 +1,79 @@
+//! A dump in chunks, as `BF.SCANDUMP` writes it and `BF.LOADCHUNK` reads it.
+
+use super::chunk::Chunk;
+use super::error::{DumpError, Result};
+use super::{native, redisbloom};
+use crate::filter::{BatchBuffers, FilterRecord, SubFilterInfo};
+use crate::value::Value;
+use crate::value::loading::DumpOrigin;
+use crate::value::metadata::ValueMetadata;
+use crate::value::record::ValueRecord;
+use crate::value::recorder::ChangeRecorder;
+
+/// Returns the next iterator and its data. `origin` is called only for a native dump.
+pub fn scan_dump(
+    value: &Value,
+    iterator: i64,
+    origin: impl FnOnce() -> DumpOrigin,
+) -> Result<(i64, Vec<u8>)> {
+    if redisbloom::is_format_of(value.spec()) {
+        Ok(redisbloom::scan(value.bloom()?, iterator))
+    } else {
+        native::scan(value, iterator, origin)
+    }
+}
+
+/// Whether `data` is the start of a dump, as opposed to one of its later chunks.
+pub fn is_header(iterator: i64, data: &[u8]) -> bool {
+    native::is_dump(data) || iterator == 1
+}
+
+/// Reads the header of a dump, as the metadata of a value that waits for its chunks.
+pub fn read_header(header: &[u8]) -> Result<ValueMetadata> {
+    let (mut metadata, origin) = if native::is_dump(header) {
+        native::read_header(header)?
+    } else {
+        (redisbloom::read_header(header)?, DumpOrigin::default())
+    };
+    metadata.records.push(ValueRecord::BeginLoad(origin));
+    Ok(metadata)
+}
+
+/// Writes a chunk into a value that is loading. With its last chunk the value is complete.
+pub fn load_chunk(
+    value: &mut Value,
+    iterator: i64,
+    data: &[u8],
+    recorder: &mut ChangeRecorder<'_>,
+) -> Result {
+    if iterator <= 0 || (iterator as u64) < data.len() as u64 {
+        return Err(DumpError::BadData);
+    }
+    let Value::Loading(loading) = value else {
+        return Err(if native::is_dump(data) { DumpError::BadData } else { DumpError::Whole });
+    };
+    let filter = loading.partial.bloom()?;
+    let Chunk { sub_filter: SubFilterInfo { at, count, .. }, base, offset, bytes } =
+        if redisbloom::is_format_of(loading.partial.spec()) {
+            redisbloom::locate(filter, iterator as u64, data)?
+        } else {
+            native::locate(filter, loading.progress.origin, iterator, data)?
+        };
+    if bytes.is_empty() {
+        return Ok(());
+    }
+    let start = base + offset;
+    let count = ValueRecord::Bloom(FilterRecord::Add { at, count, hashes: &[] });
+    let bits = ValueRecord::Bloom(FilterRecord::Bits { at, offset, bytes });
+    let progress = ValueRecord::RangeLoaded { start, end: start + bytes.len() as u64 };
+    let buffers = &mut BatchBuffers::default();
+    // The count and the progress can fail, so they are applied before any bit is written. In the
+    // log the progress comes last, since it may complete the value.
+    value.apply(count, buffers, recorder)?;
+    recorder.record(count);
+    value.apply(progress, buffers, recorder)?;
+    value.apply(bits, buffers, recorder)?;
+    recorder.record(bits);
+    recorder.record(progress);
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! A value without its contents, whose cost is known before anything is allocated.
+
+use super::record::{ValueRecord, ValueSpec};
+use super::{LOADING_OVERHEAD, Value};
+use crate::filter::{ApplyError, BatchBuffers, FilterRecord};
+
+pub struct ValueMetadata {
+    pub spec: ValueSpec,
+    /// What turns an empty value of that spec into this one: its sub-filters, counts and the like.
+    pub records: Vec<ValueRecord<'static>>,
+}
+
+impl ValueMetadata {
+    pub fn of(value: &Value) -> Self {
+        let mut records = Vec::new();
+        value.visit_metadata(&mut |record| records.push(record));
+        Self { spec: value.spec(), records }
+    }
+
+    /// At least what the value will be charged.
+    pub fn memory(&self) -> u64 {
+        let empty = match self.spec {
+            // A window's generations all come as records.
+            ValueSpec::Bloom(spec) if spec.window().is_some() => spec.overhead(),
+            spec => spec.memory(),
+        };
+        let cost = |record: &ValueRecord<'_>| match record {
+            ValueRecord::Bloom(FilterRecord::Grow { size, .. }) => size.memory(),
+            ValueRecord::BeginLoad(_) => LOADING_OVERHEAD,
+            _ => 0,
+        };
+        self.records.iter().map(cost).fold(empty, u64::saturating_add)
+    }
+
+    /// The value with all its contents zero. The caller must have charged [`Self::memory`].
+    pub fn build(&self) -> Result<Value, ApplyError> {
+        let mut value = Value::new(self.spec)?;
+        let mut buffers = BatchBuffers::default();
+        self.records.iter().try_for_each(|&record| value.apply(record, &mut buffers, &mut ()))?;
+        Ok(value)
+    }
+
+    /// A copy of `source`, whose metadata this must be.
+    pub fn build_copy_of(&self, source: &Value) -> Result<Value, ApplyError> {
+        let mut copy = self.build()?;
+        let mut buffers = BatchBuffers::default();
+        let mut outcome = Ok(());
+        source.visit_contents(|record| {
+            outcome = outcome.and_then(|()| copy.apply(record, &mut buffers, &mut ()))
+        });
+        outcome.map(|()| copy)
+    }
+}

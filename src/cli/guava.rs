@@ -16,7 +16,7 @@ use super::Result;
 use super::remote::{Remote, ServerUrl};
 use super::staging::Staging;
 use super::terminal::{progress_bar, quoted};
-use crate::filter::{ClassicLayout, ClassicSize, FilterSpec, Funnel, count_ones};
+use crate::filter::bloom::{ClassicLayout, ClassicSize, FilterSpec, Funnel, count_ones};
 use crate::value::dump::CHUNK_BYTES;
 use crate::value::dump::native::{self, NativeChunk};
 use crate::value::{DumpOrigin, ValueMetadata, ValueSpec};

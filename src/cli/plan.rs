@@ -5,7 +5,8 @@ use std::io::Write;
 use indicatif::{DecimalBytes, HumanCount};
 
 use super::Result;
-use crate::filter::{self, FilterRequest, MAX_EXPANSION, Options, Window};
+use crate::filter::bloom::{FilterRequest, Window};
+use crate::filter::{self, MAX_EXPANSION, Options};
 
 /// How many sub-filters the table shows.
 const ROWS: usize = 8;

@@ -3,7 +3,8 @@
 
 use std::borrow::Cow;
 
-use crate::filter::{self, ApplyError, NotANumber, Overfull};
+use crate::filter;
+use crate::filter::bloom::{ApplyError, NotANumber, Overfull};
 use crate::resp::Args;
 use crate::value::Unavailable;
 use crate::value::dump::DumpError;

@@ -34,12 +34,12 @@ impl ItemHash {
     }
 
     #[inline(always)]
-    pub(super) fn from_halves(low: u64, high: u64) -> Self {
+    pub fn from_halves(low: u64, high: u64) -> Self {
         Self((u128::from(high) << 64 | u128::from(low)).to_le_bytes())
     }
 
     #[inline(always)]
-    pub(super) fn halves(self) -> (u64, u64) {
+    pub fn halves(self) -> (u64, u64) {
         let hash = u128::from_le_bytes(self.0);
         (hash as u64, (hash >> 64) as u64)
     }
@@ -49,7 +49,7 @@ impl ItemHash {
     /// The sum alone would be double hashing, whose probes fall into short cycles in a small
     /// filter. SplitMix64's finaliser makes the words of one item independent.
     #[inline(always)]
-    pub(super) fn word(self, region: u32) -> u64 {
+    pub fn word(self, region: u32) -> u64 {
         let (low, high) = self.halves();
         let mut word = low.wrapping_add((high | 1).wrapping_mul(u64::from(region) + 1));
         word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

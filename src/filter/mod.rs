@@ -15,39 +15,12 @@
 //! # Ok::<(), mayhold::filter::Error>(())
 //! ```
 
-mod any;
-mod batch;
-mod chain;
-mod classic;
-mod describe;
+pub(crate) mod bloom;
+mod error;
 mod hash;
-mod kernel;
-mod merge;
-mod observer;
-mod options;
-mod record;
-mod restore;
-mod sizing;
-mod spec;
-mod sub_filter;
-#[cfg(test)]
-mod tests;
-mod window;
 
-pub use chain::Filter;
-pub use options::{Error, Options};
+pub use bloom::{Filter, Options};
+pub use error::Error;
 
-pub(crate) use any::{AddOutcome, BloomFilter, NotANumber};
-pub(crate) use batch::{BatchBuffers, GrowthFailure};
-pub(crate) use chain::{ChainParameters, GENERATIONS};
-pub(crate) use classic::{ClassicLayout, ClassicSize, Funnel};
-pub(crate) use describe::{FilterSummary, PIECE_BYTES, SubFilterInfo, SubFilterList};
+pub(crate) use error::{MAX_EXPANSION, MAX_SUB_FILTERS};
 pub(crate) use hash::ItemHash;
-pub(crate) use merge::{Overfull, Union, count_ones};
-pub(crate) use observer::FilterObserver;
-pub(crate) use options::{MAX_EXPANSION, MAX_SUB_FILTERS};
-pub(crate) use record::{FilterRecord, SubFilterId};
-pub(crate) use restore::ApplyError;
-pub(crate) use sizing::NativeSize;
-pub(crate) use spec::{FilterRequest, FilterSpec, SubFilterSize};
-pub(crate) use window::Window;

@@ -5,7 +5,7 @@ use super::key::Key;
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use super::{Keyspace, LockMode, SHARDS, ShardGuard, ShardSet, WriteEffects};
 use crate::config::Db;
-use crate::filter::{ApplyError, BatchBuffers};
+use crate::filter::bloom::{ApplyError, BatchBuffers};
 use crate::memory::{Budget, MemoryAccount};
 use crate::value::{Malformed, Record, Value};
 

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::disk::DiskFile;
 use super::files::{FileHeader, FileName, HEADER_BYTES};
 use super::frame::{ReadError, UnitKind, UnitReader, append_unit};
-use crate::filter::PIECE_BYTES;
+use crate::filter::bloom::PIECE_BYTES;
 use crate::keyspace::{SnapshotKeys, encode_metadata};
 
 /// Syncing as it goes keeps a sync of the log from queueing behind gigabytes.

@@ -15,7 +15,7 @@ use super::segment::Segment;
 use super::snapshot::{SnapshotWriter, encode_values};
 use super::{BacklogReader, Error, Store};
 use crate::config::{DATABASES, Db};
-use crate::filter::PIECE_BYTES;
+use crate::filter::bloom::PIECE_BYTES;
 use crate::keyspace::{LockMode, ShardSet, WriteEffects};
 
 /// Not a temporary name of the usual kind, which the replica's own snapshots would remove.

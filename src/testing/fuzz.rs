@@ -5,7 +5,7 @@ use redis::cmd;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{LIMITS, TestServer, decode_in_pieces};
-use crate::filter::FilterRecord;
+use crate::filter::bloom::FilterRecord;
 use crate::persist::simulated::{SimulatedDisk, framed_file};
 use crate::persist::{repair, verify};
 use crate::resp::Limits;

@@ -8,7 +8,7 @@ use redis::{Cmd, FromRedisValue};
 use super::LIMITS;
 use crate::command::{ClientAddress, CommandBuffers, Errand, Peer, ServerState, Session, execute};
 use crate::config::{self, DATABASES, Db};
-use crate::filter::FilterRecord;
+use crate::filter::bloom::FilterRecord;
 use crate::keyspace::{Clock, Keyspace, LockMode, ShardSet, WriteEffects};
 use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};

@@ -2,7 +2,7 @@
 
 use super::record::{ValueRecord, ValueSpec};
 use super::{LOADING_OVERHEAD, Value};
-use crate::filter::{ApplyError, BatchBuffers, FilterRecord};
+use crate::filter::bloom::{ApplyError, BatchBuffers, FilterRecord};
 
 pub struct ValueMetadata {
     pub spec: ValueSpec,

@@ -16,8 +16,9 @@ pub use metadata::ValueMetadata;
 pub use record::{Malformed, Record, ValueRecord, ValueSpec};
 pub use recorder::{ChangeRecorder, RecordBuffer};
 
-use crate::filter::{
-    self, ApplyError, BatchBuffers, BloomFilter, FilterRecord, SubFilterId, SubFilterList,
+use crate::filter;
+use crate::filter::bloom::{
+    ApplyError, BatchBuffers, BloomFilter, FilterRecord, SubFilterId, SubFilterList,
 };
 use crate::memory::{MemoryAccount, OutOfMemory};
 use loading::LoadProgress;

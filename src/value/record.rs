@@ -10,7 +10,7 @@ use bytes::{Buf, BufMut, TryGetError};
 
 use super::loading::DumpOrigin;
 use crate::config::{DATABASES, Db};
-use crate::filter::{
+use crate::filter::bloom::{
     ChainParameters, ClassicLayout, ClassicSize, FilterRecord, FilterSpec, Funnel, NativeSize,
     SubFilterId, SubFilterSize, Window,
 };

@@ -2,7 +2,8 @@
 
 use super::record::{Record, ValueRecord};
 use crate::config::Db;
-use crate::filter::{FilterObserver, FilterRecord, ItemHash, SubFilterId};
+use crate::filter::ItemHash;
+use crate::filter::bloom::{FilterObserver, FilterRecord, SubFilterId};
 use crate::memory::{Budget, Garbage, MemoryAccount};
 
 /// A larger buffer is shrunk after use, so that one large command does not pin its memory.

@@ -10,7 +10,8 @@ use crate::command::ServerState;
 use crate::command::arguments::float;
 use crate::command::errors::quote;
 use crate::config::Layout;
-use crate::filter::{self, BloomFilter, FilterRequest, MAX_EXPANSION, Options, Union, Window};
+use crate::filter::bloom::{BloomFilter, FilterRequest, Union, Window};
+use crate::filter::{self, MAX_EXPANSION, Options};
 use crate::value::{Value, ValueSpec};
 
 /// A window must grow, even where filters by default do not.

@@ -1,7 +1,7 @@
 //! Describing a filter.
 
 use super::prelude::*;
-use crate::filter::FilterSummary;
+use crate::filter::bloom::FilterSummary;
 
 fn summary(context: &Context<'_, '_>, key: &[u8]) -> Result<FilterSummary> {
     Ok(context.filter(key)?.value.read().even_if_loading().bloom()?.summary(context.keys.now()))

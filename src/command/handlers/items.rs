@@ -9,7 +9,8 @@ use super::create::default_request;
 use super::prelude::*;
 use crate::command::ServerState;
 use crate::command::spec::{Command, Handler, WRITE};
-use crate::filter::{self, AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
+use crate::filter;
+use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
 use crate::keyspace::ValueAccess;
 use crate::resp::{Requests, Span};
 use crate::value::ValueSpec;
@@ -24,7 +25,7 @@ pub struct Batch {
     pub uncommitted: Vec<(Range<usize>, usize)>,
     items: Vec<Span>,
     answers: Vec<bool>,
-    probes: filter::BatchBuffers,
+    probes: BatchBuffers,
 }
 
 impl Batch {

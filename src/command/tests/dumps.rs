@@ -1,7 +1,7 @@
 //! Filters of every kind in transit.
 
 use super::*;
-use crate::filter::{ClassicLayout, ClassicSize, FilterSpec, Funnel};
+use crate::filter::bloom::{ClassicLayout, ClassicSize, FilterSpec, Funnel};
 use crate::testing::fuzz;
 use crate::value::dump::native;
 use crate::value::{DumpOrigin, ValueMetadata, ValueSpec};

@@ -1,6 +1,6 @@
 //! Where the bytes of a chunk lie in their filter.
 
-use crate::filter::{BloomFilter, SubFilterInfo};
+use crate::filter::bloom::{BloomFilter, SubFilterInfo};
 
 /// The most bytes of a filter in one chunk, as in RedisBloom.
 pub const CHUNK_BYTES: usize = 16 << 20;

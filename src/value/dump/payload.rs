@@ -4,7 +4,7 @@ use crc_fast::CrcAlgorithm::Crc64Redis;
 
 use super::error::{DumpError, Result};
 use super::{native, redisbloom};
-use crate::filter::{BatchBuffers, FilterRecord, SubFilterId};
+use crate::filter::bloom::{BatchBuffers, FilterRecord, SubFilterId};
 use crate::rdb;
 use crate::value::Value;
 use crate::value::metadata::ValueMetadata;

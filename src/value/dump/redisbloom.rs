@@ -4,9 +4,9 @@ use bytes::{Buf, BufMut};
 
 use super::chunk::{Chunk, sub_filters_with_offsets};
 use super::{CHUNK_BYTES, DumpError};
-use crate::filter::{
-    BloomFilter, ClassicLayout, ClassicSize, FilterRecord, FilterSpec, MAX_SUB_FILTERS,
-    SubFilterId, SubFilterSize,
+use crate::filter::MAX_SUB_FILTERS;
+use crate::filter::bloom::{
+    BloomFilter, ClassicLayout, ClassicSize, FilterRecord, FilterSpec, SubFilterId, SubFilterSize,
 };
 use crate::rdb::{self, RdbString};
 use crate::value::metadata::ValueMetadata;

@@ -3,7 +3,7 @@
 use super::chunk::Chunk;
 use super::error::{DumpError, Result};
 use super::{native, redisbloom};
-use crate::filter::{BatchBuffers, FilterRecord, SubFilterInfo};
+use crate::filter::bloom::{BatchBuffers, FilterRecord, SubFilterInfo};
 use crate::value::Value;
 use crate::value::loading::DumpOrigin;
 use crate::value::metadata::ValueMetadata;

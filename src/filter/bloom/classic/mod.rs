@@ -13,11 +13,11 @@ pub use layout::{ClassicLayout, Funnel};
 pub use size::ClassicSize;
 
 use super::batch::{BatchBuffers, GrowthFailure};
-use super::hash::ItemHash;
 use super::observer::FilterObserver;
-use super::options::Error;
 use super::record::{FilterRecord, SubFilterId};
 use super::spec::SubFilterSize;
+use crate::filter::error::Error;
+use crate::filter::hash::ItemHash;
 use crate::memory::{LINE_BYTES, MemoryAccount, OutOfMemory, Storage, prefetch_one_of_many};
 
 const LINE_BITS: usize = LINE_BYTES * 8;

@@ -2,8 +2,8 @@
 
 use std::f64::consts::LN_2;
 
-use crate::filter::options::Error;
-use crate::filter::sizing::MAX_BYTES;
+use crate::filter::bloom::sizing::MAX_BYTES;
+use crate::filter::error::Error;
 use crate::memory::LINE_BYTES;
 
 // RedisBloom's constants are shorter than the true ones, and its dumps show the difference.

@@ -5,10 +5,10 @@ use super::batch::BatchBuffers;
 use super::chain::Filter;
 use super::classic::ClassicFilter;
 use super::observer::FilterObserver;
-use super::options::{Error, MAX_SUB_FILTERS};
 use super::record::{FilterRecord, SubFilterId};
 use super::spec::SubFilterSize;
 use super::window::WindowFilter;
+use crate::filter::error::{Error, MAX_SUB_FILTERS};
 use crate::memory::{MemoryAccount, Storage};
 
 type Result<T = ()> = std::result::Result<T, ApplyError>;

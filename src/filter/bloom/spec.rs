@@ -2,9 +2,10 @@
 
 use super::chain::{ChainParameters, SUB_FILTER_OVERHEAD};
 use super::classic::{ClassicLayout, ClassicSize, Funnel};
-use super::options::{Error, Options};
+use super::options::Options;
 use super::sizing::NativeSize;
 use super::window::Window;
+use crate::filter::error::Error;
 
 /// What a user asks of a new filter.
 #[derive(Clone, Copy, Debug)]

@@ -3,11 +3,10 @@
 //! An item touches one line in each region. In a large sub-filter each of those is a cache miss,
 //! so the loops take many items at once and ask for lines well before they need them.
 
-use super::hash::ItemHash;
 use super::kernel::{self, Kernel, POSITION_BITS};
 use super::sizing::NativeSize;
-use crate::memory::prefetch;
-use crate::memory::{Storage, prefetch_one_of_many};
+use crate::filter::hash::ItemHash;
+use crate::memory::{Storage, prefetch, prefetch_one_of_many};
 
 /// How many items ahead of its probe a line is asked for.
 ///

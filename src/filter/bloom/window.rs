@@ -10,13 +10,14 @@ use smallvec::SmallVec;
 
 use super::batch::{BLOCK, BatchBuffers, GrowthFailure};
 use super::chain::{ChainParameters, Filter, GENERATIONS};
-use super::hash::ItemHash;
 use super::observer::FilterObserver;
-use super::options::{Error, Options};
+use super::options::Options;
 use super::record::{FilterRecord, SubFilterId};
 use super::sizing::NativeSize;
 use super::spec::{FilterSpec, SubFilterSize};
 use super::sub_filter::SubFilter;
+use crate::filter::error::Error;
+use crate::filter::hash::ItemHash;
 use crate::memory::MemoryAccount;
 
 const SPANS_PER_WINDOW: u64 = GENERATIONS as u64 - 1;

@@ -14,7 +14,7 @@ use std::cell::Cell;
 use std::f64::consts::PI;
 
 use super::kernel::{POSITION_BITS, SECTOR_BITS, SECTORS};
-use super::options::MAX_CAPACITY;
+use crate::filter::error::MAX_CAPACITY;
 use crate::memory::LINE_BYTES;
 
 /// The strictest sub-filter, the 4,096th at 1e-20, is best served by about 23.
@@ -132,7 +132,7 @@ pub fn share_of_rate(index: usize) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::filter::options::{MAX_SUB_FILTERS, MIN_ERROR_RATE};
+    use crate::filter::error::{MAX_SUB_FILTERS, MIN_ERROR_RATE};
 
     /// The model as its definition reads, summed over the loads of a line.
     fn rate_by_summing(shape: NativeSize, items: u64) -> f64 {

@@ -3,12 +3,12 @@
 //! A batch gives exactly the answers and the bits of its items taken one by one.
 
 use super::chain::Filter;
-use super::hash::{ItemHash, ToHash};
 use super::kernel::{self, Kernel, KernelJob};
 use super::observer::FilterObserver;
-use super::options::Error;
 use super::record::SubFilterId;
 use super::sub_filter::{FillCount, Probe, SubFilter};
+use crate::filter::error::Error;
+use crate::filter::hash::{ItemHash, ToHash};
 
 /// Items hashed and probed together: enough to keep memory busy, few enough to stay in the cache.
 pub const BLOCK: usize = 1_024;

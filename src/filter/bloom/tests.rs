@@ -3,9 +3,10 @@ use proptest::prelude::*;
 use super::chain::ChainParameters;
 use super::kernel::Portable;
 use super::observer::FilterObserver;
-use super::options::{MAX_CAPACITY, MAX_SUB_FILTERS};
 use super::sizing::NativeSize;
 use super::*;
+use crate::filter::error::{Error, MAX_CAPACITY, MAX_SUB_FILTERS};
+use crate::filter::hash::ItemHash;
 use crate::memory::MemoryAccount;
 use crate::testing::seeded;
 

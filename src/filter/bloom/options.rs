@@ -1,44 +1,8 @@
-//! What a caller asks of a filter, and the ways in which that can fail.
+//! What a caller asks of a new filter.
 
 use super::chain::ChainParameters;
 use super::sizing::NativeSize;
-
-/// Above this a filter saves next to nothing. RedisBloom has the same cap.
-pub const MAX_ERROR_RATE: f64 = 0.25;
-/// Below this, collisions of the 128-bit hash itself would break the rate of a large filter.
-pub const MIN_ERROR_RATE: f64 = 1e-20;
-/// The largest integer that a reply can carry. Memory runs out long before.
-pub const MAX_CAPACITY: u64 = i64::MAX as u64;
-pub const MAX_EXPANSION: u32 = 32_768;
-/// A check reads every sub-filter, so this bounds the time that one item can take.
-pub const MAX_SUB_FILTERS: usize = 4_096;
-
-/// Why a filter could not be made, or could not take an item.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The error rate is below 1e-20, or not below 1.
-    #[error("error rate must be at least {MIN_ERROR_RATE:e} and less than 1")]
-    ErrorRate,
-    /// The capacity is 0 or above `i64::MAX`.
-    #[error("capacity must be in the range [1, {MAX_CAPACITY}]")]
-    Capacity,
-    /// The expansion factor is above 32,768.
-    #[error("expansion must be in the range [0, {MAX_EXPANSION}]")]
-    Expansion,
-    /// A non-scaling filter holds as many items as its capacity.
-    #[error("non scaling filter is full")]
-    Full,
-    /// The filter has 4,096 sub-filters, all full.
-    #[error("the filter has reached the limit of {MAX_SUB_FILTERS} sub-filters")]
-    TooManySubFilters,
-    /// There is no memory for a new sub-filter.
-    #[error("not enough memory")]
-    OutOfMemory,
-    /// An imported filter's own rules allow no further sub-filter.
-    #[error("problem inserting into filter")]
-    CannotGrow,
-}
+use crate::filter::error::{Error, MAX_CAPACITY, MAX_ERROR_RATE, MAX_EXPANSION, MIN_ERROR_RATE};
 
 /// The settings of a new [`Filter`](super::Filter).
 ///

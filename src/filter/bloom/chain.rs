@@ -5,13 +5,14 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::batch::BatchBuffers;
-use super::hash::{ItemHash, ToHash};
 use super::observer::FilterObserver;
-use super::options::{Error, MAX_SUB_FILTERS, Options};
+use super::options::Options;
 use super::record::{FilterRecord, SubFilterId};
 use super::sizing::{NativeSize, share_of_rate};
 use super::spec::SubFilterSize;
 use super::sub_filter::SubFilter;
+use crate::filter::error::{Error, MAX_SUB_FILTERS};
+use crate::filter::hash::{ItemHash, ToHash};
 use crate::memory::{MemoryAccount, OutOfMemory, Storage};
 
 /// What a sub-filter costs beside its bits: its place in the chain, and the allocator's share.

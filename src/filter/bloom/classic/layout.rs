@@ -1,8 +1,9 @@
 //! The rules of the two foreign layouts: how an item becomes probes, and how a filter grows.
 
 use super::size::ClassicSize;
+use crate::filter::bloom::options::Options;
+use crate::filter::error::{Error, MAX_ERROR_RATE, MAX_SUB_FILTERS};
 use crate::filter::hash::ItemHash;
-use crate::filter::options::{Error, MAX_ERROR_RATE, MAX_SUB_FILTERS, Options};
 
 // RedisBloom's flags. Its commands set the first and the third; others come from old dumps.
 const EXACT_SIZE: u8 = 1;

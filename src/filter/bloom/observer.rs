@@ -1,7 +1,7 @@
 //! What a filter tells whoever keeps it.
 
-use super::hash::ItemHash;
 use super::record::{FilterRecord, SubFilterId};
+use crate::filter::hash::ItemHash;
 use crate::memory::MemoryAccount;
 
 /// Whoever pays for a filter's memory and wants to hear of its changes.

@@ -4,9 +4,9 @@ use super::batch::{BatchBuffers, GrowthFailure};
 use super::chain::{Filter, GENERATIONS};
 use super::classic::{ClassicFilter, Funnel};
 use super::observer::FilterObserver;
-use super::options::Error;
 use super::spec::FilterSpec;
 use super::window::{self, WindowFilter};
+use crate::filter::error::Error;
 
 /// The box, and the allocator's share of it and of its list of layers.
 const CLASSIC_OVERHEAD: u64 = size_of::<ClassicFilter>() as u64 + 32;

@@ -4,8 +4,8 @@
 //! nothing, so it may be applied to a filter that already has some or all of its effect. That is
 //! what lets a snapshot copy a filter that is changing.
 
-use super::hash::ItemHash;
 use super::spec::SubFilterSize;
+use crate::filter::hash::ItemHash;
 
 /// Names a sub-filter for as long as it exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use crate::command::ServerState;
 use crate::command::arguments::float;
 use crate::command::errors::quote;
 use crate::config::Layout;
-use crate::filter::bloom::{BloomFilter, FilterRequest, Union, Window};
+use crate::filter::bloom::{BloomFilter, FilterRequest, Union, Window, check_mergeable};
 use crate::filter::{self, MAX_EXPANSION, Options};
 use crate::value::{Value, ValueSpec};
 
@@ -170,11 +170,8 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         let refusal = |cause: &dyn std::error::Error| {
             Error::new(format!("ERR cannot merge '{}': {cause}", quote(key)))
         };
-        value
-            .bloom()
-            .map_err(|cause| refusal(&cause))?
-            .fits_union(spec)
-            .map_err(|cause| refusal(&cause))?;
+        let filter = value.bloom().map_err(|cause| refusal(&cause))?;
+        check_mergeable(filter, spec).map_err(|cause| refusal(&cause))?;
     }
     let union = Union::survey(spec, &bloom_filters(&guards)?)?;
     context.keys.charge_for_records(union.bytes)?;
@@ -185,7 +182,7 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     }
     let sources = bloom_filters(&guards)?;
     let merged = context.keys.modify(db, destination, |access| -> Result {
-        Ok(access.value.bloom_mut()?.merge(&sources, union, access.recorder)?)
+        Ok(union.write_into(access.value.bloom_mut()?, &sources, access.recorder)?)
     });
     merged.ok_or(errors::FILTER_NOT_FOUND)??;
     replies.ok();

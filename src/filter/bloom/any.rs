@@ -1,15 +1,18 @@
-//! A filter of any kind, as the server keeps it. The kind is matched once for each batch.
+//! A Bloom filter of any layout, as the server keeps it. The layout is matched once for each batch.
+
+use std::ops::Range;
 
 use super::batch::{BatchBuffers, GrowthFailure};
-use super::chain::{Filter, GENERATIONS};
+use super::chain::Filter;
 use super::classic::{ClassicFilter, Funnel};
 use super::observer::FilterObserver;
+use super::record::{ApplyError, FilterRecord};
 use super::spec::FilterSpec;
-use super::window::{self, WindowFilter};
+use super::sub_filter_info::{SubFilterId, SubFilterInfo, SubFilterList, SubFilterSize};
+use super::summary::FilterSummary;
+use super::window::WindowFilter;
 use crate::filter::error::Error;
-
-/// The box, and the allocator's share of it and of its list of layers.
-const CLASSIC_OVERHEAD: u64 = size_of::<ClassicFilter>() as u64 + 32;
+use crate::memory::{MemoryAccount, Storage};
 
 /// Only the commonest kind lies inline, so that the others do not make it larger.
 pub enum BloomFilter {
@@ -30,23 +33,6 @@ pub enum AddOutcome {
     Added,
     CannotGrow(GrowthFailure),
     InvalidItem(NotANumber),
-}
-
-impl FilterSpec {
-    /// What a filter is charged beside its sub-filters.
-    pub fn overhead(self) -> u64 {
-        match self {
-            Self::Native { .. } => 0,
-            Self::Windowed { .. } => window::OVERHEAD,
-            Self::Classic { .. } => CLASSIC_OVERHEAD,
-        }
-    }
-
-    /// What a filter is charged until it grows: with a window, once all its generations are open.
-    pub fn memory(self) -> u64 {
-        let chains = if self.window().is_some() { GENERATIONS as u64 } else { 1 };
-        self.overhead() + chains * self.first().memory()
-    }
 }
 
 impl BloomFilter {
@@ -70,7 +56,10 @@ impl BloomFilter {
             Self::Native(filter) => {
                 FilterSpec::Native { parameters: filter.parameters, shape: filter.chain[0].shape() }
             }
-            Self::Windowed(filter) => filter.spec(),
+            Self::Windowed(filter) => {
+                let WindowFilter { parameters, shape, window, capacity, .. } = **filter;
+                FilterSpec::Windowed { parameters, shape, window, capacity }
+            }
             Self::Classic(filter) => {
                 FilterSpec::Classic { layout: filter.layout, layer: filter.sub_filters[0].layer }
             }
@@ -154,5 +143,129 @@ impl BloomFilter {
         if let Self::Windowed(filter) = self {
             filter.expire_generations(now, observer);
         }
+    }
+
+    /// Oldest first.
+    pub fn sub_filters(&self) -> SubFilterList {
+        fn sub_filters_of(generation: u64, filter: &Filter) -> impl Iterator<Item = SubFilterInfo> {
+            filter.chain.iter().enumerate().map(move |(index, sub_filter)| SubFilterInfo {
+                at: SubFilterId { generation, index },
+                size: SubFilterSize::Native(sub_filter.shape()),
+                count: sub_filter.count(),
+            })
+        }
+        match self {
+            Self::Native(filter) => sub_filters_of(0, filter).collect(),
+            Self::Windowed(filter) => filter
+                .generations
+                .iter()
+                .flat_map(|one| sub_filters_of(one.opened, &one.filter))
+                .collect(),
+            Self::Classic(filter) => SubFilterList::from_iter(
+                filter.sub_filters.iter().enumerate().map(|(index, sub_filter)| SubFilterInfo {
+                    at: SubFilterId::of(index),
+                    size: SubFilterSize::Classic(sub_filter.layer),
+                    count: sub_filter.count,
+                }),
+            ),
+        }
+    }
+
+    pub fn summary(&self, now: u64) -> FilterSummary {
+        let (mut sub_filters, mut renewed) = (self.sub_filters(), 0);
+        if let Self::Windowed(filter) = self {
+            sub_filters.retain(|sub_filter| filter.window.end_of(sub_filter.at.generation) > now);
+            let counts = filter.live(now).iter().map(|one| one.renewed.min(one.filter.len()));
+            renewed = counts.fold(0, u64::saturating_add);
+        }
+        FilterSummary { spec: self.spec(), sub_filters, renewed }
+    }
+
+    /// Visits the steps that turn a new filter of this design into this one, but for its bits.
+    pub fn visit_metadata(&self, visit: &mut impl FnMut(FilterRecord<'static>)) {
+        for SubFilterInfo { at, size, count } in self.sub_filters() {
+            if at != SubFilterId::FIRST {
+                visit(FilterRecord::Grow { at, size });
+            }
+            if count > 0 {
+                visit(FilterRecord::Add { at, count, hashes: &[] });
+            }
+        }
+        if let Self::Windowed(filter) = self {
+            visit(FilterRecord::ExpireGenerations { until: filter.expired_until });
+            for one in filter.generations.iter().filter(|one| one.renewed > 0) {
+                visit(FilterRecord::Renewed { generation: one.opened, count: one.renewed });
+            }
+        }
+    }
+
+    /// Visits the stretches of a sub-filter's bytes that are not all zero, each with its offset.
+    /// There are none if its generation has been dropped.
+    pub fn visit_bits(
+        &self,
+        at: SubFilterId,
+        range: Range<usize>,
+        visit: impl FnMut(usize, &[u8]),
+    ) {
+        if let Some(storage) = self.storage(at) {
+            storage.visit_nonzero(range, visit);
+        }
+    }
+
+    /// Appends a range of a sub-filter's bytes to `out`.
+    pub fn copy_bytes(&self, at: SubFilterId, range: Range<usize>, out: &mut Vec<u8>) {
+        let (first, start) = (range.start, out.len());
+        out.resize(start + range.len(), 0);
+        self.visit_bits(at, range, |offset, bytes| {
+            out[start + offset - first..][..bytes.len()].copy_from_slice(bytes);
+        });
+    }
+
+    fn storage(&self, at: SubFilterId) -> Option<&Storage> {
+        match self {
+            Self::Native(filter) => Some(&filter.chain.get(at.index)?.storage),
+            Self::Windowed(filter) => {
+                let generation =
+                    filter.generations.iter().find(|one| one.opened == at.generation)?;
+                Some(&generation.filter.chain.get(at.index)?.storage)
+            }
+            Self::Classic(filter) => Some(&filter.sub_filters.get(at.index)?.storage),
+        }
+    }
+
+    /// `account` is asked for memory, but is not told of the change.
+    pub fn apply(
+        &mut self,
+        record: FilterRecord<'_>,
+        buffers: &mut BatchBuffers,
+        account: &mut impl MemoryAccount,
+    ) -> Result<(), ApplyError> {
+        match (self, record) {
+            (Self::Windowed(filter), _) => filter.apply(record, buffers, account),
+            (
+                _,
+                FilterRecord::Grow { at, .. }
+                | FilterRecord::Add { at, .. }
+                | FilterRecord::Bits { at, .. },
+            ) if at.generation != 0 => Err(ApplyError::Mismatch),
+            (Self::Native(filter), _) => filter.apply(record, buffers, account),
+            (Self::Classic(filter), _) => filter.apply(record, account),
+        }
+    }
+
+    /// Holds a filter's place for an instant, while it moves into or out of its box.
+    pub fn placeholder() -> Self {
+        Self::Native(Filter { parameters: Default::default(), chain: Default::default() })
+    }
+
+    /// Applies a step, and tells `observer` of it.
+    pub fn apply_and_record(
+        &mut self,
+        record: FilterRecord<'_>,
+        observer: &mut impl FilterObserver,
+    ) -> Result<(), ApplyError> {
+        self.apply(record, &mut BatchBuffers::default(), observer)?;
+        observer.changed(record);
+        Ok(())
     }
 }

@@ -4,74 +4,18 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::batch::BatchBuffers;
+use super::batch::{BLOCK, BatchBuffers, GrowthFailure};
+use super::kernel;
 use super::observer::FilterObserver;
 use super::options::Options;
-use super::record::{FilterRecord, SubFilterId};
-use super::sizing::{NativeSize, share_of_rate};
-use super::spec::SubFilterSize;
-use super::sub_filter::SubFilter;
+use super::parameters::ChainParameters;
+use super::record::{ApplyError, FilterRecord, require, write_within};
+use super::sizing::NativeSize;
+use super::sub_filter::{Probe, SUB_FILTER_OVERHEAD, SubFilter};
+use super::sub_filter_info::{SubFilterId, SubFilterSize};
 use crate::filter::error::{Error, MAX_SUB_FILTERS};
 use crate::filter::hash::{ItemHash, ToHash};
 use crate::memory::{MemoryAccount, OutOfMemory, Storage};
-
-/// What a sub-filter costs beside its bits: its place in the chain, and the allocator's share.
-pub const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
-/// How many generations a time window has at most. They share its error rate equally.
-pub const GENERATIONS: usize = 5;
-/// A generation seldom grows, so its first sub-filter gets most of its rate.
-const FIRST_SHARE_IN_WINDOW: f64 = 0.8;
-
-/// What holds for a whole chain.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct ChainParameters {
-    pub error_rate: f64,
-    /// 0 if the filter does not grow.
-    pub expansion: u32,
-    pub seed: u64,
-    /// Whether the chain is one generation of a time window.
-    pub in_window: bool,
-}
-
-impl ChainParameters {
-    /// Whether a filter can have these, for parameters that come from outside.
-    pub fn is_valid(self) -> bool {
-        Options::new(self.error_rate, 1).expansion(self.expansion).checked().is_ok()
-            && (self.expansion > 0 || !self.in_window)
-    }
-
-    /// The error rate that the sub-filter at `index` is sized for.
-    pub fn rate_of(self, index: usize) -> f64 {
-        let of_generation = self.error_rate / GENERATIONS as f64;
-        match index {
-            0 if self.in_window => of_generation * FIRST_SHARE_IN_WINDOW,
-            _ if self.in_window => {
-                of_generation * (1.0 - FIRST_SHARE_IN_WINDOW) * share_of_rate(index - 1)
-            }
-            _ if self.expansion == 0 => self.error_rate,
-            _ => self.error_rate * share_of_rate(index),
-        }
-    }
-
-    /// The shape of the sub-filter at `index`, which follows one of `last` shape.
-    pub fn next_shape(self, index: usize, last: NativeSize) -> Result<NativeSize, Error> {
-        if self.expansion == 0 {
-            return Err(Error::Full);
-        }
-        if index >= MAX_SUB_FILTERS {
-            return Err(Error::TooManySubFilters);
-        }
-        // A flow that is a little above the expected one should cost only a little more.
-        let capacity = if self.in_window && index == 1 {
-            Some(last.capacity.div_ceil(4))
-        } else {
-            last.capacity.checked_mul(self.expansion.into())
-        };
-        capacity
-            .and_then(|capacity| NativeSize::smallest(capacity, self.rate_of(index)))
-            .ok_or(Error::OutOfMemory)
-    }
-}
 
 /// A scalable Bloom filter: a set that may claim an item it was never given, at a chosen rate,
 /// and never denies one that it was given.
@@ -89,7 +33,7 @@ impl Filter {
 
     /// A filter with an expansion factor or a seed of its own.
     pub fn with_options(options: Options) -> Result<Self, Error> {
-        let (parameters, shape) = options.resolve()?;
+        let (parameters, shape) = ChainParameters::resolve(options)?;
         Self::with_shape(parameters, shape, &mut ())
     }
 
@@ -205,6 +149,146 @@ impl Filter {
         self.chain.reserve_exact(1);
         self.chain.push(SubFilter::new(shape, storage));
         Ok(())
+    }
+
+    /// Says in `found` which of `items` the filter may hold.
+    pub(crate) fn check_batch(
+        &self,
+        mut items: impl Iterator<Item = impl ToHash>,
+        found: &mut [bool],
+        buffers: &mut BatchBuffers,
+    ) {
+        if let [found] = found {
+            *found = items.next().is_some_and(|item| self.check_one(self.hash(item)));
+            return;
+        }
+        for found in found.chunks_mut(BLOCK) {
+            buffers.start_block(self.parameters.seed, &mut items, found.len());
+            found.fill(false);
+            buffers.mark_held(&self.chain, found, true);
+        }
+    }
+
+    /// Adds `items` in order, and says in `new` which the filter did not hold.
+    pub(crate) fn add_batch(
+        &mut self,
+        mut items: impl Iterator<Item = impl ToHash>,
+        new: &mut [bool],
+        buffers: &mut BatchBuffers,
+        observer: &mut impl FilterObserver,
+    ) -> Option<GrowthFailure> {
+        if let [new] = new {
+            let outcome = self.add_one(self.hash(items.next()?), observer);
+            *new = outcome.unwrap_or(true);
+            return outcome.err().map(|error| GrowthFailure { from: 0, error });
+        }
+        let mut failure = None;
+        for (block, new) in new.chunks_mut(BLOCK).enumerate() {
+            buffers.start_block(self.parameters.seed, &mut items, new.len());
+            new.fill(true);
+            if failure.is_some() {
+                buffers.mark_held(&self.chain, new, false);
+            } else if let Err(GrowthFailure { from, error }) =
+                self.add_block(new, buffers, observer)
+            {
+                failure = Some(GrowthFailure { from: block * BLOCK + from, error });
+            }
+        }
+        failure
+    }
+
+    /// Starts to load the lines of an item that will be asked for shortly.
+    pub(crate) fn prefetch(&self, item: &[u8]) {
+        self.newest().prefetch(self.hash(item));
+    }
+
+    fn add_block(
+        &mut self,
+        new: &mut [bool],
+        buffers: &mut BatchBuffers,
+        observer: &mut impl FilterObserver,
+    ) -> Result<(), GrowthFailure> {
+        let mut screened = 0;
+        loop {
+            // Full sub-filters no longer change, so all items can be tested against them at once.
+            let newest = self.chain.len() - 1;
+            let room = self.chain[newest].room();
+            let full = newest + usize::from(room == 0);
+            buffers.mark_held(&self.chain[screened..full], new, false);
+            screened = full;
+            let Some(&Probe { item: from, .. }) = buffers.open.first() else {
+                return Ok(());
+            };
+            if room == 0 {
+                self.grow(observer).map_err(|error| GrowthFailure { from, error })?;
+                continue;
+            }
+            let sub_filter = &mut self.chain[newest];
+            let taken = buffers.fill(sub_filter, room, new);
+            let range = from..=buffers.open[taken.items - 1].item;
+            if taken.new > 0 {
+                sub_filter.count += taken.new;
+                let hashes = &buffers.hashes[range.clone()];
+                observer.added(SubFilterId::of(newest), sub_filter.count, hashes, &new[range]);
+            }
+            buffers.open.drain(..taken.items);
+        }
+    }
+
+    pub(super) fn check_one(&self, hash: ItemHash) -> bool {
+        self.newest().prefetch(hash);
+        self.chain.iter().rev().any(|sub_filter| sub_filter.holds(kernel::Portable, hash))
+    }
+
+    pub(super) fn add_one(
+        &mut self,
+        hash: ItemHash,
+        observer: &mut impl FilterObserver,
+    ) -> Result<bool, Error> {
+        if self.check_one(hash) {
+            return Ok(false);
+        }
+        if self.newest().room() == 0 {
+            self.grow(observer)?;
+        }
+        let newest = self.chain.len() - 1;
+        self.chain[newest].add(hash);
+        observer.added(SubFilterId::of(newest), self.chain[newest].count, &[hash], &[true]);
+        Ok(true)
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        record: FilterRecord<'_>,
+        buffers: &mut BatchBuffers,
+        account: &mut impl MemoryAccount,
+    ) -> Result<(), ApplyError> {
+        match record {
+            FilterRecord::Grow {
+                at: SubFilterId { index, .. },
+                size: SubFilterSize::Native(shape),
+            } => {
+                if let Some(present) = self.chain.get(index) {
+                    return require(present.shape() == shape);
+                }
+                let may_grow = self.parameters.expansion > 0 && index < MAX_SUB_FILTERS;
+                require(may_grow && index == self.chain.len())?;
+                Ok(self.append(shape, account)?)
+            }
+            FilterRecord::Add { at, count, hashes } => {
+                let sub_filter = self.chain.get_mut(at.index).ok_or(ApplyError::Mismatch)?;
+                require(count <= sub_filter.shape().capacity)?;
+                buffers.set_all(sub_filter, hashes);
+                sub_filter.count = sub_filter.count.max(count);
+                Ok(())
+            }
+            FilterRecord::Bits { at, offset, bytes } => {
+                let sub_filter = self.chain.get_mut(at.index).ok_or(ApplyError::Mismatch)?;
+                let length = sub_filter.shape().bytes();
+                write_within(&mut sub_filter.storage, length, offset, bytes)
+            }
+            _ => Err(ApplyError::Mismatch),
+        }
     }
 }
 

@@ -4,11 +4,10 @@ use std::ops::Range;
 
 use super::any::BloomFilter;
 use super::classic::ClassicLayout;
-use super::describe::SubFilterInfo;
 use super::observer::FilterObserver;
-use super::record::{FilterRecord, SubFilterId};
-use super::restore::ApplyError;
-use super::spec::{FilterSpec, SubFilterSize};
+use super::record::{ApplyError, FilterRecord};
+use super::spec::FilterSpec;
+use super::sub_filter_info::{SubFilterId, SubFilterInfo, SubFilterSize};
 
 /// A union is within its capacity unless the estimate is above it by this many standard errors.
 const TOLERANCE: f64 = 4.0;
@@ -36,54 +35,30 @@ pub struct Overfull {
     capacity: u64,
 }
 
-impl BloomFilter {
-    /// Whether this filter can be part of a union that has the design `model`.
-    pub fn fits_union(&self, model: FilterSpec) -> Result<(), Unmergeable> {
-        let spec = self.spec();
-        let seed = |spec| match spec {
-            FilterSpec::Native { parameters, .. } => parameters.seed,
-            _ => 0,
-        };
-        let hashing = |spec: FilterSpec| (spec.layout_name(), spec.hash_bits(), spec.funnel());
-        let placing = |size: SubFilterSize| {
-            let modulus =
-                if let SubFilterSize::Classic(layer) = size { layer.modulus() } else { 0 };
-            (size.bytes(), size.probes(), modulus)
-        };
-        if spec.window().is_some() {
-            Err(Unmergeable::Window)
-        } else if self.sub_filters().len() > 1 {
-            Err(Unmergeable::Grown)
-        } else if hashing(spec) != hashing(model) {
-            Err(Unmergeable::Layout)
-        } else if seed(spec) != seed(model) {
-            Err(Unmergeable::Seed)
-        } else if placing(spec.first()) != placing(model.first()) {
-            Err(Unmergeable::SubFilterSize)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Makes this filter the union of itself and `sources`, which [`Union::survey`] has approved.
-    pub fn merge(
-        &mut self,
-        sources: &[&Self],
-        union: Union,
-        observer: &mut impl FilterObserver,
-    ) -> Result<(), ApplyError> {
-        let (at, mut buffer) = (SubFilterId::FIRST, Vec::new());
-        for piece in self.sub_filters()[0].pieces() {
-            buffer.clear();
-            self.copy_bytes(at, piece.clone(), &mut buffer);
-            if overlay(sources, piece.clone(), &mut buffer) {
-                self.apply_and_record(
-                    FilterRecord::Bits { at, offset: piece.start as u64, bytes: &buffer },
-                    observer,
-                )?;
-            }
-        }
-        self.apply_and_record(FilterRecord::Add { at, count: union.count, hashes: &[] }, observer)
+/// Whether this filter can be part of a union that has the design `model`.
+pub fn check_mergeable(filter: &BloomFilter, model: FilterSpec) -> Result<(), Unmergeable> {
+    let spec = filter.spec();
+    let seed = |spec| match spec {
+        FilterSpec::Native { parameters, .. } => parameters.seed,
+        _ => 0,
+    };
+    let hashing = |spec: FilterSpec| (spec.layout_name(), spec.hash_bits(), spec.funnel());
+    let placing = |size: SubFilterSize| {
+        let modulus = if let SubFilterSize::Classic(layer) = size { layer.modulus() } else { 0 };
+        (size.bytes(), size.probes(), modulus)
+    };
+    if spec.window().is_some() {
+        Err(Unmergeable::Window)
+    } else if filter.sub_filters().len() > 1 {
+        Err(Unmergeable::Grown)
+    } else if hashing(spec) != hashing(model) {
+        Err(Unmergeable::Layout)
+    } else if seed(spec) != seed(model) {
+        Err(Unmergeable::Seed)
+    } else if placing(spec.first()) != placing(model.first()) {
+        Err(Unmergeable::SubFilterSize)
+    } else {
+        Ok(())
     }
 }
 
@@ -131,6 +106,29 @@ impl Union {
             return Err(Overfull { items, capacity });
         }
         Ok(Self { count: if spec.funnel().is_some() { items } else { items.min(capacity) }, bytes })
+    }
+
+    /// Makes `destination` the union of itself and `sources`, which [`Self::survey`] has approved.
+    pub fn write_into(
+        self,
+        destination: &mut BloomFilter,
+        sources: &[&BloomFilter],
+
+        observer: &mut impl FilterObserver,
+    ) -> Result<(), ApplyError> {
+        let (at, mut buffer) = (SubFilterId::FIRST, Vec::new());
+        for piece in destination.sub_filters()[0].pieces() {
+            buffer.clear();
+            destination.copy_bytes(at, piece.clone(), &mut buffer);
+            if overlay(sources, piece.clone(), &mut buffer) {
+                destination.apply_and_record(
+                    FilterRecord::Bits { at, offset: piece.start as u64, bytes: &buffer },
+                    observer,
+                )?;
+            }
+        }
+        destination
+            .apply_and_record(FilterRecord::Add { at, count: self.count, hashes: &[] }, observer)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a filter tells whoever keeps it.
 
-use super::record::{FilterRecord, SubFilterId};
+use super::record::FilterRecord;
+use super::sub_filter_info::SubFilterId;
 use crate::filter::hash::ItemHash;
 use crate::memory::MemoryAccount;
 

@@ -1,7 +1,5 @@
 //! What a caller asks of a new filter.
 
-use super::chain::ChainParameters;
-use super::sizing::NativeSize;
 use crate::filter::error::{Error, MAX_CAPACITY, MAX_ERROR_RATE, MAX_EXPANSION, MIN_ERROR_RATE};
 
 /// The settings of a new [`Filter`](super::Filter).
@@ -45,14 +43,6 @@ impl Options {
     /// Seeds the hash. Filters with different seeds have different false positives.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
-    }
-
-    pub(super) fn resolve(self) -> Result<(ChainParameters, NativeSize), Error> {
-        let Self { error_rate, capacity, expansion, seed } = self.checked()?;
-        let parameters = ChainParameters { error_rate, expansion, seed, in_window: false };
-        let shape =
-            NativeSize::smallest(capacity, parameters.rate_of(0)).ok_or(Error::OutOfMemory)?;
-        Ok((parameters, shape))
     }
 
     pub(super) fn checked(self) -> Result<Self, Error> {

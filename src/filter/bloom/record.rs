@@ -1,28 +1,12 @@
-//! Every change to one filter, and its stored form. docs/file-format.md describes the bytes.
+//! The changes that a filter reports, and can apply again. `value::record` encodes them.
 //!
-//! The log, snapshots and native dumps are all made of these. A step tests no bit and decides
-//! nothing, so it may be applied to a filter that already has some or all of its effect. That is
-//! what lets a snapshot copy a filter that is changing.
+//! A record tests no bit and decides nothing, so it may be applied to a filter that already has some
+//! or all of its effect. That is what lets a snapshot copy a filter that is changing.
 
-use super::spec::SubFilterSize;
+use super::sub_filter_info::{SubFilterId, SubFilterSize};
+use crate::filter::error::Error;
 use crate::filter::hash::ItemHash;
-
-/// Names a sub-filter for as long as it exists.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SubFilterId {
-    /// When its generation was opened, or 0 if the filter has no window.
-    pub generation: u64,
-    /// Its place in its chain.
-    pub index: usize,
-}
-
-impl SubFilterId {
-    pub const FIRST: Self = Self::of(0);
-
-    pub const fn of(index: usize) -> Self {
-        Self { generation: 0, index }
-    }
-}
+use crate::memory::Storage;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FilterRecord<'a> {
@@ -51,4 +35,34 @@ pub enum FilterRecord<'a> {
         generation: u64,
         count: u64,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApplyError {
+    #[error("a record does not fit its filter")]
+    Mismatch,
+    #[error("the system refuses the memory for a filter")]
+    OutOfMemory,
+}
+
+/// Making a filter or a sub-filter of a given size can fail in no other way.
+impl From<Error> for ApplyError {
+    fn from(_: Error) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+pub fn require(condition: bool) -> Result<(), ApplyError> {
+    if condition { Ok(()) } else { Err(ApplyError::Mismatch) }
+}
+
+pub fn write_within(
+    storage: &mut Storage,
+    size: u64,
+    offset: u64,
+    bytes: &[u8],
+) -> Result<(), ApplyError> {
+    require(offset.saturating_add(bytes.len() as u64) <= size)?;
+    storage.write_bytes(offset as usize, bytes);
+    Ok(())
 }

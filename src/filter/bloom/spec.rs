@@ -1,10 +1,11 @@
 //! What is fixed when a filter is made, with every choice resolved.
 
-use super::chain::{ChainParameters, SUB_FILTER_OVERHEAD};
-use super::classic::{ClassicLayout, ClassicSize, Funnel};
+use super::classic::{CLASSIC_OVERHEAD, ClassicLayout, ClassicSize, Funnel};
 use super::options::Options;
+use super::parameters::{ChainParameters, GENERATIONS};
 use super::sizing::NativeSize;
-use super::window::Window;
+use super::sub_filter_info::SubFilterSize;
+use super::window::{self, Window};
 use crate::filter::error::Error;
 
 /// What a user asks of a new filter.
@@ -29,7 +30,8 @@ impl FilterRequest {
             Ok(FilterSpec::Classic { layout, layer })
         } else {
             let options = if non_scaling { options.non_scaling() } else { options };
-            options.resolve().map(|(parameters, shape)| FilterSpec::Native { parameters, shape })
+            ChainParameters::resolve(options)
+                .map(|(parameters, shape)| FilterSpec::Native { parameters, shape })
         }
     }
 }
@@ -143,71 +145,19 @@ impl FilterSpec {
             Self::Classic { layout, layer } => layout.allows(0, layer),
         }
     }
-}
 
-/// A sub-filter's fixed dimensions, in any layout.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SubFilterSize {
-    Native(NativeSize),
-    Classic(ClassicSize),
-}
-
-impl SubFilterSize {
-    pub fn capacity(self) -> u64 {
+    /// What a filter is charged beside its sub-filters.
+    pub fn overhead(self) -> u64 {
         match self {
-            Self::Native(shape) => shape.capacity,
-            Self::Classic(layer) => layer.capacity,
+            Self::Native { .. } => 0,
+            Self::Windowed { .. } => window::OVERHEAD,
+            Self::Classic { .. } => CLASSIC_OVERHEAD,
         }
     }
 
-    pub fn bytes(self) -> u64 {
-        match self {
-            Self::Native(shape) => shape.bytes(),
-            Self::Classic(layer) => layer.bytes,
-        }
-    }
-
-    /// What the sub-filter is charged.
+    /// What a filter is charged until it grows: with a window, once all its generations are open.
     pub fn memory(self) -> u64 {
-        match self {
-            Self::Native(shape) => shape.bytes() + SUB_FILTER_OVERHEAD,
-            Self::Classic(layer) => layer.memory(),
-        }
-    }
-
-    /// How many bits an item sets.
-    pub fn probes(self) -> u32 {
-        match self {
-            Self::Native(shape) => shape.bits_per_item(),
-            Self::Classic(layer) => layer.probes,
-        }
-    }
-
-    /// The chance that a stranger passes, once `items` have been put in.
-    pub(super) fn error_rate(self, items: u64) -> f64 {
-        match self {
-            Self::Native(shape) => shape.error_rate(items),
-            Self::Classic(layer) => {
-                let fill = -(-(items as f64) / self.bits_per_probe()).exp_m1();
-                fill.powi(layer.probes as i32)
-            }
-        }
-    }
-
-    /// How many distinct items set `ones` bits, and the standard error of that estimate.
-    pub fn estimate(self, ones: u64) -> (f64, f64) {
-        let (per_probe, probes) = (self.bits_per_probe(), f64::from(self.probes()));
-        // With every bit set there is no upper bound, so half a bit is taken as clear.
-        let fill = (ones as f64).min(per_probe * probes - 0.5) / (per_probe * probes);
-        let load = -(-fill).ln_1p();
-        (per_probe * load, (per_probe / probes * (load.exp_m1() - load).max(0.0)).sqrt())
-    }
-
-    fn bits_per_probe(self) -> f64 {
-        let bits = match self {
-            Self::Native(shape) => shape.bytes() * 8,
-            Self::Classic(layer) => layer.modulus(),
-        };
-        bits as f64 / f64::from(self.probes())
+        let chains = if self.window().is_some() { GENERATIONS as u64 } else { 1 };
+        self.overhead() + chains * self.first().memory()
     }
 }

@@ -18,6 +18,9 @@ const AHEAD: usize = 64;
 const CACHED_LINES: u32 = 2_048;
 const POSITIONS: u64 = (1 << POSITION_BITS) - 1;
 
+/// What a sub-filter costs beside its bits: its place in the chain, and the allocator's share.
+pub const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
+
 /// An item of a block, with its word for the region that it is to be tested in next.
 #[derive(Clone, Copy, Default)]
 pub struct Probe {

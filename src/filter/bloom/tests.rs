@@ -1,8 +1,8 @@
 use proptest::prelude::*;
 
-use super::chain::ChainParameters;
 use super::kernel::Portable;
 use super::observer::FilterObserver;
+use super::parameters::ChainParameters;
 use super::sizing::NativeSize;
 use super::*;
 use crate::filter::error::{Error, MAX_CAPACITY, MAX_SUB_FILTERS};

@@ -9,13 +9,14 @@ use std::cell::Cell;
 use smallvec::SmallVec;
 
 use super::batch::{BLOCK, BatchBuffers, GrowthFailure};
-use super::chain::{ChainParameters, Filter, GENERATIONS};
+use super::chain::Filter;
 use super::observer::FilterObserver;
 use super::options::Options;
-use super::record::{FilterRecord, SubFilterId};
+use super::parameters::{ChainParameters, GENERATIONS};
+use super::record::{ApplyError, FilterRecord, require};
 use super::sizing::NativeSize;
-use super::spec::{FilterSpec, SubFilterSize};
 use super::sub_filter::SubFilter;
+use super::sub_filter_info::{SubFilterId, SubFilterSize};
 use crate::filter::error::Error;
 use crate::filter::hash::ItemHash;
 use crate::memory::MemoryAccount;
@@ -53,7 +54,7 @@ impl Window {
         if let Some((_, parameters, shape)) = LAST.get().filter(|last| last.0 == options) {
             return Ok((parameters, shape));
         }
-        let (plain, plain_shape) = options.resolve()?;
+        let (plain, plain_shape) = ChainParameters::resolve(options)?;
         let parameters = ChainParameters { in_window: true, ..plain };
         let memory = |shape| SubFilterSize::Native(shape).memory();
         let shape_for = |capacity| NativeSize::smallest(capacity, parameters.rate_of(0));
@@ -80,9 +81,9 @@ pub struct Generation {
 
 pub struct WindowFilter {
     pub(super) parameters: ChainParameters,
-    shape: NativeSize,
+    pub(super) shape: NativeSize,
     pub(super) window: Window,
-    capacity: u64,
+    pub(super) capacity: u64,
     /// Generations that were opened up to this time are gone.
     pub(super) expired_until: u64,
     /// Oldest first, and opened at least a turn apart.
@@ -97,11 +98,6 @@ impl WindowFilter {
         capacity: u64,
     ) -> Self {
         Self { parameters, shape, window, capacity, expired_until: 0, generations: SmallVec::new() }
-    }
-
-    pub(super) fn spec(&self) -> FilterSpec {
-        let Self { parameters, shape, window, capacity, .. } = *self;
-        FilterSpec::Windowed { parameters, shape, window, capacity }
     }
 
     /// When the oldest generation ends.
@@ -260,6 +256,40 @@ impl WindowFilter {
             });
         }
         failure
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        record: FilterRecord<'_>,
+        buffers: &mut BatchBuffers,
+        account: &mut impl MemoryAccount,
+    ) -> Result<(), ApplyError> {
+        let opened = match record {
+            FilterRecord::ExpireGenerations { until } => {
+                self.expire_until(until, account);
+                return Ok(());
+            }
+            FilterRecord::Grow { at, .. }
+            | FilterRecord::Add { at, .. }
+            | FilterRecord::Bits { at, .. } => at.generation,
+            FilterRecord::Renewed { generation, .. } => generation,
+        };
+        // A snapshot may have seen the filter only after this generation was dropped.
+        if opened <= self.expired_until {
+            return require(opened > 0);
+        }
+        match (self.generations.iter_mut().find(|one| one.opened == opened), record) {
+            (Some(generation), FilterRecord::Renewed { count, .. }) => {
+                generation.renewed = generation.renewed.max(count);
+                Ok(())
+            }
+            (Some(generation), _) => generation.filter.apply(record, buffers, account),
+            (None, FilterRecord::Grow { at, size: SubFilterSize::Native(shape) }) => {
+                require(at.index == 0 && self.can_open(opened, shape))?;
+                Ok(self.open(opened, account)?)
+            }
+            (None, _) => Err(ApplyError::Mismatch),
+        }
     }
 }
 

@@ -14,8 +14,8 @@ pub use size::ClassicSize;
 
 use super::batch::{BatchBuffers, GrowthFailure};
 use super::observer::FilterObserver;
-use super::record::{FilterRecord, SubFilterId};
-use super::spec::SubFilterSize;
+use super::record::{ApplyError, FilterRecord, require, write_within};
+use super::sub_filter_info::{SubFilterId, SubFilterSize};
 use crate::filter::error::Error;
 use crate::filter::hash::ItemHash;
 use crate::memory::{LINE_BYTES, MemoryAccount, OutOfMemory, Storage, prefetch_one_of_many};
@@ -27,6 +27,9 @@ const BLOCK: usize = 32;
 const CACHED_BYTES: u64 = 256 << 10;
 /// Half of a full layer's bits are set, so a stranger seldom gets past this many probes.
 const PROBES_OF_A_NON_MEMBER: usize = 3;
+
+/// The box, and the allocator's share of it and of its list of layers.
+pub const CLASSIC_OVERHEAD: u64 = size_of::<ClassicFilter>() as u64 + 32;
 
 pub struct ClassicSubFilter {
     pub layer: ClassicSize,
@@ -194,6 +197,36 @@ impl ClassicFilter {
                 }
             }
             probes = PROBES_OF_A_NON_MEMBER;
+        }
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        record: FilterRecord<'_>,
+        account: &mut impl MemoryAccount,
+    ) -> Result<(), ApplyError> {
+        match record {
+            FilterRecord::Grow {
+                at: SubFilterId { index, .. },
+                size: SubFilterSize::Classic(layer),
+            } => {
+                if let Some(present) = self.sub_filters.get(index) {
+                    return require(present.layer == layer);
+                }
+                require(index == self.sub_filters.len() && self.layout.allows(index, layer))?;
+                Ok(self.append(layer, account)?)
+            }
+            FilterRecord::Add { at, count, hashes } => {
+                let sub_filter = self.sub_filters.get_mut(at.index).ok_or(ApplyError::Mismatch)?;
+                hashes.iter().for_each(|&hash| sub_filter.set(self.layout, hash));
+                sub_filter.count = sub_filter.count.max(count);
+                Ok(())
+            }
+            FilterRecord::Bits { at, offset, bytes } => {
+                let sub_filter = self.sub_filters.get_mut(at.index).ok_or(ApplyError::Mismatch)?;
+                write_within(&mut sub_filter.storage, sub_filter.layer.bytes, offset, bytes)
+            }
+            _ => Err(ApplyError::Mismatch),
         }
     }
 }

@@ -1,0 +1,113 @@
+//! A sub-filter of any layout, seen from outside: which one it is, its size and its count.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::classic::ClassicSize;
+use super::sizing::NativeSize;
+use super::sub_filter::SUB_FILTER_OVERHEAD;
+use crate::memory::pages_of;
+
+/// The most bytes in one step, and so under one hold of a filter's lock during a snapshot.
+pub const PIECE_BYTES: usize = 256 << 10;
+
+/// Names a sub-filter for as long as it exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SubFilterId {
+    /// When its generation was opened, or 0 if the filter has no window.
+    pub generation: u64,
+    /// Its place in its chain.
+    pub index: usize,
+}
+
+impl SubFilterId {
+    pub const FIRST: Self = Self::of(0);
+
+    pub const fn of(index: usize) -> Self {
+        Self { generation: 0, index }
+    }
+}
+
+/// A sub-filter's fixed dimensions, in any layout.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SubFilterSize {
+    Native(NativeSize),
+    Classic(ClassicSize),
+}
+
+impl SubFilterSize {
+    pub fn capacity(self) -> u64 {
+        match self {
+            Self::Native(shape) => shape.capacity,
+            Self::Classic(layer) => layer.capacity,
+        }
+    }
+
+    pub fn bytes(self) -> u64 {
+        match self {
+            Self::Native(shape) => shape.bytes(),
+            Self::Classic(layer) => layer.bytes,
+        }
+    }
+
+    /// What the sub-filter is charged.
+    pub fn memory(self) -> u64 {
+        match self {
+            Self::Native(shape) => shape.bytes() + SUB_FILTER_OVERHEAD,
+            Self::Classic(layer) => layer.memory(),
+        }
+    }
+
+    /// How many bits an item sets.
+    pub fn probes(self) -> u32 {
+        match self {
+            Self::Native(shape) => shape.bits_per_item(),
+            Self::Classic(layer) => layer.probes,
+        }
+    }
+
+    /// The chance that a stranger passes, once `items` have been put in.
+    pub(super) fn error_rate(self, items: u64) -> f64 {
+        match self {
+            Self::Native(shape) => shape.error_rate(items),
+            Self::Classic(layer) => {
+                let fill = -(-(items as f64) / self.bits_per_probe()).exp_m1();
+                fill.powi(layer.probes as i32)
+            }
+        }
+    }
+
+    /// How many distinct items set `ones` bits, and the standard error of that estimate.
+    pub fn estimate(self, ones: u64) -> (f64, f64) {
+        let (per_probe, probes) = (self.bits_per_probe(), f64::from(self.probes()));
+        // With every bit set there is no upper bound, so half a bit is taken as clear.
+        let fill = (ones as f64).min(per_probe * probes - 0.5) / (per_probe * probes);
+        let load = -(-fill).ln_1p();
+        (per_probe * load, (per_probe / probes * (load.exp_m1() - load).max(0.0)).sqrt())
+    }
+
+    fn bits_per_probe(self) -> f64 {
+        let bits = match self {
+            Self::Native(shape) => shape.bytes() * 8,
+            Self::Classic(layer) => layer.modulus(),
+        };
+        bits as f64 / f64::from(self.probes())
+    }
+}
+
+/// One sub-filter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SubFilterInfo {
+    pub at: SubFilterId,
+    pub size: SubFilterSize,
+    pub count: u64,
+}
+
+impl SubFilterInfo {
+    pub fn pieces(self) -> impl Iterator<Item = Range<usize>> {
+        pages_of(0..self.size.bytes() as usize, PIECE_BYTES)
+    }
+}
+
+pub type SubFilterList = SmallVec<[SubFilterInfo; 2]>;

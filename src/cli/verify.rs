@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::Result;
 use crate::config::{DATABASES, Db};
-use crate::keyspace::{Clock, LockMode, ShardSet, WriteEffects};
+use crate::keyspace::{Clock, DatabaseReader, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::{self, Directory};
 
 /// Check a data directory that no server is using, and list its filters
@@ -27,10 +27,12 @@ impl Verify {
         };
         let mut out = BufWriter::new(std::io::stdout().lock());
         let mut effects = WriteEffects::default();
-        let keys = findings.keyspace.lock(ShardSet::ALL, LockMode::Read, &mut effects);
+        let keys =
+            ShardGuard::lock(&findings.keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
         let mut total = 0;
         for db in 0..DATABASES as Db {
-            let mut entries: Vec<_> = keys.tables(db).flat_map(|table| table.iter()).collect();
+            let mut entries: Vec<_> =
+                DatabaseReader::new(&keys, db).tables().flat_map(|table| table.iter()).collect();
             entries.sort_by_key(|&(key, _)| key);
             total += entries.len();
             for (key, entry) in entries {

@@ -12,7 +12,7 @@ use super::spec::{
 };
 use super::timer::CommandTimer;
 use super::{Caller, Context, ServerState, Session};
-use crate::keyspace::WriteEffects;
+use crate::keyspace::{ShardGuard, WriteEffects, lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, RequestQueue, Requests};
 
 /// A connection's working memory. Outside a transaction it holds nothing between turns.
@@ -185,9 +185,10 @@ impl Dispatcher<'_> {
         let CommandBuffers { effects, batch, .. } = self.command_buffers;
         let keyspace = &self.shared.store.keyspace;
         if let Some(window) = self.lookahead.next_window(command, taken, requests) {
-            keyspace.prefetch(self.session.db, window, effects);
+            lock_and_prefetch_items(keyspace, self.session.db, window, effects);
         }
-        let mut keys = keyspace.lock(
+        let mut keys = ShardGuard::lock(
+            keyspace,
             command.shards(keyspace, requests.get(0)),
             mode_of(command.flags),
             effects,
@@ -228,7 +229,8 @@ impl Dispatcher<'_> {
             (&mut *self.command_buffers, self.shared, &mut *self.replies);
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
-        let mut keys = shared.store.keyspace.lock(shards, mode_of(transaction.flags), effects);
+        let mut keys =
+            ShardGuard::lock(&shared.store.keyspace, shards, mode_of(transaction.flags), effects);
         shared.gate(transaction.flags).map_err(Error::aborting_transaction)?;
         if watch.is_some_and(|watch| watch.is_dirty(&keys)) {
             replies.null_array();
@@ -252,7 +254,7 @@ impl Dispatcher<'_> {
             if let Some(window) =
                 lookahead.next_window(command, length, requests.slice(done..requests.len()))
             {
-                context.keys.prefetch(context.session.db, window);
+                prefetch_items(context.keys, context.session.db, window);
             }
             done = range.end;
             match shared.role.admit(command.flags) {

@@ -35,7 +35,7 @@ pub use server_state::{ServerState, VERSION};
 pub use session::Session;
 pub use stats::{CommandStats, LATENCY_BOUNDS};
 
-use crate::keyspace::{Entry, ShardGuard};
+use crate::keyspace::{DatabaseReader, DatabaseWriter, Entry, ShardGuard};
 use crate::resp::Replies;
 
 /// What a handler works with.
@@ -55,9 +55,26 @@ enum Caller {
     Script,
 }
 
-impl Context<'_, '_> {
+impl<'k> Context<'_, 'k> {
+    /// The key's entry in the client's database, unless it is missing or has expired.
+    #[inline]
+    fn get(&self, key: &[u8]) -> Option<&Entry> {
+        self.keys.get(self.session.db, key)
+    }
+
+    /// The client's database. The command must have the flag `ALL_KEYS`.
+    fn reader(&self) -> DatabaseReader<'_, 'k> {
+        DatabaseReader::new(self.keys, self.session.db)
+    }
+
+    /// The client's database. The command must have the flag `WRITE`.
+    #[inline]
+    fn writer(&mut self) -> DatabaseWriter<'_, 'k> {
+        DatabaseWriter::new(self.keys, self.session.db)
+    }
+
     fn filter(&self, key: &[u8]) -> errors::Result<&Entry> {
-        self.keys.get(self.session.db, key).ok_or(errors::FILTER_NOT_FOUND)
+        self.get(key).ok_or(errors::FILTER_NOT_FOUND)
     }
 
     /// Leaves the work, and its reply, until the locks are released. A transaction's reply cannot

@@ -108,7 +108,8 @@ impl ServerState {
 
     /// Runs `change` while nothing else touches the keys.
     pub fn exclusively<T>(&self, change: impl FnOnce(&ShardGuard<'_>) -> T) -> T {
-        change(&self.store.keyspace.lock(
+        change(&ShardGuard::lock(
+            &self.store.keyspace,
             ShardSet::ALL,
             LockMode::Write,
             &mut WriteEffects::default(),

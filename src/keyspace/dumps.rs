@@ -7,13 +7,12 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::ShardGuard;
 use super::database::Entry;
 use super::stored_value::StoredValue;
 use crate::value::DumpOrigin;
 
 #[derive(Default)]
-pub(super) struct DumpRegistry(Mutex<Identities>);
+pub struct DumpRegistry(Mutex<Identities>);
 
 #[derive(Default)]
 struct Identities {
@@ -22,10 +21,10 @@ struct Identities {
     begun: u64,
 }
 
-impl ShardGuard<'_> {
+impl DumpRegistry {
     /// The origin of what is read from this filter now.
     pub fn origin(&self, entry: &Entry, begins_dump: bool) -> DumpOrigin {
-        let Identities { identities, begun } = &mut *self.keyspace.dumps.0.lock();
+        let Identities { identities, begun } = &mut *self.0.lock();
         if identities.len() == identities.capacity() {
             identities.retain(|_, (filter, _)| filter.strong_count() > 0);
             identities.reserve(identities.len() + 1);

@@ -7,13 +7,18 @@ use smallvec::SmallVec;
 
 use super::database::{Database, Entry};
 use super::key::{HashedKey, Key};
-use super::{Clock, Keyspace, ShardData, ShardSet};
+use super::shard::ShardData;
+use super::{Clock, Keyspace, ShardSet};
 use crate::config::Db;
+use crate::filter::Error;
 use crate::memory::{Garbage, TemporaryCharge};
 use crate::value::{Record, RecordBuffer};
 
 /// A filter this large takes long enough to free that other clients would notice.
 const LARGE_BYTES: u64 = 1 << 20;
+
+/// Records lie in the hold's buffer and then in the log's, for a moment in both.
+const COPIES_OF_RECORDS: u64 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LockMode {
@@ -87,31 +92,30 @@ pub struct ShardGuard<'a> {
     now: LazyTime<'a>,
 }
 
-impl Keyspace {
+impl<'a> ShardGuard<'a> {
+    /// Locks in ascending order, so that two guards cannot deadlock.
     #[inline]
-    pub fn lock<'a>(
-        &'a self,
+    pub fn lock(
+        keyspace: &'a Keyspace,
         shards: ShardSet,
         mode: LockMode,
         effects: &'a mut WriteEffects,
-    ) -> ShardGuard<'a> {
+    ) -> Self {
         let mut guards = SmallVec::new();
         let mut left = shards.0;
         while left != 0 {
-            let data = &self.shards[left.trailing_zeros() as usize].data;
+            let data = &keyspace.shards[left.trailing_zeros() as usize].data;
             guards.push(match mode {
                 LockMode::Read => ShardLock::Read(data.read()),
                 LockMode::Write => ShardLock::Write(data.write()),
             });
             left &= left - 1;
         }
-        let recording = mode == LockMode::Write && self.log.is_recording();
-        let now = LazyTime(&self.clock, OnceCell::new());
-        ShardGuard { keyspace: self, effects, recording, shards, mode, guards, now }
+        let recording = mode == LockMode::Write && keyspace.log.is_recording();
+        let now = LazyTime(&keyspace.clock, OnceCell::new());
+        Self { keyspace, effects, recording, shards, mode, guards, now }
     }
-}
 
-impl<'a> ShardGuard<'a> {
     pub fn now(&self) -> u64 {
         self.now.get()
     }
@@ -119,6 +123,43 @@ impl<'a> ShardGuard<'a> {
     /// Whether the replies of writes under this hold must wait for the journal.
     pub fn is_recording(&self) -> bool {
         self.recording
+    }
+
+    #[inline]
+    pub fn get(&self, db: Db, key: &[u8]) -> Option<&Entry> {
+        self.entry(db, key).filter(|entry| self.is_live(entry))
+    }
+
+    #[inline]
+    pub(super) fn is_live(&self, entry: &Entry) -> bool {
+        entry.deadline.is_none_or(|deadline| deadline.get() >= self.now())
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.all_shards().map(|data| data.changes).sum()
+    }
+
+    pub fn expired_keys(&self) -> u64 {
+        self.all_shards().map(|data| data.expired).sum()
+    }
+
+    /// Takes over the keys of [`Keyspace::new_staging`], without recording it. Needs all shards.
+    pub fn adopt(&mut self, staging: Keyspace) {
+        for (shard, other) in staging.shards.into_iter().enumerate() {
+            for (db, database) in (0..).zip(other.data.into_inner().databases) {
+                self.replace_database(shard, db, database);
+            }
+        }
+    }
+
+    /// Call before recording `bytes` that no client has sent, and that so have met no limit.
+    pub fn charge_for_records(&mut self, bytes: u64) -> Result<(), Error> {
+        if self.recording && bytes > 0 {
+            let charge =
+                self.keyspace.charge_temporarily(bytes.saturating_mul(COPIES_OF_RECORDS))?;
+            self.effects.temporary_charges.push(charge);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -216,6 +257,23 @@ impl<'a> ShardGuard<'a> {
         if self.recording {
             records.iter().for_each(|record| record.encode(&mut self.effects.records.bytes));
         }
+    }
+
+    #[inline]
+    pub(super) fn touch(&mut self, db: Db, key: &[u8], changes: u64) {
+        let shard = self.shard_index(key);
+        self.data_mut(shard).changes += changes;
+        self.keyspace.shards[shard].watchers.mark_dirty(db, key);
+    }
+
+    /// Tells whether `from` existed.
+    pub(super) fn move_entry(&mut self, db: Db, from: &[u8], to: &[u8]) -> bool {
+        let entry = self.take(db, from);
+        self.discard(db, to);
+        let Some(entry) = entry else { return false };
+        self.keyspace.budget.charge(Key::heap_cost(to));
+        self.database_mut(db, to).insert(to, entry);
+        true
     }
 }
 

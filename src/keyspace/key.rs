@@ -6,7 +6,11 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
-use super::{POSITIONS_PER_SHARD, SHARDS};
+/// As many as a `ShardSet` has bits.
+pub const SHARDS: usize = 64;
+
+/// Few enough that a cursor is exact in clients that hold it as a double.
+pub const POSITIONS_PER_SHARD: u64 = 1 << 40;
 
 const INLINE_BYTES: usize = 22;
 /// An `Arc`'s counts, and the allocator's header and rounding.

@@ -18,19 +18,18 @@ pub struct SnapshotKeys {
     _flushed: Option<Table>,
 }
 
-impl ShardGuard<'_> {
-    /// Needs all shards. Every key of the cut must be taken before the next cut.
-    pub fn begin_key_snapshot(&self) {
-        self.all_shards()
-            .flat_map(|data| &data.databases)
-            .for_each(|database| database.begin_key_snapshot());
-    }
+/// Needs all shards. Every key of the cut must be taken before the next cut.
+pub fn begin_key_snapshot(guard: &ShardGuard<'_>) {
+    guard
+        .all_shards()
+        .flat_map(|data| &data.databases)
+        .for_each(|database| database.begin_key_snapshot());
+}
 
-    /// The next keys of the cut that lie in the held shards, if any are left.
-    pub fn next_snapshot_keys(&self) -> Option<SnapshotKeys> {
-        self.all_shards().flat_map(|data| (0..).zip(&data.databases)).find_map(|(db, database)| {
-            let (entries, flushed) = database.next_snapshot_keys(KEYS_PER_LOCK);
-            (!entries.is_empty()).then_some(SnapshotKeys { db, entries, _flushed: flushed })
-        })
-    }
+/// The next keys of the cut that lie in the held shards, if any are left.
+pub fn next_snapshot_keys(guard: &ShardGuard<'_>) -> Option<SnapshotKeys> {
+    guard.all_shards().flat_map(|data| (0..).zip(&data.databases)).find_map(|(db, database)| {
+        let (entries, flushed) = database.next_snapshot_keys(KEYS_PER_LOCK);
+        (!entries.is_empty()).then_some(SnapshotKeys { db, entries, _flushed: flushed })
+    })
 }

@@ -4,50 +4,47 @@
 //! A command locks the shards of its keys, and a writer holds them until its record is appended.
 //! Each filter has a lock of its own besides, so that a snapshot can read it without its shard.
 
-mod alter;
 mod clock;
 mod database;
 mod dumps;
 mod encode;
+mod expiry;
 mod guard;
 mod key;
 mod key_snapshot;
-mod put;
-mod read;
+mod prefetch;
+mod reader;
 mod replay;
+mod shard;
 mod stored_value;
 mod watch;
-mod write;
+mod watchers;
+mod writer;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::RwLock;
-
-pub use alter::ValueAccess;
 pub use clock::Clock;
-pub use database::{Entry, Table};
+pub use database::Entry;
 pub use encode::encode_metadata;
+pub use expiry::remove_expired;
 pub use guard::{LockMode, ShardGuard, WriteEffects};
-pub use key_snapshot::SnapshotKeys;
-pub use read::PREFETCH_WINDOW;
+pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
+pub use prefetch::{PREFETCH_WINDOW, lock_and_prefetch_items, prefetch_items};
+pub use reader::DatabaseReader;
 pub use replay::{Replay, ReplayError};
+pub use shard::ShardSet;
 pub use watch::Watch;
+pub use writer::{DatabaseWriter, ValueAccess};
 
 use crate::config::DATABASES;
-use crate::memory::Budget;
-use database::Database;
+use crate::filter::Error;
+use crate::memory::{Budget, TemporaryCharge};
 use dumps::DumpRegistry;
-use key::HashedKey;
-use watch::Watchers;
+use key::{HashedKey, SHARDS};
+use shard::Shard;
 
-/// As many as a [`ShardSet`] has bits.
-const SHARDS: usize = 64;
-/// Few enough that a cursor is exact in clients that hold it as a double.
-const POSITIONS_PER_SHARD: u64 = 1 << 40;
-/// How many keys expire under one hold of a shard.
-const EXPIRED_PER_LOCK: usize = 256;
 const VISITED_PER_LOCK: usize = 1_024;
 
 /// Where changes go, in the order in which they were made.
@@ -56,39 +53,6 @@ pub trait RecordLog: Send + Sync {
     fn is_recording(&self) -> bool;
     /// Appends `records`, which may be none, as one atomic unit. Returns the journal's end.
     fn append(&self, records: &[u8]) -> u64;
-}
-
-/// A set of shards. A key lies in the same shard in every database.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ShardSet(u64);
-
-impl ShardSet {
-    pub const NONE: Self = Self(0);
-    pub const ALL: Self = Self(u64::MAX);
-
-    /// Each shard by itself.
-    pub fn each_shard() -> impl Iterator<Item = Self> {
-        (0..SHARDS).map(|index| Self(1 << index))
-    }
-
-    pub fn with(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-/// Aligned so that the locks of two shards never share a cache line.
-#[repr(align(128))]
-#[derive(Default)]
-struct Shard {
-    data: RwLock<ShardData>,
-    watchers: Arc<Watchers>,
-}
-
-#[derive(Default)]
-struct ShardData {
-    changes: u64,
-    expired: u64,
-    databases: [Database; DATABASES],
 }
 
 pub struct Keyspace {
@@ -116,6 +80,15 @@ impl Keyspace {
 
     pub fn budget(&self) -> &Budget {
         &self.budget
+    }
+
+    /// Working memory for as long as the loan is kept.
+    pub fn charge_temporarily(&self, bytes: u64) -> Result<TemporaryCharge, Error> {
+        TemporaryCharge::take(&self.budget, bytes).ok_or(Error::OutOfMemory)
+    }
+
+    pub fn dumps(&self) -> &DumpRegistry {
+        &self.dumps
     }
 
     pub fn clock(&self) -> &Clock {
@@ -149,22 +122,5 @@ impl Keyspace {
                 rest.values().take(VISITED_PER_LOCK).for_each(&mut visit);
             }
         }
-    }
-
-    /// Removes keys and generations whose time has passed, and tells whether some may be left.
-    pub fn remove_expired(&self, effects: &mut WriteEffects) -> bool {
-        let now = self.clock.now();
-        let mut more = false;
-        for (index, shard) in self.shards.iter().enumerate() {
-            if shard.data.read().databases.iter().any(|database| {
-                database.first_expired(now).or(database.first_window_due(now)).is_some()
-            }) {
-                let removed = self
-                    .lock(ShardSet(1 << index), LockMode::Write, effects)
-                    .remove_expired(EXPIRED_PER_LOCK);
-                more |= removed == EXPIRED_PER_LOCK;
-            }
-        }
-        more
     }
 }

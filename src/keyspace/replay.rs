@@ -1,9 +1,10 @@
 //! Applying recorded mutations. This reads no clock and no setting, and knows no memory limit.
 
 use super::database::{Database, Entry};
-use super::key::Key;
+use super::key::{Key, SHARDS};
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
-use super::{Keyspace, LockMode, SHARDS, ShardGuard, ShardSet, WriteEffects};
+use super::writer::DatabaseWriter;
+use super::{Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::config::Db;
 use crate::filter::bloom::{ApplyError, BatchBuffers};
 use crate::memory::{Budget, MemoryAccount};
@@ -30,7 +31,7 @@ pub struct Replay<'a> {
 impl<'a> Replay<'a> {
     pub fn new(keyspace: &'a Keyspace, effects: &'a mut WriteEffects) -> Self {
         Self {
-            guard: keyspace.lock(ShardSet::ALL, LockMode::Write, effects),
+            guard: ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, effects),
             target: None,
             buffers: BatchBuffers::default(),
         }
@@ -46,7 +47,7 @@ impl<'a> Replay<'a> {
         while !records.is_empty() {
             let record = Record::decode(&mut records)?;
             match record {
-                Record::Flush { db } => self.guard.flush(db),
+                Record::Flush { db } => DatabaseWriter::new(&mut self.guard, db).flush(),
                 _ => {
                     self.change(record)?;
                     self.guard.record(&[record]);

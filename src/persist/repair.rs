@@ -13,7 +13,10 @@ use super::segment::Segment;
 use super::snapshot::SnapshotWriter;
 use super::{Error, Log};
 use crate::config::Db;
-use crate::keyspace::{Clock, Keyspace, LockMode, ShardSet, WriteEffects};
+use crate::keyspace::{
+    Clock, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects, begin_key_snapshot,
+    next_snapshot_keys,
+};
 use crate::value::Record;
 
 /// How many keys one line of a report names.
@@ -155,9 +158,9 @@ fn replace_files(
     let never = AtomicBool::new(false);
     let mut writer = SnapshotWriter::new(disk.create(&FileName::Snapshot.temporary())?, &never);
     let mut effects = WriteEffects::default();
-    let keys = keyspace.lock(ShardSet::ALL, LockMode::Read, &mut effects);
-    keys.begin_key_snapshot();
-    writer.write_values(std::iter::from_fn(|| keys.next_snapshot_keys()))?;
+    let keys = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
+    begin_key_snapshot(&keys);
+    writer.write_values(std::iter::from_fn(|| next_snapshot_keys(&keys)))?;
     let read_header = |&name: &FileName| {
         FileHeader::read(disk, name, &disk.open(&name.to_string(), false).ok()?).ok()
     };

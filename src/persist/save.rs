@@ -17,7 +17,10 @@ use super::files::{FileHeader, FileName, SegmentPosition, remove_leftovers};
 use super::log::LogFailure;
 use super::segment::Segment;
 use super::snapshot::SnapshotWriter;
-use crate::keyspace::{LockMode, ShardGuard, ShardSet, SnapshotKeys, WriteEffects};
+use crate::keyspace::{
+    LockMode, ShardGuard, ShardSet, SnapshotKeys, WriteEffects, begin_key_snapshot,
+    next_snapshot_keys,
+};
 
 /// What one snapshot leaves for the next.
 #[derive(Clone)]
@@ -176,7 +179,7 @@ impl Store {
             SnapshotWriter::new(self.disk.create(&FileName::Snapshot.temporary())?, cancelled);
         let start = self.without_writers(locking, ShardSet::ALL, |guard| {
             self.log.set_recording(true);
-            guard.begin_key_snapshot();
+            begin_key_snapshot(guard);
             self.log.end()
         });
         let mut cut = self.snapshot_keys(locking);
@@ -198,9 +201,7 @@ impl Store {
         locking: Locking<'_, '_>,
     ) -> impl Iterator<Item = SnapshotKeys> {
         ShardSet::each_shard().flat_map(move |shard| {
-            iter::from_fn(move || {
-                self.without_writers(locking, shard, |guard| guard.next_snapshot_keys())
-            })
+            iter::from_fn(move || self.without_writers(locking, shard, next_snapshot_keys))
         })
     }
 
@@ -211,9 +212,12 @@ impl Store {
         act: impl FnOnce(&ShardGuard<'_>) -> T,
     ) -> T {
         match locking {
-            Locking::Briefly => {
-                act(&self.keyspace.lock(shards, LockMode::Read, &mut WriteEffects::default()))
-            }
+            Locking::Briefly => act(&ShardGuard::lock(
+                &self.keyspace,
+                shards,
+                LockMode::Read,
+                &mut WriteEffects::default(),
+            )),
             Locking::Throughout(guard) => act(guard),
         }
     }

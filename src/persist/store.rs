@@ -18,7 +18,9 @@ use super::segment::Segment;
 use super::transfer::INCOMING;
 use super::{Error, Log};
 use crate::config::Config;
-use crate::keyspace::{Clock, Keyspace, LockMode, ShardSet, WriteEffects};
+use crate::keyspace::{
+    Clock, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects, remove_expired,
+};
 
 /// How long after a failed snapshot the next is tried: sooner if writes are waiting for it.
 const RETRY_MS: u64 = 5_000;
@@ -156,7 +158,7 @@ impl Store {
     /// A removal is a write, so while the log refuses those, expired keys are only hidden.
     pub fn remove_expired(&self) {
         while self.log.failure().is_none()
-            && self.keyspace.remove_expired(&mut WriteEffects::default())
+            && remove_expired(&self.keyspace, &mut WriteEffects::default())
         {}
     }
 
@@ -210,7 +212,8 @@ impl Store {
             )));
         }
         let (mut numbering, mut effects) = (self.numbering.lock(), WriteEffects::default());
-        let mut guard = self.keyspace.lock(ShardSet::ALL, LockMode::Write, &mut effects);
+        let mut guard =
+            ShardGuard::lock(&self.keyspace, ShardSet::ALL, LockMode::Write, &mut effects);
         self.take_snapshot(&mut numbering, Locking::Throughout(&guard), &self.closing)
             .map_err(in_directory)?;
         let staging = self.keyspace.new_staging();

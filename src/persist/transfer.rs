@@ -16,7 +16,9 @@ use super::snapshot::{SnapshotWriter, encode_values};
 use super::{BacklogReader, Error, Store};
 use crate::config::{DATABASES, Db};
 use crate::filter::bloom::PIECE_BYTES;
-use crate::keyspace::{LockMode, ShardSet, WriteEffects};
+use crate::keyspace::{
+    DatabaseWriter, LockMode, ShardGuard, ShardSet, WriteEffects, begin_key_snapshot,
+};
 
 /// Not a temporary name of the usual kind, which the replica's own snapshots would remove.
 pub const INCOMING: &str = "mayhold.incoming";
@@ -33,7 +35,7 @@ impl Store {
         let numbering = self.numbering.lock();
         let backlog_reader = self.without_writers(Locking::Briefly, ShardSet::ALL, |guard| {
             self.log.start_feeding();
-            guard.begin_key_snapshot();
+            begin_key_snapshot(guard);
             let end = self.log.backlog().end();
             BacklogReader::new(&self.log, end)
         });
@@ -127,8 +129,8 @@ impl IncomingSnapshot<'_> {
         }
         store.stop_log(Locking::Briefly);
         let mut effects = WriteEffects::default();
-        let mut guard = keyspace.lock(ShardSet::ALL, LockMode::Write, &mut effects);
-        (0..DATABASES as Db).for_each(|db| guard.flush(db));
+        let mut guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, &mut effects);
+        (0..DATABASES as Db).for_each(|db| DatabaseWriter::new(&mut guard, db).flush());
         drop(guard);
         effects.garbage.clear();
         // Loading aside holds no shard, so INFO goes on answering.
@@ -137,7 +139,7 @@ impl IncomingSnapshot<'_> {
             Ok(bytes) => bytes,
             Err(error) => return Ok(Err(error)),
         };
-        keyspace.lock(ShardSet::ALL, LockMode::Write, &mut effects).adopt(staging);
+        ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, &mut effects).adopt(staging);
         if !is_kept {
             return Ok(Ok(()));
         }

@@ -9,7 +9,9 @@ use super::LIMITS;
 use crate::command::{ClientAddress, CommandBuffers, Errand, Peer, ServerState, Session, execute};
 use crate::config::{self, DATABASES, Db};
 use crate::filter::bloom::FilterRecord;
-use crate::keyspace::{Clock, Keyspace, LockMode, ShardSet, WriteEffects};
+use crate::keyspace::{
+    Clock, DatabaseReader, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects,
+};
 use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
 use crate::resp::{Decoder, Replies};
@@ -20,9 +22,9 @@ pub type Contents = BTreeMap<(Db, String), String>;
 
 pub fn contents(keyspace: &Keyspace) -> Contents {
     let (mut effects, mut contents) = (WriteEffects::default(), Contents::new());
-    let keys = keyspace.lock(ShardSet::ALL, LockMode::Read, &mut effects);
+    let keys = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
     for db in 0..DATABASES as Db {
-        for (key, entry) in keys.tables(db).flat_map(|table| table.iter()) {
+        for (key, entry) in DatabaseReader::new(&keys, db).tables().flat_map(|table| table.iter()) {
             let value = entry.value.read();
             let ValueMetadata { spec, records } = ValueMetadata::of(&value);
             let mut text = format!("{spec:?} {:?} {records:?}", entry.deadline);

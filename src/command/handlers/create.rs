@@ -96,11 +96,12 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     if growth.non_scaling && matches!(growth.expansion, Some(1..)) {
         return Err(errors::NONSCALING_EXPANDS);
     }
-    let (request, db, key) = (growth.apply_to(request)?, context.session.db, &args[0]);
-    if context.keys.get(db, key).is_some() {
+    let request = growth.apply_to(request)?;
+    let key = &args[0];
+    if context.get(key).is_some() {
         return Err(errors::FILTER_EXISTS);
     }
-    context.keys.create(db, key, ValueSpec::Bloom(request.spec()?), None)?;
+    context.writer().create(key, ValueSpec::Bloom(request.spec()?), None)?;
     replies.ok();
     Ok(())
 }
@@ -150,14 +151,14 @@ pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
 
 pub fn clear(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     context.filter(&args[0])?.value.read().bloom()?;
-    context.keys.clear(context.session.db, &args[0]).ok_or(errors::FILTER_NOT_FOUND)??;
+    context.writer().clear(&args[0]).ok_or(errors::FILTER_NOT_FOUND)??;
     replies.ok();
     Ok(())
 }
 
 pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (db, destination) = (context.session.db, &args[0]);
-    let exists = context.keys.get(db, destination).is_some();
+    let destination = &args[0];
+    let exists = context.get(destination).is_some();
     // The destination comes first, and a filter that is named twice is read once.
     let mut filters = indexmap::IndexMap::<_, _, ahash::RandomState>::default();
     for key in args.skip(usize::from(!exists)).iter() {
@@ -178,10 +179,10 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     if exists {
         drop(guards.remove(0));
     } else {
-        context.keys.create(db, destination, ValueSpec::Bloom(spec), None)?;
+        context.writer().create(destination, ValueSpec::Bloom(spec), None)?;
     }
     let sources = bloom_filters(&guards)?;
-    let merged = context.keys.modify(db, destination, |access| -> Result {
+    let merged = context.writer().modify(destination, |access| -> Result {
         Ok(union.write_into(access.value.bloom_mut()?, &sources, access.recorder)?)
     });
     merged.ok_or(errors::FILTER_NOT_FOUND)??;

@@ -65,10 +65,10 @@ pub fn pexpire_time(
 }
 
 pub fn persist(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (db, key) = (context.session.db, &args[0]);
-    let expires = context.keys.get(db, key).is_some_and(|entry| entry.deadline.is_some());
+    let key = &args[0];
+    let expires = context.get(key).is_some_and(|entry| entry.deadline.is_some());
     if expires {
-        context.keys.set_deadline(db, key, None);
+        context.writer().set_deadline(key, None);
     }
     replies.integer(expires);
     Ok(())
@@ -105,8 +105,8 @@ fn set(
         .ok_or_else(|| Error::new(format!("ERR invalid expire time in '{name}' command")))?;
     let deadline = deadline.max(0) as u64;
 
-    let (db, key) = (context.session.db, &args[0]);
-    let Some(entry) = context.keys.get(db, key) else { return Ok(false) };
+    let key = &args[0];
+    let Some(entry) = context.get(key) else { return Ok(false) };
     let is_barred = match entry.deadline {
         None => xx || gt,
         Some(present) => {
@@ -117,16 +117,16 @@ fn set(
         return Ok(false);
     }
     if deadline <= context.keys.now() {
-        context.keys.delete(db, key);
+        context.writer().delete(key);
     } else {
-        context.keys.set_deadline(db, key, NonZeroU64::new(deadline));
+        context.writer().set_deadline(key, NonZeroU64::new(deadline));
     }
     Ok(true)
 }
 
 /// -2 for a missing key, and -1 for one that does not expire.
 fn get(context: &Context<'_, '_>, key: &[u8], unit: i64, since: Since) -> i128 {
-    let Some(entry) = context.keys.get(context.session.db, key) else { return -2 };
+    let Some(entry) = context.get(key) else { return -2 };
     let Some(deadline) = entry.deadline else { return -1 };
     let unit = i128::from(unit);
     (i128::from(deadline.get()) - i128::from(since.milliseconds(context)) + unit / 2) / unit

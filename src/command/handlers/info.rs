@@ -13,6 +13,7 @@ use crate::command::role::{PrimaryLink, Replica};
 use crate::command::server_state::REDIS_VERSION;
 use crate::command::{ClientType, LinkState, VERSION};
 use crate::config::{DATABASES, Db};
+use crate::keyspace::DatabaseReader;
 
 type Section = fn(&Context<'_, '_>, &mut Fields);
 
@@ -267,13 +268,13 @@ fn cluster(_: &Context<'_, '_>, fields: &mut Fields) {
 
 fn keyspace(context: &Context<'_, '_>, fields: &mut Fields) {
     for db in 0..DATABASES as Db {
-        let census = context.keys.census(db);
-        if census.keys > 0 {
+        let stats = DatabaseReader::new(context.keys, db).stats();
+        if stats.keys > 0 {
             fields.add(
                 &format!("db{db}"),
                 format!(
                     "keys={},expires={},avg_ttl={}",
-                    census.keys, census.with_deadline, census.mean_ttl
+                    stats.keys, stats.with_deadline, stats.mean_ttl
                 ),
             );
         }

@@ -11,7 +11,7 @@ use crate::command::ServerState;
 use crate::command::spec::{Command, Handler, WRITE};
 use crate::filter;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
-use crate::keyspace::ValueAccess;
+use crate::keyspace::{DatabaseWriter, ValueAccess};
 use crate::resp::{Requests, Span};
 use crate::value::ValueSpec;
 
@@ -120,12 +120,17 @@ fn add(
     let db = context.session.db;
     let mut request = Some(request);
     loop {
-        let outcome = context.keys.modify(db, key, |access| add_to(access, items, answers, probes));
+        let outcome = DatabaseWriter::new(context.keys, db)
+            .modify(key, |access| add_to(access, items, answers, probes));
         if let Some(outcome) = outcome {
             return outcome;
         }
         let request = request.take().expect("a filter that was just created exists");
-        context.keys.create(db, key, ValueSpec::Bloom(request()?.spec()?), None)?;
+        DatabaseWriter::new(context.keys, db).create(
+            key,
+            ValueSpec::Bloom(request()?.spec()?),
+            None,
+        )?;
     }
 }
 
@@ -151,7 +156,8 @@ fn add_to(
 fn check(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
     let Batch { answers, probes, .. } = context.batch;
     answers.resize(items.len(), false);
-    let Some(entry) = context.keys.get(context.session.db, key) else {
+    let db = context.session.db;
+    let Some(entry) = context.keys.get(db, key) else {
         answers.fill(false);
         return implicit(context.shared);
     };

@@ -3,35 +3,31 @@
 use super::prelude::*;
 use crate::command::glob::Glob;
 use crate::config::{DATABASES, Db};
+use crate::keyspace::DatabaseWriter;
 
 const DEFAULT_SCAN_COUNT: u64 = 10;
 
 pub fn delete(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.integer(args.iter().filter(|key| context.keys.delete(context.session.db, key)).count());
+    replies.integer(args.iter().filter(|key| context.writer().delete(key)).count());
     Ok(())
 }
 
 pub fn exists(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies
-        .integer(args.iter().filter_map(|key| context.keys.get(context.session.db, key)).count());
+    replies.integer(args.iter().filter_map(|key| context.get(key)).count());
     Ok(())
 }
 
 pub fn type_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.status(
-        context
-            .keys
-            .get(context.session.db, &args[0])
-            .map_or("none", |entry| entry.value.read().type_name()),
-    );
+    replies.status(context.get(&args[0]).map_or("none", |entry| entry.value.read().type_name()));
     Ok(())
 }
 
 pub fn rename(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (db, from, to) = (context.session.db, &args[0], &args[1]);
-    context.keys.get(db, from).ok_or(errors::NO_SUCH_KEY)?;
+    let from = &args[0];
+    let to = &args[1];
+    context.get(from).ok_or(errors::NO_SUCH_KEY)?;
     if from != to {
-        context.keys.rename(db, from, to)?;
+        context.writer().rename(from, to)?;
     }
     replies.ok();
     Ok(())
@@ -42,11 +38,12 @@ pub fn rename_if_free(
     args: Args<'_>,
     replies: &mut Replies,
 ) -> Result {
-    let (db, from, to) = (context.session.db, &args[0], &args[1]);
-    context.keys.get(db, from).ok_or(errors::NO_SUCH_KEY)?;
-    let is_free = context.keys.get(db, to).is_none();
+    let from = &args[0];
+    let to = &args[1];
+    context.get(from).ok_or(errors::NO_SUCH_KEY)?;
+    let is_free = context.get(to).is_none();
     if is_free {
-        context.keys.rename(db, from, to)?;
+        context.writer().rename(from, to)?;
     }
     replies.integer(is_free);
     Ok(())
@@ -54,13 +51,7 @@ pub fn rename_if_free(
 
 pub fn keys(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let pattern = Glob::new(&args[0])?;
-    replies.bulks(
-        &context
-            .keys
-            .keys(context.session.db)
-            .filter(|key| pattern.matches(key))
-            .collect::<Vec<_>>(),
-    );
+    replies.bulks(&context.reader().keys().filter(|key| pattern.matches(key)).collect::<Vec<_>>());
     Ok(())
 }
 
@@ -89,7 +80,7 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     }
     let pattern = Glob::new(pattern.unwrap_or(b"*"))?;
     let mut found = Vec::new();
-    let next = context.keys.scan(context.session.db, cursor, count, |key, entry| {
+    let next = context.reader().scan(cursor, count, |key, entry| {
         let has_type =
             |name: &[u8]| name.eq_ignore_ascii_case(entry.value.read().type_name().as_bytes());
         if type_name.is_none_or(has_type) && pattern.matches(key) {
@@ -103,7 +94,7 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
 }
 
 pub fn random_key(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    match context.keys.random_key(context.session.db) {
+    match context.reader().random_key() {
         Some(key) => replies.bulk(key),
         None => replies.null(),
     }
@@ -111,7 +102,7 @@ pub fn random_key(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Repl
 }
 
 pub fn db_size(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    replies.integer(context.keys.census(context.session.db).keys);
+    replies.integer(context.reader().stats().keys);
     Ok(())
 }
 
@@ -135,7 +126,7 @@ fn flush(
     {
         return Err(errors::SYNTAX);
     }
-    databases.for_each(|db| context.keys.flush(db));
+    databases.for_each(|db| DatabaseWriter::new(context.keys, db).flush());
     replies.ok();
     Ok(())
 }
@@ -150,7 +141,7 @@ pub fn memory_usage(
     {
         return Err(errors::SYNTAX);
     }
-    match context.keys.get(context.session.db, &args[0]) {
+    match context.get(&args[0]) {
         Some(entry) => replies.integer(entry.memory(&args[0])),
         None => replies.null(),
     }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use super::connection::database;
 use super::prelude::*;
+use crate::keyspace::DatabaseWriter;
 use crate::value::ValueMetadata;
 use crate::value::dump::{self, DumpError, Payload};
 
 pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let entry = context.filter(&args[0])?;
     let iterator = parse_integer(&args[1]).ok_or(errors::SCANDUMP_BAD_ITERATOR)?;
-    let origin = || context.keys.origin(entry, iterator == 0);
+    let origin = || context.shared.store.keyspace.dumps().origin(entry, iterator == 0);
     let (next, data) = dump::scan_dump(&entry.value.read(), iterator, origin)?;
     replies.array(2);
     replies.integer(next);
@@ -20,11 +21,12 @@ pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Re
 }
 
 pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (db, key, data) = (context.session.db, &args[0], &args[2]);
+    let key = &args[0];
+    let data = &args[2];
     let iterator = parse_integer(&args[1]).ok_or(errors::LOADCHUNK_BAD_ITERATOR)?;
-    let loaded = context.keys.try_modify(db, key, |access| {
-        dump::load_chunk(access.value, iterator, data, access.recorder)
-    });
+    let loaded = context
+        .writer()
+        .try_modify(key, |access| dump::load_chunk(access.value, iterator, data, access.recorder));
     if let Some(outcome) = loaded {
         outcome?;
     } else if !dump::is_header(iterator, data) {
@@ -32,7 +34,7 @@ pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
     } else {
         let metadata = dump::read_header(data)?;
         let build = || Ok::<_, Error>(metadata.build().map_err(DumpError::from)?);
-        context.keys.put(db, key, metadata.memory(), None, build)?;
+        context.writer().put(key, metadata.memory(), None, build)?;
     }
     replies.ok();
     Ok(())
@@ -48,7 +50,12 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     if bytes > context.shared.clients.memory_limit() as u64 {
         return Err(errors::DUMP_TOO_LARGE);
     }
-    let _loan = context.keys.borrow(bytes).map_err(|_| errors::DUMP_TOO_LARGE)?;
+    let _charge = context
+        .shared
+        .store
+        .keyspace
+        .charge_temporarily(bytes)
+        .map_err(|_| errors::DUMP_TOO_LARGE)?;
     replies.bulk(dump::write_payload(&value)?);
     Ok(())
 }
@@ -73,8 +80,9 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
             return Err(error);
         }
     }
-    let (db, key, now) = (context.session.db, &args[0], context.keys.now());
-    if !replaces && context.keys.get(db, key).is_some() {
+    let key = &args[0];
+    let now = context.keys.now();
+    if !replaces && context.get(key).is_some() {
         return Err(errors::BUSY_KEY);
     }
     let time = NonZeroU64::new(integer(&args[1])?.try_into().map_err(|_| errors::BAD_TTL)?);
@@ -84,11 +92,11 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     }
     let payload = Payload::read(&args[2])?;
     if deadline.is_some_and(|deadline| deadline.get() < now) {
-        context.keys.delete(db, key);
+        context.writer().delete(key);
     } else {
-        let _loan = context.keys.borrow(payload.working_memory())?;
+        let _charge = context.shared.store.keyspace.charge_temporarily(payload.working_memory())?;
         let build = || Ok::<_, Error>(payload.build()?);
-        context.keys.put(db, key, payload.metadata.memory(), deadline, build)?;
+        context.writer().put(key, payload.metadata.memory(), deadline, build)?;
     }
     replies.ok();
     Ok(())
@@ -115,7 +123,7 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         let source = source.read();
         let metadata = ValueMetadata::of(source.complete()?);
         let build = || Ok::<_, Error>(metadata.build_copy_of(&source)?);
-        context.keys.put(db, to, metadata.memory(), *deadline, build)?;
+        DatabaseWriter::new(context.keys, db).put(to, metadata.memory(), *deadline, build)?;
     }
     replies.integer(source.is_some());
     Ok(())

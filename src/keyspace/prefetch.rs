@@ -1,0 +1,63 @@
+//! Starting the cache misses of many keys at once, ahead of the commands that will use them.
+
+use indexmap::map::RawEntryApiV1;
+use smallvec::SmallVec;
+
+use super::Keyspace;
+use super::guard::{LockMode, ShardGuard, WriteEffects};
+use super::key::HashedKey;
+use super::shard::ShardSet;
+use crate::config::Db;
+use crate::memory::prefetch;
+
+/// The most keys that [`prefetch_items`] takes.
+pub const PREFETCH_WINDOW: usize = 128;
+
+fn named<'k>(
+    keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
+) -> SmallVec<[(HashedKey<'k>, &'k [u8]); PREFETCH_WINDOW]> {
+    keys_and_items.map(|(key, item)| (HashedKey::new(key), item)).collect()
+}
+
+/// Starts to load what adding or checking each item under its key will touch.
+pub fn prefetch_items<'k>(
+    guard: &ShardGuard<'_>,
+    db: Db,
+    keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
+) {
+    prefetch_named(guard, db, &named(keys_and_items));
+}
+
+/// Like [`prefetch_items`], for a caller that has no shard locked.
+pub fn lock_and_prefetch_items<'k>(
+    keyspace: &Keyspace,
+    db: Db,
+    keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
+    effects: &mut WriteEffects,
+) {
+    let searches = named(keys_and_items);
+    let shards = searches.iter().fold(0, |shards, (name, _)| shards | 1 << name.shard());
+    prefetch_named(
+        &ShardGuard::lock(keyspace, ShardSet(shards), LockMode::Read, effects),
+        db,
+        &searches,
+    );
+}
+
+/// A key leads to its lines through several cache misses, each waiting for the last. Taking
+/// one step for all keys before the next lets the misses of different keys overlap.
+fn prefetch_named(guard: &ShardGuard<'_>, db: Db, searches: &[(HashedKey<'_>, &[u8])]) {
+    let mut found = SmallVec::<[_; PREFETCH_WINDOW]>::new();
+    for &(name, item) in searches {
+        // Comparing keys would wait for the entry. A rare wrong guess only wastes a prefetch.
+        let table = guard.database(db, name).table().raw_entry_v1();
+        if let Some((key, entry)) = table.from_hash(name.hash, |_| true) {
+            prefetch(key);
+            prefetch(entry);
+            prefetch(std::ptr::from_ref(entry).wrapping_add(1).wrapping_byte_sub(1));
+            found.push((entry, item));
+        }
+    }
+    found.iter().for_each(|(entry, _)| entry.value.prefetch());
+    found.iter().for_each(|(entry, item)| entry.value.read().prefetch(item));
+}

@@ -1,0 +1,98 @@
+//! Reading a whole database: its keys, their number, and `SCAN`.
+
+use super::ShardGuard;
+use super::database::{Entry, Table};
+use super::key::{HashedKey, POSITIONS_PER_SHARD, SHARDS};
+use crate::config::Db;
+
+/// A scan goes through a shard in at most this many calls, which keeps all of it linear.
+const MOST_SCAN_PASSES: u64 = 64;
+
+#[derive(Clone, Copy, Default)]
+pub struct DatabaseStats {
+    /// As in Redis, this includes expired keys that have not been removed yet.
+    pub keys: usize,
+    pub with_deadline: usize,
+    pub mean_ttl: u64,
+}
+
+/// One database, across all shards. Expired keys are hidden here, and removed by a writer.
+#[derive(Clone, Copy)]
+pub struct DatabaseReader<'g, 'k> {
+    guard: &'g ShardGuard<'k>,
+    db: Db,
+}
+
+impl<'g, 'k> DatabaseReader<'g, 'k> {
+    /// `guard` must have all shards locked.
+    pub fn new(guard: &'g ShardGuard<'k>, db: Db) -> Self {
+        Self { guard, db }
+    }
+
+    /// Each shard's part of a database.
+    pub fn tables(self) -> impl Iterator<Item = &'g Table> + Clone {
+        self.guard.all_shards().map(move |data| data.databases[usize::from(self.db)].table())
+    }
+
+    pub fn keys(self) -> impl Iterator<Item = &'g [u8]> + Clone {
+        let entries = self.tables().flat_map(|table| table.iter());
+        entries.filter(move |(_, entry)| self.guard.is_live(entry)).map(|(key, _)| &**key)
+    }
+
+    pub fn stats(self) -> DatabaseStats {
+        let (mut stats, mut deadline_sum) = (DatabaseStats::default(), 0);
+        for data in self.guard.all_shards() {
+            let database = &data.databases[usize::from(self.db)];
+            let (with_deadline, sum) = database.deadlines();
+            stats.keys += database.table().len();
+            stats.with_deadline += with_deadline;
+            deadline_sum += sum;
+        }
+        let mean_deadline = deadline_sum.checked_div(stats.with_deadline as u128).unwrap_or(0);
+        DatabaseStats { mean_ttl: (mean_deadline as u64).saturating_sub(self.guard.now()), ..stats }
+    }
+
+    pub fn random_key(self) -> Option<&'g [u8]> {
+        let mut index = fastrand::usize(..self.stats().keys.max(1));
+        for table in self.tables() {
+            match table.get_index(index) {
+                Some((key, entry)) if self.guard.is_live(entry) => return Some(key),
+                Some(_) => break,
+                None => index -= table.len(),
+            }
+        }
+        self.keys().next()
+    }
+
+    /// Visits about `count` keys from `cursor` on, and returns the next cursor, or 0 at the end.
+    ///
+    /// A cursor is a position in the order of the names' hashes, so a key is found even if its
+    /// filter is replaced meanwhile. The price is a pass over one shard's names for each call.
+    pub fn scan(
+        self,
+        mut cursor: u64,
+        mut count: u64,
+        mut visit: impl FnMut(&'g [u8], &Entry),
+    ) -> u64 {
+        for table in self.tables().skip((cursor / POSITIONS_PER_SHARD) as usize) {
+            let keys = table.len() as u64;
+            let width = count.min(keys).max(1) * (POSITIONS_PER_SHARD / keys.max(1) + 1);
+            let shard_end = (cursor + 1).next_multiple_of(POSITIONS_PER_SHARD);
+            let stretch =
+                cursor..shard_end.min(cursor + width.max(POSITIONS_PER_SHARD / MOST_SCAN_PASSES));
+            for (key, entry) in
+                table.iter().filter(|(key, _)| stretch.contains(&HashedKey::new(key).position()))
+            {
+                count = count.saturating_sub(1);
+                if self.guard.is_live(entry) {
+                    visit(key, entry);
+                }
+            }
+            cursor = stretch.end;
+            if cursor < shard_end || count == 0 {
+                return cursor % (POSITIONS_PER_SHARD * SHARDS as u64);
+            }
+        }
+        0
+    }
+}

@@ -1,0 +1,43 @@
+//! One shard of the keyspace, and sets of shards.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::database::Database;
+use super::key::SHARDS;
+use super::watchers::Watchers;
+use crate::config::DATABASES;
+
+/// A set of shards. A key lies in the same shard in every database.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ShardSet(pub(super) u64);
+
+impl ShardSet {
+    pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(u64::MAX);
+
+    /// Each shard by itself.
+    pub fn each_shard() -> impl Iterator<Item = Self> {
+        (0..SHARDS).map(|index| Self(1 << index))
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// Aligned so that the locks of two shards never share a cache line.
+#[repr(align(128))]
+#[derive(Default)]
+pub struct Shard {
+    pub data: RwLock<ShardData>,
+    pub watchers: Arc<Watchers>,
+}
+
+#[derive(Default)]
+pub struct ShardData {
+    pub changes: u64,
+    pub expired: u64,
+    pub databases: [Database; DATABASES],
+}

@@ -1,0 +1,69 @@
+//! Who is watching which keys of one shard.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ahash::AHashMap;
+use parking_lot::Mutex;
+
+use super::database::Table;
+use super::key::Key;
+use crate::config::Db;
+
+/// The database in which a name is watched, and the flag to raise.
+type Watcher = (Db, Arc<AtomicBool>);
+
+/// The watches on one shard's keys. They have their own lock, so that ending one needs no shard;
+/// the shard's lock orders the start of a watch against writes.
+#[derive(Default)]
+pub struct Watchers {
+    any: AtomicBool,
+    flags: Mutex<AHashMap<Key, Vec<Watcher>>>,
+}
+
+impl Watchers {
+    pub fn add(&self, db: Db, key: Key, dirty: &Arc<AtomicBool>) {
+        let mut flags = self.flags.lock();
+        flags.entry(key).or_default().push((db, dirty.clone()));
+        self.any.store(true, Relaxed);
+    }
+
+    pub fn remove(&self, key: Key, dirty: &Arc<AtomicBool>) {
+        let mut flags = self.flags.lock();
+        if let Entry::Occupied(mut slot) = flags.entry(key) {
+            slot.get_mut().retain(|(_, flag)| !Arc::ptr_eq(flag, dirty));
+            if slot.get().is_empty() {
+                slot.remove();
+            }
+        }
+        if flags.is_empty() {
+            flags.shrink_to_fit();
+            self.any.store(false, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn mark_dirty(&self, db: Db, key: &[u8]) {
+        if self.any.load(Relaxed)
+            && let Some(flags) = self.flags.lock().get(key)
+        {
+            mark_all_dirty(db, flags);
+        }
+    }
+
+    /// Trips the watches on keys that `table` holds.
+    pub fn mark_present_dirty(&self, db: Db, table: &Table) {
+        for (_, flags) in self.flags.lock().iter().filter(|(key, _)| table.contains_key(*key)) {
+            mark_all_dirty(db, flags);
+        }
+    }
+}
+
+fn mark_all_dirty(db: Db, flags: &[Watcher]) {
+    flags
+        .iter()
+        .filter(|(watched, _)| *watched == db)
+        .for_each(|(_, flag)| flag.store(true, Relaxed));
+}

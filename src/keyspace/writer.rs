@@ -1,0 +1,242 @@
+//! Every way in which a command changes a database. Each change is charged to the budget, marks the
+//! key's watchers dirty, and is recorded for the log.
+
+use std::num::NonZeroU64;
+
+use super::database::{Database, Entry};
+use super::encode::encode_metadata;
+use super::guard::{LazyTime, ShardGuard};
+use super::key::{Key, SHARDS};
+use super::stored_value::{KEY_OVERHEAD, StoredValue};
+use crate::config::Db;
+use crate::filter::Error;
+use crate::value::{ChangeRecorder, Record, Value, ValueSpec};
+
+/// A value that is locked for writing, with all that a change of it needs.
+pub struct ValueAccess<'a, 'r> {
+    pub entry: &'a Entry,
+    pub value: &'a mut Value,
+    pub now: &'a LazyTime<'a>,
+    /// Every change must be reported here, or it is neither charged nor logged.
+    pub recorder: &'a mut ChangeRecorder<'r>,
+}
+
+/// One database, in the shards that a guard has locked for writing.
+pub struct DatabaseWriter<'g, 'k> {
+    guard: &'g mut ShardGuard<'k>,
+    db: Db,
+}
+
+impl<'g, 'k> DatabaseWriter<'g, 'k> {
+    #[inline]
+    pub fn new(guard: &'g mut ShardGuard<'k>, db: Db) -> Self {
+        Self { guard, db }
+    }
+
+    /// Puts an empty filter in the place of any other.
+    pub fn create(
+        &mut self,
+        key: &[u8],
+        spec: ValueSpec,
+        deadline: Option<NonZeroU64>,
+    ) -> Result<(), Error> {
+        let now = self.guard.now();
+        let (entry, _) =
+            self.pay_for(key, spec.memory(), deadline, || Value::reserved(spec, now))?;
+        self.insert(key, entry, false);
+        Ok(())
+    }
+
+    /// Empties a filter. It needs no memory, since it gives back at least as much.
+    pub fn clear(&mut self, key: &[u8]) -> Option<Result<(), Error>> {
+        let former = self.guard.get(self.db, key)?;
+        let (budget, deadline) = (&self.guard.keyspace.budget, former.deadline);
+        let value = match Value::new(former.value.read().spec()) {
+            Ok(value) => value,
+            Err(error) => return Some(Err(error)),
+        };
+        let cost = value.memory() + KEY_OVERHEAD + Key::heap_cost(key);
+        // Trying first frees what earlier clears under this hold have left.
+        if !budget.try_charge_freeing(cost, &mut self.guard.effects.garbage) {
+            budget.charge(cost);
+        }
+        let entry = Entry::new(StoredValue::new(value, budget), deadline);
+        self.insert(key, entry, false);
+        Some(Ok(()))
+    }
+
+    /// Puts what `build` makes, which may cost up to `memory`, in the place of any other filter.
+    /// After an error nothing has changed.
+    pub fn put<E: From<Error>>(
+        &mut self,
+        key: &[u8],
+        memory: u64,
+        deadline: Option<NonZeroU64>,
+        build: impl FnOnce() -> Result<Value, E>,
+    ) -> Result<(), E> {
+        let (entry, name_cost) = self.pay_for(key, memory, deadline, build)?;
+        if self.guard.recording {
+            let bytes = entry.value.read().nonzero_bytes();
+            self.guard
+                .charge_for_records(bytes)
+                .inspect_err(|_| self.guard.keyspace.budget.release(name_cost))?;
+        }
+        self.insert(key, entry, true);
+        Ok(())
+    }
+
+    /// Gives the entry, and what has been charged for its name.
+    fn pay_for<E: From<Error>>(
+        &mut self,
+        key: &[u8],
+        memory: u64,
+        deadline: Option<NonZeroU64>,
+        build: impl FnOnce() -> Result<Value, E>,
+    ) -> Result<(Entry, u64), E> {
+        self.remove_if_expired(key);
+        let (budget, name_cost) = (&self.guard.keyspace.budget, Key::heap_cost(key));
+        let charged = memory.saturating_add(KEY_OVERHEAD + name_cost);
+        if !budget.try_charge_freeing(charged, &mut self.guard.effects.garbage) {
+            return Err(Error::OutOfMemory.into());
+        }
+        let value = build().inspect_err(|_| budget.release(charged))?;
+        budget.release(memory - value.memory());
+        Ok((Entry::new(StoredValue::new(value, budget), deadline), name_cost))
+    }
+
+    fn insert(&mut self, key: &[u8], entry: Entry, has_bits: bool) {
+        if self.guard.recording {
+            let (value, records) = (entry.value.read(), &mut self.guard.effects.records.bytes);
+            encode_metadata(self.db, key, &entry, &value, records);
+            if has_bits {
+                value.visit_contents(|record| record.encode(records));
+            }
+        }
+        self.guard.discard(self.db, key);
+        self.guard.database_mut(self.db, key).insert(key, entry);
+        self.guard.touch(self.db, key, 1);
+    }
+
+    /// Runs `change` on the key's value, and marks its watchers dirty. Returns `None` if there is
+    /// no such key.
+    #[inline]
+    pub fn modify<T>(
+        &mut self,
+        key: &[u8],
+        change: impl FnOnce(ValueAccess<'_, '_>) -> T,
+    ) -> Option<T> {
+        let (outcome, changes) = self.modify_silently(key, change)?;
+        self.guard.touch(self.db, key, changes);
+        Some(outcome)
+    }
+
+    /// Like [`Self::modify`], but a change that fails leaves the watchers alone.
+    pub fn try_modify<E>(
+        &mut self,
+        key: &[u8],
+        change: impl FnOnce(ValueAccess<'_, '_>) -> Result<(), E>,
+    ) -> Option<Result<(), E>> {
+        let (outcome, changes) = self.modify_silently(key, change)?;
+        Some(outcome.inspect(|()| self.guard.touch(self.db, key, changes)))
+    }
+
+    /// Frees the expired generations of a window. No answer changes, so watchers are left alone.
+    pub(super) fn expire_generations(&mut self, key: &[u8]) {
+        self.modify_silently(key, |access| {
+            access.value.expire_generations(access.now.get(), access.recorder)
+        });
+    }
+
+    /// Returns the outcome of `change`, and how many changes it recorded.
+    #[inline(always)]
+    fn modify_silently<T>(
+        &mut self,
+        key: &[u8],
+        change: impl FnOnce(ValueAccess<'_, '_>) -> T,
+    ) -> Option<(T, u64)> {
+        let budget = &*self.guard.keyspace.budget;
+        let is_recording = self.guard.is_recording();
+        let (entry, effects, now) = self.guard.get_with_effects(self.db, key)?;
+        let records = is_recording.then_some(&mut effects.records);
+        let recorder =
+            &mut ChangeRecorder::new(self.db, key, budget, &mut effects.garbage, records);
+        let mut value = entry.value.write();
+        let deadline_before = value.window_deadline();
+        let outcome = change(ValueAccess { entry, value: &mut value, now, recorder });
+        let deadline_after = value.window_deadline();
+        let changes = recorder.changes();
+        drop(value);
+        if deadline_before != deadline_after {
+            self.guard.database_mut(self.db, key).move_window_deadline(
+                key,
+                deadline_before,
+                deadline_after,
+            );
+        }
+        Some((outcome, changes))
+    }
+
+    /// Tells whether the key existed.
+    pub fn delete(&mut self, key: &[u8]) -> bool {
+        self.remove_if_expired(key);
+        let exists = self.guard.entry(self.db, key).is_some();
+        if exists {
+            self.guard.discard(self.db, key);
+            self.changed(key, Record::Delete);
+        }
+        exists
+    }
+
+    /// `from` must exist, and differ from `to`. Only a longer name can fail, for its memory.
+    pub fn rename(&mut self, from: &[u8], to: &[u8]) -> Result<(), Error> {
+        let budget = &self.guard.keyspace.budget;
+        let freed =
+            Key::heap_cost(from) + self.guard.entry(self.db, to).map_or(0, |_| Key::heap_cost(to));
+        let growth = Key::heap_cost(to).saturating_sub(freed);
+        if !budget.try_charge(growth) {
+            return Err(Error::OutOfMemory);
+        }
+        self.guard.move_entry(self.db, from, to);
+        budget.release(growth);
+        self.changed(from, Record::Rename { to });
+        self.guard.touch(self.db, to, 0);
+        Ok(())
+    }
+
+    /// The key must exist.
+    pub fn set_deadline(&mut self, key: &[u8], deadline: Option<NonZeroU64>) {
+        self.guard.database_mut(self.db, key).set_deadline(key, deadline);
+        self.changed(key, Record::Expire { deadline });
+    }
+
+    /// Empties a database. Needs all shards.
+    pub fn flush(&mut self) {
+        let mut removed = 0;
+        for shard in 0..SHARDS {
+            let table = self.guard.data(shard).databases[usize::from(self.db)].table();
+            if !table.is_empty() {
+                removed += table.len() as u64;
+                self.guard.keyspace.shards[shard].watchers.mark_present_dirty(self.db, table);
+                self.guard.replace_database(shard, self.db, Database::default());
+            }
+        }
+        if removed > 0 {
+            self.guard.data_mut(0).changes += removed;
+            self.guard.record(&[Record::Flush { db: self.db }]);
+        }
+    }
+
+    /// Watchers are not tripped: each knows its key's deadline.
+    pub(super) fn remove_if_expired(&mut self, key: &[u8]) {
+        if self.guard.entry(self.db, key).is_some_and(|entry| !self.guard.is_live(entry)) {
+            self.guard.discard(self.db, key);
+            self.guard.record(&[Record::SelectKey { db: self.db, key }, Record::Delete]);
+            self.guard.data_mut(self.guard.shard_index(key)).expired += 1;
+        }
+    }
+
+    fn changed(&mut self, key: &[u8], record: Record<'_>) {
+        self.guard.record(&[Record::SelectKey { db: self.db, key }, record]);
+        self.guard.touch(self.db, key, 1);
+    }
+}

@@ -1,18 +1,10 @@
 //! The few file operations that durability rests on, behind traits so that tests can fail them.
 
-use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
-
-use nix::dir::Dir;
-use nix::fcntl::{AtFlags, OFlag, openat, renameat};
-use nix::sys::stat::Mode;
-use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
+use std::path::Path;
+use std::sync::Arc;
 
 use super::Error;
-use super::files::FileName;
 
 /// One directory.
 pub trait Disk: Send + Sync {
@@ -53,129 +45,5 @@ pub struct FileReader {
 impl io::Read for FileReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.read_at(buffer, self.offset).inspect(|&count| self.offset += count as u64)
-    }
-}
-
-/// A real directory. The lock is on the directory itself, so taking it writes nothing. Files are
-/// reached through the locked handle, so moving the directory cannot turn them into another's.
-pub struct Directory {
-    path: PathBuf,
-    locked: OnceLock<File>,
-}
-
-impl Directory {
-    /// Locks the directory if it exists. One that does not reads as empty until it is claimed.
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        let directory = Self { path: path.into(), locked: OnceLock::new() };
-        match directory.lock() {
-            Ok(handle) => Ok(Self { locked: handle.into(), ..directory }),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(directory),
-            Err(error) => Err(directory.error("", error)),
-        }
-    }
-
-    fn lock(&self) -> io::Result<File> {
-        let handle = File::open(&self.path)?;
-        match handle.try_lock() {
-            Ok(()) => Ok(handle),
-            Err(TryLockError::WouldBlock) => Err(io::Error::other(
-                "another mayhold is using this directory; give each server its own --dir",
-            )),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
-
-    fn handle(&self) -> io::Result<&File> {
-        self.locked.get().ok_or(io::ErrorKind::NotFound.into())
-    }
-
-    fn open_with(&self, name: &str, flags: OFlag) -> io::Result<Arc<dyn DiskFile>> {
-        let file = openat(
-            self.handle()?,
-            name,
-            flags | OFlag::O_CLOEXEC,
-            Mode::from_bits_truncate(0o666),
-        )?;
-        Ok(Arc::new(File::from(file)))
-    }
-}
-
-fn names_in(directory: &File) -> io::Result<Vec<String>> {
-    let entries = Dir::openat(directory, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
-    entries.into_iter().map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
-}
-
-impl Disk for Directory {
-    fn path(&self) -> &Path {
-        &self.path
-    }
-
-    fn claim(&self) -> io::Result<()> {
-        if self.locked.get().is_some() {
-            return Ok(());
-        }
-        let created = self.path.ancestors().take_while(|path| !path.exists()).count();
-        fs::create_dir_all(&self.path)?;
-        for parent in self.path.ancestors().skip(1).take(created) {
-            File::open(parent)?.sync_all()?;
-        }
-        let handle = self.lock()?;
-        if names_in(&handle)?.iter().any(|name| FileName::parse(name).is_some()) {
-            return Err(io::Error::other(
-                "another mayhold has stored data here since this one started",
-            ));
-        }
-        self.locked.get_or_init(|| handle);
-        Ok(())
-    }
-
-    fn list(&self) -> io::Result<Vec<String>> {
-        self.locked.get().map_or(Ok(Vec::new()), names_in)
-    }
-
-    fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
-        self.open_with(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_TRUNC)
-    }
-
-    fn open(&self, name: &str, writable: bool) -> io::Result<Arc<dyn DiskFile>> {
-        self.open_with(name, if writable { OFlag::O_RDWR } else { OFlag::O_RDONLY })
-    }
-
-    fn link(&self, from: &str, to: &str) -> io::Result<()> {
-        Ok(linkat(self.handle()?, from, self.handle()?, to, AtFlags::empty())?)
-    }
-
-    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        Ok(renameat(self.handle()?, from, self.handle()?, to)?)
-    }
-
-    fn remove(&self, name: &str) -> io::Result<()> {
-        Ok(unlinkat(self.handle()?, name, UnlinkatFlags::NoRemoveDir)?)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.locked.get().map_or(Ok(()), File::sync_all)
-    }
-}
-
-impl DiskFile for File {
-    fn len(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
-    }
-
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        FileExt::read_at(self, buffer, offset)
-    }
-
-    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        FileExt::write_all_at(self, bytes, offset)
-    }
-
-    fn truncate(&self, length: u64) -> io::Result<()> {
-        self.set_len(length)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.sync_data()
     }
 }

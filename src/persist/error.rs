@@ -3,8 +3,6 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::files::FORMAT_VERSION;
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot use {}: {source}", path.display())]
@@ -19,8 +17,8 @@ pub enum Error {
         directory.join(file).display(), directory.display()
     )]
     Missing { directory: PathBuf, file: String },
-    #[error("{} has format version {version}, and this mayhold reads up to version {FORMAT_VERSION}. Use a newer mayhold", path.display())]
-    Newer { path: PathBuf, version: u32 },
+    #[error("{} has format version {version}, and this mayhold reads up to version {newest_readable}. Use a newer mayhold", path.display())]
+    Newer { path: PathBuf, version: u32, newest_readable: u32 },
     #[error("{} does not continue the other files in its directory. Restore a backup into an empty directory", path.display())]
     Foreign { path: PathBuf },
 }

@@ -137,7 +137,11 @@ impl FileHeader {
         let version =
             version.ok_or_else(|| name.damaged(disk, 0, "the magic number is wrong"))?.get_u32_le();
         if version > FORMAT_VERSION {
-            return Err(Error::Newer { path: disk.path().join(name.to_string()), version });
+            return Err(Error::Newer {
+                path: disk.path().join(name.to_string()),
+                version,
+                newest_readable: FORMAT_VERSION,
+            });
         }
         let mut fields = checked(PREAMBLE_BYTES..HEADER_BYTES as usize)?;
         let header = Self {

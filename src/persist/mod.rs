@@ -4,7 +4,7 @@
 //! in the log where it ends, and each segment but the last is sealed, so a gap always shows.
 //! Everything here blocks; the server decides on which thread.
 
-mod backlog;
+mod directory;
 mod disk;
 mod error;
 mod files;
@@ -12,21 +12,17 @@ mod frame;
 mod log;
 mod recover;
 mod repair;
-mod save;
-mod segment;
 #[cfg(any(test, feature = "internals"))]
 pub mod simulated;
 mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
-mod transfer;
 
-pub use backlog::BacklogReader;
-pub use disk::Directory;
+pub use directory::Directory;
 pub use error::Error;
 pub use files::FORMAT_VERSION;
 pub use frame::{UnitKind, append_unit, read_unit};
-pub use log::{Log, LogFailure};
+pub use log::{BacklogReader, Log, LogFailure};
 pub use repair::{repair, verify};
 pub use store::{FinalSave, Store};

@@ -4,18 +4,16 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::disk::Disk;
 use super::files::{FileName, HEADER_BYTES, remove_leftovers};
-use super::log::LogFailure;
+use super::log::{LogFailure, Segment};
 use super::recover::recover;
-use super::save::{Locking, SegmentNumbering};
-use super::segment::Segment;
-use super::transfer::INCOMING;
+use super::snapshot::{INCOMING, Locking, SaveStatus, SegmentNumbering};
 use super::{Error, Log};
 use crate::config::Config;
 use crate::keyspace::{
@@ -34,24 +32,6 @@ pub enum FinalSave {
     IfNeeded,
     Always,
     Never,
-}
-
-/// How snapshots have gone. Times are the keyspace's clock's.
-#[derive(Clone, Default)]
-pub struct SaveStatus {
-    pub log_is_on: bool,
-    /// From the request for a snapshot to its end.
-    pub saves_under_way: usize,
-    pub saves: u64,
-    pub last_save: u64,
-    pub last_attempt: u64,
-    pub last_duration: Option<Duration>,
-    pub last_failed: bool,
-    pub saved_changes: u64,
-    /// The size of the filters in the last snapshot.
-    pub snapshot_bytes: u64,
-    pub log_bytes: u64,
-    pub(super) requested: bool,
 }
 
 pub struct Store {

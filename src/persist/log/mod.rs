@@ -4,6 +4,10 @@
 //! A position counts the bytes appended since the process started. Locks are taken in the order
 //! `synced`, `writer`, `pending`, `backlog`, and only the last two are taken under a shard's lock.
 
+mod backlog;
+mod backlog_reader;
+mod segment;
+
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,12 +16,14 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::backlog::Backlog;
+pub use backlog_reader::BacklogReader;
+pub use segment::Segment;
+
 use super::files::SegmentPosition;
 use super::frame::{UnitKind, UnitReader, append_unit};
-use super::segment::Segment;
 use crate::config::Fsync;
 use crate::keyspace::{Clock, RecordLog};
+use backlog::Backlog;
 
 /// Under `everysec`. A little short of a second, since the job that syncs wakes only now and then.
 const SYNC_AFTER_MS: u64 = 900;
@@ -40,7 +46,7 @@ pub enum LogFailure {
 }
 
 impl LogFailure {
-    pub(super) fn unsynced(cause: impl ToString) -> Self {
+    pub(in crate::persist) fn unsynced(cause: impl ToString) -> Self {
         Self::Broken("could not be synced", cause.to_string().into())
     }
 
@@ -86,8 +92,8 @@ pub struct Log {
     /// The time up to which all writes are on the disk.
     durable_until: AtomicU64,
     /// The size of all segments.
-    pub(super) disk_bytes: AtomicU64,
-    pub(super) saving: AtomicBool,
+    pub(in crate::persist) disk_bytes: AtomicU64,
+    pub(in crate::persist) saving: AtomicBool,
 }
 
 impl RecordLog for Log {
@@ -197,7 +203,7 @@ impl Log {
     }
 
     /// Call only while all shards are held.
-    pub(super) fn start_feeding(&self) {
+    pub(in crate::persist) fn start_feeding(&self) {
         self.feeding.store(true, Relaxed);
     }
 
@@ -207,22 +213,22 @@ impl Log {
         self.backlog().restart_at(offset);
     }
 
-    pub(super) fn set_policy(&self, policy: Fsync) {
+    pub(in crate::persist) fn set_policy(&self, policy: Fsync) {
         self.policy.store(policy as u8, Relaxed);
     }
 
     /// Call only while all shards are held, or before anyone is served.
-    pub(super) fn set_recording(&self, recording: bool) {
+    pub(in crate::persist) fn set_recording(&self, recording: bool) {
         self.recording.store(recording, Relaxed);
     }
 
-    pub(super) fn end(&self) -> u64 {
+    pub(in crate::persist) fn end(&self) -> u64 {
         self.pending.lock().end
     }
 
     /// Sends what is appended from now on to `segment`, or nowhere. Earlier records that have not
     /// been written are dropped, so a snapshot must cover them.
-    pub(super) fn switch_to(&self, segment: Option<Segment>) {
+    pub(in crate::persist) fn switch_to(&self, segment: Option<Segment>) {
         let mut writer = self.writer.lock();
         let mut pending = self.pending.lock();
         pending.frames = Vec::new();
@@ -231,7 +237,7 @@ impl Log {
 
     /// Seals the segment and goes on in `next`. The sealed one is synced first, so that a power
     /// cut can tear only the last.
-    pub(super) fn rotate(&self, next: Segment) -> io::Result<()> {
+    pub(in crate::persist) fn rotate(&self, next: Segment) -> io::Result<()> {
         // Writes go on during this sync, which leaves little for the one that they must wait for.
         self.sync().map_err(io::Error::other)?;
         let mut synced = self.synced.lock();
@@ -250,7 +256,7 @@ impl Log {
 
     /// Reads back the frames at `positions`, which must lie in the present segment, and gives the
     /// place where they end. The log is made durable that far, since a snapshot will point there.
-    pub(super) fn read_back(
+    pub(in crate::persist) fn read_back(
         &self,
         positions: Range<u64>,
     ) -> io::Result<(UnitReader, SegmentPosition)> {
@@ -271,7 +277,7 @@ impl Log {
     }
 
     /// Makes the spool the log, now that a snapshot leads into it.
-    pub(super) fn publish_temporary_segment(&self) -> io::Result<()> {
+    pub(in crate::persist) fn publish_temporary_segment(&self) -> io::Result<()> {
         let mut synced = self.synced.lock();
         let mut writer = self.writer.lock();
         Self::surviving(&mut writer)?.publish()?;
@@ -280,14 +286,14 @@ impl Log {
     }
 
     /// Counts only the present segment, once the older ones are gone.
-    pub(super) fn recount_disk_bytes(&self) {
+    pub(in crate::persist) fn recount_disk_bytes(&self) {
         let writer = self.writer.lock();
         self.disk_bytes
             .store(writer.segment.as_ref().map_or(0, |segment| segment.file_bytes), Relaxed);
     }
 
     /// Makes all that has been written durable.
-    pub(super) fn sync(&self) -> Result<(), LogFailure> {
+    pub(in crate::persist) fn sync(&self) -> Result<(), LogFailure> {
         let mut synced = self.synced.lock();
         if let Some(failure @ LogFailure::Broken(..)) = self.failure() {
             return Err(failure);
@@ -308,7 +314,7 @@ impl Log {
     }
 
     /// Starts to refuse writes. A failure that only a snapshot mends is never replaced.
-    pub(super) fn fail(&self, failure: LogFailure) -> LogFailure {
+    pub(in crate::persist) fn fail(&self, failure: LogFailure) -> LogFailure {
         let mut current = self.failure.lock();
         if current.is_none() {
             tracing::error!("refusing writes: {failure}");
@@ -320,7 +326,10 @@ impl Log {
         failure
     }
 
-    pub(super) fn clear_failure(&self, is_resolved: impl FnOnce(&mut LogFailure) -> bool) {
+    pub(in crate::persist) fn clear_failure(
+        &self,
+        is_resolved: impl FnOnce(&mut LogFailure) -> bool,
+    ) {
         let mut current = self.failure.lock();
         if current.take_if(is_resolved).is_some() {
             tracing::info!("accepting writes again");

@@ -3,9 +3,6 @@
 //! An offset counts the bytes of frames in a primary's history.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
-
-use super::Log;
 
 /// Blocks never move, so no append has to copy what is there.
 const BLOCK_BYTES: usize = 128 << 10;
@@ -32,18 +29,18 @@ impl Backlog {
         self.blocks.len() * BLOCK_BYTES
     }
 
-    pub(super) fn set_limits(&mut self, min_bytes: u64, max_lag_bytes: u64) {
+    pub(in crate::persist) fn set_limits(&mut self, min_bytes: u64, max_lag_bytes: u64) {
         (self.min_bytes, self.max_lag_bytes) = (min_bytes, max_lag_bytes.max(min_bytes));
         self.trim();
     }
 
     /// Drops all frames and all followers.
-    pub(super) fn restart_at(&mut self, offset: u64) {
+    pub(in crate::persist) fn restart_at(&mut self, offset: u64) {
         (self.blocks, self.readers) = Default::default();
         (self.start, self.end) = (offset, offset);
     }
 
-    pub(super) fn push(&mut self, mut frames: &[u8]) {
+    pub(in crate::persist) fn push(&mut self, mut frames: &[u8]) {
         if frames.len() as u64 > self.max_lag_bytes {
             return self.restart_at(self.end + frames.len() as u64);
         }
@@ -62,6 +59,38 @@ impl Backlog {
         self.trim();
     }
 
+    /// Registers a reader at `offset` and returns its id, if the frames from there on are still kept.
+    pub(super) fn add_reader(&mut self, offset: u64) -> Option<u64> {
+        (self.start..=self.end).contains(&offset).then(|| {
+            self.last_reader_id += 1;
+            self.readers.insert(self.last_reader_id, offset);
+            self.last_reader_id
+        })
+    }
+
+    pub(super) fn remove_reader(&mut self, id: u64) {
+        self.readers.remove(&id);
+        self.trim();
+    }
+
+    pub(super) fn next_offset_of(&self, id: u64) -> Option<u64> {
+        self.readers.get(&id).copied()
+    }
+
+    pub(super) fn read(&mut self, id: u64, until: u64, out: &mut Vec<u8>) -> Option<()> {
+        let next = self.readers.get_mut(&id)?;
+        let skipped = (*next - self.start) as usize;
+        let block = self
+            .blocks
+            .get(skipped / BLOCK_BYTES)
+            .map_or(&[][..], |block| &block[skipped % BLOCK_BYTES..]);
+        out.clear();
+        out.extend_from_slice(&block[..(until - *next).min(block.len() as u64) as usize]);
+        *next += out.len() as u64;
+        self.trim();
+        Some(())
+    }
+
     fn trim(&mut self) {
         let mut needed_from = self.end.saturating_sub(self.min_bytes);
         self.readers.retain(|_, next| self.end - *next <= self.max_lag_bytes);
@@ -70,52 +99,5 @@ impl Backlog {
             self.blocks.pop_front();
             self.start += BLOCK_BYTES as u64;
         }
-    }
-}
-
-/// Keeps the frames that one replica still needs, up to a limit.
-pub struct BacklogReader {
-    log: Arc<Log>,
-    id: u64,
-}
-
-impl BacklogReader {
-    /// Starts at `offset`, if the frames from there on are still kept.
-    pub fn new(log: &Arc<Log>, offset: u64) -> Option<Self> {
-        let backlog = &mut *log.backlog();
-        (log.is_feeding() && (backlog.start..=backlog.end).contains(&offset)).then(|| {
-            backlog.last_reader_id += 1;
-            backlog.readers.insert(backlog.last_reader_id, offset);
-            Self { log: log.clone(), id: backlog.last_reader_id }
-        })
-    }
-
-    /// Nothing, once the follower has fallen too far behind.
-    pub fn next_offset(&self) -> Option<u64> {
-        self.log.backlog().readers.get(&self.id).copied()
-    }
-
-    /// Puts the next bytes before `until` into `out`. They need not end with a frame.
-    pub fn read(&self, until: u64, out: &mut Vec<u8>) -> Option<()> {
-        let backlog = &mut *self.log.backlog();
-        let next = backlog.readers.get_mut(&self.id)?;
-        let skipped = (*next - backlog.start) as usize;
-        let block = backlog
-            .blocks
-            .get(skipped / BLOCK_BYTES)
-            .map_or(&[][..], |block| &block[skipped % BLOCK_BYTES..]);
-        out.clear();
-        out.extend_from_slice(&block[..(until - *next).min(block.len() as u64) as usize]);
-        *next += out.len() as u64;
-        backlog.trim();
-        Some(())
-    }
-}
-
-impl Drop for BacklogReader {
-    fn drop(&mut self) {
-        let mut backlog = self.log.backlog();
-        backlog.readers.remove(&self.id);
-        backlog.trim();
     }
 }

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::disk::DiskFile;
-use super::files::{FileHeader, FileName, HEADER_BYTES};
-use super::frame::{ReadError, UnitKind, UnitReader, append_unit};
 use crate::filter::bloom::PIECE_BYTES;
 use crate::keyspace::{SnapshotKeys, encode_metadata};
+use crate::persist::disk::DiskFile;
+use crate::persist::files::{FileHeader, FileName, HEADER_BYTES};
+use crate::persist::frame::{ReadError, UnitKind, UnitReader, append_unit};
 
 /// Syncing as it goes keeps a sync of the log from queueing behind gigabytes.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;

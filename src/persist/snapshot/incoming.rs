@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-use super::disk::DiskFile;
-use super::files::{FileName, remove_leftovers};
-use super::frame::{UnitKind, append_unit, read_unit};
-use super::log::LogFailure;
-use super::recover::load_snapshot_file;
-use super::save::Locking;
-use super::segment::Segment;
-use super::snapshot::{SnapshotWriter, encode_values};
-use super::{BacklogReader, Error, Store};
+use super::snapshotter::Locking;
+use super::writer::{SnapshotWriter, encode_values};
 use crate::config::{DATABASES, Db};
 use crate::filter::bloom::PIECE_BYTES;
 use crate::keyspace::{
     DatabaseWriter, LockMode, ShardGuard, ShardSet, WriteEffects, begin_key_snapshot,
 };
+use crate::persist::disk::DiskFile;
+use crate::persist::error::Error;
+use crate::persist::files::{FileName, remove_leftovers};
+use crate::persist::frame::{UnitKind, append_unit, read_unit};
+use crate::persist::log::{BacklogReader, LogFailure, Segment};
+use crate::persist::recover::load_snapshot_file;
+use crate::persist::store::Store;
 
 /// Not a temporary name of the usual kind, which the replica's own snapshots would remove.
 pub const INCOMING: &str = "mayhold.incoming";

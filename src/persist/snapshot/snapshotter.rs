@@ -12,15 +12,14 @@ use std::{io, iter};
 
 use tracing::{error, info, warn};
 
-use super::Store;
-use super::files::{FileHeader, FileName, SegmentPosition, remove_leftovers};
-use super::log::LogFailure;
-use super::segment::Segment;
-use super::snapshot::SnapshotWriter;
+use super::writer::SnapshotWriter;
 use crate::keyspace::{
     LockMode, ShardGuard, ShardSet, SnapshotKeys, WriteEffects, begin_key_snapshot,
     next_snapshot_keys,
 };
+use crate::persist::files::{FileHeader, FileName, SegmentPosition, remove_leftovers};
+use crate::persist::log::{LogFailure, Segment};
+use crate::persist::store::Store;
 
 /// What one snapshot leaves for the next.
 #[derive(Clone)]
@@ -38,7 +37,7 @@ impl SegmentNumbering {
     }
 
     /// The header of a snapshot that no segment so far leads into.
-    pub(super) fn break_with_log(&mut self) -> FileHeader {
+    pub(in crate::persist) fn break_with_log(&mut self) -> FileHeader {
         // The next number may belong to an empty segment that an unfinished rotation left.
         (self.segment, self.rotated) = (self.segment + 2, false);
         self.header_of(self.segment)
@@ -62,7 +61,7 @@ struct Saved {
 }
 
 impl Store {
-    pub(super) fn take_snapshot(
+    pub(in crate::persist) fn take_snapshot(
         &self,
         numbering: &mut SegmentNumbering,
         locking: Locking<'_, '_>,
@@ -114,7 +113,7 @@ impl Store {
         outcome.map(drop)
     }
 
-    pub(super) fn stop_log(&self, locking: Locking<'_, '_>) {
+    pub(in crate::persist) fn stop_log(&self, locking: Locking<'_, '_>) {
         self.without_writers(locking, ShardSet::ALL, |_| self.log.set_recording(false));
         self.log.switch_to(None);
         self.status.lock().log_is_on = false;
@@ -196,7 +195,7 @@ impl Store {
         Ok(Saved { changes, value_bytes })
     }
 
-    pub(super) fn snapshot_keys(
+    pub(in crate::persist) fn snapshot_keys(
         &self,
         locking: Locking<'_, '_>,
     ) -> impl Iterator<Item = SnapshotKeys> {
@@ -205,7 +204,7 @@ impl Store {
         })
     }
 
-    pub(super) fn without_writers<T>(
+    pub(in crate::persist) fn without_writers<T>(
         &self,
         locking: Locking<'_, '_>,
         shards: ShardSet,

@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use super::disk::{Disk, DiskFile};
-use super::files::{FileHeader, FileName, HEADER_BYTES, SegmentPosition};
-use super::recover::Recovered;
+use crate::persist::disk::{Disk, DiskFile};
+use crate::persist::files::{FileHeader, FileName, HEADER_BYTES, SegmentPosition};
+use crate::persist::recover::Recovered;
 
 #[derive(Clone)]
 pub struct Segment {

@@ -1,0 +1,37 @@
+//! A replica's position in the backlog.
+
+use std::sync::Arc;
+
+use super::Log;
+
+/// Keeps the frames from its position on in memory, until it falls `repl-buffer-limit` behind.
+pub struct BacklogReader {
+    log: Arc<Log>,
+    id: u64,
+}
+
+impl BacklogReader {
+    /// Starts at `offset`, if the frames from there on are still kept.
+    pub fn new(log: &Arc<Log>, offset: u64) -> Option<Self> {
+        let mut backlog = log.backlog();
+        let id = log.is_feeding().then(|| backlog.add_reader(offset))??;
+        Some(Self { log: log.clone(), id })
+    }
+
+    /// `None` once the reader has fallen too far behind.
+    pub fn next_offset(&self) -> Option<u64> {
+        self.log.backlog().next_offset_of(self.id)
+    }
+
+    /// Puts the next bytes before `until` into `out`. They need not end at a frame's end. Returns
+    /// `None` once the reader has fallen too far behind.
+    pub fn read(&self, until: u64, out: &mut Vec<u8>) -> Option<()> {
+        self.log.backlog().read(self.id, until, out)
+    }
+}
+
+impl Drop for BacklogReader {
+    fn drop(&mut self) {
+        self.log.backlog().remove_reader(self.id);
+    }
+}

@@ -14,6 +14,9 @@ pub const FORMAT_VERSION: u32 = 1;
 pub const HEADER_BYTES: u64 = 44;
 /// Magic number, version and their checksum: the part that no later version may change.
 const PREAMBLE_BYTES: usize = 16;
+/// Not a temporary name of the usual kind, which the replica's own snapshots would remove.
+pub const INCOMING: &str = "mayhold.incoming";
+
 const TEMPORARY: &str = ".tmp";
 const UNSYNCED: &str = ".unsynced";
 

@@ -25,4 +25,5 @@ pub use files::FORMAT_VERSION;
 pub use frame::{UnitKind, append_unit, read_unit};
 pub use log::{BacklogReader, Log, LogFailure};
 pub use repair::{repair, verify};
+pub use snapshot::{IncomingSnapshot, InstallError, encode_values};
 pub use store::{FinalSave, Store};

@@ -10,14 +10,15 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::disk::Disk;
-use super::files::{FileName, HEADER_BYTES, remove_leftovers};
+use super::files::{FileName, HEADER_BYTES, INCOMING, remove_leftovers};
 use super::log::{LogFailure, Segment};
 use super::recover::recover;
-use super::snapshot::{INCOMING, Locking, SaveStatus, SegmentNumbering};
+use super::snapshot::{Locking, SaveStatus, SegmentNumbering, Snapshotter};
 use super::{Error, Log};
 use crate::config::Config;
 use crate::keyspace::{
-    Clock, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects, remove_expired,
+    Clock, Keyspace, LockMode, ShardGuard, ShardSet, SnapshotKeys, WriteEffects,
+    begin_key_snapshot, remove_expired,
 };
 
 /// How long after a failed snapshot the next is tried: sooner if writes are waiting for it.
@@ -154,7 +155,7 @@ impl Store {
     }
 
     pub fn save(&self) -> io::Result<()> {
-        self.take_snapshot(&mut self.numbering.lock(), Locking::Briefly, &AtomicBool::new(false))
+        self.snapshotter().take_snapshot(&mut self.numbering.lock(), &AtomicBool::new(false))
     }
 
     /// To be called several times a second, on a thread that may be busy for long.
@@ -162,7 +163,7 @@ impl Store {
         let mut numbering = self.numbering.lock();
         if self.is_save_due() && !self.closing.load(Relaxed) {
             // A failure is logged and kept in the status.
-            let _ = self.take_snapshot(&mut numbering, Locking::Briefly, &self.closing);
+            let _ = self.snapshotter().take_snapshot(&mut numbering, &self.closing);
         }
     }
 
@@ -171,12 +172,13 @@ impl Store {
         let mut numbering = self.numbering.lock();
         let (wanted, is_on) = (self.config.lock().appendonly, self.status.lock().log_is_on);
         if wanted && !is_on {
-            self.take_snapshot(&mut numbering, Locking::Briefly, &self.closing)?;
+            self.snapshotter().take_snapshot(&mut numbering, &self.closing)?;
         } else if !wanted {
             let _ = self.log.flush().and_then(|()| self.log.sync());
-            self.stop_log(Locking::Briefly);
+            self.snapshotter().stop_log();
             self.log.clear_failure(|failure| {
-                !matches!(failure, LogFailure::Unsaved(_)) || !self.writes_need_snapshots()
+                !matches!(failure, LogFailure::Unsaved(_))
+                    || !self.snapshotter().writes_need_snapshots()
             });
         }
         Ok(())
@@ -194,7 +196,8 @@ impl Store {
         let (mut numbering, mut effects) = (self.numbering.lock(), WriteEffects::default());
         let mut guard =
             ShardGuard::lock(&self.keyspace, ShardSet::ALL, LockMode::Write, &mut effects);
-        self.take_snapshot(&mut numbering, Locking::Throughout(&guard), &self.closing)
+        Snapshotter { locking: Locking::Throughout(&guard), ..self.snapshotter() }
+            .take_snapshot(&mut numbering, &self.closing)
             .map_err(in_directory)?;
         let staging = self.keyspace.new_staging();
         recover(&*self.disk, &staging, None)?;
@@ -221,15 +224,23 @@ impl Store {
         if save == FinalSave::Never { synced.map_err(io::Error::other) } else { Ok(()) }
     }
 
-    /// Whether a failed snapshot leaves changes with no way to the disk, though one was asked for.
-    pub(super) fn writes_need_snapshots(&self) -> bool {
-        let config = self.config.lock();
-        config.appendonly || (config.stop_writes_on_bgsave_error && !config.save.is_empty())
+    /// Takes the keys that exist at one instant, and runs `at_that_instant` while nothing writes.
+    ///
+    /// There is one key snapshot at a time, so all its keys are collected at once: a slow reader of
+    /// them must not hold up the snapshots for the disk.
+    pub fn collect_keys<T>(&self, at_that_instant: impl FnOnce() -> T) -> (T, Vec<SnapshotKeys>) {
+        let _only_snapshot = self.numbering.lock();
+        let snapshotter = self.snapshotter();
+        let outcome = snapshotter.without_writers(ShardSet::ALL, |guard| {
+            begin_key_snapshot(guard);
+            at_that_instant()
+        });
+        (outcome, snapshotter.snapshot_keys().collect())
     }
 
-    /// Whether recovery would find every acknowledged change in the log.
-    pub(super) fn log_is_healthy(&self) -> bool {
-        self.status.lock().log_is_on && !matches!(self.log.failure(), Some(LogFailure::Broken(..)))
+    pub(super) fn snapshotter(&self) -> Snapshotter<'_, '_> {
+        let Self { keyspace, log, disk, config, status, .. } = self;
+        Snapshotter { keyspace, log, disk, config, status, locking: Locking::Briefly }
     }
 
     fn save_remainder(&self, save: FinalSave) -> io::Result<()> {
@@ -237,13 +248,14 @@ impl Store {
         let config = self.config.lock().clone();
         let wanted = match save {
             FinalSave::IfNeeded => {
-                (config.appendonly || !config.save.is_empty()) && !self.log_is_healthy()
+                (config.appendonly || !config.save.is_empty())
+                    && !self.snapshotter().log_is_healthy()
             }
             FinalSave::Always => true,
             FinalSave::Never => false,
         };
         if wanted && self.keyspace.changes() != self.status().saved_changes {
-            self.take_snapshot(&mut numbering, Locking::Briefly, &AtomicBool::new(false))?;
+            self.snapshotter().take_snapshot(&mut numbering, &AtomicBool::new(false))?;
         }
         Ok(())
     }

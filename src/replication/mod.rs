@@ -5,6 +5,7 @@
 //! then the log's units, and an empty unit at every tick. The replica sends only
 //! reports, of 8 bytes each: the offset that it has logged, or [`NOT_SYNCED`].
 
+mod full_sync;
 mod link;
 mod primary;
 mod replica;

@@ -12,6 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tracing::{info, warn};
 
+use super::full_sync::stream_values;
 use super::{NOT_SYNCED, TICK, describe};
 use crate::command::{Client, ClientState, ServerState, WriteOffset};
 use crate::persist::{BacklogReader, UnitKind, append_unit};
@@ -126,9 +127,9 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
     async fn send_snapshot(&mut self) -> io::Result<BacklogReader> {
         let (shared, (sender, mut pieces)) = (self.shared.clone(), mpsc::channel(2));
         let encoder = spawn_blocking(move || {
-            shared
-                .store
-                .stream_filters(|piece| sender.blocking_send(piece).map_err(io::Error::other))
+            stream_values(&shared.store, |piece| {
+                sender.blocking_send(piece).map_err(io::Error::other)
+            })
         });
         loop {
             match timeout(TICK, pieces.recv()).await {

@@ -10,12 +10,13 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tracing::{error, info, warn};
 
+use super::full_sync::receive_snapshot;
 use super::link::{self, Link};
 use super::{NOT_SYNCED, TICK, describe};
 use crate::command::{LinkState, ReplicationPosition, ServerState};
 use crate::config::Primary;
 use crate::keyspace::{Replay, WriteEffects};
-use crate::persist::{FORMAT_VERSION, UnitKind, read_unit};
+use crate::persist::{FORMAT_VERSION, InstallError, UnitKind, read_unit};
 
 /// Units that have arrived together are applied under one hold, up to about this size.
 const APPLY_BYTES: usize = 128 << 10;
@@ -153,8 +154,7 @@ impl Replica {
     fn take_snapshot(&self, link: &mut Link, replication_id: String) -> io::Result<u64> {
         let (shared, epoch) = (&*self.shared, self.epoch);
         link.get_mut().report = Some(NOT_SYNCED);
-        let incoming = shared.store.receive_snapshot(link)?;
-        let offset = incoming.offset;
+        let (incoming, offset) = receive_snapshot(&shared.store, link)?;
         let (finished, outcome) = mpsc::channel();
         let outcome = thread::scope(|scope| {
             scope.spawn(move || {
@@ -166,20 +166,18 @@ impl Replica {
                 match outcome.recv_timeout(TICK) {
                     // A broken link shows at the next read, and the snapshot is good without it.
                     Err(mpsc::RecvTimeoutError::Timeout) => drop(link.get_mut().send_report()),
-                    outcome => break outcome.map_err(io::Error::other),
+                    outcome => break outcome.map_err(|error| io::Error::other(error).into()),
                 }
             }
         });
         match outcome.flatten() {
-            Ok(Ok(())) => {
-                shared.role.end_install(Some(ReplicationPosition { replication_id, offset }))
-            }
-            Ok(Err(error)) => {
+            Ok(()) => shared.role.end_install(Some(ReplicationPosition { replication_id, offset })),
+            Err(InstallError::KeysLost(error)) => {
                 // A promotion would otherwise serve an empty keyspace.
                 error!("stopping, since the primary's snapshot cannot be loaded: {error}");
                 std::process::exit(1);
             }
-            Err(error) => {
+            Err(InstallError::NotStarted(error)) => {
                 shared.role.end_install(None);
                 return Err(error);
             }

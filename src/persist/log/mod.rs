@@ -203,7 +203,7 @@ impl Log {
     }
 
     /// Call only while all shards are held.
-    pub(in crate::persist) fn start_feeding(&self) {
+    pub fn start_feeding(&self) {
         self.feeding.store(true, Relaxed);
     }
 

@@ -5,7 +5,7 @@ mod snapshotter;
 mod status;
 mod writer;
 
-pub use incoming::INCOMING;
-pub use snapshotter::{Locking, SegmentNumbering};
+pub use incoming::{IncomingSnapshot, InstallError};
+pub use snapshotter::{Locking, SegmentNumbering, Snapshotter};
 pub use status::SaveStatus;
-pub use writer::SnapshotWriter;
+pub use writer::{SnapshotWriter, encode_values};

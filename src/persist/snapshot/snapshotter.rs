@@ -5,21 +5,25 @@
 //! 3. The changes since the cut are appended. The file is synced and takes its name.
 //! 4. A spool becomes the log if one is wanted, and the older segments are removed.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 use std::{io, iter};
 
+use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
+use super::status::SaveStatus;
 use super::writer::SnapshotWriter;
+use crate::config::Config;
 use crate::keyspace::{
-    LockMode, ShardGuard, ShardSet, SnapshotKeys, WriteEffects, begin_key_snapshot,
+    Keyspace, LockMode, ShardGuard, ShardSet, SnapshotKeys, WriteEffects, begin_key_snapshot,
     next_snapshot_keys,
 };
+use crate::persist::disk::Disk;
 use crate::persist::files::{FileHeader, FileName, SegmentPosition, remove_leftovers};
-use crate::persist::log::{LogFailure, Segment};
-use crate::persist::store::Store;
+use crate::persist::log::{Log, LogFailure, Segment};
 
 /// What one snapshot leaves for the next.
 #[derive(Clone)]
@@ -37,7 +41,7 @@ impl SegmentNumbering {
     }
 
     /// The header of a snapshot that no segment so far leads into.
-    pub(in crate::persist) fn break_with_log(&mut self) -> FileHeader {
+    pub fn break_with_log(&mut self) -> FileHeader {
         // The next number may belong to an empty segment that an unfinished rotation left.
         (self.segment, self.rotated) = (self.segment + 2, false);
         self.header_of(self.segment)
@@ -60,11 +64,21 @@ struct Saved {
     value_bytes: u64,
 }
 
-impl Store {
-    pub(in crate::persist) fn take_snapshot(
+/// Takes snapshots of a store. It borrows the store's parts for one operation.
+pub struct Snapshotter<'a, 'k> {
+    pub keyspace: &'a Keyspace,
+    pub log: &'a Log,
+    pub disk: &'a Arc<dyn Disk>,
+    pub config: &'a Mutex<Config>,
+    pub status: &'a Mutex<SaveStatus>,
+    pub locking: Locking<'a, 'k>,
+}
+
+impl Snapshotter<'_, '_> {
+    pub fn take_snapshot(
         &self,
         numbering: &mut SegmentNumbering,
-        locking: Locking<'_, '_>,
+
         cancelled: &AtomicBool,
     ) -> io::Result<()> {
         let started = Instant::now();
@@ -75,12 +89,12 @@ impl Store {
         }
         self.log.saving.store(true, Relaxed);
         let outcome = if self.log_is_healthy() {
-            self.save_with_log(numbering, locking, cancelled)
+            self.save_with_log(numbering, cancelled)
         } else {
-            self.save_without_log(numbering, locking, cancelled)
+            self.save_without_log(numbering, cancelled)
         };
         let first_live = if outcome.is_ok() { numbering.segment } else { 0 };
-        if let Err(error) = remove_leftovers(&*self.disk, |number| number < first_live) {
+        if let Err(error) = remove_leftovers(&**self.disk, |number| number < first_live) {
             warn!("cannot remove old files from {:?}: {error}", self.disk.path());
         }
         self.log.saving.store(false, Relaxed);
@@ -113,8 +127,8 @@ impl Store {
         outcome.map(drop)
     }
 
-    pub(in crate::persist) fn stop_log(&self, locking: Locking<'_, '_>) {
-        self.without_writers(locking, ShardSet::ALL, |_| self.log.set_recording(false));
+    pub fn stop_log(&self) {
+        self.without_writers(ShardSet::ALL, |_| self.log.set_recording(false));
         self.log.switch_to(None);
         self.status.lock().log_is_on = false;
     }
@@ -122,28 +136,28 @@ impl Store {
     fn save_with_log(
         &self,
         numbering: &mut SegmentNumbering,
-        locking: Locking<'_, '_>,
+
         cancelled: &AtomicBool,
     ) -> io::Result<Saved> {
         if !numbering.rotated {
             self.log
-                .rotate(Segment::create(&self.disk, numbering.header_of(numbering.segment + 1))?)?;
+                .rotate(Segment::create(self.disk, numbering.header_of(numbering.segment + 1))?)?;
             (numbering.segment, numbering.rotated) = (numbering.segment + 1, true);
         }
-        self.write_and_publish(numbering, locking, cancelled)
+        self.write_and_publish(numbering, cancelled)
     }
 
     fn save_without_log(
         &self,
         numbering: &mut SegmentNumbering,
-        locking: Locking<'_, '_>,
+
         cancelled: &AtomicBool,
     ) -> io::Result<Saved> {
         let log_is_wanted = self.config.lock().appendonly;
         let mut attempt = || {
             self.disk.claim()?;
-            self.log.switch_to(Some(Segment::temporary(&self.disk, numbering.break_with_log())?));
-            let saved = self.write_and_publish(numbering, locking, cancelled)?;
+            self.log.switch_to(Some(Segment::temporary(self.disk, numbering.break_with_log())?));
+            let saved = self.write_and_publish(numbering, cancelled)?;
             if log_is_wanted {
                 self.log.publish_temporary_segment()?;
             }
@@ -163,7 +177,7 @@ impl Store {
         if outcome.is_ok() && log_is_wanted {
             self.status.lock().log_is_on = true;
         } else {
-            self.stop_log(locking);
+            self.stop_log();
         }
         outcome
     }
@@ -171,53 +185,61 @@ impl Store {
     fn write_and_publish(
         &self,
         numbering: &mut SegmentNumbering,
-        locking: Locking<'_, '_>,
+
         cancelled: &AtomicBool,
     ) -> io::Result<Saved> {
         let mut writer =
             SnapshotWriter::new(self.disk.create(&FileName::Snapshot.temporary())?, cancelled);
-        let start = self.without_writers(locking, ShardSet::ALL, |guard| {
+        let start = self.without_writers(ShardSet::ALL, |guard| {
             self.log.set_recording(true);
             begin_key_snapshot(guard);
             self.log.end()
         });
-        let mut cut = self.snapshot_keys(locking);
+        let mut cut = self.snapshot_keys();
         // After a failure the rest is let go, or it would keep removed filters alive.
         let value_bytes = writer.write_values(cut.by_ref()).inspect_err(|_| cut.for_each(drop))?;
         // A transaction that is under way may have set bits that were copied, so it must finish.
         let (changes, end) =
-            self.without_writers(locking, ShardSet::ALL, |guard| (guard.changes(), self.log.end()));
+            self.without_writers(ShardSet::ALL, |guard| (guard.changes(), self.log.end()));
         let (units, position) = self.log.read_back(start..end)?;
         writer.write_changes(units, end - start)?;
         writer.finish(FileHeader { dataset_id: numbering.dataset_id, position })?;
-        FileName::Snapshot.publish(&*self.disk)?;
+        FileName::Snapshot.publish(&**self.disk)?;
         numbering.rotated = false;
         Ok(Saved { changes, value_bytes })
     }
 
-    pub(in crate::persist) fn snapshot_keys(
-        &self,
-        locking: Locking<'_, '_>,
-    ) -> impl Iterator<Item = SnapshotKeys> {
+    pub fn snapshot_keys(&self) -> impl Iterator<Item = SnapshotKeys> {
         ShardSet::each_shard().flat_map(move |shard| {
-            iter::from_fn(move || self.without_writers(locking, shard, next_snapshot_keys))
+            iter::from_fn(move || self.without_writers(shard, next_snapshot_keys))
         })
     }
 
-    pub(in crate::persist) fn without_writers<T>(
+    pub fn without_writers<T>(
         &self,
-        locking: Locking<'_, '_>,
+
         shards: ShardSet,
         act: impl FnOnce(&ShardGuard<'_>) -> T,
     ) -> T {
-        match locking {
+        match self.locking {
             Locking::Briefly => act(&ShardGuard::lock(
-                &self.keyspace,
+                self.keyspace,
                 shards,
                 LockMode::Read,
                 &mut WriteEffects::default(),
             )),
             Locking::Throughout(guard) => act(guard),
         }
+    }
+
+    /// Whether a failed snapshot leaves changes with no way to the disk, though one was asked for.
+    pub fn writes_need_snapshots(&self) -> bool {
+        let config = self.config.lock();
+        config.appendonly || (config.stop_writes_on_bgsave_error && !config.save.is_empty())
+    }
+
+    /// Whether recovery would find every acknowledged change in the log.
+    pub fn log_is_healthy(&self) -> bool {
+        self.status.lock().log_is_on && !matches!(self.log.failure(), Some(LogFailure::Broken(..)))
     }
 }

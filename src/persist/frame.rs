@@ -100,24 +100,91 @@ impl FrameHeader {
     }
 }
 
-/// Appends the payload of a stream's next unit to `out`. Gives its kind, and the size of its frames.
-pub fn read_unit(stream: &mut impl Read, out: &mut Vec<u8>) -> io::Result<(UnitKind, u64)> {
-    let damaged = || io::Error::other(ReadError::Damaged);
-    let (mut kind, mut size) = (None, 0);
-    loop {
-        let mut bytes = [0; FRAME_HEADER_BYTES];
-        stream.read_exact(&mut bytes)?;
-        let (header, start) = (FrameHeader::parse(&bytes).ok_or_else(damaged)?, out.len());
-        out.resize(start + header.length + 1, 0);
-        stream.read_exact(&mut out[start..])?;
-        let is_sound =
-            out.pop() == Some(CLOSING_BYTE) && checksum(&out[start..]) == header.payload_sum;
-        let unit_kind =
-            *kind.insert(header.unit_kind(kind).filter(|_| is_sound).ok_or_else(damaged)?);
-        size += (FRAME_HEADER_BYTES + header.length + 1) as u64;
-        if header.commits {
-            return Ok((unit_kind, size));
+/// The payloads of the units that have been read since the last [`clear`](Self::clear).
+#[derive(Default)]
+pub struct UnitBuffer {
+    /// Its length never falls by itself, so that it need not be zeroed again for every unit.
+    bytes: Vec<u8>,
+    filled: usize,
+}
+
+/// A unit that has been read.
+pub struct UnitInfo {
+    pub kind: UnitKind,
+    /// The size of its frames, headers included.
+    pub frame_bytes: u64,
+}
+
+/// Why a unit cannot be read from a file or a socket.
+#[derive(Debug)]
+pub enum FrameError {
+    /// A checksum or the closing byte is wrong. A crash can cause that only if the last byte read
+    /// is zero.
+    Corrupt {
+        last_byte: u8,
+    },
+    /// A valid frame has a kind that cannot come here.
+    WrongKind,
+    Io(io::Error),
+}
+
+impl From<FrameError> for io::Error {
+    fn from(error: FrameError) -> Self {
+        match error {
+            FrameError::Io(error) => error,
+            FrameError::Corrupt { .. } | FrameError::WrongKind => Self::other(ReadError::Damaged),
         }
+    }
+}
+
+impl UnitBuffer {
+    pub fn payload(&self) -> &[u8] {
+        &self.bytes[..self.filled]
+    }
+
+    pub fn clear(&mut self) {
+        self.filled = 0;
+    }
+
+    /// Clears the buffer, and frees what it has allocated beyond `bytes`.
+    pub fn clear_and_shrink_to(&mut self, bytes: usize) {
+        self.clear();
+        self.bytes.truncate(bytes);
+        self.bytes.shrink_to(bytes);
+    }
+
+    /// Appends the payload of the stream's next unit.
+    pub fn read_unit(&mut self, stream: &mut impl Read) -> Result<UnitInfo, FrameError> {
+        let mut known_kind = None;
+        let mut frame_bytes = 0;
+        loop {
+            let header = self.read_frame(stream)?;
+            let kind =
+                *known_kind.insert(header.unit_kind(known_kind).ok_or(FrameError::WrongKind)?);
+            frame_bytes += (FRAME_HEADER_BYTES + header.length + 1) as u64;
+            if header.commits {
+                return Ok(UnitInfo { kind, frame_bytes });
+            }
+        }
+    }
+
+    fn read_frame(&mut self, stream: &mut impl Read) -> Result<FrameHeader, FrameError> {
+        let mut bytes = [0; FRAME_HEADER_BYTES];
+        stream.read_exact(&mut bytes).map_err(FrameError::Io)?;
+        let header = FrameHeader::parse(&bytes)
+            .ok_or(FrameError::Corrupt { last_byte: bytes[FRAME_HEADER_BYTES - 1] })?;
+        let end = self.filled + header.length;
+        self.bytes.resize(self.bytes.len().max(end + 1), 0);
+        stream.read_exact(&mut self.bytes[self.filled..=end]).map_err(FrameError::Io)?;
+        let last_byte = self.bytes[end];
+        // With both checksums right, zeros that begin at the closing byte have destroyed nothing.
+        if checksum(&self.bytes[self.filled..end]) != header.payload_sum
+            || !matches!(last_byte, CLOSING_BYTE | 0)
+        {
+            return Err(FrameError::Corrupt { last_byte });
+        }
+        self.filled = end;
+        Ok(header)
     }
 }
 
@@ -138,15 +205,14 @@ pub struct UnitReader {
     file: Arc<dyn DiskFile>,
     reader: BufReader<FileReader>,
     offset: u64,
-    /// Only grows, so that it need not be zeroed for every unit.
-    buffer: Vec<u8>,
+    buffer: UnitBuffer,
 }
 
 impl UnitReader {
     pub fn new(file: Arc<dyn DiskFile>, offset: u64) -> Self {
         let reader =
             BufReader::with_capacity(READ_AHEAD_BYTES, FileReader { file: file.clone(), offset });
-        Self { file, reader, offset, buffer: Vec::new() }
+        Self { file, reader, offset, buffer: UnitBuffer::default() }
     }
 
     /// The end of the last whole unit.
@@ -159,16 +225,13 @@ impl UnitReader {
         if self.reader.fill_buf()?.is_empty() {
             return Ok(None);
         }
-        let (mut kind, mut length, mut end) = (None, 0, self.offset);
-        loop {
-            let header = self.read_frame(length)?;
-            length += header.length;
-            end += (FRAME_HEADER_BYTES + header.length + 1) as u64;
-            let unit_kind = *kind.insert(header.unit_kind(kind).ok_or(ReadError::Damaged)?);
-            if header.commits {
-                self.offset = end;
-                return Ok(Some((unit_kind, &self.buffer[..length])));
+        self.buffer.clear();
+        match self.buffer.read_unit(&mut self.reader) {
+            Ok(UnitInfo { kind, frame_bytes }) => {
+                self.offset += frame_bytes;
+                Ok(Some((kind, self.buffer.payload())))
             }
+            Err(error) => Err(self.classify(error)?),
         }
     }
 
@@ -191,40 +254,20 @@ impl UnitReader {
         Ok(())
     }
 
-    /// Reads one frame's payload into the buffer, from `at` on.
-    fn read_frame(&mut self, at: usize) -> Result<FrameHeader, ReadError> {
-        let mut bytes = [0; FRAME_HEADER_BYTES];
-        read_or_torn(&mut self.reader, &mut bytes)?;
-        let Some(header) = FrameHeader::parse(&bytes) else {
-            return Err(self.classify(bytes[FRAME_HEADER_BYTES - 1])?);
-        };
-        let end = at + header.length;
-        self.buffer.resize(self.buffer.len().max(end + 1), 0);
-        read_or_torn(&mut self.reader, &mut self.buffer[at..=end])?;
-        // With both checksums right, zeros that begin at the closing byte have destroyed nothing.
-        if checksum(&self.buffer[at..end]) != header.payload_sum
-            || !matches!(self.buffer[end], CLOSING_BYTE | 0)
-        {
-            return Err(self.classify(self.buffer[end])?);
-        }
-        Ok(header)
-    }
-
-    /// A bad frame is torn only if all is zero from its last byte read to the end of the file.
-    fn classify(&mut self, last_byte: u8) -> io::Result<ReadError> {
-        let first_nonzero =
-            self.reader.by_ref().bytes().find(|byte| !matches!(byte, Ok(0))).transpose()?;
-        Ok(if last_byte == 0 && first_nonzero.is_none() {
-            ReadError::Torn
-        } else {
-            ReadError::Damaged
+    /// A unit is torn if the file ends within it, or is all zero from the last byte read to its end.
+    fn classify(&mut self, error: FrameError) -> io::Result<ReadError> {
+        Ok(match error {
+            FrameError::Io(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                ReadError::Torn
+            }
+            FrameError::Io(error) => ReadError::Io(error),
+            FrameError::Corrupt { last_byte: 0 } if self.rest_is_zero()? => ReadError::Torn,
+            FrameError::Corrupt { .. } | FrameError::WrongKind => ReadError::Damaged,
         })
     }
-}
 
-fn read_or_torn(reader: &mut impl Read, buffer: &mut [u8]) -> Result<(), ReadError> {
-    reader.read_exact(buffer).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => ReadError::Torn,
-        _ => ReadError::Io(error),
-    })
+    fn rest_is_zero(&mut self) -> io::Result<bool> {
+        let first_nonzero = self.reader.by_ref().bytes().find(|byte| !matches!(byte, Ok(0)));
+        Ok(first_nonzero.transpose()?.is_none())
+    }
 }

@@ -22,7 +22,7 @@ mod tests;
 pub use directory::Directory;
 pub use error::Error;
 pub use files::FORMAT_VERSION;
-pub use frame::{UnitKind, append_unit, read_unit};
+pub use frame::{UnitBuffer, UnitInfo, UnitKind, append_unit};
 pub use log::{BacklogReader, Log, LogFailure};
 pub use repair::{repair, verify};
 pub use snapshot::{IncomingSnapshot, InstallError, encode_values};

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use crate::filter::bloom::PIECE_BYTES;
 use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::{
-    BacklogReader, IncomingSnapshot, Store, UnitKind, append_unit, encode_values, read_unit,
+    BacklogReader, IncomingSnapshot, Store, UnitBuffer, UnitKind, append_unit, encode_values,
 };
 
 /// Passes the frames of all values to `send`, in whole units. Returns a reader of the changes made
@@ -47,17 +47,19 @@ pub fn receive_snapshot<'a>(
     stream: &mut impl Read,
 ) -> io::Result<(IncomingSnapshot<'a>, u64)> {
     let mut snapshot = IncomingSnapshot::create(store)?;
-    let mut unit = Vec::new();
+    let mut buffer = UnitBuffer::default();
     loop {
-        unit.clear();
-        match read_unit(stream, &mut unit)?.0 {
+        buffer.clear();
+        let kind = buffer.read_unit(stream)?.kind;
+        let unit = buffer.payload();
+        match kind {
             // An empty unit is a heartbeat.
             UnitKind::Changes if unit.is_empty() => {}
             UnitKind::End => {
                 let offset = unit.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
                 return Ok((snapshot, u64::from_le_bytes(offset)));
             }
-            kind => snapshot.write_unit(kind, &unit)?,
+            kind => snapshot.write_unit(kind, unit)?,
         }
     }
 }

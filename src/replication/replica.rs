@@ -16,7 +16,7 @@ use super::{NOT_SYNCED, TICK, describe};
 use crate::command::{LinkState, ReplicationPosition, ServerState};
 use crate::config::Primary;
 use crate::keyspace::{Replay, WriteEffects};
-use crate::persist::{FORMAT_VERSION, InstallError, UnitKind, read_unit};
+use crate::persist::{FORMAT_VERSION, InstallError, UnitBuffer, UnitInfo, UnitKind};
 
 /// Units that have arrived together are applied under one hold, up to about this size.
 const APPLY_BYTES: usize = 128 << 10;
@@ -104,11 +104,11 @@ impl Replica {
         }
         self.apply(&[], offset)?;
         info!("following {} from offset {offset}", self.primary);
-        let mut records = Vec::new();
+        let mut records = UnitBuffer::default();
         loop {
             link.get_mut().report = Some(offset);
             offset += read_arrived(&mut link, &mut records)?;
-            self.apply(&records, offset)?;
+            self.apply(records.payload(), offset)?;
         }
     }
 
@@ -211,18 +211,17 @@ impl Replica {
 }
 
 /// Waits for a unit, and takes those that have come with it. Returns by how much the offset moves.
-fn read_arrived(link: &mut Link, records: &mut Vec<u8>) -> io::Result<u64> {
-    records.clear();
-    records.shrink_to(4 * APPLY_BYTES);
+fn read_arrived(link: &mut Link, records: &mut UnitBuffer) -> io::Result<u64> {
+    records.clear_and_shrink_to(4 * APPLY_BYTES);
     let mut total = 0;
     loop {
-        let before = records.len();
-        let (UnitKind::Changes, size) = read_unit(link, records)? else {
+        let before = records.payload().len();
+        let UnitInfo { kind: UnitKind::Changes, frame_bytes } = records.read_unit(link)? else {
             return Err(io::Error::other("it sent a snapshot's frame among its records"));
         };
         // An empty unit is a sign of life, and no part of the history.
-        total += if records.len() > before { size } else { 0 };
-        if link.buffer().is_empty() || records.len() >= APPLY_BYTES {
+        total += if records.payload().len() > before { frame_bytes } else { 0 };
+        if link.buffer().is_empty() || records.payload().len() >= APPLY_BYTES {
             return Ok(total);
         }
     }

@@ -8,7 +8,8 @@
 //! | `cli` | The command line, one file for each subcommand |
 //! | `server` | Listeners, the connection loop, metrics, background jobs, shutdown |
 //! | `replication` | The links between a primary and its replicas |
-//! | `command` | The command table, the session, the handlers, scripts, statistics, the role |
+//! | `command` | The command table, the session, the handlers, scripts |
+//! | `state` | What connections share: clients, channels, statistics, the role |
 //! | `persist` | The log, snapshots, recovery, repair |
 //! | `keyspace` | Shards, expiry, the record of every change |
 //! | `value` | What a key holds; every record and its encoding; dumps |
@@ -29,6 +30,7 @@ mod rdb;
 mod replication;
 mod resp;
 mod server;
+mod state;
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
 pub mod testing;

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use tracing::{error, warn};
 
-use super::{ServerState, Session};
+use super::Session;
 use crate::config::Primary;
 use crate::persist::{BacklogReader, FinalSave};
 use crate::resp::Replies;
+use crate::state::ServerState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {

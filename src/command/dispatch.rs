@@ -5,15 +5,18 @@ use std::ops::Range;
 use tracing::debug;
 
 use super::errors::{self, Error, Result};
+use super::gate::{check_role, check_server};
 use super::gather::{LastName, Lookahead, gather};
 use super::handlers::items::{self, Batch};
+use super::monitor::show_to_monitors;
 use super::spec::{
     Command, Handler, IMMEDIATE, NO_AUTH, NO_MULTI, READ, SUBSCRIBER, WRITE, mode_of,
 };
 use super::timer::CommandTimer;
-use super::{Caller, Context, ServerState, Session};
+use super::{Caller, Context, Session};
 use crate::keyspace::{ShardGuard, WriteEffects, lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, RequestQueue, Requests};
+use crate::state::ServerState;
 
 /// A connection's working memory. Outside a transaction it holds nothing between turns.
 #[derive(Default)]
@@ -115,7 +118,7 @@ impl Dispatcher<'_> {
             Err(error) => {
                 self.stop_timing();
                 if let Ok(command) = Command::resolve(named, args) {
-                    self.shared.stats.count_rejected(command);
+                    self.shared.stats.count_rejected(command.name);
                 }
                 self.refuse(args, error);
                 return 1;
@@ -131,7 +134,13 @@ impl Dispatcher<'_> {
         self.timer.start(command, self.done..self.done + taken, &self.session.client, self.replies);
         if let Handler::Exec = command.handler {
             self.exec().unwrap_or_else(|error| self.replies.error(&error.0));
-            self.shared.monitors.show(self.session, Caller::Client, command, requests.slice(0..1));
+            show_to_monitors(
+                &self.shared.monitors,
+                self.session,
+                Caller::Client,
+                command,
+                requests.slice(0..1),
+            );
         } else if let Err(error) = self.run(command, taken, requests) {
             self.timer.reject(taken, &self.session.client, self.replies);
             (0..taken).for_each(|_| self.replies.error(&error.0));
@@ -158,7 +167,7 @@ impl Dispatcher<'_> {
         } else if command.has(NO_MULTI) {
             Err(errors::BARRED_FROM_MULTI)
         } else {
-            self.shared.role.admit(command.flags).map(|()| command)
+            check_role(self.shared, command.flags).map(|()| command)
         }
     }
 
@@ -193,7 +202,7 @@ impl Dispatcher<'_> {
             mode_of(command.flags),
             effects,
         );
-        self.shared.gate(command.flags)?;
+        check_server(self.shared, command.flags)?;
         let mut context = Context {
             shared: self.shared,
             session: self.session,
@@ -231,7 +240,7 @@ impl Dispatcher<'_> {
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
         let mut keys =
             ShardGuard::lock(&shared.store.keyspace, shards, mode_of(transaction.flags), effects);
-        shared.gate(transaction.flags).map_err(Error::aborting_transaction)?;
+        check_server(shared, transaction.flags).map_err(Error::aborting_transaction)?;
         if watch.is_some_and(|watch| watch.is_dirty(&keys)) {
             replies.null_array();
             return Ok(());
@@ -257,7 +266,7 @@ impl Dispatcher<'_> {
                 prefetch_items(context.keys, context.session.db, window);
             }
             done = range.end;
-            match shared.role.admit(command.flags) {
+            match check_role(shared, command.flags) {
                 // The transaction has changed the role itself.
                 Err(error) => range.for_each(|_| replies.error(&error.0)),
                 // A client whose replies overflowed is being closed, but its writes are still all or none.
@@ -284,7 +293,7 @@ pub(super) fn call(
     requests: Requests<'_>,
     replies: &mut Replies,
 ) {
-    context.shared.monitors.show(context.session, context.caller, command, requests);
+    show_to_monitors(&context.shared.monitors, context.session, context.caller, command, requests);
     let Handler::Plain(function) = command.handler else {
         return items::run(context, command, requests, replies);
     };

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use crate::filter;
 use crate::filter::bloom::{ApplyError, NotANumber, Overfull};
 use crate::resp::Args;
+use crate::state::AttachError;
 use crate::value::Unavailable;
 use crate::value::dump::DumpError;
 
@@ -231,6 +232,15 @@ impl From<Unavailable> for Error {
 impl From<NotANumber> for Error {
     fn from(error: NotANumber) -> Self {
         Self::new(format!("ERR {error}"))
+    }
+}
+
+impl From<AttachError> for Error {
+    fn from(error: AttachError) -> Self {
+        match error {
+            AttachError::IsReplica => CHAINED_REPLICA,
+            AttachError::TooManyReplicas => TOO_MANY_REPLICAS,
+        }
     }
 }
 

@@ -5,22 +5,17 @@
 
 mod action;
 mod arguments;
-mod channels;
-mod clients;
 mod dispatch;
 mod errors;
+mod gate;
 mod gather;
 mod glob;
 mod handlers;
 mod monitor;
-mod push;
-mod role;
 mod script;
-mod server_state;
 mod session;
-mod slowlog;
+mod slow_log;
 mod spec;
-mod stats;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -28,15 +23,12 @@ mod timer;
 mod usage;
 
 pub use action::{Action, Errand, Outcome};
-pub use clients::{Client, ClientAddress, ClientState, ClientType, Peer, PendingBytes};
 pub use dispatch::{CommandBuffers, execute};
-pub use role::{LinkState, ReplicationPosition, WriteOffset};
-pub use server_state::{ServerState, VERSION};
 pub use session::Session;
-pub use stats::{CommandStats, LATENCY_BOUNDS};
 
 use crate::keyspace::{DatabaseReader, DatabaseWriter, Entry, ShardGuard};
 use crate::resp::Replies;
+use crate::state::ServerState;
 
 /// What a handler works with.
 struct Context<'a, 'k> {

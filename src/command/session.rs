@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::channels::Subscriptions;
-use super::clients::{Activity, Client, ClientType, PendingBytes, Traffic};
 use super::spec::Flags;
-use super::{Action, Errand, ServerState, WriteOffset, errors};
+use super::{Action, Errand, errors};
 use crate::config::Db;
 use crate::keyspace::{ShardSet, Watch};
 use crate::resp::{Protocol, Replies};
+use crate::state::{
+    Activity, Client, ClientType, PendingBytes, ServerState, Subscriptions, Traffic, WriteOffset,
+};
 
 /// A transaction between `MULTI` and `EXEC`. Its commands are in the connection's scratch.
 #[derive(Default)]
@@ -124,7 +125,7 @@ impl Session {
     /// Ends the subscriptions and the monitoring.
     pub fn stop_listening(&mut self, shared: &ServerState) {
         for channel in self.subscriptions.names() {
-            shared.channels.unsubscribe(self, &channel);
+            shared.channels.unsubscribe(&self.client, &mut self.subscriptions, &channel);
         }
         if std::mem::take(&mut self.is_monitor) {
             shared.monitors.remove(&self.client);

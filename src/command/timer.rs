@@ -5,9 +5,10 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use super::slow_log::log_if_slow;
 use super::spec::Command;
-use super::{Client, ServerState};
 use crate::resp::{Replies, Requests};
+use crate::state::{Client, ServerState};
 
 struct Run {
     command: &'static Command,
@@ -50,7 +51,7 @@ impl<'a> CommandTimer<'a> {
     pub fn reject(&mut self, count: usize, client: &Client, replies: &mut Replies) {
         let Some(run) = &mut self.run else { return };
         run.requests.end -= count;
-        (0..count).for_each(|_| self.shared.stats.count_rejected(run.command));
+        (0..count).for_each(|_| self.shared.stats.count_rejected(run.command.name));
         self.stop(client, replies);
     }
 
@@ -60,8 +61,9 @@ impl<'a> CommandTimer<'a> {
         let Run { command, requests, started } =
             self.run.take().filter(|run| !run.requests.is_empty())?;
         let (now, calls) = (Instant::now(), requests.len() as u64);
-        self.shared.stats.count(command, calls, errors.min(calls), now - started);
-        self.shared.slow_log.consider(
+        self.shared.stats.count(command.name, calls, errors.min(calls), now - started);
+        log_if_slow(
+            &self.shared.slow_log,
             client,
             command,
             self.requests.slice(requests),

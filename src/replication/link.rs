@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use super::TICK;
-use crate::command::ServerState;
 use crate::config::Primary;
+use crate::state::ServerState;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 256 << 10;

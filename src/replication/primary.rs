@@ -14,8 +14,8 @@ use tracing::{info, warn};
 
 use super::full_sync::stream_values;
 use super::{NOT_SYNCED, TICK, describe};
-use crate::command::{Client, ClientState, ServerState, WriteOffset};
 use crate::persist::{BacklogReader, UnitKind, append_unit};
+use crate::state::{Client, ClientState, ServerState, WriteOffset};
 
 const REPORT_BUFFER_BYTES: usize = 512;
 

@@ -13,10 +13,10 @@ use tracing::{error, info, warn};
 use super::full_sync::receive_snapshot;
 use super::link::{self, Link};
 use super::{NOT_SYNCED, TICK, describe};
-use crate::command::{LinkState, ReplicationPosition, ServerState};
 use crate::config::Primary;
 use crate::keyspace::{Replay, WriteEffects};
 use crate::persist::{FORMAT_VERSION, InstallError, UnitBuffer, UnitInfo, UnitKind};
+use crate::state::{LinkState, ReplicationPosition, ServerState};
 
 /// Units that have arrived together are applied under one hold, up to about this size.
 const APPLY_BYTES: usize = 128 << 10;

@@ -15,7 +15,7 @@ use super::connection::{Connection, Stream, linger};
 use super::listen::{Listener, Service, SocketFile};
 use super::workers::Workers;
 use super::{Server, http};
-use crate::command::{ClientAddress, Peer};
+use crate::state::{ClientAddress, Peer};
 
 /// An accept that fails for want of descriptors would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

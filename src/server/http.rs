@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::connection::linger;
 use super::metrics;
-use crate::command::ServerState;
+use crate::state::ServerState;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const MOST_REQUEST_BYTES: u64 = 16 << 10;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 
 use super::Server;
-use crate::command::ServerState;
 use crate::config::resident_memory;
+use crate::state::ServerState;
 
 const TICK: Duration = Duration::from_millis(100);
 /// For jobs that look at every client, or at the operating system.

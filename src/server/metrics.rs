@@ -9,7 +9,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use crate::command::{ClientType, CommandStats, LATENCY_BOUNDS, LinkState, ServerState, VERSION};
+use crate::state::{ClientType, CommandStats, LATENCY_BOUNDS, LinkState, ServerState, VERSION};
 
 /// The share of its capacity from which a filter is near full.
 const NEAR_FULL: f64 = 0.9;

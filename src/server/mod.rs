@@ -22,11 +22,12 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tracing::{info, warn};
 
-use crate::command::{Action, ClientState, ClientType, Outcome, ServerState, VERSION};
+use crate::command::{Action, Outcome};
 use crate::config::{Config, LogLevel, Primary, Tls, TlsError};
 use crate::keyspace::Clock;
 use crate::persist::{self, Directory, FinalSave, Store};
 use crate::replication::{self, ReplicaHub};
+use crate::state::{ClientState, ClientType, ServerState, VERSION};
 use commit::Committer;
 use workers::Workers;
 

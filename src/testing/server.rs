@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redis::{Cmd, FromRedisValue};
 
 use super::LIMITS;
-use crate::command::{ClientAddress, CommandBuffers, Errand, Peer, ServerState, Session, execute};
+use crate::command::{CommandBuffers, Errand, Session, execute};
 use crate::config::{self, DATABASES, Db};
 use crate::filter::bloom::FilterRecord;
 use crate::keyspace::{
@@ -15,6 +15,7 @@ use crate::keyspace::{
 use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
 use crate::resp::{Decoder, Replies};
+use crate::state::{ClientAddress, Peer, ServerState};
 use crate::value::{ValueMetadata, ValueRecord};
 
 /// Each key's parameters, deadline, counts and a hash of its bits.

@@ -3,9 +3,10 @@
 use std::time::SystemTime;
 
 use super::prelude::*;
-use crate::command::{Action, ClientState};
+use crate::command::Action;
 use crate::config::DebugAccess;
 use crate::persist::FinalSave;
+use crate::state::ClientState;
 
 pub fn save(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     context.defer(Action::Save, replies);

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::command::Session;
-use crate::command::channels::Subscriptions;
+use crate::state::Subscriptions;
 
 fn confirm(kind: &str, channel: Option<&[u8]>, session: &Session, replies: &mut Replies) {
     replies.push(3);
@@ -19,7 +19,11 @@ pub fn subscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Re
         return Err(errors::TOO_MANY_CHANNELS);
     }
     for channel in args.iter() {
-        context.shared.channels.subscribe(context.session, channel);
+        context.shared.channels.subscribe(
+            &context.session.client,
+            &mut context.session.subscriptions,
+            channel,
+        );
         confirm("subscribe", Some(channel), context.session, replies);
     }
     Ok(())
@@ -31,7 +35,11 @@ pub fn unsubscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut 
         confirm("unsubscribe", None, context.session, replies);
     }
     for channel in args.iter().chain(all.iter().map(Vec::as_slice)) {
-        context.shared.channels.unsubscribe(context.session, channel);
+        context.shared.channels.unsubscribe(
+            &context.session.client,
+            &mut context.session.subscriptions,
+            channel,
+        );
         // A message after the confirmation would pass for the next command's reply.
         context.session.deliver_pushes(replies);
         confirm("unsubscribe", Some(channel), context.session, replies);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::connection::ONLY_USER;
 use super::prelude::*;
-use crate::command::clients::Labels;
-use crate::command::{Client, ClientAddress, ClientState, ClientType, Peer, Session};
+use crate::command::Session;
+use crate::state::{Client, ClientAddress, ClientState, ClientType, Labels, Peer};
 
 pub fn id(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     replies.integer(context.session.client.id);

@@ -4,10 +4,9 @@ use subtle::ConstantTimeEq;
 
 use super::client;
 use super::prelude::*;
-use crate::command::ServerState;
-use crate::command::server_state::REDIS_VERSION;
 use crate::config::{DATABASES, Db};
 use crate::resp::Protocol;
+use crate::state::{REDIS_VERSION, ServerState};
 
 pub const ONLY_USER: &[u8] = b"default";
 /// RedisBloom 8.8.0, as Redis spells a module's version.

@@ -6,12 +6,12 @@ use parking_lot::RwLockReadGuard;
 
 use super::items;
 use super::prelude::*;
-use crate::command::ServerState;
 use crate::command::arguments::float;
 use crate::command::errors::quote;
 use crate::config::Layout;
 use crate::filter::bloom::{BloomFilter, FilterRequest, Union, Window, check_mergeable};
 use crate::filter::{self, MAX_EXPANSION, Options};
+use crate::state::ServerState;
 use crate::value::{Value, ValueSpec};
 
 /// A window must grow, even where filters by default do not.

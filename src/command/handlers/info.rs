@@ -9,11 +9,9 @@ use nix::sys::time::TimeVal;
 
 use super::connection::MODULE_VERSION;
 use super::prelude::*;
-use crate::command::role::{PrimaryLink, Replica};
-use crate::command::server_state::REDIS_VERSION;
-use crate::command::{ClientType, LinkState, VERSION};
 use crate::config::{DATABASES, Db};
 use crate::keyspace::DatabaseReader;
+use crate::state::{ClientType, LinkState, PrimaryLink, REDIS_VERSION, Replica, VERSION};
 
 type Section = fn(&Context<'_, '_>, &mut Fields);
 

@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use super::create::default_request;
 use super::prelude::*;
-use crate::command::ServerState;
 use crate::command::spec::{Command, Handler, WRITE};
 use crate::filter;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
 use crate::keyspace::{DatabaseWriter, ValueAccess};
 use crate::resp::{Requests, Span};
+use crate::state::ServerState;
 use crate::value::ValueSpec;
 
 /// The command's name and the key come before the items.

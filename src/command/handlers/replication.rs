@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::prelude::*;
-use crate::command::role::Replica;
-use crate::command::{Caller, ClientAddress, Errand, LinkState, ReplicationPosition};
+use crate::command::{Caller, Errand};
 use crate::config::{Primary, host_name};
 use crate::persist::FORMAT_VERSION;
+use crate::state::{ClientAddress, LinkState, Replica, ReplicationPosition};
 
 fn host(argument: &[u8]) -> Result<String> {
     str::from_utf8(argument)

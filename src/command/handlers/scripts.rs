@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::prelude::*;
-use crate::command::ServerState;
-use crate::command::script::{self, Invocation, Keep, Script, Scripts};
+use crate::command::script::{self, Invocation, compile};
+use crate::state::{Keep, Script, Scripts, ServerState};
 
 fn cache(shared: &ServerState) -> Result<&Scripts> {
     if shared.config().enable_scripts { Ok(&shared.scripts) } else { Err(errors::SCRIPTS_DISABLED) }
@@ -37,7 +37,7 @@ pub fn eval<const MAY_WRITE: bool>(
 ) -> Result {
     run(
         context,
-        |scripts| scripts.compile(&args[0], Keep::WhileThereIsRoom),
+        |scripts| compile(scripts, &args[0], Keep::WhileThereIsRoom),
         MAY_WRITE,
         args,
         replies,
@@ -59,7 +59,7 @@ pub fn eval_digest<const MAY_WRITE: bool>(
 }
 
 pub fn load(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.bulk(cache(context.shared)?.compile(&args[0], Keep::UntilFlushed)?.digest.to_string());
+    replies.bulk(compile(cache(context.shared)?, &args[0], Keep::UntilFlushed)?.digest.to_string());
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Lua scripts. One runs with all shards held, so it is atomic and its writes are one unit.
 
-mod cache;
+mod compile;
 mod convert;
 mod vm;
 
@@ -8,14 +8,16 @@ use std::time::Duration;
 
 use mlua::{Table, Value};
 
-pub use cache::{Keep, Script, Scripts};
+pub use compile::compile;
 
 use super::dispatch::call;
 use super::errors::{self, Error, Result};
+use super::gate::check_server;
 use super::spec::{Command, NO_SCRIPT, WRITE};
 use super::timer::CommandTimer;
 use super::{Caller, Context};
 use crate::resp::{Args, Protocol, Replies, RequestQueue};
+use crate::state::Script;
 use vm::LuaVm;
 
 thread_local! {
@@ -118,7 +120,7 @@ impl ScriptRun<'_, '_, '_> {
             return Err(errors::CALL_WRITES);
         } else if !self.has_written {
             // After its first write, a script is not stopped halfway.
-            context.shared.gate(command.flags)?;
+            check_server(context.shared, command.flags)?;
             self.has_written = command.has(WRITE);
         }
         let (mut timer, earlier_writes) =

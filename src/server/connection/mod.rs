@@ -16,10 +16,11 @@ use tokio::time::timeout;
 use tracing::{debug, warn};
 
 use super::Server;
-use crate::command::{Client, ClientState, ClientType, Errand, PendingBytes, Session};
+use crate::command::{Errand, Session};
 use crate::config::with_tls_advice;
 use crate::persist::BacklogReader;
 use crate::resp::{Meter, ProtocolError};
+use crate::state::{Client, ClientState, ClientType, PendingBytes};
 use buffers::{ConnectionBuffers, POOLED_BYTES};
 
 const READ_BYTES: usize = 128 << 10;

@@ -8,9 +8,10 @@ use tokio::time::timeout;
 
 use super::Connection;
 use super::buffers::ConnectionBuffers;
-use crate::command::{ClientState, Errand, execute};
+use crate::command::{Errand, execute};
 use crate::resp::Limits;
 use crate::server::commit::commit;
+use crate::state::ClientState;
 
 impl Connection {
     pub(super) async fn take_turn(&mut self) {

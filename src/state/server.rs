@@ -9,12 +9,11 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::channels::Channels;
 use super::clients::Clients;
-use super::errors::{self, Error};
-use super::monitor::Monitors;
+use super::id::random_id;
+use super::monitors::Monitors;
 use super::role::Role;
-use super::script::Scripts;
-use super::slowlog::SlowLog;
-use super::spec::{Flags, WRITE};
+use super::scripts::Scripts;
+use super::slow_log::SlowLog;
 use super::stats::Stats;
 use crate::config::{self, Config, LogLevel, Primary};
 use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
@@ -23,10 +22,6 @@ use crate::persist::Store;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The level of compatibility that clients are told.
 pub const REDIS_VERSION: &str = "8.8.0";
-
-pub(super) fn random_id() -> String {
-    (0..40).map(|_| fastrand::digit(16)).collect()
-}
 
 pub struct ServerState {
     pub store: Store,
@@ -37,10 +32,10 @@ pub struct ServerState {
     pub stats: Stats,
     pub started: Instant,
     pub run_id: String,
-    pub(super) slow_log: SlowLog,
-    pub(super) monitors: Monitors,
-    pub(super) channels: Channels,
-    pub(super) scripts: Scripts,
+    pub slow_log: SlowLog,
+    pub monitors: Monitors,
+    pub channels: Channels,
+    pub scripts: Scripts,
     config: RwLock<Config>,
     rewriting: Mutex<()>,
     // Copies of the options that every request needs, where reading them writes no cache line.
@@ -90,22 +85,6 @@ impl ServerState {
         self.input_limit.load(Relaxed)
     }
 
-    /// Whether commands with these flags may run now. Ask under their locks: a role changes, and a
-    /// failed log stops recording, only when all shards are free.
-    #[inline]
-    pub(super) fn gate(&self, flags: Flags) -> errors::Result {
-        self.role.admit(flags)?;
-        if flags & WRITE == 0 {
-            Ok(())
-        } else if let Some(failure) = self.store.log.failure() {
-            Err(Error::writes_refused(failure))
-        } else if self.role.lacks_replicas() {
-            Err(errors::NO_REPLICAS)
-        } else {
-            Ok(())
-        }
-    }
-
     /// Runs `change` while nothing else touches the keys.
     pub fn exclusively<T>(&self, change: impl FnOnce(&ShardGuard<'_>) -> T) -> T {
         change(&ShardGuard::lock(
@@ -123,14 +102,14 @@ impl ServerState {
         self.role.follow(primary);
     }
 
-    pub(super) fn rewrite_config(&self) -> io::Result<()> {
+    pub fn rewrite_config(&self) -> io::Result<()> {
         let _alone = self.rewriting.lock();
         let config = self.config().clone();
         config::rewrite(config.file.as_ref().ok_or(io::ErrorKind::NotFound)?, &config)
     }
 
     /// Changes the options all together, or not at all.
-    pub(super) fn reconfigure<T, E>(
+    pub fn reconfigure<T, E>(
         &self,
         change: impl FnOnce(&mut Config) -> Result<T, E>,
     ) -> Result<T, E> {

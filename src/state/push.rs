@@ -5,9 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
-use tracing::warn;
 
-use super::{Client, ClientState};
 use crate::resp::Replies;
 
 /// A client that leaves more than this unread is closed, as a subscriber is in Redis.
@@ -41,6 +39,17 @@ impl PushQueue {
         self.bytes.load(SeqCst)
     }
 
+    /// Returns whether there was room.
+    pub(super) fn try_push(&self, message: &Arc<PushMessage>) -> bool {
+        let mut messages = self.messages.lock();
+        let has_room = self.bytes() + message.bytes() <= MOST_BYTES;
+        if has_room {
+            messages.push(message.clone());
+            self.bytes.fetch_add(message.bytes(), SeqCst);
+        }
+        has_room
+    }
+
     pub fn empty_into(&self, replies: &mut Replies) {
         let messages = {
             let mut messages = self.messages.lock();
@@ -55,20 +64,6 @@ impl PushQueue {
                     [b"message", &channel[..], payload].iter().for_each(|text| replies.bulk(text));
                 }
             }
-        }
-    }
-}
-
-impl Client {
-    pub(super) fn post(&self, message: &Arc<PushMessage>) {
-        let mut messages = self.push_queue.messages.lock();
-        if self.push_queue.bytes() + message.bytes() <= MOST_BYTES {
-            messages.push(message.clone());
-            self.push_queue.bytes.fetch_add(message.bytes(), SeqCst);
-            self.wake();
-        } else if self.state() != ClientState::Closing {
-            warn!("closing client {} at {}: it is too far behind", self.id, self.peer.remote);
-            self.advance_to(ClientState::Closing);
         }
     }
 }

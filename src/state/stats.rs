@@ -8,8 +8,6 @@ use std::time::{Duration, Instant};
 use ahash::AHashMap;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::spec::Command;
-
 /// The upper ends of the histogram's buckets, in nanoseconds.
 pub const LATENCY_BOUNDS: [u64; 8] =
     [1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000, u64::MAX];
@@ -49,18 +47,18 @@ pub struct Stats {
     errors: Mutex<BTreeMap<String, u64>>,
     /// When the commands were last counted, and how many there had been.
     last_sample: Mutex<Option<(Instant, u64)>>,
-    pub(super) commands_per_second: AtomicU64,
-    pub(super) expired_at_reset: AtomicU64,
+    pub commands_per_second: AtomicU64,
+    pub expired_at_reset: AtomicU64,
     pub full_syncs: AtomicU64,
-    pub(super) resumed_syncs: AtomicU64,
-    pub(super) refused_resumes: AtomicU64,
+    pub resumed_syncs: AtomicU64,
+    pub refused_resumes: AtomicU64,
 }
 
 impl Stats {
     /// Counts calls that ran together, each with an equal share of their time.
-    pub(super) fn count(&self, command: &Command, calls: u64, failed: u64, took: Duration) {
+    pub fn count(&self, command: &'static str, calls: u64, failed: u64, took: Duration) {
         let (mut counts, nanoseconds) = (self.own_counts(), took.as_nanos() as u64);
-        let tally = counts.commands.entry(command.name).or_default();
+        let tally = counts.commands.entry(command).or_default();
         tally.calls += calls;
         tally.nanoseconds += nanoseconds;
         tally.failed += failed;
@@ -68,8 +66,8 @@ impl Stats {
             calls;
     }
 
-    pub(super) fn count_rejected(&self, command: &Command) {
-        self.own_counts().commands.entry(command.name).or_default().rejected += 1;
+    pub fn count_rejected(&self, command: &'static str) {
+        self.own_counts().commands.entry(command).or_default().rejected += 1;
     }
 
     /// Returns how many they are.
@@ -113,7 +111,7 @@ impl Stats {
         report
     }
 
-    pub(super) fn reset(&self, expired_keys: u64) {
+    pub fn reset(&self, expired_keys: u64) {
         self.stripes.iter().for_each(|Stripe(counts)| *counts.lock() = Counts::default());
         self.errors.lock().clear();
         self.expired_at_reset.store(expired_keys, Relaxed);

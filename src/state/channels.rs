@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
+use super::Client;
 use super::push::PushMessage;
-use super::{Client, Session};
 
 /// What a subscription costs beside the two copies of its name.
 const SUBSCRIPTION_OVERHEAD: usize = 320;
@@ -51,8 +51,12 @@ impl Channels {
         self.0.read().len()
     }
 
-    pub fn subscribe(&self, session: &mut Session, channel: &[u8]) {
-        let Session { client, subscriptions, .. } = session;
+    pub fn subscribe(
+        &self,
+        client: &Arc<Client>,
+        subscriptions: &mut Subscriptions,
+        channel: &[u8],
+    ) {
         if subscriptions.names.insert(channel.into()) {
             subscriptions.memory += Subscriptions::cost(channel);
             self.0.write().entry(channel.into()).or_default().insert(client.id, client.clone());
@@ -60,12 +64,12 @@ impl Channels {
     }
 
     /// Once this returns, the session gets no more mail from the channel.
-    pub fn unsubscribe(&self, session: &mut Session, channel: &[u8]) {
-        if session.subscriptions.names.remove(channel) {
-            session.subscriptions.memory -= Subscriptions::cost(channel);
+    pub fn unsubscribe(&self, client: &Client, subscriptions: &mut Subscriptions, channel: &[u8]) {
+        if subscriptions.names.remove(channel) {
+            subscriptions.memory -= Subscriptions::cost(channel);
             let mut channels = self.0.write();
             let subscribers = channels.get_mut(channel).expect("both sides list a subscription");
-            subscribers.remove(&session.client.id);
+            subscribers.remove(&client.id);
             if subscribers.is_empty() {
                 channels.remove(channel);
             }
@@ -77,7 +81,7 @@ impl Channels {
         self.0.read().get(channel).map_or(0, |subscribers| {
             let message =
                 PushMessage::Message { channel: channel.into(), payload: payload.into() }.into();
-            subscribers.values().for_each(|client| client.post(&message));
+            subscribers.values().for_each(|client| client.push(&message));
             subscribers.len()
         })
     }

@@ -1,0 +1,41 @@
+//! From a script's text to its bytecode, through the cache.
+
+use std::sync::Arc;
+
+use mlua::chunk::Compiler;
+use sha1_smol::Sha1;
+
+use crate::command::errors::{self, Error, Result};
+use crate::state::{Keep, Script, Scripts};
+
+/// Compiling cannot be interrupted, so this bounds it.
+const MOST_SOURCE_BYTES: usize = 256 << 10;
+
+pub fn compile(scripts: &Scripts, source: &[u8], keep: Keep) -> Result<Arc<Script>> {
+    if source.len() > MOST_SOURCE_BYTES {
+        return Err(errors::SCRIPT_TOO_LONG);
+    }
+    let digest = Sha1::from(source).digest();
+    let cached = scripts.get(digest);
+    let script = match cached {
+        Some(script) if keep == Keep::WhileThereIsRoom => return Ok(script),
+        Some(script) => script,
+        None => Arc::new(Script { digest, bytecode: bytecode_of(source)? }),
+    };
+    if scripts.insert(&script, keep) || keep == Keep::WhileThereIsRoom {
+        Ok(script)
+    } else {
+        Err(errors::SCRIPT_CACHE_FULL)
+    }
+}
+
+fn bytecode_of(source: &[u8]) -> Result<Vec<u8>> {
+    // Folding constants can build strings of any size, beyond the reach of the limits.
+    Compiler::new().set_optimization_level(0).compile(source).map_err(|error| {
+        let message = match error {
+            mlua::Error::SyntaxError { message, .. } => message,
+            other => other.to_string(),
+        };
+        Error::new(format!("ERR Error compiling script (new function): user_script:{message}"))
+    })
+}

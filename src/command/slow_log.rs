@@ -1,0 +1,51 @@
+//! Which requests go into the slow log, and how they are shortened for it.
+
+use std::time::Duration;
+
+use super::arguments::without_secrets;
+use super::errors::quote;
+use super::spec::{Command, Handler};
+use crate::resp::{Args, Requests};
+use crate::state::{Client, SlowLog};
+
+// As in Redis.
+const MOST_ARGUMENTS: usize = 32;
+
+const ARGUMENT_BYTES: usize = 128;
+
+/// Requests that ran together share their time by their numbers of arguments.
+pub fn log_if_slow(
+    slow_log: &SlowLog,
+    client: &Client,
+    command: &Command,
+    requests: Requests<'_>,
+    took: Duration,
+) {
+    let (threshold, took) = (u128::from(slow_log.threshold()), took.as_micros());
+    if took < threshold || matches!(command.handler, Handler::Exec) {
+        return;
+    }
+    let words: usize = requests.iter().map(Args::len).sum();
+    for args in requests.iter() {
+        let share = took * args.len() as u128 / words as u128;
+        if share >= threshold {
+            let name = quote(client.labels.lock().name.as_bytes()).into();
+            slow_log.add(client, name, abridged(command, args), share as u64);
+        }
+    }
+}
+
+fn abridged(command: &Command, args: Args<'_>) -> Vec<Vec<u8>> {
+    let shorten = |argument: &[u8]| match argument.split_at_checked(ARGUMENT_BYTES) {
+        Some((start, rest @ [_, ..])) => {
+            [start, format!("... ({} more bytes)", rest.len()).as_bytes()].concat()
+        }
+        _ => argument.to_vec(),
+    };
+    let mut arguments =
+        Vec::from_iter(without_secrets(command, args).take(MOST_ARGUMENTS).map(shorten));
+    if let Some(rest @ 1..) = args.len().checked_sub(MOST_ARGUMENTS) {
+        arguments[MOST_ARGUMENTS - 1] = format!("... ({} more arguments)", rest + 1).into();
+    }
+    arguments
+}

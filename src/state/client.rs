@@ -1,0 +1,201 @@
+//! One connected client, as other connections see it.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicUsize};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::warn;
+
+use super::push::{PushMessage, PushQueue};
+use crate::config::Db;
+use crate::resp::Protocol;
+
+#[derive(Clone)]
+pub enum ClientAddress {
+    Tcp(SocketAddr),
+    /// Both ends go by the socket's path.
+    Unix(Arc<str>),
+}
+
+impl ClientAddress {
+    pub fn is_local(&self) -> bool {
+        !matches!(self, Self::Tcp(address) if !address.ip().to_canonical().is_loopback())
+    }
+
+    pub fn is_spelled(&self, text: &[u8]) -> bool {
+        match self {
+            Self::Tcp(address) => {
+                str::from_utf8(text).is_ok_and(|text| text.parse() == Ok(*address))
+            }
+            Self::Unix(_) => self.to_string().as_bytes() == text,
+        }
+    }
+}
+
+impl fmt::Display for ClientAddress {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(formatter),
+            Self::Unix(path) => write!(formatter, "{path}:0"),
+        }
+    }
+}
+
+/// The two ends of a connection.
+pub struct Peer {
+    pub remote: ClientAddress,
+    pub local: ClientAddress,
+    pub descriptor: i32,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum ClientType {
+    #[default]
+    Normal,
+    /// In `WAIT`.
+    Blocked,
+    Monitor,
+    Subscriber,
+    Replica,
+}
+
+/// What a connection has been told from outside. A later variant overrides an earlier one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ClientState {
+    Open,
+    /// Answer what has been received, then close.
+    Draining,
+    Closing,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub commands: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+}
+
+impl Traffic {
+    pub(super) fn add(&mut self, other: Self) {
+        self.commands += other.commands;
+        self.bytes_in += other.bytes_in;
+        self.bytes_out += other.bytes_out;
+    }
+
+    pub(super) fn since(self, earlier: Self) -> Self {
+        Self {
+            commands: self.commands - earlier.commands,
+            bytes_in: self.bytes_in - earlier.bytes_in,
+            bytes_out: self.bytes_out - earlier.bytes_out,
+        }
+    }
+}
+
+/// Bytes that are waiting: to be run, and to be sent.
+#[derive(Clone, Copy, Default)]
+pub struct PendingBytes {
+    pub input: usize,
+    pub replies: usize,
+}
+
+/// What a session last published of itself.
+#[derive(Clone, Default)]
+pub struct Activity {
+    pub kind: ClientType,
+    pub subscriptions: usize,
+    pub db: Db,
+    pub protocol: Protocol,
+    pub queued: Option<usize>,
+    pub watched: usize,
+    pub last_command: Option<&'static str>,
+    pub traffic: Traffic,
+    pub pending_bytes: PendingBytes,
+    /// `None` while the client is waiting for the server.
+    pub idle_since: Option<Instant>,
+}
+
+/// Printable ASCII without spaces, so that they cannot forge a field of `CLIENT LIST`.
+#[derive(Default)]
+pub struct Labels {
+    pub name: String,
+    pub library: String,
+    pub library_version: String,
+}
+
+pub struct Client {
+    pub id: u64,
+    pub peer: Peer,
+    pub connected: Instant,
+    pub activity: Mutex<Activity>,
+    pub labels: Mutex<Labels>,
+    pub push_queue: PushQueue,
+    pub(super) memory: AtomicUsize,
+    state: AtomicU8,
+    waker: Mutex<Option<Waker>>,
+}
+
+impl Client {
+    pub(super) fn new(id: u64, peer: Peer) -> Self {
+        let connected = Instant::now();
+        Self {
+            id,
+            peer,
+            connected,
+            activity: Mutex::new(Activity { idle_since: Some(connected), ..Activity::default() }),
+            labels: Mutex::default(),
+            push_queue: PushQueue::default(),
+            memory: 0.into(),
+            state: (ClientState::Open as u8).into(),
+            waker: Mutex::default(),
+        }
+    }
+
+    #[inline]
+    pub fn state(&self) -> ClientState {
+        [ClientState::Open, ClientState::Draining, ClientState::Closing]
+            [usize::from(self.state.load(SeqCst))]
+    }
+
+    pub fn advance_to(&self, state: ClientState) {
+        self.state.fetch_max(state as u8, SeqCst);
+        self.wake();
+    }
+
+    pub fn wake(&self) {
+        if let Some(waker) = &*self.waker.lock() {
+            waker.wake_by_ref();
+        }
+    }
+
+    /// Names the task that an order or mail must wake.
+    pub fn attach(&self, waker: Waker) {
+        *self.waker.lock() = Some(waker);
+    }
+
+    pub fn memory(&self) -> usize {
+        self.memory.load(Relaxed)
+    }
+
+    pub fn kind(&self) -> ClientType {
+        self.activity.lock().kind
+    }
+
+    pub fn idle(&self) -> Duration {
+        self.activity.lock().idle_since.map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    /// Queues a message. A client that has too many unread is closed instead.
+    pub fn push(&self, message: &Arc<PushMessage>) {
+        if self.push_queue.try_push(message) {
+            self.wake();
+        } else if self.state() != ClientState::Closing {
+            warn!("closing client {} at {}: it is too far behind", self.id, self.peer.remote);
+            self.advance_to(ClientState::Closing);
+        }
+    }
+}

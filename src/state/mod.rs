@@ -1,0 +1,26 @@
+//! What all connections share: the clients, channels, statistics, cached scripts and the role.
+//!
+//! Nothing here knows the command table or a reply's text. [`ServerState`] holds all of it.
+
+mod channels;
+mod client;
+mod clients;
+mod id;
+mod monitors;
+mod push;
+mod role;
+mod scripts;
+mod server;
+mod slow_log;
+mod stats;
+
+pub use channels::Subscriptions;
+pub use client::{
+    Activity, Client, ClientAddress, ClientState, ClientType, Labels, Peer, PendingBytes, Traffic,
+};
+pub use monitors::Monitors;
+pub use role::{AttachError, LinkState, PrimaryLink, Replica, ReplicationPosition, WriteOffset};
+pub use scripts::{Keep, Script, Scripts};
+pub use server::{REDIS_VERSION, ServerState, VERSION};
+pub use slow_log::SlowLog;
+pub use stats::{CommandStats, LATENCY_BOUNDS};

@@ -1,0 +1,96 @@
+//! What a server knows of its primary and its replicas, as plain data.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::config::Primary;
+use crate::state::client::Client;
+
+pub const IS_REPLICA: u8 = 1;
+
+pub const IS_LOADING: u8 = 1 << 1;
+
+pub const LACKS_REPLICAS: u8 = 1 << 2;
+
+/// A place in a primary's records.
+#[derive(Clone, Default)]
+pub struct ReplicationPosition {
+    pub replication_id: String,
+    pub offset: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LinkState {
+    Down,
+    Syncing,
+    Up,
+}
+
+/// A replica's view of its primary.
+#[derive(Clone)]
+pub struct PrimaryLink {
+    pub primary: Primary,
+    pub link: LinkState,
+    /// Why the link is not up.
+    pub problem: Option<String>,
+    /// When the link was last seen to work.
+    pub last_heard: Option<Instant>,
+}
+
+/// A primary's view of a replica.
+#[derive(Clone)]
+pub struct Replica {
+    pub client: Arc<Client>,
+    pub run_id: String,
+    pub host: String,
+    pub port: u16,
+    /// What it has applied and logged. There is nothing until its sync is whole.
+    pub offset: Option<u64>,
+    pub last_heard: Instant,
+}
+
+#[derive(Clone)]
+pub struct ReplicationState {
+    pub primary_link: Option<PrimaryLink>,
+    pub replicas: Vec<Replica>,
+    /// This server's own, as a primary.
+    pub replication_id: String,
+    /// How far a replica has followed. There is none until its first sync is whole.
+    pub position: Option<ReplicationPosition>,
+    pub(super) is_installing: bool,
+    pub(super) is_stopping: bool,
+    pub(super) epoch: u64,
+    pub(super) min_replicas: usize,
+    pub(super) max_lag: u64,
+}
+
+impl ReplicationState {
+    pub fn is_loading(&self) -> bool {
+        self.is_installing || (self.primary_link.is_some() && self.position.is_none())
+    }
+
+    pub fn good_replicas(&self) -> usize {
+        let is_good = |replica: &&Replica| {
+            replica.offset.is_some() && replica.last_heard.elapsed().as_secs() <= self.max_lag
+        };
+        self.replicas.iter().filter(is_good).count()
+    }
+
+    pub(super) fn refusals(&self) -> u8 {
+        let lacks_replicas = self.max_lag > 0 && self.good_replicas() < self.min_replicas;
+        (u8::from(self.primary_link.is_some()) * IS_REPLICA)
+            | (u8::from(self.is_loading()) * IS_LOADING)
+            | (u8::from(lacks_replicas) * LACKS_REPLICAS)
+    }
+
+    pub(super) fn begin_epoch(&mut self, primary: Option<Primary>) {
+        let last_heard = self.primary_link.take().and_then(|primary_link| primary_link.last_heard);
+        self.primary_link = primary.map(|primary| PrimaryLink {
+            primary,
+            link: LinkState::Down,
+            problem: None,
+            last_heard,
+        });
+        self.epoch += 1;
+    }
+}

@@ -1,64 +1,21 @@
 //! From requests to handlers: the gate, the locks, and transactions.
 
-use std::ops::Range;
-
 use tracing::debug;
 
+use super::Session;
+use super::buffers::CommandBuffers;
+use super::call::call;
+use super::context::{Caller, Context};
 use super::errors::{self, Error, Result};
+use super::flags::{IMMEDIATE, NO_AUTH, NO_MULTI, READ, SUBSCRIBER, mode_of};
 use super::gate::{check_role, check_server};
 use super::gather::{LastName, Lookahead, gather};
-use super::handlers::items::{self, Batch};
 use super::monitor::show_to_monitors;
-use super::spec::{
-    Command, Handler, IMMEDIATE, NO_AUTH, NO_MULTI, READ, SUBSCRIBER, WRITE, mode_of,
-};
+use super::spec::{Command, Handler};
 use super::timer::CommandTimer;
-use super::{Caller, Context, Session};
-use crate::keyspace::{ShardGuard, WriteEffects, lock_and_prefetch_items, prefetch_items};
-use crate::resp::{Args, Replies, RequestQueue, Requests};
+use crate::keyspace::{ShardGuard, lock_and_prefetch_items, prefetch_items};
+use crate::resp::{Args, Replies, Requests};
 use crate::state::ServerState;
-
-/// A connection's working memory. Outside a transaction it holds nothing between turns.
-#[derive(Default)]
-pub struct CommandBuffers {
-    pub effects: WriteEffects,
-    batch: Batch,
-    queue: RequestQueue,
-    /// The queue in batches: the command of each, and its number of requests.
-    queued: Vec<(&'static Command, usize)>,
-}
-
-impl CommandBuffers {
-    /// The place in the log that the turn's replies wait for, if any of them is a write's.
-    pub fn take_awaited(&mut self) -> Option<u64> {
-        self.effects.log_end.take().filter(|_| !self.batch.uncommitted.is_empty())
-    }
-
-    /// Settles the replies of the turn's writes: they stand, or all become this error.
-    pub fn settle(&mut self, replies: &mut Replies, failure: Option<impl std::fmt::Display>) {
-        if let Some(failure) = failure {
-            replies.retract(&self.batch.uncommitted, &Error::writes_refused(failure).0);
-        }
-        self.batch.uncommitted.clear();
-    }
-
-    fn clear_queue(&mut self) {
-        self.queue.clear();
-        self.queued.clear();
-    }
-
-    /// The bytes of input that a transaction holds.
-    pub fn queued_bytes(&self) -> usize {
-        self.queue.size() + size_of_val(&self.queued[..])
-    }
-
-    pub fn memory(&self) -> usize {
-        self.batch.memory()
-            + self.effects.memory()
-            + self.queue.memory()
-            + self.queued.capacity() * size_of::<(&Command, usize)>()
-    }
-}
 
 /// Runs `requests` in order, and returns how many it took. It stops early once `pause_at` bytes of
 /// replies are unsent, or the connection has something to do: an action, freeing, or closing.
@@ -282,37 +239,5 @@ impl Dispatcher<'_> {
         }
         self.session.traffic.commands += transaction.length as u64;
         Ok(())
-    }
-}
-
-/// Calls the handler of one command, or of one batch.
-#[inline]
-pub(super) fn call(
-    context: &mut Context<'_, '_>,
-    command: &'static Command,
-    requests: Requests<'_>,
-    replies: &mut Replies,
-) {
-    show_to_monitors(&context.shared.monitors, context.session, context.caller, command, requests);
-    let Handler::Plain(function) = command.handler else {
-        return items::run(context, command, requests, replies);
-    };
-    context.session.last_command = Some(command.name);
-    let start = replies.unsent().len();
-    if let Err(error) = function(context, requests.get(0).skip(command.name_words()), replies) {
-        replies.error(&error.0);
-    }
-    if command.has(WRITE) {
-        context.mark_uncommitted(start..replies.unsent().len(), 1);
-    }
-}
-
-impl Context<'_, '_> {
-    /// Notes `count` replies of writes, which must not be sent unless the log takes the writes.
-    #[inline]
-    pub(super) fn mark_uncommitted(&mut self, bytes: Range<usize>, count: usize) {
-        if self.keys.is_recording() {
-            self.batch.uncommitted.push((bytes, count));
-        }
     }
 }

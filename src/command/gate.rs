@@ -1,7 +1,7 @@
 //! Whether the server can run a command now.
 
 use super::errors::{self, Error, Result};
-use super::spec::{Flags, READ, SCRIPT, WRITE};
+use super::flags::{Flags, READ, SCRIPT, WRITE};
 use crate::state::ServerState;
 
 /// Whether commands with these flags may run now. Ask under their locks: a role changes, and a

@@ -1,6 +1,7 @@
 //! Finding the adds and checks of a pipeline that can wait for memory together.
 
 use super::spec::Command;
+use super::table::find_command;
 use crate::keyspace::PREFETCH_WINDOW;
 use crate::resp::{Args, Requests, same_bytes};
 
@@ -63,7 +64,7 @@ impl<'a> LastName<'a> {
     pub fn find(&mut self, args: Args<'a>) -> Option<&'static Command> {
         let name = args.get(0)?;
         if !same_bytes(name, self.name) {
-            *self = Self { name, command: Command::named(name) };
+            *self = Self { name, command: find_command(name) };
         }
         self.command
     }

@@ -2,9 +2,11 @@
 
 use std::time::SystemTime;
 
+use super::Session;
 use super::arguments::without_secrets;
-use super::spec::{ADMIN, Command};
-use super::{Caller, Session};
+use super::context::Caller;
+use super::flags::ADMIN;
+use super::spec::Command;
 use crate::resp::Requests;
 use crate::state::{ClientAddress, Monitors};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::spec::Flags;
+use super::flags::Flags;
 use super::{Action, Errand, errors};
 use crate::config::Db;
 use crate::keyspace::{ShardSet, Watch};
@@ -14,7 +14,7 @@ use crate::state::{
 
 /// A transaction between `MULTI` and `EXEC`. Its commands are in the connection's scratch.
 #[derive(Default)]
-pub(super) struct Transaction {
+pub struct Transaction {
     pub length: usize,
     pub shards: ShardSet,
     /// Those of all its commands.

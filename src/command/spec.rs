@@ -1,47 +1,10 @@
-//! What a row of the command table says, and finding the row for a request.
+//! What a row of the command table says.
 
-use std::sync::LazyLock;
-
-use ahash::AHashMap;
-
-use super::Context;
+use super::context::Context;
 use super::errors::{Error, Result};
-use super::table::COMMANDS;
-use crate::keyspace::{Keyspace, LockMode, ShardSet};
+use super::flags::{ALL_KEYS, Flags, SCRIPT};
+use crate::keyspace::{Keyspace, ShardSet};
 use crate::resp::{Args, Replies, parse_integer};
-
-pub type Flags = u16;
-pub const WRITE: Flags = 1;
-pub const READ: Flags = 1 << 1;
-/// May need memory, and fail without it.
-pub const GROWS: Flags = 1 << 2;
-pub const FAST: Flags = 1 << 3;
-pub const ADMIN: Flags = 1 << 4;
-/// Allowed before `AUTH`.
-pub const NO_AUTH: Flags = 1 << 5;
-/// Barred from transactions.
-pub const NO_MULTI: Flags = 1 << 6;
-/// Runs at once within a transaction, instead of being queued.
-pub const IMMEDIATE: Flags = 1 << 7;
-/// Needs every shard, not only those of its keys.
-pub const ALL_KEYS: Flags = 1 << 8;
-/// Barred from scripts.
-pub const NO_SCRIPT: Flags = 1 << 9;
-/// Locks like a write, without being refused like one.
-pub const EXCLUSIVE: Flags = 1 << 10;
-/// Allowed on a RESP2 connection that has subscribed.
-pub const SUBSCRIBER: Flags = 1 << 11;
-/// Runs a script. Its third word counts the keys that follow.
-pub const SCRIPT: Flags = 1 << 12;
-
-/// How commands with these flags hold their shards.
-#[inline]
-pub fn mode_of(flags: Flags) -> LockMode {
-    if flags & (WRITE | EXCLUSIVE) == 0 { LockMode::Read } else { LockMode::Write }
-}
-
-/// The longest name that the table may hold.
-const NAME_BYTES: usize = 15;
 
 /// Gets the arguments after the command's and the subcommand's name.
 pub type Function = fn(&mut Context<'_, '_>, Args<'_>, &mut Replies) -> Result;
@@ -74,16 +37,6 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn named(name: &[u8]) -> Option<&'static Self> {
-        static BY_NAME: LazyLock<AHashMap<u128, &Command>> = LazyLock::new(|| {
-            COMMANDS
-                .iter()
-                .map(|command| (packed(command.name.as_bytes()).expect("names are short"), command))
-                .collect()
-        });
-        BY_NAME.get(&packed(name)?).copied()
-    }
-
     pub fn subcommand(&self, name: &[u8]) -> Option<&'static Self> {
         self.subcommands
             .iter()
@@ -148,13 +101,12 @@ impl Command {
         }
         self.keys(args).fold(ShardSet::NONE, |shards, key| shards.with(keyspace.shard_of(key)))
     }
-}
 
-/// A name in lower case, with its length, as one number.
-fn packed(name: &[u8]) -> Option<u128> {
-    let mut bytes = [0; NAME_BYTES + 1];
-    bytes[..NAME_BYTES].get_mut(..name.len())?.copy_from_slice(name);
-    bytes[NAME_BYTES] = name.len() as u8;
-    bytes.make_ascii_lowercase();
-    Some(u128::from_le_bytes(bytes))
+    pub const fn keys_at(self, first: i32, last: i32) -> Self {
+        Self { keys: (first, last), ..self }
+    }
+
+    pub const fn keyed(self) -> Self {
+        self.keys_at(1, 1)
+    }
 }

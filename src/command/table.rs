@@ -1,14 +1,20 @@
 //! The command table. Dispatch, locking, `COMMAND` and the `HELP` subcommands all come from it.
 
+use std::sync::LazyLock;
+
+use ahash::AHashMap;
+
+use super::flags::{
+    ADMIN, ALL_KEYS, EXCLUSIVE, FAST, Flags, GROWS, IMMEDIATE, NO_AUTH, NO_MULTI, NO_SCRIPT, READ,
+    SCRIPT, SUBSCRIBER, WRITE,
+};
+use super::handlers::bloom::{chunks, create, inspect, merge};
 use super::handlers::{
-    admin, channels, client, config, connection, create, describe, expire, info, inspect, keys,
-    replication, scripts, transaction, transfer,
+    admin, channels, client, config, connection, describe, expire, info, keys, replication,
+    scripts, transaction, transfer,
 };
+use super::spec::Command;
 use super::spec::Handler::{self, Exec, Item, Items, Plain};
-use super::spec::{
-    ADMIN, ALL_KEYS, Command, EXCLUSIVE, FAST, Flags, GROWS, IMMEDIATE, NO_AUTH, NO_MULTI,
-    NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE,
-};
 
 /// Makes the rows of one of Redis's groups of commands.
 struct Group(&'static str);
@@ -60,16 +66,6 @@ impl Group {
     }
 }
 
-impl Command {
-    const fn keys_at(self, first: i32, last: i32) -> Self {
-        Self { keys: (first, last), ..self }
-    }
-
-    const fn keyed(self) -> Self {
-        self.keys_at(1, 1)
-    }
-}
-
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
     BLOOM.row("bf.reserve", -4, WRITE | GROWS | FAST, Plain(create::reserve),
@@ -96,11 +92,11 @@ pub static COMMANDS: &[Command] = &[
         "Gives a filter's rates, fill, memory and use").keyed(),
     BLOOM.row("bf.clear", 2, WRITE, Plain(create::clear), "key",
         "Empties a filter, and keeps its parameters and expiry").keyed(),
-    BLOOM.row("bf.merge", -3, WRITE | GROWS, Plain(create::merge), "destination source...",
+    BLOOM.row("bf.merge", -3, WRITE | GROWS, Plain(merge::merge), "destination source...",
         "Makes a filter the union of itself and others").keys_at(1, -1),
-    BLOOM.row("bf.scandump", 3, READ, Plain(transfer::scan_dump), "key iterator",
+    BLOOM.row("bf.scandump", 3, READ, Plain(chunks::scan_dump), "key iterator",
         "Gives the next chunk of a filter's dump").keyed(),
-    BLOOM.row("bf.loadchunk", 4, WRITE | GROWS, Plain(transfer::load_chunk), "key iterator data",
+    BLOOM.row("bf.loadchunk", 4, WRITE | GROWS, Plain(chunks::load_chunk), "key iterator data",
         "Takes a chunk of a filter's dump").keyed(),
 
     KEYS.row("del", -2, WRITE, Plain(keys::delete), "key...", "Removes filters").keys_at(1, -1),
@@ -254,3 +250,26 @@ pub static COMMANDS: &[Command] = &[
     CLUSTER.row("cluster", -2, 0, Plain(admin::no_cluster), "subcommand...", "Answers that cluster support is disabled"),
     CLUSTER.row("readonly", 1, FAST, Plain(admin::no_cluster), "", "Answers that cluster support is disabled"),
 ];
+
+/// The longest name that the table may hold.
+const NAME_BYTES: usize = 15;
+
+/// The row of a command, by its name in any case.
+pub fn find_command(name: &[u8]) -> Option<&'static Command> {
+    static BY_NAME: LazyLock<AHashMap<u128, &Command>> = LazyLock::new(|| {
+        COMMANDS
+            .iter()
+            .map(|command| (packed(command.name.as_bytes()).expect("names are short"), command))
+            .collect()
+    });
+    BY_NAME.get(&packed(name)?).copied()
+}
+
+/// A name in lower case, with its length, as one number.
+fn packed(name: &[u8]) -> Option<u128> {
+    let mut bytes = [0; NAME_BYTES + 1];
+    bytes[..NAME_BYTES].get_mut(..name.len())?.copy_from_slice(name);
+    bytes[NAME_BYTES] = name.len() as u8;
+    bytes.make_ascii_lowercase();
+    Some(u128::from_le_bytes(bytes))
+}

@@ -1,10 +1,11 @@
 //! `COMMAND` and the `HELP` subcommands: the command table, as replies.
 
 use super::prelude::*;
-use crate::command::spec::{
-    ADMIN, Command, FAST, Flags, GROWS, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
+use crate::command::flags::{
+    ADMIN, FAST, Flags, GROWS, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
 };
-use crate::command::table::COMMANDS;
+use crate::command::spec::Command;
+use crate::command::table::{COMMANDS, find_command};
 use crate::command::usage;
 
 const FLAG_NAMES: [(Flags, &str); 9] = [
@@ -24,7 +25,7 @@ const CATEGORIES: [(Flags, &str); 4] =
 /// Finds a command, or a subcommand by `parent|own`.
 fn find(name: &[u8]) -> Option<&'static Command> {
     let mut names = name.splitn(2, |&byte| byte == b'|');
-    let command = Command::named(names.next()?)?;
+    let command = find_command(names.next()?)?;
     names.next().map_or(Some(command), |own| command.subcommand(own))
 }
 
@@ -138,7 +139,7 @@ fn write_docs(commands: impl ExactSizeIterator<Item = &'static Command>, replies
 }
 
 pub fn get_keys(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    match Command::resolve(Command::named(&args[0]), args) {
+    match Command::resolve(find_command(&args[0]), args) {
         Err(_) => return Err(errors::INVALID_COMMAND),
         Ok(command) if command.keys.0 == 0 && !command.has(SCRIPT) => {
             return Err(errors::NO_KEY_ARGUMENTS);
@@ -156,7 +157,7 @@ pub fn help(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -
     let parent = context
         .session
         .last_command
-        .and_then(|name| Command::named(name.split_once('|')?.0.as_bytes()));
+        .and_then(|name| find_command(name.split_once('|')?.0.as_bytes()));
     let parent = parent.expect("only subcommands have this handler");
     replies.array(1 + 2 * parent.subcommands.len());
     replies.status(&format!(

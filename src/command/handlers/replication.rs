@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::prelude::*;
-use crate::command::{Caller, Errand};
+use crate::command::Errand;
+use crate::command::context::Caller;
 use crate::config::{Primary, host_name};
 use crate::persist::FORMAT_VERSION;
 use crate::state::{ClientAddress, LinkState, Replica, ReplicationPosition};

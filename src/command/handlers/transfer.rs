@@ -1,4 +1,4 @@
-//! Moving whole filters: out of the server, into it, and between its keys.
+//! `DUMP`, `RESTORE` and `COPY`: moving a whole value of any kind.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -7,38 +7,7 @@ use super::connection::database;
 use super::prelude::*;
 use crate::keyspace::DatabaseWriter;
 use crate::value::ValueMetadata;
-use crate::value::dump::{self, DumpError, Payload};
-
-pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let entry = context.filter(&args[0])?;
-    let iterator = parse_integer(&args[1]).ok_or(errors::SCANDUMP_BAD_ITERATOR)?;
-    let origin = || context.shared.store.keyspace.dumps().origin(entry, iterator == 0);
-    let (next, data) = dump::scan_dump(&entry.value.read(), iterator, origin)?;
-    replies.array(2);
-    replies.integer(next);
-    replies.bulk(data);
-    Ok(())
-}
-
-pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let key = &args[0];
-    let data = &args[2];
-    let iterator = parse_integer(&args[1]).ok_or(errors::LOADCHUNK_BAD_ITERATOR)?;
-    let loaded = context
-        .writer()
-        .try_modify(key, |access| dump::load_chunk(access.value, iterator, data, access.recorder));
-    if let Some(outcome) = loaded {
-        outcome?;
-    } else if !dump::is_header(iterator, data) {
-        return Err(errors::FILTER_NOT_FOUND);
-    } else {
-        let metadata = dump::read_header(data)?;
-        let build = || Ok::<_, Error>(metadata.build().map_err(DumpError::from)?);
-        context.writer().put(key, metadata.memory(), None, build)?;
-    }
-    replies.ok();
-    Ok(())
-}
+use crate::value::dump::{self, Payload};
 
 pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let Ok(entry) = context.filter(&args[0]) else {

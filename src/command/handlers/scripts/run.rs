@@ -1,40 +1,27 @@
 //! Lua scripts. One runs with all shards held, so it is atomic and its writes are one unit.
 
-mod compile;
-mod convert;
-mod vm;
-
 use std::time::Duration;
 
 use mlua::{Table, Value};
 
-pub use compile::compile;
-
-use super::dispatch::call;
-use super::errors::{self, Error, Result};
-use super::gate::check_server;
-use super::spec::{Command, NO_SCRIPT, WRITE};
-use super::timer::CommandTimer;
-use super::{Caller, Context};
-use crate::resp::{Args, Protocol, Replies, RequestQueue};
-use crate::state::Script;
-use vm::LuaVm;
+use super::convert;
+use super::vm::{Invocation, LuaVm};
+use crate::command::call::call;
+use crate::command::context::{Caller, Context};
+use crate::command::errors::{self, Error, Result};
+use crate::command::flags::{NO_SCRIPT, WRITE};
+use crate::command::gate::check_server;
+use crate::command::spec::Command;
+use crate::command::table::find_command;
+use crate::command::timer::CommandTimer;
+use crate::resp::{Protocol, Replies, RequestQueue};
 
 thread_local! {
     static VM: mlua::Result<LuaVm> = LuaVm::new();
 }
 
-#[derive(Clone, Copy)]
-pub struct Invocation<'a> {
-    pub script: &'a Script,
-    /// The keys, and then the other arguments.
-    pub words: Args<'a>,
-    pub key_count: usize,
-    pub may_write: bool,
-}
-
 /// Writes the script's reply, or its error. The writes that it made stand either way.
-pub(super) fn run(
+pub fn run_script(
     context: &mut Context<'_, '_>,
     invocation: Invocation<'_>,
     replies: &mut Replies,
@@ -108,7 +95,7 @@ impl ScriptRun<'_, '_, '_> {
         let (context, requests) = (&mut *self.context, self.request.requests());
         let args = requests.get(0);
         let command =
-            Command::resolve(Command::named(&args[0]), args).map_err(|_| errors::CALL_UNKNOWN)?;
+            Command::resolve(find_command(&args[0]), args).map_err(|_| errors::CALL_UNKNOWN)?;
         self.written_bytes += if command.has(WRITE) { self.request.size() } else { 0 };
         if self.written_bytes > self.most_bytes {
             return Err(errors::SCRIPT_OUT_OF_MEMORY);

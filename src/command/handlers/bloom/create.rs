@@ -1,30 +1,15 @@
-//! Creating, merging and emptying filters.
+//! `BF.RESERVE`, `BF.INSERT` and `BF.CLEAR`: creating and emptying filters.
 
-use std::sync::Arc;
-
-use parking_lot::RwLockReadGuard;
-
+use super::defaults::{allow_unreserved, default_request};
 use super::items;
-use super::prelude::*;
 use crate::command::arguments::float;
-use crate::command::errors::quote;
-use crate::config::Layout;
-use crate::filter::bloom::{BloomFilter, FilterRequest, Union, Window, check_mergeable};
-use crate::filter::{self, MAX_EXPANSION, Options};
-use crate::state::ServerState;
-use crate::value::{Value, ValueSpec};
+use crate::command::handlers::prelude::*;
+use crate::filter::bloom::{FilterRequest, Window};
+use crate::filter::{self, MAX_EXPANSION};
+use crate::value::ValueSpec;
 
 /// A window must grow, even where filters by default do not.
 const WINDOW_EXPANSION: u32 = 2;
-
-pub fn default_request(shared: &ServerState) -> FilterRequest {
-    let config = shared.config();
-    let options = Options::new(config.bf_error_rate.0, config.bf_initial_size)
-        .expansion(config.bf_expansion_factor)
-        .seed(config.bf_hash_seed);
-    let as_redisbloom = config.bf_layout == Layout::Redisbloom;
-    FilterRequest { options, non_scaling: false, as_redisbloom, window: None }
-}
 
 /// The options that `BF.RESERVE` and `BF.INSERT` share.
 #[derive(Default)]
@@ -144,7 +129,7 @@ pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
     let permission = match (creates, is_sized) {
         (false, _) => Err(errors::FILTER_NOT_FOUND),
         (true, true) => Ok(()),
-        (true, false) => items::implicit(context.shared),
+        (true, false) => allow_unreserved(context.shared),
     };
     items::add_and_answer(context, &args[0], rest, permission.map(|()| request), replies)
 }
@@ -154,42 +139,4 @@ pub fn clear(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     context.writer().clear(&args[0]).ok_or(errors::FILTER_NOT_FOUND)??;
     replies.ok();
     Ok(())
-}
-
-pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let destination = &args[0];
-    let exists = context.get(destination).is_some();
-    // The destination comes first, and a filter that is named twice is read once.
-    let mut filters = indexmap::IndexMap::<_, _, ahash::RandomState>::default();
-    for key in args.skip(usize::from(!exists)).iter() {
-        let entry = context.filter(key).map_err(|_| Error::about("not found: source", key))?;
-        filters.entry(key).or_insert_with(|| Arc::clone(&entry.value));
-    }
-    let mut guards: Vec<_> = filters.values().map(|value| value.read()).collect();
-    let spec = guards[0].even_if_loading().bloom()?.spec();
-    for (key, value) in filters.keys().zip(&guards) {
-        let refusal = |cause: &dyn std::error::Error| {
-            Error::new(format!("ERR cannot merge '{}': {cause}", quote(key)))
-        };
-        let filter = value.bloom().map_err(|cause| refusal(&cause))?;
-        check_mergeable(filter, spec).map_err(|cause| refusal(&cause))?;
-    }
-    let union = Union::survey(spec, &bloom_filters(&guards)?)?;
-    context.keys.charge_for_records(union.bytes)?;
-    if exists {
-        drop(guards.remove(0));
-    } else {
-        context.writer().create(destination, ValueSpec::Bloom(spec), None)?;
-    }
-    let sources = bloom_filters(&guards)?;
-    let merged = context.writer().modify(destination, |access| -> Result {
-        Ok(union.write_into(access.value.bloom_mut()?, &sources, access.recorder)?)
-    });
-    merged.ok_or(errors::FILTER_NOT_FOUND)??;
-    replies.ok();
-    Ok(())
-}
-
-fn bloom_filters<'a>(values: &'a [RwLockReadGuard<'_, Value>]) -> Result<Vec<&'a BloomFilter>> {
-    values.iter().map(|value| Ok(value.bloom()?)).collect()
 }

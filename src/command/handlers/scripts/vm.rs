@@ -9,11 +9,21 @@ use mlua::{Function, Lua, LuaOptions, LuaString, StdLib, Table, Value, VmState};
 use sha1_smol::Sha1;
 use tracing::{debug, info, trace, warn};
 
-use super::Invocation;
+use crate::resp::Args;
+use crate::state::Script;
 
 /// With more than this in use after a script, the garbage is collected at once.
 const KEPT_BYTES: usize = 2 << 20;
 const LOGGED_BYTES: usize = 1 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Invocation<'a> {
+    pub script: &'a Script,
+    /// The keys, and then the other arguments.
+    pub words: Args<'a>,
+    pub key_count: usize,
+    pub may_write: bool,
+}
 
 pub struct LuaVm {
     pub lua: Lua,

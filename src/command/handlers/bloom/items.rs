@@ -3,39 +3,19 @@
 //! Consecutive commands on one key come here together, so that their items are probed as one
 //! batch whether they came in one command or in a pipeline.
 
-use std::ops::Range;
-
-use super::create::default_request;
-use super::prelude::*;
-use crate::command::spec::{Command, Handler, WRITE};
+use super::defaults::{allow_unreserved, default_request};
+use crate::command::context::Batch;
+use crate::command::flags::WRITE;
+use crate::command::handlers::prelude::*;
+use crate::command::spec::{Command, Handler};
 use crate::filter;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
 use crate::keyspace::{DatabaseWriter, ValueAccess};
-use crate::resp::{Requests, Span};
-use crate::state::ServerState;
+use crate::resp::Requests;
 use crate::value::ValueSpec;
 
 /// The command's name and the key come before the items.
 const FIRST_ITEM: usize = 2;
-
-/// Working memory, kept from one batch to the next.
-#[derive(Default)]
-pub struct Batch {
-    /// The turn's replies that wait for the log: their bytes, and how many replies those are.
-    pub uncommitted: Vec<(Range<usize>, usize)>,
-    items: Vec<Span>,
-    answers: Vec<bool>,
-    probes: BatchBuffers,
-}
-
-impl Batch {
-    pub fn memory(&self) -> usize {
-        size_of_val(&self.uncommitted[..])
-            + self.items.capacity() * size_of::<Span>()
-            + self.answers.capacity()
-            + self.probes.memory()
-    }
-}
 
 /// Runs requests of one command on one key.
 #[inline]
@@ -62,7 +42,7 @@ pub fn run(
     };
     let (start, shared) = (replies.unsent().len(), context.shared);
     let outcome = if command.has(WRITE) {
-        add(context, key, items, || implicit(shared).map(|()| default_request(shared)))
+        add(context, key, items, || allow_unreserved(shared).map(|()| default_request(shared)))
     } else {
         check(context, key, items).map(|()| None)
     };
@@ -88,11 +68,6 @@ fn run_singly(
     for index in 0..requests.len() {
         run(context, command, requests.slice(index..index + 1), replies);
     }
-}
-
-/// Whether a command may act on a filter that nobody has reserved.
-pub fn implicit(shared: &ServerState) -> Result {
-    if shared.config().bf_strict { Err(errors::FILTER_NOT_FOUND) } else { Ok(()) }
 }
 
 /// Adds `items` and answers with an array, as `BF.INSERT` does.
@@ -159,7 +134,7 @@ fn check(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
     let db = context.session.db;
     let Some(entry) = context.keys.get(db, key) else {
         answers.fill(false);
-        return implicit(context.shared);
+        return allow_unreserved(context.shared);
     };
     entry.value.read().bloom()?.check_batch(
         items.iter(),

@@ -1,6 +1,6 @@
 //! Describing a filter.
 
-use super::prelude::*;
+use crate::command::handlers::prelude::*;
 use crate::filter::bloom::FilterSummary;
 
 fn summary(context: &Context<'_, '_>, key: &[u8]) -> Result<FilterSummary> {

@@ -1,10 +1,17 @@
 //! `EVAL` and its kin.
 
+mod compile;
+mod convert;
+mod run;
+mod vm;
+
 use std::sync::Arc;
 
 use super::prelude::*;
-use crate::command::script::{self, Invocation, compile};
 use crate::state::{Keep, Script, Scripts, ServerState};
+use compile::compile;
+use run::run_script;
+use vm::Invocation;
 
 fn cache(shared: &ServerState) -> Result<&Scripts> {
     if shared.config().enable_scripts { Ok(&shared.scripts) } else { Err(errors::SCRIPTS_DISABLED) }
@@ -22,7 +29,7 @@ fn run(
     if key_count > words.len() {
         return Err(errors::EXCESS_KEY_COUNT);
     }
-    script::run(
+    run_script(
         context,
         Invocation { script: &*find(scripts)?, words, key_count, may_write },
         replies,

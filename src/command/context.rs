@@ -1,0 +1,90 @@
+//! What a handler works with.
+
+use std::ops::Range;
+
+use super::action::Action;
+use super::errors;
+use super::session::Session;
+use crate::filter::bloom::BatchBuffers;
+use crate::keyspace::{DatabaseReader, DatabaseWriter, Entry, ShardGuard};
+use crate::resp::{Replies, Span};
+use crate::state::ServerState;
+
+/// What a handler works with.
+pub struct Context<'a, 'k> {
+    pub shared: &'a ServerState,
+    pub session: &'a mut Session,
+    /// The shards that the command's row in the table asks for.
+    pub keys: &'a mut ShardGuard<'k>,
+    pub batch: &'a mut Batch,
+    pub caller: Caller,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Client,
+    Transaction,
+    Script,
+}
+
+impl<'k> Context<'_, 'k> {
+    /// The key's entry in the client's database, unless it is missing or has expired.
+    #[inline]
+    pub fn get(&self, key: &[u8]) -> Option<&Entry> {
+        self.keys.get(self.session.db, key)
+    }
+
+    /// The client's database. The command must have the flag `ALL_KEYS`.
+    pub fn reader(&self) -> DatabaseReader<'_, 'k> {
+        DatabaseReader::new(self.keys, self.session.db)
+    }
+
+    /// The client's database. The command must have the flag `WRITE`.
+    #[inline]
+    pub fn writer(&mut self) -> DatabaseWriter<'_, 'k> {
+        DatabaseWriter::new(self.keys, self.session.db)
+    }
+
+    pub fn filter(&self, key: &[u8]) -> errors::Result<&Entry> {
+        self.get(key).ok_or(errors::FILTER_NOT_FOUND)
+    }
+
+    /// Leaves the work, and its reply, until the locks are released. A transaction's reply cannot
+    /// wait for that, so there it is `OK`.
+    pub fn defer(&mut self, action: Action, replies: &mut Replies) {
+        let has_replied = self.caller != Caller::Client;
+        if has_replied {
+            replies.ok();
+        }
+        if !self.session.actions.contains(&(action, has_replied)) {
+            self.session.actions.push((action, has_replied));
+        }
+    }
+
+    /// Notes `count` replies of writes, which must not be sent unless the log takes the writes.
+    #[inline]
+    pub fn mark_uncommitted(&mut self, bytes: Range<usize>, count: usize) {
+        if self.keys.is_recording() {
+            self.batch.uncommitted.push((bytes, count));
+        }
+    }
+}
+
+/// Working memory, kept from one batch to the next.
+#[derive(Default)]
+pub struct Batch {
+    /// The turn's replies that wait for the log: their bytes, and how many replies those are.
+    pub uncommitted: Vec<(Range<usize>, usize)>,
+    pub items: Vec<Span>,
+    pub answers: Vec<bool>,
+    pub probes: BatchBuffers,
+}
+
+impl Batch {
+    pub fn memory(&self) -> usize {
+        size_of_val(&self.uncommitted[..])
+            + self.items.capacity() * size_of::<Span>()
+            + self.answers.capacity()
+            + self.probes.memory()
+    }
+}

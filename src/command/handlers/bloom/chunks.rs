@@ -1,0 +1,35 @@
+//! `BF.SCANDUMP` and `BF.LOADCHUNK`: moving a filter in chunks.
+
+use crate::command::handlers::prelude::*;
+use crate::value::dump::{self, DumpError};
+
+pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let entry = context.filter(&args[0])?;
+    let iterator = parse_integer(&args[1]).ok_or(errors::SCANDUMP_BAD_ITERATOR)?;
+    let origin = || context.shared.store.keyspace.dumps().origin(entry, iterator == 0);
+    let (next, data) = dump::scan_dump(&entry.value.read(), iterator, origin)?;
+    replies.array(2);
+    replies.integer(next);
+    replies.bulk(data);
+    Ok(())
+}
+
+pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let key = &args[0];
+    let data = &args[2];
+    let iterator = parse_integer(&args[1]).ok_or(errors::LOADCHUNK_BAD_ITERATOR)?;
+    let loaded = context
+        .writer()
+        .try_modify(key, |access| dump::load_chunk(access.value, iterator, data, access.recorder));
+    if let Some(outcome) = loaded {
+        outcome?;
+    } else if !dump::is_header(iterator, data) {
+        return Err(errors::FILTER_NOT_FOUND);
+    } else {
+        let metadata = dump::read_header(data)?;
+        let build = || Ok::<_, Error>(metadata.build().map_err(DumpError::from)?);
+        context.writer().put(key, metadata.memory(), None, build)?;
+    }
+    replies.ok();
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! `BF.MERGE`.
+
+use std::sync::Arc;
+
+use parking_lot::RwLockReadGuard;
+
+use crate::command::errors::quote;
+use crate::command::handlers::prelude::*;
+use crate::filter::bloom::{BloomFilter, Union, check_mergeable};
+use crate::value::{Value, ValueSpec};
+
+pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let destination = &args[0];
+    let exists = context.get(destination).is_some();
+    // The destination comes first, and a filter that is named twice is read once.
+    let mut filters = indexmap::IndexMap::<_, _, ahash::RandomState>::default();
+    for key in args.skip(usize::from(!exists)).iter() {
+        let entry = context.filter(key).map_err(|_| Error::about("not found: source", key))?;
+        filters.entry(key).or_insert_with(|| Arc::clone(&entry.value));
+    }
+    let mut guards: Vec<_> = filters.values().map(|value| value.read()).collect();
+    let spec = guards[0].even_if_loading().bloom()?.spec();
+    for (key, value) in filters.keys().zip(&guards) {
+        let refusal = |cause: &dyn std::error::Error| {
+            Error::new(format!("ERR cannot merge '{}': {cause}", quote(key)))
+        };
+        let filter = value.bloom().map_err(|cause| refusal(&cause))?;
+        check_mergeable(filter, spec).map_err(|cause| refusal(&cause))?;
+    }
+    let union = Union::survey(spec, &bloom_filters(&guards)?)?;
+    context.keys.charge_for_records(union.bytes)?;
+    if exists {
+        drop(guards.remove(0));
+    } else {
+        context.writer().create(destination, ValueSpec::Bloom(spec), None)?;
+    }
+    let sources = bloom_filters(&guards)?;
+    let merged = context.writer().modify(destination, |access| -> Result {
+        Ok(union.write_into(access.value.bloom_mut()?, &sources, access.recorder)?)
+    });
+    merged.ok_or(errors::FILTER_NOT_FOUND)??;
+    replies.ok();
+    Ok(())
+}
+
+fn bloom_filters<'a>(values: &'a [RwLockReadGuard<'_, Value>]) -> Result<Vec<&'a BloomFilter>> {
+    values.iter().map(|value| Ok(value.bloom()?)).collect()
+}

@@ -2,7 +2,6 @@
 
 use super::context::Context;
 use super::flags::WRITE;
-use super::handlers::bloom::items;
 use super::monitor::show_to_monitors;
 use super::spec::{Command, Handler};
 use crate::resp::{Replies, Requests};
@@ -16,15 +15,22 @@ pub fn call(
     replies: &mut Replies,
 ) {
     show_to_monitors(&context.shared.monitors, context.session, context.caller, command, requests);
-    let Handler::Plain(function) = command.handler else {
-        return items::run(context, command, requests, replies);
-    };
-    context.session.last_command = Some(command.name);
     let start = replies.unsent().len();
-    if let Err(error) = function(context, requests.get(0).skip(command.name_words()), replies) {
-        replies.error(&error.0);
+    match command.handler {
+        Handler::Batched(function) => function(context, requests, replies),
+        Handler::Plain(function) => {
+            context.session.last_command = Some(command.name);
+            if let Err(error) =
+                function(context, requests.get(0).skip(command.name_words()), replies)
+            {
+                replies.error(&error.0);
+            }
+        }
+        Handler::Exec | Handler::None => unreachable!(
+            "the dispatcher runs EXEC itself, and a command's arity demands its subcommand"
+        ),
     }
     if command.has(WRITE) {
-        context.mark_uncommitted(start..replies.unsent().len(), 1);
+        context.mark_uncommitted(start..replies.unsent().len(), requests.len());
     }
 }

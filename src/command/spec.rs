@@ -4,18 +4,20 @@ use super::context::Context;
 use super::errors::{Error, Result};
 use super::flags::{ALL_KEYS, Flags, SCRIPT};
 use crate::keyspace::{Keyspace, ShardSet};
-use crate::resp::{Args, Replies, parse_integer};
+use crate::resp::{Args, Replies, Requests, parse_integer};
 
 /// Gets the arguments after the command's and the subcommand's name.
 pub type Function = fn(&mut Context<'_, '_>, Args<'_>, &mut Replies) -> Result;
 
+/// Gets whole requests, names included.
+pub type BatchFunction = fn(&mut Context<'_, '_>, Requests<'_>, &mut Replies);
+
 #[derive(Clone, Copy)]
 pub enum Handler {
     Plain(Function),
-    /// An add or a check, which runs in a batch with its neighbours.
-    Item,
-    /// Likewise, with an array for a reply.
-    Items,
+    /// An add or a check of the form `name key item...`. It gets all the consecutive requests of
+    /// this command on one key, and writes one reply for each.
+    Batched(BatchFunction),
     Exec,
     /// Only names its subcommands.
     None,
@@ -80,7 +82,7 @@ impl Command {
 
     #[inline]
     pub fn is_batched(&self) -> bool {
-        matches!(self.handler, Handler::Item | Handler::Items)
+        matches!(self.handler, Handler::Batched(_))
     }
 
     #[inline]

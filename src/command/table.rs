@@ -8,13 +8,13 @@ use super::flags::{
     ADMIN, ALL_KEYS, EXCLUSIVE, FAST, Flags, GROWS, IMMEDIATE, NO_AUTH, NO_MULTI, NO_SCRIPT, READ,
     SCRIPT, SUBSCRIBER, WRITE,
 };
-use super::handlers::bloom::{chunks, create, inspect, merge};
+use super::handlers::bloom::{chunks, create, inspect, items, merge};
 use super::handlers::{
     admin, channels, client, config, connection, describe, expire, info, keys, replication,
     scripts, transaction, transfer,
 };
 use super::spec::Command;
-use super::spec::Handler::{self, Exec, Item, Items, Plain};
+use super::spec::Handler::{self, Batched, Exec, Plain};
 
 /// Makes the rows of one of Redis's groups of commands.
 struct Group(&'static str);
@@ -71,16 +71,16 @@ pub static COMMANDS: &[Command] = &[
     BLOOM.row("bf.reserve", -4, WRITE | GROWS | FAST, Plain(create::reserve),
         "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds] [NOREFRESH]",
         "Creates an empty filter").keyed(),
-    BLOOM.row("bf.add", 3, WRITE | GROWS | FAST, Item, "key item",
+    BLOOM.row("bf.add", 3, WRITE | GROWS | FAST, Batched(items::add), "key item",
         "Adds an item, and tells whether it is new").keyed(),
-    BLOOM.row("bf.madd", -3, WRITE | GROWS, Items, "key item...",
+    BLOOM.row("bf.madd", -3, WRITE | GROWS, Batched(items::add_many), "key item...",
         "Adds items, and tells of each whether it is new").keyed(),
     BLOOM.row("bf.insert", -4, WRITE | GROWS, Plain(create::insert),
         "key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] [WINDOW seconds] [NOREFRESH] ITEMS item...",
         "Adds items, creating the filter with these options if it is missing").keyed(),
-    BLOOM.row("bf.exists", 3, READ | FAST, Item, "key item",
+    BLOOM.row("bf.exists", 3, READ | FAST, Batched(items::exists), "key item",
         "Tells whether an item may have been added").keyed(),
-    BLOOM.row("bf.mexists", -3, READ, Items, "key item...",
+    BLOOM.row("bf.mexists", -3, READ, Batched(items::exists_many), "key item...",
         "Tells of each item whether it may have been added").keyed(),
     BLOOM.row("bf.card", 2, READ | FAST, Plain(inspect::card), "key",
         "Counts the adds that found their item new").keyed(),

@@ -5,9 +5,7 @@
 
 use super::defaults::{allow_unreserved, default_request};
 use crate::command::context::Batch;
-use crate::command::flags::WRITE;
 use crate::command::handlers::prelude::*;
-use crate::command::spec::{Command, Handler};
 use crate::filter;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
 use crate::keyspace::{DatabaseWriter, ValueAccess};
@@ -17,14 +15,33 @@ use crate::value::ValueSpec;
 /// The command's name and the key come before the items.
 const FIRST_ITEM: usize = 2;
 
+/// Which of the four commands is running.
+#[derive(Clone, Copy)]
+struct Form {
+    adds: bool,
+    /// Whether each request gets an array of answers, instead of a single one.
+    is_array: bool,
+}
+
+pub fn add(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
+    run(context, Form { adds: true, is_array: false }, requests, replies);
+}
+
+pub fn add_many(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
+    run(context, Form { adds: true, is_array: true }, requests, replies);
+}
+
+pub fn exists(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
+    run(context, Form { adds: false, is_array: false }, requests, replies);
+}
+
+pub fn exists_many(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
+    run(context, Form { adds: false, is_array: true }, requests, replies);
+}
+
 /// Runs requests of one command on one key.
 #[inline]
-pub fn run(
-    context: &mut Context<'_, '_>,
-    command: &Command,
-    requests: Requests<'_>,
-    replies: &mut Replies,
-) {
+fn run(context: &mut Context<'_, '_>, form: Form, requests: Requests<'_>, replies: &mut Replies) {
     let first = requests.get(0);
     let key = &first[1];
     let mut spans = std::mem::take(&mut context.batch.items);
@@ -40,33 +57,32 @@ pub fn run(
         }
         requests.gather(&spans)
     };
-    let (start, shared) = (replies.unsent().len(), context.shared);
-    let outcome = if command.has(WRITE) {
-        add(context, key, items, || allow_unreserved(shared).map(|()| default_request(shared)))
+    let shared = context.shared;
+    let outcome = if form.adds {
+        add_items(context, key, items, || {
+            allow_unreserved(shared).map(|()| default_request(shared))
+        })
     } else {
-        check(context, key, items).map(|()| None)
+        check_items(context, key, items).map(|()| None)
     };
     context.batch.items = spans;
     match outcome {
-        Ok(refusal) => answer(command, requests, &context.batch.answers, refusal, replies),
+        Ok(refusal) => answer(form, requests, &context.batch.answers, refusal, replies),
         Err(error) if requests.len() == 1 => replies.error(&error.0),
         // Nothing has been done, and the fault may lie with only some of the commands.
-        Err(_) => return run_singly(context, command, requests, replies),
-    }
-    if command.has(WRITE) {
-        context.mark_uncommitted(start..replies.unsent().len(), requests.len());
+        Err(_) => run_singly(context, form, requests, replies),
     }
 }
 
 #[cold]
 fn run_singly(
     context: &mut Context<'_, '_>,
-    command: &Command,
+    form: Form,
     requests: Requests<'_>,
     replies: &mut Replies,
 ) {
     for index in 0..requests.len() {
-        run(context, command, requests.slice(index..index + 1), replies);
+        run(context, form, requests.slice(index..index + 1), replies);
     }
 }
 
@@ -78,13 +94,13 @@ pub fn add_and_answer(
     request: Result<FilterRequest>,
     replies: &mut Replies,
 ) -> Result {
-    let refusal = add(context, key, items, || request)?;
+    let refusal = add_items(context, key, items, || request)?;
     write_answers(&context.batch.answers, true, refusal, replies);
     Ok(())
 }
 
 #[inline]
-fn add(
+fn add_items(
     context: &mut Context<'_, '_>,
     key: &[u8],
     items: Args<'_>,
@@ -128,7 +144,7 @@ fn add_to(
 }
 
 #[inline]
-fn check(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
+fn check_items(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
     let Batch { answers, probes, .. } = context.batch;
     answers.resize(items.len(), false);
     let db = context.session.db;
@@ -149,13 +165,13 @@ fn check(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
 
 #[inline]
 fn answer(
-    command: &Command,
+    form: Form,
     requests: Requests<'_>,
     answers: &[bool],
     refusal: Option<GrowthFailure>,
     replies: &mut Replies,
 ) {
-    let is_array = matches!(command.handler, Handler::Items);
+    let is_array = form.is_array;
     if refusal.is_none() && !is_array {
         return replies.booleans(answers);
     }

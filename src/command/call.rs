@@ -2,18 +2,20 @@
 
 use super::context::Context;
 use super::flags::WRITE;
+use super::gate::Admitted;
 use super::monitor::show_to_monitors;
-use super::spec::{Command, Handler};
+use super::spec::Handler;
 use crate::resp::{Replies, Requests};
 
 /// Calls the handler of one command, or of one batch.
 #[inline]
 pub fn call(
     context: &mut Context<'_, '_>,
-    command: &'static Command,
+    admitted: Admitted,
     requests: Requests<'_>,
     replies: &mut Replies,
 ) {
+    let command = admitted.command();
     show_to_monitors(&context.shared.monitors, context.session, context.caller, command, requests);
     let start = replies.unsent().len();
     match command.handler {

@@ -20,11 +20,15 @@ pub struct Context<'a, 'k> {
     pub caller: Caller,
 }
 
+/// Where a request comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
+    /// Straight from the connection, to be run or to be queued after `MULTI`.
     Client,
+    /// From the queue, at `EXEC`.
     Transaction,
-    Script,
+    /// From `redis.call`. `may_write` is false for `EVAL_RO`.
+    Script { may_write: bool, has_written: bool },
 }
 
 impl<'k> Context<'_, 'k> {

@@ -7,13 +7,13 @@ use super::buffers::CommandBuffers;
 use super::call::call;
 use super::context::{Caller, Context};
 use super::errors::{self, Error, Result};
-use super::flags::{IMMEDIATE, NO_AUTH, NO_MULTI, READ, SUBSCRIBER, mode_of};
-use super::gate::{check_role, check_server};
+use super::flags::{IMMEDIATE, READ};
+use super::gate::{self, Admitted};
 use super::gather::{LastName, Lookahead, gather};
 use super::monitor::show_to_monitors;
 use super::spec::{Command, Handler};
 use super::timer::CommandTimer;
-use crate::keyspace::{ShardGuard, lock_and_prefetch_items, prefetch_items};
+use crate::keyspace::{lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, Requests};
 use crate::state::ServerState;
 
@@ -70,8 +70,11 @@ impl Dispatcher<'_> {
     /// Takes the first request, and any that can go along with it. Returns how many that was.
     fn step(&mut self, named: Option<&'static Command>, requests: Requests<'_>) -> usize {
         let args = requests.get(0);
-        let command = match self.admit(named, args) {
-            Ok(command) => command,
+        let admitted = Command::resolve(named, args).and_then(|command| {
+            gate::admit(self.shared, self.session, Caller::Client, command, args)
+        });
+        let admitted = match admitted {
+            Ok(admitted) => admitted,
             Err(error) => {
                 self.stop_timing();
                 if let Ok(command) = Command::resolve(named, args) {
@@ -81,6 +84,7 @@ impl Dispatcher<'_> {
                 return 1;
             }
         };
+        let command = admitted.command();
         self.session.last_command = Some(command.name);
         let taken = gather(command, requests);
         if self.session.transaction.is_some() && !command.has(IMMEDIATE) {
@@ -98,7 +102,7 @@ impl Dispatcher<'_> {
                 command,
                 requests.slice(0..1),
             );
-        } else if let Err(error) = self.run(command, taken, requests) {
+        } else if let Err(error) = self.run(admitted, taken, requests) {
             self.timer.reject(taken, &self.session.client, self.replies);
             (0..taken).for_each(|_| self.replies.error(&error.0));
         }
@@ -107,25 +111,6 @@ impl Dispatcher<'_> {
             self.command_buffers.clear_queue();
         }
         taken
-    }
-
-    /// The gate, with Redis's order of refusals.
-    #[inline]
-    fn admit(&self, named: Option<&'static Command>, args: Args<'_>) -> Result<&'static Command> {
-        let command = Command::resolve(named, args)?;
-        if !command.accepts(args.len()) {
-            Err(Error::arity(command.name))
-        } else if !self.session.is_authenticated(self.shared) && !command.has(NO_AUTH) {
-            Err(errors::NO_AUTH)
-        } else if self.session.only_listens() && !command.has(SUBSCRIBER) {
-            Err(Error::while_subscribed(command.name))
-        } else if self.session.transaction.is_none() {
-            Ok(command)
-        } else if command.has(NO_MULTI) {
-            Err(errors::BARRED_FROM_MULTI)
-        } else {
-            check_role(self.shared, command.flags).map(|()| command)
-        }
     }
 
     fn refuse(&mut self, args: Args<'_>, mut error: Error) {
@@ -147,19 +132,15 @@ impl Dispatcher<'_> {
     }
 
     /// Runs the first `taken` requests, which are one command or one batch, under one hold.
-    fn run(&mut self, command: &'static Command, taken: usize, requests: Requests<'_>) -> Result {
+    fn run(&mut self, admitted: Admitted, taken: usize, requests: Requests<'_>) -> Result {
+        let command = admitted.command();
         let CommandBuffers { effects, batch, .. } = self.command_buffers;
         let keyspace = &self.shared.store.keyspace;
         if let Some(window) = self.lookahead.next_window(command, taken, requests) {
             lock_and_prefetch_items(keyspace, self.session.db, window, effects);
         }
-        let mut keys = ShardGuard::lock(
-            keyspace,
-            command.shards(keyspace, requests.get(0)),
-            mode_of(command.flags),
-            effects,
-        );
-        check_server(self.shared, command.flags)?;
+        let shards = command.shards(keyspace, requests.get(0));
+        let mut keys = gate::lock(self.shared, shards, command.flags, effects)?;
         let mut context = Context {
             shared: self.shared,
             session: self.session,
@@ -167,7 +148,7 @@ impl Dispatcher<'_> {
             batch,
             caller: Caller::Client,
         };
-        call(&mut context, command, requests.slice(0..taken), self.replies);
+        call(&mut context, admitted, requests.slice(0..taken), self.replies);
         Ok(())
     }
 
@@ -195,9 +176,8 @@ impl Dispatcher<'_> {
             (&mut *self.command_buffers, self.shared, &mut *self.replies);
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
-        let mut keys =
-            ShardGuard::lock(&shared.store.keyspace, shards, mode_of(transaction.flags), effects);
-        check_server(shared, transaction.flags).map_err(Error::aborting_transaction)?;
+        let mut keys = gate::lock(shared, shards, transaction.flags, effects)
+            .map_err(Error::aborting_transaction)?;
         if watch.is_some_and(|watch| watch.is_dirty(&keys)) {
             replies.null_array();
             return Ok(());
@@ -223,12 +203,17 @@ impl Dispatcher<'_> {
                 prefetch_items(context.keys, context.session.db, window);
             }
             done = range.end;
-            match check_role(shared, command.flags) {
-                // The transaction has changed the role itself.
+            match gate::admit(
+                shared,
+                context.session,
+                Caller::Transaction,
+                command,
+                requests.get(range.start),
+            ) {
                 Err(error) => range.for_each(|_| replies.error(&error.0)),
                 // A client whose replies overflowed is being closed, but its writes are still all or none.
-                Ok(()) if replies.overflowed() && command.has(READ) => {}
-                Ok(()) => call(&mut context, command, requests.slice(range), replies),
+                Ok(_) if replies.overflowed() && command.has(READ) => {}
+                Ok(admitted) => call(&mut context, admitted, requests.slice(range), replies),
             }
         }
         timer.stop(&context.session.client, replies);

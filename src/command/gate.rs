@@ -1,13 +1,85 @@
-//! Whether the server can run a command now.
+//! The gate: every decision on whether a command may run.
+//!
+//! Each request passes [`admit`], whether it comes from a client, a transaction or a script, and a
+//! handler can only be called with the [`Admitted`] that this returns. What can change until the
+//! shards are locked (the role, the disk, the replicas) is checked by [`lock`], once for all that
+//! runs under those locks.
 
+use super::context::Caller;
 use super::errors::{self, Error, Result};
-use super::flags::{Flags, READ, SCRIPT, WRITE};
+use super::flags::{Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE, mode_of};
+use super::session::Session;
+use super::spec::Command;
+use crate::keyspace::{ShardGuard, ShardSet, WriteEffects};
+use crate::resp::Args;
 use crate::state::ServerState;
 
-/// Whether commands with these flags may run now. Ask under their locks: a role changes, and a
-/// failed log stops recording, only when all shards are free.
+/// Proof that a request has passed the gate.
+///
+/// It also stands for the rest of the request's batch, which has the same command, key and caller.
+/// So the gate must decide on those alone, apart from the arity, which `gather` checks.
+#[derive(Clone, Copy)]
+pub struct Admitted(&'static Command);
+
+impl Admitted {
+    #[inline]
+    pub fn command(self) -> &'static Command {
+        self.0
+    }
+}
+
+/// Refusals come in the same order as in Redis.
 #[inline]
-pub fn check_server(shared: &ServerState, flags: Flags) -> Result {
+pub fn admit(
+    shared: &ServerState,
+    session: &Session,
+    caller: Caller,
+    command: &'static Command,
+    args: Args<'_>,
+) -> Result<Admitted> {
+    if !command.accepts(args.len()) {
+        let is_script = matches!(caller, Caller::Script { .. });
+        return Err(if is_script { errors::CALL_ARITY } else { Error::arity(command.name) });
+    }
+    match caller {
+        Caller::Client if !session.is_authenticated(shared) && !command.has(NO_AUTH) => {
+            Err(errors::NO_AUTH)
+        }
+        Caller::Client if session.only_listens() && !command.has(SUBSCRIBER) => {
+            Err(Error::while_subscribed(command.name))
+        }
+        Caller::Client if !session.is_in_transaction() => Ok(()),
+        Caller::Client if command.has(NO_MULTI) => Err(errors::BARRED_FROM_MULTI),
+        // The role is checked when a command is queued and again when it runs, because an earlier
+        // command of the same transaction may be REPLICAOF.
+        Caller::Client | Caller::Transaction => check_role(shared, command.flags),
+        Caller::Script { .. } if command.has(NO_SCRIPT) => Err(errors::CALL_BARRED),
+        Caller::Script { may_write: false, .. } if command.has(WRITE) => Err(errors::CALL_WRITES),
+        // `lock` could not know whether the script would write.
+        Caller::Script { has_written: false, .. } => check_server(shared, command.flags),
+        // After its first write, a script is not stopped halfway.
+        Caller::Script { has_written: true, .. } => Ok(()),
+    }?;
+    Ok(Admitted(command))
+}
+
+/// Locks `shards` for commands with these flags, if the server can run such commands now.
+#[inline]
+pub fn lock<'a>(
+    shared: &'a ServerState,
+    shards: ShardSet,
+    flags: Flags,
+    effects: &'a mut WriteEffects,
+) -> Result<ShardGuard<'a>> {
+    let guard = ShardGuard::lock(&shared.store.keyspace, shards, mode_of(flags), effects);
+    check_server(shared, flags)?;
+    Ok(guard)
+}
+
+/// Call with the command's shards locked. The role changes, and a failed log stops recording, only
+/// while all shards are locked, so the answer then holds until the command has finished.
+#[inline]
+fn check_server(shared: &ServerState, flags: Flags) -> Result {
     check_role(shared, flags)?;
     if flags & WRITE == 0 {
         Ok(())
@@ -21,7 +93,7 @@ pub fn check_server(shared: &ServerState, flags: Flags) -> Result {
 }
 
 #[inline]
-pub fn check_role(shared: &ServerState, flags: Flags) -> Result {
+fn check_role(shared: &ServerState, flags: Flags) -> Result {
     if flags & WRITE != 0 && shared.role.is_replica() {
         Err(errors::READ_ONLY)
     } else if flags & (READ | WRITE | SCRIPT) != 0 && shared.role.is_loading() {

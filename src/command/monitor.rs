@@ -35,7 +35,7 @@ fn send_lines(
     requests: Requests<'_>,
 ) {
     let origin = match &session.client.peer.remote {
-        _ if caller == Caller::Script => "lua".into(),
+        _ if matches!(caller, Caller::Script { .. }) => "lua".into(),
         ClientAddress::Tcp(address) => address.to_string(),
         ClientAddress::Unix(path) => format!("unix:{path}"),
     };

@@ -9,8 +9,8 @@ use super::vm::{Invocation, LuaVm};
 use crate::command::call::call;
 use crate::command::context::{Caller, Context};
 use crate::command::errors::{self, Error, Result};
-use crate::command::flags::{NO_SCRIPT, WRITE};
-use crate::command::gate::check_server;
+use crate::command::flags::WRITE;
+use crate::command::gate;
 use crate::command::spec::Command;
 use crate::command::table::find_command;
 use crate::command::timer::CommandTimer;
@@ -31,7 +31,7 @@ pub fn run_script(
         (Duration::from_millis(config.lua_time_limit), config.lua_memory_limit.0 as usize)
     };
     let before = (context.caller, context.session.db, context.session.last_command);
-    context.caller = Caller::Script;
+
     let mut script_run = ScriptRun {
         context,
         may_write: invocation.may_write,
@@ -99,21 +99,15 @@ impl ScriptRun<'_, '_, '_> {
         self.written_bytes += if command.has(WRITE) { self.request.size() } else { 0 };
         if self.written_bytes > self.most_bytes {
             return Err(errors::SCRIPT_OUT_OF_MEMORY);
-        } else if !command.accepts(args.len()) {
-            return Err(errors::CALL_ARITY);
-        } else if command.has(NO_SCRIPT) {
-            return Err(errors::CALL_BARRED);
-        } else if command.has(WRITE) && !self.may_write {
-            return Err(errors::CALL_WRITES);
-        } else if !self.has_written {
-            // After its first write, a script is not stopped halfway.
-            check_server(context.shared, command.flags)?;
-            self.has_written = command.has(WRITE);
         }
+        context.caller =
+            Caller::Script { may_write: self.may_write, has_written: self.has_written };
+        let admitted = gate::admit(context.shared, context.session, context.caller, command, args)?;
+        self.has_written |= command.has(WRITE);
         let (mut timer, earlier_writes) =
             (CommandTimer::new(context.shared, requests), context.batch.uncommitted.len());
         timer.start(command, 0..1, &context.session.client, reply);
-        call(context, command, requests, reply);
+        call(context, admitted, requests, reply);
         timer.stop(&context.session.client, reply);
         // Those would point into this reply, which the client never sees.
         context.batch.uncommitted.truncate(earlier_writes);

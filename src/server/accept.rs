@@ -11,10 +11,12 @@ use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
-use super::connection::{Connection, Stream, linger};
+use super::connection::Connection;
+use super::handle::Server;
+use super::http;
 use super::listen::{Listener, Service, SocketFile};
+use super::stream::{Stream, linger};
 use super::workers::Workers;
-use super::{Server, http};
 use crate::state::{ClientAddress, Peer};
 
 /// An accept that fails for want of descriptors would fail again at once.

@@ -10,8 +10,8 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::connection::linger;
 use super::metrics;
+use super::stream::linger;
 use crate::state::ServerState;
 
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 
-use super::Server;
+use super::handle::Server;
 use crate::config::resident_memory;
 use crate::state::ServerState;
 

@@ -12,7 +12,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::net::{TcpListener, UnixListener};
 use tracing::warn;
 
-use super::Error;
+use super::error::Error;
 use crate::config::{ClientAuth, Config, Tls};
 
 /// The kernel caps this at `net.core.somaxconn`.

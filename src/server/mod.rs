@@ -7,86 +7,38 @@
 mod accept;
 mod commit;
 mod connection;
+mod error;
+mod handle;
 mod http;
 mod jobs;
 mod listen;
 mod metrics;
+mod stream;
 mod workers;
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use crate::command::{Action, Outcome};
-use crate::config::{Config, LogLevel, Primary, Tls, TlsError};
+pub use error::Error;
+
+use crate::command::Action;
+use crate::config::{Config, LogLevel, Tls};
 use crate::keyspace::Clock;
-use crate::persist::{self, Directory, FinalSave, Store};
+use crate::persist::{Directory, FinalSave, Store};
 use crate::replication::{self, ReplicaHub};
 use crate::state::{ClientState, ClientType, ServerState, VERSION};
-use commit::Committer;
+use commit::GroupCommit;
+use handle::Server;
 use workers::Workers;
 
 /// A shutdown serves on while input keeps coming, but for no longer than this many pauses.
 const INPUT_CHECKS: usize = 25;
 const INPUT_CHECK_PAUSE: Duration = Duration::from_millis(20);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot listen on {address}: {source}")]
-    Listen { address: String, source: io::Error },
-    #[error("there is nothing to listen on: set port, tls-port or unixsocket")]
-    NoListener,
-    #[error(transparent)]
-    Tls(#[from] TlsError),
-    #[error(transparent)]
-    Data(#[from] persist::Error),
-    #[error("cannot start: {0}")]
-    Start(#[from] io::Error),
-    #[error("stopped, but the last changes could not be saved: {0}")]
-    Unsaved(io::Error),
-}
-
-/// What a connection needs of the server.
-struct Server {
-    shared: Arc<ServerState>,
-    committer: Committer,
-    hub: ReplicaHub,
-    tls: Tls,
-    stop: mpsc::UnboundedSender<FinalSave>,
-}
-
-impl Server {
-    async fn perform(self: &Arc<Self>, action: Action) -> Outcome {
-        let server = self.clone();
-        let outcome = spawn_blocking(move || action.perform(&server.shared)).await;
-        let outcome = outcome.unwrap_or_else(|error| Outcome::Error(format!("ERR {error}")));
-        if let Outcome::Stop(save) = outcome {
-            // Nobody listens any more if the server is stopping already.
-            let _ = self.stop.send(save);
-        }
-        outcome
-    }
-
-    async fn follow(self: &Arc<Self>, primary: Primary) -> Outcome {
-        let server = self.clone();
-        let outcome = spawn_blocking(move || {
-            let shared = &server.shared;
-            if let Some(objection) =
-                replication::check_primary(shared, server.tls.client.as_ref(), &primary)
-            {
-                return Outcome::Error(format!("ERR cannot follow {primary}: {objection}"));
-            }
-            shared.exclusively(|keys| shared.follow(Some(primary), keys));
-            Outcome::Ok
-        });
-        outcome.await.unwrap_or_else(|error| Outcome::Error(format!("ERR {error}")))
-    }
-}
 
 /// Serves until a signal or `SHUTDOWN`.
 pub fn run(
@@ -108,8 +60,8 @@ pub fn run(
     let workers = Arc::new(Workers::start(config.io_threads)?);
     let (stop, mut stop_requests) = mpsc::unbounded_channel();
     let server = Arc::new(Server {
+        group_commit: GroupCommit::new(store.log.clone()),
         shared: ServerState::new(config, store, set_log_level).into(),
-        committer: Committer::default(),
         hub: ReplicaHub::default(),
         tls,
         stop,

@@ -1,32 +1,75 @@
-//! One turn: running the requests that have arrived, and what their replies must wait for.
+//! One turn of a connection: running the requests that have arrived, and all that their replies
+//! must wait for. Nothing here touches the socket.
 
+use std::pin::Pin;
+use std::sync::Arc;
 use std::task::Context;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::task::{spawn_blocking, yield_now};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
+use tracing::debug;
 
-use super::Connection;
 use super::buffers::ConnectionBuffers;
-use crate::command::{Errand, execute};
-use crate::resp::Limits;
-use crate::server::commit::commit;
-use crate::state::ClientState;
+use crate::command::{Errand, Session, execute};
+use crate::resp::{Limits, Meter, ProtocolError};
+use crate::server::handle::Server;
+use crate::state::{Client, ClientState};
 
-impl Connection {
-    pub(super) async fn take_turn(&mut self) {
-        if std::mem::replace(&mut self.owes_yield, true) {
-            yield_now().await;
-        }
-        let mut buffers = self.buffers.take().expect("a backlog lies in a workspace");
+/// With this much unsent, no more is run. Reading goes on, or a client that writes a whole
+/// pipeline before it reads anything would wait for ever.
+const PAUSE_AT_BYTES: usize = 64 << 20;
+
+const UNAUTHENTICATED_PAUSE_AT_BYTES: usize = 64 << 10;
+
+pub struct Executor {
+    pub server: Arc<Server>,
+    pub session: Session,
+    /// Input has arrived that has been neither run nor found to be incomplete.
+    pub has_pending_input: bool,
+    meter: Meter,
+    /// Ends when `WAIT` has its answer. Meanwhile input is read, to notice a client that leaves.
+    waiting: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+}
+
+impl Executor {
+    pub fn new(server: Arc<Server>, client: Arc<Client>) -> Self {
+        let session = Session::new(client.clone(), &server.shared);
+        let shared = server.shared.clone();
+        let meter = Arc::new(move |bytes| shared.clients.charge_more(&client, bytes));
+        Self { server, session, has_pending_input: false, meter, waiting: None }
+    }
+
+    /// Afterwards the replies in `buffers` are final, and may be sent.
+    pub async fn take_turn(&mut self, buffers: &mut ConnectionBuffers) {
         self.session.publish(None);
         buffers.replies.set_meter(Some(self.meter.clone()));
-        self.run_pending_input(&mut buffers);
-        self.settle(&mut buffers).await;
+        self.run_pending_input(buffers);
+        self.finish_turn(buffers).await;
         buffers.replies.set_meter(None);
-        self.buffers = Some(buffers);
-        self.last_active = Instant::now();
-        self.session.publish(Some(self.last_active));
+    }
+
+    /// Whether the client is blocked in `WAIT`.
+    pub fn is_waiting(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    pub fn pause_at(&self) -> usize {
+        let shared = &self.server.shared;
+        let most = if self.session.is_authenticated(shared) {
+            PAUSE_AT_BYTES
+        } else {
+            UNAUTHENTICATED_PAUSE_AT_BYTES
+        };
+        // In a small container, a slow reader must be paused before it is closed.
+        most.min(shared.clients.memory_limit() / 4)
+    }
+
+    pub fn fail(&mut self, buffers: &mut ConnectionBuffers, fault: ProtocolError) {
+        debug!("closing client {}: {}", self.session.client.id, fault.to_string().escape_debug());
+        buffers.replies.error(&format!("ERR Protocol error: {fault}"));
+        self.server.shared.stats.count_errors(buffers.replies.take_errors());
+        self.session.closing = true;
     }
 
     /// Decodes and runs one turn's requests.
@@ -61,7 +104,7 @@ impl Connection {
     }
 
     /// Does what the turn's commands left to be done before their replies may go out.
-    async fn settle(&mut self, buffers: &mut ConnectionBuffers) {
+    async fn finish_turn(&mut self, buffers: &mut ConnectionBuffers) {
         let ConnectionBuffers { command_buffers, replies, .. } = buffers;
         let (log, garbage) =
             (&self.server.shared.store.log, std::mem::take(&mut command_buffers.effects.garbage));
@@ -70,7 +113,7 @@ impl Connection {
                 self.session.written = self.server.shared.role.written_up_to(log.backlog().end());
                 self.server.hub.announce();
             }
-            command_buffers.settle(replies, commit(&self.server, position).await.err());
+            command_buffers.settle(replies, self.server.group_commit.commit(position).await.err());
         }
         command_buffers.effects.temporary_charges.clear();
         if !garbage.is_empty() {
@@ -99,24 +142,27 @@ impl Connection {
         self.report_fault(buffers);
     }
 
-    pub(super) fn end_wait_if_due(
+    /// Answers a `WAIT` that is over, or whose client is leaving. Returns whether it did.
+    pub fn end_wait_if_due(
         &mut self,
         buffers: &mut ConnectionBuffers,
+        input_ended: bool,
         context: &mut Context<'_>,
-    ) {
-        let Some(waiting) = &mut self.waiting else { return };
-        let is_leaving = self.input_ended
-            || self.session.closing
-            || self.session.client.state() != ClientState::Open;
-        if is_leaving || waiting.as_mut().poll(context).is_ready() {
-            (self.waiting, self.session.is_blocked, self.last_active) =
-                (None, false, Instant::now());
-            if !self.session.closing {
-                self.session.count_replicas(&self.server.shared, &mut buffers.replies);
-                self.server.shared.stats.count_errors(buffers.replies.take_errors());
-                self.report_fault(buffers);
-            }
+    ) -> bool {
+        let Some(waiting) = &mut self.waiting else { return false };
+        let is_leaving =
+            input_ended || self.session.closing || self.session.client.state() != ClientState::Open;
+        if !is_leaving && waiting.as_mut().poll(context).is_pending() {
+            return false;
         }
+        self.waiting = None;
+        self.session.is_blocked = false;
+        if !self.session.closing {
+            self.session.count_replicas(&self.server.shared, &mut buffers.replies);
+            self.server.shared.stats.count_errors(buffers.replies.take_errors());
+            self.report_fault(buffers);
+        }
+        true
     }
 
     /// Reports what ended the decoding, once all requests before it have their replies.

@@ -1,0 +1,22 @@
+//! Why a server cannot start, or did not stop cleanly.
+
+use std::io;
+
+use crate::config::TlsError;
+use crate::persist;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: String, source: io::Error },
+    #[error("there is nothing to listen on: set port, tls-port or unixsocket")]
+    NoListener,
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Data(#[from] persist::Error),
+    #[error("cannot start: {0}")]
+    Start(#[from] io::Error),
+    #[error("stopped, but the last changes could not be saved: {0}")]
+    Unsaved(io::Error),
+}

@@ -24,7 +24,7 @@ fn send(server: &TestServer, command: &str, numbers: std::ops::Range<u64>) {
         for (number, item) in (first..).zip(request[first_item..].chunks_exact_mut(ITEM_BYTES)) {
             item[5..13].copy_from_slice(&number.to_le_bytes());
         }
-        let reply = client.send(&mut request);
+        let reply = client.send(&request);
         assert!(
             reply.starts_with(b"*1000\r\n") && (command == "BF.MADD" || reply.ends_with(b":1\r\n"))
         );

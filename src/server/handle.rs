@@ -1,5 +1,6 @@
 //! The running server, as its connections see it.
 
+use std::io;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
@@ -7,21 +8,40 @@ use tokio::task::spawn_blocking;
 
 use super::commit::GroupCommit;
 use crate::command::{Action, Outcome};
-use crate::config::{Primary, Tls};
+use crate::config::Primary;
 use crate::persist::FinalSave;
-use crate::replication::{self, ReplicaHub};
+use crate::replication::ReplicaHub;
 use crate::state::ServerState;
 
-/// What a connection needs of the server.
+/// Looks at a primary before this server follows it, and returns why that could never work.
+pub type PrimaryCheck = Box<dyn Fn(&Arc<ServerState>, &Primary) -> Option<io::Error> + Send + Sync>;
+
 pub struct Server {
     pub shared: Arc<ServerState>,
     pub group_commit: Arc<GroupCommit>,
     pub hub: ReplicaHub,
-    pub tls: Tls,
-    pub stop: mpsc::UnboundedSender<FinalSave>,
+    /// A field, so that in-process tests and the fuzzer connect to no host that a command names.
+    check_primary: PrimaryCheck,
+    stop: mpsc::UnboundedSender<FinalSave>,
 }
 
 impl Server {
+    /// `stop` is told when the server has agreed to shut down.
+    pub fn new(
+        shared: ServerState,
+        check_primary: PrimaryCheck,
+        stop: mpsc::UnboundedSender<FinalSave>,
+    ) -> Arc<Self> {
+        let group_commit = GroupCommit::new(shared.store.log.clone());
+        Arc::new(Self {
+            shared: shared.into(),
+            group_commit,
+            hub: ReplicaHub::default(),
+            check_primary,
+            stop,
+        })
+    }
+
     pub async fn perform(self: &Arc<Self>, action: Action) -> Outcome {
         let server = self.clone();
         let outcome = spawn_blocking(move || action.perform(&server.shared)).await;
@@ -37,9 +57,7 @@ impl Server {
         let server = self.clone();
         let outcome = spawn_blocking(move || {
             let shared = &server.shared;
-            if let Some(objection) =
-                replication::check_primary(shared, server.tls.client.as_ref(), &primary)
-            {
+            if let Some(objection) = (server.check_primary)(shared, &primary) {
                 return Outcome::Error(format!("ERR cannot follow {primary}: {objection}"));
             }
             shared.exclusively(|keys| shared.follow(Some(primary), keys));

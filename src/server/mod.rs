@@ -24,16 +24,18 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
+#[cfg(any(test, feature = "internals"))]
+pub use connection::Connection;
 pub use error::Error;
+pub use handle::Server;
 
 use crate::command::Action;
 use crate::config::{Config, LogLevel, Tls};
 use crate::keyspace::Clock;
 use crate::persist::{Directory, FinalSave, Store};
-use crate::replication::{self, ReplicaHub};
+use crate::replication;
 use crate::state::{ClientState, ClientType, ServerState, VERSION};
-use commit::GroupCommit;
-use handle::Server;
+use handle::PrimaryCheck;
 use workers::Workers;
 
 /// A shutdown serves on while input keeps coming, but for no longer than this many pauses.
@@ -59,14 +61,12 @@ pub fn run(
 
     let workers = Arc::new(Workers::start(config.io_threads)?);
     let (stop, mut stop_requests) = mpsc::unbounded_channel();
-    let server = Arc::new(Server {
-        group_commit: GroupCommit::new(store.log.clone()),
-        shared: ServerState::new(config, store, set_log_level).into(),
-        hub: ReplicaHub::default(),
-        tls,
-        stop,
+    let link_tls = tls.client.clone();
+    let check_primary: PrimaryCheck = Box::new(move |shared, primary| {
+        replication::check_primary(shared, link_tls.as_ref(), primary)
     });
-    replication::supervise(server.shared.clone(), server.tls.client.clone())?;
+    let server = Server::new(ServerState::new(config, store, set_log_level), check_primary, stop);
+    replication::supervise(server.shared.clone(), tls.client)?;
     let outcome = runtime.block_on(async {
         jobs::start(&server);
         let addresses: Vec<_> = listeners.iter().map(ToString::to_string).collect();

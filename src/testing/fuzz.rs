@@ -26,7 +26,7 @@ pub fn decoder(input: &[u8]) {
 /// No commands panic, and whatever they did comes back after a kill.
 pub fn commands(input: &[u8]) {
     let server = TestServer::new(&["--maxmemory", "1mb", "--bf-initial-size", "2"]);
-    server.connect().send(&mut input.to_vec());
+    server.connect().send(input);
     if server.shared.config().appendonly
         && server.shared.store.keyspace.budget().used() < SMALL_BYTES
     {

@@ -1,9 +1,11 @@
 //! What the unit tests, benchmarks and fuzz targets share. This is not a stable interface.
 
+mod client;
 pub mod fuzz;
 mod server;
 
-pub use server::{Contents, TestClient, TestServer, contents};
+pub use client::TestClient;
+pub use server::{Contents, TestServer, contents};
 
 use crate::resp::{Buffer, Decoder, Limits, ProtocolError, Requests};
 

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use redis::{Cmd, FromRedisValue};
 
-use super::LIMITS;
-use crate::command::{CommandBuffers, Errand, Session, execute};
+use super::client::TestClient;
 use crate::config::{self, DATABASES, Db};
 use crate::filter::bloom::FilterRecord;
 use crate::keyspace::{
@@ -14,8 +13,8 @@ use crate::keyspace::{
 };
 use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
-use crate::resp::{Decoder, Replies};
-use crate::state::{ClientAddress, Peer, ServerState};
+use crate::server::Server;
+use crate::state::ServerState;
 use crate::value::{ValueMetadata, ValueRecord};
 
 /// Each key's parameters, deadline, counts and a hash of its bits.
@@ -45,6 +44,7 @@ pub struct TestServer {
     pub shared: Arc<ServerState>,
     pub disk: SimulatedDisk,
     pub clock: Clock,
+    server: Arc<Server>,
 }
 
 impl TestServer {
@@ -57,23 +57,14 @@ impl TestServer {
             config::load(&flags.iter().map(|&flag| flag.into()).collect::<Vec<_>>(), []).unwrap();
         let clock = Clock::manual();
         let store = Store::open(disk.clone(), &config, clock.clone())?;
-        Ok(Self { shared: Arc::new(ServerState::new(config, store, |_| {})), disk, clock })
+        let (stop, _) = tokio::sync::mpsc::unbounded_channel();
+        let server =
+            Server::new(ServerState::new(config, store, |_| {}), Box::new(|_, _| None), stop);
+        Ok(Self { shared: server.shared.clone(), disk, clock, server })
     }
 
     pub fn connect(&self) -> TestClient {
-        let address = ClientAddress::Tcp("127.0.0.1:1".parse().unwrap());
-        let client = self
-            .shared
-            .clients
-            .admit(Peer { remote: address.clone(), local: address, descriptor: 9 }, usize::MAX)
-            .unwrap();
-        TestClient {
-            session: Session::new(client, &self.shared),
-            command_buffers: CommandBuffers::default(),
-            decoder: Decoder::default(),
-            replies: Replies::default(),
-            shared: self.shared.clone(),
-        }
+        TestClient::connect(&self.server)
     }
 
     /// Runs commands on a new connection.
@@ -84,7 +75,7 @@ impl TestServer {
     /// Runs a command that may hold any bytes. An error comes as its text.
     pub fn call<T: FromRedisValue>(&self, command: &mut Cmd) -> Result<T, String> {
         let mut client = self.connect();
-        match client.send(&mut command.get_packed_command()) {
+        match client.send(&command.get_packed_command()) {
             [b'-', text @ ..] => Err(String::from_utf8_lossy(text).trim_end().into()),
             reply => Ok(T::from_redis_value(redis::parse_redis_value(reply).unwrap()).unwrap()),
         }
@@ -109,91 +100,5 @@ impl TestServer {
         store.remove_expired();
         store.log.maintain();
         store.save_if_due();
-    }
-}
-
-pub struct TestClient {
-    shared: Arc<ServerState>,
-    session: Session,
-    command_buffers: CommandBuffers,
-    decoder: Decoder,
-    replies: Replies,
-}
-
-impl TestClient {
-    /// Runs inline commands, separated by `;`, as one pipeline. In the replies, a space stands
-    /// for each line end.
-    pub fn run(&mut self, commands: &str) -> String {
-        let lines: Vec<_> = commands.split(';').collect();
-        let mut replies = Vec::new();
-        for lines in lines.chunks(1_000) {
-            replies.extend(self.send(&mut (lines.join("\n") + "\n").into_bytes()));
-        }
-        String::from_utf8_lossy(&replies).replace("\r\n", " ").trim_end().into()
-    }
-
-    /// Runs the whole requests in `input`, up to any that is malformed, and returns their replies.
-    pub fn send(&mut self, mut input: &mut [u8]) -> &[u8] {
-        self.replies.mark_sent(self.replies.unsent().len());
-        loop {
-            let mut decoder = std::mem::take(&mut self.decoder);
-            let has_more = decoder.decode(input, LIMITS) == Ok(true);
-            let (requests, mut done) = (decoder.requests(input), 0);
-            while done < requests.len() && !self.session.closing {
-                let rest = requests.slice(done..requests.len());
-                done += execute(
-                    &self.shared,
-                    &mut self.session,
-                    &mut self.command_buffers,
-                    rest,
-                    &mut self.replies,
-                    usize::MAX,
-                );
-                self.settle();
-            }
-            input = &mut input[decoder.release()..];
-            if has_more || input.is_empty() {
-                self.decoder = decoder;
-            }
-            if !has_more {
-                return self.replies.unsent();
-            }
-        }
-    }
-
-    fn settle(&mut self) {
-        let log = &self.shared.store.log;
-        let awaited =
-            self.command_buffers.take_awaited().filter(|&position| !log.is_acknowledged(position));
-        self.command_buffers.settle(&mut self.replies, awaited.and_then(|_| log.flush().err()));
-        self.command_buffers.effects.garbage.clear();
-        self.command_buffers.effects.temporary_charges.clear();
-        for (action, has_replied) in std::mem::take(&mut self.session.actions) {
-            action.perform(&self.shared).conclude(
-                has_replied,
-                &mut self.session,
-                &mut self.replies,
-            );
-        }
-        // Without sockets there is no other server to ask or to wait for.
-        match self.session.errand.take() {
-            Some(Errand::Follow(primary)) => {
-                self.shared.exclusively(|keys| self.shared.follow(Some(primary), keys));
-                self.replies.ok();
-            }
-            Some(Errand::Wait { .. }) => {
-                self.session.count_replicas(&self.shared, &mut self.replies)
-            }
-            Some(Errand::Feed(_)) => self.session.closing = true,
-            None => {}
-        }
-        self.shared.stats.count_errors(self.replies.take_errors());
-        self.session.deliver_pushes(&mut self.replies);
-    }
-}
-
-impl Drop for TestClient {
-    fn drop(&mut self) {
-        self.session.stop_listening(&self.shared);
     }
 }

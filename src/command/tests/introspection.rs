@@ -144,7 +144,7 @@ fn messages_reach_subscribers_and_never_pass_for_replies() {
     assert_eq!(old.run("PING x"), "*2 $4 pong $1 x");
     assert!(new.run("HELLO 3; SUBSCRIBE a; DBSIZE").ends_with(">3 $9 subscribe $1 a :1 :0"));
     assert_eq!(server.run("PUBLISH a hi; PUBLISH c hi"), ":2 :0");
-    assert_eq!(new.run("PING"), "+PONG >3 $7 message $1 a $2 hi");
+    assert_eq!(new.run("PING"), ">3 $7 message $1 a $2 hi +PONG");
     assert_eq!(
         old.run("UNSUBSCRIBE; UNSUBSCRIBE; DBSIZE"),
         "*3 $7 message $1 a $2 hi *3 $11 unsubscribe $1 a :1 *3 $11 unsubscribe $1 b :0 *3 $11 unsubscribe $-1 :0 :0"

@@ -1,8 +1,9 @@
 //! What a handler works with.
 
+use std::mem::discriminant;
 use std::ops::Range;
 
-use super::action::Action;
+use super::deferred::{Deferred, DeferredCall};
 use super::errors;
 use super::session::Session;
 use crate::filter::bloom::BatchBuffers;
@@ -53,15 +54,19 @@ impl<'k> Context<'_, 'k> {
         self.get(key).ok_or(errors::FILTER_NOT_FOUND)
     }
 
-    /// Leaves the work, and its reply, until the locks are released. A transaction's reply cannot
-    /// wait for that, so there it is `OK`.
-    pub fn defer(&mut self, action: Action, replies: &mut Replies) {
+    /// Leaves `operation`, and its reply, until the locks are released. A transaction's reply cannot
+    /// wait for that, so there the reply is `OK` at once.
+    pub fn defer(&mut self, operation: Deferred, replies: &mut Replies) {
         let has_replied = self.caller != Caller::Client;
         if has_replied {
             replies.ok();
         }
-        if !self.session.actions.contains(&(action, has_replied)) {
-            self.session.actions.push((action, has_replied));
+        // Only a transaction can defer twice, and then only operations without arguments, which
+        // need to run once.
+        let is_same =
+            |call: &DeferredCall| discriminant(&call.operation) == discriminant(&operation);
+        if !self.session.deferred.iter().any(is_same) {
+            self.session.deferred.push(DeferredCall { operation, has_replied });
         }
     }
 

@@ -18,7 +18,7 @@ use crate::resp::{Args, Replies, Requests};
 use crate::state::ServerState;
 
 /// Runs `requests` in order, and returns how many it took. It stops early once `pause_at` bytes of
-/// replies are unsent, or the connection has something to do: an action, freeing, or closing.
+/// replies are unsent, or the connection has something to do: a deferred operation, freeing, or closing.
 pub fn execute(
     shared: &ServerState,
     session: &mut Session,
@@ -57,8 +57,7 @@ struct Dispatcher<'a> {
 impl Dispatcher<'_> {
     fn is_interrupted(&self) -> bool {
         self.session.closing
-            || !self.session.actions.is_empty()
-            || self.session.errand.is_some()
+            || !self.session.deferred.is_empty()
             || self.command_buffers.effects.need_cleanup()
             || self.replies.overflowed()
     }

@@ -1,13 +1,13 @@
 //! Commands: the table that describes them, the gate that they pass, and their handlers.
 //!
 //! Nothing here awaits or does I/O under a lock. A handler is a plain function of its context,
-//! its arguments and a reply buffer; what must wait is left to the connection as an [`Action`].
+//! its arguments and a reply buffer; what must wait is left to the connection as an [`Deferred`].
 
-mod action;
 mod arguments;
 mod buffers;
 mod call;
 mod context;
+mod deferred;
 mod dispatch;
 mod errors;
 mod flags;
@@ -25,7 +25,7 @@ mod tests;
 mod timer;
 mod usage;
 
-pub use action::{Action, Errand, Outcome};
 pub use buffers::CommandBuffers;
+pub use deferred::{Deferred, DeferredCall};
 pub use dispatch::execute;
 pub use session::Session;

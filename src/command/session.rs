@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::deferred::DeferredCall;
+use super::errors;
 use super::flags::Flags;
-use super::{Action, Errand, errors};
 use crate::config::Db;
 use crate::keyspace::{ShardSet, Watch};
 use crate::resp::{Protocol, Replies};
@@ -27,9 +28,8 @@ pub struct Session {
     pub client: Arc<Client>,
     pub traffic: Traffic,
     pub pending_bytes: PendingBytes,
-    /// To be carried out before the next command, each with whether it has been answered.
-    pub actions: Vec<(Action, bool)>,
-    pub errand: Option<Errand>,
+    /// What the connection must run before the next command.
+    pub deferred: Vec<DeferredCall>,
     pub is_blocked: bool,
     pub written: WriteOffset,
     /// No further command is run, and the connection closes once its replies are out.
@@ -52,8 +52,7 @@ impl Session {
             client,
             traffic: Traffic::default(),
             pending_bytes: PendingBytes::default(),
-            actions: Vec::new(),
-            errand: None,
+            deferred: Vec::new(),
             is_blocked: false,
             written: shared.role.written_up_to(0),
             closing: false,

@@ -5,6 +5,7 @@
 //! and answered without waking another thread.
 
 mod accept;
+mod blocking;
 mod commit;
 mod connection;
 mod error;
@@ -29,7 +30,6 @@ pub use connection::Connection;
 pub use error::Error;
 pub use handle::Server;
 
-use crate::command::Action;
 use crate::config::{Config, LogLevel, Tls};
 use crate::keyspace::Clock;
 use crate::persist::{Directory, FinalSave, Store};
@@ -87,7 +87,10 @@ pub fn run(
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
-            server.perform(Action::Shutdown { save: FinalSave::IfNeeded, force: false }).await;
+            blocking::run(&server, |server| {
+                blocking::shut_down(server, FinalSave::IfNeeded, false)
+            })
+            .await;
         };
         info!("shutting down");
         acceptors.shutdown().await;

@@ -3,13 +3,13 @@
 use std::time::SystemTime;
 
 use super::prelude::*;
-use crate::command::Action;
+use crate::command::deferred::Deferred;
 use crate::config::DebugAccess;
 use crate::persist::FinalSave;
 use crate::state::ClientState;
 
 pub fn save(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    context.defer(Action::Save, replies);
+    context.defer(Deferred::Save, replies);
     Ok(())
 }
 
@@ -54,7 +54,7 @@ fn may_debug(context: &Context<'_, '_>) -> Result {
 
 pub fn reload(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     may_debug(context)?;
-    context.defer(Action::Reload, replies);
+    context.defer(Deferred::Reload, replies);
     Ok(())
 }
 
@@ -115,7 +115,7 @@ pub fn shutdown(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
         let replicas = context.shared.role.state().replicas;
         replicas.iter().for_each(|replica| replica.client.advance_to(ClientState::Closing));
     }
-    context.defer(Action::Shutdown { save, force }, replies);
+    context.defer(Deferred::Shutdown { save, force }, replies);
     Ok(())
 }
 

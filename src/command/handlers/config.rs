@@ -1,7 +1,7 @@
 //! The subcommands of `CONFIG`.
 
 use super::prelude::*;
-use crate::command::Action;
+use crate::command::deferred::Deferred;
 use crate::command::errors::quote;
 use crate::command::glob::Glob;
 use crate::config::{Access, Config, SETTINGS, Setting};
@@ -58,7 +58,7 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
         Ok::<_, Error>(durability(config) != before)
     })?;
     if durability_changed {
-        context.defer(Action::ReconcileStore, replies);
+        context.defer(Deferred::ReconcileStore, replies);
     } else {
         replies.ok();
     }
@@ -67,7 +67,7 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
 
 pub fn rewrite(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     context.shared.config().file.as_ref().ok_or(errors::NO_CONFIG_FILE)?;
-    context.defer(Action::RewriteConfig, replies);
+    context.defer(Deferred::RewriteConfig, replies);
     Ok(())
 }
 

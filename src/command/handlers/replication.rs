@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::prelude::*;
-use crate::command::Errand;
 use crate::command::context::Caller;
+use crate::command::deferred::Deferred;
 use crate::config::{Primary, host_name};
 use crate::persist::FORMAT_VERSION;
 use crate::state::{ClientAddress, LinkState, Replica, ReplicationPosition};
@@ -35,7 +35,7 @@ pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
     } else if context.shared.config().replicaof.as_ref() == Some(&primary) {
         replies.status("OK Already connected to specified master");
     } else if context.caller == Caller::Client {
-        context.session.errand = Some(Errand::Follow(primary));
+        context.defer(Deferred::ReplicaOf(primary), replies);
     } else {
         context.shared.follow(Some(primary), context.keys);
         replies.ok();
@@ -75,13 +75,13 @@ pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         return Err(errors::WAIT_ON_REPLICA);
     }
     let replicas = integer(&args[0])?.max(0) as usize;
-    let patience = match parse_integer(&args[1]).ok_or(errors::BAD_TIMEOUT)? {
+    let timeout = match parse_integer(&args[1]).ok_or(errors::BAD_TIMEOUT)? {
         ..0 => return Err(errors::NEGATIVE_TIMEOUT),
         0 => None,
         milliseconds => Some(Duration::from_millis(milliseconds as u64)),
     };
     if context.caller == Caller::Client {
-        context.session.errand = Some(Errand::Wait { replicas, patience });
+        context.defer(Deferred::Wait { replicas, timeout }, replies);
     } else if context.batch.uncommitted.is_empty() {
         context.session.count_replicas(context.shared, replies);
     } else {
@@ -135,7 +135,7 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
             .fetch_add(u64::from(!wanted.replication_id.is_empty()), Relaxed);
         replies.status(&format!("FULL {replication_id}"));
     }
-    (context.session.is_replica, context.session.errand) =
-        (true, Some(Errand::Feed(backlog_reader)));
+    context.session.is_replica = true;
+    context.defer(Deferred::FeedReplica(backlog_reader), replies);
     Ok(())
 }

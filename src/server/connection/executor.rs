@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::buffers::ConnectionBuffers;
-use crate::command::{Errand, Session, execute};
-use crate::resp::{Limits, Meter, ProtocolError};
+use crate::command::{Deferred, DeferredCall, Session, execute};
+use crate::persist::BacklogReader;
+use crate::resp::{Limits, Meter, ProtocolError, Replies};
+use crate::server::blocking::{self, Outcome};
 use crate::server::handle::Server;
 use crate::state::{Client, ClientState};
 
@@ -22,14 +24,21 @@ const PAUSE_AT_BYTES: usize = 64 << 20;
 
 const UNAUTHENTICATED_PAUSE_AT_BYTES: usize = 64 << 10;
 
+pub enum Mode {
+    Serving,
+    /// In `WAIT`, until this future ends. Input is read meanwhile, to notice a client that leaves.
+    Waiting(Pin<Box<dyn Future<Output = ()> + Send>>),
+    /// The client is a replica. Its link starts once the replies have been sent.
+    BecomingLink(Option<BacklogReader>),
+}
+
 pub struct Executor {
     pub server: Arc<Server>,
     pub session: Session,
     /// Input has arrived that has been neither run nor found to be incomplete.
     pub has_pending_input: bool,
+    pub mode: Mode,
     meter: Meter,
-    /// Ends when `WAIT` has its answer. Meanwhile input is read, to notice a client that leaves.
-    waiting: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
 impl Executor {
@@ -37,7 +46,7 @@ impl Executor {
         let session = Session::new(client.clone(), &server.shared);
         let shared = server.shared.clone();
         let meter = Arc::new(move |bytes| shared.clients.charge_more(&client, bytes));
-        Self { server, session, has_pending_input: false, meter, waiting: None }
+        Self { server, session, has_pending_input: false, meter, mode: Mode::Serving }
     }
 
     /// Afterwards the replies in `buffers` are final, and may be sent.
@@ -51,7 +60,7 @@ impl Executor {
 
     /// Whether the client is blocked in `WAIT`.
     pub fn is_waiting(&self) -> bool {
-        self.waiting.is_some()
+        matches!(self.mode, Mode::Waiting(_))
     }
 
     pub fn pause_at(&self) -> usize {
@@ -120,26 +129,47 @@ impl Executor {
             // Waited for, so that the client's next command finds the memory free.
             let _ = spawn_blocking(|| drop(garbage)).await;
         }
-        for (action, has_replied) in std::mem::take(&mut self.session.actions) {
-            self.server.perform(action).await.conclude(has_replied, &mut self.session, replies);
-        }
-        match self.session.errand.take() {
-            Some(Errand::Follow(primary)) => {
-                self.server.follow(primary).await.conclude(false, &mut self.session, replies);
-            }
-            Some(Errand::Wait { replicas, patience }) => {
-                let (server, written) = (self.server.clone(), self.session.written);
-                self.session.is_blocked = true;
-                self.waiting = Some(Box::pin(async move {
-                    let replicated = server.hub.until_replicated(&server.shared, written, replicas);
-                    let _ = timeout(patience.unwrap_or(Duration::MAX), replicated).await;
-                }));
-            }
-            // Feeding begins once the replies are out.
-            other => self.session.errand = other,
+        for call in std::mem::take(&mut self.session.deferred) {
+            self.run_deferred(call, replies).await;
         }
         self.server.shared.stats.count_errors(replies.take_errors());
         self.report_fault(buffers);
+    }
+
+    async fn run_deferred(&mut self, call: DeferredCall, replies: &mut Replies) {
+        let server = &self.server;
+        let outcome = match call.operation {
+            Deferred::Save => blocking::run(server, blocking::save).await,
+            Deferred::Reload => blocking::run(server, blocking::reload).await,
+            Deferred::ReconcileStore => blocking::run(server, blocking::reconcile_store).await,
+            Deferred::RewriteConfig => blocking::run(server, blocking::rewrite_config).await,
+            Deferred::Shutdown { save, force } => {
+                blocking::run(server, move |server| blocking::shut_down(server, save, force)).await
+            }
+            Deferred::ReplicaOf(primary) => {
+                blocking::run(server, |server| blocking::become_replica(server, primary)).await
+            }
+            // These two go on while the connection reads and writes, so its loop takes them over.
+            Deferred::Wait { replicas, timeout } => return self.start_wait(replicas, timeout),
+            Deferred::FeedReplica(reader) => return self.mode = Mode::BecomingLink(reader),
+        };
+        match outcome {
+            Outcome::Ok if call.has_replied => {}
+            Outcome::Ok => replies.ok(),
+            Outcome::Error(text) if call.has_replied => warn!("after a transaction: {text}"),
+            Outcome::Error(text) => replies.error(&text),
+            Outcome::Stopping => self.session.closing = true,
+        }
+    }
+
+    fn start_wait(&mut self, replicas: usize, limit: Option<Duration>) {
+        let server = self.server.clone();
+        let written = self.session.written;
+        self.session.is_blocked = true;
+        self.mode = Mode::Waiting(Box::pin(async move {
+            let replicated = server.hub.until_replicated(&server.shared, written, replicas);
+            let _ = timeout(limit.unwrap_or(Duration::MAX), replicated).await;
+        }));
     }
 
     /// Answers a `WAIT` that is over, or whose client is leaving. Returns whether it did.
@@ -149,13 +179,13 @@ impl Executor {
         input_ended: bool,
         context: &mut Context<'_>,
     ) -> bool {
-        let Some(waiting) = &mut self.waiting else { return false };
+        let Mode::Waiting(waiting) = &mut self.mode else { return false };
         let is_leaving =
             input_ended || self.session.closing || self.session.client.state() != ClientState::Open;
         if !is_leaving && waiting.as_mut().poll(context).is_pending() {
             return false;
         }
-        self.waiting = None;
+        self.mode = Mode::Serving;
         self.session.is_blocked = false;
         if !self.session.closing {
             self.session.count_replicas(&self.server.shared, &mut buffers.replies);
@@ -168,7 +198,7 @@ impl Executor {
     /// Reports what ended the decoding, once all requests before it have their replies.
     fn report_fault(&mut self, buffers: &mut ConnectionBuffers) {
         if buffers.executed == 0
-            && self.waiting.is_none()
+            && !self.is_waiting()
             && !self.session.closing
             && let Some(fault) = buffers.fault
         {

@@ -18,14 +18,13 @@ use tracing::{debug, warn};
 
 use super::handle::Server;
 use super::stream::Stream;
-use crate::command::Errand;
 use crate::config::with_tls_advice;
 use crate::persist::BacklogReader;
 use crate::resp::ProtocolError;
 use crate::server::stream::linger;
 use crate::state::{Client, ClientState, ClientType, PendingBytes};
 use buffers::{ConnectionBuffers, POOLED_BYTES};
-use executor::Executor;
+use executor::{Executor, Mode};
 
 const READ_BYTES: usize = 128 << 10;
 const UNAUTHENTICATED_INPUT_BYTES: usize = 1 << 20;
@@ -184,11 +183,14 @@ impl Connection {
             }
             let is_flushed = self.send(buffers, stream, context)?;
             let unsent = buffers.replies.unsent().len();
-            if self.executor.session.errand.is_some() && !is_flushed {
-                return Poll::Pending;
-            } else if let Some(Errand::Feed(backlog_reader)) = self.executor.session.errand.take() {
-                return Poll::Ready(Ok(NextStep::Feed(backlog_reader)));
-            } else if self.executor.session.has_pushes()
+            if let Mode::BecomingLink(backlog_reader) = &mut self.executor.mode {
+                return if is_flushed {
+                    Poll::Ready(Ok(NextStep::Feed(backlog_reader.take())))
+                } else {
+                    Poll::Pending
+                };
+            }
+            if self.executor.session.has_pushes()
                 && unsent < PUSH_PAUSE_AT_BYTES
                 && !self.executor.session.closing
                 && client_state == ClientState::Open

@@ -1,0 +1,37 @@
+//! What a handler leaves for its connection to do, because it blocks or waits.
+//!
+//! The connection runs a deferred operation after it has released the locks, and before the
+//! client's next command.
+
+use std::time::Duration;
+
+use crate::config::Primary;
+use crate::persist::{BacklogReader, FinalSave};
+
+pub enum Deferred {
+    Save,
+    Reload,
+    /// Applies a `CONFIG SET` that has turned the log or the save points on or off.
+    ReconcileStore,
+    RewriteConfig,
+    /// With `force`, a failed snapshot does not keep the server up.
+    Shutdown {
+        save: FinalSave,
+        force: bool,
+    },
+    /// Becomes a replica, unless a first look at the primary shows that this could never work.
+    ReplicaOf(Primary),
+    /// Answers once this many replicas have the client's writes.
+    Wait {
+        replicas: usize,
+        timeout: Option<Duration>,
+    },
+    /// Turns the connection into a replica's link. Without a reader, that starts with a full sync.
+    FeedReplica(Option<BacklogReader>),
+}
+
+pub struct DeferredCall {
+    pub operation: Deferred,
+    /// True within a transaction, whose reply cannot wait. A failure is then only logged.
+    pub has_replied: bool,
+}

@@ -1,0 +1,81 @@
+//! The deferred operations that block. Each runs with no lock held, on a thread of its own.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::task::spawn_blocking;
+use tracing::error;
+
+use super::handle::Server;
+use crate::config::Primary;
+use crate::persist::FinalSave;
+
+pub enum Outcome {
+    Ok,
+    /// The text of the error reply.
+    Error(String),
+    /// The server is about to stop, and there is no reply.
+    Stopping,
+}
+
+/// Runs one of the functions below, so that the calling thread can serve other connections.
+pub async fn run(
+    server: &Arc<Server>,
+    operation: impl FnOnce(&Server) -> Outcome + Send + 'static,
+) -> Outcome {
+    let server = server.clone();
+    let outcome = spawn_blocking(move || operation(&server)).await;
+    outcome.unwrap_or_else(|error| Outcome::Error(format!("ERR {error}")))
+}
+
+pub fn save(server: &Server) -> Outcome {
+    outcome_of("the snapshot", server.shared.store.save())
+}
+
+pub fn reload(server: &Server) -> Outcome {
+    outcome_of("the reload", server.shared.store.reload())
+}
+
+pub fn reconcile_store(server: &Server) -> Outcome {
+    let what = "appendonly is set, and writes are refused until it works, but the first snapshot";
+    outcome_of(what, server.shared.store.reconcile())
+}
+
+pub fn rewrite_config(server: &Server) -> Outcome {
+    match server.shared.rewrite_config() {
+        Ok(()) => Outcome::Ok,
+        Err(error) => Outcome::Error(format!("ERR Rewriting config file: {error}")),
+    }
+}
+
+pub fn shut_down(server: &Server, save: FinalSave, force: bool) -> Outcome {
+    let save = match server.shared.store.prepare_close(save) {
+        Ok(()) => save,
+        Err(_) if force => FinalSave::Never,
+        Err(error) => {
+            error!(
+                "not shutting down, since data would be lost ({error}); SHUTDOWN NOSAVE overrides this"
+            );
+            return Outcome::Error("ERR Errors trying to SHUTDOWN. Check logs.".into());
+        }
+    };
+    // The receiver is gone if the server is stopping already.
+    let _ = server.stop.send(save);
+    Outcome::Stopping
+}
+
+pub fn become_replica(server: &Server, primary: Primary) -> Outcome {
+    let shared = &server.shared;
+    if let Some(problem) = (server.check_primary)(shared, &primary) {
+        return Outcome::Error(format!("ERR cannot follow {primary}: {problem}"));
+    }
+    shared.exclusively(|guard| shared.follow(Some(primary), guard));
+    Outcome::Ok
+}
+
+fn outcome_of(what: &str, result: Result<(), impl fmt::Display>) -> Outcome {
+    result.map_or_else(
+        |error| Outcome::Error(format!("ERR {what} failed: {error}")),
+        |()| Outcome::Ok,
+    )
+}

@@ -10,6 +10,7 @@ mod lines;
 mod ping;
 mod plan;
 mod remote;
+mod result;
 mod serve;
 mod staging;
 mod terminal;
@@ -21,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+use result::Result;
 
 #[derive(Parser)]
 #[command(

@@ -5,13 +5,14 @@ use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+use super::options::Config;
+use super::settings::{SETTINGS, Setting, default_config};
 use super::sources::read_file;
-use super::{Config, SETTINGS, Setting};
 
 /// Comments, and the lines of options that have not changed, stay as they are.
 pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
     let path = &fs::canonicalize(path)?;
-    let mut stored = Config::standard();
+    let mut stored = default_config();
     read_file(&mut stored, path).map_err(io::Error::other)?;
     let has_own_file = |setting: &Setting| {
         Setting::named(&format!("{}-file", setting.name))

@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 
-use super::Config;
+use super::options::Config;
 use super::value::{Bytes, Memory, Value, host_name, one_of, within};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +40,15 @@ impl Setting {
     const fn list(self) -> Self {
         Self { is_list: true, ..self }
     }
+}
+
+/// Returns a configuration with every option at its default.
+pub fn default_config() -> Config {
+    let mut config = Config::default();
+    for setting in SETTINGS {
+        (setting.set)(&mut config, setting.default).expect("every default is valid");
+    }
+    config
 }
 
 macro_rules! setting {

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::{Config, Setting};
+use super::options::Config;
+use super::settings::{Setting, default_config};
 use crate::resp::split_words;
 
 const VARIABLE_PREFIX: &str = "MAYHOLD_";
@@ -20,7 +21,7 @@ pub fn load(
     arguments: &[String],
     variables: impl IntoIterator<Item = (String, String)>,
 ) -> Result<(Config, Vec<String>), Error> {
-    let mut config = Config::standard();
+    let mut config = default_config();
     let flags = match arguments {
         [file, flags @ ..] if !file.starts_with('-') => {
             read_file(&mut config, Path::new(file))?;

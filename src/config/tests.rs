@@ -1,3 +1,5 @@
+use super::settings::default_config;
+use super::value::Memory;
 use super::*;
 
 fn load_with(
@@ -93,7 +95,7 @@ fn mistakes_are_named_with_their_place() {
 
 #[test]
 fn memory_defaults_are_shares_of_the_machine() {
-    let (config, total) = (Config::standard(), machine::total_memory().unwrap());
+    let (config, total) = (default_config(), machine::total_memory().unwrap());
     assert!(total > 1 << 26);
     assert_eq!(
         (config.maxmemory.0, config.maxmemory_clients.0),
@@ -103,7 +105,7 @@ fn memory_defaults_are_shares_of_the_machine() {
 
 #[test]
 fn what_is_shown_can_be_set() {
-    let mut config = Config::standard();
+    let mut config = default_config();
     for setting in SETTINGS {
         let text = (setting.get)(&config);
         assert_eq!((setting.set)(&mut config, &text), Ok(()), "{}", setting.name);
@@ -115,7 +117,7 @@ fn what_is_shown_can_be_set() {
 fn the_filter_defaults_have_the_filters_own_limits() {
     use crate::filter::{Filter, Options};
     let accepts = |name, text: String| {
-        (Setting::named(name).unwrap().set)(&mut Config::standard(), &text).is_ok()
+        (Setting::named(name).unwrap().set)(&mut default_config(), &text).is_ok()
     };
     for rate in [0.0, 0.99e-20, 1e-20, 0.3, 0.999, 1.0] {
         assert_eq!(accepts("bf-error-rate", rate.to_string()), Filter::new(rate, 1).is_ok());

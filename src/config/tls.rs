@@ -8,7 +8,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-use super::{ClientAuth, Config};
+use super::options::Config;
+use super::value::ClientAuth;
 
 const HAS_VERSIONS: &str = "ring has TLS 1.2 and 1.3";
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::options::Config;
 use super::settings::{Setting, default_config};
-use crate::resp::split_words;
+use crate::resp::split_args;
 
 const VARIABLE_PREFIX: &str = "MAYHOLD_";
 
@@ -56,7 +56,7 @@ fn read_line(source: &mut Source<'_>, line: &str) -> Result<(), String> {
         return Ok(());
     }
     let (mut bytes, mut ranges) = (line.as_bytes().to_vec(), Vec::new());
-    split_words(&mut bytes, |range| ranges.push(range)).map_err(|_| "unbalanced quotes")?;
+    split_args(&mut bytes, |range| ranges.push(range)).map_err(|_| "unbalanced quotes")?;
     let words: Result<Vec<_>, _> =
         ranges.into_iter().map(|range| str::from_utf8(&bytes[range])).collect();
     match words.map_err(|error| error.to_string())?.as_slice() {

@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 
 /// An allocation up to this size is kept for reuse, however little of it is in use.
-const KEPT_BYTES: usize = 1 << 20;
+const MAX_RETAINED_BYTES: usize = 1 << 20;
 
 /// `BytesMut::advance` would hide the consumed part from `capacity`, and so from the limits on
 /// clients' memory. This keeps its own offset instead.
@@ -54,13 +54,13 @@ impl Buffer {
         if self.consumed < self.len() || count == 0 {
             return;
         }
-        if self.memory() > KEPT_BYTES {
+        if self.memory() > MAX_RETAINED_BYTES {
             *self = Self { bytes: BytesMut::from(self.as_slice()), consumed: 0, high_water: 0 };
         } else {
             self.high_water = self.memory();
-            let left = self.len();
+            let remaining = self.len();
             self.bytes.copy_within(self.consumed.., 0);
-            self.bytes.truncate(left);
+            self.bytes.truncate(remaining);
             self.consumed = 0;
         }
     }

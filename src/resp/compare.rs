@@ -25,16 +25,16 @@ mod tests {
     use super::same_bytes;
 
     #[test]
-    fn a_difference_is_seen_at_every_place_of_every_length() {
+    fn a_difference_is_detected_at_every_index_and_length() {
         for length in 0..80 {
             let bytes = vec![7; length];
             assert!(
                 same_bytes(&bytes, &bytes.clone()) && !same_bytes(&bytes, &vec![7; length + 1])
             );
-            for place in 0..length {
+            for index in 0..length {
                 let mut other = bytes.clone();
-                other[place] = 6;
-                assert!(!same_bytes(&bytes, &other), "{place} of {length}");
+                other[index] = 6;
+                assert!(!same_bytes(&bytes, &other), "{index} of {length}");
             }
         }
     }

@@ -5,39 +5,39 @@ use std::ops::Range;
 
 use super::compare::same_bytes;
 use super::number::parse_integer;
+use super::quoting::split_args;
 use super::request::{Requests, Span};
-use super::words::split_words;
 
 const MAX_INLINE_BYTES: usize = 64 << 10;
 const MAX_ARGUMENTS: i64 = i32::MAX as i64;
-const UNAUTHENTICATED_ARGUMENTS: i64 = 10;
-const UNAUTHENTICATED_ARGUMENT_BYTES: usize = 16 << 10;
+const MAX_UNAUTHENTICATED_ARGUMENTS: i64 = 10;
+const MAX_UNAUTHENTICATED_ARGUMENT_BYTES: usize = 16 << 10;
 /// The longest integer, `-9223372036854775808`.
 const MAX_DIGITS: usize = 20;
 /// One call stops after the request that crosses either of these, to let other clients in.
-const TURN_BYTES: usize = 128 << 10;
-const TURN_REQUESTS: usize = 2_048;
-const KEPT_SPANS: usize = 32 << 10;
+const MAX_TURN_BYTES: usize = 128 << 10;
+const MAX_TURN_REQUESTS: usize = 2_048;
+const MAX_RETAINED_SPANS: usize = 32 << 10;
 
 /// After any of these the stream cannot be trusted, and the connection closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProtocolError {
     #[error("invalid multibulk length")]
-    ArgumentCount,
+    InvalidMultibulkLength,
     #[error("invalid bulk length")]
-    ArgumentLength,
+    InvalidBulkLength,
     #[error("expected '$', got '{}'", char::from(*.0))]
     ExpectedBulk(u8),
     #[error("expected CRLF after the declared length of a bulk")]
-    ExpectedLineEnd,
+    ExpectedCrlf,
     #[error("unbalanced quotes in request")]
     UnbalancedQuotes,
     #[error("too big inline request")]
     InlineTooLong,
     #[error("unauthenticated multibulk length")]
-    UnauthenticatedCount,
+    UnauthenticatedMultibulkLength,
     #[error("unauthenticated bulk length")]
-    UnauthenticatedLength,
+    UnauthenticatedBulkLength,
     #[error("more unprocessed or queued input than client-query-buffer-limit allows")]
     TooMuchInput,
 }
@@ -54,12 +54,12 @@ pub struct Decoder {
     spans: Vec<Span>,
     requests: Vec<Range<u32>>,
     /// How many of `spans`, and how many bytes, belong to whole requests.
-    whole_spans: usize,
-    whole_bytes: usize,
+    complete_spans: usize,
+    complete_bytes: usize,
     /// The next byte to look at.
     position: usize,
     /// How many arguments the unfinished array still lacks.
-    missing: usize,
+    remaining_args: usize,
 }
 
 impl Decoder {
@@ -67,25 +67,29 @@ impl Decoder {
     /// After an error, the requests before the faulty one are still there to run.
     pub fn decode(&mut self, input: &mut [u8], limits: Limits) -> Result<bool, ProtocolError> {
         // Before AUTH, the next request's limits depend on the outcome of this one.
-        let most_requests = if limits.authenticated { TURN_REQUESTS } else { 1 };
+        let max_requests = if limits.authenticated { MAX_TURN_REQUESTS } else { 1 };
         let mut previous_array = None;
         while self.position < input.len() {
-            if self.requests.len() >= most_requests || self.whole_bytes >= TURN_BYTES {
+            if self.requests.len() >= max_requests || self.complete_bytes >= MAX_TURN_BYTES {
                 return Ok(true);
             }
-            let is_array = input[self.whole_bytes] == b'*';
+            let is_array = input[self.complete_bytes] == b'*';
             if let Some(start) = previous_array {
-                self.reuse_opening(input, start);
+                self.reuse_prefix(input, start);
             }
-            if !(if is_array { self.array(input, limits)? } else { self.inline(input)? }) {
+            if !(if is_array {
+                self.parse_array(input, limits)?
+            } else {
+                self.parse_inline(input)?
+            }) {
                 break;
             }
-            previous_array =
-                (is_array && self.spans.len() == self.whole_spans + 3).then_some(self.whole_bytes);
-            if self.spans.len() > self.whole_spans {
-                self.requests.push(self.whole_spans as u32..self.spans.len() as u32);
+            previous_array = (is_array && self.spans.len() == self.complete_spans + 3)
+                .then_some(self.complete_bytes);
+            if self.spans.len() > self.complete_spans {
+                self.requests.push(self.complete_spans as u32..self.spans.len() as u32);
             }
-            (self.whole_spans, self.whole_bytes) = (self.spans.len(), self.position);
+            (self.complete_spans, self.complete_bytes) = (self.spans.len(), self.position);
         }
         Ok(false)
     }
@@ -98,19 +102,19 @@ impl Decoder {
     /// Forgets the whole requests. Returns their bytes, which must be dropped from the input.
     #[must_use]
     pub fn release(&mut self) -> usize {
-        if self.whole_bytes == 0 {
+        if self.complete_bytes == 0 {
             return 0;
         }
         self.requests.clear();
-        self.spans.drain(..self.whole_spans);
-        self.spans.shrink_to(KEPT_SPANS);
+        self.spans.drain(..self.complete_spans);
+        self.spans.shrink_to(MAX_RETAINED_SPANS);
         for span in &mut self.spans {
-            span.start -= self.whole_bytes as u32;
-            span.end -= self.whole_bytes as u32;
+            span.start -= self.complete_bytes as u32;
+            span.end -= self.complete_bytes as u32;
         }
-        self.position -= self.whole_bytes;
-        self.whole_spans = 0;
-        std::mem::take(&mut self.whole_bytes)
+        self.position -= self.complete_bytes;
+        self.complete_spans = 0;
+        std::mem::take(&mut self.complete_bytes)
     }
 
     /// The bytes that the decoded arguments take, beside the input itself.
@@ -119,44 +123,44 @@ impl Decoder {
     }
 
     pub fn memory(&self) -> usize {
-        self.size().max(self.spans.capacity().min(KEPT_SPANS) * size_of::<Span>())
+        self.size().max(self.spans.capacity().min(MAX_RETAINED_SPANS) * size_of::<Span>())
     }
 
     /// In a pipeline, requests of three words mostly differ only in the last. If this one opens
     /// with the bytes of the one before, which starts at `previous`, it has the same first two.
     #[inline]
-    fn reuse_opening(&mut self, input: &[u8], previous: usize) {
+    fn reuse_prefix(&mut self, input: &[u8], previous: usize) {
         let Some(&[name, key, _]) = self.spans.last_chunk() else { return };
-        let opening = &input[previous..key.end as usize + 2];
-        if input[self.position..].get(..opening.len()).is_some_and(|next| same_bytes(next, opening))
-        {
+        let prefix = &input[previous..key.end as usize + 2];
+        if input[self.position..].get(..prefix.len()).is_some_and(|next| same_bytes(next, prefix)) {
             let distance = (self.position - previous) as u32;
             self.spans.extend(
                 [name, key]
                     .map(|span| Span { start: span.start + distance, end: span.end + distance }),
             );
-            (self.position, self.missing) = (self.position + opening.len(), 1);
+            (self.position, self.remaining_args) = (self.position + prefix.len(), 1);
         }
     }
 
     #[inline]
-    fn array(&mut self, input: &[u8], limits: Limits) -> Result<bool, ProtocolError> {
-        if self.missing == 0 {
-            let Some((count, next)) = header(input, self.position, ProtocolError::ArgumentCount)?
+    fn parse_array(&mut self, input: &[u8], limits: Limits) -> Result<bool, ProtocolError> {
+        if self.remaining_args == 0 {
+            let Some((count, next)) =
+                parse_header(input, self.position, ProtocolError::InvalidMultibulkLength)?
             else {
                 return Ok(false);
             };
             if count > MAX_ARGUMENTS {
-                return Err(ProtocolError::ArgumentCount);
+                return Err(ProtocolError::InvalidMultibulkLength);
             }
-            if count > UNAUTHENTICATED_ARGUMENTS && !limits.authenticated {
-                return Err(ProtocolError::UnauthenticatedCount);
+            if count > MAX_UNAUTHENTICATED_ARGUMENTS && !limits.authenticated {
+                return Err(ProtocolError::UnauthenticatedMultibulkLength);
             }
-            (self.missing, self.position) = (count.max(0) as usize, next);
+            (self.remaining_args, self.position) = (count.max(0) as usize, next);
         }
-        while self.missing > 0 {
-            self.short_arguments(input);
-            if self.missing > 0 && !self.any_argument(input, limits)? {
+        while self.remaining_args > 0 {
+            self.parse_short_arguments(input);
+            if self.remaining_args > 0 && !self.parse_argument(input, limits)? {
                 return Ok(false);
             }
         }
@@ -165,11 +169,11 @@ impl Decoder {
 
     /// The fast path: takes whole, well-formed arguments of under 100 bytes, which no limit bars.
     #[inline]
-    fn short_arguments(&mut self, input: &[u8]) {
-        let (mut position, mut missing) = (self.position, self.missing);
-        while missing > 0 {
+    fn parse_short_arguments(&mut self, input: &[u8]) {
+        let (mut position, mut remaining_args) = (self.position, self.remaining_args);
+        while remaining_args > 0 {
             let Some((length, mut start)) =
-                short_header(input, position).filter(|_| input[position] == b'$')
+                parse_short_header(input, position).filter(|_| input[position] == b'$')
             else {
                 break;
             };
@@ -180,61 +184,63 @@ impl Decoder {
                 Some(u64::from_le_bytes(*input.get(at..)?.first_chunk()?) << (64 - header_bits))
             };
             if let Some(separator) = separator_at(position - 2) {
-                while missing > 1 && separator_at(start + length) == Some(separator) {
+                while remaining_args > 1 && separator_at(start + length) == Some(separator) {
                     self.spans.push(Span::new(start..start + length));
-                    (position, start, missing) = (position + stride, start + stride, missing - 1);
+                    (position, start, remaining_args) =
+                        (position + stride, start + stride, remaining_args - 1);
                 }
             }
             if input.get(start + length..start + length + 2) != Some(b"\r\n") {
                 break;
             }
             self.spans.push(Span::new(start..start + length));
-            (position, missing) = (position + stride, missing - 1);
+            (position, remaining_args) = (position + stride, remaining_args - 1);
         }
-        (self.position, self.missing) = (position, missing);
+        (self.position, self.remaining_args) = (position, remaining_args);
     }
 
-    fn any_argument(&mut self, input: &[u8], limits: Limits) -> Result<bool, ProtocolError> {
+    fn parse_argument(&mut self, input: &[u8], limits: Limits) -> Result<bool, ProtocolError> {
         match input.get(self.position) {
             None => return Ok(false),
             Some(b'$') => {}
             Some(&other) => return Err(ProtocolError::ExpectedBulk(other)),
         }
-        let Some((length, start)) = header(input, self.position, ProtocolError::ArgumentLength)?
+        let Some((length, start)) =
+            parse_header(input, self.position, ProtocolError::InvalidBulkLength)?
         else {
             return Ok(false);
         };
         let length = usize::try_from(length).ok().filter(|&length| length <= limits.argument_bytes);
-        let length = length.ok_or(ProtocolError::ArgumentLength)?;
-        if length > UNAUTHENTICATED_ARGUMENT_BYTES && !limits.authenticated {
-            return Err(ProtocolError::UnauthenticatedLength);
+        let length = length.ok_or(ProtocolError::InvalidBulkLength)?;
+        if length > MAX_UNAUTHENTICATED_ARGUMENT_BYTES && !limits.authenticated {
+            return Err(ProtocolError::UnauthenticatedBulkLength);
         }
         let end = start + length;
         match input.get(end..end + 2) {
             None => return Ok(false),
             Some(b"\r\n") => {}
-            Some(_) => return Err(ProtocolError::ExpectedLineEnd),
+            Some(_) => return Err(ProtocolError::ExpectedCrlf),
         }
         self.spans.push(Span::new(start..end));
-        (self.position, self.missing) = (end + 2, self.missing - 1);
+        (self.position, self.remaining_args) = (end + 2, self.remaining_args - 1);
         Ok(true)
     }
 
-    fn inline(&mut self, input: &mut [u8]) -> Result<bool, ProtocolError> {
-        let start = self.whole_bytes;
-        let window = input.len().min(start + MAX_INLINE_BYTES + 1);
-        let Some(found) = input[self.position..window].iter().position(|&byte| byte == b'\n')
+    fn parse_inline(&mut self, input: &mut [u8]) -> Result<bool, ProtocolError> {
+        let start = self.complete_bytes;
+        let search_end = input.len().min(start + MAX_INLINE_BYTES + 1);
+        let Some(newline) = input[self.position..search_end].iter().position(|&byte| byte == b'\n')
         else {
-            self.position = window;
-            return if window - start > MAX_INLINE_BYTES {
+            self.position = search_end;
+            return if search_end - start > MAX_INLINE_BYTES {
                 Err(ProtocolError::InlineTooLong)
             } else {
                 Ok(false)
             };
         };
-        let end = self.position + found;
-        split_words(&mut input[start..end], |word| {
-            self.spans.push(Span::new(start + word.start..start + word.end))
+        let end = self.position + newline;
+        split_args(&mut input[start..end], |argument| {
+            self.spans.push(Span::new(start + argument.start..start + argument.end))
         })
         .map_err(|_| ProtocolError::UnbalancedQuotes)?;
         self.position = end + 1;
@@ -244,12 +250,12 @@ impl Decoder {
 
 /// The number in the header line at `at`, and where the next line starts, once the line is whole.
 #[inline]
-fn header(
+fn parse_header(
     input: &[u8],
     at: usize,
     invalid: ProtocolError,
 ) -> Result<Option<(i64, usize)>, ProtocolError> {
-    if let Some((number, next)) = short_header(input, at) {
+    if let Some((number, next)) = parse_short_header(input, at) {
         return Ok(Some((number as i64, next)));
     }
     let line = &input[at + 1..];
@@ -263,9 +269,9 @@ fn header(
     }
 }
 
-/// Like [`header`], for numbers of one or two digits.
+/// Like [`parse_header`], for numbers of one or two digits.
 #[inline(always)]
-fn short_header(input: &[u8], at: usize) -> Option<(usize, usize)> {
+fn parse_short_header(input: &[u8], at: usize) -> Option<(usize, usize)> {
     match *input.get(at + 1..)?.first_chunk()? {
         [tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n'] => {
             Some((usize::from(tens - b'0') * 10 + usize::from(ones - b'0'), at + 5))

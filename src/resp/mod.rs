@@ -4,16 +4,16 @@ mod buffer;
 mod compare;
 mod decode;
 mod number;
+mod quoting;
 mod reply;
 mod request;
 #[cfg(test)]
 mod tests;
-mod words;
 
 pub use buffer::Buffer;
 pub use compare::same_bytes;
 pub use decode::{Decoder, Limits, ProtocolError};
 pub use number::parse_integer;
+pub use quoting::split_args;
 pub use reply::{Meter, Protocol, Replies};
 pub use request::{Args, RequestQueue, Requests, Span};
-pub use words::split_words;

@@ -18,8 +18,8 @@ pub enum Protocol {
 }
 
 /// How far replies grow between two calls of the meter.
-const METERED_STEP: usize = 256 << 10;
-const MAX_CODE_BYTES: usize = 32;
+const METER_INTERVAL_BYTES: usize = 256 << 10;
+const MAX_ERROR_CODE_BYTES: usize = 32;
 
 /// Is told by how many bytes the replies are about to have grown, and says whether they may.
 pub type Meter = Arc<dyn Fn(usize) -> bool + Send + Sync>;
@@ -31,14 +31,14 @@ pub struct Replies {
     pub protocol: Protocol,
     /// A single command can ask for a reply of any size, so the limit is enforced while writing.
     meter: Option<Meter>,
-    metered: usize,
+    metered_len: usize,
     overflowed: bool,
     /// The first words of the errors that have been written, each with a count.
-    errors: Vec<(String, u64)>,
+    error_counts: Vec<(String, u64)>,
 }
 
 /// Line breaks become spaces, or a client's text could end the line and forge a reply.
-fn one_line(text: &str) -> String {
+fn replace_newlines(text: &str) -> String {
     text.replace(['\r', '\n'], " ")
 }
 
@@ -52,7 +52,7 @@ impl Replies {
 
     /// Meters what is written from now on.
     pub fn set_meter(&mut self, meter: Option<Meter>) {
-        (self.meter, self.metered) = (meter, self.buffer.len());
+        (self.meter, self.metered_len) = (meter, self.buffer.len());
     }
 
     pub fn ok(&mut self) {
@@ -61,39 +61,39 @@ impl Replies {
 
     pub fn queued(&mut self, count: usize) {
         const QUEUED: [u8; 9] = *b"+QUEUED\r\n";
-        if let Some(room) = self.extend(count * QUEUED.len()) {
-            room.as_chunks_mut().0.fill(QUEUED);
+        if let Some(space) = self.append_zeroed(count * QUEUED.len()) {
+            space.as_chunks_mut().0.fill(QUEUED);
         }
     }
 
     pub fn status(&mut self, text: &str) {
-        self.frame(&Frame::SimpleString(one_line(text).as_bytes()));
+        self.frame(&Frame::SimpleString(replace_newlines(text).as_bytes()));
     }
 
     pub fn error(&mut self, text: &str) {
-        self.frame(&Frame::Error(&one_line(text)));
+        self.frame(&Frame::Error(&replace_newlines(text)));
         // A script can choose the word, which must not forge a field of INFO or a metric's label.
         let is_code = |word: &&str| {
-            (1..=MAX_CODE_BYTES).contains(&word.len())
+            (1..=MAX_ERROR_CODE_BYTES).contains(&word.len())
                 && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         };
         let code = text.split(' ').next().filter(is_code).unwrap_or("ERR");
-        match self.errors.last_mut() {
+        match self.error_counts.last_mut() {
             Some((last, count)) if last == code => *count += 1,
-            _ => self.errors.push((code.into(), 1)),
+            _ => self.error_counts.push((code.into(), 1)),
         }
     }
 
     /// The codes of the errors since the last call, each with a count.
     #[inline]
     pub fn take_errors(&mut self) -> Vec<(String, u64)> {
-        std::mem::take(&mut self.errors)
+        std::mem::take(&mut self.error_counts)
     }
 
     /// Takes over all of `other`, which must be in the same protocol.
     pub fn append(&mut self, mut other: Self) {
         self.raw(other.unsent());
-        self.errors.append(&mut other.errors);
+        self.error_counts.append(&mut other.error_counts);
     }
 
     pub fn integer(&mut self, value: impl TryInto<i64>) {
@@ -106,7 +106,7 @@ impl Replies {
         let text = text.strip_suffix(".0").unwrap_or(&text);
         match self.protocol {
             Protocol::Resp2 => self.bulk(text),
-            Protocol::Resp3 => self.retyped(b',', &Frame::SimpleString(text.as_bytes())),
+            Protocol::Resp3 => self.frame_with_type(b',', &Frame::SimpleString(text.as_bytes())),
         }
     }
 
@@ -114,14 +114,14 @@ impl Replies {
         self.frame(&Frame::BulkString(bytes.as_ref()));
     }
 
-    pub fn bulks(&mut self, all: &[impl AsRef<[u8]>]) {
-        self.array(all.len());
-        all.iter().for_each(|bytes| self.bulk(bytes));
+    pub fn bulks(&mut self, elements: &[impl AsRef<[u8]>]) {
+        self.array(elements.len());
+        elements.iter().for_each(|bytes| self.bulk(bytes));
     }
 
-    pub fn status_set(&mut self, all: &[&str]) {
-        self.set(all.len());
-        all.iter().for_each(|text| self.status(text));
+    pub fn status_set(&mut self, elements: &[&str]) {
+        self.set(elements.len());
+        elements.iter().for_each(|text| self.status(text));
     }
 
     /// Text for people, which redis-cli shows without quotes.
@@ -129,7 +129,7 @@ impl Replies {
         match self.protocol {
             Protocol::Resp2 => self.bulk(text),
             Protocol::Resp3 => {
-                self.retyped(b'=', &Frame::BulkString(format!("txt:{text}").as_bytes()))
+                self.frame_with_type(b'=', &Frame::BulkString(format!("txt:{text}").as_bytes()))
             }
         }
     }
@@ -146,8 +146,8 @@ impl Replies {
     #[inline]
     pub fn booleans(&mut self, flags: &[bool]) {
         let [no, yes] = self.by_protocol([*b":0\r\n", *b":1\r\n"], [*b"#f\r\n", *b"#t\r\n"]);
-        if let Some(room) = self.extend(flags.len() * 4) {
-            for (reply, &flag) in room.as_chunks_mut().0.iter_mut().zip(flags) {
+        if let Some(space) = self.append_zeroed(flags.len() * 4) {
+            for (reply, &flag) in space.as_chunks_mut().0.iter_mut().zip(flags) {
                 *reply = if flag { yes } else { no };
             }
         }
@@ -169,8 +169,8 @@ impl Replies {
 
     /// Opens a map; `pairs` keys, each with its value, must follow.
     pub fn map(&mut self, pairs: usize) {
-        let (kind, length) = self.by_protocol((b'*', pairs * 2), (b'%', pairs));
-        self.header(kind, length);
+        let (type_byte, length) = self.by_protocol((b'*', pairs * 2), (b'%', pairs));
+        self.header(type_byte, length);
     }
 
     /// Replaces each range, in ascending order, with as many errors as it held replies.
@@ -208,24 +208,24 @@ impl Replies {
         if self.protocol == Protocol::Resp2 { resp2 } else { resp3 }
     }
 
-    fn header(&mut self, kind: u8, length: usize) {
-        self.retyped(kind, &Frame::Integer(length as i64));
+    fn header(&mut self, type_byte: u8, length: usize) {
+        self.frame_with_type(type_byte, &Frame::Integer(length as i64));
     }
 
     /// The encoder takes only whole trees, but a header differs from an integer in one byte.
-    fn retyped(&mut self, kind: u8, frame: &Frame<'_>) {
+    fn frame_with_type(&mut self, type_byte: u8, frame: &Frame<'_>) {
         let start = self.buffer.len();
         self.frame(frame);
         if let Some(first) = self.buffer.as_mut_slice().get_mut(start) {
-            *first = kind;
+            *first = type_byte;
         }
     }
 
     /// The types that come through here are the same in RESP3.
     fn frame(&mut self, frame: &Frame<'_>) {
         let estimate = frame.encode_len(false);
-        let Some(room) = self.extend(estimate) else { return };
-        let written = encode_borrowed(room, frame, false)
+        let Some(space) = self.append_zeroed(estimate) else { return };
+        let written = encode_borrowed(space, frame, false)
             .expect("there is room for the encoder's own estimate");
         // The estimate is one too many for 999999999999999 and its like.
         let bytes = self.buffer.tail();
@@ -234,14 +234,14 @@ impl Replies {
 
     #[inline]
     fn raw(&mut self, bytes: &[u8]) {
-        if self.admit(bytes.len()) {
+        if self.check_limit(bytes.len()) {
             self.buffer.tail().extend_from_slice(bytes);
         }
     }
 
     #[inline]
-    fn extend(&mut self, count: usize) -> Option<&mut [u8]> {
-        self.admit(count).then(|| {
+    fn append_zeroed(&mut self, count: usize) -> Option<&mut [u8]> {
+        self.check_limit(count).then(|| {
             let bytes = self.buffer.tail();
             let start = bytes.len();
             bytes.resize(start + count, 0);
@@ -250,12 +250,12 @@ impl Replies {
     }
 
     #[inline]
-    fn admit(&mut self, count: usize) -> bool {
+    fn check_limit(&mut self, count: usize) -> bool {
         let length = self.buffer.len() + count;
-        if length > self.metered + METERED_STEP && !self.overflowed {
+        if length > self.metered_len + METER_INTERVAL_BYTES && !self.overflowed {
             self.overflowed =
-                self.meter.as_ref().is_some_and(|meter| !meter(length - self.metered));
-            self.metered = length;
+                self.meter.as_ref().is_some_and(|meter| !meter(length - self.metered_len));
+            self.metered_len = length;
         }
         !self.overflowed
     }

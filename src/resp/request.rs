@@ -16,7 +16,7 @@ impl Span {
     }
 
     #[inline(always)]
-    fn of(self, bytes: &[u8]) -> &[u8] {
+    fn slice(self, bytes: &[u8]) -> &[u8] {
         &bytes[self.start as usize..self.end as usize]
     }
 }
@@ -41,7 +41,7 @@ impl<'a> Args<'a> {
 
     #[inline]
     pub fn get(self, index: usize) -> Option<&'a [u8]> {
-        self.spans.get(index).map(|span| span.of(self.bytes))
+        self.spans.get(index).map(|span| span.slice(self.bytes))
     }
 
     /// All but the first `count`.
@@ -52,7 +52,7 @@ impl<'a> Args<'a> {
 
     #[inline]
     pub fn iter(self) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
-        self.spans.iter().map(move |span| span.of(self.bytes))
+        self.spans.iter().map(move |span| span.slice(self.bytes))
     }
 
     /// Removes and returns the first, for reading options one by one.
@@ -73,7 +73,7 @@ impl Index<usize> for Args<'_> {
 
     #[inline]
     fn index(&self, index: usize) -> &[u8] {
-        self.spans[index].of(self.bytes)
+        self.spans[index].slice(self.bytes)
     }
 }
 
@@ -127,19 +127,19 @@ pub struct RequestQueue {
 
 impl RequestQueue {
     /// Appends one or more requests, with one copy for all their bytes.
-    pub fn extend(&mut self, from: Requests<'_>) {
-        let (first, end) = (from.requests[0].start, from.requests[from.len() - 1].end);
-        let spans = &from.spans[first as usize..end as usize];
-        let whole = Span { start: spans[0].start, end: spans[spans.len() - 1].end };
+    pub fn extend(&mut self, source: Requests<'_>) {
+        let (first, end) = (source.requests[0].start, source.requests[source.len() - 1].end);
+        let spans = &source.spans[first as usize..end as usize];
+        let extent = Span { start: spans[0].start, end: spans[spans.len() - 1].end };
         let (bytes_before, spans_before) = (self.bytes.len() as u32, self.spans.len() as u32);
-        self.bytes.extend_from_slice(whole.of(from.bytes));
-        let moved = |offset| offset - whole.start + bytes_before;
+        self.bytes.extend_from_slice(extent.slice(source.bytes));
+        let rebase = |offset| offset - extent.start + bytes_before;
         self.spans.extend(
-            spans.iter().map(|span| Span { start: moved(span.start), end: moved(span.end) }),
+            spans.iter().map(|span| Span { start: rebase(span.start), end: rebase(span.end) }),
         );
-        let moved = |index| index - first + spans_before;
+        let rebase = |index| index - first + spans_before;
         self.requests
-            .extend(from.requests.iter().map(|range| moved(range.start)..moved(range.end)));
+            .extend(source.requests.iter().map(|range| rebase(range.start)..rebase(range.end)));
     }
 
     /// Adds an argument to the only request, which the first one starts.

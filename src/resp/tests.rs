@@ -31,33 +31,33 @@ proptest! {
     #![proptest_config(seeded(256))]
 
     #[test]
-    fn it_reads_what_redis_protocol_writes(requests in any_requests(), step in 1..300_usize) {
+    fn decodes_what_the_redis_protocol_crate_encodes(requests in any_requests(), step in 1..300_usize) {
         prop_assert_eq!(decode(&encode_with_redis_protocol(&requests), step, LIMITS), (requests, None));
     }
 
     #[test]
-    fn damaged_input_means_the_same_however_it_is_split(
+    fn corrupt_input_decodes_the_same_however_it_is_split(
         requests in any_requests(),
-        damage in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(&b"*$\r\n-09\"' \\"[..])), 1..4),
+        corruptions in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(&b"*$\r\n-09\"' \\"[..])), 1..4),
         step in 1..20_usize,
     ) {
         let mut bytes = encode_with_redis_protocol(&requests);
-        for (index, byte) in damage {
+        for (index, byte) in corruptions {
             *index.get_mut(&mut bytes) = byte;
         }
         prop_assert_eq!(decode(&bytes, step, LIMITS), decode(&bytes, usize::MAX, LIMITS));
     }
 
     #[test]
-    fn quoted_words_come_back(requests in any_requests(), step in 1..50_usize) {
-        let quote = |word: &Vec<u8>| format!("\"{}\" ", word.escape_ascii());
+    fn quoted_inline_arguments_round_trip(requests in any_requests(), step in 1..50_usize) {
+        let quote = |argument: &Vec<u8>| format!("\"{}\" ", argument.escape_ascii());
         let line = |request: &Request| request.iter().map(quote).collect::<String>() + "\r\n";
         let text: String = requests.iter().map(line).collect();
         prop_assert_eq!(decode(text.as_bytes(), step, LIMITS), (requests, None));
     }
 
     #[test]
-    fn a_queue_keeps_its_requests(requests in any_requests(), split in any::<prop::sample::Index>()) {
+    fn a_queue_returns_the_requests_appended_to_it(requests in any_requests(), split in any::<prop::sample::Index>()) {
         let (mut bytes, mut decoder) = (encode_with_redis_protocol(&requests), Decoder::default());
         decoder.decode(&mut bytes, LIMITS).unwrap();
         let (decoded, split) = (decoder.requests(&bytes), split.index(requests.len()));
@@ -86,17 +86,17 @@ fn declared_lengths_allocate_nothing() {
 }
 
 #[test]
-fn limits_and_malformed_lines_are_refused() {
-    let stranger = Limits { authenticated: false, ..LIMITS };
+fn oversized_and_malformed_requests_are_rejected() {
+    let unauthenticated = Limits { authenticated: false, ..LIMITS };
     let cases: [(&[u8], Limits, Option<ProtocolError>); 10] = [
-        (b"*10\r\n$16384\r\n", stranger, None),
-        (b"*11\r\n", stranger, Some(ProtocolError::UnauthenticatedCount)),
-        (b"*1\r\n$16385\r\n", stranger, Some(ProtocolError::UnauthenticatedLength)),
-        (b"*2147483648\r\n", LIMITS, Some(ProtocolError::ArgumentCount)),
-        (b"*1111111111111111111111", LIMITS, Some(ProtocolError::ArgumentCount)),
-        (b"*1\rx", LIMITS, Some(ProtocolError::ArgumentCount)),
-        (b"*1\r\n$01\r\na\r\n", LIMITS, Some(ProtocolError::ArgumentLength)),
-        (b"*1\r\n$1\r\nab\r\n", LIMITS, Some(ProtocolError::ExpectedLineEnd)),
+        (b"*10\r\n$16384\r\n", unauthenticated, None),
+        (b"*11\r\n", unauthenticated, Some(ProtocolError::UnauthenticatedMultibulkLength)),
+        (b"*1\r\n$16385\r\n", unauthenticated, Some(ProtocolError::UnauthenticatedBulkLength)),
+        (b"*2147483648\r\n", LIMITS, Some(ProtocolError::InvalidMultibulkLength)),
+        (b"*1111111111111111111111", LIMITS, Some(ProtocolError::InvalidMultibulkLength)),
+        (b"*1\rx", LIMITS, Some(ProtocolError::InvalidMultibulkLength)),
+        (b"*1\r\n$01\r\na\r\n", LIMITS, Some(ProtocolError::InvalidBulkLength)),
+        (b"*1\r\n$1\r\nab\r\n", LIMITS, Some(ProtocolError::ExpectedCrlf)),
         (&[b'a'; 65_536], LIMITS, None),
         (&[b'a'; 65_537], LIMITS, Some(ProtocolError::InlineTooLong)),
     ];

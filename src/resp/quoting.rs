@@ -7,28 +7,28 @@ pub struct UnbalancedQuotes;
 
 /// Splits `line` at spaces and reports where each word is. Quotes and escapes are undone in place,
 /// which never takes more room than they did.
-pub fn split_words(
+pub fn split_args(
     line: &mut [u8],
-    mut found: impl FnMut(Range<usize>),
+    mut on_argument: impl FnMut(Range<usize>),
 ) -> Result<(), UnbalancedQuotes> {
-    let mut read = 0;
+    let mut cursor = 0;
     loop {
-        while line.get(read).is_some_and(u8::is_ascii_whitespace) {
-            read += 1;
+        while line.get(cursor).is_some_and(u8::is_ascii_whitespace) {
+            cursor += 1;
         }
-        if read == line.len() {
+        if cursor == line.len() {
             return Ok(());
         }
-        let (start, mut end) = (read, read);
+        let (start, mut end) = (cursor, cursor);
         let mut quote = None;
         loop {
-            let (byte, width) = match (quote, &line[read..]) {
+            let (byte, width) = match (quote, &line[cursor..]) {
                 (Some(_), []) => return Err(UnbalancedQuotes),
                 (None, []) => break,
                 (None, [space, ..]) if space.is_ascii_whitespace() => break,
                 (None, [opening @ (b'"' | b'\''), ..]) => {
                     quote = Some(*opening);
-                    read += 1;
+                    cursor += 1;
                     continue;
                 }
                 (Some(b'"'), [b'\\', escaped, rest @ ..]) => unescape(*escaped, rest),
@@ -37,16 +37,16 @@ pub fn split_words(
                     if rest.first().is_some_and(|next| !next.is_ascii_whitespace()) {
                         return Err(UnbalancedQuotes);
                     }
-                    read += 1;
+                    cursor += 1;
                     break;
                 }
                 (_, [byte, ..]) => (*byte, 1),
             };
             line[end] = byte;
             end += 1;
-            read += width;
+            cursor += width;
         }
-        found(start..end);
+        on_argument(start..end);
     }
 }
 

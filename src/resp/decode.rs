@@ -48,6 +48,20 @@ pub struct Limits {
     pub authenticated: bool,
 }
 
+/// Whether the input held all of the request or argument that was being parsed.
+#[derive(PartialEq, Eq)]
+enum Progress {
+    Incomplete,
+    Complete,
+}
+
+/// A parsed `*<count>` or `$<length>` line.
+struct Header<N> {
+    number: N,
+    /// The offset just past the line's CRLF.
+    end: usize,
+}
+
 #[derive(Default)]
 pub struct Decoder {
     /// The arguments of the whole requests, then those of an unfinished one.
@@ -77,11 +91,9 @@ impl Decoder {
             if let Some(start) = previous_array {
                 self.reuse_prefix(input, start);
             }
-            if !(if is_array {
-                self.parse_array(input, limits)?
-            } else {
-                self.parse_inline(input)?
-            }) {
+            let progress =
+                if is_array { self.parse_array(input, limits)? } else { self.parse_inline(input)? };
+            if progress == Progress::Incomplete {
                 break;
             }
             previous_array = (is_array && self.spans.len() == self.complete_spans + 3)
@@ -89,7 +101,8 @@ impl Decoder {
             if self.spans.len() > self.complete_spans {
                 self.requests.push(self.complete_spans as u32..self.spans.len() as u32);
             }
-            (self.complete_spans, self.complete_bytes) = (self.spans.len(), self.position);
+            self.complete_spans = self.spans.len();
+            self.complete_bytes = self.position;
         }
         Ok(false)
     }
@@ -138,17 +151,18 @@ impl Decoder {
                 [name, key]
                     .map(|span| Span { start: span.start + distance, end: span.end + distance }),
             );
-            (self.position, self.remaining_args) = (self.position + prefix.len(), 1);
+            self.position += prefix.len();
+            self.remaining_args = 1;
         }
     }
 
     #[inline]
-    fn parse_array(&mut self, input: &[u8], limits: Limits) -> Result<bool, ProtocolError> {
+    fn parse_array(&mut self, input: &[u8], limits: Limits) -> Result<Progress, ProtocolError> {
         if self.remaining_args == 0 {
-            let Some((count, next)) =
+            let Some(Header { number: count, end }) =
                 parse_header(input, self.position, ProtocolError::InvalidMultibulkLength)?
             else {
-                return Ok(false);
+                return Ok(Progress::Incomplete);
             };
             if count > MAX_ARGUMENTS {
                 return Err(ProtocolError::InvalidMultibulkLength);
@@ -156,59 +170,67 @@ impl Decoder {
             if count > MAX_UNAUTHENTICATED_ARGUMENTS && !limits.authenticated {
                 return Err(ProtocolError::UnauthenticatedMultibulkLength);
             }
-            (self.remaining_args, self.position) = (count.max(0) as usize, next);
+            self.remaining_args = count.max(0) as usize;
+            self.position = end;
         }
         while self.remaining_args > 0 {
             self.parse_short_arguments(input);
-            if self.remaining_args > 0 && !self.parse_argument(input, limits)? {
-                return Ok(false);
+            if self.remaining_args > 0
+                && self.parse_argument(input, limits)? == Progress::Incomplete
+            {
+                return Ok(Progress::Incomplete);
             }
         }
-        Ok(true)
+        Ok(Progress::Complete)
     }
 
     /// The fast path: takes whole, well-formed arguments of under 100 bytes, which no limit bars.
     #[inline]
     fn parse_short_arguments(&mut self, input: &[u8]) {
-        let (mut position, mut remaining_args) = (self.position, self.remaining_args);
+        let mut position = self.position;
+        let mut remaining_args = self.remaining_args;
         while remaining_args > 0 {
-            let Some((length, mut start)) =
+            let Some(Header { number: length, end: mut start }) =
                 parse_short_header(input, position).filter(|_| input[position] == b'$')
             else {
                 break;
             };
             // Items tend to be of one length. Comparing the next header with this one, instead of
             // parsing it, lets the CPU run ahead without waiting for each length.
-            let (stride, header_bits) = (start + length + 2 - position, 8 * (start + 2 - position));
+            let stride = start + length + 2 - position;
+            let header_bits = 8 * (start + 2 - position);
             let separator_at = |at: usize| {
                 Some(u64::from_le_bytes(*input.get(at..)?.first_chunk()?) << (64 - header_bits))
             };
             if let Some(separator) = separator_at(position - 2) {
                 while remaining_args > 1 && separator_at(start + length) == Some(separator) {
                     self.spans.push(Span::new(start..start + length));
-                    (position, start, remaining_args) =
-                        (position + stride, start + stride, remaining_args - 1);
+                    position += stride;
+                    start += stride;
+                    remaining_args -= 1;
                 }
             }
             if input.get(start + length..start + length + 2) != Some(b"\r\n") {
                 break;
             }
             self.spans.push(Span::new(start..start + length));
-            (position, remaining_args) = (position + stride, remaining_args - 1);
+            position += stride;
+            remaining_args -= 1;
         }
-        (self.position, self.remaining_args) = (position, remaining_args);
+        self.position = position;
+        self.remaining_args = remaining_args;
     }
 
-    fn parse_argument(&mut self, input: &[u8], limits: Limits) -> Result<bool, ProtocolError> {
+    fn parse_argument(&mut self, input: &[u8], limits: Limits) -> Result<Progress, ProtocolError> {
         match input.get(self.position) {
-            None => return Ok(false),
+            None => return Ok(Progress::Incomplete),
             Some(b'$') => {}
             Some(&other) => return Err(ProtocolError::ExpectedBulk(other)),
         }
-        let Some((length, start)) =
+        let Some(Header { number: length, end: start }) =
             parse_header(input, self.position, ProtocolError::InvalidBulkLength)?
         else {
-            return Ok(false);
+            return Ok(Progress::Incomplete);
         };
         let length = usize::try_from(length).ok().filter(|&length| length <= limits.argument_bytes);
         let length = length.ok_or(ProtocolError::InvalidBulkLength)?;
@@ -217,16 +239,17 @@ impl Decoder {
         }
         let end = start + length;
         match input.get(end..end + 2) {
-            None => return Ok(false),
+            None => return Ok(Progress::Incomplete),
             Some(b"\r\n") => {}
             Some(_) => return Err(ProtocolError::ExpectedCrlf),
         }
         self.spans.push(Span::new(start..end));
-        (self.position, self.remaining_args) = (end + 2, self.remaining_args - 1);
-        Ok(true)
+        self.position = end + 2;
+        self.remaining_args -= 1;
+        Ok(Progress::Complete)
     }
 
-    fn parse_inline(&mut self, input: &mut [u8]) -> Result<bool, ProtocolError> {
+    fn parse_inline(&mut self, input: &mut [u8]) -> Result<Progress, ProtocolError> {
         let start = self.complete_bytes;
         let search_end = input.len().min(start + MAX_INLINE_BYTES + 1);
         let Some(newline) = input[self.position..search_end].iter().position(|&byte| byte == b'\n')
@@ -235,7 +258,7 @@ impl Decoder {
             return if search_end - start > MAX_INLINE_BYTES {
                 Err(ProtocolError::InlineTooLong)
             } else {
-                Ok(false)
+                Ok(Progress::Incomplete)
             };
         };
         let end = self.position + newline;
@@ -244,7 +267,7 @@ impl Decoder {
         })
         .map_err(|_| ProtocolError::UnbalancedQuotes)?;
         self.position = end + 1;
-        Ok(true)
+        Ok(Progress::Complete)
     }
 }
 
@@ -254,9 +277,9 @@ fn parse_header(
     input: &[u8],
     at: usize,
     invalid: ProtocolError,
-) -> Result<Option<(i64, usize)>, ProtocolError> {
-    if let Some((number, next)) = parse_short_header(input, at) {
-        return Ok(Some((number as i64, next)));
+) -> Result<Option<Header<i64>>, ProtocolError> {
+    if let Some(Header { number, end }) = parse_short_header(input, at) {
+        return Ok(Some(Header { number: number as i64, end }));
     }
     let line = &input[at + 1..];
     let Some(digits) = line.iter().take(MAX_DIGITS + 1).position(|&byte| byte == b'\r') else {
@@ -264,19 +287,25 @@ fn parse_header(
     };
     match line.get(digits + 1) {
         None => Ok(None),
-        Some(b'\n') => Ok(Some((parse_integer(&line[..digits]).ok_or(invalid)?, at + digits + 3))),
+        Some(b'\n') => {
+            let number = parse_integer(&line[..digits]).ok_or(invalid)?;
+            Ok(Some(Header { number, end: at + digits + 3 }))
+        }
         Some(_) => Err(invalid),
     }
 }
 
 /// Like [`parse_header`], for numbers of one or two digits.
 #[inline(always)]
-fn parse_short_header(input: &[u8], at: usize) -> Option<(usize, usize)> {
+fn parse_short_header(input: &[u8], at: usize) -> Option<Header<usize>> {
     match *input.get(at + 1..)?.first_chunk()? {
         [tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n'] => {
-            Some((usize::from(tens - b'0') * 10 + usize::from(ones - b'0'), at + 5))
+            let number = usize::from(tens - b'0') * 10 + usize::from(ones - b'0');
+            Some(Header { number, end: at + 5 })
         }
-        [ones @ b'0'..=b'9', b'\r', b'\n', _] => Some((usize::from(ones - b'0'), at + 4)),
+        [ones @ b'0'..=b'9', b'\r', b'\n', _] => {
+            Some(Header { number: usize::from(ones - b'0'), end: at + 4 })
+        }
         _ => None,
     }
 }

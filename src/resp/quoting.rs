@@ -19,7 +19,8 @@ pub fn split_args(
         if cursor == line.len() {
             return Ok(());
         }
-        let (start, mut end) = (cursor, cursor);
+        let start = cursor;
+        let mut end = cursor;
         let mut quote = None;
         loop {
             let (byte, width) = match (quote, &line[cursor..]) {

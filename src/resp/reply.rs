@@ -52,7 +52,8 @@ impl Replies {
 
     /// Meters what is written from now on.
     pub fn set_meter(&mut self, meter: Option<Meter>) {
-        (self.meter, self.metered_len) = (meter, self.buffer.len());
+        self.meter = meter;
+        self.metered_len = self.buffer.len();
     }
 
     pub fn ok(&mut self) {

@@ -128,10 +128,12 @@ pub struct RequestQueue {
 impl RequestQueue {
     /// Appends one or more requests, with one copy for all their bytes.
     pub fn extend(&mut self, source: Requests<'_>) {
-        let (first, end) = (source.requests[0].start, source.requests[source.len() - 1].end);
+        let first = source.requests[0].start;
+        let end = source.requests[source.len() - 1].end;
         let spans = &source.spans[first as usize..end as usize];
         let extent = Span { start: spans[0].start, end: spans[spans.len() - 1].end };
-        let (bytes_before, spans_before) = (self.bytes.len() as u32, self.spans.len() as u32);
+        let bytes_before = self.bytes.len() as u32;
+        let spans_before = self.spans.len() as u32;
         self.bytes.extend_from_slice(extent.slice(source.bytes));
         let rebase = |offset| offset - extent.start + bytes_before;
         self.spans.extend(

@@ -58,9 +58,11 @@ proptest! {
 
     #[test]
     fn a_queue_returns_the_requests_appended_to_it(requests in any_requests(), split in any::<prop::sample::Index>()) {
-        let (mut bytes, mut decoder) = (encode_with_redis_protocol(&requests), Decoder::default());
+        let mut bytes = encode_with_redis_protocol(&requests);
+        let mut decoder = Decoder::default();
         decoder.decode(&mut bytes, LIMITS).unwrap();
-        let (decoded, split) = (decoder.requests(&bytes), split.index(requests.len()));
+        let decoded = decoder.requests(&bytes);
+        let split = split.index(requests.len());
         let mut queue = RequestQueue::default();
         queue.extend(decoded.slice(split..decoded.len()));
         queue.extend(decoded);

@@ -1,16 +1,17 @@
-//! A queue of bytes that knows how much memory it holds.
+//! A byte queue that tracks its memory use.
 
 use bytes::BytesMut;
 
-/// An allocation up to this size is kept for reuse, however little of it is in use.
+/// An allocation up to this size is kept for reuse, even if it is mostly empty.
 const MAX_RETAINED_BYTES: usize = 1 << 20;
 
-/// `BytesMut::advance` would hide the consumed part from `capacity`, and so from the limits on
-/// clients' memory. This keeps its own offset instead.
+/// The buffer keeps its own read offset, because `BytesMut::advance` would hide the consumed bytes
+/// from `capacity`, and so from the limits on client memory.
 #[derive(Default)]
 pub struct Buffer {
     bytes: BytesMut,
     consumed: usize,
+    /// The greatest length that `bytes` has had in this allocation, as of the last compaction.
     high_water: usize,
 }
 
@@ -35,13 +36,13 @@ impl Buffer {
         &mut self.bytes[self.consumed..]
     }
 
-    /// The underlying bytes, to append to.
+    /// Returns the underlying storage, for appending.
     #[inline]
     pub fn tail(&mut self) -> &mut BytesMut {
         &mut self.bytes
     }
 
-    /// Cuts off and returns everything from `at` on.
+    /// Removes and returns everything from offset `at` on.
     pub fn take_from(&mut self, at: usize) -> Vec<u8> {
         let taken = self.as_slice()[at..].to_vec();
         self.bytes.truncate(self.consumed + at);
@@ -65,7 +66,8 @@ impl Buffer {
         }
     }
 
-    /// The bytes that have been touched. Spare capacity beyond them is not resident.
+    /// Returns how many bytes of the allocation have been written to. The capacity beyond them is
+    /// not resident, so it is not counted.
     #[inline]
     pub fn memory(&self) -> usize {
         self.high_water.max(self.bytes.len())

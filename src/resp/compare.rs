@@ -1,9 +1,11 @@
-//! Comparing names and keys.
+//! Fast comparison of short byte strings, such as command names and keys.
 
-/// `left == right`. That calls the C library, which costs more than the rest of a short command.
+/// Equivalent to `left == right`, but avoids its call to `memcmp`, which costs more than the rest
+/// of a short command.
 #[inline(always)]
 pub fn same_bytes(left: &[u8], right: &[u8]) -> bool {
-    /// Compares the first and the last `N` bytes, which overlap unless there are `2 * N`.
+    /// Compares the first `N` and the last `N` bytes, which together cover any length from `N` to
+    /// `2 * N`.
     #[inline(always)]
     fn same_ends<const N: usize>(left: &[u8], right: &[u8]) -> bool {
         left.first_chunk::<N>() == right.first_chunk()

@@ -1,5 +1,6 @@
-//! The request decoder. It works in place, and resumes where the bytes ran out, so its time is
-//! linear however they are split, and a declared length allocates nothing.
+//! The request decoder. It works in place and resumes where the input ran out, so decoding takes
+//! linear time however the input is split. Nothing is allocated for a length that a client has only
+//! declared.
 
 use std::ops::Range;
 
@@ -12,14 +13,16 @@ const MAX_INLINE_BYTES: usize = 64 << 10;
 const MAX_ARGUMENTS: i64 = i32::MAX as i64;
 const MAX_UNAUTHENTICATED_ARGUMENTS: i64 = 10;
 const MAX_UNAUTHENTICATED_ARGUMENT_BYTES: usize = 16 << 10;
-/// The longest integer, `-9223372036854775808`.
+/// The length of the longest integer, `-9223372036854775808`.
 const MAX_DIGITS: usize = 20;
-/// One call stops after the request that crosses either of these, to let other clients in.
+/// A call to `decode` stops after the request that reaches either of these two limits, so that
+/// other clients get their turn.
 const MAX_TURN_BYTES: usize = 128 << 10;
 const MAX_TURN_REQUESTS: usize = 2_048;
+/// The capacity for spans that a decoder keeps between turns.
 const MAX_RETAINED_SPANS: usize = 32 << 10;
 
-/// After any of these the stream cannot be trusted, and the connection closes.
+/// After any of these errors the input stream cannot be trusted, so the connection is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProtocolError {
     #[error("invalid multibulk length")]
@@ -44,7 +47,9 @@ pub enum ProtocolError {
 
 #[derive(Clone, Copy)]
 pub struct Limits {
+    /// The maximum length of one argument (`proto-max-bulk-len`).
     pub argument_bytes: usize,
+    /// As in Redis, a client that has not authenticated may send only small requests.
     pub authenticated: bool,
 }
 
@@ -64,23 +69,26 @@ struct Header<N> {
 
 #[derive(Default)]
 pub struct Decoder {
-    /// The arguments of the whole requests, then those of an unfinished one.
+    /// The arguments of the complete requests, followed by those of the incomplete request, if any.
     spans: Vec<Span>,
+    /// Each complete request's range in `spans`.
     requests: Vec<Range<u32>>,
-    /// How many of `spans`, and how many bytes, belong to whole requests.
+    /// How many of `spans` belong to complete requests.
     complete_spans: usize,
+    /// How many bytes of input belong to complete requests.
     complete_bytes: usize,
-    /// The next byte to look at.
+    /// The offset of the next byte to parse.
     position: usize,
-    /// How many arguments the unfinished array still lacks.
+    /// How many arguments of the incomplete array request are still to be parsed.
     remaining_args: usize,
 }
 
 impl Decoder {
-    /// Decodes a turn's worth of requests, and tells whether it stopped with input left to try.
-    /// After an error, the requests before the faulty one are still there to run.
+    /// Decodes the requests for one turn. Returns true if decoding stopped at a turn's limit with
+    /// input left over. After an error, the requests before the malformed one can still be run.
     pub fn decode(&mut self, input: &mut [u8], limits: Limits) -> Result<bool, ProtocolError> {
-        // Before AUTH, the next request's limits depend on the outcome of this one.
+        // Before AUTH, decode one request at a time, since running it may change the limits for the
+        // next request.
         let max_requests = if limits.authenticated { MAX_TURN_REQUESTS } else { 1 };
         let mut previous_array = None;
         while self.position < input.len() {
@@ -107,12 +115,13 @@ impl Decoder {
         Ok(false)
     }
 
-    /// The whole requests decoded from `input` so far.
+    /// Returns the complete requests decoded from `input` so far.
     pub fn requests<'a>(&'a self, input: &'a [u8]) -> Requests<'a> {
         Requests { bytes: input, spans: &self.spans, requests: &self.requests }
     }
 
-    /// Forgets the whole requests. Returns their bytes, which must be dropped from the input.
+    /// Discards the complete requests. Returns their length in bytes, which the caller must remove
+    /// from the front of the input.
     #[must_use]
     pub fn release(&mut self) -> usize {
         if self.complete_bytes == 0 {
@@ -130,17 +139,19 @@ impl Decoder {
         std::mem::take(&mut self.complete_bytes)
     }
 
-    /// The bytes that the decoded arguments take, beside the input itself.
+    /// Returns the bytes used by the spans of the decoded arguments, not counting the input itself.
     pub fn size(&self) -> usize {
         size_of_val(&self.spans[..])
     }
 
+    /// Like `size`, but also counts the spare capacity that is kept between turns.
     pub fn memory(&self) -> usize {
         self.size().max(self.spans.capacity().min(MAX_RETAINED_SPANS) * size_of::<Span>())
     }
 
-    /// In a pipeline, requests of three words mostly differ only in the last. If this one opens
-    /// with the bytes of the one before, which starts at `previous`, it has the same first two.
+    /// A fast path for pipelines, where requests such as `BF.ADD key item` usually differ only in
+    /// the item. If the request at `position` starts with the same bytes as the three-argument
+    /// request at `previous`, the command name and the key need not be parsed again.
     #[inline]
     fn reuse_prefix(&mut self, input: &[u8], previous: usize) {
         let Some(&[name, key, _]) = self.spans.last_chunk() else { return };
@@ -184,7 +195,8 @@ impl Decoder {
         Ok(Progress::Complete)
     }
 
-    /// The fast path: takes whole, well-formed arguments of under 100 bytes, which no limit bars.
+    /// A fast path for complete, well-formed arguments of under 100 bytes, which are within every
+    /// limit. Stops at any other argument, and leaves that to `parse_argument`.
     #[inline]
     fn parse_short_arguments(&mut self, input: &[u8]) {
         let mut position = self.position;
@@ -195,8 +207,9 @@ impl Decoder {
             else {
                 break;
             };
-            // Items tend to be of one length. Comparing the next header with this one, instead of
-            // parsing it, lets the CPU run ahead without waiting for each length.
+            // Items tend to have the same length. Comparing the next header with this one, instead
+            // of parsing it, lets the CPU run ahead without waiting for each length. A separator is
+            // a header together with the CRLF before it; the shift discards the bytes that follow.
             let stride = start + length + 2 - position;
             let header_bits = 8 * (start + 2 - position);
             let separator_at = |at: usize| {
@@ -221,6 +234,7 @@ impl Decoder {
         self.remaining_args = remaining_args;
     }
 
+    /// The general path: parses one bulk string of any length, and checks it against the limits.
     fn parse_argument(&mut self, input: &[u8], limits: Limits) -> Result<Progress, ProtocolError> {
         match input.get(self.position) {
             None => return Ok(Progress::Incomplete),
@@ -271,7 +285,8 @@ impl Decoder {
     }
 }
 
-/// The number in the header line at `at`, and where the next line starts, once the line is whole.
+/// Parses the header line whose type byte is at `at`. Returns `None` if the line is incomplete, and
+/// the error `invalid` if it is malformed.
 #[inline]
 fn parse_header(
     input: &[u8],

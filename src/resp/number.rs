@@ -1,6 +1,6 @@
 //! Integers as Redis reads them.
 
-/// Takes only the shortest spelling of a number: no `+`, no leading zero, no `-0`, no space.
+/// Accepts only the canonical form of a number: no `+`, no leading zero, no `-0`, no spaces.
 pub fn parse_integer(text: &[u8]) -> Option<i64> {
     match text {
         [b'0'] => Some(0),

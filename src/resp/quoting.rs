@@ -5,8 +5,9 @@ use std::ops::Range;
 #[derive(Debug, PartialEq, Eq)]
 pub struct UnbalancedQuotes;
 
-/// Splits `line` at spaces and reports where each word is. Quotes and escapes are undone in place,
-/// which never takes more room than they did.
+/// Splits `line` into arguments, as Redis's `sdssplitargs` does, and calls `on_argument` with the
+/// range of each. Quotes and escapes are decoded in place, which is possible because the decoded
+/// text is never longer.
 pub fn split_args(
     line: &mut [u8],
     mut on_argument: impl FnMut(Range<usize>),
@@ -51,7 +52,8 @@ pub fn split_args(
     }
 }
 
-/// The byte that a backslash and `escaped` stand for, and the length of the whole escape.
+/// Returns the byte that a backslash followed by `escaped` stands for, and the length of the escape
+/// sequence.
 fn unescape(escaped: u8, rest: &[u8]) -> (u8, usize) {
     let hex = |at: usize| char::from(*rest.get(at)?).to_digit(16);
     match (escaped, hex(0), hex(1)) {

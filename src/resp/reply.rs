@@ -1,4 +1,4 @@
-//! The one writer of replies, in RESP2 or RESP3.
+//! The reply encoder, for RESP2 and RESP3. Every reply is written here.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,11 +17,12 @@ pub enum Protocol {
     Resp3 = 3,
 }
 
-/// How far replies grow between two calls of the meter.
+/// The meter is called each time the replies have grown by this many bytes.
 const METER_INTERVAL_BYTES: usize = 256 << 10;
 const MAX_ERROR_CODE_BYTES: usize = 32;
 
-/// Is told by how many bytes the replies are about to have grown, and says whether they may.
+/// Enforces a memory limit on replies. The callback receives the growth in bytes since its last
+/// call, including the pending write, and returns whether that growth is allowed.
 pub type Meter = Arc<dyn Fn(usize) -> bool + Send + Sync>;
 
 /// Replies that have not been sent yet.
@@ -31,26 +32,28 @@ pub struct Replies {
     pub protocol: Protocol,
     /// A single command can ask for a reply of any size, so the limit is enforced while writing.
     meter: Option<Meter>,
+    /// The buffer's length when the meter was last called or set.
     metered_len: usize,
     overflowed: bool,
-    /// The first words of the errors that have been written, each with a count.
+    /// The codes (first words) of the errors that have been written, each with a count.
     error_counts: Vec<(String, u64)>,
 }
 
-/// Line breaks become spaces, or a client's text could end the line and forge a reply.
+/// Replaces line breaks with spaces. Otherwise a client's text could end the line and forge a
+/// reply.
 fn replace_newlines(text: &str) -> String {
     text.replace(['\r', '\n'], " ")
 }
 
 impl Replies {
-    /// Replies that overflow at about `limit` bytes.
+    /// Creates a buffer that overflows at about `limit` bytes.
     pub fn limited(protocol: Protocol, limit: usize) -> Self {
         let total = AtomicUsize::new(0);
         let meter: Meter = Arc::new(move |bytes| total.fetch_add(bytes, Relaxed) + bytes <= limit);
         Self { protocol, meter: Some(meter), ..Self::default() }
     }
 
-    /// Meters what is written from now on.
+    /// Applies `meter` to everything that is written from now on.
     pub fn set_meter(&mut self, meter: Option<Meter>) {
         self.meter = meter;
         self.metered_len = self.buffer.len();
@@ -73,7 +76,8 @@ impl Replies {
 
     pub fn error(&mut self, text: &str) {
         self.frame(&Frame::Error(&replace_newlines(text)));
-        // A script can choose the word, which must not forge a field of INFO or a metric's label.
+        // A script can choose the error code. Restrict its characters, so that it cannot forge an
+        // INFO field or a metric label.
         let is_code = |word: &&str| {
             (1..=MAX_ERROR_CODE_BYTES).contains(&word.len())
                 && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
@@ -85,13 +89,13 @@ impl Replies {
         }
     }
 
-    /// The codes of the errors since the last call, each with a count.
+    /// Returns the codes of the errors written since the last call, each with a count.
     #[inline]
     pub fn take_errors(&mut self) -> Vec<(String, u64)> {
         std::mem::take(&mut self.error_counts)
     }
 
-    /// Takes over all of `other`, which must be in the same protocol.
+    /// Appends the replies and error counts of `other`, which must use the same protocol.
     pub fn append(&mut self, mut other: Self) {
         self.raw(other.unsent());
         self.error_counts.append(&mut other.error_counts);
@@ -101,7 +105,7 @@ impl Replies {
         self.frame(&Frame::Integer(value.try_into().unwrap_or(i64::MAX)));
     }
 
-    /// A finite number.
+    /// Writes a double, which must be finite.
     pub fn double(&mut self, value: f64) {
         let text = format!("{value:?}");
         let text = text.strip_suffix(".0").unwrap_or(&text);
@@ -125,7 +129,8 @@ impl Replies {
         elements.iter().for_each(|text| self.status(text));
     }
 
-    /// Text for people, which redis-cli shows without quotes.
+    /// Writes human-readable text: a verbatim string in RESP3, which redis-cli shows without
+    /// quotes.
     pub fn text(&mut self, text: &str) {
         match self.protocol {
             Protocol::Resp2 => self.bulk(text),
@@ -143,7 +148,7 @@ impl Replies {
         self.raw(self.by_protocol::<&[u8]>(b"*-1\r\n", b"_\r\n"));
     }
 
-    /// One reply for each flag. This is the hot path, so it bypasses the encoder.
+    /// Writes one reply for each flag. This is the hot path, so it bypasses the encoder.
     #[inline]
     pub fn booleans(&mut self, flags: &[bool]) {
         let [no, yes] = self.by_protocol([*b":0\r\n", *b":1\r\n"], [*b"#f\r\n", *b"#t\r\n"]);
@@ -159,11 +164,12 @@ impl Replies {
         self.header(b'*', length);
     }
 
+    /// Opens a set; `length` replies must follow.
     pub fn set(&mut self, length: usize) {
         self.header(self.by_protocol(b'*', b'~'), length);
     }
 
-    /// Opens a message that answers no command.
+    /// Opens a push message, which is not the reply to any command; `length` replies must follow.
     pub fn push(&mut self, length: usize) {
         self.header(self.by_protocol(b'*', b'>'), length);
     }
@@ -174,7 +180,9 @@ impl Replies {
         self.header(type_byte, length);
     }
 
-    /// Replaces each range, in ascending order, with as many errors as it held replies.
+    /// Replaces replies that are already written with errors. Each entry is a byte range of the
+    /// unsent output and the number of replies in that range. The ranges must be in ascending
+    /// order.
     pub fn retract(&mut self, ranges: &[(Range<usize>, usize)], error: &str) {
         let Some(start) = ranges.first().map(|(range, _)| range.start) else { return };
         let written = self.buffer.take_from(start);
@@ -187,7 +195,8 @@ impl Replies {
         self.raw(&written[kept_from..]);
     }
 
-    /// Whether a reply was dropped at the limit. If so, the connection must close.
+    /// Returns whether a reply was dropped because of the limit. If so, the connection must be
+    /// closed.
     pub fn overflowed(&self) -> bool {
         self.overflowed
     }
@@ -213,7 +222,9 @@ impl Replies {
         self.frame_with_type(type_byte, &Frame::Integer(length as i64));
     }
 
-    /// The encoder takes only whole trees, but a header differs from an integer in one byte.
+    /// Encodes `frame`, then overwrites its type byte. The encoder cannot write an aggregate's
+    /// header alone, but a header differs from an integer only in that byte. The same goes for
+    /// RESP3's doubles and verbatim strings, which are written as RESP2 strings.
     fn frame_with_type(&mut self, type_byte: u8, frame: &Frame<'_>) {
         let start = self.buffer.len();
         self.frame(frame);
@@ -222,13 +233,14 @@ impl Replies {
         }
     }
 
-    /// The types that come through here are the same in RESP3.
+    /// Uses the RESP2 encoder for both protocols, since these frame types are the same in RESP3.
     fn frame(&mut self, frame: &Frame<'_>) {
         let estimate = frame.encode_len(false);
         let Some(space) = self.append_zeroed(estimate) else { return };
         let written = encode_borrowed(space, frame, false)
             .expect("there is room for the encoder's own estimate");
-        // The estimate is one too many for 999999999999999 and its like.
+        // The estimate is one byte too long for some integers just below a power of ten, such as
+        // 999999999999999.
         let bytes = self.buffer.tail();
         bytes.truncate(bytes.len() - (estimate - written));
     }
@@ -240,6 +252,8 @@ impl Replies {
         }
     }
 
+    /// Appends `count` bytes for the caller to fill in. Returns `None` if the replies have
+    /// overflowed.
     #[inline]
     fn append_zeroed(&mut self, count: usize) -> Option<&mut [u8]> {
         self.check_limit(count).then(|| {
@@ -250,6 +264,8 @@ impl Replies {
         })
     }
 
+    /// Returns whether `count` more bytes may be written. After one refusal, every write is
+    /// refused.
     #[inline]
     fn check_limit(&mut self, count: usize) -> bool {
         let length = self.buffer.len() + count;

@@ -2,7 +2,7 @@
 
 use std::ops::{Index, Range};
 
-/// Where an argument lies. The limit on a connection's input keeps offsets within 32 bits.
+/// An argument's byte range in the input. `client-query-buffer-limit` keeps offsets within 32 bits.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
     pub(super) start: u32,
@@ -21,7 +21,7 @@ impl Span {
     }
 }
 
-/// One request's arguments, or some of them. In a whole request the first is the command's name.
+/// A list of arguments. If the list is a full request, its first argument is the command name.
 #[derive(Clone, Copy)]
 pub struct Args<'a> {
     bytes: &'a [u8],
@@ -44,7 +44,7 @@ impl<'a> Args<'a> {
         self.spans.get(index).map(|span| span.slice(self.bytes))
     }
 
-    /// All but the first `count`.
+    /// Returns the arguments after the first `count`.
     #[inline]
     pub fn skip(self, count: usize) -> Self {
         Self { spans: &self.spans[count..], ..self }
@@ -55,7 +55,7 @@ impl<'a> Args<'a> {
         self.spans.iter().map(move |span| span.slice(self.bytes))
     }
 
-    /// Removes and returns the first, for reading options one by one.
+    /// Removes and returns the first argument, for parsing options one by one.
     pub fn shift(&mut self) -> Option<&'a [u8]> {
         let first = self.get(0)?;
         *self = self.skip(1);
@@ -82,7 +82,7 @@ impl Index<usize> for Args<'_> {
 pub struct Requests<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) spans: &'a [Span],
-    /// Each request's part of `spans`.
+    /// Each request's range in `spans`.
     pub(super) requests: &'a [Range<u32>],
 }
 
@@ -110,7 +110,7 @@ impl<'a> Requests<'a> {
             .map(move |range| self.gather(&self.spans[range.start as usize..range.end as usize]))
     }
 
-    /// Arguments picked from any of these requests, as one list.
+    /// Returns `spans`, which may come from any of these requests, as one argument list.
     #[inline]
     pub fn gather(self, spans: &'a [Span]) -> Args<'a> {
         Args { bytes: self.bytes, spans }
@@ -144,7 +144,7 @@ impl RequestQueue {
             .extend(source.requests.iter().map(|range| rebase(range.start)..rebase(range.end)));
     }
 
-    /// Adds an argument to the only request, which the first one starts.
+    /// Builds a single request one argument at a time. The queue must hold no other request.
     pub fn push_argument(&mut self, argument: &[u8]) {
         self.spans.push(Span::new(self.bytes.len()..self.bytes.len() + argument.len()));
         self.bytes.extend_from_slice(argument);
@@ -162,11 +162,12 @@ impl RequestQueue {
         self.requests.clear();
     }
 
-    /// The bytes that the queued requests take.
+    /// Returns the bytes used by the queued requests.
     pub fn size(&self) -> usize {
         self.bytes.len() + size_of_val(&self.spans[..]) + size_of_val(&self.requests[..])
     }
 
+    /// Returns the bytes allocated, including spare capacity.
     pub fn memory(&self) -> usize {
         self.bytes.capacity()
             + (self.spans.capacity() + self.requests.capacity()) * size_of::<Span>()

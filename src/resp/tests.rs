@@ -15,7 +15,8 @@ fn encode_with_redis_protocol(requests: &[Request]) -> Vec<u8> {
     requests.iter().flat_map(encode).collect()
 }
 
-/// Often alike in their lengths and their first words, which the decoder takes short cuts on.
+/// Generates requests that often share argument lengths and leading arguments, to exercise the
+/// decoder's fast paths.
 fn any_requests() -> impl Strategy<Value = Vec<Request>> {
     let argument = || {
         prop_oneof![Just(3), Just(16), 0..12_usize, 90..110_usize].prop_flat_map(|length| {
@@ -70,7 +71,7 @@ proptest! {
     }
 }
 
-/// Re-reading the request at each byte would take hours.
+/// A decoder that parsed the request from its start at each new byte would take hours here.
 #[test]
 fn a_huge_request_can_arrive_a_byte_at_a_time() {
     let requests = vec![vec![b"x".to_vec(); 300_000], vec![vec![b'y'; 2_000_000]]];

@@ -8,7 +8,7 @@ use redis::{
     TlsCertificates, Value,
 };
 
-use crate::config::{Pem, TlsError, tls_client, with_tls_advice};
+use crate::config::{PemFile, TlsError, tls_client_config, with_tls_advice};
 
 pub const URL_FORM: &str = "redis[s]://[:PASSWORD@]HOST[:PORT][/DB]";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,8 +41,8 @@ impl Certificates {
     pub fn rustls(&self) -> Result<Arc<rustls::ClientConfig>, TlsError> {
         let [trusted, certificate, key] =
             [("--cacert", &self.cacert), ("--cert", &self.cert), ("--key", &self.private_key)]
-                .map(|(option, path)| Pem(option, path.as_deref().unwrap_or_default()));
-        tls_client(trusted, (certificate, key))
+                .map(|(option, path)| PemFile(option, path.as_deref().unwrap_or_default()));
+        tls_client_config(trusted, (certificate, key))
     }
 
     pub fn client(&self, url: &str) -> Result<Client, Failure> {

@@ -9,7 +9,7 @@ use sysinfo::{
 /// The machine's memory, or the control group's limit if that is lower.
 pub fn total_memory() -> Option<u64> {
     static TOTAL: LazyLock<Option<u64>> = LazyLock::new(|| {
-        inspect(|system, process| {
+        query_system(|system, process| {
             process.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
         })
     });
@@ -17,10 +17,10 @@ pub fn total_memory() -> Option<u64> {
 }
 
 pub fn resident_memory() -> Option<u64> {
-    inspect(|_, process| process.memory())
+    query_system(|_, process| process.memory())
 }
 
-fn inspect(read: impl FnOnce(&System, &Process) -> u64) -> Option<u64> {
+fn query_system(read: impl FnOnce(&System, &Process) -> u64) -> Option<u64> {
     let pid = sysinfo::get_current_pid().ok()?;
     let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
     let mut system = System::new_with_specifics(memory).ok()?;

@@ -12,32 +12,32 @@ use super::sources::read_file;
 /// Comments, and the lines of options that have not changed, stay as they are.
 pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
     let path = &fs::canonicalize(path)?;
-    let mut stored = default_config();
-    read_file(&mut stored, path).map_err(io::Error::other)?;
-    let has_own_file = |setting: &Setting| {
+    let mut on_disk = default_config();
+    read_file(&mut on_disk, path).map_err(io::Error::other)?;
+    let is_read_from_file = |setting: &Setting| {
         Setting::named(&format!("{}-file", setting.name))
             .is_some_and(|file| !(file.get)(config).is_empty())
     };
     let differs = |setting: &&Setting| {
-        (setting.get)(config) != (setting.get)(&stored)
+        (setting.get)(config) != (setting.get)(&on_disk)
             && (!setting.is_secret
-                || (config.changed.contains(setting.name) && !has_own_file(setting)))
+                || (config.changed.contains(setting.name) && !is_read_from_file(setting)))
     };
     let outdated = Vec::from_iter(SETTINGS.iter().filter(differs));
     let is_outdated = |line: &str| {
         let setting = line.split_whitespace().next().and_then(Setting::named);
         setting.is_some_and(|setting| outdated.iter().any(|other| other.name == setting.name))
     };
-    let former = fs::read_to_string(path)?;
-    let kept = former.trim_start_matches('\u{feff}').lines().filter(|line| !is_outdated(line));
+    let old_text = fs::read_to_string(path)?;
+    let kept = old_text.trim_start_matches('\u{feff}').lines().filter(|line| !is_outdated(line));
     let mut text: String = kept.flat_map(|line| [line, "\n"]).collect();
     for setting in &outdated {
-        text += &format!("{} {}\n", setting.name, spelled(setting, &(setting.get)(config)));
+        text += &format!("{} {}\n", setting.name, quote_if_needed(setting, &(setting.get)(config)));
     }
-    replace(path, &text)
+    replace_file(path, &text)
 }
 
-fn spelled(setting: &Setting, value: &str) -> String {
+fn quote_if_needed(setting: &Setting, value: &str) -> String {
     let is_plain = |byte: u8| {
         (byte.is_ascii_graphic() && !b"\"'\\".contains(&byte)) || (byte == b' ' && setting.is_list)
     };
@@ -49,7 +49,7 @@ fn spelled(setting: &Setting, value: &str) -> String {
 }
 
 /// A crash leaves the old file or the new one.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+fn replace_file(path: &Path, text: &str) -> io::Result<()> {
     let (temporary, permissions) =
         (path.with_added_extension("tmp"), fs::metadata(path)?.permissions());
     let mut file = File::options()

@@ -3,7 +3,7 @@
 use std::num::NonZero;
 
 use super::options::Config;
-use super::value::{Bytes, Memory, Value, host_name, one_of, within};
+use super::value::{ByteSize, MemoryLimit, OptionValue, host_name, parse_choice, parse_in_range};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -53,10 +53,10 @@ pub fn default_config() -> Config {
 
 macro_rules! setting {
     ($name:literal = $default:literal, $access:ident, $field:ident, $help:literal) => {
-        setting!($name = $default, $access, $field with Value::parse, $help)
+        setting!($name = $default, $access, $field with OptionValue::parse, $help)
     };
     ($name:literal = $default:literal, $access:ident, $field:ident in $range:expr, $help:literal) => {
-        setting!($name = $default, $access, $field with |text| within(text, $range), $help)
+        setting!($name = $default, $access, $field with |text| parse_in_range(text, $range), $help)
     };
     ($name:literal = $default:literal, $access:ident, $field:ident with $parse:expr, $help:literal) => {
         Setting {
@@ -67,7 +67,7 @@ macro_rules! setting {
             is_list: false,
             is_secret: false,
             set: |config, text| ($parse)(text).map(|value| config.$field = value),
-            get: |config| config.$field.show(),
+            get: |config| config.$field.format(),
         }
     };
     // An option that names the file from which another takes its password.
@@ -92,7 +92,7 @@ macro_rules! setting {
             help: $help,
             is_list: false,
             is_secret: false,
-            set: |_, text| one_of(text, &[($value, ())]),
+            set: |_, text| parse_choice(text, &[($value, ())]),
             get: |_| $value.into(),
         }
     };
@@ -101,8 +101,8 @@ macro_rules! setting {
 const MAX_SECONDS: u64 = i32::MAX as u64;
 
 /// A forgotten unit would close every client, and so leave no way to correct it.
-fn client_memory(text: &str) -> Result<Memory, String> {
-    Some(Memory::parse(text)?)
+fn parse_client_memory(text: &str) -> Result<MemoryLimit, String> {
+    Some(MemoryLimit::parse(text)?)
         .filter(|memory| memory.limit() >= 1 << 20)
         .ok_or("argument must be 0 or at least 1mb".into())
 }
@@ -117,10 +117,10 @@ fn read_password(path: &str) -> Result<String, String> {
     }
 }
 
-fn threads(text: &str) -> Result<usize, String> {
+fn parse_threads(text: &str) -> Result<usize, String> {
     match text {
         "auto" => Ok(std::thread::available_parallelism().map_or(1, NonZero::get)),
-        number => within(number, 1..=1_024),
+        number => parse_in_range(number, 1..=1_024),
     }
 }
 
@@ -156,7 +156,7 @@ pub static SETTINGS: &[Setting] = &[
         "Data directory"),
     setting!("maxmemory" = "80%", Live, maxmemory,
         "Memory for filters and keys: a size, a share of the machine's or container's, or 0 for no limit"),
-    setting!("maxmemory-clients" = "10%", Live, maxmemory_clients with client_memory,
+    setting!("maxmemory-clients" = "10%", Live, maxmemory_clients with parse_client_memory,
         "Memory for all clients' buffers, given likewise; past it the largest client is closed"),
     setting!("maxclients" = "10000", Live, maxclients in 1..=u32::MAX as usize,
         "Most connections at a time"),
@@ -164,7 +164,7 @@ pub static SETTINGS: &[Setting] = &[
         "Seconds after which an idle connection is closed, or 0 for never"),
     setting!("tcp-keepalive" = "300", Live, tcp_keepalive in 0..=32_767,
         "Seconds of silence before a new connection's peer is probed, or 0 for never"),
-    setting!("io-threads" = "auto", AtStart, io_threads with threads,
+    setting!("io-threads" = "auto", AtStart, io_threads with parse_threads,
         "Threads that serve connections; auto is one for each core"),
     setting!("loglevel" = "notice", Live, loglevel,
         "debug, verbose, notice, warning or nothing"),
@@ -176,9 +176,9 @@ pub static SETTINGS: &[Setting] = &[
         "Entries that the slow log keeps"),
     setting!("shutdown-timeout" = "5", Live, shutdown_timeout in 0..=MAX_SECONDS,
         "Seconds that a shutdown waits for clients to take their replies, and for replicas"),
-    setting!("client-query-buffer-limit" = "1gb", Live, client_query_buffer_limit in Bytes(1 << 20)..=Bytes(2 << 30),
+    setting!("client-query-buffer-limit" = "1gb", Live, client_query_buffer_limit in ByteSize(1 << 20)..=ByteSize(2 << 30),
         "Most unprocessed or queued input of one connection, from 1mb to 2gb"),
-    setting!("proto-max-bulk-len" = "512mb", Live, proto_max_bulk_len in Bytes(1 << 20)..=Bytes(2 << 30),
+    setting!("proto-max-bulk-len" = "512mb", Live, proto_max_bulk_len in ByteSize(1 << 20)..=ByteSize(2 << 30),
         "Longest argument, from 1mb to 2gb"),
     setting!("appendonly" = "yes", Live, appendonly,
         "Whether every change is logged before it is acknowledged"),
@@ -210,7 +210,7 @@ pub static SETTINGS: &[Setting] = &[
         "Whether Lua scripts can be run"),
     setting!("lua-time-limit" = "1000", Live, lua_time_limit in 1..=MAX_SECONDS,
         "Milliseconds after which a script is ended"),
-    setting!("lua-memory-limit" = "64mb", Live, lua_memory_limit in Bytes(1 << 20)..=Bytes(1 << 30),
+    setting!("lua-memory-limit" = "64mb", Live, lua_memory_limit in ByteSize(1 << 20)..=ByteSize(1 << 30),
         "Memory for a running script, from 1mb to 1gb"),
     setting!("replicaof" = "", AtStart, replicaof,
         "Host and port of the primary to follow; REPLICAOF changes it").list(),
@@ -226,7 +226,7 @@ pub static SETTINGS: &[Setting] = &[
         "Port at which others reach this replica, or 0 for its own"),
     setting!("repl-backlog-size" = "64mb", Live, repl_backlog_size,
         "Latest records that a primary keeps, so that a replica can resume"),
-    setting!("repl-buffer-limit" = "256mb", Live, repl_buffer_limit in Bytes(1 << 20)..=Bytes(1 << 60),
+    setting!("repl-buffer-limit" = "256mb", Live, repl_buffer_limit in ByteSize(1 << 20)..=ByteSize(1 << 60),
         "A replica that is further behind than both this and repl-backlog-size is dropped"),
     setting!("repl-timeout" = "60", Live, repl_timeout in 2..=MAX_SECONDS,
         "Seconds of silence after which either end drops a replication link"),

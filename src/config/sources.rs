@@ -9,10 +9,10 @@ use crate::resp::split_args;
 const VARIABLE_PREFIX: &str = "MAYHOLD_";
 
 #[derive(Debug, thiserror::Error)]
-#[error("{origin}: {problem}")]
+#[error("{origin}: {message}")]
 pub struct Error {
     origin: String,
-    problem: String,
+    message: String,
 }
 
 /// Builds the configuration from `[FILE] [--option value]...` and `variables`. Also returns the
@@ -37,14 +37,14 @@ pub fn load(
 pub(super) fn read_file(config: &mut Config, path: &Path) -> Result<(), Error> {
     let text = std::fs::read_to_string(path).map_err(|error| Error {
         origin: format!("cannot read the configuration file {path:?}"),
-        problem: error.to_string(),
+        message: error.to_string(),
     })?;
     let mut source = Source::new(config);
     // Editors on Windows start a file with a byte order mark.
     for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
-        read_line(&mut source, line).map_err(|problem| Error {
+        read_line(&mut source, line).map_err(|message| Error {
             origin: format!("{}, line {}", path.display(), index + 1),
-            problem,
+            message,
         })?;
     }
     config.file = std::path::absolute(path).ok();
@@ -57,9 +57,9 @@ fn read_line(source: &mut Source<'_>, line: &str) -> Result<(), String> {
     }
     let (mut bytes, mut ranges) = (line.as_bytes().to_vec(), Vec::new());
     split_args(&mut bytes, |range| ranges.push(range)).map_err(|_| "unbalanced quotes")?;
-    let words: Result<Vec<_>, _> =
+    let parts: Result<Vec<_>, _> =
         ranges.into_iter().map(|range| str::from_utf8(&bytes[range])).collect();
-    match words.map_err(|error| error.to_string())?.as_slice() {
+    match parts.map_err(|error| error.to_string())?.as_slice() {
         [] => Ok(()),
         [name, values @ ..] => source.assign(name, values),
     }
@@ -83,7 +83,7 @@ fn read_variables(
             Some(setting) => {
                 Source::new(config)
                     .assign(setting.name, &[&value])
-                    .map_err(|problem| Error { origin: variable, problem })?;
+                    .map_err(|message| Error { origin: variable, message })?;
             }
             None => unknown.push(variable),
         }
@@ -92,15 +92,15 @@ fn read_variables(
 }
 
 fn read_flags(config: &mut Config, flags: &[String]) -> Result<(), Error> {
-    let error = |problem| Error { origin: "command line".into(), problem };
+    let error = |message| Error { origin: "command line".into(), message };
     let mut source = Source::new(config);
     for group in flags.chunk_by(|_, next| !next.starts_with("--")) {
         let Some(flag) = group[0].strip_prefix("--") else {
             return Err(error(format!("expected an option such as --port, found {:?}", group[0])));
         };
-        let mut words = flag.splitn(2, '=').chain(group[1..].iter().map(String::as_str));
-        let name = words.next().unwrap_or_default();
-        source.assign(name, &words.collect::<Vec<_>>()).map_err(error)?;
+        let mut parts = flag.splitn(2, '=').chain(group[1..].iter().map(String::as_str));
+        let name = parts.next().unwrap_or_default();
+        source.assign(name, &parts.collect::<Vec<_>>()).map_err(error)?;
     }
     Ok(())
 }
@@ -136,6 +136,6 @@ impl<'a> Source<'a> {
             self.save_points.clone_from(&value);
         }
         (setting.set)(self.config, &value)
-            .map_err(|problem| format!("bad value {value:?} for '{name}': {problem}"))
+            .map_err(|message| format!("bad value {value:?} for '{name}': {message}"))
     }
 }

@@ -1,5 +1,5 @@
 use super::settings::default_config;
-use super::value::Memory;
+use super::value::MemoryLimit;
 use super::*;
 
 fn load_with(
@@ -18,12 +18,12 @@ fn load_with(
         .map_err(|error| error.to_string().replace(path.to_str().unwrap(), "FILE"))
 }
 
-fn shown(config: &Config, name: &str) -> String {
+fn config_get(config: &Config, name: &str) -> String {
     (Setting::named(name).unwrap().get)(config)
 }
 
 #[test]
-fn flags_beat_variables_which_beat_the_file() {
+fn flags_override_variables_which_override_the_file() {
     let file = b"port 1\ntimeout 1\nmaxclients 1\n";
     let variables = [
         ("MAYHOLD_PORT", "2"),
@@ -39,11 +39,11 @@ fn flags_beat_variables_which_beat_the_file() {
 }
 
 #[test]
-fn a_file_saved_on_windows_reads_like_a_clean_one() {
+fn a_file_may_have_a_byte_order_mark_and_crlf() {
     let file = "\u{feff}# it's a comment\r\n\r\n  PORT\t7000 \r\nrequirepass \"p w#\\x21\"\r\nbind 127.0.0.1 -::1";
     let (config, _) = load_with(Some(file.as_bytes()), &[], &[]).unwrap();
     assert_eq!((config.port, config.requirepass.as_str()), (7000, "p w#!"));
-    assert_eq!(shown(&config, "bind"), "127.0.0.1 -::1");
+    assert_eq!(config_get(&config, "bind"), "127.0.0.1 -::1");
 }
 
 #[test]
@@ -54,11 +54,11 @@ fn flags_take_lists_and_equals_signs() {
     let binds: Vec<_> =
         config.bind.iter().map(|address| (address.host(), address.is_optional())).collect();
     assert_eq!(binds, [("0.0.0.0", false), ("::", true)]);
-    assert_eq!((config.requirepass.as_str(), config.maxmemory), ("--a=b", Memory(2 << 30)));
+    assert_eq!((config.requirepass.as_str(), config.maxmemory), ("--a=b", MemoryLimit(2 << 30)));
 }
 
 #[test]
-fn variables_of_kubernetes_are_passed_over_and_typos_are_named() {
+fn kubernetes_variables_are_skipped_and_unknown_variables_are_reported() {
     let variables = [
         ("MAYHOLD_PORT", "tcp://10.0.0.11:6379"),
         ("MAYHOLD_PORT_6379_TCP_PROTO", "tcp"),
@@ -70,7 +70,7 @@ fn variables_of_kubernetes_are_passed_over_and_typos_are_named() {
 }
 
 #[test]
-fn mistakes_are_named_with_their_place() {
+fn errors_say_where_the_mistake_is() {
     let error = |file, variables, flags| load_with(file, variables, flags).err().unwrap();
     assert_eq!(
         error(Some(b"\nprot 1"), &[], &[]),
@@ -94,7 +94,7 @@ fn mistakes_are_named_with_their_place() {
 }
 
 #[test]
-fn memory_defaults_are_shares_of_the_machine() {
+fn memory_defaults_are_percentages_of_total_memory() {
     let (config, total) = (default_config(), machine::total_memory().unwrap());
     assert!(total > 1 << 26);
     assert_eq!(
@@ -104,7 +104,7 @@ fn memory_defaults_are_shares_of_the_machine() {
 }
 
 #[test]
-fn what_is_shown_can_be_set() {
+fn every_default_round_trips_through_get_and_set() {
     let mut config = default_config();
     for setting in SETTINGS {
         let text = (setting.get)(&config);
@@ -114,7 +114,7 @@ fn what_is_shown_can_be_set() {
 }
 
 #[test]
-fn the_filter_defaults_have_the_filters_own_limits() {
+fn filter_options_accept_the_same_ranges_as_the_filter() {
     use crate::filter::{Filter, Options};
     let accepts = |name, text: String| {
         (Setting::named(name).unwrap().set)(&mut default_config(), &text).is_ok()
@@ -129,8 +129,9 @@ fn the_filter_defaults_have_the_filters_own_limits() {
 }
 
 #[test]
-fn save_lines_add_up_within_a_source() {
-    let save = |file: &[u8], flags| shown(&load_with(Some(file), &[], flags).unwrap().0, "save");
+fn save_lines_accumulate_within_a_source() {
+    let save =
+        |file: &[u8], flags| config_get(&load_with(Some(file), &[], flags).unwrap().0, "save");
     assert_eq!(save(b"save 900 1\nsave 300 10", &[]), "900 1 300 10");
     assert_eq!(save(b"save 900 1\nsave \"\"\nsave 5 6", &[]), "5 6");
     assert_eq!(save(b"save 900 1", &["--save", "60", "1", "--save", "5 6"]), "60 1 5 6");

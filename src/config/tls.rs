@@ -11,7 +11,7 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use super::options::Config;
 use super::value::ClientAuth;
 
-const HAS_VERSIONS: &str = "ring has TLS 1.2 and 1.3";
+const RING_SUPPORTS_VERSIONS: &str = "ring has TLS 1.2 and 1.3";
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
@@ -40,7 +40,7 @@ pub fn with_tls_advice(error: impl ToString) -> String {
         ),
     ];
     let text = error.to_string();
-    let found = advice.iter().find(|(sign, _)| text.contains(sign));
+    let found = advice.iter().find(|(pattern, _)| text.contains(pattern));
     found.map_or_else(|| text.clone(), |(_, advice)| format!("{text} ({advice})"))
 }
 
@@ -53,11 +53,14 @@ pub struct Tls {
 impl Tls {
     pub fn load(config: &Config) -> Result<Self, TlsError> {
         Ok(Self {
-            server: (config.tls_port != 0).then(|| server(config)).transpose()?,
+            server: (config.tls_port != 0).then(|| server_config(config)).transpose()?,
             client: config
                 .tls_replication
                 .then(|| {
-                    tls_client(Pem("tls-ca-cert-file", &config.tls_ca_cert_file), identity(config))
+                    tls_client_config(
+                        PemFile("tls-ca-cert-file", &config.tls_ca_cert_file),
+                        identity(config),
+                    )
                 })
                 .transpose()?,
         })
@@ -69,16 +72,16 @@ fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-fn identity(config: &Config) -> (Pem<'_>, Pem<'_>) {
-    (Pem("tls-cert-file", &config.tls_cert_file), Pem("tls-key-file", &config.tls_key_file))
+fn identity(config: &Config) -> (PemFile<'_>, PemFile<'_>) {
+    (PemFile("tls-cert-file", &config.tls_cert_file), PemFile("tls-key-file", &config.tls_key_file))
 }
 
 /// An option, and the file that it names.
 #[derive(Clone, Copy)]
-pub struct Pem<'a>(pub &'static str, pub &'a str);
+pub struct PemFile<'a>(pub &'static str, pub &'a str);
 
-impl Pem<'_> {
-    fn blame(self, cause: impl ToString) -> TlsError {
+impl PemFile<'_> {
+    fn error(self, cause: impl ToString) -> TlsError {
         let (Self(option, path), cause) = (self, with_tls_advice(cause));
         if path.is_empty() {
             TlsError::Missing(option)
@@ -91,32 +94,32 @@ impl Pem<'_> {
         match CertificateDer::pem_file_iter(self.1).and_then(Iterator::collect::<Result<Vec<_>, _>>)
         {
             Ok(certificates) if certificates.is_empty() => {
-                Err(self.blame("it holds no certificate in PEM"))
+                Err(self.error("it holds no certificate in PEM"))
             }
-            other => other.map_err(|error| self.blame(error)),
+            other => other.map_err(|error| self.error(error)),
         }
     }
 }
 
 fn with_identity<T>(
-    (certificate, key): (Pem<'_>, Pem<'_>),
+    (certificate, key): (PemFile<'_>, PemFile<'_>),
     build: impl FnOnce(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) -> Result<T, rustls::Error>,
 ) -> Result<Arc<T>, TlsError> {
     let (chain, file) = (certificate.certificates()?, key);
     let key = PrivateKeyDer::from_pem_file(file.1).map_err(|error| {
-        file.blame(format!("expected a key in PEM without a passphrase: {error}"))
+        file.error(format!("expected a key in PEM without a passphrase: {error}"))
     })?;
     let built = build(chain, key).map(Arc::new);
-    built.map_err(|error| file.blame(format!("it does not work with {}: {error}", certificate.0)))
+    built.map_err(|error| file.error(format!("it does not work with {}: {error}", certificate.0)))
 }
 
-fn authorities(file: Pem<'_>) -> Result<RootCertStore, TlsError> {
+fn root_store(file: PemFile<'_>) -> Result<RootCertStore, TlsError> {
     let mut store = RootCertStore::empty();
     let added = file.certificates()?.into_iter().try_for_each(|certificate| store.add(certificate));
-    added.map(|()| store).map_err(|error| file.blame(error))
+    added.map(|()| store).map_err(|error| file.error(error))
 }
 
-fn server(config: &Config) -> Result<Arc<ServerConfig>, TlsError> {
+fn server_config(config: &Config) -> Result<Arc<ServerConfig>, TlsError> {
     let verifier = if config.tls_auth_clients == ClientAuth::No {
         WebPkiClientVerifier::no_client_auth()
     } else if config.tls_ca_cert_file.is_empty() {
@@ -124,31 +127,31 @@ fn server(config: &Config) -> Result<Arc<ServerConfig>, TlsError> {
             "tls-ca-cert-file to check clients' certificates, or tls-auth-clients no",
         ));
     } else {
-        let file = Pem("tls-ca-cert-file", &config.tls_ca_cert_file);
+        let file = PemFile("tls-ca-cert-file", &config.tls_ca_cert_file);
         let mut builder =
-            WebPkiClientVerifier::builder_with_provider(authorities(file)?.into(), provider());
+            WebPkiClientVerifier::builder_with_provider(root_store(file)?.into(), provider());
         if config.tls_auth_clients == ClientAuth::Optional {
             builder = builder.allow_unauthenticated();
         }
-        builder.build().map_err(|error| file.blame(error))?
+        builder.build().map_err(|error| file.error(error))?
     };
     let builder = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
-        .expect(HAS_VERSIONS)
+        .expect(RING_SUPPORTS_VERSIONS)
         .with_client_cert_verifier(verifier);
     with_identity(identity(config), |chain, key| builder.with_single_cert(chain, key))
 }
 
 /// `identity` is a certificate and its key, whose paths may be empty.
-pub fn tls_client(
-    trusted: Pem<'_>,
-    identity: (Pem<'_>, Pem<'_>),
+pub fn tls_client_config(
+    ca_file: PemFile<'_>,
+    identity: (PemFile<'_>, PemFile<'_>),
 ) -> Result<Arc<ClientConfig>, TlsError> {
-    let authorities = authorities(trusted)?;
+    let root_store = root_store(ca_file)?;
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
-        .expect(HAS_VERSIONS)
-        .with_root_certificates(authorities);
+        .expect(RING_SUPPORTS_VERSIONS)
+        .with_root_certificates(root_store);
     if identity.0.1.is_empty() {
         return Ok(builder.with_no_client_auth().into());
     }

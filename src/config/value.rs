@@ -6,18 +6,21 @@ use std::path::PathBuf;
 
 use super::machine::total_memory;
 
-pub trait Value: Sized {
+pub trait OptionValue: Sized {
     fn parse(text: &str) -> Result<Self, String>;
     /// A spelling that `parse` accepts.
-    fn show(&self) -> String;
+    fn format(&self) -> String;
 }
 
-pub fn within<T: Value + PartialOrd>(text: &str, range: RangeInclusive<T>) -> Result<T, String> {
+pub fn parse_in_range<T: OptionValue + PartialOrd>(
+    text: &str,
+    range: RangeInclusive<T>,
+) -> Result<T, String> {
     let value = T::parse(text)?;
     if range.contains(&value) {
         Ok(value)
     } else {
-        Err(out_of_range(range.start().show(), range.end().show()))
+        Err(out_of_range(range.start().format(), range.end().format()))
     }
 }
 
@@ -26,7 +29,7 @@ fn out_of_range(low: impl Display, high: impl Display) -> String {
 }
 
 /// Finds `text` among `names`, in any letter case.
-pub fn one_of<T: Copy>(text: &str, names: &[(&str, T)]) -> Result<T, String> {
+pub fn parse_choice<T: Copy>(text: &str, names: &[(&str, T)]) -> Result<T, String> {
     names
         .iter()
         .find(|(name, _)| name.eq_ignore_ascii_case(text))
@@ -39,13 +42,13 @@ pub fn one_of<T: Copy>(text: &str, names: &[(&str, T)]) -> Result<T, String> {
 
 macro_rules! integer_values {
     ($($type:ty),*) => {$(
-        impl Value for $type {
+        impl OptionValue for $type {
             fn parse(text: &str) -> Result<Self, String> {
                 let number: i128 = text.parse().map_err(|_| "argument couldn't be parsed into an integer")?;
                 number.try_into().map_err(|_| if number < 0 { "argument must not be negative".into() } else { format!("argument must be at most {}", Self::MAX) })
             }
 
-            fn show(&self) -> String {
+            fn format(&self) -> String {
                 self.to_string()
             }
         }
@@ -53,31 +56,31 @@ macro_rules! integer_values {
 }
 integer_values!(u16, u32, u64, usize, i64);
 
-impl Value for String {
+impl OptionValue for String {
     fn parse(text: &str) -> Result<Self, String> {
         Ok(text.into())
     }
 
-    fn show(&self) -> String {
+    fn format(&self) -> String {
         self.clone()
     }
 }
 
-impl Value for PathBuf {
+impl OptionValue for PathBuf {
     fn parse(text: &str) -> Result<Self, String> {
         std::path::absolute(text).map_err(|error| error.to_string())
     }
 
-    fn show(&self) -> String {
+    fn format(&self) -> String {
         self.display().to_string()
     }
 }
 
 /// A size such as `512mb`. As in Redis, `k` is 1,000 and `kb` is 1,024.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
-pub struct Bytes(pub u64);
+pub struct ByteSize(pub u64);
 
-impl Value for Bytes {
+impl OptionValue for ByteSize {
     fn parse(text: &str) -> Result<Self, String> {
         const UNITS: [(&str, u64); 8] = [
             ("", 1),
@@ -90,45 +93,45 @@ impl Value for Bytes {
             ("gb", 1 << 30),
         ];
         let (number, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-        let bytes = || number.parse::<u64>().ok()?.checked_mul(one_of(unit, &UNITS).ok()?);
+        let bytes = || number.parse::<u64>().ok()?.checked_mul(parse_choice(unit, &UNITS).ok()?);
         bytes().map(Self).ok_or_else(|| "argument must be a memory value".into())
     }
 
-    fn show(&self) -> String {
+    fn format(&self) -> String {
         self.0.to_string()
     }
 }
 
 /// A limit in bytes, given as a size or as a percentage of the machine's memory. 0 is no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Memory(pub u64);
+pub struct MemoryLimit(pub u64);
 
-impl Memory {
+impl MemoryLimit {
     pub fn limit(self) -> u64 {
         if self.0 == 0 { u64::MAX } else { self.0 }
     }
 }
 
-impl Value for Memory {
+impl OptionValue for MemoryLimit {
     fn parse(text: &str) -> Result<Self, String> {
         match text.strip_suffix('%') {
             Some(percent) => {
-                Ok(Self(total_memory().unwrap_or(0) / 100 * within(percent, 0..=100)?))
+                Ok(Self(total_memory().unwrap_or(0) / 100 * parse_in_range(percent, 0..=100)?))
             }
-            None => Bytes::parse(text).map(|Bytes(bytes)| Self(bytes)),
+            None => ByteSize::parse(text).map(|ByteSize(bytes)| Self(bytes)),
         }
     }
 
-    fn show(&self) -> String {
+    fn format(&self) -> String {
         self.0.to_string()
     }
 }
 
 /// An error rate that a filter accepts.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Rate(pub f64);
+pub struct ErrorRate(pub f64);
 
-impl Value for Rate {
+impl OptionValue for ErrorRate {
     fn parse(text: &str) -> Result<Self, String> {
         match text.parse::<f64>() {
             Ok(rate) if (1e-20..1.0).contains(&rate) => Ok(Self(rate.min(0.25))),
@@ -136,31 +139,31 @@ impl Value for Rate {
         }
     }
 
-    fn show(&self) -> String {
+    fn format(&self) -> String {
         self.0.to_string()
     }
 }
 
 /// An enum whose variants are spelled as their names in lower case.
-macro_rules! choice {
+macro_rules! enum_option {
     ($name:ident { $($(#[$attribute:meta])* $variant:ident),* }) => {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         pub enum $name {
             $($(#[$attribute])* $variant),*
         }
 
-        impl Value for $name {
+        impl OptionValue for $name {
             fn parse(text: &str) -> Result<Self, String> {
-                one_of(text, &[$((&Self::$variant.show(), Self::$variant)),*])
+                parse_choice(text, &[$((&Self::$variant.format(), Self::$variant)),*])
             }
 
-            fn show(&self) -> String {
+            fn format(&self) -> String {
                 format!("{self:?}").to_lowercase()
             }
         }
     };
 }
-choice!(LogLevel {
+enum_option!(LogLevel {
     Debug,
     Verbose,
     #[default]
@@ -168,42 +171,42 @@ choice!(LogLevel {
     Warning,
     Nothing
 });
-choice!(Fsync {
+enum_option!(Fsync {
     #[default]
     Everysec,
     Always,
     No
 });
-choice!(Layout {
+enum_option!(Layout {
     #[default]
     Native,
     Redisbloom
 });
-choice!(LogFormat {
+enum_option!(LogFormat {
     #[default]
     Plain,
     Json
 });
-choice!(ClientAuth {
+enum_option!(ClientAuth {
     #[default]
     Yes,
     No,
     Optional
 });
-choice!(DebugAccess {
+enum_option!(DebugAccess {
     #[default]
     No,
     Yes,
     Local
 });
 
-impl Value for bool {
+impl OptionValue for bool {
     fn parse(text: &str) -> Result<Self, String> {
-        one_of(text, &[("yes", true), ("no", false)])
+        parse_choice(text, &[("yes", true), ("no", false)])
             .map_err(|_| "argument must be 'yes' or 'no'".into())
     }
 
-    fn show(&self) -> String {
+    fn format(&self) -> String {
         if *self { "yes" } else { "no" }.into()
     }
 }
@@ -215,7 +218,7 @@ pub struct SavePoint {
     pub changes: u64,
 }
 
-impl Value for Vec<SavePoint> {
+impl OptionValue for Vec<SavePoint> {
     fn parse(text: &str) -> Result<Self, String> {
         let numbers: Result<Vec<u64>, _> = text.split_whitespace().map(str::parse).collect();
         match numbers.as_deref().map(<[u64]>::as_chunks) {
@@ -226,7 +229,7 @@ impl Value for Vec<SavePoint> {
         }
     }
 
-    fn show(&self) -> String {
+    fn format(&self) -> String {
         self.iter()
             .map(|point| format!("{} {}", point.seconds, point.changes))
             .collect::<Vec<_>>()
@@ -252,7 +255,7 @@ impl BindAddress {
     }
 }
 
-impl Value for Vec<BindAddress> {
+impl OptionValue for Vec<BindAddress> {
     fn parse(text: &str) -> Result<Self, String> {
         let addresses: Self =
             text.split_whitespace().map(|word| BindAddress(word.into())).collect();
@@ -263,7 +266,7 @@ impl Value for Vec<BindAddress> {
         }
     }
 
-    fn show(&self) -> String {
+    fn format(&self) -> String {
         self.iter().map(|address| address.0.as_str()).collect::<Vec<_>>().join(" ")
     }
 }
@@ -272,13 +275,13 @@ impl Value for Vec<BindAddress> {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Permissions(pub u32);
 
-impl Value for Permissions {
+impl OptionValue for Permissions {
     fn parse(text: &str) -> Result<Self, String> {
         let mode = u32::from_str_radix(text, 8).ok().filter(|&mode| mode <= 0o777);
         mode.map(Self).ok_or("argument must be an octal mode such as 770".into())
     }
 
-    fn show(&self) -> String {
+    fn format(&self) -> String {
         format!("{:o}", self.0)
     }
 }
@@ -299,25 +302,26 @@ impl Display for Primary {
 /// A name or an address, or nothing. It goes into `INFO`, where it must not forge a field.
 pub fn host_name(text: &str) -> Result<String, String> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:%".contains(&byte);
-    let is_sound = text.len() <= 255 && text.bytes().all(is_allowed);
-    is_sound.then(|| text.into()).ok_or("argument must be a host name or an IP address".into())
+    let is_valid = text.len() <= 255 && text.bytes().all(is_allowed);
+    is_valid.then(|| text.into()).ok_or("argument must be a host name or an IP address".into())
 }
 
-impl Value for Option<Primary> {
+impl OptionValue for Option<Primary> {
     fn parse(text: &str) -> Result<Self, String> {
         match Vec::from_iter(text.split_whitespace())[..] {
             [] => Ok(None),
             [no, one] if no.eq_ignore_ascii_case("no") && one.eq_ignore_ascii_case("one") => {
                 Ok(None)
             }
-            [host, port] => {
-                Ok(Some(Primary { host: host_name(host)?, port: within(port, 1..=u16::MAX)? }))
-            }
+            [host, port] => Ok(Some(Primary {
+                host: host_name(host)?,
+                port: parse_in_range(port, 1..=u16::MAX)?,
+            })),
             _ => Err("argument must be a host and a port, with a space between them".into()),
         }
     }
 
-    fn show(&self) -> String {
+    fn format(&self) -> String {
         self.as_ref().map(|Primary { host, port }| format!("{host} {port}")).unwrap_or_default()
     }
 }

@@ -8,7 +8,7 @@ use redis::{
     TlsCertificates, Value,
 };
 
-use crate::config::{PemFile, TlsError, tls_client_config, with_tls_advice};
+use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
 
 pub const URL_FORM: &str = "redis[s]://[:PASSWORD@]HOST[:PORT][/DB]";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,10 +39,11 @@ pub struct Certificates {
 impl Certificates {
     /// For connections that do not go through the redis crate. It needs `--cacert`.
     pub fn rustls(&self) -> Result<Arc<rustls::ClientConfig>, TlsError> {
-        let [trusted, certificate, key] =
-            [("--cacert", &self.cacert), ("--cert", &self.cert), ("--key", &self.private_key)]
-                .map(|(option, path)| PemFile(option, path.as_deref().unwrap_or_default()));
-        tls_client_config(trusted, (certificate, key))
+        let [ca_file, certificate, key] =
+            [("--cacert", &self.cacert), ("--cert", &self.cert), ("--key", &self.private_key)].map(
+                |(option, path)| PemFile { option, path: path.as_deref().unwrap_or_default() },
+            );
+        tls_client_config(ca_file, TlsIdentity { certificate, key })
     }
 
     pub fn client(&self, url: &str) -> Result<Client, Failure> {

@@ -15,7 +15,7 @@ pub use options::Config;
 pub use rewrite::rewrite;
 pub use settings::{Access, SETTINGS, Setting};
 pub use sources::load;
-pub use tls::{PemFile, Tls, TlsError, tls_client_config, with_tls_advice};
+pub use tls::{PemFile, Tls, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
 pub use value::{ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Primary, host_name};
 
 pub const DATABASES: usize = 16;

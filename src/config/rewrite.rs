@@ -50,8 +50,8 @@ fn quote_if_needed(setting: &Setting, value: &str) -> String {
 
 /// A crash leaves the old file or the new one.
 fn replace_file(path: &Path, text: &str) -> io::Result<()> {
-    let (temporary, permissions) =
-        (path.with_added_extension("tmp"), fs::metadata(path)?.permissions());
+    let temporary = path.with_added_extension("tmp");
+    let permissions = fs::metadata(path)?.permissions();
     let mut file = File::options()
         .write(true)
         .create(true)

@@ -55,7 +55,8 @@ fn read_line(source: &mut Source<'_>, line: &str) -> Result<(), String> {
     if line.trim_start().starts_with('#') {
         return Ok(());
     }
-    let (mut bytes, mut ranges) = (line.as_bytes().to_vec(), Vec::new());
+    let mut bytes = line.as_bytes().to_vec();
+    let mut ranges = Vec::new();
     split_args(&mut bytes, |range| ranges.push(range)).map_err(|_| "unbalanced quotes")?;
     let parts: Result<Vec<_>, _> =
         ranges.into_iter().map(|range| str::from_utf8(&bytes[range])).collect();

@@ -95,7 +95,8 @@ fn errors_say_where_the_mistake_is() {
 
 #[test]
 fn memory_defaults_are_percentages_of_total_memory() {
-    let (config, total) = (default_config(), machine::total_memory().unwrap());
+    let config = default_config();
+    let total = machine::total_memory().unwrap();
     assert!(total > 1 << 26);
     assert_eq!(
         (config.maxmemory.0, config.maxmemory_clients.0),

@@ -56,12 +56,7 @@ impl Tls {
             server: (config.tls_port != 0).then(|| server_config(config)).transpose()?,
             client: config
                 .tls_replication
-                .then(|| {
-                    tls_client_config(
-                        PemFile("tls-ca-cert-file", &config.tls_ca_cert_file),
-                        identity(config),
-                    )
-                })
+                .then(|| tls_client_config(ca_file(config), identity(config)))
                 .transpose()?,
         })
     }
@@ -72,17 +67,35 @@ fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-fn identity(config: &Config) -> (PemFile<'_>, PemFile<'_>) {
-    (PemFile("tls-cert-file", &config.tls_cert_file), PemFile("tls-key-file", &config.tls_key_file))
+fn ca_file(config: &Config) -> PemFile<'_> {
+    PemFile { option: "tls-ca-cert-file", path: &config.tls_ca_cert_file }
+}
+
+fn identity(config: &Config) -> TlsIdentity<'_> {
+    TlsIdentity {
+        certificate: PemFile { option: "tls-cert-file", path: &config.tls_cert_file },
+        key: PemFile { option: "tls-key-file", path: &config.tls_key_file },
+    }
 }
 
 /// An option, and the file that it names.
 #[derive(Clone, Copy)]
-pub struct PemFile<'a>(pub &'static str, pub &'a str);
+pub struct PemFile<'a> {
+    pub option: &'static str,
+    pub path: &'a str,
+}
+
+/// The certificate chain and private key that one side of a connection presents.
+#[derive(Clone, Copy)]
+pub struct TlsIdentity<'a> {
+    pub certificate: PemFile<'a>,
+    pub key: PemFile<'a>,
+}
 
 impl PemFile<'_> {
     fn error(self, cause: impl ToString) -> TlsError {
-        let (Self(option, path), cause) = (self, with_tls_advice(cause));
+        let Self { option, path } = self;
+        let cause = with_tls_advice(cause);
         if path.is_empty() {
             TlsError::Missing(option)
         } else {
@@ -91,7 +104,8 @@ impl PemFile<'_> {
     }
 
     fn certificates(self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-        match CertificateDer::pem_file_iter(self.1).and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        match CertificateDer::pem_file_iter(self.path)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
         {
             Ok(certificates) if certificates.is_empty() => {
                 Err(self.error("it holds no certificate in PEM"))
@@ -102,15 +116,18 @@ impl PemFile<'_> {
 }
 
 fn with_identity<T>(
-    (certificate, key): (PemFile<'_>, PemFile<'_>),
+    identity: TlsIdentity<'_>,
     build: impl FnOnce(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) -> Result<T, rustls::Error>,
 ) -> Result<Arc<T>, TlsError> {
-    let (chain, file) = (certificate.certificates()?, key);
-    let key = PrivateKeyDer::from_pem_file(file.1).map_err(|error| {
-        file.error(format!("expected a key in PEM without a passphrase: {error}"))
+    let TlsIdentity { certificate, key: key_file } = identity;
+    let chain = certificate.certificates()?;
+    let key = PrivateKeyDer::from_pem_file(key_file.path).map_err(|error| {
+        key_file.error(format!("expected a key in PEM without a passphrase: {error}"))
     })?;
     let built = build(chain, key).map(Arc::new);
-    built.map_err(|error| file.error(format!("it does not work with {}: {error}", certificate.0)))
+    built.map_err(|error| {
+        key_file.error(format!("it does not work with {}: {error}", certificate.option))
+    })
 }
 
 fn root_store(file: PemFile<'_>) -> Result<RootCertStore, TlsError> {
@@ -127,7 +144,7 @@ fn server_config(config: &Config) -> Result<Arc<ServerConfig>, TlsError> {
             "tls-ca-cert-file to check clients' certificates, or tls-auth-clients no",
         ));
     } else {
-        let file = PemFile("tls-ca-cert-file", &config.tls_ca_cert_file);
+        let file = ca_file(config);
         let mut builder =
             WebPkiClientVerifier::builder_with_provider(root_store(file)?.into(), provider());
         if config.tls_auth_clients == ClientAuth::Optional {
@@ -145,14 +162,14 @@ fn server_config(config: &Config) -> Result<Arc<ServerConfig>, TlsError> {
 /// `identity` is a certificate and its key, whose paths may be empty.
 pub fn tls_client_config(
     ca_file: PemFile<'_>,
-    identity: (PemFile<'_>, PemFile<'_>),
+    identity: TlsIdentity<'_>,
 ) -> Result<Arc<ClientConfig>, TlsError> {
     let root_store = root_store(ca_file)?;
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect(RING_SUPPORTS_VERSIONS)
         .with_root_certificates(root_store);
-    if identity.0.1.is_empty() {
+    if identity.certificate.path.is_empty() {
         return Ok(builder.with_no_client_auth().into());
     }
     with_identity(identity, |chain, key| builder.with_client_auth_cert(chain, key))

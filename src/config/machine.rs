@@ -1,4 +1,4 @@
-//! What the machine, or the container, has to offer.
+//! Memory figures for the machine or container, and for this process.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,7 @@ use sysinfo::{
     MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System,
 };
 
-/// The machine's memory, or the control group's limit if that is lower.
+/// Returns the machine's memory in bytes, or the cgroup's limit if that is lower.
 pub fn total_memory() -> Option<u64> {
     static TOTAL: LazyLock<Option<u64>> = LazyLock::new(|| {
         query_system(|system, process| {

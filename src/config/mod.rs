@@ -1,4 +1,5 @@
-//! The server's options. One table feeds flags, the file, the environment and `CONFIG`.
+//! The server's options. One table defines them for the command line, the configuration file, the
+//! environment and `CONFIG`.
 
 mod machine;
 mod options;

@@ -8,10 +8,11 @@ use super::value::{
     MemoryLimit, Permissions, Primary, SavePoint,
 };
 
-/// The value of every option. `SETTINGS` gives their names, defaults and meanings.
+/// The value of every option. `SETTINGS` has their names, defaults and descriptions.
+/// `Config::default()` only zeroes the fields; `default_config` applies the real defaults.
 #[derive(Clone, Default)]
 pub struct Config {
-    /// The file that was read, if any.
+    /// The configuration file that was read, if any.
     pub file: Option<PathBuf>,
     /// The options that `CONFIG SET` has changed.
     pub changed: BTreeSet<&'static str>,

@@ -1,4 +1,4 @@
-//! `CONFIG REWRITE`: making the file give the options that are in force.
+//! `CONFIG REWRITE`: updates the configuration file to match the running configuration.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -9,7 +9,8 @@ use super::options::Config;
 use super::settings::{SETTINGS, Setting, default_config};
 use super::sources::read_file;
 
-/// Comments, and the lines of options that have not changed, stay as they are.
+/// Comments, and the lines of options that have not changed, are kept as they are. A secret is
+/// written only if `CONFIG SET` changed it and no `*-file` option supplies it.
 pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
     let path = &fs::canonicalize(path)?;
     let mut on_disk = default_config();
@@ -48,7 +49,7 @@ fn quote_if_needed(setting: &Setting, value: &str) -> String {
     }
 }
 
-/// A crash leaves the old file or the new one.
+/// Replaces the file atomically: a crash leaves either the old contents or the new.
 fn replace_file(path: &Path, text: &str) -> io::Result<()> {
     let temporary = path.with_added_extension("tmp");
     let permissions = fs::metadata(path)?.permissions();

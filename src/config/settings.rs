@@ -7,9 +7,9 @@ use super::value::{ByteSize, MemoryLimit, OptionValue, host_name, parse_choice, 
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
-    /// Set when the server starts.
+    /// The option can be set only at startup.
     AtStart,
-    /// `CONFIG SET` can change it too.
+    /// The option can also be changed with `CONFIG SET`.
     Live,
 }
 
@@ -18,9 +18,10 @@ pub struct Setting {
     pub default: &'static str,
     pub access: Access,
     pub help: &'static str,
-    /// Whether the value is a list of words, which need no quotes around them.
+    /// Whether the value is a space-separated list, which needs no quotes around it.
     pub is_list: bool,
-    /// Whether the value must stay out of the slow log, and out of files that did not hold it.
+    /// Whether the value must be redacted in the slow log, and must not be copied into the
+    /// configuration file from another source.
     pub is_secret: bool,
     pub set: fn(&mut Config, &str) -> Result<(), String>,
     pub get: fn(&Config) -> String,
@@ -28,7 +29,7 @@ pub struct Setting {
 
 impl Setting {
     pub fn named(name: &str) -> Option<&'static Self> {
-        // Redis still takes the older names.
+        // Redis still accepts the older names with "slave".
         let name = name.to_ascii_lowercase().replace("slave", "replica");
         SETTINGS.iter().find(|setting| setting.name == name)
     }
@@ -70,7 +71,7 @@ macro_rules! setting {
             get: |config| config.$field.format(),
         }
     };
-    // An option that names the file from which another takes its password.
+    // An option that names a file from which a password option is read.
     ($name:literal in $field:ident sets $password:ident, $help:literal) => {
         Setting {
             set: |config, path| {
@@ -83,7 +84,8 @@ macro_rules! setting {
             ..setting!($name = "", AtStart, $field, $help)
         }
     };
-    // An option of Redis's that tools and old files name, and that has one value here.
+    // A Redis option that has a fixed value here. It exists because tools and existing
+    // configuration files refer to it.
     ($name:literal is $value:literal, $help:literal) => {
         Setting {
             name: $name,
@@ -100,14 +102,15 @@ macro_rules! setting {
 
 const MAX_SECONDS: u64 = i32::MAX as u64;
 
-/// A forgotten unit would close every client, and so leave no way to correct it.
+/// Rejects tiny limits. A value whose unit was left out by mistake would disconnect every client,
+/// leaving no way to correct it.
 fn parse_client_memory(text: &str) -> Result<MemoryLimit, String> {
     Some(MemoryLimit::parse(text)?)
         .filter(|memory| memory.limit() >= 1 << 20)
         .ok_or("argument must be 0 or at least 1mb".into())
 }
 
-/// An empty file must not turn the password off.
+/// Rejects an empty file, which would otherwise turn authentication off.
 fn read_password(path: &str) -> Result<String, String> {
     let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
     match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {

@@ -1,4 +1,5 @@
-//! Reading options from the file, the environment and the command line. The later wins.
+//! Reads options from the configuration file, the environment and the command line, in that order.
+//! A later source overrides an earlier one.
 
 use std::path::Path;
 
@@ -73,7 +74,8 @@ fn read_variables(
     let mut unknown = Vec::new();
     for (variable, value) in variables {
         let Some(name) = variable.strip_prefix(VARIABLE_PREFIX) else { continue };
-        // Kubernetes describes a Service called mayhold to every pod with variables of these forms.
+        // If a Kubernetes Service is named mayhold, every pod gets variables of these forms. They
+        // are not meant as options.
         if name.starts_with("SERVICE_")
             || name.starts_with("PORT_")
             || (name == "PORT" && value.contains("://"))
@@ -106,10 +108,11 @@ fn read_flags(config: &mut Config, flags: &[String]) -> Result<(), Error> {
     Ok(())
 }
 
-/// One place that options come from.
+/// Applies the options of one source: the file, one variable, or the command line.
 struct Source<'a> {
     config: &'a mut Config,
-    /// As in Redis, each `save` adds to the earlier ones of its source, and an empty one clears them.
+    /// As in Redis, each `save` adds to the earlier save points from the same source, and an empty
+    /// `save` clears them.
     save_points: String,
 }
 

@@ -1,4 +1,4 @@
-//! The TLS options, as rustls's configurations.
+//! Builds rustls configurations from the TLS options.
 
 use std::sync::Arc;
 
@@ -21,8 +21,8 @@ pub enum TlsError {
     File { option: &'static str, path: String, cause: String },
 }
 
-/// The error's text, with the remedy if OpenSSL's defaults are the cause. The redis crate gives
-/// only text to go by.
+/// Returns the error's text, with advice added for common certificate problems, such as those that
+/// OpenSSL's defaults cause. It matches on the text because the redis crate exposes nothing else.
 pub fn with_tls_advice(error: impl ToString) -> String {
     let advice = [
         (
@@ -46,7 +46,7 @@ pub fn with_tls_advice(error: impl ToString) -> String {
 
 pub struct Tls {
     pub server: Option<Arc<ServerConfig>>,
-    /// For the link to a primary.
+    /// The configuration for a replica's link to its primary.
     pub client: Option<Arc<ClientConfig>>,
 }
 
@@ -78,7 +78,7 @@ fn identity(config: &Config) -> TlsIdentity<'_> {
     }
 }
 
-/// An option, and the file that it names.
+/// The path of a PEM file, and the option that supplied it, for error messages.
 #[derive(Clone, Copy)]
 pub struct PemFile<'a> {
     pub option: &'static str,
@@ -159,7 +159,7 @@ fn server_config(config: &Config) -> Result<Arc<ServerConfig>, TlsError> {
     with_identity(identity(config), |chain, key| builder.with_single_cert(chain, key))
 }
 
-/// `identity` is a certificate and its key, whose paths may be empty.
+/// If the certificate's path in `identity` is empty, the client presents no certificate.
 pub fn tls_client_config(
     ca_file: PemFile<'_>,
     identity: TlsIdentity<'_>,

@@ -1,4 +1,4 @@
-//! The types that options have, and how they are spelled. Errors use Redis's words.
+//! The types of option values, with their parsing and formatting. Error messages follow Redis's.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -8,7 +8,7 @@ use super::machine::total_memory;
 
 pub trait OptionValue: Sized {
     fn parse(text: &str) -> Result<Self, String>;
-    /// A spelling that `parse` accepts.
+    /// Formats the value as text that `parse` accepts.
     fn format(&self) -> String;
 }
 
@@ -28,7 +28,7 @@ fn out_of_range(low: impl Display, high: impl Display) -> String {
     format!("argument must be between {low} and {high} inclusive")
 }
 
-/// Finds `text` among `names`, in any letter case.
+/// Looks up `text` in `names`, ignoring case.
 pub fn parse_choice<T: Copy>(text: &str, names: &[(&str, T)]) -> Result<T, String> {
     names
         .iter()
@@ -107,6 +107,7 @@ impl OptionValue for ByteSize {
 pub struct MemoryLimit(pub u64);
 
 impl MemoryLimit {
+    /// Returns the limit in bytes, or `u64::MAX` if there is no limit.
     pub fn limit(self) -> u64 {
         if self.0 == 0 { u64::MAX } else { self.0 }
     }
@@ -127,7 +128,7 @@ impl OptionValue for MemoryLimit {
     }
 }
 
-/// An error rate that a filter accepts.
+/// An error rate that a filter accepts. Rates above 0.25 are lowered to 0.25.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ErrorRate(pub f64);
 
@@ -144,7 +145,7 @@ impl OptionValue for ErrorRate {
     }
 }
 
-/// An enum whose variants are spelled as their names in lower case.
+/// Defines an enum option. Its values are the names of the variants in lower case.
 macro_rules! enum_option {
     ($name:ident { $($(#[$attribute:meta])* $variant:ident),* }) => {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -237,7 +238,7 @@ impl OptionValue for Vec<SavePoint> {
     }
 }
 
-/// An address to listen on. With a leading `-`, it is passed over if the machine lacks it.
+/// An address to listen on. With a leading `-`, the address is skipped if it is not available.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BindAddress(String);
 
@@ -271,7 +272,7 @@ impl OptionValue for Vec<BindAddress> {
     }
 }
 
-/// A file's mode, in octal. 0 leaves it to the umask.
+/// A file mode, written in octal. 0 leaves the mode to the umask.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Permissions(pub u32);
 
@@ -299,7 +300,8 @@ impl Display for Primary {
     }
 }
 
-/// A name or an address, or nothing. It goes into `INFO`, where it must not forge a field.
+/// Parses a host name or an IP address, which may be empty. The characters are restricted because
+/// the value appears in `INFO`, where it must not be able to forge a field.
 pub fn host_name(text: &str) -> Result<String, String> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:%".contains(&byte);
     let is_valid = text.len() <= 255 && text.bytes().all(is_allowed);

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use redis::cmd;
 
 use super::Result;
-use super::feed::{Feed, Tally};
-use super::lines::Lines;
+use super::batch::{BatchCommand, ReplyCounts};
+use super::lines::LineReader;
 use super::plan::{capacity, error_rate};
 use super::remote::{Remote, ServerUrl};
 use super::staging::Staging;
-use super::terminal::{counted, quoted};
+use super::terminal::{pluralize, quoted};
 
 const DEFAULT_ERROR_RATE: f64 = 0.01;
 /// For a pipe, which cannot be counted first.
@@ -45,49 +45,55 @@ pub struct Add {
 
 impl Add {
     pub fn run(self) -> Result {
-        let (key, mut lines) = (self.key.as_encoded_bytes(), Lines::open(self.file.as_deref())?);
-        let (mut remote, mut tally) = (self.server.connect()?, Tally::default());
+        let (key, mut lines) =
+            (self.key.as_encoded_bytes(), LineReader::open(self.file.as_deref())?);
+        let (mut remote, mut counts) = (self.server.connect()?, ReplyCounts::default());
         let name = quoted(key);
         if self.replace {
-            let sizes = self.sizes(&mut lines)?;
-            let staging =
-                Staging::begin(&mut remote, |key| cmd("BF.RESERVE").arg(key).arg(sizes).take())?;
-            self.feed(staging.remote, staging.key.as_bytes(), lines, &mut tally)
+            let reserve_args = self.reserve_args(&mut lines)?;
+            let staging = Staging::begin(&mut remote, |key| {
+                cmd("BF.RESERVE").arg(key).arg(reserve_args).take()
+            })?;
+            self.insert_lines(staging.remote, staging.key.as_bytes(), lines, &mut counts)
                 .map_err(|error| format!("{error}; {name} is unchanged, and 0 lines are stored"))?;
             staging.switch_in(key, None, true)?;
         } else {
             self.ensure_filter(&mut remote, key, &mut lines)?;
-            self.feed(&mut remote, key, lines, &mut tally).map_err(|error| {
-                let is_pipe =
+            self.insert_lines(&mut remote, key, lines, &mut counts).map_err(|error| {
+                let is_broken_pipe =
                     error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe);
-                let stored = counted(tally.answered, "line");
-                if is_pipe { error } else { format!("{error}; {stored} stored in {name}").into() }
+                let stored = pluralize(counts.answered, "line");
+                if is_broken_pipe {
+                    error
+                } else {
+                    format!("{error}; {stored} stored in {name}").into()
+                }
             })?;
         }
         if !self.new {
             eprintln!(
                 "{} stored in {name}, {} of them new",
-                counted(tally.answered, "line"),
-                tally.affirmed
+                pluralize(counts.answered, "line"),
+                counts.positive
             );
         }
         Ok(())
     }
 
-    fn sizes(&self, lines: &mut Lines) -> Result<(f64, u64)> {
+    fn reserve_args(&self, lines: &mut LineReader) -> Result<(f64, u64)> {
         let capacity = match self.capacity {
             Some(capacity) => capacity,
-            None => lines.count()?.filter(|&items| items > 0).unwrap_or(DEFAULT_CAPACITY),
+            None => lines.count_items()?.filter(|&items| items > 0).unwrap_or(DEFAULT_CAPACITY),
         };
         Ok((self.error_rate.unwrap_or(DEFAULT_ERROR_RATE), capacity))
     }
 
-    fn ensure_filter(&self, remote: &mut Remote, key: &[u8], lines: &mut Lines) -> Result {
+    fn ensure_filter(&self, remote: &mut Remote, key: &[u8], lines: &mut LineReader) -> Result {
         if !remote.has_filter(key)? {
-            match remote.ask(cmd("BF.RESERVE").arg(key).arg(self.sizes(lines)?)) {
+            match remote.ask(cmd("BF.RESERVE").arg(key).arg(self.reserve_args(lines)?)) {
                 // Another loader was quicker.
-                Err(failure) if failure.mentions("item exists") => {}
-                Err(failure) => return Err(format!("{failure}; 0 lines stored").into()),
+                Err(error) if error.mentions("item exists") => {}
+                Err(error) => return Err(format!("{error}; 0 lines stored").into()),
                 Ok(()) => {}
             }
         } else if (self.error_rate.is_some() || self.capacity.is_some()) && !self.new {
@@ -99,9 +105,16 @@ impl Add {
         Ok(())
     }
 
-    fn feed(&self, remote: &mut Remote, key: &[u8], lines: Lines, tally: &mut Tally) -> Result {
+    fn insert_lines(
+        &self,
+        remote: &mut Remote,
+        key: &[u8],
+        lines: LineReader,
+        counts: &mut ReplyCounts,
+    ) -> Result {
         // A filter that goes away midway must not come back as a default one.
         let command = [b"BF.INSERT", key, b"NOCREATE", b"ITEMS"].map(<[u8]>::to_vec).into();
-        Feed { command, guard: None, prints: self.new.then_some(true) }.run(remote, lines, tally)
+        BatchCommand { command, validator: None, prints: self.new.then_some(true) }
+            .run(remote, lines, counts)
     }
 }

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::Result;
-use super::feed::{Feed, Tally};
-use super::lines::Lines;
+use super::batch::{BatchCommand, ReplyCounts};
+use super::lines::LineReader;
 use super::remote::ServerUrl;
 use super::terminal::quoted;
 
@@ -24,17 +24,17 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result {
-        let (key, lines) = (self.key.as_encoded_bytes(), Lines::open(self.file.as_deref())?);
+        let (key, lines) = (self.key.as_encoded_bytes(), LineReader::open(self.file.as_deref())?);
         let mut remote = self.server.connect()?;
         if !remote.has_filter(key)? {
             return Err(format!("{} has no filter {}", remote.name, quoted(key)).into());
         }
-        let feed = Feed {
+        let command = BatchCommand {
             command: vec![b"BF.MEXISTS".into(), key.into()],
             // A filter that goes away midway would deny everything.
-            guard: Some(redis::cmd("BF.INFO").arg(key).take()),
+            validator: Some(redis::cmd("BF.INFO").arg(key).take()),
             prints: Some(!self.absent),
         };
-        feed.run(&mut remote, lines, &mut Tally::default())
+        command.run(&mut remote, lines, &mut ReplyCounts::default())
     }
 }

@@ -10,15 +10,16 @@ use indicatif::ProgressBar;
 use redis::{InfoDict, Value, cmd};
 
 use super::Result;
-use super::remote::{Certificates, Failure, Remote, URL_FORM};
+use super::remote::{Certificates, Remote, RemoteError, URL_FORM};
 use super::staging::{self, Staging};
-use super::terminal::{counted, progress_bar, quoted};
+
+use super::terminal::{pluralize, progress_bar, quoted};
 use crate::value::dump::native;
 
 /// The most that moves in one round trip, beside a large filter's chunks.
-const GROUP_BYTES: u64 = 4 << 20;
-const GROUP_KEYS: usize = 500;
-const ATTEMPTS: usize = 3;
+const MAX_BATCH_BYTES: u64 = 4 << 20;
+const MAX_BATCH_KEYS: usize = 500;
+const MAX_ATTEMPTS: usize = 3;
 
 /// Copy filters with their expiry times, between any two servers that have the BF.* commands
 ///
@@ -42,7 +43,7 @@ pub struct CopyFilters {
 
 /// Why one filter was not copied.
 #[derive(Debug, thiserror::Error)]
-enum Trouble {
+enum CopyError {
     #[error("the destination has that key; --replace takes its place")]
     Exists,
     #[error("it kept changing while it was read; pause its writers, and copy it again")]
@@ -50,12 +51,12 @@ enum Trouble {
     #[error(
         "it has a layout of mayhold's own, which {0} cannot load; load it there from its source"
     )]
-    Native(String),
+    NativeLayout(String),
     /// It expired or was removed, so nothing is amiss.
     #[error("it is gone")]
     Gone,
     #[error(transparent)]
-    Server(#[from] Failure),
+    Server(#[from] RemoteError),
 }
 
 type Key = Vec<u8>;
@@ -65,7 +66,7 @@ struct Copier {
     to: Remote,
     replace: bool,
     /// `PEXPIRETIME` is exact, but came only with Redis 7.
-    has_expire_time: bool,
+    has_pexpiretime: bool,
     bar: ProgressBar,
     copied: u64,
     failed: u64,
@@ -75,15 +76,15 @@ impl CopyFilters {
     pub fn run(self) -> Result {
         let connect = |url| Remote::connect(self.certificates.client(url)?);
         let (mut from, mut to) = (connect(&self.from)?, connect(&self.to)?);
-        if identity(&mut from)?
-            .is_some_and(|source| identity(&mut to).is_ok_and(|other| other == Some(source)))
+        if database_id(&mut from)?
+            .is_some_and(|source| database_id(&mut to).is_ok_and(|other| other == Some(source)))
         {
             return Err("the two URLs name the same database".into());
         }
         let keys = scan(&mut from, self.pattern.as_encoded_bytes())?;
-        let (filters, others) = measure(&mut from, keys)?;
+        let (filters, other_keys) = find_filters(&mut from, keys)?;
         let mut copier = Copier {
-            has_expire_time: from.ask::<i64>(cmd("PEXPIRETIME").arg(staging::PREFIX)).is_ok(),
+            has_pexpiretime: from.ask::<i64>(cmd("PEXPIRETIME").arg(staging::KEY_PREFIX)).is_ok(),
             bar: progress_bar(Some(filters.iter().map(|(_, bytes)| bytes).sum())),
             from,
             to,
@@ -96,19 +97,19 @@ impl CopyFilters {
         drop(bar);
         eprintln!(
             "Copied {}, and passed over {} of other types.",
-            counted(copied, "filter"),
-            counted(others, "key")
+            pluralize(copied, "filter"),
+            pluralize(other_keys, "key")
         );
         outcome?;
         if failed == 0 {
             Ok(())
         } else {
-            Err(format!("{} could not be copied", counted(failed, "filter")).into())
+            Err(format!("{} could not be copied", pluralize(failed, "filter")).into())
         }
     }
 }
 
-fn identity(remote: &mut Remote) -> Result<Option<(String, i64)>> {
+fn database_id(remote: &mut Remote) -> Result<Option<(String, i64)>> {
     let info: InfoDict = remote.ask(cmd("INFO").arg("server"))?;
     Ok(info.get("run_id").map(|id| (id, remote.client.get_connection_info().redis_settings().db())))
 }
@@ -120,7 +121,9 @@ fn scan(remote: &mut Remote, pattern: &[u8]) -> Result<Vec<Key>> {
         let page: Vec<Key>;
         (cursor, page) = remote
             .ask(cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1_000))?;
-        keys.extend(page.into_iter().filter(|key| !key.starts_with(staging::PREFIX.as_bytes())));
+        keys.extend(
+            page.into_iter().filter(|key| !key.starts_with(staging::KEY_PREFIX.as_bytes())),
+        );
         if cursor == 0 {
             return Ok(keys.into_iter().collect());
         }
@@ -128,69 +131,71 @@ fn scan(remote: &mut Remote, pattern: &[u8]) -> Result<Vec<Key>> {
 }
 
 /// Gives the filters with their sizes, and the number of other keys.
-fn measure(remote: &mut Remote, keys: Vec<Key>) -> Result<(Vec<(Key, u64)>, u64)> {
-    let (mut filters, mut others) = (Vec::new(), 0);
-    for keys in keys.chunks(GROUP_KEYS) {
+fn find_filters(remote: &mut Remote, keys: Vec<Key>) -> Result<(Vec<(Key, u64)>, u64)> {
+    let (mut filters, mut other_keys) = (Vec::new(), 0);
+    for keys in keys.chunks(MAX_BATCH_KEYS) {
         let mut commands = redis::pipe();
         keys.iter().for_each(|key| _ = commands.cmd("TYPE").arg(key).cmd("BF.INFO").arg(key));
-        let mut replies = remote.ask_all::<Vec<Value>>(commands.ignore_errors())?.into_iter();
+        let mut replies =
+            remote.query_pipeline::<Vec<Value>>(commands.ignore_errors())?.into_iter();
         for key in keys {
             let [kind, info] = [(); 2].map(|()| replies.next().unwrap_or_default());
-            match remote.interpret::<String>(kind)?.as_str() {
+            match remote.parse_reply::<String>(kind)?.as_str() {
                 "MBbloom--" => {
                     // One that has gone meanwhile is noticed when it is read.
-                    let info =
-                        remote.interpret::<HashMap<String, Option<u64>>>(info).unwrap_or_default();
+                    let info = remote
+                        .parse_reply::<HashMap<String, Option<u64>>>(info)
+                        .unwrap_or_default();
                     filters.push((key.clone(), info.get("Size").copied().flatten().unwrap_or(0)));
                 }
                 "none" => {}
-                _ => others += 1,
+                _ => other_keys += 1,
             }
         }
     }
-    Ok((filters, others))
+    Ok((filters, other_keys))
 }
 
 impl Copier {
-    fn copy_all(&mut self, mut filters: &[(Key, u64)]) -> std::result::Result<(), Failure> {
+    fn copy_all(&mut self, mut filters: &[(Key, u64)]) -> std::result::Result<(), RemoteError> {
         while let Some((key, _)) = filters.first() {
             let mut total = 0;
             let fits = |(_, bytes): &&(Key, u64)| {
                 total += bytes;
-                total <= GROUP_BYTES
+                total <= MAX_BATCH_BYTES
             };
-            let small = filters.iter().take(GROUP_KEYS).take_while(fits).count();
-            let (group, position) = (&filters[..small.max(1)], self.bar.position());
-            if small > 0 {
-                self.copy_small(group)?;
+            let small_count = filters.iter().take(MAX_BATCH_KEYS).take_while(fits).count();
+            let (batch, position) = (&filters[..small_count.max(1)], self.bar.position());
+            if small_count > 0 {
+                self.copy_small(batch)?;
             } else {
-                let mut outcome = Err(Trouble::Changed);
-                for _ in 0..ATTEMPTS {
-                    if let Err(Trouble::Changed) = outcome {
+                let mut outcome = Err(CopyError::Changed);
+                for _ in 0..MAX_ATTEMPTS {
+                    if let Err(CopyError::Changed) = outcome {
                         self.bar.set_position(position);
                         outcome = self.copy_large(key);
                     }
                 }
-                self.conclude(key, outcome)?;
+                self.record_outcome(key, outcome)?;
             }
-            self.bar.set_position(position + group.iter().map(|(_, bytes)| bytes).sum::<u64>());
-            filters = &filters[group.len()..];
+            self.bar.set_position(position + batch.iter().map(|(_, bytes)| bytes).sum::<u64>());
+            filters = &filters[batch.len()..];
         }
         Ok(())
     }
 
-    fn copy_small(&mut self, filters: &[(Key, u64)]) -> std::result::Result<(), Failure> {
+    fn copy_small(&mut self, filters: &[(Key, u64)]) -> std::result::Result<(), RemoteError> {
         let (mut reads, mut writes) = (redis::pipe(), redis::pipe());
         for (key, _) in filters {
             reads.cmd("DUMP").arg(key).cmd(self.expiry_command()).arg(key);
         }
         let mut replies =
-            self.from.ask_all::<Vec<Value>>(reads.atomic().ignore_errors())?.into_iter();
+            self.from.query_pipeline::<Vec<Value>>(reads.atomic().ignore_errors())?.into_iter();
         let mut written = Vec::new();
         for (key, _) in filters {
             let [payload, expiry] = [(); 2].map(|()| replies.next().unwrap_or_default());
-            let deadline = self.deadline(self.from.interpret(expiry)?);
-            match self.from.interpret::<Option<Vec<u8>>>(payload) {
+            let deadline = self.deadline(self.from.parse_reply(expiry)?);
+            match self.from.parse_reply::<Option<Vec<u8>>>(payload) {
                 Ok(Some(payload)) => {
                     written.push((key, native::is_dump(&payload)));
                     writes
@@ -202,49 +207,49 @@ impl Copier {
                     writes.arg(self.replace.then_some("REPLACE"));
                 }
                 Ok(None) => {}
-                Err(failure) => self.conclude(key, Err(failure.into()))?,
+                Err(error) => self.record_outcome(key, Err(error.into()))?,
             }
         }
         if written.is_empty() {
             return Ok(());
         }
-        let replies: Vec<Value> = self.to.ask_all(writes.ignore_errors())?;
+        let replies: Vec<Value> = self.to.query_pipeline(writes.ignore_errors())?;
         for ((key, is_native), reply) in written.into_iter().zip(replies) {
-            let outcome = self.to.interpret(reply).map_err(|failure| match failure {
-                _ if failure.mentions("BUSYKEY") => Trouble::Exists,
-                _ if is_native && failure.mentions("payload version") => {
-                    Trouble::Native(self.to.name.clone())
+            let outcome = self.to.parse_reply(reply).map_err(|error| match error {
+                _ if error.mentions("BUSYKEY") => CopyError::Exists,
+                _ if is_native && error.mentions("payload version") => {
+                    CopyError::NativeLayout(self.to.name.clone())
                 }
-                _ => failure.into(),
+                _ => error.into(),
             });
-            self.conclude(key, outcome)?;
+            self.record_outcome(key, outcome)?;
         }
         Ok(())
     }
 
-    fn copy_large(&mut self, key: &[u8]) -> std::result::Result<(), Trouble> {
+    fn copy_large(&mut self, key: &[u8]) -> std::result::Result<(), CopyError> {
         if !self.replace && self.to.ask(cmd("EXISTS").arg(key))? {
-            return Err(Trouble::Exists);
+            return Err(CopyError::Exists);
         }
-        self.from.ask_all::<()>(redis::pipe().cmd("UNWATCH").cmd("WATCH").arg(key))?;
+        self.from.query_pipeline::<()>(redis::pipe().cmd("UNWATCH").cmd("WATCH").arg(key))?;
         let expiry = self.from.ask(cmd(self.expiry_command()).arg(key))?;
         let deadline = self.deadline(expiry);
         let mut read = |iterator: i64| {
             let chunk = self.from.ask::<(i64, Vec<u8>)>(cmd("BF.SCANDUMP").arg(key).arg(iterator));
-            chunk.map_err(|failure| match failure {
-                _ if iterator == 0 && failure.mentions("not found") => Trouble::Gone,
-                Failure::Refused { .. } if iterator != 0 => Trouble::Changed,
-                _ => failure.into(),
+            chunk.map_err(|error| match error {
+                _ if iterator == 0 && error.mentions("not found") => CopyError::Gone,
+                RemoteError::ErrorReply { .. } if iterator != 0 => CopyError::Changed,
+                _ => error.into(),
             })
         };
         let (mut iterator, header) = read(0)?;
         let name = self.to.name.clone();
         let mut staging =
-            Staging::begin_loading(&mut self.to, iterator, &header).map_err(|failure| {
-                if native::is_dump(&header) && failure.mentions("not found") {
-                    Trouble::Native(name)
+            Staging::begin_loading(&mut self.to, iterator, &header).map_err(|error| {
+                if native::is_dump(&header) && error.mentions("not found") {
+                    CopyError::NativeLayout(name)
                 } else {
-                    failure.into()
+                    error.into()
                 }
             })?;
         let loaded = loop {
@@ -253,49 +258,49 @@ impl Copier {
             if iterator == 0 {
                 break Ok(());
             }
-            if let Err(failure) = staging.load_chunk(iterator, &data) {
-                break Err(failure);
+            if let Err(error) = staging.load_chunk(iterator, &data) {
+                break Err(error);
             }
             self.bar.inc(data.len() as u64);
         };
         // A source that changed may also be why a chunk did not fit.
         self.from
-            .ask_all::<Option<Value>>(redis::pipe().atomic().cmd("PING"))?
-            .ok_or(Trouble::Changed)?;
+            .query_pipeline::<Option<Value>>(redis::pipe().atomic().cmd("PING"))?
+            .ok_or(CopyError::Changed)?;
         loaded?;
         match staging.switch_in(key, deadline, self.replace) {
             Ok(true) => Ok(()),
-            Ok(false) => Err(Trouble::Exists),
-            Err(failure) if deadline.is_some() && failure.mentions("no such key") => {
-                Err(Trouble::Gone)
+            Ok(false) => Err(CopyError::Exists),
+            Err(error) if deadline.is_some() && error.mentions("no such key") => {
+                Err(CopyError::Gone)
             }
-            Err(failure) => Err(failure.into()),
+            Err(error) => Err(error.into()),
         }
     }
 
     fn expiry_command(&self) -> &'static str {
-        if self.has_expire_time { "PEXPIRETIME" } else { "PTTL" }
+        if self.has_pexpiretime { "PEXPIRETIME" } else { "PTTL" }
     }
 
     fn deadline(&self, expiry: i64) -> Option<i64> {
-        let since =
-            if self.has_expire_time { 0 } else { crate::keyspace::Clock::System.now() as i64 };
-        (expiry >= 0).then(|| since.saturating_add(expiry))
+        let base =
+            if self.has_pexpiretime { 0 } else { crate::keyspace::Clock::System.now() as i64 };
+        (expiry >= 0).then(|| base.saturating_add(expiry))
     }
 
     /// Only a lost connection ends the whole copy.
-    fn conclude(
+    fn record_outcome(
         &mut self,
         key: &[u8],
-        outcome: std::result::Result<(), Trouble>,
-    ) -> std::result::Result<(), Failure> {
+        outcome: std::result::Result<(), CopyError>,
+    ) -> std::result::Result<(), RemoteError> {
         match outcome {
             Ok(()) => self.copied += 1,
-            Err(Trouble::Gone) => {}
-            Err(Trouble::Server(failure @ Failure::Broken { .. })) => return Err(failure),
-            Err(trouble) => {
+            Err(CopyError::Gone) => {}
+            Err(CopyError::Server(error @ RemoteError::Unusable { .. })) => return Err(error),
+            Err(error) => {
                 self.failed += 1;
-                self.bar.suspend(|| eprintln!("{} was not copied: {trouble}", quoted(key)));
+                self.bar.suspend(|| eprintln!("{} was not copied: {error}", quoted(key)));
             }
         }
         Ok(())

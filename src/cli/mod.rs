@@ -1,10 +1,10 @@
 //! The `mayhold` command: the server, or one of the subcommands.
 
 mod add;
+mod batch;
 mod bench;
 mod check;
 mod copy;
-mod feed;
 mod guava;
 mod lines;
 mod ping;
@@ -32,13 +32,13 @@ use result::Result;
     override_usage = "mayhold [FILE.conf] [--option value]...\n       mayhold <COMMAND>",
     after_help = serve::options_help()
 )]
-struct Tools {
+struct Cli {
     #[command(subcommand)]
-    tool: Tool,
+    command: Command,
 }
 
 #[derive(Subcommand)]
-enum Tool {
+enum Command {
     Add(add::Add),
     Check(check::Check),
     Plan(plan::Plan),
@@ -71,24 +71,26 @@ fn dispatch() -> Result {
     // The server's own options follow Redis's rules, which are not clap's.
     let is_for_clap = |first: OsString| {
         ["help", "-h", "--help", "-V", "--version"].iter().any(|&word| first == word)
-            || Tools::command().find_subcommand(first).is_some()
+            || Cli::command().find_subcommand(first).is_some()
     };
     if !std::env::args_os().nth(1).is_some_and(is_for_clap) {
-        let as_text = |argument: OsString| {
+        let to_utf_8 = |argument: OsString| {
             argument.into_string().map_err(|argument| format!("{argument:?} is not UTF-8 text"))
         };
-        let arguments =
-            std::env::args_os().skip(1).map(as_text).collect::<std::result::Result<Vec<_>, _>>()?;
+        let arguments = std::env::args_os()
+            .skip(1)
+            .map(to_utf_8)
+            .collect::<std::result::Result<Vec<_>, _>>()?;
         return serve::run(&arguments);
     }
-    match Tools::parse().tool {
-        Tool::Add(add) => add.run(),
-        Tool::Check(check) => check.run(),
-        Tool::Plan(plan) => plan.run(),
-        Tool::Copy(copy) => copy.run(),
-        Tool::Guava(guava) => guava.run(),
-        Tool::Ping(ping) => ping.run(),
-        Tool::Verify(verify) => verify.run(),
-        Tool::Bench(bench) => bench.run(),
+    match Cli::parse().command {
+        Command::Add(add) => add.run(),
+        Command::Check(check) => check.run(),
+        Command::Plan(plan) => plan.run(),
+        Command::Copy(copy) => copy.run(),
+        Command::Guava(guava) => guava.run(),
+        Command::Ping(ping) => ping.run(),
+        Command::Verify(verify) => verify.run(),
+        Command::Bench(bench) => bench.run(),
     }
 }

@@ -6,7 +6,7 @@ use super::Result;
 use super::remote::{Certificates, URL_FORM};
 use crate::config;
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Check that a server answers; the exit status says whether it does
 #[derive(clap::Args)]
@@ -29,8 +29,8 @@ impl Ping {
         };
         let client = self.certificates.client(&url)?;
         let ping = || {
-            let mut connection = client.get_connection_with_timeout(PATIENCE)?;
-            connection.set_read_timeout(Some(PATIENCE))?;
+            let mut connection = client.get_connection_with_timeout(TIMEOUT)?;
+            connection.set_read_timeout(Some(TIMEOUT))?;
             redis::cmd("PING").query::<String>(&mut connection)
         };
         match ping() {

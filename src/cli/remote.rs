@@ -38,7 +38,7 @@ pub struct Certificates {
 
 impl Certificates {
     /// For connections that do not go through the redis crate. It needs `--cacert`.
-    pub fn rustls(&self) -> Result<Arc<rustls::ClientConfig>, TlsError> {
+    pub fn rustls_config(&self) -> Result<Arc<rustls::ClientConfig>, TlsError> {
         let [ca_file, certificate, key] =
             [("--cacert", &self.cacert), ("--cert", &self.cert), ("--key", &self.private_key)].map(
                 |(option, path)| PemFile { option, path: path.as_deref().unwrap_or_default() },
@@ -46,16 +46,17 @@ impl Certificates {
         tls_client_config(ca_file, TlsIdentity { certificate, key })
     }
 
-    pub fn client(&self, url: &str) -> Result<Client, Failure> {
-        let broken = |what: String, cause: String| Failure::Broken { server: what, cause };
+    pub fn client(&self, url: &str) -> Result<Client, RemoteError> {
+        let unusable = |what: String, cause: String| RemoteError::Unusable { server: what, cause };
         let client = Client::open(url)
-            .map_err(|_| broken("the URL".into(), format!("it must have the form {URL_FORM}")))?;
+            .map_err(|_| unusable("the URL".into(), format!("it must have the form {URL_FORM}")))?;
         if !matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
             return Ok(client);
         }
         let read = |path: &Option<String>| {
             let read = |path| {
-                std::fs::read(path).map_err(|error| broken(format!("{path:?}"), error.to_string()))
+                std::fs::read(path)
+                    .map_err(|error| unusable(format!("{path:?}"), error.to_string()))
             };
             path.as_ref().map(read).transpose()
         };
@@ -63,38 +64,38 @@ impl Certificates {
         let client_tls =
             identity.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
         Client::build_with_tls(url, TlsCertificates { client_tls, root_cert: read(&self.cacert)? })
-            .map_err(|error| broken("the certificates".into(), error.to_string()))
+            .map_err(|error| unusable("the certificates".into(), error.to_string()))
     }
 }
 
 impl ServerUrl {
-    pub fn connect(&self) -> Result<Remote, Failure> {
+    pub fn connect(&self) -> Result<Remote, RemoteError> {
         Remote::connect(self.certificates.client(&self.url)?)
     }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
+pub enum RemoteError {
     /// The connection can go on.
     #[error("{server} answers: {}", text.escape_debug().to_string().replace("\\'", "'"))]
-    Refused { server: String, text: String },
+    ErrorReply { server: String, text: String },
     #[error("cannot use {server}: {cause}")]
-    Broken { server: String, cause: String },
+    Unusable { server: String, cause: String },
 }
 
-impl Failure {
-    pub fn mentions(&self, words: &str) -> bool {
-        matches!(self, Self::Refused { text, .. } if text.contains(words))
+impl RemoteError {
+    pub fn mentions(&self, fragment: &str) -> bool {
+        matches!(self, Self::ErrorReply { text, .. } if text.contains(fragment))
     }
 
-    fn of(server: &str, error: &RedisError) -> Self {
+    fn from_redis(server: &str, error: &RedisError) -> Self {
         let server = server.to_string();
         match error.clone().into_server_errors().as_deref() {
             Some([(_, first), ..]) => {
                 let text = [Some(first.code()), first.details()].into_iter().flatten();
-                Self::Refused { server, text: text.collect::<Vec<_>>().join(" ") }
+                Self::ErrorReply { server, text: text.collect::<Vec<_>>().join(" ") }
             }
-            _ => Self::Broken { server, cause: with_tls_advice(error) },
+            _ => Self::Unusable { server, cause: with_tls_advice(error) },
         }
     }
 }
@@ -107,39 +108,48 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn connect(client: Client) -> Result<Self, Failure> {
+    pub fn connect(client: Client) -> Result<Self, RemoteError> {
         let name = client.get_connection_info().addr().to_string();
         let connection = client.get_connection_with_timeout(CONNECT_TIMEOUT);
-        let connection = connection.map_err(|error| Failure::of(&name, &error))?;
+        let connection = connection.map_err(|error| RemoteError::from_redis(&name, &error))?;
         Ok(Self { name, client, connection })
     }
 
-    pub fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Failure> {
-        command.query(&mut self.connection).map_err(|error| Failure::of(&self.name, &error))
+    pub fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, RemoteError> {
+        command
+            .query(&mut self.connection)
+            .map_err(|error| RemoteError::from_redis(&self.name, &error))
     }
 
-    pub fn ask_all<T: FromRedisValue>(&mut self, commands: &Pipeline) -> Result<T, Failure> {
-        commands.query(&mut self.connection).map_err(|error| Failure::of(&self.name, &error))
+    pub fn query_pipeline<T: FromRedisValue>(
+        &mut self,
+        commands: &Pipeline,
+    ) -> Result<T, RemoteError> {
+        commands
+            .query(&mut self.connection)
+            .map_err(|error| RemoteError::from_redis(&self.name, &error))
     }
 
-    pub fn send(&mut self, packed: &[u8]) -> Result<(), Failure> {
-        self.connection.send_packed_command(packed).map_err(|error| Failure::of(&self.name, &error))
+    pub fn send(&mut self, packed: &[u8]) -> Result<(), RemoteError> {
+        self.connection
+            .send_packed_command(packed)
+            .map_err(|error| RemoteError::from_redis(&self.name, &error))
     }
 
     /// The next reply, which may be an error.
-    pub fn receive(&mut self) -> Result<Value, Failure> {
-        self.connection.recv_response().map_err(|error| Failure::of(&self.name, &error))
+    pub fn receive(&mut self) -> Result<Value, RemoteError> {
+        self.connection.recv_response().map_err(|error| RemoteError::from_redis(&self.name, &error))
     }
 
-    pub fn interpret<T: FromRedisValue>(&self, reply: Value) -> Result<T, Failure> {
+    pub fn parse_reply<T: FromRedisValue>(&self, reply: Value) -> Result<T, RemoteError> {
         let value = reply.extract_error().and_then(|value| Ok(T::from_redis_value(value)?));
-        value.map_err(|error| Failure::of(&self.name, &error))
+        value.map_err(|error| RemoteError::from_redis(&self.name, &error))
     }
 
     /// Fails if the key holds something else than a filter.
-    pub fn has_filter(&mut self, key: &[u8]) -> Result<bool, Failure> {
+    pub fn has_filter(&mut self, key: &[u8]) -> Result<bool, RemoteError> {
         match self.ask::<Value>(redis::cmd("BF.INFO").arg(key)) {
-            Err(failure) if failure.mentions("not found") => Ok(false),
+            Err(error) if error.mentions("not found") => Ok(false),
             other => other.map(|_| true),
         }
     }

@@ -16,15 +16,15 @@ pub fn run(arguments: &[String]) -> Result {
 
     let (level, level_handle) = reload::Layer::new(level_filter(config.loglevel));
     // Losing the reader of the log must not take the server down.
-    let lines = fmt::layer().with_target(false).log_internal_errors(false);
-    let lines = match config.log_format {
-        LogFormat::Plain => lines.boxed(),
+    let output = fmt::layer().with_target(false).log_internal_errors(false);
+    let output = match config.log_format {
+        LogFormat::Plain => output.boxed(),
         LogFormat::Json => {
             std::panic::set_hook(Box::new(|panic| error!("{panic}")));
-            lines.json().flatten_event(true).boxed()
+            output.json().flatten_event(true).boxed()
         }
     };
-    tracing_subscriber::registry().with(level).with(lines).init();
+    tracing_subscriber::registry().with(level).with(output).init();
     for variable in unknown_variables {
         warn!("ignoring the variable {variable:?}, which names no option");
     }

@@ -5,15 +5,15 @@ use std::sync::Once;
 use parking_lot::Mutex;
 use redis::{Client, Cmd, cmd};
 
-use super::remote::{Failure, Remote};
+use super::remote::{Remote, RemoteError};
 use super::terminal::{INTERRUPTED_STATUS, on_interrupt};
 
 /// What is left by a process that was killed goes away by itself.
-const LEASE_SECONDS: u64 = 24 * 60 * 60;
-pub const PREFIX: &str = "mayhold:staging:";
+const TTL_SECONDS: u64 = 24 * 60 * 60;
+pub const KEY_PREFIX: &str = "mayhold:staging:";
 
 /// What Ctrl-C must remove.
-static UNFINISHED: Mutex<Option<(Client, String)>> = Mutex::new(None);
+static IN_PROGRESS: Mutex<Option<(Client, String)>> = Mutex::new(None);
 
 /// Dropping this removes the filter, unless it has been switched in.
 pub struct Staging<'a> {
@@ -26,12 +26,12 @@ impl<'a> Staging<'a> {
     pub fn begin(
         remote: &'a mut Remote,
         create: impl FnOnce(&str) -> Cmd,
-    ) -> Result<Self, Failure> {
-        static LISTENING: Once = Once::new();
+    ) -> Result<Self, RemoteError> {
+        static INSTALL_HANDLER: Once = Once::new();
         // If no signal can be caught, the lease still cleans up.
-        LISTENING.call_once(|| drop(on_interrupt(remove_and_exit)));
-        let key = format!("{PREFIX}{:016x}", fastrand::u64(..));
-        *UNFINISHED.lock() = Some((remote.client.clone(), key.clone()));
+        INSTALL_HANDLER.call_once(|| drop(on_interrupt(remove_and_exit)));
+        let key = format!("{KEY_PREFIX}{:016x}", fastrand::u64(..));
+        *IN_PROGRESS.lock() = Some((remote.client.clone(), key.clone()));
         let staging = Self { remote, key };
         let mut commands = redis::pipe();
         commands
@@ -39,8 +39,8 @@ impl<'a> Staging<'a> {
             .add_command(create(&staging.key))
             .cmd("EXPIRE")
             .arg(&staging.key)
-            .arg(LEASE_SECONDS);
-        staging.remote.ask_all::<()>(&commands)?;
+            .arg(TTL_SECONDS);
+        staging.remote.query_pipeline::<()>(&commands)?;
         Ok(staging)
     }
 
@@ -48,11 +48,11 @@ impl<'a> Staging<'a> {
         remote: &'a mut Remote,
         iterator: i64,
         header: &[u8],
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, RemoteError> {
         Self::begin(remote, |key| cmd("BF.LOADCHUNK").arg(key).arg(iterator).arg(header).take())
     }
 
-    pub fn load_chunk(&mut self, iterator: i64, data: &[u8]) -> Result<(), Failure> {
+    pub fn load_chunk(&mut self, iterator: i64, data: &[u8]) -> Result<(), RemoteError> {
         self.remote.ask(cmd("BF.LOADCHUNK").arg(&self.key).arg(iterator).arg(data))
     }
 
@@ -62,7 +62,7 @@ impl<'a> Staging<'a> {
         key: &[u8],
         deadline: Option<i64>,
         replace: bool,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool, RemoteError> {
         let mut commands = redis::pipe();
         match deadline {
             Some(deadline) => {
@@ -71,7 +71,7 @@ impl<'a> Staging<'a> {
             None => commands.atomic().cmd("PERSIST").arg(&self.key).ignore(),
         };
         commands.cmd(if replace { "RENAME" } else { "RENAMENX" }).arg(&self.key).arg(key);
-        self.remote.ask_all(&commands).map(|(renamed,)| renamed)
+        self.remote.query_pipeline(&commands).map(|(renamed,)| renamed)
     }
 }
 
@@ -79,14 +79,14 @@ impl Drop for Staging<'_> {
     fn drop(&mut self) {
         // If the server is out of reach, the lease cleans up.
         let _ = self.remote.ask::<()>(cmd("DEL").arg(&self.key));
-        *UNFINISHED.lock() = None;
+        *IN_PROGRESS.lock() = None;
     }
 }
 
 fn remove_and_exit() {
     // Held to the end, so that no other filter is begun.
-    let unfinished = UNFINISHED.lock();
-    if let Some((client, key)) = &*unfinished {
+    let in_progress = IN_PROGRESS.lock();
+    if let Some((client, key)) = &*in_progress {
         let _ = client
             .get_connection()
             .and_then(|mut connection| cmd("DEL").arg(key).exec(&mut connection));

@@ -24,13 +24,13 @@ pub fn quoted(key: &[u8]) -> String {
     format!("{:?}", String::from_utf8_lossy(key))
 }
 
-pub fn counted(count: u64, noun: &str) -> String {
+pub fn pluralize(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Calls `react` on another thread at the first Ctrl-C or SIGTERM. A second ends the process, for
+/// Calls `handler` on another thread at the first Ctrl-C or SIGTERM. A second ends the process, for
 /// a server that no longer answers.
-pub fn on_interrupt(react: impl FnOnce() + Send + 'static) -> io::Result<()> {
+pub fn on_interrupt(handler: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let runtime = Builder::new_current_thread().enable_io().build()?;
     let listen = |kind| runtime.block_on(async { signal(kind) });
     let (mut interrupt, mut terminate) =
@@ -42,7 +42,7 @@ pub fn on_interrupt(react: impl FnOnce() + Send + 'static) -> io::Result<()> {
             });
         };
         wait();
-        std::thread::spawn(react);
+        std::thread::spawn(handler);
         wait();
         std::process::exit(INTERRUPTED_STATUS);
     });

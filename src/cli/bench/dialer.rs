@@ -26,7 +26,7 @@ impl Dialer {
         let (host, port, tls) = match info.addr().clone() {
             ConnectionAddr::Tcp(host, port) => (host, port, None),
             ConnectionAddr::TcpTls { host, port, .. } => {
-                (host, port, Some(certificates.rustls()?.into()))
+                (host, port, Some(certificates.rustls_config()?.into()))
             }
             _ => return Err("only redis:// and rediss:// URLs can be measured".into()),
         };

@@ -11,28 +11,28 @@ use indicatif::ProgressBar;
 use redis::Value;
 
 use super::Result;
-use super::lines::Lines;
+use super::lines::LineReader;
 use super::remote::Remote;
 use super::terminal::progress_bar;
 
 /// Short enough not to hold up the server's other clients.
-const BATCH_ITEMS: usize = 4_096;
-const BATCHES_AHEAD: usize = 8;
+const MAX_BATCH_ITEMS: usize = 4_096;
+const MAX_QUEUED_BATCHES: usize = 8;
 
-pub struct Feed {
+pub struct BatchCommand {
     /// The words before the items.
     pub command: Vec<Vec<u8>>,
     /// A command to follow each batch, whose error shows that the answers mean nothing.
-    pub guard: Option<redis::Cmd>,
+    pub validator: Option<redis::Cmd>,
     /// Lines that get this answer are printed.
     pub prints: Option<bool>,
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct ReplyCounts {
     pub answered: u64,
     /// How many of those got 1.
-    pub affirmed: u64,
+    pub positive: u64,
 }
 
 struct Batch {
@@ -43,33 +43,35 @@ struct Batch {
     input_bytes: usize,
 }
 
-impl Feed {
-    /// Stops at the first error. `tally` is right even then.
-    pub fn run(self, remote: &mut Remote, lines: Lines, tally: &mut Tally) -> Result {
+impl BatchCommand {
+    /// Stops at the first error. `counts` is right even then.
+    pub fn run(self, remote: &mut Remote, lines: LineReader, counts: &mut ReplyCounts) -> Result {
         let mixes_with_output = self.prints.is_some() && io::stdout().is_terminal();
         let bar =
-            if mixes_with_output { ProgressBar::hidden() } else { progress_bar(lines.size()) };
-        let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
-        let (command, guard) =
-            (self.command, self.guard.as_ref().map(redis::Cmd::get_packed_command));
+            if mixes_with_output { ProgressBar::hidden() } else { progress_bar(lines.file_size()) };
+        let (sender, batches) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
+        let (command, validator) =
+            (self.command, self.validator.as_ref().map(redis::Cmd::get_packed_command));
         // Never joined, since it may be waiting for input that is no longer wanted.
-        std::thread::spawn(move || encode(lines, &command, &guard.unwrap_or_default(), &sender));
+        std::thread::spawn(move || {
+            encode_batches(lines, &command, &validator.unwrap_or_default(), &sender)
+        });
 
         let out = BufWriter::new(io::stdout().lock());
-        let mut taker = Taker {
+        let mut reader = ReplyReader {
             remote,
             out,
-            tally,
+            counts,
             bar,
             prints: self.prints,
-            is_guarded: self.guard.is_some(),
+            has_validator: self.validator.is_some(),
         };
-        let (mut awaited, mut outcome) = (None, Ok(()));
+        let (mut in_flight, mut outcome) = (None, Ok(()));
         loop {
             let next = match batches.try_recv() {
                 _ if outcome.is_err() => None,
-                Err(TryRecvError::Empty) if awaited.is_none() => {
-                    taker.out.flush()?;
+                Err(TryRecvError::Empty) if in_flight.is_none() => {
+                    reader.out.flush()?;
                     batches.recv().ok()
                 }
                 next => next.ok(),
@@ -79,11 +81,11 @@ impl Feed {
                 None
             });
             if let Some(batch) = &next {
-                taker.remote.send(&batch.request)?;
+                reader.remote.send(&batch.request)?;
             }
-            match std::mem::replace(&mut awaited, next) {
-                Some(batch) => outcome = outcome.and(taker.take(&batch)),
-                None if awaited.is_none() => return outcome.and(Ok(taker.out.flush()?)),
+            match std::mem::replace(&mut in_flight, next) {
+                Some(batch) => outcome = outcome.and(reader.read_replies(&batch)),
+                None if in_flight.is_none() => return outcome.and(Ok(reader.out.flush()?)),
                 None => {}
             }
         }
@@ -91,30 +93,30 @@ impl Feed {
 }
 
 /// Ends at the end of the input, at an error, or when nobody wants the batches.
-fn encode(
-    mut lines: Lines,
+fn encode_batches(
+    mut lines: LineReader,
     command: &[Vec<u8>],
-    guard: &[u8],
+    validator: &[u8],
     sender: &SyncSender<std::result::Result<Batch, String>>,
 ) {
     let (mut text, mut ends) = (Vec::new(), Vec::new());
     loop {
-        let first_line = lines.number + 1;
+        let first_line = lines.lines_read + 1;
         let read = lines.read(|item| {
             text.extend_from_slice(item);
             ends.push(text.len());
         });
         let (mut start, mut input_bytes) = (0, *read.as_ref().unwrap_or(&0));
-        for ends in ends.chunks(BATCH_ITEMS) {
+        for ends in ends.chunks(MAX_BATCH_ITEMS) {
             let mut request = format!("*{}\r\n", command.len() + ends.len()).into_bytes();
             request.reserve(ends[ends.len() - 1] - start + 8 * ends.len());
-            command.iter().for_each(|word| _ = put_argument(&mut request, word));
-            let put_item =
-                |&end| put_argument(&mut request, &text[std::mem::replace(&mut start, end)..end]);
-            let items = ends.iter().map(put_item).collect();
-            request.extend_from_slice(guard);
+            command.iter().for_each(|argument| _ = write_bulk(&mut request, argument));
+            let write_item =
+                |&end| write_bulk(&mut request, &text[std::mem::replace(&mut start, end)..end]);
+            let items = ends.iter().map(write_item).collect();
+            request.extend_from_slice(validator);
             let (lines, input_bytes) =
-                (first_line..=lines.number, std::mem::take(&mut input_bytes));
+                (first_line..=lines.lines_read, std::mem::take(&mut input_bytes));
             if sender.send(Ok(Batch { request, items, lines, input_bytes })).is_err() {
                 return;
             }
@@ -130,7 +132,7 @@ fn encode(
 }
 
 /// Gives the place of the argument's own bytes.
-fn put_argument(request: &mut Vec<u8>, argument: &[u8]) -> Range<usize> {
+fn write_bulk(request: &mut Vec<u8>, argument: &[u8]) -> Range<usize> {
     request.push(b'$');
     request.extend_from_slice(itoa::Buffer::new().format(argument.len()).as_bytes());
     request.extend_from_slice(b"\r\n");
@@ -140,43 +142,42 @@ fn put_argument(request: &mut Vec<u8>, argument: &[u8]) -> Range<usize> {
     start..start + argument.len()
 }
 
-struct Taker<'a> {
+struct ReplyReader<'a> {
     remote: &'a mut Remote,
     out: BufWriter<StdoutLock<'static>>,
-    tally: &'a mut Tally,
+    counts: &'a mut ReplyCounts,
     bar: ProgressBar,
     prints: Option<bool>,
-    is_guarded: bool,
+    has_validator: bool,
 }
 
-impl Taker<'_> {
-    fn take(&mut self, batch: &Batch) -> Result {
+impl ReplyReader<'_> {
+    fn read_replies(&mut self, batch: &Batch) -> Result {
         let reply = self.remote.receive()?;
-        if self.is_guarded {
-            let guard = self.remote.receive()?;
-            self.remote.interpret::<Value>(guard)?;
+        if self.has_validator {
+            let validator = self.remote.receive()?;
+            self.remote.parse_reply::<Value>(validator)?;
         }
         self.bar.inc(batch.input_bytes as u64);
         let Value::Array(answers) = reply else {
             let (first, last) = (batch.lines.start(), batch.lines.end());
-            let failure = self.remote.interpret::<Vec<bool>>(reply).err();
-            let failure =
-                failure.map_or("the reply is no array".into(), |failure| failure.to_string());
-            return Err(format!("within lines {first} to {last}, {failure}").into());
+            let error = self.remote.parse_reply::<Vec<bool>>(reply).err();
+            let error = error.map_or("the reply is no array".into(), |error| error.to_string());
+            return Err(format!("within lines {first} to {last}, {error}").into());
         };
         let mut outcome = Ok(());
         for (answer, item) in answers.into_iter().zip(&batch.items) {
             let answer = match answer {
                 Value::Int(answer) => answer != 0,
                 Value::Boolean(answer) => answer,
-                refusal => {
+                other => {
                     outcome =
-                        outcome.and_then(|()| self.remote.interpret::<bool>(refusal).map(drop));
+                        outcome.and_then(|()| self.remote.parse_reply::<bool>(other).map(drop));
                     continue;
                 }
             };
-            self.tally.answered += 1;
-            self.tally.affirmed += u64::from(answer);
+            self.counts.answered += 1;
+            self.counts.positive += u64::from(answer);
             if self.prints == Some(answer) {
                 self.out.write_all(&batch.request[item.clone()])?;
                 self.out.write_all(b"\n")?;

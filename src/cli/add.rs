@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use redis::cmd;
 
 use super::Result;
-use super::batch::{BatchCommand, ReplyCounts};
+use super::batch::{BatchCommand, Print, ReplyCounts};
 use super::lines::LineReader;
 use super::plan::{capacity, error_rate};
 use super::remote::{Remote, ServerUrl};
@@ -45,9 +45,10 @@ pub struct Add {
 
 impl Add {
     pub fn run(self) -> Result {
-        let (key, mut lines) =
-            (self.key.as_encoded_bytes(), LineReader::open(self.file.as_deref())?);
-        let (mut remote, mut counts) = (self.server.connect()?, ReplyCounts::default());
+        let key = self.key.as_encoded_bytes();
+        let mut lines = LineReader::open(self.file.as_deref())?;
+        let mut remote = self.server.connect()?;
+        let mut counts = ReplyCounts::default();
         let name = quoted(key);
         if self.replace {
             let reserve_args = self.reserve_args(&mut lines)?;
@@ -114,7 +115,7 @@ impl Add {
     ) -> Result {
         // A filter that goes away midway must not come back as a default one.
         let command = [b"BF.INSERT", key, b"NOCREATE", b"ITEMS"].map(<[u8]>::to_vec).into();
-        BatchCommand { command, validator: None, prints: self.new.then_some(true) }
-            .run(remote, lines, counts)
+        let print = if self.new { Print::Positives } else { Print::Nothing };
+        BatchCommand { command, validator: None, print }.run(remote, lines, counts)
     }
 }

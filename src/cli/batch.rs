@@ -24,8 +24,17 @@ pub struct BatchCommand {
     pub command: Vec<Vec<u8>>,
     /// A command to follow each batch, whose error shows that the answers mean nothing.
     pub validator: Option<redis::Cmd>,
-    /// Lines that get this answer are printed.
-    pub prints: Option<bool>,
+    pub print: Print,
+}
+
+/// Which lines are printed to standard output.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Print {
+    Nothing,
+    /// The lines that the server answers with 1.
+    Positives,
+    /// The lines that the server answers with 0.
+    Negatives,
 }
 
 #[derive(Default)]
@@ -46,12 +55,12 @@ struct Batch {
 impl BatchCommand {
     /// Stops at the first error. `counts` is right even then.
     pub fn run(self, remote: &mut Remote, lines: LineReader, counts: &mut ReplyCounts) -> Result {
-        let mixes_with_output = self.prints.is_some() && io::stdout().is_terminal();
+        let mixes_with_output = self.print != Print::Nothing && io::stdout().is_terminal();
         let bar =
             if mixes_with_output { ProgressBar::hidden() } else { progress_bar(lines.file_size()) };
         let (sender, batches) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
-        let (command, validator) =
-            (self.command, self.validator.as_ref().map(redis::Cmd::get_packed_command));
+        let command = self.command;
+        let validator = self.validator.as_ref().map(redis::Cmd::get_packed_command);
         // Never joined, since it may be waiting for input that is no longer wanted.
         std::thread::spawn(move || {
             encode_batches(lines, &command, &validator.unwrap_or_default(), &sender)
@@ -63,10 +72,11 @@ impl BatchCommand {
             out,
             counts,
             bar,
-            prints: self.prints,
+            print: self.print,
             has_validator: self.validator.is_some(),
         };
-        let (mut in_flight, mut outcome) = (None, Ok(()));
+        let mut in_flight = None;
+        let mut outcome = Ok(());
         loop {
             let next = match batches.try_recv() {
                 _ if outcome.is_err() => None,
@@ -99,14 +109,16 @@ fn encode_batches(
     validator: &[u8],
     sender: &SyncSender<std::result::Result<Batch, String>>,
 ) {
-    let (mut text, mut ends) = (Vec::new(), Vec::new());
+    let mut text = Vec::new();
+    let mut ends = Vec::new();
     loop {
         let first_line = lines.lines_read + 1;
         let read = lines.read(|item| {
             text.extend_from_slice(item);
             ends.push(text.len());
         });
-        let (mut start, mut input_bytes) = (0, *read.as_ref().unwrap_or(&0));
+        let mut start = 0;
+        let mut input_bytes = *read.as_ref().unwrap_or(&0);
         for ends in ends.chunks(MAX_BATCH_ITEMS) {
             let mut request = format!("*{}\r\n", command.len() + ends.len()).into_bytes();
             request.reserve(ends[ends.len() - 1] - start + 8 * ends.len());
@@ -115,8 +127,8 @@ fn encode_batches(
                 |&end| write_bulk(&mut request, &text[std::mem::replace(&mut start, end)..end]);
             let items = ends.iter().map(write_item).collect();
             request.extend_from_slice(validator);
-            let (lines, input_bytes) =
-                (first_line..=lines.lines_read, std::mem::take(&mut input_bytes));
+            let lines = first_line..=lines.lines_read;
+            let input_bytes = std::mem::take(&mut input_bytes);
             if sender.send(Ok(Batch { request, items, lines, input_bytes })).is_err() {
                 return;
             }
@@ -147,7 +159,7 @@ struct ReplyReader<'a> {
     out: BufWriter<StdoutLock<'static>>,
     counts: &'a mut ReplyCounts,
     bar: ProgressBar,
-    prints: Option<bool>,
+    print: Print,
     has_validator: bool,
 }
 
@@ -160,7 +172,8 @@ impl ReplyReader<'_> {
         }
         self.bar.inc(batch.input_bytes as u64);
         let Value::Array(answers) = reply else {
-            let (first, last) = (batch.lines.start(), batch.lines.end());
+            let first = batch.lines.start();
+            let last = batch.lines.end();
             let error = self.remote.parse_reply::<Vec<bool>>(reply).err();
             let error = error.map_or("the reply is no array".into(), |error| error.to_string());
             return Err(format!("within lines {first} to {last}, {error}").into());
@@ -178,7 +191,8 @@ impl ReplyReader<'_> {
             };
             self.counts.answered += 1;
             self.counts.positive += u64::from(answer);
-            if self.prints == Some(answer) {
+            let kind = if answer { Print::Positives } else { Print::Negatives };
+            if self.print == kind {
                 self.out.write_all(&batch.request[item.clone()])?;
                 self.out.write_all(b"\n")?;
             }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::Result;
-use super::batch::{BatchCommand, ReplyCounts};
+use super::batch::{BatchCommand, Print, ReplyCounts};
 use super::lines::LineReader;
 use super::remote::ServerUrl;
 use super::terminal::quoted;
@@ -24,7 +24,8 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result {
-        let (key, lines) = (self.key.as_encoded_bytes(), LineReader::open(self.file.as_deref())?);
+        let key = self.key.as_encoded_bytes();
+        let lines = LineReader::open(self.file.as_deref())?;
         let mut remote = self.server.connect()?;
         if !remote.has_filter(key)? {
             return Err(format!("{} has no filter {}", remote.name, quoted(key)).into());
@@ -33,7 +34,7 @@ impl Check {
             command: vec![b"BF.MEXISTS".into(), key.into()],
             // A filter that goes away midway would deny everything.
             validator: Some(redis::cmd("BF.INFO").arg(key).take()),
-            prints: Some(!self.absent),
+            print: if self.absent { Print::Negatives } else { Print::Positives },
         };
         command.run(&mut remote, lines, &mut ReplyCounts::default())
     }

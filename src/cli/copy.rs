@@ -61,6 +61,26 @@ enum CopyError {
 
 type Key = Vec<u8>;
 
+struct SourceFilter {
+    key: Key,
+    /// The size that `BF.INFO` reports.
+    bytes: u64,
+}
+
+/// What the matching keys on the source server hold.
+struct SourceKeys {
+    filters: Vec<SourceFilter>,
+    /// The number of keys of other types.
+    other_keys: u64,
+}
+
+/// Identifies a database, whichever URL it is reached by.
+#[derive(PartialEq)]
+struct DatabaseId {
+    run_id: String,
+    db: i64,
+}
+
 struct Copier {
     from: Remote,
     to: Remote,
@@ -75,17 +95,18 @@ struct Copier {
 impl CopyFilters {
     pub fn run(self) -> Result {
         let connect = |url| Remote::connect(self.certificates.client(url)?);
-        let (mut from, mut to) = (connect(&self.from)?, connect(&self.to)?);
+        let mut from = connect(&self.from)?;
+        let mut to = connect(&self.to)?;
         if database_id(&mut from)?
             .is_some_and(|source| database_id(&mut to).is_ok_and(|other| other == Some(source)))
         {
             return Err("the two URLs name the same database".into());
         }
         let keys = scan(&mut from, self.pattern.as_encoded_bytes())?;
-        let (filters, other_keys) = find_filters(&mut from, keys)?;
+        let SourceKeys { filters, other_keys } = find_filters(&mut from, keys)?;
         let mut copier = Copier {
             has_pexpiretime: from.ask::<i64>(cmd("PEXPIRETIME").arg(staging::KEY_PREFIX)).is_ok(),
-            bar: progress_bar(Some(filters.iter().map(|(_, bytes)| bytes).sum())),
+            bar: progress_bar(Some(filters.iter().map(|filter| filter.bytes).sum())),
             from,
             to,
             replace: self.replace,
@@ -109,14 +130,16 @@ impl CopyFilters {
     }
 }
 
-fn database_id(remote: &mut Remote) -> Result<Option<(String, i64)>> {
+fn database_id(remote: &mut Remote) -> Result<Option<DatabaseId>> {
     let info: InfoDict = remote.ask(cmd("INFO").arg("server"))?;
-    Ok(info.get("run_id").map(|id| (id, remote.client.get_connection_info().redis_settings().db())))
+    let db = remote.client.get_connection_info().redis_settings().db();
+    Ok(info.get("run_id").map(|run_id| DatabaseId { run_id, db }))
 }
 
 /// Redis may give a key twice.
 fn scan(remote: &mut Remote, pattern: &[u8]) -> Result<Vec<Key>> {
-    let (mut cursor, mut keys) = (0_u64, BTreeSet::new());
+    let mut cursor = 0_u64;
+    let mut keys = BTreeSet::new();
     loop {
         let page: Vec<Key>;
         (cursor, page) = remote
@@ -130,42 +153,45 @@ fn scan(remote: &mut Remote, pattern: &[u8]) -> Result<Vec<Key>> {
     }
 }
 
-/// Gives the filters with their sizes, and the number of other keys.
-fn find_filters(remote: &mut Remote, keys: Vec<Key>) -> Result<(Vec<(Key, u64)>, u64)> {
-    let (mut filters, mut other_keys) = (Vec::new(), 0);
+fn find_filters(remote: &mut Remote, keys: Vec<Key>) -> Result<SourceKeys> {
+    let mut filters = Vec::new();
+    let mut other_keys = 0;
     for keys in keys.chunks(MAX_BATCH_KEYS) {
         let mut commands = redis::pipe();
         keys.iter().for_each(|key| _ = commands.cmd("TYPE").arg(key).cmd("BF.INFO").arg(key));
         let mut replies =
             remote.query_pipeline::<Vec<Value>>(commands.ignore_errors())?.into_iter();
         for key in keys {
-            let [kind, info] = [(); 2].map(|()| replies.next().unwrap_or_default());
+            let kind = replies.next().unwrap_or_default();
+            let info = replies.next().unwrap_or_default();
             match remote.parse_reply::<String>(kind)?.as_str() {
                 "MBbloom--" => {
                     // One that has gone meanwhile is noticed when it is read.
                     let info = remote
                         .parse_reply::<HashMap<String, Option<u64>>>(info)
                         .unwrap_or_default();
-                    filters.push((key.clone(), info.get("Size").copied().flatten().unwrap_or(0)));
+                    let bytes = info.get("Size").copied().flatten().unwrap_or(0);
+                    filters.push(SourceFilter { key: key.clone(), bytes });
                 }
                 "none" => {}
                 _ => other_keys += 1,
             }
         }
     }
-    Ok((filters, other_keys))
+    Ok(SourceKeys { filters, other_keys })
 }
 
 impl Copier {
-    fn copy_all(&mut self, mut filters: &[(Key, u64)]) -> std::result::Result<(), RemoteError> {
-        while let Some((key, _)) = filters.first() {
+    fn copy_all(&mut self, mut filters: &[SourceFilter]) -> std::result::Result<(), RemoteError> {
+        while let Some(SourceFilter { key, .. }) = filters.first() {
             let mut total = 0;
-            let fits = |(_, bytes): &&(Key, u64)| {
-                total += bytes;
+            let fits = |filter: &&SourceFilter| {
+                total += filter.bytes;
                 total <= MAX_BATCH_BYTES
             };
             let small_count = filters.iter().take(MAX_BATCH_KEYS).take_while(fits).count();
-            let (batch, position) = (&filters[..small_count.max(1)], self.bar.position());
+            let batch = &filters[..small_count.max(1)];
+            let position = self.bar.position();
             if small_count > 0 {
                 self.copy_small(batch)?;
             } else {
@@ -178,22 +204,24 @@ impl Copier {
                 }
                 self.record_outcome(key, outcome)?;
             }
-            self.bar.set_position(position + batch.iter().map(|(_, bytes)| bytes).sum::<u64>());
+            self.bar.set_position(position + batch.iter().map(|filter| filter.bytes).sum::<u64>());
             filters = &filters[batch.len()..];
         }
         Ok(())
     }
 
-    fn copy_small(&mut self, filters: &[(Key, u64)]) -> std::result::Result<(), RemoteError> {
-        let (mut reads, mut writes) = (redis::pipe(), redis::pipe());
-        for (key, _) in filters {
+    fn copy_small(&mut self, filters: &[SourceFilter]) -> std::result::Result<(), RemoteError> {
+        let mut reads = redis::pipe();
+        let mut writes = redis::pipe();
+        for SourceFilter { key, .. } in filters {
             reads.cmd("DUMP").arg(key).cmd(self.expiry_command()).arg(key);
         }
         let mut replies =
             self.from.query_pipeline::<Vec<Value>>(reads.atomic().ignore_errors())?.into_iter();
         let mut written = Vec::new();
-        for (key, _) in filters {
-            let [payload, expiry] = [(); 2].map(|()| replies.next().unwrap_or_default());
+        for SourceFilter { key, .. } in filters {
+            let payload = replies.next().unwrap_or_default();
+            let expiry = replies.next().unwrap_or_default();
             let deadline = self.deadline(self.from.parse_reply(expiry)?);
             match self.from.parse_reply::<Option<Vec<u8>>>(payload) {
                 Ok(Some(payload)) => {

@@ -88,7 +88,8 @@ impl LineReader {
             if !item.is_empty() {
                 visit(item);
             }
-            (start, self.lines_read) = (end + 1, self.lines_read + 1);
+            start = end + 1;
+            self.lines_read += 1;
         }
         self.pending.drain(..start.min(self.pending.len()));
         if self.pending.len() > MAX_LINE_BYTES {

@@ -40,8 +40,8 @@ impl Ping {
                 println!("The server is up, and asks for a password.")
             }
             Err(error) => {
-                let (server, cause) =
-                    (client.get_connection_info().addr(), config::with_tls_advice(error));
+                let server = client.get_connection_info().addr();
+                let cause = config::with_tls_advice(error);
                 return Err(format!("no answer from {server}: {cause}").into());
             }
         }

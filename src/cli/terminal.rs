@@ -33,8 +33,8 @@ pub fn pluralize(count: u64, noun: &str) -> String {
 pub fn on_interrupt(handler: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let runtime = Builder::new_current_thread().enable_io().build()?;
     let listen = |kind| runtime.block_on(async { signal(kind) });
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
     std::thread::spawn(move || {
         let mut wait = || {
             runtime.block_on(async {

@@ -15,7 +15,7 @@ use super::staging::Staging;
 use super::terminal::{pluralize, quoted};
 
 const DEFAULT_ERROR_RATE: f64 = 0.01;
-/// For a pipe, which cannot be counted first.
+/// Used when the items cannot be counted in advance, as with a pipe, or when there are none.
 const DEFAULT_CAPACITY: u64 = 100_000;
 
 /// Load a list into a filter, one item a line
@@ -81,6 +81,7 @@ impl Add {
         Ok(())
     }
 
+    /// Returns the error rate and the capacity for `BF.RESERVE`.
     fn reserve_args(&self, lines: &mut LineReader) -> Result<(f64, u64)> {
         let capacity = match self.capacity {
             Some(capacity) => capacity,
@@ -92,7 +93,7 @@ impl Add {
     fn ensure_filter(&self, remote: &mut Remote, key: &[u8], lines: &mut LineReader) -> Result {
         if !remote.has_filter(key)? {
             match remote.ask(cmd("BF.RESERVE").arg(key).arg(self.reserve_args(lines)?)) {
-                // Another loader was quicker.
+                // Another client has created the filter in the meantime.
                 Err(error) if error.mentions("item exists") => {}
                 Err(error) => return Err(format!("{error}; 0 lines stored").into()),
                 Ok(()) => {}
@@ -113,7 +114,7 @@ impl Add {
         lines: LineReader,
         counts: &mut ReplyCounts,
     ) -> Result {
-        // A filter that goes away midway must not come back as a default one.
+        // With NOCREATE, a filter that is deleted midway is not recreated with default parameters.
         let command = [b"BF.INSERT", key, b"NOCREATE", b"ITEMS"].map(<[u8]>::to_vec).into();
         let print = if self.new { Print::Positives } else { Print::Nothing };
         BatchCommand { command, validator: None, print }.run(remote, lines, counts)

@@ -1,7 +1,8 @@
-//! Sending a list to a server in batches, and printing the lines that get a certain answer.
+//! Sends a list of items to a server in batches, and prints lines according to the replies.
 //!
-//! One thread reads and encodes, while another sends a batch before it takes the answers to the
-//! last. When the input pauses, all answers are taken and printed, so this can sit in a live pipe.
+//! One thread reads and encodes the input. Another sends each batch before it reads the replies to
+//! the previous batch. When the input pauses, all outstanding replies are read and printed, so the
+//! command works in a long-running shell pipeline.
 
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::ops::{Range, RangeInclusive};
@@ -15,14 +16,15 @@ use super::lines::LineReader;
 use super::remote::Remote;
 use super::terminal::progress_bar;
 
-/// Short enough not to hold up the server's other clients.
+/// Small enough that a batch does not stall the server's other clients.
 const MAX_BATCH_ITEMS: usize = 4_096;
 const MAX_QUEUED_BATCHES: usize = 8;
 
+/// A command that takes many items and answers 0 or 1 for each, such as `BF.MEXISTS`.
 pub struct BatchCommand {
-    /// The words before the items.
+    /// The command name and the arguments that come before the items.
     pub command: Vec<Vec<u8>>,
-    /// A command to follow each batch, whose error shows that the answers mean nothing.
+    /// A command that is sent after each batch. If it fails, the batch's answers are invalid.
     pub validator: Option<redis::Cmd>,
     pub print: Print,
 }
@@ -39,21 +41,22 @@ pub enum Print {
 
 #[derive(Default)]
 pub struct ReplyCounts {
+    /// How many items the server has answered with 0 or 1.
     pub answered: u64,
-    /// How many of those got 1.
+    /// How many items the server has answered with 1.
     pub positive: u64,
 }
 
 struct Batch {
     request: Vec<u8>,
-    /// Where the items lie in the request.
+    /// Each item's byte range in `request`.
     items: Vec<Range<usize>>,
     lines: RangeInclusive<u64>,
     input_bytes: usize,
 }
 
 impl BatchCommand {
-    /// Stops at the first error. `counts` is right even then.
+    /// Stops at the first error. `counts` is accurate even then.
     pub fn run(self, remote: &mut Remote, lines: LineReader, counts: &mut ReplyCounts) -> Result {
         let mixes_with_output = self.print != Print::Nothing && io::stdout().is_terminal();
         let bar =
@@ -61,7 +64,7 @@ impl BatchCommand {
         let (sender, batches) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
         let command = self.command;
         let validator = self.validator.as_ref().map(redis::Cmd::get_packed_command);
-        // Never joined, since it may be waiting for input that is no longer wanted.
+        // The thread is never joined, since it may be blocked on input that is no longer needed.
         std::thread::spawn(move || {
             encode_batches(lines, &command, &validator.unwrap_or_default(), &sender)
         });
@@ -102,7 +105,7 @@ impl BatchCommand {
     }
 }
 
-/// Ends at the end of the input, at an error, or when nobody wants the batches.
+/// Returns at the end of the input, on a read error, or when the receiver has been dropped.
 fn encode_batches(
     mut lines: LineReader,
     command: &[Vec<u8>],
@@ -143,7 +146,7 @@ fn encode_batches(
     }
 }
 
-/// Gives the place of the argument's own bytes.
+/// Appends `argument` as a RESP bulk string. Returns the range of its payload in `request`.
 fn write_bulk(request: &mut Vec<u8>, argument: &[u8]) -> Range<usize> {
     request.push(b'$');
     request.extend_from_slice(itoa::Buffer::new().format(argument.len()).as_bytes());

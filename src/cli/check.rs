@@ -32,7 +32,8 @@ impl Check {
         }
         let command = BatchCommand {
             command: vec![b"BF.MEXISTS".into(), key.into()],
-            // A filter that goes away midway would deny everything.
+            // If the filter is deleted midway, BF.MEXISTS answers 0 for every item, but BF.INFO
+            // fails.
             validator: Some(redis::cmd("BF.INFO").arg(key).take()),
             print: if self.absent { Print::Negatives } else { Print::Positives },
         };

@@ -1,7 +1,7 @@
 //! `mayhold copy`
 //!
-//! A small filter moves as one payload, which is read at one instant. A large one moves in chunks,
-//! to a name of its own, while its source is watched.
+//! A small filter is copied with `DUMP` and `RESTORE`, so it is read atomically. A large filter is
+//! copied in chunks to a temporary key, while `WATCH` detects changes to the source.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -16,7 +16,8 @@ use super::staging::{self, Staging};
 use super::terminal::{pluralize, progress_bar, quoted};
 use crate::value::dump::native;
 
-/// The most that moves in one round trip, beside a large filter's chunks.
+/// The maximum total size of the filters copied in one round trip. A larger filter is copied in
+/// chunks.
 const MAX_BATCH_BYTES: u64 = 4 << 20;
 const MAX_BATCH_KEYS: usize = 500;
 const MAX_ATTEMPTS: usize = 3;
@@ -52,7 +53,7 @@ enum CopyError {
         "it has a layout of mayhold's own, which {0} cannot load; load it there from its source"
     )]
     NativeLayout(String),
-    /// It expired or was removed, so nothing is amiss.
+    /// The key expired or was deleted during the copy, which does not count as a failure.
     #[error("it is gone")]
     Gone,
     #[error(transparent)]
@@ -85,7 +86,7 @@ struct Copier {
     from: Remote,
     to: Remote,
     replace: bool,
-    /// `PEXPIRETIME` is exact, but came only with Redis 7.
+    /// Whether the source has `PEXPIRETIME`, which is more exact than `PTTL` but needs Redis 7.
     has_pexpiretime: bool,
     bar: ProgressBar,
     copied: u64,
@@ -136,7 +137,7 @@ fn database_id(remote: &mut Remote) -> Result<Option<DatabaseId>> {
     Ok(info.get("run_id").map(|run_id| DatabaseId { run_id, db }))
 }
 
-/// Redis may give a key twice.
+/// Returns the matching keys without duplicates, since `SCAN` may return a key more than once.
 fn scan(remote: &mut Remote, pattern: &[u8]) -> Result<Vec<Key>> {
     let mut cursor = 0_u64;
     let mut keys = BTreeSet::new();
@@ -166,7 +167,8 @@ fn find_filters(remote: &mut Remote, keys: Vec<Key>) -> Result<SourceKeys> {
             let info = replies.next().unwrap_or_default();
             match remote.parse_reply::<String>(kind)?.as_str() {
                 "MBbloom--" => {
-                    // One that has gone meanwhile is noticed when it is read.
+                    // If the key has been deleted in the meantime, that is detected when it is
+                    // copied.
                     let info = remote
                         .parse_reply::<HashMap<String, Option<u64>>>(info)
                         .unwrap_or_default();
@@ -291,7 +293,8 @@ impl Copier {
             }
             self.bar.inc(data.len() as u64);
         };
-        // A source that changed may also be why a chunk did not fit.
+        // EXEC returns nil if the watched key has changed. Check this first, since a change may
+        // also be the reason why a chunk failed to load.
         self.from
             .query_pipeline::<Option<Value>>(redis::pipe().atomic().cmd("PING"))?
             .ok_or(CopyError::Changed)?;
@@ -310,13 +313,15 @@ impl Copier {
         if self.has_pexpiretime { "PEXPIRETIME" } else { "PTTL" }
     }
 
+    /// Converts the reply to `expiry_command` to Unix milliseconds, or `None` if there is no
+    /// expiry.
     fn deadline(&self, expiry: i64) -> Option<i64> {
         let base =
             if self.has_pexpiretime { 0 } else { crate::keyspace::Clock::System.now() as i64 };
         (expiry >= 0).then(|| base.saturating_add(expiry))
     }
 
-    /// Only a lost connection ends the whole copy.
+    /// Counts and reports the outcome for one filter. Only a lost connection aborts the whole copy.
     fn record_outcome(
         &mut self,
         key: &[u8],

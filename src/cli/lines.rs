@@ -1,4 +1,4 @@
-//! Reading a list: one item a line, as bytes.
+//! Reads a list of items, one per line, as raw bytes.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -9,7 +9,8 @@ const READ_BYTES: usize = 64 << 10;
 const MAX_LINE_BYTES: usize = 16 << 20;
 const UTF_8_BOM: &[u8] = b"\xef\xbb\xbf";
 
-/// Files that would load without an error, and then deny every item that they seem to hold.
+/// The leading bytes of file formats that are rejected, each with its description. Such a file
+/// would load without an error, but the filter would then report its real items as absent.
 const UNSUPPORTED_FORMATS: [(&[u8], &str); 6] = [
     (b"\xff\xfe\0\0", "UTF-32 text; save it as UTF-8"),
     (b"\0\0\xfe\xff", "UTF-32 text; save it as UTF-8"),
@@ -25,12 +26,12 @@ pub struct LineReader {
     file: File,
     /// The start of a line whose end has not been read.
     pending: Vec<u8>,
-    /// How many lines have been taken, blank ones too.
+    /// How many lines have been read, including blank lines.
     pub lines_read: u64,
 }
 
 impl LineReader {
-    /// Standard input, without a path or with `-`.
+    /// Opens standard input if `path` is `None` or `-`.
     pub fn open(path: Option<&Path>) -> Result<Self, String> {
         let (name, file) = match path.filter(|&path| path != "-") {
             Some(path) => (format!("{path:?}"), File::open(path)),
@@ -42,7 +43,7 @@ impl LineReader {
         Ok(Self { name, file, pending: Vec::new(), lines_read: 0 })
     }
 
-    /// None for a pipe or a terminal.
+    /// Returns `None` for a pipe or a terminal.
     pub fn file_size(&self) -> Option<u64> {
         self.file
             .metadata()
@@ -51,7 +52,7 @@ impl LineReader {
             .map(|metadata| metadata.len())
     }
 
-    /// Counts the items without using them up, if the input can be read twice.
+    /// Counts the items and rewinds the input. Returns `None` if the input cannot be rewound.
     pub fn count_items(&mut self) -> Result<Option<u64>, String> {
         let Some(start) = self.file_size().and_then(|_| self.file.stream_position().ok()) else {
             return Ok(None);
@@ -63,8 +64,9 @@ impl LineReader {
         Ok(Some(items))
     }
 
-    /// Reads what there is, and visits the items that this completes. Gives the number of bytes
-    /// read, which is 0 at the end; a last line without a line end is visited then.
+    /// Reads once from the input, and calls `visit` for each item that is now complete. Returns the
+    /// number of bytes read, which is 0 at the end of the input. A last line without a line ending
+    /// is visited at that point.
     pub fn read(&mut self, mut visit: impl FnMut(&[u8])) -> Result<usize, String> {
         let carried_over = self.pending.len();
         self.pending.resize(carried_over + READ_BYTES, 0);
@@ -82,7 +84,7 @@ impl LineReader {
             if self.lines_read == 0 || line.len() > MAX_LINE_BYTES {
                 self.validate_line(line, bytes_read > 0)?;
             }
-            // Files that were joined have a mark at each joint.
+            // Concatenated files can have a byte order mark at the start of any line.
             let line = line.strip_prefix(UTF_8_BOM).unwrap_or(line);
             let item = line.strip_suffix(b"\r").unwrap_or(line);
             if !item.is_empty() {
@@ -98,11 +100,13 @@ impl LineReader {
         Ok(bytes_read)
     }
 
-    /// Refuses a line that is too long, and a first line which shows that this is no plain list.
+    /// Rejects a line that is too long, and a first line that shows the input is not a plain text
+    /// list.
     fn validate_line(&self, line: &[u8], is_terminated: bool) -> Result<(), String> {
         let signature =
             UNSUPPORTED_FORMATS.iter().find(|(signature, _)| line.starts_with(signature));
-        // In UTF-16, every other byte of Latin letters is zero, and so is the one before this \n.
+        // In UTF-16 text of Latin letters, every other byte is zero, including the byte before the
+        // \n.
         let looks_like_utf_16 = line.len() > 1
             && line.iter().rev().enumerate().all(|(index, &byte)| (byte == 0) == (index % 2 == 0));
         let name = &self.name;

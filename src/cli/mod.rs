@@ -54,7 +54,8 @@ enum Command {
 pub fn main() -> ExitCode {
     match dispatch() {
         Ok(()) => ExitCode::SUCCESS,
-        // Whoever reads the output, such as `head`, has had enough. A server's errors are text by now.
+        // The reader of our output, such as `head`, has exited, which is not a failure. A broken
+        // pipe to a server does not match here, because it is no longer an `io::Error`.
         Err(error)
             if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) =>
         {
@@ -68,7 +69,8 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch() -> Result {
-    // The server's own options follow Redis's rules, which are not clap's.
+    // Server options follow Redis's syntax, which clap cannot parse. clap handles only the
+    // subcommands, help and version.
     let is_for_clap = |first: OsString| {
         ["help", "-h", "--help", "-V", "--version"].iter().any(|&word| first == word)
             || Cli::command().find_subcommand(first).is_some()

@@ -1,4 +1,4 @@
-//! A connection to a server, whose errors name that server.
+//! A client connection whose errors include the server's address.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +37,7 @@ pub struct Certificates {
 }
 
 impl Certificates {
-    /// For connections that do not go through the redis crate. It needs `--cacert`.
+    /// Builds a TLS configuration for connections that bypass the redis crate. Requires `--cacert`.
     pub fn rustls_config(&self) -> Result<Arc<rustls::ClientConfig>, TlsError> {
         let [ca_file, certificate, key] =
             [("--cacert", &self.cacert), ("--cert", &self.cert), ("--key", &self.private_key)].map(
@@ -76,14 +76,16 @@ impl ServerUrl {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum RemoteError {
-    /// The connection can go on.
+    /// The server replied with an error. The connection is still usable.
     #[error("{server} answers: {}", text.escape_debug().to_string().replace("\\'", "'"))]
     ErrorReply { server: String, text: String },
+    /// The connection failed, or could not be set up from the URL and certificates.
     #[error("cannot use {server}: {cause}")]
     Unusable { server: String, cause: String },
 }
 
 impl RemoteError {
+    /// Returns whether this is an error reply that contains `fragment`.
     pub fn mentions(&self, fragment: &str) -> bool {
         matches!(self, Self::ErrorReply { text, .. } if text.contains(fragment))
     }
@@ -101,7 +103,7 @@ impl RemoteError {
 }
 
 pub struct Remote {
-    /// The address, without the password.
+    /// The server's address, without the password.
     pub name: String,
     pub client: Client,
     connection: Connection,
@@ -136,7 +138,7 @@ impl Remote {
             .map_err(|error| RemoteError::from_redis(&self.name, &error))
     }
 
-    /// The next reply, which may be an error.
+    /// Reads the next reply. An error reply is returned as a `Value`, not as `Err`.
     pub fn receive(&mut self) -> Result<Value, RemoteError> {
         self.connection.recv_response().map_err(|error| RemoteError::from_redis(&self.name, &error))
     }
@@ -146,7 +148,7 @@ impl Remote {
         value.map_err(|error| RemoteError::from_redis(&self.name, &error))
     }
 
-    /// Fails if the key holds something else than a filter.
+    /// Fails if the key holds a value that is not a filter.
     pub fn has_filter(&mut self, key: &[u8]) -> Result<bool, RemoteError> {
         match self.ask::<Value>(redis::cmd("BF.INFO").arg(key)) {
             Err(error) if error.mentions("not found") => Ok(false),

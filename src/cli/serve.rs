@@ -15,7 +15,7 @@ pub fn run(arguments: &[String]) -> Result {
     let (config, unknown_variables) = config::load(arguments, variables)?;
 
     let (level, level_handle) = reload::Layer::new(level_filter(config.loglevel));
-    // Losing the reader of the log must not take the server down.
+    // The server must keep running if the reader of its log output goes away.
     let output = fmt::layer().with_target(false).log_internal_errors(false);
     let output = match config.log_format {
         LogFormat::Plain => output.boxed(),

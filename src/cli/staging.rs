@@ -1,4 +1,4 @@
-//! Building a filter under a name of its own, and switching it in only when it is whole.
+//! Builds a filter under a temporary key, and renames it to its real key only when it is complete.
 
 use std::sync::Once;
 
@@ -8,27 +8,28 @@ use redis::{Client, Cmd, cmd};
 use super::remote::{Remote, RemoteError};
 use super::terminal::{INTERRUPTED_STATUS, on_interrupt};
 
-/// What is left by a process that was killed goes away by itself.
+/// The temporary key expires, so that it is cleaned up even if this process is killed.
 const TTL_SECONDS: u64 = 24 * 60 * 60;
 pub const KEY_PREFIX: &str = "mayhold:staging:";
 
-/// What Ctrl-C must remove.
+/// The server and the temporary key that the Ctrl-C handler must delete.
 static IN_PROGRESS: Mutex<Option<(Client, String)>> = Mutex::new(None);
 
-/// Dropping this removes the filter, unless it has been switched in.
+/// A filter under a temporary key. Dropping this value deletes the filter, unless it has been
+/// renamed.
 pub struct Staging<'a> {
     pub remote: &'a mut Remote,
     pub key: String,
 }
 
 impl<'a> Staging<'a> {
-    /// `create` gives the command that makes a filter of the given name.
+    /// `create` returns the command that creates the filter under the given key.
     pub fn begin(
         remote: &'a mut Remote,
         create: impl FnOnce(&str) -> Cmd,
     ) -> Result<Self, RemoteError> {
         static INSTALL_HANDLER: Once = Once::new();
-        // If no signal can be caught, the lease still cleans up.
+        // If the handler cannot be installed, the key's TTL still cleans up.
         INSTALL_HANDLER.call_once(|| drop(on_interrupt(remove_and_exit)));
         let key = format!("{KEY_PREFIX}{:016x}", fastrand::u64(..));
         *IN_PROGRESS.lock() = Some((remote.client.clone(), key.clone()));
@@ -56,7 +57,8 @@ impl<'a> Staging<'a> {
         self.remote.ask(cmd("BF.LOADCHUNK").arg(&self.key).arg(iterator).arg(data))
     }
 
-    /// Tells whether it took the name `key`, which without `replace` must be free.
+    /// Renames the filter to `key`, with `deadline` as its expiry time in Unix milliseconds.
+    /// Returns false if `key` exists and `replace` is false.
     pub fn switch_in(
         self,
         key: &[u8],
@@ -77,14 +79,14 @@ impl<'a> Staging<'a> {
 
 impl Drop for Staging<'_> {
     fn drop(&mut self) {
-        // If the server is out of reach, the lease cleans up.
+        // If the server is unreachable, the key's TTL cleans up.
         let _ = self.remote.ask::<()>(cmd("DEL").arg(&self.key));
         *IN_PROGRESS.lock() = None;
     }
 }
 
 fn remove_and_exit() {
-    // Held to the end, so that no other filter is begun.
+    // The lock is held until the process exits, so that no new temporary key is created.
     let in_progress = IN_PROGRESS.lock();
     if let Some((client, key)) = &*in_progress {
         let _ = client

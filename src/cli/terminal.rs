@@ -1,4 +1,4 @@
-//! What the subcommands share towards their user: progress, names, and Ctrl-C.
+//! Terminal helpers for the subcommands: progress bars, formatting, and Ctrl-C.
 
 use std::io;
 
@@ -6,10 +6,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// What a shell reports for a process that Ctrl-C ended.
+/// The exit status that a shell reports for a process killed by Ctrl-C.
 pub const INTERRUPTED_STATUS: i32 = 130;
 
-/// A bar of bytes on standard error, if that is a terminal. It clears itself when it is dropped.
+/// Returns a progress bar that counts bytes. The bar is drawn on standard error if that is a
+/// terminal, and is cleared when it is dropped.
 pub fn progress_bar(total: Option<u64>) -> ProgressBar {
     let (bar, template) = match total {
         Some(total) => (ProgressBar::new(total), "{wide_bar} {bytes}/{total_bytes}, {eta} left"),
@@ -19,7 +20,8 @@ pub fn progress_bar(total: Option<u64>) -> ProgressBar {
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-/// A key in quotes, with whatever could act on a terminal escaped.
+/// Returns the key in quotes, with control characters escaped so that they cannot affect the
+/// terminal.
 pub fn quoted(key: &[u8]) -> String {
     format!("{:?}", String::from_utf8_lossy(key))
 }
@@ -28,8 +30,8 @@ pub fn pluralize(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Calls `handler` on another thread at the first Ctrl-C or SIGTERM. A second ends the process, for
-/// a server that no longer answers.
+/// Calls `handler` on another thread at the first Ctrl-C or SIGTERM. A second signal exits the
+/// process, in case the cleanup is stuck on a server that no longer answers.
 pub fn on_interrupt(handler: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let runtime = Builder::new_current_thread().enable_io().build()?;
     let listen = |kind| runtime.block_on(async { signal(kind) });

@@ -11,14 +11,14 @@ use tokio::runtime::Builder;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::dialer::{Dialer, Stream, send};
-use super::script::Script;
+use super::connector::{Connector, Stream, send};
+use super::template::Template;
 
 /// Items from this number on are never added.
-const FIRST_STRANGER: u64 = 1 << 62;
+const FIRST_NON_MEMBER: u64 = 1 << 62;
 /// Several times the 1% that is asked for: beyond it, the server is not answering as a filter.
-const IMPLAUSIBLE_RATE: f64 = 0.05;
-const HANG_UP_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_FALSE_POSITIVE_RATE: f64 = 0.05;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -36,29 +36,29 @@ pub enum Items {
         to: u64,
     },
     Members(u64),
-    Strangers,
+    NonMembers,
     /// Requests of members and of strangers in turn.
     Mixed(u64),
 }
 
 #[derive(Clone)]
 pub struct Load {
-    pub script: Script,
+    pub template: Template,
     pub items: Items,
     pub connections: usize,
-    pub time: Option<Duration>,
+    pub duration: Option<Duration>,
     /// For numbered keys: how many there are, and whether to pick among them at random.
     pub keys: (u64, bool),
 }
 
 impl Load {
-    pub fn new(script: Script, items: Items) -> Self {
-        Self { script, items, connections: 8, time: None, keys: (1, false) }
+    pub fn new(template: Template, items: Items) -> Self {
+        Self { template, items, connections: 8, duration: None, keys: (1, false) }
     }
 
     /// The first item of a request, and whether its items have been added before.
     fn request(&self, index: u64) -> Option<(u64, bool)> {
-        let size = self.script.items();
+        let size = self.template.items();
         match self.items {
             Items::New { from, to } => {
                 Some((from + index * size, false)).filter(|&(first, _)| first < to)
@@ -67,7 +67,7 @@ impl Load {
             Items::Mixed(count) if index.is_multiple_of(2) => {
                 Some((index / 2 % (count / size) * size, true))
             }
-            Items::Mixed(_) | Items::Strangers => Some((FIRST_STRANGER + index * size, false)),
+            Items::Mixed(_) | Items::NonMembers => Some((FIRST_NON_MEMBER + index * size, false)),
         }
     }
 
@@ -76,46 +76,47 @@ impl Load {
         if at_random { fastrand::Rng::with_seed(item).u64(..count) } else { item % count }
     }
 
-    pub fn run(self, dialer: &Dialer) -> io::Result<Tally> {
+    pub fn run(self, connector: &Connector) -> io::Result<Stats> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let streams: Vec<_> = (0..self.connections)
-            .map(|_| runtime.block_on(dialer.dial()))
+            .map(|_| runtime.block_on(connector.connect()))
             .collect::<io::Result<_>>()?;
         let start = Instant::now();
         let run = Arc::new(Run { load: self, start, next: 0.into(), has_failed: false.into() });
-        let mut tally = runtime.block_on(async {
+        let mut stats = runtime.block_on(async {
             let connections: JoinSet<_> =
-                streams.into_iter().map(|stream| drive(run.clone(), stream)).collect();
-            let mut total = Tally::default();
-            for tally in connections.join_all().await {
-                total.add(tally?);
+                streams.into_iter().map(|stream| run_connection(run.clone(), stream)).collect();
+            let mut total = Stats::default();
+            for stats in connections.join_all().await {
+                total.add(stats?);
             }
             io::Result::Ok(total)
         })?;
-        tally.elapsed = start.elapsed();
-        if tally.false_positives as f64 > IMPLAUSIBLE_RATE * tally.strangers as f64 + 20.0 {
+        stats.elapsed = start.elapsed();
+        if stats.false_positives as f64 > MAX_FALSE_POSITIVE_RATE * stats.non_members as f64 + 20.0
+        {
             return Err(io::Error::other(format!(
                 "it claims {} of {} items that it never got",
-                tally.false_positives, tally.strangers
+                stats.false_positives, stats.non_members
             )));
         }
-        Ok(tally)
+        Ok(stats)
     }
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Stats {
     pub items: u64,
-    pub strangers: u64,
+    pub non_members: u64,
     pub false_positives: u64,
     pub latencies: Vec<Duration>,
     pub elapsed: Duration,
 }
 
-impl Tally {
+impl Stats {
     fn add(&mut self, other: Self) {
         self.items += other.items;
-        self.strangers += other.strangers;
+        self.non_members += other.non_members;
         self.false_positives += other.false_positives;
         self.latencies.extend(other.latencies);
     }
@@ -132,47 +133,47 @@ struct Run {
 
 /// Ends only when the server is done with this connection's requests, even after an error: an add
 /// that is still under way would bring back a key that has been removed.
-async fn drive(run: Arc<Run>, mut stream: impl Stream) -> io::Result<Tally> {
-    let outcome = converse(&run, &mut stream).await;
+async fn run_connection(run: Arc<Run>, mut stream: impl Stream) -> io::Result<Stats> {
+    let outcome = send_requests(&run, &mut stream).await;
     if outcome.is_err() {
         run.has_failed.store(true, Relaxed);
-        let hang_up = async {
+        let drain = async {
             stream.shutdown().await?;
             tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
         };
         // The first error is the one to report.
-        let _ = timeout(HANG_UP_TIMEOUT, hang_up).await;
+        let _ = timeout(DRAIN_TIMEOUT, drain).await;
     }
     outcome
 }
 
-async fn converse(run: &Run, stream: &mut impl Stream) -> io::Result<Tally> {
+async fn send_requests(run: &Run, stream: &mut impl Stream) -> io::Result<Stats> {
     let Run { load, start, next, has_failed } = run;
-    let (mut script, mut tally) = (load.script.clone(), Tally::default());
+    let (mut template, mut stats) = (load.template.clone(), Stats::default());
     // With room to spare, a read comes up short, which tells tokio not to try again in vain.
-    let mut buffer = vec![0; script.reply_bytes() + 256];
+    let mut buffer = vec![0; template.reply_len() + 256];
     while let Some((first, are_members)) = load.request(next.fetch_add(1, Relaxed)) {
-        script.fill(first, |item| load.key_of(item));
+        template.fill(first, |item| load.key_of(item));
         let sent = Instant::now();
-        send(stream, &script.request).await?;
+        send(stream, &template.request).await?;
         let (mut received, mut ones) = (0, 0);
-        while received < script.reply_bytes() {
+        while received < template.reply_len() {
             let count = stream.read(&mut buffer).await?;
-            let part = &buffer[..count];
-            ones += script
-                .count_ones(part, received)
+            let chunk = &buffer[..count];
+            ones += template
+                .count_ones(chunk, received)
                 .filter(|_| count > 0)
-                .ok_or_else(|| unexpected(part))?;
+                .ok_or_else(|| unexpected_reply(chunk))?;
             received += count;
         }
         let answered = Instant::now();
-        tally.latencies.push(answered - sent);
+        stats.latencies.push(answered - sent);
 
-        let size = script.items();
-        tally.items += size;
+        let size = template.items();
+        stats.items += size;
         if !are_members {
-            tally.strangers += size;
-            tally.false_positives +=
+            stats.non_members += size;
+            stats.false_positives +=
                 if matches!(load.items, Items::New { .. }) { size - ones } else { ones };
         } else if ones != size {
             return Err(io::Error::other(format!(
@@ -183,14 +184,16 @@ async fn converse(run: &Run, stream: &mut impl Stream) -> io::Result<Tally> {
         if INTERRUPTED.load(Relaxed) {
             return Err(io::Error::other("interrupted"));
         }
-        if has_failed.load(Relaxed) || load.time.is_some_and(|time| answered - *start >= time) {
+        if has_failed.load(Relaxed)
+            || load.duration.is_some_and(|duration| answered - *start >= duration)
+        {
             break;
         }
     }
-    Ok(tally)
+    Ok(stats)
 }
 
-fn unexpected(reply: &[u8]) -> io::Error {
+fn unexpected_reply(reply: &[u8]) -> io::Error {
     let mut lines = reply.split(|&byte| byte == b'\r').map(<[u8]>::trim_ascii_start);
     let shown = lines.find(|line| line.starts_with(b"-")).unwrap_or(reply);
     io::Error::other(match shown {
@@ -208,22 +211,23 @@ mod tests {
     use crate::cli::remote::Certificates;
 
     #[test]
-    fn a_failed_load_waits_for_the_requests_under_way() {
+    fn a_failed_load_waits_for_requests_in_flight() {
         // More than the sockets can buffer, so it can be written only to a client that still reads.
         const ANSWERS: usize = 8 << 20;
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let client = redis::Client::open(format!("redis://{}", listener.local_addr().unwrap()));
-        let dialer = Dialer::new(client.unwrap().get_connection_info(), &Certificates::default());
-        let script = Script::pipeline("BF.ADD", "f", 1);
-        let request_bytes = script.request.len();
+        let connector =
+            Connector::new(client.unwrap().get_connection_info(), &Certificates::default());
+        let template = Template::pipeline("BF.ADD", "f", 1);
+        let request_bytes = template.request.len();
         let server = std::thread::spawn(move || {
-            let greeted = |_| {
+            let accept = |_| {
                 let (mut socket, _) = listener.accept().unwrap();
                 socket.read_exact(&mut [0; b"*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n".len()]).unwrap();
                 socket.write_all(b"+OK\r\n").unwrap();
                 socket
             };
-            let sockets: Vec<_> = (0..2).map(greeted).collect();
+            let sockets: Vec<_> = (0..2).map(accept).collect();
             for mut socket in sockets {
                 socket.read_exact(&mut vec![0; request_bytes]).unwrap();
                 socket.write_all(b"-ERR full\r\n").unwrap();
@@ -231,8 +235,8 @@ mod tests {
                 assert_eq!(socket.read(&mut [0]).unwrap(), 0);
             }
         });
-        let load = Load { connections: 2, ..Load::new(script, Items::New { from: 0, to: 100 }) };
-        let error = load.run(&dialer.unwrap()).err().unwrap();
+        let load = Load { connections: 2, ..Load::new(template, Items::New { from: 0, to: 100 }) };
+        let error = load.run(&connector.unwrap()).err().unwrap();
         assert_eq!(error.to_string(), "it answered -ERR full");
         server.join().unwrap();
     }

@@ -7,9 +7,9 @@ use tokio::io::AsyncReadExt;
 use tokio::runtime::Builder;
 use tokio::time::timeout;
 
-use super::dialer::send;
-use super::script::Script;
-use super::target::{BATCH, Data, Target};
+use super::connector::send;
+use super::target::{BATCH_ITEMS, Dataset, Target};
+use super::template::Template;
 use crate::cli::Result;
 
 /// A server's default limit, less the connections that the benchmark has anyway.
@@ -33,7 +33,7 @@ pub static FOOTPRINTS: &[Footprint] = &[
         description: "The large filter as reserved, by BF.INFO",
         is_resident: false,
         measure: |target| {
-            target.renew(Data::Spare).and_then(|()| Ok(target.size(Data::Spare)? as f64))
+            target.reset(Dataset::Spare).and_then(|()| Ok(target.size(Dataset::Spare)? as f64))
         },
     },
     Footprint {
@@ -41,54 +41,58 @@ pub static FOOTPRINTS: &[Footprint] = &[
         description: "A default filter that has grown, by BF.INFO",
         is_resident: false,
         measure: |target| {
-            target.ensure_filled(Data::Grown).and_then(|()| Ok(target.size(Data::Grown)? as f64))
+            target
+                .ensure_filled(Dataset::Grown)
+                .and_then(|()| Ok(target.size(Dataset::Grown)? as f64))
         },
     },
     Footprint {
         name: "resident-process",
         description: "The whole process, holding the large filter",
         is_resident: true,
-        measure: |target| target.ensure_filled(Data::Large).and_then(|()| resident(target)),
+        measure: |target| {
+            target.ensure_filled(Dataset::Large).and_then(|()| resident_bytes(target))
+        },
     },
     Footprint {
         name: "resident-filter",
         description: "Each of many default filters of one item, resident",
         is_resident: true,
-        measure: tiny_filter,
+        measure: bytes_per_tiny_filter,
     },
     Footprint {
         name: "resident-connection",
         description: "Each of 9,990 idle connections that have sent a batch of 1,000, resident",
         is_resident: true,
-        measure: idle_connection,
+        measure: bytes_per_idle_connection,
     },
 ];
 
-fn resident(target: &mut Target) -> Result<f64> {
+fn resident_bytes(target: &mut Target) -> Result<f64> {
     std::thread::sleep(SETTLING_TIME);
     Ok(target.info("memory", "used_memory_rss")?.ok_or("INFO gives no used_memory_rss")?)
 }
 
-fn tiny_filter(target: &mut Target) -> Result<f64> {
-    let before = resident(target)?;
-    target.fill(Data::Tiny)?;
-    Ok((resident(target)? - before) / target.members(Data::Tiny) as f64)
+fn bytes_per_tiny_filter(target: &mut Target) -> Result<f64> {
+    let before = resident_bytes(target)?;
+    target.fill(Dataset::Tiny)?;
+    Ok((resident_bytes(target)? - before) / target.members(Dataset::Tiny) as f64)
 }
 
-fn idle_connection(target: &mut Target) -> Result<f64> {
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    let before = resident(target)?;
-    let script = Script::batches("BF.MEXISTS", &target.key(Data::Large), 1, BATCH);
-    let mut reply = vec![0; script.reply_bytes()];
+fn bytes_per_idle_connection(target: &mut Target) -> Result<f64> {
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
+    let before = resident_bytes(target)?;
+    let template = Template::batches("BF.MEXISTS", &target.key(Dataset::Large), 1, BATCH_ITEMS);
+    let mut reply = vec![0; template.reply_len()];
     let (runtime, mut streams) = (Builder::new_current_thread().enable_all().build()?, Vec::new());
     for _ in 0..IDLE_CONNECTIONS {
         streams.push(runtime.block_on(async {
-            let mut stream = target.dialer.dial().await?;
-            send(&mut stream, &script.request).await?;
+            let mut stream = target.connector.connect().await?;
+            send(&mut stream, &template.request).await?;
             timeout(SETTLING_TIME, stream.read_exact(&mut reply)).await?.map(|_| stream)
         })?);
-        script.count_ones(&reply, 0).ok_or("the reply is not that of BF.MEXISTS")?;
+        template.count_ones(&reply, 0).ok_or("the reply is not that of BF.MEXISTS")?;
     }
-    Ok((resident(target)? - before) / streams.len() as f64)
+    Ok((resident_bytes(target)? - before) / streams.len() as f64)
 }

@@ -1,11 +1,11 @@
 //! `mayhold bench`
 
-mod dialer;
+mod connector;
 mod load;
 mod memory;
 mod report;
-mod script;
 mod target;
+mod template;
 mod workloads;
 
 use std::time::Duration;
@@ -31,19 +31,19 @@ pub struct Bench {
     #[arg(long, default_value_t = 100_000_000, value_parser = clap::value_parser!(u64).range(10_000..=1 << 40))]
     items: u64,
     /// How long a workload runs, unless it fills a filter
-    #[arg(long, default_value = "2", value_parser = seconds)]
+    #[arg(long, default_value = "2", value_parser = parse_seconds)]
     seconds: Duration,
     /// How often each workload runs on each server; the median is reported
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Run only these, separated by commas. Those of resident memory run only if named, and need a fresh server
-    #[arg(long, value_delimiter = ',', value_parser = names())]
+    #[arg(long, value_delimiter = ',', value_parser = benchmark_names())]
     only: Vec<String>,
     #[command(flatten)]
     certificates: Certificates,
 }
 
-fn names() -> PossibleValuesParser {
+fn benchmark_names() -> PossibleValuesParser {
     PossibleValuesParser::new(
         WORKLOADS
             .iter()
@@ -52,7 +52,7 @@ fn names() -> PossibleValuesParser {
     )
 }
 
-fn seconds(text: &str) -> std::result::Result<Duration, String> {
+fn parse_seconds(text: &str) -> std::result::Result<Duration, String> {
     let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration
         .filter(|duration| !duration.is_zero())
@@ -80,15 +80,15 @@ impl Bench {
             let mut rounds: Vec<_> = targets.iter().map(|_| Vec::new()).collect();
             for round in 1..=self.rounds {
                 for (target, rounds) in targets.iter_mut().zip(&mut rounds) {
-                    let measured = (workload.run)(target)
-                        .map_err(|error| target.blame(workload.name, &*error))?;
+                    let measurement = (workload.run)(target)
+                        .map_err(|error| target.describe_failure(workload.name, &*error))?;
                     eprintln!(
                         "{}, round {round}, {}: {} items/s",
                         workload.name,
-                        target.label,
-                        report::amount(measured.items_per_second)
+                        target.address,
+                        report::with_si_prefix(measurement.items_per_second)
                     );
-                    rounds.push(measured);
+                    rounds.push(measurement);
                 }
             }
             speeds.push((workload, rounds));
@@ -98,7 +98,8 @@ impl Bench {
             FOOTPRINTS.iter().filter(|footprint| is_chosen(footprint.name, !footprint.is_resident))
         {
             let measure = |target: &mut Target| {
-                (footprint.measure)(target).map_err(|error| target.blame(footprint.name, &*error))
+                (footprint.measure)(target)
+                    .map_err(|error| target.describe_failure(footprint.name, &*error))
             };
             sizes.push((
                 footprint,

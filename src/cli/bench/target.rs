@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, InfoDict, cmd};
 
-use super::dialer::Dialer;
-use super::load::{Items, Load, Tally};
-use super::script::{Script, numbered_key};
+use super::connector::Connector;
+use super::load::{Items, Load, Stats};
+use super::template::{Template, numbered_key};
 use crate::cli::Result;
 use crate::cli::remote::Certificates;
 
-pub const BATCH: usize = 1_000;
-pub const PIPELINE: usize = 100;
+pub const BATCH_ITEMS: usize = 1_000;
+pub const PIPELINE_DEPTH: usize = 100;
 const ERROR_RATE: f64 = 0.01;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Half of a default filter's capacity.
@@ -19,7 +19,7 @@ const ITEMS_PER_SMALL_FILTER: u64 = 50;
 
 /// Filters that workloads share.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Data {
+pub enum Dataset {
     /// Reserved at 1%, and full.
     Large,
     /// Reserved like that one, for workloads that add for a limited time.
@@ -32,25 +32,25 @@ pub enum Data {
     Tiny,
 }
 
-pub struct Measured {
+pub struct Measurement {
     pub items_per_second: f64,
     pub p50: Duration,
     pub p99: Duration,
     /// Nanoseconds for each item, if the server tells its CPU time.
-    pub server_cpu: Option<f64>,
+    pub cpu_ns_per_item: Option<f64>,
     pub false_positive_rate: Option<f64>,
 }
 
 pub struct Target {
-    pub label: String,
+    pub address: String,
     pub version: String,
-    pub time: Duration,
-    pub dialer: Dialer,
-    large: u64,
+    pub duration: Duration,
+    pub connector: Connector,
+    large_capacity: u64,
     control: redis::Connection,
     prefix: String,
     /// What may exist on the server, and whether it has been filled.
-    present: Vec<(Data, bool)>,
+    present: Vec<(Dataset, bool)>,
 }
 
 impl Target {
@@ -58,16 +58,16 @@ impl Target {
         url: &str,
         certificates: &Certificates,
         items: u64,
-        time: Duration,
+        duration: Duration,
     ) -> Result<Self> {
         let client = certificates.client(url)?;
-        let dialer = Dialer::new(client.get_connection_info(), certificates)?;
-        let label = client.get_connection_info().addr().to_string();
-        let unreachable = |error| format!("cannot use {label}: {error}");
+        let connector = Connector::new(client.get_connection_info(), certificates)?;
+        let address = client.get_connection_info().addr().to_string();
+        let connect_error = |error| format!("cannot use {address}: {error}");
         let mut control =
-            client.get_connection_with_timeout(CONNECT_TIMEOUT).map_err(unreachable)?;
+            client.get_connection_with_timeout(CONNECT_TIMEOUT).map_err(connect_error)?;
         let server: InfoDict =
-            cmd("INFO").arg("server").query(&mut control).map_err(unreachable)?;
+            cmd("INFO").arg("server").query(&mut control).map_err(connect_error)?;
         let version = |name: &str| {
             server
                 .get::<String>(&format!("{name}_version"))
@@ -79,97 +79,110 @@ impl Target {
             .unwrap_or_default();
         let prefix =
             format!("bench:{}:", String::from_iter((0..6).map(|_| fastrand::alphanumeric())));
-        let large = items.next_multiple_of(10 * BATCH as u64);
-        Ok(Self { label, version, time, dialer, large, control, prefix, present: Vec::new() })
+        let large_capacity = items.next_multiple_of(10 * BATCH_ITEMS as u64);
+        Ok(Self {
+            address,
+            version,
+            duration,
+            connector,
+            large_capacity,
+            control,
+            prefix,
+            present: Vec::new(),
+        })
     }
 
-    pub fn blame(&self, workload: &str, error: &dyn std::error::Error) -> String {
-        format!("{workload} failed on {}: {error}", self.label)
+    pub fn describe_failure(&self, workload: &str, error: &dyn std::error::Error) -> String {
+        format!("{workload} failed on {}: {error}", self.address)
     }
 
     /// The key, or the start of the numbered keys.
-    pub fn key(&self, data: Data) -> String {
-        let name = match data {
-            Data::Large => "large",
-            Data::Spare => "spare",
-            Data::Grown => "grown",
-            Data::Small => "s",
-            Data::Tiny => "t",
+    pub fn key(&self, dataset: Dataset) -> String {
+        let name = match dataset {
+            Dataset::Large => "large",
+            Dataset::Spare => "spare",
+            Dataset::Grown => "grown",
+            Dataset::Small => "s",
+            Dataset::Tiny => "t",
         };
         format!("{}{name}", self.prefix)
     }
 
     /// How many numbered keys there are, if the keys are numbered.
-    pub fn filters(&self, data: Data) -> Option<u64> {
-        match data {
-            Data::Small => Some((self.large / 1_000).min(1_000_000)),
-            Data::Tiny => Some((self.large / 100).min(10_000_000)),
+    pub fn filters(&self, dataset: Dataset) -> Option<u64> {
+        match dataset {
+            Dataset::Small => Some((self.large_capacity / 1_000).min(1_000_000)),
+            Dataset::Tiny => Some((self.large_capacity / 100).min(10_000_000)),
             _ => None,
         }
     }
 
-    pub fn members(&self, data: Data) -> u64 {
-        match (data, self.filters(data)) {
-            (Data::Small, Some(filters)) => filters * ITEMS_PER_SMALL_FILTER,
+    pub fn members(&self, dataset: Dataset) -> u64 {
+        match (dataset, self.filters(dataset)) {
+            (Dataset::Small, Some(filters)) => filters * ITEMS_PER_SMALL_FILTER,
             (_, Some(filters)) => filters,
-            (Data::Grown, _) => self.large / 10,
-            _ => self.large,
+            (Dataset::Grown, _) => self.large_capacity / 10,
+            _ => self.large_capacity,
         }
     }
 
-    /// A load that spreads over the keys of `data`.
-    pub fn load(&self, data: Data, script: Script, items: Items) -> Load {
+    /// A load that spreads over the keys of `dataset`.
+    pub fn load(&self, dataset: Dataset, template: Template, items: Items) -> Load {
         Load {
-            keys: (self.filters(data).unwrap_or(1), data == Data::Small),
-            ..Load::new(script, items)
+            keys: (self.filters(dataset).unwrap_or(1), dataset == Dataset::Small),
+            ..Load::new(template, items)
         }
     }
 
-    /// Starts `data` anew, empty.
-    pub fn renew(&mut self, data: Data) -> Result {
-        self.remove(data)?;
-        self.present.push((data, false));
-        if matches!(data, Data::Large | Data::Spare) {
+    /// Starts `dataset` anew, empty.
+    pub fn reset(&mut self, dataset: Dataset) -> Result {
+        self.remove(dataset)?;
+        self.present.push((dataset, false));
+        if matches!(dataset, Dataset::Large | Dataset::Spare) {
             cmd("BF.RESERVE")
-                .arg(self.key(data))
+                .arg(self.key(dataset))
                 .arg(ERROR_RATE)
-                .arg(self.large)
+                .arg(self.large_capacity)
                 .exec(&mut self.control)?;
         }
         Ok(())
     }
 
-    /// Starts `data` anew, and adds all its members.
-    pub fn fill(&mut self, data: Data) -> Result<Measured> {
-        self.renew(data)?;
-        let script = match self.filters(data) {
-            Some(_) => Script::scattered("BF.ADD", &self.key(data), PIPELINE),
-            None => Script::batches("BF.MADD", &self.key(data), 1, BATCH),
+    /// Starts `dataset` anew, and adds all its members.
+    pub fn fill(&mut self, dataset: Dataset) -> Result<Measurement> {
+        self.reset(dataset)?;
+        let template = match self.filters(dataset) {
+            Some(_) => Template::scattered("BF.ADD", &self.key(dataset), PIPELINE_DEPTH),
+            None => Template::batches("BF.MADD", &self.key(dataset), 1, BATCH_ITEMS),
         };
-        let measured =
-            self.measure(self.load(data, script, Items::New { from: 0, to: self.members(data) }))?;
-        self.present.push((data, true));
-        Ok(measured)
+        let measurement = self.measure(self.load(
+            dataset,
+            template,
+            Items::New { from: 0, to: self.members(dataset) },
+        ))?;
+        self.present.push((dataset, true));
+        Ok(measurement)
     }
 
-    pub fn ensure_filled(&mut self, data: Data) -> Result {
-        if self.present.contains(&(data, true)) { Ok(()) } else { self.fill(data).map(drop) }
+    pub fn ensure_filled(&mut self, dataset: Dataset) -> Result {
+        if self.present.contains(&(dataset, true)) { Ok(()) } else { self.fill(dataset).map(drop) }
     }
 
-    pub fn measure(&mut self, load: Load) -> Result<Measured> {
+    pub fn measure(&mut self, load: Load) -> Result<Measurement> {
         let cpu_before = self.cpu_seconds()?;
-        let Tally { items, strangers, false_positives, mut latencies, elapsed } =
-            load.run(&self.dialer)?;
+        let Stats { items, non_members, false_positives, mut latencies, elapsed } =
+            load.run(&self.connector)?;
         let cpu = self.cpu_seconds()?.zip(cpu_before).map(|(after, before)| after - before);
         latencies.sort_unstable();
         let percentile =
             |percent| latencies.get(latencies.len() * percent / 100).copied().unwrap_or_default();
-        Ok(Measured {
+        Ok(Measurement {
             items_per_second: items as f64 / elapsed.as_secs_f64(),
             p50: percentile(50),
             p99: percentile(99),
-            server_cpu: cpu.map(|seconds| seconds * 1e9 / items as f64),
-            false_positive_rate: (strangers > 0).then(|| false_positives as f64 / strangers as f64),
+            cpu_ns_per_item: cpu.map(|seconds| seconds * 1e9 / items as f64),
+            false_positive_rate: (non_members > 0)
+                .then(|| false_positives as f64 / non_members as f64),
         })
     }
 
@@ -178,9 +191,9 @@ impl Target {
     }
 
     /// What `BF.INFO` gives as the size.
-    pub fn size(&mut self, data: Data) -> Result<u64> {
+    pub fn size(&mut self, dataset: Dataset) -> Result<u64> {
         let fields: std::collections::HashMap<String, Option<u64>> =
-            cmd("BF.INFO").arg(self.key(data)).query(&mut self.control)?;
+            cmd("BF.INFO").arg(self.key(dataset)).query(&mut self.control)?;
         Ok(fields.get("Size").copied().flatten().ok_or("BF.INFO gives no size")?)
     }
 
@@ -190,15 +203,16 @@ impl Target {
         Ok(system.zip(user).map(|(system, user)| system + user))
     }
 
-    fn remove(&mut self, data: Data) -> Result {
-        if self.present.contains(&(data, false)) {
-            let key = self.key(data);
-            let keys = match self.filters(data) {
+    fn remove(&mut self, dataset: Dataset) -> Result {
+        if self.present.contains(&(dataset, false)) {
+            let key = self.key(dataset);
+            let keys = match self.filters(dataset) {
                 Some(filters) => (0..filters).map(|number| numbered_key(&key, number)).collect(),
                 None => vec![key],
             };
-            keys.chunks(BATCH).try_for_each(|keys| cmd("DEL").arg(keys).exec(&mut self.control))?;
-            self.present.retain(|&(present, _)| present != data);
+            keys.chunks(BATCH_ITEMS)
+                .try_for_each(|keys| cmd("DEL").arg(keys).exec(&mut self.control))?;
+            self.present.retain(|&(present, _)| present != dataset);
         }
         Ok(())
     }
@@ -207,11 +221,11 @@ impl Target {
 impl Drop for Target {
     fn drop(&mut self) {
         if let Err(error) =
-            self.present.clone().into_iter().try_for_each(|(data, _)| self.remove(data))
+            self.present.clone().into_iter().try_for_each(|(dataset, _)| self.remove(dataset))
         {
             eprintln!(
                 "mayhold: cannot remove the keys {}* from {}: {error}",
-                self.prefix, self.label
+                self.prefix, self.address
             );
         }
     }

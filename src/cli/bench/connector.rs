@@ -14,14 +14,14 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
 #[derive(Clone)]
-pub struct Dialer {
+pub struct Connector {
     host: String,
     port: u16,
     tls: Option<TlsConnector>,
-    greeting: redis::Pipeline,
+    handshake: redis::Pipeline,
 }
 
-impl Dialer {
+impl Connector {
     pub fn new(info: &ConnectionInfo, certificates: &Certificates) -> Result<Self> {
         let (host, port, tls) = match info.addr().clone() {
             ConnectionAddr::Tcp(host, port) => (host, port, None),
@@ -30,16 +30,16 @@ impl Dialer {
             }
             _ => return Err("only redis:// and rediss:// URLs can be measured".into()),
         };
-        let (settings, mut greeting) = (info.redis_settings(), redis::pipe());
+        let (settings, mut handshake) = (info.redis_settings(), redis::pipe());
         if let Some(password) = settings.password() {
-            greeting.cmd("AUTH").arg(settings.username()).arg(password);
+            handshake.cmd("AUTH").arg(settings.username()).arg(password);
         }
-        greeting.cmd("SELECT").arg(settings.db());
-        Ok(Self { host, port, tls, greeting })
+        handshake.cmd("SELECT").arg(settings.db());
+        Ok(Self { host, port, tls, handshake })
     }
 
     /// A connection that is ready for commands.
-    pub async fn dial(&self) -> io::Result<Box<dyn Stream>> {
+    pub async fn connect(&self) -> io::Result<Box<dyn Stream>> {
         let socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
         socket.set_nodelay(true)?;
         let mut stream: Box<dyn Stream> = match &self.tls {
@@ -49,9 +49,9 @@ impl Dialer {
             ),
             None => Box::new(socket),
         };
-        send(&mut stream, &self.greeting.get_packed_pipeline()).await?;
+        send(&mut stream, &self.handshake.get_packed_pipeline()).await?;
         let mut lines = BufReader::new(&mut stream).lines();
-        for _ in 0..self.greeting.len() {
+        for _ in 0..self.handshake.len() {
             match lines.next_line().await?.ok_or(io::ErrorKind::UnexpectedEof)? {
                 line if line == "+OK" => {}
                 line => return Err(io::Error::other(line)),

@@ -12,9 +12,9 @@ pub fn numbered_key(prefix: &str, number: u64) -> String {
 }
 
 #[derive(Clone, Default)]
-pub struct Script {
+pub struct Template {
     pub request: Vec<u8>,
-    item_slots: Vec<usize>,
+    item_offsets: Vec<usize>,
     /// Where each command's key ends, if the keys are numbered.
     key_ends: Vec<usize>,
     /// The reply if every answer is 1.
@@ -23,56 +23,56 @@ pub struct Script {
     answer_mask: Vec<u8>,
 }
 
-impl Script {
+impl Template {
     /// `commands` of the kind `name`, each with an array of `items`.
     pub fn batches(name: &str, key: &str, commands: usize, items: usize) -> Self {
-        let mut script = Self::default();
+        let mut template = Self::default();
         for _ in 0..commands {
-            script.command(name, key, items);
-            script.expect(&format!("*{items}\r\n"));
-            script.expect_answers(items);
+            template.command(name, key, items);
+            template.expect(&format!("*{items}\r\n"));
+            template.expect_answers(items);
         }
-        script
+        template
     }
 
     /// `commands` of the kind `name`, each with one item.
     pub fn pipeline(name: &str, key: &str, commands: usize) -> Self {
-        let mut script = Self::default();
-        (0..commands).for_each(|_| _ = script.command(name, key, 1));
-        script.expect_answers(commands);
-        script
+        let mut template = Self::default();
+        (0..commands).for_each(|_| _ = template.command(name, key, 1));
+        template.expect_answers(commands);
+        template
     }
 
     pub fn transaction(name: &str, key: &str, commands: usize) -> Self {
-        let mut script = Self { request: b"*1\r\n$5\r\nMULTI\r\n".into(), ..Self::default() };
-        (0..commands).for_each(|_| _ = script.command(name, key, 1));
-        script.request.extend(b"*1\r\n$4\r\nEXEC\r\n");
-        script.expect(&format!("+OK\r\n{}*{commands}\r\n", "+QUEUED\r\n".repeat(commands)));
-        script.expect_answers(commands);
-        script
+        let mut template = Self { request: b"*1\r\n$5\r\nMULTI\r\n".into(), ..Self::default() };
+        (0..commands).for_each(|_| _ = template.command(name, key, 1));
+        template.request.extend(b"*1\r\n$4\r\nEXEC\r\n");
+        template.expect(&format!("+OK\r\n{}*{commands}\r\n", "+QUEUED\r\n".repeat(commands)));
+        template.expect_answers(commands);
+        template
     }
 
     /// A pipeline in which each command has a numbered key of its own.
     pub fn scattered(name: &str, prefix: &str, commands: usize) -> Self {
-        let mut script = Self::default();
-        script.key_ends =
-            (0..commands).map(|_| script.command(name, &numbered_key(prefix, 0), 1)).collect();
-        script.expect_answers(commands);
-        script
+        let mut template = Self::default();
+        template.key_ends =
+            (0..commands).map(|_| template.command(name, &numbered_key(prefix, 0), 1)).collect();
+        template.expect_answers(commands);
+        template
     }
 
     pub fn items(&self) -> u64 {
-        self.item_slots.len() as u64
+        self.item_offsets.len() as u64
     }
 
-    pub fn reply_bytes(&self) -> usize {
+    pub fn reply_len(&self) -> usize {
         self.reply.len()
     }
 
     /// Puts in the items numbered from `first` on, each under the key that `key_of` its number gives.
     pub fn fill(&mut self, first: u64, key_of: impl Fn(u64) -> u64) {
-        for (number, &slot) in (first..).zip(&self.item_slots) {
-            self.request[slot..][..8].copy_from_slice(&number.to_le_bytes());
+        for (number, &offset) in (first..).zip(&self.item_offsets) {
+            self.request[offset..][..8].copy_from_slice(&number.to_le_bytes());
         }
         for (number, &end) in (first..).zip(&self.key_ends) {
             let mut key = key_of(number);
@@ -83,10 +83,10 @@ impl Script {
     }
 
     /// Counts the 1s in the part of the reply that starts at `offset`, if it has the right shape.
-    pub fn count_ones(&self, part: &[u8], offset: usize) -> Option<u64> {
+    pub fn count_ones(&self, chunk: &[u8], offset: usize) -> Option<u64> {
         let (mut ones, mut difference) = (0_u32, 0);
         for ((byte, expected), mask) in
-            part.iter().zip(&self.reply[offset..]).zip(&self.answer_mask[offset..])
+            chunk.iter().zip(&self.reply[offset..]).zip(&self.answer_mask[offset..])
         {
             difference |= (byte | mask) ^ expected;
             ones += u32::from(byte & mask);
@@ -106,7 +106,7 @@ impl Script {
         let key_end = self.request.len() - 2;
         for _ in 0..items {
             let _ = write!(self.request, "${ITEM_BYTES}\r\n{:>ITEM_BYTES$}\r\n", ":mayhold");
-            self.item_slots.push(self.request.len() - ITEM_BYTES - 2);
+            self.item_offsets.push(self.request.len() - ITEM_BYTES - 2);
         }
         key_end
     }
@@ -128,25 +128,25 @@ mod tests {
 
     #[test]
     fn only_the_answers_of_a_reply_may_differ() {
-        let script = Script::batches("BF.MADD", "k", 1, 3);
-        assert_eq!(script.count_ones(b"*3\r\n:1\r\n:0\r\n:1\r\n", 0), Some(2));
-        assert_eq!(script.count_ones(b"1\r\n:0", 9), Some(1));
+        let template = Template::batches("BF.MADD", "k", 1, 3);
+        assert_eq!(template.count_ones(b"*3\r\n:1\r\n:0\r\n:1\r\n", 0), Some(2));
+        assert_eq!(template.count_ones(b"1\r\n:0", 9), Some(1));
         for wrong in ["*2\r\n:1", "*3\r\n:2", "*3\r\n-E", "-OOM"] {
-            assert_eq!(script.count_ones(wrong.as_bytes(), 0), None, "{wrong}");
+            assert_eq!(template.count_ones(wrong.as_bytes(), 0), None, "{wrong}");
         }
     }
 
     #[test]
     fn items_and_keys_are_filled_in() {
-        let mut script = Script::scattered("BF.ADD", "k:", 2);
-        script.fill(65, |number| number * 100);
+        let mut template = Template::scattered("BF.ADD", "k:", 2);
+        template.fill(65, |number| number * 100);
         let command = |key, item| {
             format!(
                 "*3\r\n$6\r\nBF.ADD\r\n$9\r\nk:{key}\r\n$16\r\n{item}\0\0\0\0\0\0\0:mayhold\r\n"
             )
         };
         assert_eq!(
-            String::from_utf8(script.request).unwrap(),
+            String::from_utf8(template.request).unwrap(),
             command("0006500", "A") + &command("0006600", "B")
         );
     }

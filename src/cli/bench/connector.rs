@@ -30,7 +30,8 @@ impl Connector {
             }
             _ => return Err("only redis:// and rediss:// URLs can be measured".into()),
         };
-        let (settings, mut handshake) = (info.redis_settings(), redis::pipe());
+        let settings = info.redis_settings();
+        let mut handshake = redis::pipe();
         if let Some(password) = settings.password() {
             handshake.cmd("AUTH").arg(settings.username()).arg(password);
         }

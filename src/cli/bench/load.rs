@@ -47,33 +47,46 @@ pub struct Load {
     pub items: Items,
     pub connections: usize,
     pub duration: Option<Duration>,
-    /// For numbered keys: how many there are, and whether to pick among them at random.
-    pub keys: (u64, bool),
+    /// How many numbered keys the items are spread over.
+    pub key_count: u64,
+    /// Whether an item's key is chosen pseudo-randomly instead of round-robin.
+    pub random_keys: bool,
+}
+
+/// The consecutively numbered items of one request.
+struct RequestItems {
+    first: u64,
+    /// Whether the items have been added before.
+    are_members: bool,
 }
 
 impl Load {
     pub fn new(template: Template, items: Items) -> Self {
-        Self { template, items, connections: 8, duration: None, keys: (1, false) }
+        Self { template, items, connections: 8, duration: None, key_count: 1, random_keys: false }
     }
 
-    /// The first item of a request, and whether its items have been added before.
-    fn request(&self, index: u64) -> Option<(u64, bool)> {
+    /// Returns the items of request number `index`, or `None` if there are no more to send.
+    fn request(&self, index: u64) -> Option<RequestItems> {
         let size = self.template.items();
+        let members = |first| RequestItems { first, are_members: true };
+        let non_members = |first| RequestItems { first, are_members: false };
         match self.items {
             Items::New { from, to } => {
-                Some((from + index * size, false)).filter(|&(first, _)| first < to)
+                Some(non_members(from + index * size)).filter(|items| items.first < to)
             }
-            Items::Members(count) => Some((index % (count / size) * size, true)),
+            Items::Members(count) => Some(members(index % (count / size) * size)),
             Items::Mixed(count) if index.is_multiple_of(2) => {
-                Some((index / 2 % (count / size) * size, true))
+                Some(members(index / 2 % (count / size) * size))
             }
-            Items::Mixed(_) | Items::NonMembers => Some((FIRST_NON_MEMBER + index * size, false)),
+            Items::Mixed(_) | Items::NonMembers => {
+                Some(non_members(FIRST_NON_MEMBER + index * size))
+            }
         }
     }
 
     fn key_of(&self, item: u64) -> u64 {
-        let (count, at_random) = self.keys;
-        if at_random { fastrand::Rng::with_seed(item).u64(..count) } else { item % count }
+        let count = self.key_count;
+        if self.random_keys { fastrand::Rng::with_seed(item).u64(..count) } else { item % count }
     }
 
     pub fn run(self, connector: &Connector) -> io::Result<Stats> {
@@ -149,14 +162,16 @@ async fn run_connection(run: Arc<Run>, mut stream: impl Stream) -> io::Result<St
 
 async fn send_requests(run: &Run, stream: &mut impl Stream) -> io::Result<Stats> {
     let Run { load, start, next, has_failed } = run;
-    let (mut template, mut stats) = (load.template.clone(), Stats::default());
+    let mut template = load.template.clone();
+    let mut stats = Stats::default();
     // With room to spare, a read comes up short, which tells tokio not to try again in vain.
     let mut buffer = vec![0; template.reply_len() + 256];
-    while let Some((first, are_members)) = load.request(next.fetch_add(1, Relaxed)) {
+    while let Some(RequestItems { first, are_members }) = load.request(next.fetch_add(1, Relaxed)) {
         template.fill(first, |item| load.key_of(item));
         let sent = Instant::now();
         send(stream, &template.request).await?;
-        let (mut received, mut ones) = (0, 0);
+        let mut received = 0;
+        let mut ones = 0;
         while received < template.reply_len() {
             let count = stream.read(&mut buffer).await?;
             let chunk = &buffer[..count];

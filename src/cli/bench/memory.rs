@@ -85,7 +85,8 @@ fn bytes_per_idle_connection(target: &mut Target) -> Result<f64> {
     let before = resident_bytes(target)?;
     let template = Template::batches("BF.MEXISTS", &target.key(Dataset::Large), 1, BATCH_ITEMS);
     let mut reply = vec![0; template.reply_len()];
-    let (runtime, mut streams) = (Builder::new_current_thread().enable_all().build()?, Vec::new());
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let mut streams = Vec::new();
     for _ in 0..IDLE_CONNECTIONS {
         streams.push(runtime.block_on(async {
             let mut stream = target.connector.connect().await?;

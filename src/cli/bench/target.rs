@@ -49,8 +49,10 @@ pub struct Target {
     large_capacity: u64,
     control: redis::Connection,
     prefix: String,
-    /// What may exist on the server, and whether it has been filled.
-    present: Vec<(Dataset, bool)>,
+    /// The datasets whose keys may exist on the server.
+    created: Vec<Dataset>,
+    /// The datasets that hold all their members.
+    filled: Vec<Dataset>,
 }
 
 impl Target {
@@ -88,7 +90,8 @@ impl Target {
             large_capacity,
             control,
             prefix,
-            present: Vec::new(),
+            created: Vec::new(),
+            filled: Vec::new(),
         })
     }
 
@@ -129,7 +132,8 @@ impl Target {
     /// A load that spreads over the keys of `dataset`.
     pub fn load(&self, dataset: Dataset, template: Template, items: Items) -> Load {
         Load {
-            keys: (self.filters(dataset).unwrap_or(1), dataset == Dataset::Small),
+            key_count: self.filters(dataset).unwrap_or(1),
+            random_keys: dataset == Dataset::Small,
             ..Load::new(template, items)
         }
     }
@@ -137,7 +141,7 @@ impl Target {
     /// Starts `dataset` anew, empty.
     pub fn reset(&mut self, dataset: Dataset) -> Result {
         self.remove(dataset)?;
-        self.present.push((dataset, false));
+        self.created.push(dataset);
         if matches!(dataset, Dataset::Large | Dataset::Spare) {
             cmd("BF.RESERVE")
                 .arg(self.key(dataset))
@@ -160,12 +164,12 @@ impl Target {
             template,
             Items::New { from: 0, to: self.members(dataset) },
         ))?;
-        self.present.push((dataset, true));
+        self.filled.push(dataset);
         Ok(measurement)
     }
 
     pub fn ensure_filled(&mut self, dataset: Dataset) -> Result {
-        if self.present.contains(&(dataset, true)) { Ok(()) } else { self.fill(dataset).map(drop) }
+        if self.filled.contains(&dataset) { Ok(()) } else { self.fill(dataset).map(drop) }
     }
 
     pub fn measure(&mut self, load: Load) -> Result<Measurement> {
@@ -198,13 +202,13 @@ impl Target {
     }
 
     fn cpu_seconds(&mut self) -> Result<Option<f64>> {
-        let (system, user) =
-            (self.info::<f64>("cpu", "used_cpu_sys")?, self.info::<f64>("cpu", "used_cpu_user")?);
+        let system = self.info::<f64>("cpu", "used_cpu_sys")?;
+        let user = self.info::<f64>("cpu", "used_cpu_user")?;
         Ok(system.zip(user).map(|(system, user)| system + user))
     }
 
     fn remove(&mut self, dataset: Dataset) -> Result {
-        if self.present.contains(&(dataset, false)) {
+        if self.created.contains(&dataset) {
             let key = self.key(dataset);
             let keys = match self.filters(dataset) {
                 Some(filters) => (0..filters).map(|number| numbered_key(&key, number)).collect(),
@@ -212,7 +216,8 @@ impl Target {
             };
             keys.chunks(BATCH_ITEMS)
                 .try_for_each(|keys| cmd("DEL").arg(keys).exec(&mut self.control))?;
-            self.present.retain(|&(present, _)| present != dataset);
+            self.created.retain(|&other| other != dataset);
+            self.filled.retain(|&other| other != dataset);
         }
         Ok(())
     }
@@ -221,7 +226,7 @@ impl Target {
 impl Drop for Target {
     fn drop(&mut self) {
         if let Err(error) =
-            self.present.clone().into_iter().try_for_each(|(dataset, _)| self.remove(dataset))
+            self.created.clone().into_iter().try_for_each(|dataset| self.remove(dataset))
         {
             eprintln!(
                 "mayhold: cannot remove the keys {}* from {}: {error}",

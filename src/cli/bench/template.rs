@@ -77,14 +77,16 @@ impl Template {
         for (number, &end) in (first..).zip(&self.key_ends) {
             let mut key = key_of(number);
             for digit in self.request[end - KEY_DIGITS..end].iter_mut().rev() {
-                (*digit, key) = (b'0' + (key % 10) as u8, key / 10);
+                *digit = b'0' + (key % 10) as u8;
+                key /= 10;
             }
         }
     }
 
     /// Counts the 1s in the part of the reply that starts at `offset`, if it has the right shape.
     pub fn count_ones(&self, chunk: &[u8], offset: usize) -> Option<u64> {
-        let (mut ones, mut difference) = (0_u32, 0);
+        let mut ones = 0_u32;
+        let mut difference = 0;
         for ((byte, expected), mask) in
             chunk.iter().zip(&self.reply[offset..]).zip(&self.answer_mask[offset..])
         {

@@ -58,7 +58,8 @@ fn add(
     template: fn(&str) -> Template,
 ) -> Result<Measurement> {
     target.reset(Dataset::Spare)?;
-    let (key, members) = (target.key(Dataset::Spare), target.members(Dataset::Spare));
+    let key = target.key(Dataset::Spare);
+    let members = target.members(Dataset::Spare);
     // A short run would otherwise measure mostly the first touch of each page.
     let warm_up_items = members / 100;
     target.measure(Load::new(

@@ -1,4 +1,4 @@
-//! Opening the connections that carry the load.
+//! Opens the connections that carry the benchmark's load.
 
 use std::io;
 
@@ -39,7 +39,7 @@ impl Connector {
         Ok(Self { host, port, tls, handshake })
     }
 
-    /// A connection that is ready for commands.
+    /// Opens a connection, authenticates, and selects the database.
     pub async fn connect(&self) -> io::Result<Box<dyn Stream>> {
         let socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
         socket.set_nodelay(true)?;

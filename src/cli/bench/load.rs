@@ -1,4 +1,5 @@
-//! Driving a script over many connections from one thread, each waiting for its reply.
+//! The load generator. One thread sends requests over many connections, and each connection waits
+//! for its reply before it sends again.
 
 use std::io;
 use std::sync::Arc;
@@ -16,7 +17,8 @@ use super::template::Template;
 
 /// Items from this number on are never added.
 const FIRST_NON_MEMBER: u64 = 1 << 62;
-/// Several times the 1% that is asked for: beyond it, the server is not answering as a filter.
+/// Several times the requested 1%. A server that exceeds this rate is not working as a filter, so
+/// the run fails.
 const MAX_FALSE_POSITIVE_RATE: f64 = 0.05;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -27,17 +29,19 @@ pub fn stop_on_interrupt() -> io::Result<()> {
     crate::cli::terminal::on_interrupt(|| INTERRUPTED.store(true, Relaxed))
 }
 
-/// Which items are sent, and so which answers are right. Members are the numbers below a count.
+/// Which items are sent, and therefore which answers are correct. Items are numbered, and a filter
+/// with `n` members holds the items `0..n`.
 #[derive(Clone, Copy)]
 pub enum Items {
-    /// Adds these members, unless the time runs out first.
+    /// The items `from..to`, which are being added. The run may reach its time limit first.
     New {
         from: u64,
         to: u64,
     },
+    /// The members of a filter that holds this many items, repeated as needed.
     Members(u64),
     NonMembers,
-    /// Requests of members and of strangers in turn.
+    /// Like `Members`, but every other request holds non-members.
     Mixed(u64),
 }
 
@@ -135,7 +139,7 @@ impl Stats {
     }
 }
 
-/// What the connections share.
+/// The state that the connections of one run share.
 struct Run {
     load: Load,
     start: Instant,
@@ -144,8 +148,8 @@ struct Run {
     has_failed: AtomicBool,
 }
 
-/// Ends only when the server is done with this connection's requests, even after an error: an add
-/// that is still under way would bring back a key that has been removed.
+/// Returns only when the server has finished this connection's requests, even after an error.
+/// Otherwise an add that is still in flight could recreate a key after the cleanup has deleted it.
 async fn run_connection(run: Arc<Run>, mut stream: impl Stream) -> io::Result<Stats> {
     let outcome = send_requests(&run, &mut stream).await;
     if outcome.is_err() {
@@ -164,7 +168,8 @@ async fn send_requests(run: &Run, stream: &mut impl Stream) -> io::Result<Stats>
     let Run { load, start, next, has_failed } = run;
     let mut template = load.template.clone();
     let mut stats = Stats::default();
-    // With room to spare, a read comes up short, which tells tokio not to try again in vain.
+    // The buffer is larger than the reply, so reads are short. A short read tells tokio that the
+    // socket is drained, which saves a system call that would find nothing.
     let mut buffer = vec![0; template.reply_len() + 256];
     while let Some(RequestItems { first, are_members }) = load.request(next.fetch_add(1, Relaxed)) {
         template.fill(first, |item| load.key_of(item));
@@ -227,7 +232,8 @@ mod tests {
 
     #[test]
     fn a_failed_load_waits_for_requests_in_flight() {
-        // More than the sockets can buffer, so it can be written only to a client that still reads.
+        // More than the socket buffers hold, so the write succeeds only if the client keeps
+        // reading.
         const ANSWERS: usize = 8 << 20;
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let client = redis::Client::open(format!("redis://{}", listener.local_addr().unwrap()));

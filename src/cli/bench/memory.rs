@@ -1,4 +1,4 @@
-//! What is weighed.
+//! The memory measurements.
 
 use std::time::Duration;
 
@@ -12,18 +12,19 @@ use super::target::{BATCH_ITEMS, Dataset, Target};
 use super::template::Template;
 use crate::cli::Result;
 
-/// A server's default limit, less the connections that the benchmark has anyway.
+/// The default `maxclients`, less room for the benchmark's other connections.
 const IDLE_CONNECTIONS: usize = 9_990;
-/// Servers sample their resident memory now and then, and Redis trims the buffers of clients that
-/// have been idle for two seconds.
+/// How long to wait before reading resident memory. Servers sample it only periodically, and Redis
+/// trims a client's buffers only after two idle seconds.
 const SETTLING_TIME: Duration = Duration::from_secs(6);
 
 pub struct Footprint {
     pub name: &'static str,
     pub description: &'static str,
-    /// Measured as the growth of the process, which freed memory that it still holds would hide.
+    /// Whether this measures the server's resident memory. That needs a fresh server, because reuse
+    /// of freed memory would hide the growth.
     pub is_resident: bool,
-    /// In bytes.
+    /// Returns the footprint in bytes.
     pub measure: fn(&mut Target) -> Result<f64>,
 }
 

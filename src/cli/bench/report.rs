@@ -6,7 +6,7 @@ use super::workloads::Workload;
 
 const SERVERS: [&str; 2] = ["A", "B"];
 
-/// Three digits and a decimal prefix.
+/// Formats `value` with three significant digits and an SI prefix, as in `12.3M`.
 pub fn with_si_prefix(value: f64) -> String {
     let (scale, prefix) = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
         .into_iter()
@@ -26,7 +26,8 @@ fn median(rounds: &[Measurement], metric: fn(&Measurement) -> Option<f64>) -> Op
     Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
 }
 
-/// `speeds` holds each server's rounds, and `sizes` each server's bytes.
+/// Formats the report. For each workload, `speeds` holds each server's rounds. For each footprint,
+/// `sizes` holds each server's result in bytes.
 pub fn tables(
     targets: &[Target],
     speeds: &[(&Workload, Vec<Vec<Measurement>>)],
@@ -95,7 +96,8 @@ pub fn tables(
     text + &table(&rows)
 }
 
-/// Nothing, if there are only titles.
+/// Formats a table whose first row is the header. Returns an empty string if there are no other
+/// rows.
 fn table(rows: &[Vec<String>]) -> String {
     let [headers, body @ ..] = rows else { return String::new() };
     let widths: Vec<_> = (0..headers.len())

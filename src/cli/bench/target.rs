@@ -17,18 +17,18 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Half of a default filter's capacity.
 const ITEMS_PER_SMALL_FILTER: u64 = 50;
 
-/// Filters that workloads share.
+/// A filter, or a set of filters, that workloads share.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dataset {
-    /// Reserved at 1%, and full.
+    /// One filter, reserved at a 1% error rate and filled to its capacity.
     Large,
-    /// Reserved like that one, for workloads that add for a limited time.
+    /// One filter, reserved like `Large`, for the workloads that add items for a fixed time.
     Spare,
-    /// A default filter, grown.
+    /// One filter with default parameters, which has scaled out to hold its items.
     Grown,
-    /// Many default filters.
+    /// Many filters with default parameters, about half full.
     Small,
-    /// Many default filters of one item each.
+    /// Many filters with default parameters and one item each.
     Tiny,
 }
 
@@ -36,7 +36,7 @@ pub struct Measurement {
     pub items_per_second: f64,
     pub p50: Duration,
     pub p99: Duration,
-    /// Nanoseconds for each item, if the server tells its CPU time.
+    /// The server's CPU time per item, if its `INFO` reports CPU time.
     pub cpu_ns_per_item: Option<f64>,
     pub false_positive_rate: Option<f64>,
 }
@@ -44,9 +44,11 @@ pub struct Measurement {
 pub struct Target {
     pub address: String,
     pub version: String,
+    /// How long a timed workload runs.
     pub duration: Duration,
     pub connector: Connector,
     large_capacity: u64,
+    /// The connection for setup, cleanup and `INFO`, which carries no load.
     control: redis::Connection,
     prefix: String,
     /// The datasets whose keys may exist on the server.
@@ -99,7 +101,7 @@ impl Target {
         format!("{workload} failed on {}: {error}", self.address)
     }
 
-    /// The key, or the start of the numbered keys.
+    /// Returns the dataset's key, or the common prefix if its keys are numbered.
     pub fn key(&self, dataset: Dataset) -> String {
         let name = match dataset {
             Dataset::Large => "large",
@@ -111,7 +113,7 @@ impl Target {
         format!("{}{name}", self.prefix)
     }
 
-    /// How many numbered keys there are, if the keys are numbered.
+    /// Returns how many numbered keys the dataset has, or `None` if it is a single filter.
     pub fn filters(&self, dataset: Dataset) -> Option<u64> {
         match dataset {
             Dataset::Small => Some((self.large_capacity / 1_000).min(1_000_000)),
@@ -129,7 +131,7 @@ impl Target {
         }
     }
 
-    /// A load that spreads over the keys of `dataset`.
+    /// Returns a load that is spread over the keys of `dataset`.
     pub fn load(&self, dataset: Dataset, template: Template, items: Items) -> Load {
         Load {
             key_count: self.filters(dataset).unwrap_or(1),
@@ -138,7 +140,7 @@ impl Target {
         }
     }
 
-    /// Starts `dataset` anew, empty.
+    /// Deletes `dataset` and starts it again with no items.
     pub fn reset(&mut self, dataset: Dataset) -> Result {
         self.remove(dataset)?;
         self.created.push(dataset);
@@ -152,7 +154,7 @@ impl Target {
         Ok(())
     }
 
-    /// Starts `dataset` anew, and adds all its members.
+    /// Resets `dataset`, adds all its members, and returns the measurement of those adds.
     pub fn fill(&mut self, dataset: Dataset) -> Result<Measurement> {
         self.reset(dataset)?;
         let template = match self.filters(dataset) {
@@ -194,7 +196,7 @@ impl Target {
         Ok(cmd("INFO").arg(section).query::<InfoDict>(&mut self.control)?.get(field))
     }
 
-    /// What `BF.INFO` gives as the size.
+    /// Returns the size that `BF.INFO` reports.
     pub fn size(&mut self, dataset: Dataset) -> Result<u64> {
         let fields: std::collections::HashMap<String, Option<u64>> =
             cmd("BF.INFO").arg(self.key(dataset)).query(&mut self.control)?;

@@ -1,12 +1,13 @@
-//! A request with slots for items, and the reply that it must get. Sending one costs a few stores
-//! for each item, and checking its reply one pass over the bytes, so the client stays cheap.
+//! A pre-encoded request with placeholders for items, and its expected reply. Preparing a request
+//! costs a few stores per item, and checking a reply takes one pass over its bytes, so the client
+//! uses little CPU.
 
 use std::io::Write;
 
 const ITEM_BYTES: usize = 16;
 const KEY_DIGITS: usize = 7;
 
-/// The name of the numbered key `number`.
+/// Returns `prefix` followed by `number`, padded with zeros to a fixed width.
 pub fn numbered_key(prefix: &str, number: u64) -> String {
     format!("{prefix}{number:0KEY_DIGITS$}")
 }
@@ -15,16 +16,18 @@ pub fn numbered_key(prefix: &str, number: u64) -> String {
 pub struct Template {
     pub request: Vec<u8>,
     item_offsets: Vec<usize>,
-    /// Where each command's key ends, if the keys are numbered.
+    /// The offset in `request` at which each command's key ends. Empty unless the keys are
+    /// numbered.
     key_ends: Vec<usize>,
-    /// The reply if every answer is 1.
+    /// The expected reply if every answer is 1.
     reply: Vec<u8>,
-    /// 1 at each answer, which is the bit that tells the digits 0 and 1 apart.
+    /// The bits of `reply` that may differ: the low bit of each answer, which distinguishes the
+    /// digit 0 from the digit 1.
     answer_mask: Vec<u8>,
 }
 
 impl Template {
-    /// `commands` of the kind `name`, each with an array of `items`.
+    /// A pipeline of `commands` calls of `name`, each with `items` items and an array reply.
     pub fn batches(name: &str, key: &str, commands: usize, items: usize) -> Self {
         let mut template = Self::default();
         for _ in 0..commands {
@@ -35,7 +38,7 @@ impl Template {
         template
     }
 
-    /// `commands` of the kind `name`, each with one item.
+    /// A pipeline of `commands` calls of `name`, each with one item.
     pub fn pipeline(name: &str, key: &str, commands: usize) -> Self {
         let mut template = Self::default();
         (0..commands).for_each(|_| _ = template.command(name, key, 1));
@@ -69,7 +72,8 @@ impl Template {
         self.reply.len()
     }
 
-    /// Puts in the items numbered from `first` on, each under the key that `key_of` its number gives.
+    /// Writes consecutively numbered items into the request, starting at `first`. If the keys are
+    /// numbered, `key_of` maps an item's number to its key's number.
     pub fn fill(&mut self, first: u64, key_of: impl Fn(u64) -> u64) {
         for (number, &offset) in (first..).zip(&self.item_offsets) {
             self.request[offset..][..8].copy_from_slice(&number.to_le_bytes());
@@ -83,7 +87,8 @@ impl Template {
         }
     }
 
-    /// Counts the 1s in the part of the reply that starts at `offset`, if it has the right shape.
+    /// Counts the answers of 1 in `chunk`, which starts at `offset` in the reply. Returns `None` if
+    /// anything but the answers differs from the expected reply.
     pub fn count_ones(&self, chunk: &[u8], offset: usize) -> Option<u64> {
         let mut ones = 0_u32;
         let mut difference = 0;
@@ -96,7 +101,7 @@ impl Template {
         (difference == 0).then_some(ones.into())
     }
 
-    /// Returns where the key ends.
+    /// Appends a command to the request. Returns the offset at which its key ends.
     fn command(&mut self, name: &str, key: &str, items: usize) -> usize {
         let _ = write!(
             self.request,

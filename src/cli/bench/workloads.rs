@@ -1,4 +1,5 @@
-//! What is timed. Unless a row says otherwise, 8 connections work on the large filter.
+//! The throughput and latency workloads. Unless its row says otherwise, a workload runs 8
+//! connections against the large filter.
 
 use super::load::{Items, Load};
 use super::target::{BATCH_ITEMS, Dataset, Measurement, PIPELINE_DEPTH, Target};
@@ -60,7 +61,7 @@ fn add(
     target.reset(Dataset::Spare)?;
     let key = target.key(Dataset::Spare);
     let members = target.members(Dataset::Spare);
-    // A short run would otherwise measure mostly the first touch of each page.
+    // Warm up first. Otherwise a short run would mostly measure page faults.
     let warm_up_items = members / 100;
     target.measure(Load::new(
         Template::batches("BF.MADD", &key, 1, BATCH_ITEMS),
@@ -100,6 +101,6 @@ fn fairness(target: &mut Target) -> Result<Measurement> {
         Template::pipeline("BF.EXISTS", key, 1)
     });
     streamer.join().map_err(|_| "the streaming client panicked")??;
-    // Nearly all of the server's time went to the other client.
+    // CPU time per item would mislead here, since the streaming client caused nearly all of it.
     Ok(Measurement { cpu_ns_per_item: None, ..measurement? })
 }

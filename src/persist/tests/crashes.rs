@@ -1,4 +1,4 @@
-//! A crash before each operation on the disk, with writes going on in the middle of snapshots.
+//! Simulates a crash before each disk operation, while clients write during snapshots.
 
 use std::sync::Arc;
 
@@ -6,66 +6,121 @@ use parking_lot::Mutex;
 
 use super::*;
 
-/// The contents after each acknowledged write, and what each crash would have left.
-#[derive(Default)]
-struct History {
-    states: Vec<Contents>,
-    remains: Vec<(usize, Crash, Files)>,
+const TEMPORARY_SNAPSHOT: &str = "mayhold.snapshot.tmp";
+
+/// The files that one crash would have left, and what the server had promised by then.
+struct CrashSample {
+    crash: Crash,
+    files: Files,
+    /// The index of the state after the last acknowledged write.
+    acknowledged: usize,
+    /// The index of the state in the snapshot of the last acknowledged `SAVE`.
+    saved: usize,
 }
 
-/// Runs writes and snapshots, and returns their history.
-fn record(flags: &[&str], seed: u64) -> History {
+#[derive(Default)]
+struct Recording {
+    /// The server's contents at the start, and after each acknowledged write.
+    states: Vec<Contents>,
+    /// The index of the state in the snapshot of the last acknowledged `SAVE`.
+    saved: usize,
+    samples: Vec<CrashSample>,
+}
+
+impl Recording {
+    fn acknowledged(&self) -> usize {
+        self.states.len() - 1
+    }
+
+    /// Records what each kind of crash would leave on `disk` now.
+    fn sample_crashes(&mut self, disk: &SimulatedDisk) {
+        let acknowledged = self.acknowledged();
+        for crash in CRASHES {
+            let files = disk.files_after(crash);
+            self.samples.push(CrashSample { crash, files, acknowledged, saved: self.saved });
+        }
+    }
+}
+
+/// Starts a server from the snapshot of `server`, without its log.
+fn open_snapshot_alone(server: &TestServer) -> TestServer {
+    let mut files = server.disk.files_after(Crash::Kill);
+    files.retain(|name, _| name == SNAPSHOT);
+    open(files, &[]).unwrap()
+}
+
+/// Runs `SAVE`, and records which state the snapshot contains. That is the state when the command
+/// began or a later one, because a snapshot includes the writes made while filters were copied.
+fn save(server: &TestServer, recording: &Mutex<Recording>) {
+    let began = recording.lock().acknowledged();
+    assert_eq!(server.run("SAVE"), "+OK");
+    let snapshot = open_snapshot_alone(server).contents();
+    let mut recording = recording.lock();
+    let later_writes = recording.states[began..].iter().position(|state| *state == snapshot);
+    recording.saved = began + later_writes.expect("the snapshot should be a state during SAVE");
+    recording.sample_crashes(&server.disk);
+}
+
+/// Runs writes and snapshots. Samples crashes before each disk operation, and also after each
+/// `SAVE` and at the end, because without a log no disk operation follows a snapshot.
+fn record(flags: &[&str], seed: u64) -> Recording {
     let server = TestServer::new(flags);
-    // Large enough that its copy is written in pieces, with writes between them.
+    // This filter is large enough to be copied in several pieces, with writes between them.
     server.run("BF.RESERVE large 0.01 500000");
     server.run(&add_numbers("large", 0..2_000));
-    server.run("SAVE");
-    let history =
-        Arc::new(Mutex::new(History { states: vec![server.contents()], remains: Vec::new() }));
+    assert_eq!(server.run("SAVE"), "+OK");
+    let recording = Recording { states: vec![server.contents()], ..Recording::default() };
+    let recording = Arc::new(Mutex::new(recording));
     let random = Arc::new(Mutex::new(fastrand::Rng::with_seed(seed)));
     let write = {
-        let (server, history) = (server.clone(), history.clone());
+        let server = server.clone();
+        let recording = recording.clone();
         move || {
             let item = random.lock().u64(..);
-            // Windows turn, and forget.
+            // Time passes, so that windowed filters start and expire generations.
             server.clock.advance(item % 400);
             let other = random_write(&mut random.lock());
             for command in [format!("MULTI; BF.ADD large {item}; BF.ADD a {item}; EXEC"), other] {
                 assert!(!server.run(&command).contains("MISCONF"));
                 let state = server.contents();
-                history.lock().states.push(state);
+                recording.lock().states.push(state);
             }
         }
     };
-    let (disk, observed, write_meanwhile) = (server.disk.clone(), history.clone(), write.clone());
-    server.disk.observe(move |_, name| {
-        if name == "mayhold.snapshot.tmp" {
-            write_meanwhile();
+    server.disk.observe({
+        let disk = server.disk.clone();
+        let recording = recording.clone();
+        let write = write.clone();
+        move |_, name| {
+            if name == TEMPORARY_SNAPSHOT {
+                write();
+            }
+            recording.lock().sample_crashes(&disk);
+            false
         }
-        let mut history = observed.lock();
-        let acknowledged = history.states.len() - 1;
-        history.remains.extend(CRASHES.map(|crash| (acknowledged, crash, disk.files_after(crash))));
-        false
     });
     for _ in 0..2 {
         write();
-        assert_eq!(server.run("SAVE"), "+OK");
+        save(&server, &recording);
     }
     write();
     server.disk.observe(|_, _| false);
-    std::mem::take(&mut history.lock())
+    recording.lock().sample_crashes(&server.disk);
+    std::mem::take(&mut recording.lock())
 }
 
-/// Every crash must leave a state that the server was in, and `loses_nothing` says which must
-/// leave the last acknowledged one, or the one being written.
-fn check(history: History, loses_nothing: impl Fn(Crash) -> bool) {
-    assert!(history.remains.len() > 100);
-    for (acknowledged, crash, files) in history.remains {
-        let server = open(files, &[])
-            .unwrap_or_else(|error| panic!("{crash:?} after {acknowledged} writes: {error}"));
-        let oldest = if loses_nothing(crash) { acknowledged } else { 0 };
-        let allowed = &history.states[oldest..history.states.len().min(acknowledged + 2)];
-        assert!(allowed.contains(&server.contents()), "{crash:?} after {acknowledged} writes");
+/// Checks that every crash leaves a state that the server was in, no older than the snapshot of
+/// the last acknowledged `SAVE`. A crash for which `loses_nothing` is true must leave the state
+/// after the last acknowledged write, or after the write in progress.
+fn check(recording: Recording, loses_nothing: impl Fn(Crash) -> bool) {
+    let Recording { states, samples, .. } = recording;
+    assert!(samples.len() > 100);
+    for CrashSample { crash, files, acknowledged, saved } in samples {
+        let context = format!("{crash:?} after {acknowledged} writes, {saved} of them saved");
+        let server = open(files, &[]).unwrap_or_else(|error| panic!("{context}: {error}"));
+        let oldest = if loses_nothing(crash) { acknowledged } else { saved };
+        let allowed = &states[oldest..states.len().min(acknowledged + 2)];
+        assert!(allowed.contains(&server.contents()), "{context}");
         server.run("BF.ADD after crash");
         assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
     }
@@ -77,18 +132,22 @@ fn under_always_no_crash_loses_an_acknowledged_write() {
 }
 
 #[test]
-fn under_the_other_policies_a_kill_loses_none_and_a_power_cut_only_the_newest() {
+fn under_everysec_a_kill_loses_no_write_and_a_power_cut_no_saved_write() {
     check(record(&["--appendfsync", "everysec"], 2), |crash| crash == Crash::Kill);
+}
+
+#[test]
+fn under_appendfsync_no_a_kill_loses_no_write_and_a_power_cut_no_saved_write() {
     check(record(&["--appendfsync", "no"], 3), |crash| crash == Crash::Kill);
 }
 
 #[test]
-fn without_a_log_a_snapshot_is_still_one_instant() {
+fn without_a_log_no_crash_loses_a_saved_write() {
     check(record(NO_LOG, 4), |_| false);
 }
 
 #[test]
-fn under_everysec_the_log_reaches_the_disk_by_itself() {
+fn under_everysec_a_background_job_syncs_the_log() {
     let server = TestServer::new(&[]);
     server.run("BF.ADD f a");
     server.wait(0);
@@ -102,7 +161,7 @@ fn under_everysec_the_log_reaches_the_disk_by_itself() {
 }
 
 #[test]
-fn a_duplicate_after_a_kill_does_not_rest_on_the_page_cache() {
+fn a_duplicate_add_after_a_kill_survives_a_power_cut() {
     let killed = TestServer::new(&["--appendfsync", "no"]);
     killed.run("BF.ADD f a");
     let server = TestServer::open(killed.disk, ALWAYS).unwrap();
@@ -111,32 +170,35 @@ fn a_duplicate_after_a_kill_does_not_rest_on_the_page_cache() {
 }
 
 #[test]
-fn keys_can_come_and_go_while_many_are_being_saved() {
+fn keys_can_be_added_renamed_and_deleted_during_a_large_snapshot() {
     for (flags, flushes) in [(&[][..], false), (NO_LOG, false), (&[], true)] {
         let server = TestServer::new(flags);
         server.run(&Vec::from_iter((0..20_000).map(|key| format!("BF.ADD {key} a"))).join(";"));
-        let (writer, random) = (server.clone(), Mutex::new((fastrand::Rng::with_seed(7), 0)));
+        let writer = server.clone();
+        let random = Mutex::new(fastrand::Rng::with_seed(7));
+        let pieces = Mutex::new(0);
         server.disk.observe(move |operation, name| {
-            if (operation, name) == (Operation::Write, "mayhold.snapshot.tmp") {
-                let (random, pieces) = &mut *random.lock();
+            if (operation, name) == (Operation::Write, TEMPORARY_SNAPSHOT) {
+                let mut random = random.lock();
+                let mut pieces = pieces.lock();
                 *pieces += 1;
-                // The filters alone take more pieces than this, so all of it falls within the copy.
+                // The filters take more than 8 pieces, so these writes all happen during the copy.
                 for _ in (0..300).filter(|_| *pieces < 8) {
-                    let [key, other, third] = [(); 3].map(|()| random.u16(..22_000));
+                    let key = random.u16(..22_000);
+                    let renamed = random.u16(..22_000);
+                    let deleted = random.u16(..22_000);
                     writer.run(&format!(
-                        "BF.ADD {key} b; RENAME {key} {other}; EXPIRE {other} 99; DEL {third}"
+                        "BF.ADD {key} b; RENAME {key} {renamed}; EXPIRE {renamed} 99; DEL {deleted}"
                     ));
                 }
-                if flushes && [3, 5].contains(pieces) {
+                if flushes && [3, 5].contains(&*pieces) {
                     writer.run("FLUSHDB");
                 }
             }
             false
         });
         assert_eq!(server.run("SAVE"), "+OK");
-        let mut files = server.disk.files_after(Crash::Kill);
-        files.retain(|name, _| name == SNAPSHOT);
-        let restored = open(files, &[]).unwrap();
+        let restored = open_snapshot_alone(&server);
         assert!(restored.contents() == server.contents());
         assert_eq!(
             restored.shared.store.keyspace.budget().used(),

@@ -16,7 +16,7 @@ pub fn call(
     replies: &mut Replies,
 ) {
     let command = admitted.command();
-    show_to_monitors(&context.shared.monitors, context.session, context.caller, command, requests);
+    show_to_monitors(&context.state.monitors, context.session, context.caller, command, requests);
     let start = replies.unsent().len();
     match command.handler {
         Handler::Batched(function) => function(context, requests, replies),

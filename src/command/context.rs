@@ -13,7 +13,7 @@ use crate::state::ServerState;
 
 /// What a handler works with.
 pub struct Context<'a, 'k> {
-    pub shared: &'a ServerState,
+    pub state: &'a ServerState,
     pub session: &'a mut Session,
     /// The shards that the command's row in the table asks for.
     pub keys: &'a mut ShardGuard<'k>,

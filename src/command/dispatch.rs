@@ -20,7 +20,7 @@ use crate::state::ServerState;
 /// Runs `requests` in order, and returns how many it took. It stops early once `pause_at` bytes of
 /// replies are unsent, or the connection has something to do: a deferred operation, freeing, or closing.
 pub fn execute(
-    shared: &ServerState,
+    state: &ServerState,
     session: &mut Session,
     command_buffers: &mut CommandBuffers,
     requests: Requests<'_>,
@@ -28,9 +28,9 @@ pub fn execute(
     pause_at: usize,
 ) -> usize {
     replies.protocol = session.protocol;
-    let (timer, lookahead) = (CommandTimer::new(shared, requests), Lookahead::default());
+    let (timer, lookahead) = (CommandTimer::new(state, requests), Lookahead::default());
     let mut dispatcher =
-        Dispatcher { shared, session, command_buffers, replies, timer, lookahead, done: 0 };
+        Dispatcher { state, session, command_buffers, replies, timer, lookahead, done: 0 };
     let mut last_name = LastName::default();
     while dispatcher.done < requests.len()
         && dispatcher.replies.unsent().len() < pause_at
@@ -44,7 +44,7 @@ pub fn execute(
 }
 
 struct Dispatcher<'a> {
-    shared: &'a ServerState,
+    state: &'a ServerState,
     session: &'a mut Session,
     command_buffers: &'a mut CommandBuffers,
     replies: &'a mut Replies,
@@ -70,14 +70,14 @@ impl Dispatcher<'_> {
     fn step(&mut self, named: Option<&'static Command>, requests: Requests<'_>) -> usize {
         let args = requests.get(0);
         let admitted = Command::resolve(named, args).and_then(|command| {
-            gate::admit(self.shared, self.session, Caller::Client, command, args)
+            gate::admit(self.state, self.session, Caller::Client, command, args)
         });
         let admitted = match admitted {
             Ok(admitted) => admitted,
             Err(error) => {
                 self.stop_timing();
                 if let Ok(command) = Command::resolve(named, args) {
-                    self.shared.stats.count_rejected(command.name);
+                    self.state.stats.count_rejected(command.name);
                 }
                 self.refuse(args, error);
                 return 1;
@@ -95,7 +95,7 @@ impl Dispatcher<'_> {
         if let Handler::Exec = command.handler {
             self.exec().unwrap_or_else(|error| self.replies.error(&error.0));
             show_to_monitors(
-                &self.shared.monitors,
+                &self.state.monitors,
                 self.session,
                 Caller::Client,
                 command,
@@ -134,14 +134,14 @@ impl Dispatcher<'_> {
     fn run(&mut self, admitted: Admitted, taken: usize, requests: Requests<'_>) -> Result {
         let command = admitted.command();
         let CommandBuffers { effects, batch, .. } = self.command_buffers;
-        let keyspace = &self.shared.store.keyspace;
+        let keyspace = &self.state.store.keyspace;
         if let Some(window) = self.lookahead.next_window(command, taken, requests) {
             lock_and_prefetch_items(keyspace, self.session.db, window, effects);
         }
         let shards = command.shards(keyspace, requests.get(0));
-        let mut keys = gate::lock(self.shared, shards, command.flags, effects)?;
+        let mut keys = gate::lock(self.state, shards, command.flags, effects)?;
         let mut context = Context {
-            shared: self.shared,
+            state: self.state,
             session: self.session,
             keys: &mut keys,
             batch,
@@ -160,7 +160,7 @@ impl Dispatcher<'_> {
             transaction.flags |= command.flags;
             transaction.shards = transaction
                 .shards
-                .with(command.shards(&self.shared.store.keyspace, requests.get(0)));
+                .with(command.shards(&self.state.store.keyspace, requests.get(0)));
         }
         self.replies.queued(requests.len());
     }
@@ -171,11 +171,11 @@ impl Dispatcher<'_> {
         if transaction.has_errors {
             return Err(errors::DOOMED_TRANSACTION);
         }
-        let (CommandBuffers { effects, batch, queue, queued }, shared, replies) =
-            (&mut *self.command_buffers, self.shared, &mut *self.replies);
+        let (CommandBuffers { effects, batch, queue, queued }, state, replies) =
+            (&mut *self.command_buffers, self.state, &mut *self.replies);
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
-        let mut keys = gate::lock(shared, shards, transaction.flags, effects)
+        let mut keys = gate::lock(state, shards, transaction.flags, effects)
             .map_err(Error::aborting_transaction)?;
         if watch.is_some_and(|watch| watch.is_dirty(&keys)) {
             replies.null_array();
@@ -184,7 +184,7 @@ impl Dispatcher<'_> {
         let (start, earlier_writes) = (replies.unsent().len(), batch.uncommitted.len());
         replies.array(transaction.length);
         let mut context = Context {
-            shared,
+            state,
             session: self.session,
             keys: &mut keys,
             batch,
@@ -192,7 +192,7 @@ impl Dispatcher<'_> {
         };
         let requests = queue.requests();
         let (mut done, mut lookahead) = (0, Lookahead::default());
-        let mut timer = CommandTimer::new(shared, requests);
+        let mut timer = CommandTimer::new(state, requests);
         for &(command, length) in queued.iter() {
             let range = done..done + length;
             timer.start(command, range.clone(), &context.session.client, replies);
@@ -203,7 +203,7 @@ impl Dispatcher<'_> {
             }
             done = range.end;
             match gate::admit(
-                shared,
+                state,
                 context.session,
                 Caller::Transaction,
                 command,

@@ -31,7 +31,7 @@ impl Admitted {
 /// Refusals come in the same order as in Redis.
 #[inline]
 pub fn admit(
-    shared: &ServerState,
+    state: &ServerState,
     session: &Session,
     caller: Caller,
     command: &'static Command,
@@ -42,7 +42,7 @@ pub fn admit(
         return Err(if is_script { errors::CALL_ARITY } else { Error::arity(command.name) });
     }
     match caller {
-        Caller::Client if !session.is_authenticated(shared) && !command.has(NO_AUTH) => {
+        Caller::Client if !session.is_authenticated(state) && !command.has(NO_AUTH) => {
             Err(errors::NO_AUTH)
         }
         Caller::Client if session.only_listens() && !command.has(SUBSCRIBER) => {
@@ -52,11 +52,11 @@ pub fn admit(
         Caller::Client if command.has(NO_MULTI) => Err(errors::BARRED_FROM_MULTI),
         // The role is checked when a command is queued and again when it runs, because an earlier
         // command of the same transaction may be REPLICAOF.
-        Caller::Client | Caller::Transaction => check_role(shared, command.flags),
+        Caller::Client | Caller::Transaction => check_role(state, command.flags),
         Caller::Script { .. } if command.has(NO_SCRIPT) => Err(errors::CALL_BARRED),
         Caller::Script { may_write: false, .. } if command.has(WRITE) => Err(errors::CALL_WRITES),
         // `lock` could not know whether the script would write.
-        Caller::Script { has_written: false, .. } => check_server(shared, command.flags),
+        Caller::Script { has_written: false, .. } => check_server(state, command.flags),
         // After its first write, a script is not stopped halfway.
         Caller::Script { has_written: true, .. } => Ok(()),
     }?;
@@ -66,26 +66,26 @@ pub fn admit(
 /// Locks `shards` for commands with these flags, if the server can run such commands now.
 #[inline]
 pub fn lock<'a>(
-    shared: &'a ServerState,
+    state: &'a ServerState,
     shards: ShardSet,
     flags: Flags,
     effects: &'a mut WriteEffects,
 ) -> Result<ShardGuard<'a>> {
-    let guard = ShardGuard::lock(&shared.store.keyspace, shards, mode_of(flags), effects);
-    check_server(shared, flags)?;
+    let guard = ShardGuard::lock(&state.store.keyspace, shards, mode_of(flags), effects);
+    check_server(state, flags)?;
     Ok(guard)
 }
 
 /// Call with the command's shards locked. The role changes, and a failed log stops recording, only
 /// while all shards are locked, so the answer then holds until the command has finished.
 #[inline]
-fn check_server(shared: &ServerState, flags: Flags) -> Result {
-    check_role(shared, flags)?;
+fn check_server(state: &ServerState, flags: Flags) -> Result {
+    check_role(state, flags)?;
     if flags & WRITE == 0 {
         Ok(())
-    } else if let Some(failure) = shared.store.log.failure() {
+    } else if let Some(failure) = state.store.log.failure() {
         Err(Error::writes_refused(failure))
-    } else if shared.role.lacks_replicas() {
+    } else if state.role.lacks_replicas() {
         Err(errors::NO_REPLICAS)
     } else {
         Ok(())
@@ -93,10 +93,10 @@ fn check_server(shared: &ServerState, flags: Flags) -> Result {
 }
 
 #[inline]
-fn check_role(shared: &ServerState, flags: Flags) -> Result {
-    if flags & WRITE != 0 && shared.role.is_replica() {
+fn check_role(state: &ServerState, flags: Flags) -> Result {
+    if flags & WRITE != 0 && state.role.is_replica() {
         Err(errors::READ_ONLY)
-    } else if flags & (READ | WRITE | SCRIPT) != 0 && shared.role.is_loading() {
+    } else if flags & (READ | WRITE | SCRIPT) != 0 && state.role.is_loading() {
         Err(errors::LOADING)
     } else {
         Ok(())

@@ -47,18 +47,18 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(client: Arc<Client>, shared: &ServerState) -> Self {
+    pub fn new(client: Arc<Client>, state: &ServerState) -> Self {
         Self {
             client,
             traffic: Traffic::default(),
             pending_bytes: PendingBytes::default(),
             deferred: Vec::new(),
             is_blocked: false,
-            written: shared.role.written_up_to(0),
+            written: state.role.written_up_to(0),
             closing: false,
             db: 0,
             protocol: Protocol::default(),
-            authenticated: shared.config().requirepass.is_empty(),
+            authenticated: state.config().requirepass.is_empty(),
             transaction: None,
             watch: None,
             last_command: None,
@@ -70,8 +70,8 @@ impl Session {
     }
 
     #[inline]
-    pub fn is_authenticated(&self, shared: &ServerState) -> bool {
-        self.authenticated || shared.config().requirepass.is_empty()
+    pub fn is_authenticated(&self, state: &ServerState) -> bool {
+        self.authenticated || state.config().requirepass.is_empty()
     }
 
     pub fn is_in_transaction(&self) -> bool {
@@ -85,8 +85,8 @@ impl Session {
     }
 
     /// Charges for `bytes` more, if they fit within `maxmemory-clients`.
-    pub(super) fn can_hold(&self, bytes: usize, shared: &ServerState) -> bool {
-        let clients = &shared.clients;
+    pub(super) fn can_hold(&self, bytes: usize, state: &ServerState) -> bool {
+        let clients = &state.clients;
         self.memory() + bytes <= clients.memory_limit() && clients.charge_more(&self.client, bytes)
     }
 
@@ -111,23 +111,23 @@ impl Session {
     }
 
     /// Writes the reply of `WAIT`.
-    pub fn count_replicas(&mut self, shared: &ServerState, replies: &mut Replies) {
-        match shared.role.replicas_with(self.written) {
+    pub fn count_replicas(&mut self, state: &ServerState, replies: &mut Replies) {
+        match state.role.replicas_with(self.written) {
             Some(count) => replies.integer(count),
             None => {
-                self.written = shared.role.written_up_to(0);
+                self.written = state.role.written_up_to(0);
                 replies.error(&errors::WAIT_AFTER_DEMOTION.0);
             }
         }
     }
 
     /// Ends the subscriptions and the monitoring.
-    pub fn stop_listening(&mut self, shared: &ServerState) {
+    pub fn stop_listening(&mut self, state: &ServerState) {
         for channel in self.subscriptions.names() {
-            shared.channels.unsubscribe(&self.client, &mut self.subscriptions, &channel);
+            state.channels.unsubscribe(&self.client, &mut self.subscriptions, &channel);
         }
         if std::mem::take(&mut self.is_monitor) {
-            shared.monitors.remove(&self.client);
+            state.monitors.remove(&self.client);
         }
     }
 

@@ -17,14 +17,14 @@ struct Run {
 }
 
 pub struct CommandTimer<'a> {
-    shared: &'a ServerState,
+    state: &'a ServerState,
     requests: Requests<'a>,
     run: Option<Run>,
 }
 
 impl<'a> CommandTimer<'a> {
-    pub fn new(shared: &'a ServerState, requests: Requests<'a>) -> Self {
-        Self { shared, requests, run: None }
+    pub fn new(state: &'a ServerState, requests: Requests<'a>) -> Self {
+        Self { state, requests, run: None }
     }
 
     /// Call just before these requests run.
@@ -51,19 +51,19 @@ impl<'a> CommandTimer<'a> {
     pub fn reject(&mut self, count: usize, client: &Client, replies: &mut Replies) {
         let Some(run) = &mut self.run else { return };
         run.requests.end -= count;
-        (0..count).for_each(|_| self.shared.stats.count_rejected(run.command.name));
+        (0..count).for_each(|_| self.state.stats.count_rejected(run.command.name));
         self.stop(client, replies);
     }
 
     /// The errors in `replies` are taken for the run's. Gives the time, if it had to be read.
     pub fn stop(&mut self, client: &Client, replies: &mut Replies) -> Option<Instant> {
-        let errors = self.shared.stats.count_errors(replies.take_errors());
+        let errors = self.state.stats.count_errors(replies.take_errors());
         let Run { command, requests, started } =
             self.run.take().filter(|run| !run.requests.is_empty())?;
         let (now, calls) = (Instant::now(), requests.len() as u64);
-        self.shared.stats.count(command.name, calls, errors.min(calls), now - started);
+        self.state.stats.count(command.name, calls, errors.min(calls), now - started);
         log_if_slow(
-            &self.shared.slow_log,
+            &self.state.slow_log,
             client,
             command,
             self.requests.slice(requests),

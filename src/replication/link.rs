@@ -21,7 +21,7 @@ impl<S: Read + Write> Stream for S {}
 /// A socket that gives up when its epoch ends or its patience does.
 struct Socket {
     stream: TcpStream,
-    shared: Arc<ServerState>,
+    state: Arc<ServerState>,
     /// A look at a primary that is not followed yet has none, and little patience.
     epoch: Option<u64>,
 }
@@ -35,8 +35,8 @@ impl Socket {
         loop {
             let patience = match self.epoch {
                 None => CONNECT_TIMEOUT,
-                Some(epoch) if self.shared.role.outlasts(epoch, Duration::ZERO) => {
-                    Duration::from_secs(self.shared.config().repl_timeout)
+                Some(epoch) if self.state.role.outlasts(epoch, Duration::ZERO) => {
+                    Duration::from_secs(self.state.config().repl_timeout)
                 }
                 Some(_) => return Err(ErrorKind::ConnectionAborted.into()),
             };
@@ -96,12 +96,12 @@ pub type Link = BufReader<Reporter>;
 
 /// Connects and greets. An error of the kind `Unsupported` means that no retry can succeed.
 pub fn open(
-    shared: &Arc<ServerState>,
+    state: &Arc<ServerState>,
     tls: Option<&Arc<ClientConfig>>,
     primary: &Primary,
     epoch: Option<u64>,
 ) -> io::Result<Link> {
-    let socket = Socket { stream: connect(primary)?, shared: shared.clone(), epoch };
+    let socket = Socket { stream: connect(primary)?, state: state.clone(), epoch };
     let stream: Box<dyn Stream> = match tls {
         None => Box::new(socket),
         Some(tls) => {
@@ -114,7 +114,7 @@ pub fn open(
     };
     let mut link = BufReader::with_capacity(BUFFER_BYTES, Reporter { stream, report: None });
     let unsupported = |text| Err(io::Error::new(ErrorKind::Unsupported, text));
-    match ask(&mut link, &["MAYHOLD.ID", &shared.run_id])? {
+    match ask(&mut link, &["MAYHOLD.ID", &state.run_id])? {
         Ok(status) if status == "OTHER" => Ok(link),
         Ok(_) => {
             unsupported("it is this very server; to take filters from another, see `mayhold copy`")
@@ -128,11 +128,11 @@ pub fn open(
 
 /// Why nobody could follow `primary`, if a quick look shows that. It may just be down for now.
 pub fn check_primary(
-    shared: &Arc<ServerState>,
+    state: &Arc<ServerState>,
     tls: Option<&Arc<ClientConfig>>,
     primary: &Primary,
 ) -> Option<io::Error> {
-    open(shared, tls, primary, None).err().filter(|error| error.kind() == ErrorKind::Unsupported)
+    open(state, tls, primary, None).err().filter(|error| error.kind() == ErrorKind::Unsupported)
 }
 
 /// Gives the text of a status, or of an error.

@@ -35,13 +35,13 @@ impl ReplicaHub {
     /// Waits until so many replicas have what was written, or this server has become one.
     pub async fn until_replicated(
         &self,
-        shared: &ServerState,
+        state: &ServerState,
         written: WriteOffset,
         replicas: usize,
     ) {
         loop {
             let reported = self.reported.notified();
-            if shared.role.replicas_with(written).is_none_or(|count| count >= replicas) {
+            if state.role.replicas_with(written).is_none_or(|count| count >= replicas) {
                 return;
             }
             let _ = timeout(TICK, reported).await;
@@ -51,7 +51,7 @@ impl ReplicaHub {
     /// Serves a replica until the link ends. Call from the task that `client`'s orders wake.
     pub async fn feed(
         &self,
-        shared: &Arc<ServerState>,
+        state: &Arc<ServerState>,
         client: &Client,
         backlog_reader: Option<BacklogReader>,
         stream: impl AsyncRead + AsyncWrite,
@@ -62,31 +62,31 @@ impl ReplicaHub {
             if backlog_reader.is_some() { "resumes" } else { "gets a snapshot" }
         );
         let (reader, writer) = tokio::io::split(stream);
-        let feeder = Feeder { hub: self, shared, writer, buffer: Vec::new() };
+        let feeder = Feeder { hub: self, state, writer, buffer: Vec::new() };
         let closed = poll_fn(|_| {
             if client.state() == ClientState::Closing { Poll::Ready(()) } else { Poll::Pending }
         });
         tokio::select! {
             biased;
             () = closed => info!("closing the link to the replica at {remote}"),
-            Err(error) = self.read_acks(shared, client, reader) => warn!("lost the replica at {remote}: {}", describe(&error)),
+            Err(error) = self.read_acks(state, client, reader) => warn!("lost the replica at {remote}: {}", describe(&error)),
             Err(error) = feeder.run(backlog_reader) => warn!("dropping the replica at {remote}: {}", describe(&error)),
         }
     }
 
     async fn read_acks(
         &self,
-        shared: &ServerState,
+        state: &ServerState,
         client: &Client,
         reader: impl AsyncRead + Unpin,
     ) -> io::Result<()> {
         let mut reader = BufReader::with_capacity(REPORT_BUFFER_BYTES, reader);
         loop {
-            let patience = Duration::from_secs(shared.config().repl_timeout);
+            let patience = Duration::from_secs(state.config().repl_timeout);
             let report = timeout(patience, reader.read_u64_le()).await;
             let offset =
                 report.map_err(|_| io::Error::other("it has been silent for repl-timeout"))??;
-            shared.role.record_ack(client, Some(offset).filter(|&offset| offset != NOT_SYNCED));
+            state.role.record_ack(client, Some(offset).filter(|&offset| offset != NOT_SYNCED));
             self.reported.notify_waiters();
         }
     }
@@ -98,7 +98,7 @@ fn too_slow() -> io::Error {
 
 struct Feeder<'a, W> {
     hub: &'a ReplicaHub,
-    shared: &'a Arc<ServerState>,
+    state: &'a Arc<ServerState>,
     writer: W,
     buffer: Vec<u8>,
 }
@@ -114,7 +114,7 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
         beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let appended = self.hub.appended.notified();
-            let end = self.shared.store.log.backlog().end();
+            let end = self.state.store.log.backlog().end();
             self.send_records(&backlog_reader, end).await?;
             tokio::select! {
                 biased;
@@ -125,9 +125,9 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
     }
 
     async fn send_snapshot(&mut self) -> io::Result<BacklogReader> {
-        let (shared, (sender, mut pieces)) = (self.shared.clone(), mpsc::channel(2));
+        let (state, (sender, mut pieces)) = (self.state.clone(), mpsc::channel(2));
         let encoder = spawn_blocking(move || {
-            stream_values(&shared.store, |piece| {
+            stream_values(&state.store, |piece| {
                 sender.blocking_send(piece).map_err(io::Error::other)
             })
         });

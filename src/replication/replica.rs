@@ -24,16 +24,16 @@ const APPLY_BYTES: usize = 128 << 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Follows whichever primary the server is given, until the process ends.
-pub fn supervise(shared: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io::Result<()> {
+pub fn supervise(state: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io::Result<()> {
     let named = || thread::Builder::new().name("mayhold-replica".into());
     let (mut epoch, sync_lock) = (0, Arc::default());
     // A thread for each epoch, since the last one may be stuck looking up a name.
     let supervisor = move || {
         loop {
             let primary;
-            (epoch, primary) = shared.role.next_epoch(epoch);
+            (epoch, primary) = state.role.next_epoch(epoch);
             let replica = Replica {
-                shared: shared.clone(),
+                state: state.clone(),
                 tls: tls.clone(),
                 primary,
                 epoch,
@@ -50,7 +50,7 @@ pub fn supervise(shared: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io
 }
 
 struct Replica {
-    shared: Arc<ServerState>,
+    state: Arc<ServerState>,
     tls: Option<Arc<ClientConfig>>,
     primary: Primary,
     epoch: u64,
@@ -65,10 +65,10 @@ fn ended() -> io::Error {
 impl Replica {
     fn run(self) {
         let mut pause = Duration::ZERO;
-        while self.shared.role.outlasts(self.epoch, pause) {
+        while self.state.role.outlasts(self.epoch, pause) {
             let Err(error) = self.follow();
             let problem = describe(&error);
-            let was = self.shared.role.within(self.epoch, |primary_link, _| {
+            let was = self.state.role.within(self.epoch, |primary_link, _| {
                 (
                     std::mem::replace(&mut primary_link.link, LinkState::Down),
                     primary_link.problem.replace(problem.clone()),
@@ -84,9 +84,8 @@ impl Replica {
     }
 
     fn follow(&self) -> io::Result<Infallible> {
-        let role = &self.shared.role;
-        let mut link =
-            link::open(&self.shared, self.tls.as_ref(), &self.primary, Some(self.epoch))?;
+        let role = &self.state.role;
+        let mut link = link::open(&self.state, self.tls.as_ref(), &self.primary, Some(self.epoch))?;
         let _sync_guard = self.sync_lock.lock();
         let position = role.within(self.epoch, |_, position| position.clone()).ok_or_else(ended)?;
         let ReplicationPosition { replication_id, mut offset } = position.unwrap_or_default();
@@ -119,7 +118,7 @@ impl Replica {
         replication_id: &str,
         offset: u64,
     ) -> io::Result<Option<String>> {
-        let config = self.shared.config().clone();
+        let config = self.state.config().clone();
         let own_port = if config.tls_replication && config.tls_port != 0 {
             config.tls_port
         } else {
@@ -134,7 +133,7 @@ impl Replica {
         let words = [
             "MAYHOLD.SYNC",
             &FORMAT_VERSION.to_string(),
-            &self.shared.run_id,
+            &self.state.run_id,
             replication_id,
             &offset.to_string(),
             &config.replica_announce_ip,
@@ -152,14 +151,14 @@ impl Replica {
 
     /// Returns the offset at which the records go on.
     fn take_snapshot(&self, link: &mut Link, replication_id: String) -> io::Result<u64> {
-        let (shared, epoch) = (&*self.shared, self.epoch);
+        let (state, epoch) = (&*self.state, self.epoch);
         link.get_mut().report = Some(NOT_SYNCED);
-        let (incoming, offset) = receive_snapshot(&shared.store, link)?;
+        let (incoming, offset) = receive_snapshot(&state.store, link)?;
         let (finished, outcome) = mpsc::channel();
         let outcome = thread::scope(|scope| {
             scope.spawn(move || {
                 finished.send(
-                    incoming.install(|| shared.exclusively(|_| shared.role.begin_install(epoch))),
+                    incoming.install(|| state.exclusively(|_| state.role.begin_install(epoch))),
                 )
             });
             loop {
@@ -171,14 +170,14 @@ impl Replica {
             }
         });
         match outcome.flatten() {
-            Ok(()) => shared.role.end_install(Some(ReplicationPosition { replication_id, offset })),
+            Ok(()) => state.role.end_install(Some(ReplicationPosition { replication_id, offset })),
             Err(InstallError::KeysLost(error)) => {
                 // A promotion would otherwise serve an empty keyspace.
                 error!("stopping, since the primary's snapshot cannot be loaded: {error}");
                 std::process::exit(1);
             }
             Err(InstallError::NotStarted(error)) => {
-                shared.role.end_install(None);
+                state.role.end_install(None);
                 return Err(error);
             }
         }
@@ -187,7 +186,7 @@ impl Replica {
 
     /// Applies and logs the records that end at `offset`.
     fn apply(&self, records: &[u8], offset: u64) -> io::Result<()> {
-        let (store, role) = (&self.shared.store, &self.shared.role);
+        let (store, role) = (&self.state.store, &self.state.role);
         let unlogged = |failure| io::Error::other(format!("on this server, {failure}"));
         let mut effects = WriteEffects::default();
         let mut replay = (!records.is_empty()).then(|| Replay::new(&store.keyspace, &mut effects));

@@ -45,8 +45,8 @@ pub async fn run(listener: Listener, server: Arc<Server>, workers: Arc<Workers>)
 }
 
 fn admit(server: &Arc<Server>, peer: Peer) -> Option<Connection> {
-    let most = server.shared.config().maxclients;
-    Some(Connection::new(server.clone(), server.shared.clients.admit(peer, most)?))
+    let most = server.state.config().maxclients;
+    Some(Connection::new(server.clone(), server.state.clients.admit(peer, most)?))
 }
 
 fn take_tcp(
@@ -58,9 +58,9 @@ fn take_tcp(
     let tls = match service {
         Service::Plain => None,
         Service::Tls(tls) => Some(TlsAcceptor::from(tls.clone())),
-        Service::Metrics => return http::answer(stream, &server.shared),
+        Service::Metrics => return http::answer(stream, &server.state),
     };
-    let keepalive = server.shared.config().tcp_keepalive;
+    let keepalive = server.state.config().tcp_keepalive;
     stream.set_nodelay(true)?;
     if keepalive > 0 {
         SockRef::from(&stream)

@@ -29,27 +29,27 @@ pub async fn run(
 }
 
 pub fn save(server: &Server) -> Outcome {
-    outcome_of("the snapshot", server.shared.store.save())
+    outcome_of("the snapshot", server.state.store.save())
 }
 
 pub fn reload(server: &Server) -> Outcome {
-    outcome_of("the reload", server.shared.store.reload())
+    outcome_of("the reload", server.state.store.reload())
 }
 
 pub fn reconcile_store(server: &Server) -> Outcome {
     let what = "appendonly is set, and writes are refused until it works, but the first snapshot";
-    outcome_of(what, server.shared.store.reconcile())
+    outcome_of(what, server.state.store.reconcile())
 }
 
 pub fn rewrite_config(server: &Server) -> Outcome {
-    match server.shared.rewrite_config() {
+    match server.state.rewrite_config() {
         Ok(()) => Outcome::Ok,
         Err(error) => Outcome::Error(format!("ERR Rewriting config file: {error}")),
     }
 }
 
 pub fn shut_down(server: &Server, save: FinalSave, force: bool) -> Outcome {
-    let save = match server.shared.store.prepare_close(save) {
+    let save = match server.state.store.prepare_close(save) {
         Ok(()) => save,
         Err(_) if force => FinalSave::Never,
         Err(error) => {
@@ -65,11 +65,11 @@ pub fn shut_down(server: &Server, save: FinalSave, force: bool) -> Outcome {
 }
 
 pub fn become_replica(server: &Server, primary: Primary) -> Outcome {
-    let shared = &server.shared;
-    if let Some(problem) = (server.check_primary)(shared, &primary) {
+    let state = &server.state;
+    if let Some(problem) = (server.check_primary)(state, &primary) {
         return Outcome::Error(format!("ERR cannot follow {primary}: {problem}"));
     }
-    shared.exclusively(|guard| shared.follow(Some(primary), guard));
+    state.exclusively(|guard| state.follow(Some(primary), guard));
     Outcome::Ok
 }
 

@@ -15,7 +15,7 @@ use crate::state::ServerState;
 pub type PrimaryCheck = Box<dyn Fn(&Arc<ServerState>, &Primary) -> Option<io::Error> + Send + Sync>;
 
 pub struct Server {
-    pub shared: Arc<ServerState>,
+    pub state: Arc<ServerState>,
     pub group_commit: Arc<GroupCommit>,
     pub hub: ReplicaHub,
     /// A field, so that in-process tests and the fuzzer connect to no host that a command names.
@@ -26,13 +26,13 @@ pub struct Server {
 impl Server {
     /// `stop` is told when the server has agreed to shut down.
     pub fn new(
-        shared: ServerState,
+        state: ServerState,
         check_primary: PrimaryCheck,
         stop: mpsc::UnboundedSender<FinalSave>,
     ) -> Arc<Self> {
-        let group_commit = GroupCommit::new(shared.store.log.clone());
+        let group_commit = GroupCommit::new(state.store.log.clone());
         Arc::new(Self {
-            shared: shared.into(),
+            state: state.into(),
             group_commit,
             hub: ReplicaHub::default(),
             check_primary,

@@ -19,12 +19,12 @@ const MOST_REQUEST_BYTES: u64 = 16 << 10;
 const MOST_HEADERS: usize = 100;
 
 /// Answers in the background, unless too many are being answered.
-pub fn answer(mut stream: TcpStream, shared: &Arc<ServerState>) -> io::Result<()> {
+pub fn answer(mut stream: TcpStream, state: &Arc<ServerState>) -> io::Result<()> {
     // More would eat into the descriptors that the log and snapshots need.
     static OPEN: Semaphore = Semaphore::const_new(12);
-    let (permit, shared) = (OPEN.try_acquire().map_err(io::Error::other)?, shared.clone());
+    let (permit, state) = (OPEN.try_acquire().map_err(io::Error::other)?, state.clone());
     tokio::spawn(async move {
-        if let Ok(Ok(())) = timeout(PATIENCE, exchange(&mut stream, shared)).await {
+        if let Ok(Ok(())) = timeout(PATIENCE, exchange(&mut stream, state)).await {
             linger(stream).await;
         }
         drop(permit);
@@ -32,13 +32,13 @@ pub fn answer(mut stream: TcpStream, shared: &Arc<ServerState>) -> io::Result<()
     Ok(())
 }
 
-async fn exchange(stream: &mut TcpStream, shared: Arc<ServerState>) -> io::Result<()> {
+async fn exchange(stream: &mut TcpStream, state: Arc<ServerState>) -> io::Result<()> {
     let (method, path) = read_request(stream).await?.unwrap_or_default();
     let (status, body) = match (method.as_str(), path.split('?').next()) {
         ("GET" | "HEAD", Some("/metrics")) => {
-            ("200 OK", spawn_blocking(|| metrics::render(shared)).await?)
+            ("200 OK", spawn_blocking(|| metrics::render(state)).await?)
         }
-        ("GET" | "HEAD", Some("/ready")) if shared.role.is_loading() => {
+        ("GET" | "HEAD", Some("/ready")) if state.role.is_loading() => {
             ("503 Service Unavailable", "waiting for the primary's data\n".into())
         }
         ("GET" | "HEAD", Some("/ready")) => ("200 OK", "ready\n".into()),

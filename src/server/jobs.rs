@@ -15,14 +15,14 @@ const TICK: Duration = Duration::from_millis(100);
 const SLOW_TICK: Duration = Duration::from_millis(500);
 
 pub fn start(server: &Arc<Server>) {
-    every(TICK, server, |shared| shared.store.remove_expired());
-    every(TICK, server, |shared| shared.store.log.maintain());
-    every(TICK, server, |shared| shared.store.save_if_due());
-    every(TICK, server, |shared| shared.role.review());
-    every(SLOW_TICK, server, |shared| shared.stats.sample_rate(shared.clients.totals().1.commands));
+    every(TICK, server, |state| state.store.remove_expired());
+    every(TICK, server, |state| state.store.log.maintain());
+    every(TICK, server, |state| state.store.save_if_due());
+    every(TICK, server, |state| state.role.review());
+    every(SLOW_TICK, server, |state| state.stats.sample_rate(state.clients.totals().1.commands));
     every(SLOW_TICK, server, close_idle_clients);
     every(SLOW_TICK, server, sample_memory);
-    sample_memory(&server.shared);
+    sample_memory(&server.state);
 }
 
 fn every(pause: Duration, server: &Arc<Server>, job: fn(&ServerState)) {
@@ -32,18 +32,18 @@ fn every(pause: Duration, server: &Arc<Server>, job: fn(&ServerState)) {
             tokio::time::sleep(pause).await;
             let server = server.clone();
             // A panic has been printed, and the job gets another try.
-            let _ = spawn_blocking(move || job(&server.shared)).await;
+            let _ = spawn_blocking(move || job(&server.state)).await;
         }
     });
 }
 
-fn close_idle_clients(shared: &ServerState) {
-    let timeout = shared.config().timeout;
+fn close_idle_clients(state: &ServerState) {
+    let timeout = state.config().timeout;
     if timeout > 0 {
-        shared.clients.close_idle(Duration::from_secs(timeout));
+        state.clients.close_idle(Duration::from_secs(timeout));
     }
 }
 
-fn sample_memory(shared: &ServerState) {
-    shared.resident_memory.store(resident_memory().unwrap_or(0), Relaxed);
+fn sample_memory(state: &ServerState) {
+    state.resident_memory.store(resident_memory().unwrap_or(0), Relaxed);
 }

@@ -16,9 +16,9 @@ const NEAR_FULL: f64 = 0.9;
 /// How many times its reservation a filter holds when it counts as overgrown.
 const OVERGROWN: u64 = 10;
 
-pub fn render(shared: Arc<ServerState>) -> String {
+pub fn render(state: Arc<ServerState>) -> String {
     let (mut registry, mut text) = (Registry::with_prefix("mayhold"), String::new());
-    registry.register_collector(Box::new(Figures(shared)));
+    registry.register_collector(Box::new(Figures(state)));
     prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
     text
 }
@@ -71,13 +71,13 @@ impl Page<'_> {
     }
 }
 
-fn process(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
+fn process(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     page.family((MetricType::Gauge, "build_info", "version"), [(VERSION, 1.0)], "The version.")?;
-    page.gauge("uptime_seconds", shared.started.elapsed().as_secs(), "Time since the start.")
+    page.gauge("uptime_seconds", state.started.elapsed().as_secs(), "Time since the start.")
 }
 
-fn commands(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
-    let report = shared.stats.report();
+fn commands(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
+    let report = state.stats.report();
     let mut by_command = |name, figure: fn(&CommandStats) -> f64, help| {
         let series = report.commands.iter().map(|(command, tally)| (*command, figure(tally)));
         page.family((MetricType::Counter, name, "command"), series, help)
@@ -120,8 +120,8 @@ fn commands(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     )
 }
 
-fn connections(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
-    let (clients, most) = (&shared.clients, shared.config().maxclients);
+fn connections(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
+    let (clients, most) = (&state.clients, state.config().maxclients);
     let (accepted, traffic) = clients.totals();
     let connected =
         clients.list().iter().filter(|client| client.kind() != ClientType::Replica).count();
@@ -142,24 +142,24 @@ fn connections(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     page.counter("sent_bytes", traffic.bytes_out, "Bytes of replies.")
 }
 
-fn memory(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
-    let limit = shared.config().maxmemory.0;
+fn memory(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
+    let limit = state.config().maxmemory.0;
     page.gauge(
         "memory_used_bytes",
-        shared.store.keyspace.budget().used(),
+        state.store.keyspace.budget().used(),
         "Memory charged for filters and keys.",
     )?;
     page.gauge("memory_limit_bytes", limit, "The option maxmemory; 0 is no limit.")?;
-    page.gauge("memory_clients_bytes", shared.clients.memory(), "Memory in clients' buffers.")?;
+    page.gauge("memory_clients_bytes", state.clients.memory(), "Memory in clients' buffers.")?;
     page.gauge(
         "memory_resident_bytes",
-        shared.resident_memory.load(Relaxed),
+        state.resident_memory.load(Relaxed),
         "The process's resident memory.",
     )
 }
 
-fn filters(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
-    let keyspace = &shared.store.keyspace;
+fn filters(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
+    let keyspace = &state.store.keyspace;
     let (now, mut count, mut items, mut near_full, mut overgrown) =
         (keyspace.clock().now(), 0_u64, 0_u64, [0.0; 2], 0_u64);
     keyspace.for_each_entry(|entry| {
@@ -192,8 +192,8 @@ fn filters(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     )
 }
 
-fn persistence(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
-    let (store, status) = (&shared.store, shared.store.status());
+fn persistence(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
+    let (store, status) = (&state.store, state.store.status());
     let unsaved = store.keyspace.changes().saturating_sub(status.saved_changes);
     page.gauge("log_enabled", status.log_is_on, "Whether changes are logged.")?;
     page.gauge("log_size_bytes", status.log_bytes, "The size of the log.")?;
@@ -217,9 +217,9 @@ fn persistence(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     page.gauge("changes_since_snapshot", unsaved, "Changes that the last snapshot lacks.")
 }
 
-fn replication(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
-    let replication = shared.role.state();
-    let (offset, is_loading) = (shared.role.offset(), replication.is_loading());
+fn replication(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
+    let replication = state.role.state();
+    let (offset, is_loading) = (state.role.offset(), replication.is_loading());
     let offsets = || replication.replicas.iter().filter_map(|replica| replica.offset);
     let lag = offset.saturating_sub(offsets().min().unwrap_or(offset));
     let link = replication.primary_link.as_ref().map(|primary_link| primary_link.link);
@@ -232,5 +232,5 @@ fn replication(shared: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     )?;
     page.gauge("replicas", offsets().count(), "Replicas whose sync is whole.")?;
     page.gauge("replica_lag_bytes", lag, "Records that the slowest of them has not confirmed.")?;
-    page.counter("full_syncs", shared.stats.full_syncs.load(Relaxed), "Snapshots sent to replicas.")
+    page.counter("full_syncs", state.stats.full_syncs.load(Relaxed), "Snapshots sent to replicas.")
 }

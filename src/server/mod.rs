@@ -62,11 +62,11 @@ pub fn run(
     let workers = Arc::new(Workers::start(config.io_threads)?);
     let (stop, mut stop_requests) = mpsc::unbounded_channel();
     let link_tls = tls.client.clone();
-    let check_primary: PrimaryCheck = Box::new(move |shared, primary| {
-        replication::check_primary(shared, link_tls.as_ref(), primary)
+    let check_primary: PrimaryCheck = Box::new(move |state, primary| {
+        replication::check_primary(state, link_tls.as_ref(), primary)
     });
     let server = Server::new(ServerState::new(config, store, set_log_level), check_primary, stop);
-    replication::supervise(server.shared.clone(), tls.client)?;
+    replication::supervise(server.state.clone(), tls.client)?;
     let outcome = runtime.block_on(async {
         jobs::start(&server);
         let addresses: Vec<_> = listeners.iter().map(ToString::to_string).collect();
@@ -94,8 +94,8 @@ pub fn run(
         };
         info!("shutting down");
         acceptors.shutdown().await;
-        drain(&server.shared, &workers).await;
-        server.shared.store.close(save).map_err(Error::Unsaved)
+        drain(&server.state, &workers).await;
+        server.state.store.close(save).map_err(Error::Unsaved)
     });
     // The process is about to end, which frees millions of filters faster than dropping them.
     std::mem::forget(server);
@@ -103,9 +103,9 @@ pub fn run(
     outcome
 }
 
-async fn drain(shared: &ServerState, workers: &Workers) {
+async fn drain(state: &ServerState, workers: &Workers) {
     // Requests that were sent before the signal may still be in the kernel's buffers.
-    let received = || shared.clients.totals().1.bytes_in;
+    let received = || state.clients.totals().1.bytes_in;
     for _ in 0..INPUT_CHECKS {
         let before = received();
         tokio::time::sleep(INPUT_CHECK_PAUSE).await;
@@ -113,19 +113,19 @@ async fn drain(shared: &ServerState, workers: &Workers) {
             break;
         }
     }
-    shared.exclusively(|_| shared.role.break_link(true));
+    state.exclusively(|_| state.role.break_link(true));
     let tell_all = |client_state| {
-        shared.clients.list().iter().for_each(|client| client.advance_to(client_state))
+        state.clients.list().iter().for_each(|client| client.advance_to(client_state))
     };
     tell_all(ClientState::Draining);
     let clients = || {
-        shared.clients.list().iter().filter(|client| client.kind() != ClientType::Replica).count()
+        state.clients.list().iter().filter(|client| client.kind() != ClientType::Replica).count()
     };
     let lagging_replicas = || {
-        let (end, replicas) = (shared.role.offset(), shared.role.state().replicas);
+        let (end, replicas) = (state.role.offset(), state.role.state().replicas);
         replicas.iter().filter(|replica| replica.offset.is_some_and(|offset| offset < end)).count()
     };
-    let patience = Duration::from_secs(shared.config().shutdown_timeout);
+    let patience = Duration::from_secs(state.config().shutdown_timeout);
     let finished = until(|| clients() == 0 && lagging_replicas() == 0);
     if tokio::time::timeout(patience, finished).await.is_err() {
         warn!(

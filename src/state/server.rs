@@ -51,7 +51,7 @@ impl ServerState {
         set_log_level: impl Fn(LogLevel) + Send + Sync + 'static,
     ) -> Self {
         store.keyspace.set_replica(config.replicaof.is_some());
-        let shared = Self {
+        let state = Self {
             role: Role::new(config.replicaof.clone(), store.log.clone()),
             stats: Stats::default(),
             slow_log: SlowLog::default(),
@@ -69,8 +69,8 @@ impl ServerState {
             input_limit: 0.into(),
             set_log_level: Box::new(set_log_level),
         };
-        shared.apply(&shared.config());
-        shared
+        state.apply(&state.config());
+        state
     }
 
     pub fn config(&self) -> RwLockReadGuard<'_, Config> {

@@ -27,8 +27,7 @@ pub fn decoder(input: &[u8]) {
 pub fn commands(input: &[u8]) {
     let server = TestServer::new(&["--maxmemory", "1mb", "--bf-initial-size", "2"]);
     server.connect().send(input);
-    if server.shared.config().appendonly
-        && server.shared.store.keyspace.budget().used() < SMALL_BYTES
+    if server.state.config().appendonly && server.state.store.keyspace.budget().used() < SMALL_BYTES
     {
         assert_eq!(server.restarted(&[]).contents(), server.contents());
     }
@@ -55,7 +54,7 @@ pub fn dumps(input: &[u8]) {
         loaded
     };
     if loaded.is_err() {
-        return assert_eq!(server.shared.store.keyspace.budget().used(), 0);
+        return assert_eq!(server.state.store.keyspace.budget().used(), 0);
     }
     for item in 0..6 {
         let replies = server.run(&format!("BF.ADD f {item}; BF.EXISTS f {item}"));
@@ -65,7 +64,7 @@ pub fn dumps(input: &[u8]) {
     if let Ok(payload) = server.call::<Vec<u8>>(cmd("DUMP").arg("f")) {
         TestServer::new(&[]).call::<()>(cmd("RESTORE").arg("f").arg(0).arg(payload)).unwrap();
     }
-    assert!(server.shared.store.keyspace.budget().used() <= SMALL_BYTES);
+    assert!(server.state.store.keyspace.budget().used() <= SMALL_BYTES);
     if mode & 2 != 0 {
         assert_eq!(server.run("SAVE"), "+OK");
     }

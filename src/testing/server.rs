@@ -41,7 +41,7 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
 
 #[derive(Clone)]
 pub struct TestServer {
-    pub shared: Arc<ServerState>,
+    pub state: Arc<ServerState>,
     pub disk: SimulatedDisk,
     pub clock: Clock,
     server: Arc<Server>,
@@ -60,7 +60,7 @@ impl TestServer {
         let (stop, _) = tokio::sync::mpsc::unbounded_channel();
         let server =
             Server::new(ServerState::new(config, store, |_| {}), Box::new(|_, _| None), stop);
-        Ok(Self { shared: server.shared.clone(), disk, clock, server })
+        Ok(Self { state: server.state.clone(), disk, clock, server })
     }
 
     pub fn connect(&self) -> TestClient {
@@ -90,12 +90,12 @@ impl TestServer {
     }
 
     pub fn contents(&self) -> Contents {
-        contents(&self.shared.store.keyspace)
+        contents(&self.state.store.keyspace)
     }
 
     /// Lets time pass, and runs each background job once.
     pub fn wait(&self, milliseconds: u64) {
-        let store = &self.shared.store;
+        let store = &self.state.store;
         self.clock.advance(milliseconds);
         store.remove_expired();
         store.log.maintain();

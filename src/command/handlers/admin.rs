@@ -22,7 +22,7 @@ pub fn background_save(
     if !args.is_empty() && !schedules {
         return Err(errors::SYNTAX);
     }
-    match (context.shared.store.request_save(schedules), schedules) {
+    match (context.state.store.request_save(schedules), schedules) {
         (true, _) => replies.status("Background saving started"),
         (false, true) => replies.status("Background saving scheduled"),
         (false, false) => return Err(errors::SAVE_UNDER_WAY),
@@ -31,7 +31,7 @@ pub fn background_save(
 }
 
 pub fn fold_log(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    replies.status(if context.shared.store.request_save(true) {
+    replies.status(if context.state.store.request_save(true) {
         "Background append only file rewriting started"
     } else {
         "Background append only file rewriting scheduled"
@@ -40,12 +40,12 @@ pub fn fold_log(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replie
 }
 
 pub fn last_save(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    replies.integer(context.shared.store.status().last_save / 1_000);
+    replies.integer(context.state.store.status().last_save / 1_000);
     Ok(())
 }
 
 fn may_debug(context: &Context<'_, '_>) -> Result {
-    match context.shared.config().enable_debug_command {
+    match context.state.config().enable_debug_command {
         DebugAccess::Yes => Ok(()),
         DebugAccess::Local if context.session.client.peer.remote.is_local() => Ok(()),
         _ => Err(errors::DEBUG_DISABLED),
@@ -71,7 +71,7 @@ pub fn slow_log(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
         Some(Some(count @ 0..)) => count as usize,
         Some(_) => return Err(errors::BAD_SLOWLOG_COUNT),
     };
-    context.shared.slow_log.write(most, replies);
+    context.state.slow_log.write(most, replies);
     Ok(())
 }
 
@@ -80,19 +80,19 @@ pub fn slow_log_length(
     _: Args<'_>,
     replies: &mut Replies,
 ) -> Result {
-    replies.integer(context.shared.slow_log.len());
+    replies.integer(context.state.slow_log.len());
     Ok(())
 }
 
 pub fn clear_slow_log(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    context.shared.slow_log.clear();
+    context.state.slow_log.clear();
     replies.ok();
     Ok(())
 }
 
 pub fn monitor(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     if !std::mem::replace(&mut context.session.is_monitor, true) {
-        context.shared.monitors.add(&context.session.client);
+        context.state.monitors.add(&context.session.client);
     }
     replies.ok();
     Ok(())
@@ -112,7 +112,7 @@ pub fn shutdown(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
     }
     if now {
         // That leaves none to wait for.
-        let replicas = context.shared.role.state().replicas;
+        let replicas = context.state.role.state().replicas;
         replicas.iter().for_each(|replica| replica.client.advance_to(ClientState::Closing));
     }
     context.defer(Deferred::Shutdown { save, force }, replies);

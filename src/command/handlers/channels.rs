@@ -15,11 +15,11 @@ fn confirm(kind: &str, channel: Option<&[u8]>, session: &Session, replies: &mut 
 }
 
 pub fn subscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    if !context.session.can_hold(args.iter().map(Subscriptions::cost).sum(), context.shared) {
+    if !context.session.can_hold(args.iter().map(Subscriptions::cost).sum(), context.state) {
         return Err(errors::TOO_MANY_CHANNELS);
     }
     for channel in args.iter() {
-        context.shared.channels.subscribe(
+        context.state.channels.subscribe(
             &context.session.client,
             &mut context.session.subscriptions,
             channel,
@@ -35,7 +35,7 @@ pub fn unsubscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut 
         confirm("unsubscribe", None, context.session, replies);
     }
     for channel in args.iter().chain(all.iter().map(Vec::as_slice)) {
-        context.shared.channels.unsubscribe(
+        context.state.channels.unsubscribe(
             &context.session.client,
             &mut context.session.subscriptions,
             channel,
@@ -48,6 +48,6 @@ pub fn unsubscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut 
 }
 
 pub fn publish(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.integer(context.shared.channels.publish(&args[0], &args[1]));
+    replies.integer(context.state.channels.publish(&args[0], &args[1]));
     Ok(())
 }

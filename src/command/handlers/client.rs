@@ -67,7 +67,7 @@ pub fn info(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -
 
 pub fn list(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     context.session.publish(None);
-    let mut clients = context.shared.clients.list();
+    let mut clients = context.state.clients.list();
     match (args.get(0).map(keyword).as_deref(), args.len()) {
         (None, _) => {}
         (Some("TYPE"), 2) => {
@@ -135,7 +135,7 @@ fn describe(client: &Client) -> String {
 }
 
 pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Replies) -> Result {
-    let mut clients = context.shared.clients.list();
+    let mut clients = context.state.clients.list();
     if args.len() == 1 {
         clients.retain(|client| client.peer.remote.is_spelled(&args[0]));
         close(context.session, clients.first().ok_or(errors::NO_SUCH_CLIENT)?);
@@ -178,7 +178,7 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
     let names_link =
         kinds.is_some_and(<[_]>::is_empty) && (id, remote, local) == (None, None, None);
     replies
-        .integer(clients.len() + usize::from(names_link && context.shared.role.break_link(false)));
+        .integer(clients.len() + usize::from(names_link && context.state.role.break_link(false)));
     Ok(())
 }
 

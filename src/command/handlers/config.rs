@@ -18,7 +18,7 @@ pub fn get(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies)
             .zip(SETTINGS)
             .for_each(|(chosen, setting)| *chosen |= pattern.matches(setting.name.as_bytes()));
     }
-    let config = context.shared.config();
+    let config = context.state.config();
     replies.map(chosen.iter().filter(|&&chosen| chosen).count());
     for (setting, _) in SETTINGS.iter().zip(chosen).filter(|(_, chosen)| *chosen) {
         replies.bulk(setting.name);
@@ -34,7 +34,7 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
     let durability = |config: &Config| {
         (config.appendonly, config.save.is_empty(), config.stop_writes_on_bgsave_error)
     };
-    let durability_changed = context.shared.reconfigure(|config| {
+    let durability_changed = context.state.reconfigure(|config| {
         let (before, mut seen) = (durability(config), Vec::new());
         while let (Some(name), Some(value)) = (args.shift(), args.shift()) {
             let setting = Setting::named(&quote(name)).ok_or_else(|| {
@@ -66,16 +66,16 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
 }
 
 pub fn rewrite(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    context.shared.config().file.as_ref().ok_or(errors::NO_CONFIG_FILE)?;
+    context.state.config().file.as_ref().ok_or(errors::NO_CONFIG_FILE)?;
     context.defer(Deferred::RewriteConfig, replies);
     Ok(())
 }
 
 pub fn reset_stats(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     context.session.publish(None);
-    context.shared.clients.reset_totals();
-    context.shared.stats.reset(context.keys.expired_keys());
-    context.shared.store.keyspace.budget().reset_peak();
+    context.state.clients.reset_totals();
+    context.state.stats.reset(context.keys.expired_keys());
+    context.state.store.keyspace.budget().reset_peak();
     replies.ok();
     Ok(())
 }

@@ -49,20 +49,20 @@ pub fn quit(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -
 pub fn reset(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     client::rename(context.session, String::new());
     let session = &mut *context.session;
-    session.stop_listening(context.shared);
+    session.stop_listening(context.state);
     session.deliver_pushes(replies);
     (session.db, session.transaction, session.watch) = (0, None, None);
     (session.protocol, replies.protocol) = (Protocol::Resp2, Protocol::Resp2);
-    session.authenticated = context.shared.config().requirepass.is_empty();
+    session.authenticated = context.state.config().requirepass.is_empty();
     replies.status("RESET");
     Ok(())
 }
 
 pub fn auth(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     match args.len() {
-        1 if context.shared.config().requirepass.is_empty() => return Err(errors::NO_PASSWORD_SET),
-        1 => check_password(context.shared, ONLY_USER, &args[0])?,
-        2 => check_password(context.shared, &args[0], &args[1])?,
+        1 if context.state.config().requirepass.is_empty() => return Err(errors::NO_PASSWORD_SET),
+        1 => check_password(context.state, ONLY_USER, &args[0])?,
+        2 => check_password(context.state, &args[0], &args[1])?,
         _ => return Err(errors::SYNTAX),
     }
     context.session.authenticated = true;
@@ -70,8 +70,8 @@ pub fn auth(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     Ok(())
 }
 
-fn check_password(shared: &ServerState, user: &[u8], given: &[u8]) -> Result {
-    let config = shared.config();
+fn check_password(state: &ServerState, user: &[u8], given: &[u8]) -> Result {
+    let config = state.config();
     let expected = config.requirepass.as_bytes();
     // The time depends only on the length of what was given, which the client knows.
     let same_length = given.len().ct_eq(&expected.len());
@@ -105,10 +105,10 @@ pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Re
         }
     }
     if let Some((user, password)) = credentials {
-        check_password(context.shared, user, password)?;
+        check_password(context.state, user, password)?;
         context.session.authenticated = true;
     }
-    if !context.session.is_authenticated(context.shared) {
+    if !context.session.is_authenticated(context.state) {
         return Err(errors::HELLO_NO_AUTH);
     }
     if let Some(name) = name {
@@ -123,7 +123,7 @@ pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Re
     replies.integer(protocol as u8);
     replies.bulk("id");
     replies.integer(context.session.client.id);
-    let role = if context.shared.role.is_replica() { "replica" } else { "master" };
+    let role = if context.state.role.is_replica() { "replica" } else { "master" };
     ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|text| replies.bulk(text));
     modules(context, args, replies)
 }

@@ -73,8 +73,8 @@ pub fn info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
 }
 
 fn server(context: &Context<'_, '_>, fields: &mut Fields) {
-    let config = context.shared.config();
-    let uptime = context.shared.started.elapsed().as_secs();
+    let config = context.state.config();
+    let uptime = context.state.started.elapsed().as_secs();
     fields
         .add("redis_version", REDIS_VERSION)
         .add("mayhold_version", VERSION)
@@ -82,7 +82,7 @@ fn server(context: &Context<'_, '_>, fields: &mut Fields) {
         .add("os", format!("{} {}", std::env::consts::OS, std::env::consts::ARCH))
         .add("arch_bits", usize::BITS)
         .add("process_id", std::process::id())
-        .add("run_id", &context.shared.run_id)
+        .add("run_id", &context.state.run_id)
         .add("tcp_port", if config.port == 0 { config.tls_port } else { config.port })
         .add("server_time_usec", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros())
         .add("uptime_in_seconds", uptime)
@@ -95,39 +95,38 @@ fn server(context: &Context<'_, '_>, fields: &mut Fields) {
 }
 
 fn clients(context: &Context<'_, '_>, fields: &mut Fields) {
-    let kinds = Vec::from_iter(context.shared.clients.list().iter().map(|client| client.kind()));
+    let kinds = Vec::from_iter(context.state.clients.list().iter().map(|client| client.kind()));
     let count = |kind| kinds.iter().filter(|&&other| other == kind).count();
     fields
         .add("connected_clients", kinds.len() - count(ClientType::Replica))
-        .add("maxclients", context.shared.config().maxclients)
+        .add("maxclients", context.state.config().maxclients)
         .add("blocked_clients", count(ClientType::Blocked))
         .add("pubsub_clients", count(ClientType::Subscriber));
 }
 
 fn memory(context: &Context<'_, '_>, fields: &mut Fields) {
-    let shared = context.shared;
-    let (budget, (scripts, script_bytes)) =
-        (shared.store.keyspace.budget(), shared.scripts.census());
-    let (maxmemory, backlog) = (shared.config().maxmemory.0, shared.store.log.backlog().memory());
+    let state = context.state;
+    let (budget, (scripts, script_bytes)) = (state.store.keyspace.budget(), state.scripts.census());
+    let (maxmemory, backlog) = (state.config().maxmemory.0, state.store.log.backlog().memory());
     fields
         .add_size("used_memory", budget.used())
-        .add_size("used_memory_rss", shared.resident_memory.load(Relaxed))
+        .add_size("used_memory_rss", state.resident_memory.load(Relaxed))
         .add_size("used_memory_peak", budget.peak())
         .add_size("maxmemory", maxmemory)
         .add("maxmemory_policy", "noeviction")
         .add_size("used_memory_scripts", script_bytes as u64)
         .add("number_of_cached_scripts", scripts)
         .add("mem_replication_backlog", backlog)
-        .add("mem_clients_normal", shared.clients.memory());
+        .add("mem_clients_normal", state.clients.memory());
 }
 
 fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
-    let store = &context.shared.store;
+    let store = &context.state.store;
     let status = store.status();
     let verdict = |failed| if failed { "err" } else { "ok" };
     let saving = status.saves_under_way > 0;
     fields
-        .add("loading", u8::from(context.shared.role.is_loading()))
+        .add("loading", u8::from(context.state.role.is_loading()))
         .add("rdb_changes_since_last_save", context.keys.changes() - status.saved_changes)
         .add("rdb_bgsave_in_progress", u8::from(saving))
         .add("rdb_last_save_time", status.last_save / 1_000)
@@ -150,7 +149,7 @@ fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
 }
 
 fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
-    let (clients, stats) = (&context.shared.clients, &context.shared.stats);
+    let (clients, stats) = (&context.state.clients, &context.state.stats);
     let (connections, traffic) = clients.totals();
     fields
         .add("total_connections_received", connections)
@@ -165,14 +164,14 @@ fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
         .add("expired_keys", context.keys.expired_keys() - stats.expired_at_reset.load(Relaxed))
         .add("evicted_keys", 0)
         .add("evicted_clients", clients.evicted.load(Relaxed))
-        .add("pubsub_channels", context.shared.channels.count())
+        .add("pubsub_channels", context.state.channels.count())
         .add("total_error_replies", stats.report().errors.values().sum::<u64>());
 }
 
 fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
-    let shared = context.shared;
-    let (replication, offset) = (shared.role.state(), shared.role.offset());
-    let config = shared.config().clone();
+    let state = context.state;
+    let (replication, offset) = (state.role.state(), state.role.offset());
+    let config = state.config().clone();
     fields.add("role", if replication.primary_link.is_some() { "slave" } else { "master" });
     if let Some(primary_link) = &replication.primary_link {
         link(primary_link, fields);
@@ -205,7 +204,7 @@ fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
                 .map_or(replication.replication_id, |position| position.replication_id),
         )
         .add("master_repl_offset", offset)
-        .add("repl_backlog_active", u8::from(shared.store.log.is_feeding()))
+        .add("repl_backlog_active", u8::from(state.store.log.is_feeding()))
         .add("repl_backlog_size", config.repl_backlog_size.0);
 }
 
@@ -227,7 +226,7 @@ fn link(primary_link: &PrimaryLink, fields: &mut Fields) {
 }
 
 fn command_stats(context: &Context<'_, '_>, fields: &mut Fields) {
-    for (name, tally) in context.shared.stats.report().commands {
+    for (name, tally) in context.state.stats.report().commands {
         let (calls, microseconds) = (tally.calls, tally.nanoseconds as f64 / 1e3);
         let (each, rejected, failed) =
             (microseconds / calls.max(1) as f64, tally.rejected, tally.failed);
@@ -239,7 +238,7 @@ fn command_stats(context: &Context<'_, '_>, fields: &mut Fields) {
 }
 
 fn error_stats(context: &Context<'_, '_>, fields: &mut Fields) {
-    for (code, count) in context.shared.stats.report().errors {
+    for (code, count) in context.state.stats.report().errors {
         fields.add(&format!("errorstat_{code}"), format!("count={count}"));
     }
 }

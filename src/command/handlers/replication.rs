@@ -23,7 +23,7 @@ fn port(argument: &[u8]) -> Result<u16> {
 
 pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     if keyword(&args[0]) == "NO" && keyword(&args[1]) == "ONE" {
-        context.shared.follow(None, context.keys);
+        context.state.follow(None, context.keys);
         replies.ok();
         return Ok(());
     }
@@ -32,19 +32,19 @@ pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
         return Err(errors::BAD_PRIMARY_HOST);
     } else if primary.port == 0 {
         return Err(errors::BAD_PRIMARY_PORT);
-    } else if context.shared.config().replicaof.as_ref() == Some(&primary) {
+    } else if context.state.config().replicaof.as_ref() == Some(&primary) {
         replies.status("OK Already connected to specified master");
     } else if context.caller == Caller::Client {
         context.defer(Deferred::ReplicaOf(primary), replies);
     } else {
-        context.shared.follow(Some(primary), context.keys);
+        context.state.follow(Some(primary), context.keys);
         replies.ok();
     }
     Ok(())
 }
 
 pub fn role(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    let (replication, offset) = (context.shared.role.state(), context.shared.role.offset());
+    let (replication, offset) = (context.state.role.state(), context.state.role.offset());
     if let Some(primary_link) = replication.primary_link {
         replies.array(5);
         replies.bulk("slave");
@@ -71,7 +71,7 @@ pub fn role(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -
 }
 
 pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    if context.shared.role.is_replica() {
+    if context.state.role.is_replica() {
         return Err(errors::WAIT_ON_REPLICA);
     }
     let replicas = integer(&args[0])?.max(0) as usize;
@@ -83,7 +83,7 @@ pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     if context.caller == Caller::Client {
         context.defer(Deferred::Wait { replicas, timeout }, replies);
     } else if context.batch.uncommitted.is_empty() {
-        context.session.count_replicas(context.shared, replies);
+        context.session.count_replicas(context.state, replies);
     } else {
         // This turn has writes, whose offset is not known yet.
         replies.integer(0);
@@ -92,17 +92,17 @@ pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
 }
 
 pub fn identify(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.status(if args[0] == *context.shared.run_id.as_bytes() { "SAME" } else { "OTHER" });
+    replies.status(if args[0] == *context.state.run_id.as_bytes() { "SAME" } else { "OTHER" });
     Ok(())
 }
 
 pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (shared, client) = (context.shared, &context.session.client);
+    let (state, client) = (context.state, &context.session.client);
     if integer(&args[0])? < FORMAT_VERSION.into() {
         return Err(Error::new(format!(
             "ERR this server writes format {FORMAT_VERSION}; upgrade the replica first"
         )));
-    } else if shared.role.is_loading() && !shared.role.is_replica() {
+    } else if state.role.is_loading() && !state.role.is_replica() {
         return Err(errors::LOADING);
     }
     let wanted = ReplicationPosition {
@@ -123,13 +123,13 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         offset: None,
         last_heard: Instant::now(),
     };
-    let (replication_id, backlog_reader) = shared.role.attach(replica, &wanted)?;
+    let (replication_id, backlog_reader) = state.role.attach(replica, &wanted)?;
     if backlog_reader.is_some() {
-        shared.stats.resumed_syncs.fetch_add(1, Relaxed);
+        state.stats.resumed_syncs.fetch_add(1, Relaxed);
         replies.status("CONTINUE");
     } else {
-        shared.stats.full_syncs.fetch_add(1, Relaxed);
-        shared
+        state.stats.full_syncs.fetch_add(1, Relaxed);
+        state
             .stats
             .refused_resumes
             .fetch_add(u64::from(!wanted.replication_id.is_empty()), Relaxed);

@@ -22,7 +22,7 @@ pub fn watch(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         return Err(errors::WATCH_IN_MULTI);
     }
     // A watch is some forty times the size of the argument that asks for it.
-    if !context.session.can_hold(args.iter().map(Watch::cost).sum(), context.shared) {
+    if !context.session.can_hold(args.iter().map(Watch::cost).sum(), context.state) {
         return Err(errors::TOO_MANY_WATCHES);
     }
     let watch = context.session.watch.get_or_insert_default();

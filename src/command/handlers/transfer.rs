@@ -16,11 +16,11 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     };
     let value = entry.value.read();
     let bytes = dump::payload_bytes(value.complete()?);
-    if bytes > context.shared.clients.memory_limit() as u64 {
+    if bytes > context.state.clients.memory_limit() as u64 {
         return Err(errors::DUMP_TOO_LARGE);
     }
     let _charge = context
-        .shared
+        .state
         .store
         .keyspace
         .charge_temporarily(bytes)
@@ -63,7 +63,7 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     if deadline.is_some_and(|deadline| deadline.get() < now) {
         context.writer().delete(key);
     } else {
-        let _charge = context.shared.store.keyspace.charge_temporarily(payload.working_memory())?;
+        let _charge = context.state.store.keyspace.charge_temporarily(payload.working_memory())?;
         let build = || Ok::<_, Error>(payload.build()?);
         context.writer().put(key, payload.metadata.memory(), deadline, build)?;
     }

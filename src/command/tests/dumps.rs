@@ -199,7 +199,7 @@ fn the_budget_is_asked_first() {
         assert_eq!(restore(&target, key, &dump(&source, key)).unwrap_err(), OOM[1..]);
         assert_eq!(load(&target, key, &scan(&source, key)[0]).unwrap_err(), OOM[1..]);
     }
-    assert_eq!(target.shared.store.keyspace.budget().used(), 0);
+    assert_eq!(target.state.store.keyspace.budget().used(), 0);
 }
 
 #[test]

@@ -72,13 +72,13 @@ fn the_budget_is_the_sum_of_the_keys_whatever_happens_to_them() {
         });
         server.wait(random.choice([1, 1, 1, 300]).unwrap());
         let usage = |key| server.run(&format!("MEMORY USAGE {key}"))[1..].parse().unwrap_or(0_u64);
-        let used = server.shared.store.keyspace.budget().used();
+        let used = server.state.store.keyspace.budget().used();
         assert_eq!(used, keys.map(usage).iter().sum::<u64>());
         assert!(used <= 4_000);
         if step % 100 == 0 {
             let restarted = server.restarted(&[]);
             assert_eq!(restarted.contents(), server.contents());
-            assert_eq!(restarted.shared.store.keyspace.budget().used(), used);
+            assert_eq!(restarted.state.store.keyspace.budget().used(), used);
         }
     }
 }

@@ -166,7 +166,7 @@ fn bursts_keep_the_rate_and_their_memory_comes_back() {
     flow(&server, 2_000, 2..4, |_| {});
     assert_eq!(stat::<u64>(&server, "w", "memory"), steady);
     server.wait(LONGEST);
-    assert!(server.shared.store.keyspace.budget().used() < 1_500);
+    assert!(server.state.store.keyspace.budget().used() < 1_500);
 }
 
 /// The figures in docs/filter.md.

@@ -201,8 +201,8 @@ fn keys_can_be_added_renamed_and_deleted_during_a_large_snapshot() {
         let restored = open_snapshot_alone(&server);
         assert!(restored.contents() == server.contents());
         assert_eq!(
-            restored.shared.store.keyspace.budget().used(),
-            server.shared.store.keyspace.budget().used()
+            restored.state.store.keyspace.budget().used(),
+            server.state.store.keyspace.budget().used()
         );
     }
 }

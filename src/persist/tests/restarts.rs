@@ -35,14 +35,14 @@ fn everything_comes_back_whatever_the_settings_of_the_next_run() {
                 _ => drop(server.run(&random_write(&mut random))),
             }
         }
-        if !server.shared.config().appendonly {
-            server.shared.store.close(FinalSave::Always).unwrap();
+        if !server.state.config().appendonly {
+            server.state.store.close(FinalSave::Always).unwrap();
         }
         let next = restart(&server, Crash::Kill, random.choice(runs).unwrap());
         assert_eq!(next.contents(), server.contents());
         assert_eq!(
-            next.shared.store.keyspace.budget().used(),
-            server.shared.store.keyspace.budget().used()
+            next.state.store.keyspace.budget().used(),
+            server.state.store.keyspace.budget().used()
         );
         server = next;
     }
@@ -81,13 +81,13 @@ fn a_snapshot_of_removed_filters_is_replaced() {
     server.run(&(add_numbers("f", 0..2_000) + "; SAVE; DEL f"));
     (0..3).for_each(|_| server.wait(0));
     assert!(server.disk.files_after(Crash::Kill)[SNAPSHOT].len() < 1_000);
-    assert_eq!(server.shared.store.status().saves, 2);
+    assert_eq!(server.state.store.status().saves, 2);
 }
 
 #[test]
 fn save_points_need_both_their_time_and_their_changes() {
     let server = TestServer::new(&["--appendonly", "no", "--save", "10 3"]);
-    let saves = || server.shared.store.status().saves;
+    let saves = || server.state.store.status().saves;
     server.run("BF.MADD f a");
     server.wait(10_000);
     assert_eq!(saves(), 0);
@@ -124,7 +124,7 @@ fn without_log_and_save_points_nothing_is_written() {
     assert_eq!(server.run("BF.ADD g b"), ":1");
     server.wait(1 << 30);
     assert_eq!(server.run("SHUTDOWN"), "");
-    server.shared.store.close(FinalSave::IfNeeded).unwrap();
+    server.state.store.close(FinalSave::IfNeeded).unwrap();
 }
 
 #[test]
@@ -159,9 +159,9 @@ fn a_record_larger_than_a_frame_comes_back_whole_or_not_at_all() {
 fn a_snapshot_holds_only_the_pages_that_were_written() {
     let server = TestServer::new(&["--enable-debug-command", "local"]);
     server.run("BF.RESERVE f 0.01 1000000000; BF.MADD f a b c; EXPIRE f 100");
-    let (before, used) = (server.contents(), server.shared.store.keyspace.budget().used());
+    let (before, used) = (server.contents(), server.state.store.keyspace.budget().used());
     assert_eq!(server.run("DEBUG RELOAD; BF.ADD f a; TTL f"), "+OK :0 :100");
-    assert_eq!((server.contents(), server.shared.store.keyspace.budget().used()), (before, used));
+    assert_eq!((server.contents(), server.state.store.keyspace.budget().used()), (before, used));
     assert!(server.disk.files_after(Crash::Kill)[SNAPSHOT].len() < 7 * 4_096);
     assert!(TestServer::new(&[]).run("DEBUG RELOAD").starts_with("-ERR DEBUG command not allowed"));
 }

@@ -43,9 +43,9 @@ pub struct Executor {
 
 impl Executor {
     pub fn new(server: Arc<Server>, client: Arc<Client>) -> Self {
-        let session = Session::new(client.clone(), &server.shared);
-        let shared = server.shared.clone();
-        let meter = Arc::new(move |bytes| shared.clients.charge_more(&client, bytes));
+        let session = Session::new(client.clone(), &server.state);
+        let state = server.state.clone();
+        let meter = Arc::new(move |bytes| state.clients.charge_more(&client, bytes));
         Self { server, session, has_pending_input: false, meter, mode: Mode::Serving }
     }
 
@@ -64,33 +64,33 @@ impl Executor {
     }
 
     pub fn pause_at(&self) -> usize {
-        let shared = &self.server.shared;
-        let most = if self.session.is_authenticated(shared) {
+        let state = &self.server.state;
+        let most = if self.session.is_authenticated(state) {
             PAUSE_AT_BYTES
         } else {
             UNAUTHENTICATED_PAUSE_AT_BYTES
         };
         // In a small container, a slow reader must be paused before it is closed.
-        most.min(shared.clients.memory_limit() / 4)
+        most.min(state.clients.memory_limit() / 4)
     }
 
     pub fn fail(&mut self, buffers: &mut ConnectionBuffers, fault: ProtocolError) {
         debug!("closing client {}: {}", self.session.client.id, fault.to_string().escape_debug());
         buffers.replies.error(&format!("ERR Protocol error: {fault}"));
-        self.server.shared.stats.count_errors(buffers.replies.take_errors());
+        self.server.state.stats.count_errors(buffers.replies.take_errors());
         self.session.closing = true;
     }
 
     /// Decodes and runs one turn's requests.
     fn run_pending_input(&mut self, buffers: &mut ConnectionBuffers) {
-        let shared = &self.server.shared;
+        let state = &self.server.state;
         let ConnectionBuffers { input, decoder, executed, fault, command_buffers, replies } =
             buffers;
         let mut has_more = true;
         if *executed == 0 {
             let limits = Limits {
-                argument_bytes: shared.argument_limit(),
-                authenticated: self.session.is_authenticated(shared),
+                argument_bytes: state.argument_limit(),
+                authenticated: self.session.is_authenticated(state),
             };
             has_more = decoder
                 .decode(input.as_mut_slice(), limits)
@@ -98,7 +98,7 @@ impl Executor {
         }
         let (requests, pause_at) = (decoder.requests(input.as_slice()), self.pause_at());
         *executed += execute(
-            shared,
+            state,
             &mut self.session,
             command_buffers,
             requests.slice(*executed..requests.len()),
@@ -116,10 +116,10 @@ impl Executor {
     async fn finish_turn(&mut self, buffers: &mut ConnectionBuffers) {
         let ConnectionBuffers { command_buffers, replies, .. } = buffers;
         let (log, garbage) =
-            (&self.server.shared.store.log, std::mem::take(&mut command_buffers.effects.garbage));
+            (&self.server.state.store.log, std::mem::take(&mut command_buffers.effects.garbage));
         if let Some(position) = command_buffers.take_awaited() {
             if log.is_feeding() {
-                self.session.written = self.server.shared.role.written_up_to(log.backlog().end());
+                self.session.written = self.server.state.role.written_up_to(log.backlog().end());
                 self.server.hub.announce();
             }
             command_buffers.settle(replies, self.server.group_commit.commit(position).await.err());
@@ -132,7 +132,7 @@ impl Executor {
         for call in std::mem::take(&mut self.session.deferred) {
             self.run_deferred(call, replies).await;
         }
-        self.server.shared.stats.count_errors(replies.take_errors());
+        self.server.state.stats.count_errors(replies.take_errors());
         self.report_fault(buffers);
     }
 
@@ -167,7 +167,7 @@ impl Executor {
         let written = self.session.written;
         self.session.is_blocked = true;
         self.mode = Mode::Waiting(Box::pin(async move {
-            let replicated = server.hub.until_replicated(&server.shared, written, replicas);
+            let replicated = server.hub.until_replicated(&server.state, written, replicas);
             let _ = timeout(limit.unwrap_or(Duration::MAX), replicated).await;
         }));
     }
@@ -188,8 +188,8 @@ impl Executor {
         self.mode = Mode::Serving;
         self.session.is_blocked = false;
         if !self.session.closing {
-            self.session.count_replicas(&self.server.shared, &mut buffers.replies);
-            self.server.shared.stats.count_errors(buffers.replies.take_errors());
+            self.session.count_replicas(&self.server.state, &mut buffers.replies);
+            self.server.state.stats.count_errors(buffers.replies.take_errors());
             self.report_fault(buffers);
         }
         true

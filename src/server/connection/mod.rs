@@ -103,9 +103,9 @@ impl Connection {
                 NextStep::Feed(backlog_reader) => {
                     self.buffers = None;
                     self.charge(0);
-                    let Server { hub, shared, .. } = &*self.executor.server;
+                    let Server { hub, state, .. } = &*self.executor.server;
                     Box::pin(hub.feed(
-                        shared,
+                        state,
                         &self.executor.session.client,
                         backlog_reader,
                         stream,
@@ -276,15 +276,15 @@ impl Connection {
     fn charge(&self, buffers: usize) {
         self.executor
             .server
-            .shared
+            .state
             .clients
             .charge(&self.executor.session.client, buffers + self.executor.session.memory());
     }
 
     fn input_limit(&self) -> usize {
-        let shared = &self.executor.server.shared;
-        if self.executor.session.is_authenticated(shared) {
-            shared.input_limit()
+        let state = &self.executor.server.state;
+        if self.executor.session.is_authenticated(state) {
+            state.input_limit()
         } else {
             UNAUTHENTICATED_INPUT_BYTES
         }
@@ -293,12 +293,12 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let shared = &self.executor.server.shared;
+        let state = &self.executor.server.state;
         if self.executor.session.client.kind() == ClientType::Replica {
-            shared.role.detach(&self.executor.session.client);
+            state.role.detach(&self.executor.session.client);
         }
-        self.executor.session.stop_listening(shared);
+        self.executor.session.stop_listening(state);
         self.executor.session.publish(None);
-        shared.clients.remove(&self.executor.session.client);
+        state.clients.remove(&self.executor.session.client);
     }
 }

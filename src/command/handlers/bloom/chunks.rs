@@ -6,7 +6,7 @@ use crate::value::dump::{self, DumpError};
 pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let entry = context.filter(&args[0])?;
     let iterator = parse_integer(&args[1]).ok_or(errors::SCANDUMP_BAD_ITERATOR)?;
-    let origin = || context.shared.store.keyspace.dumps().origin(entry, iterator == 0);
+    let origin = || context.state.store.keyspace.dumps().origin(entry, iterator == 0);
     let (next, data) = dump::scan_dump(&entry.value.read(), iterator, origin)?;
     replies.array(2);
     replies.integer(next);

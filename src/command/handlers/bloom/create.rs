@@ -57,7 +57,7 @@ fn window_seconds(argument: Option<&[u8]>) -> Result<Option<u32>> {
 }
 
 pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let mut request = default_request(context.shared);
+    let mut request = default_request(context.state);
     request.options.error_rate = Some(float(&args[1]).ok_or(errors::RESERVE_BAD_RATE)?)
         .filter(is_rate)
         .ok_or(errors::RESERVE_RATE_RANGE)?;
@@ -121,7 +121,7 @@ pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
     if rest.is_empty() {
         return Err(too_few());
     }
-    let mut request = growth.apply_to(default_request(context.shared))?;
+    let mut request = growth.apply_to(default_request(context.state))?;
     request.options.error_rate = error_rate.unwrap_or(request.options.error_rate);
     request.options.capacity = capacity.unwrap_or(request.options.capacity);
     // Whoever names a size means to create the filter, and gets no default one by surprise.
@@ -129,7 +129,7 @@ pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
     let permission = match (creates, is_sized) {
         (false, _) => Err(errors::FILTER_NOT_FOUND),
         (true, true) => Ok(()),
-        (true, false) => allow_unreserved(context.shared),
+        (true, false) => allow_unreserved(context.state),
     };
     items::add_and_answer(context, &args[0], rest, permission.map(|()| request), replies)
 }

@@ -5,8 +5,8 @@ use crate::config::Layout;
 use crate::filter::bloom::{FilterRequest, Options};
 use crate::state::ServerState;
 
-pub fn default_request(shared: &ServerState) -> FilterRequest {
-    let config = shared.config();
+pub fn default_request(state: &ServerState) -> FilterRequest {
+    let config = state.config();
     let options = Options::new(config.bf_error_rate.0, config.bf_initial_size)
         .expansion(config.bf_expansion_factor)
         .seed(config.bf_hash_seed);
@@ -15,6 +15,6 @@ pub fn default_request(shared: &ServerState) -> FilterRequest {
 }
 
 /// Whether a command may act on a filter that nobody has reserved.
-pub fn allow_unreserved(shared: &ServerState) -> Result {
-    if shared.config().bf_strict { Err(errors::FILTER_NOT_FOUND) } else { Ok(()) }
+pub fn allow_unreserved(state: &ServerState) -> Result {
+    if state.config().bf_strict { Err(errors::FILTER_NOT_FOUND) } else { Ok(()) }
 }

@@ -57,11 +57,9 @@ fn run(context: &mut Context<'_, '_>, form: Form, requests: Requests<'_>, replie
         }
         requests.gather(&spans)
     };
-    let shared = context.shared;
+    let state = context.state;
     let outcome = if form.adds {
-        add_items(context, key, items, || {
-            allow_unreserved(shared).map(|()| default_request(shared))
-        })
+        add_items(context, key, items, || allow_unreserved(state).map(|()| default_request(state)))
     } else {
         check_items(context, key, items).map(|()| None)
     };
@@ -150,7 +148,7 @@ fn check_items(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Re
     let db = context.session.db;
     let Some(entry) = context.keys.get(db, key) else {
         answers.fill(false);
-        return allow_unreserved(context.shared);
+        return allow_unreserved(context.state);
     };
     entry.value.read().bloom()?.check_batch(
         items.iter(),

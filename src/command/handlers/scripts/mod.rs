@@ -13,8 +13,8 @@ use compile::compile;
 use run::run_script;
 use vm::Invocation;
 
-fn cache(shared: &ServerState) -> Result<&Scripts> {
-    if shared.config().enable_scripts { Ok(&shared.scripts) } else { Err(errors::SCRIPTS_DISABLED) }
+fn cache(state: &ServerState) -> Result<&Scripts> {
+    if state.config().enable_scripts { Ok(&state.scripts) } else { Err(errors::SCRIPTS_DISABLED) }
 }
 
 fn run(
@@ -24,7 +24,7 @@ fn run(
     args: Args<'_>,
     replies: &mut Replies,
 ) -> Result {
-    let (scripts, words) = (cache(context.shared)?, args.skip(2));
+    let (scripts, words) = (cache(context.state)?, args.skip(2));
     let key_count = usize::try_from(integer(&args[1])?).map_err(|_| errors::NEGATIVE_KEY_COUNT)?;
     if key_count > words.len() {
         return Err(errors::EXCESS_KEY_COUNT);
@@ -66,12 +66,12 @@ pub fn eval_digest<const MAY_WRITE: bool>(
 }
 
 pub fn load(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.bulk(compile(cache(context.shared)?, &args[0], Keep::UntilFlushed)?.digest.to_string());
+    replies.bulk(compile(cache(context.state)?, &args[0], Keep::UntilFlushed)?.digest.to_string());
     Ok(())
 }
 
 pub fn exists(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let scripts = cache(context.shared)?;
+    let scripts = cache(context.state)?;
     replies.array(args.len());
     args.iter().for_each(|digest| replies.integer(scripts.find(digest).is_some()));
     Ok(())
@@ -82,7 +82,7 @@ pub fn flush(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     {
         return Err(errors::BAD_SCRIPT_FLUSH);
     }
-    cache(context.shared)?.clear();
+    cache(context.state)?.clear();
     replies.ok();
     Ok(())
 }

@@ -27,7 +27,7 @@ pub fn run_script(
     replies: &mut Replies,
 ) {
     let (time, most_bytes) = {
-        let config = context.shared.config();
+        let config = context.state.config();
         (Duration::from_millis(config.lua_time_limit), config.lua_memory_limit.0 as usize)
     };
     let before = (context.caller, context.session.db, context.session.last_command);
@@ -102,10 +102,10 @@ impl ScriptRun<'_, '_, '_> {
         }
         context.caller =
             Caller::Script { may_write: self.may_write, has_written: self.has_written };
-        let admitted = gate::admit(context.shared, context.session, context.caller, command, args)?;
+        let admitted = gate::admit(context.state, context.session, context.caller, command, args)?;
         self.has_written |= command.has(WRITE);
         let (mut timer, earlier_writes) =
-            (CommandTimer::new(context.shared, requests), context.batch.uncommitted.len());
+            (CommandTimer::new(context.state, requests), context.batch.uncommitted.len());
         timer.start(command, 0..1, &context.session.client, reply);
         call(context, admitted, requests, reply);
         timer.stop(&context.session.client, reply);

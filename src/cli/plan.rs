@@ -65,8 +65,8 @@ impl Plan {
                 "A steady flow of {items} items a window at an error rate of {rate:?} takes {steady}."
             )?);
         }
-        let mut sizes = vec![spec.first()];
-        let reserved = spec.size_of(sizes.iter().copied());
+        let mut sizes = vec![spec.first_size()];
+        let reserved = spec.reported_size(sizes.iter().copied());
         let bits = reserved as f64 * 8.0 / self.capacity as f64;
         writeln!(
             out,
@@ -79,9 +79,9 @@ impl Plan {
         writeln!(out, "\nAs it grows:\n{:>11}  {:>25}  Memory", "Sub-filters", "Items, up to")?;
         for count in 1..=ROWS {
             let items = sizes.iter().map(|size| size.capacity()).sum();
-            let bytes = size(spec.size_of(sizes.iter().copied()));
+            let bytes = size(spec.reported_size(sizes.iter().copied()));
             writeln!(out, "{count:>11}  {:>25}  {bytes}", HumanCount(items).to_string())?;
-            let Ok(next) = spec.next(count, sizes[count - 1]) else { break };
+            let Ok(next) = spec.next_size(count, sizes[count - 1]) else { break };
             sizes.push(next);
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! A connection's working memory for running commands.
 
-use super::context::Batch;
+use super::context::HandlerBuffers;
 use super::errors::Error;
 use super::spec::Command;
 use crate::keyspace::WriteEffects;
@@ -10,7 +10,7 @@ use crate::resp::{Replies, RequestQueue};
 #[derive(Default)]
 pub struct CommandBuffers {
     pub effects: WriteEffects,
-    pub(super) batch: Batch,
+    pub(super) handler_buffers: HandlerBuffers,
     pub(super) queue: RequestQueue,
     /// The queue in batches: the command of each, and its number of requests.
     pub(super) queued: Vec<(&'static Command, usize)>,
@@ -18,16 +18,20 @@ pub struct CommandBuffers {
 
 impl CommandBuffers {
     /// The place in the log that the turn's replies wait for, if any of them is a write's.
-    pub fn take_awaited(&mut self) -> Option<u64> {
-        self.effects.log_end.take().filter(|_| !self.batch.uncommitted.is_empty())
+    pub fn take_commit_lsn(&mut self) -> Option<u64> {
+        self.effects.log_end.take().filter(|_| !self.handler_buffers.uncommitted.is_empty())
     }
 
     /// Settles the replies of the turn's writes: they stand, or all become this error.
-    pub fn settle(&mut self, replies: &mut Replies, failure: Option<impl std::fmt::Display>) {
+    pub fn finish_commit(
+        &mut self,
+        replies: &mut Replies,
+        failure: Option<impl std::fmt::Display>,
+    ) {
         if let Some(failure) = failure {
-            replies.retract(&self.batch.uncommitted, &Error::writes_refused(failure).0);
+            replies.retract(&self.handler_buffers.uncommitted, &Error::writes_refused(failure).0);
         }
-        self.batch.uncommitted.clear();
+        self.handler_buffers.uncommitted.clear();
     }
 
     pub(super) fn clear_queue(&mut self) {
@@ -41,7 +45,7 @@ impl CommandBuffers {
     }
 
     pub fn memory(&self) -> usize {
-        self.batch.memory()
+        self.handler_buffers.memory()
             + self.effects.memory()
             + self.queue.memory()
             + self.queued.capacity() * size_of::<(&Command, usize)>()

@@ -16,8 +16,8 @@ pub struct Context<'a, 'k> {
     pub state: &'a ServerState,
     pub session: &'a mut Session,
     /// The shards that the command's row in the table asks for.
-    pub keys: &'a mut ShardGuard<'k>,
-    pub batch: &'a mut Batch,
+    pub guard: &'a mut ShardGuard<'k>,
+    pub buffers: &'a mut HandlerBuffers,
     pub caller: Caller,
 }
 
@@ -36,18 +36,18 @@ impl<'k> Context<'_, 'k> {
     /// The key's entry in the client's database, unless it is missing or has expired.
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&Entry> {
-        self.keys.get(self.session.db, key)
+        self.guard.get(self.session.db, key)
     }
 
     /// The client's database. The command must have the flag `ALL_KEYS`.
     pub fn reader(&self) -> DatabaseReader<'_, 'k> {
-        DatabaseReader::new(self.keys, self.session.db)
+        DatabaseReader::new(self.guard, self.session.db)
     }
 
     /// The client's database. The command must have the flag `WRITE`.
     #[inline]
     pub fn writer(&mut self) -> DatabaseWriter<'_, 'k> {
-        DatabaseWriter::new(self.keys, self.session.db)
+        DatabaseWriter::new(self.guard, self.session.db)
     }
 
     pub fn filter(&self, key: &[u8]) -> errors::Result<&Entry> {
@@ -73,15 +73,15 @@ impl<'k> Context<'_, 'k> {
     /// Notes `count` replies of writes, which must not be sent unless the log takes the writes.
     #[inline]
     pub fn mark_uncommitted(&mut self, bytes: Range<usize>, count: usize) {
-        if self.keys.is_recording() {
-            self.batch.uncommitted.push((bytes, count));
+        if self.guard.is_recording() {
+            self.buffers.uncommitted.push((bytes, count));
         }
     }
 }
 
 /// Working memory, kept from one batch to the next.
 #[derive(Default)]
-pub struct Batch {
+pub struct HandlerBuffers {
     /// The turn's replies that wait for the log: their bytes, and how many replies those are.
     pub uncommitted: Vec<(Range<usize>, usize)>,
     pub items: Vec<Span>,
@@ -89,7 +89,7 @@ pub struct Batch {
     pub probes: BatchBuffers,
 }
 
-impl Batch {
+impl HandlerBuffers {
     pub fn memory(&self) -> usize {
         size_of_val(&self.uncommitted[..])
             + self.items.capacity() * size_of::<Span>()

@@ -133,18 +133,18 @@ impl Dispatcher<'_> {
     /// Runs the first `taken` requests, which are one command or one batch, under one hold.
     fn run(&mut self, admitted: Admitted, taken: usize, requests: Requests<'_>) -> Result {
         let command = admitted.command();
-        let CommandBuffers { effects, batch, .. } = self.command_buffers;
+        let CommandBuffers { effects, handler_buffers, .. } = self.command_buffers;
         let keyspace = &self.state.store.keyspace;
         if let Some(window) = self.lookahead.next_window(command, taken, requests) {
             lock_and_prefetch_items(keyspace, self.session.db, window, effects);
         }
         let shards = command.shards(keyspace, requests.get(0));
-        let mut keys = gate::lock(self.state, shards, command.flags, effects)?;
+        let mut guard = gate::lock(self.state, shards, command.flags, effects)?;
         let mut context = Context {
             state: self.state,
             session: self.session,
-            keys: &mut keys,
-            batch,
+            guard: &mut guard,
+            buffers: handler_buffers,
             caller: Caller::Client,
         };
         call(&mut context, admitted, requests.slice(0..taken), self.replies);
@@ -171,23 +171,23 @@ impl Dispatcher<'_> {
         if transaction.has_errors {
             return Err(errors::DOOMED_TRANSACTION);
         }
-        let (CommandBuffers { effects, batch, queue, queued }, state, replies) =
+        let (CommandBuffers { effects, handler_buffers, queue, queued }, state, replies) =
             (&mut *self.command_buffers, self.state, &mut *self.replies);
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
-        let mut keys = gate::lock(state, shards, transaction.flags, effects)
+        let mut guard = gate::lock(state, shards, transaction.flags, effects)
             .map_err(Error::aborting_transaction)?;
-        if watch.is_some_and(|watch| watch.is_dirty(&keys)) {
+        if watch.is_some_and(|watch| watch.is_dirty(&guard)) {
             replies.null_array();
             return Ok(());
         }
-        let (start, earlier_writes) = (replies.unsent().len(), batch.uncommitted.len());
+        let (start, earlier_writes) = (replies.unsent().len(), handler_buffers.uncommitted.len());
         replies.array(transaction.length);
         let mut context = Context {
             state,
             session: self.session,
-            keys: &mut keys,
-            batch,
+            guard: &mut guard,
+            buffers: handler_buffers,
             caller: Caller::Transaction,
         };
         let requests = queue.requests();
@@ -199,7 +199,7 @@ impl Dispatcher<'_> {
             if let Some(window) =
                 lookahead.next_window(command, length, requests.slice(done..requests.len()))
             {
-                prefetch_items(context.keys, context.session.db, window);
+                prefetch_items(context.guard, context.session.db, window);
             }
             done = range.end;
             match gate::admit(
@@ -217,8 +217,8 @@ impl Dispatcher<'_> {
         }
         timer.stop(&context.session.client, replies);
         // The log takes all of it or none, so its reply stands or falls as one.
-        if context.batch.uncommitted.len() > earlier_writes {
-            context.batch.uncommitted.truncate(earlier_writes);
+        if context.buffers.uncommitted.len() > earlier_writes {
+            context.buffers.uncommitted.truncate(earlier_writes);
             context.mark_uncommitted(start..replies.unsent().len(), 1);
         }
         self.session.traffic.commands += transaction.length as u64;

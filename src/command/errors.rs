@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use crate::filter;
 use crate::filter::bloom::{ApplyError, NotANumber, Overfull};
 use crate::resp::Args;
-use crate::state::AttachError;
+use crate::state::AddReplicaError;
 use crate::value::Unavailable;
 use crate::value::dump::DumpError;
 
@@ -235,11 +235,11 @@ impl From<NotANumber> for Error {
     }
 }
 
-impl From<AttachError> for Error {
-    fn from(error: AttachError) -> Self {
+impl From<AddReplicaError> for Error {
+    fn from(error: AddReplicaError) -> Self {
         match error {
-            AttachError::IsReplica => CHAINED_REPLICA,
-            AttachError::TooManyReplicas => TOO_MANY_REPLICAS,
+            AddReplicaError::IsReplica => CHAINED_REPLICA,
+            AddReplicaError::TooManyReplicas => TOO_MANY_REPLICAS,
         }
     }
 }

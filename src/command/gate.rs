@@ -45,7 +45,7 @@ pub fn admit(
         Caller::Client if !session.is_authenticated(state) && !command.has(NO_AUTH) => {
             Err(errors::NO_AUTH)
         }
-        Caller::Client if session.only_listens() && !command.has(SUBSCRIBER) => {
+        Caller::Client if session.is_resp2_subscriber() && !command.has(SUBSCRIBER) => {
             Err(Error::while_subscribed(command.name))
         }
         Caller::Client if !session.is_in_transaction() => Ok(()),

@@ -31,7 +31,7 @@ pub struct Session {
     /// What the connection must run before the next command.
     pub deferred: Vec<DeferredCall>,
     pub is_blocked: bool,
-    pub written: WriteOffset,
+    pub last_write: WriteOffset,
     /// No further command is run, and the connection closes once its replies are out.
     pub closing: bool,
     pub(super) db: Db,
@@ -54,7 +54,7 @@ impl Session {
             pending_bytes: PendingBytes::default(),
             deferred: Vec::new(),
             is_blocked: false,
-            written: state.role.written_up_to(0),
+            last_write: state.role.write_offset(0),
             closing: false,
             db: 0,
             protocol: Protocol::default(),
@@ -85,14 +85,14 @@ impl Session {
     }
 
     /// Charges for `bytes` more, if they fit within `maxmemory-clients`.
-    pub(super) fn can_hold(&self, bytes: usize, state: &ServerState) -> bool {
+    pub(super) fn try_charge(&self, bytes: usize, state: &ServerState) -> bool {
         let clients = &state.clients;
         self.memory() + bytes <= clients.memory_limit() && clients.charge_more(&self.client, bytes)
     }
 
     /// Whether replies and messages would be mistaken for each other.
     #[inline]
-    pub(super) fn only_listens(&self) -> bool {
+    pub(super) fn is_resp2_subscriber(&self) -> bool {
         !self.subscriptions.is_empty() && self.protocol == Protocol::Resp2
     }
 
@@ -111,18 +111,18 @@ impl Session {
     }
 
     /// Writes the reply of `WAIT`.
-    pub fn count_replicas(&mut self, state: &ServerState, replies: &mut Replies) {
-        match state.role.replicas_with(self.written) {
+    pub fn reply_to_wait(&mut self, state: &ServerState, replies: &mut Replies) {
+        match state.role.count_replicas_with(self.last_write) {
             Some(count) => replies.integer(count),
             None => {
-                self.written = state.role.written_up_to(0);
+                self.last_write = state.role.write_offset(0);
                 replies.error(&errors::WAIT_AFTER_DEMOTION.0);
             }
         }
     }
 
     /// Ends the subscriptions and the monitoring.
-    pub fn stop_listening(&mut self, state: &ServerState) {
+    pub fn end_subscriptions_and_monitor(&mut self, state: &ServerState) {
         for channel in self.subscriptions.names() {
             state.channels.unsubscribe(&self.client, &mut self.subscriptions, &channel);
         }
@@ -131,7 +131,7 @@ impl Session {
         }
     }
 
-    fn kind(&self) -> ClientType {
+    fn client_type(&self) -> ClientType {
         match self {
             Self { is_replica: true, .. } => ClientType::Replica,
             _ if !self.subscriptions.is_empty() => ClientType::Subscriber,
@@ -142,9 +142,9 @@ impl Session {
     }
 
     /// Shows other connections what this one is doing.
-    pub fn publish(&self, idle_since: Option<Instant>) {
+    pub fn publish_activity(&self, idle_since: Option<Instant>) {
         *self.client.activity.lock() = Activity {
-            kind: self.kind(),
+            client_type: self.client_type(),
             subscriptions: self.subscriptions.len(),
             db: self.db,
             protocol: self.protocol,

@@ -9,7 +9,7 @@ use crate::resp::{Args, Requests};
 use crate::state::{Client, SlowLog};
 
 // As in Redis.
-const MOST_ARGUMENTS: usize = 32;
+const MAX_ARGUMENTS: usize = 32;
 
 const ARGUMENT_BYTES: usize = 128;
 
@@ -43,9 +43,9 @@ fn abridged(command: &Command, args: Args<'_>) -> Vec<Vec<u8>> {
         _ => argument.to_vec(),
     };
     let mut arguments =
-        Vec::from_iter(without_secrets(command, args).take(MOST_ARGUMENTS).map(shorten));
-    if let Some(rest @ 1..) = args.len().checked_sub(MOST_ARGUMENTS) {
-        arguments[MOST_ARGUMENTS - 1] = format!("... ({} more arguments)", rest + 1).into();
+        Vec::from_iter(without_secrets(command, args).take(MAX_ARGUMENTS).map(shorten));
+    if let Some(rest @ 1..) = args.len().checked_sub(MAX_ARGUMENTS) {
+        arguments[MAX_ARGUMENTS - 1] = format!("... ({} more arguments)", rest + 1).into();
     }
     arguments
 }

@@ -238,7 +238,7 @@ pub static COMMANDS: &[Command] = &[
     ]),
     SERVER.row("save", 1, ADMIN | NO_MULTI, Plain(admin::save), "", "Takes a snapshot, and answers when it is on the disk"),
     SERVER.row("bgsave", -1, ADMIN, Plain(admin::background_save), "[SCHEDULE]", "Starts a snapshot"),
-    SERVER.row("bgrewriteaof", 1, ADMIN, Plain(admin::fold_log), "", "Starts a snapshot, which folds the log"),
+    SERVER.row("bgrewriteaof", 1, ADMIN, Plain(admin::rewrite_log), "", "Starts a snapshot, which folds the log"),
     SERVER.row("lastsave", 1, FAST, Plain(admin::last_save), "", "Gives the time of the last snapshot"),
     SERVER.row("shutdown", -1, ADMIN | NO_MULTI, Plain(admin::shutdown), "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server"),
     SERVER.parent("debug", "Commands for tests, behind enable-debug-command", &[

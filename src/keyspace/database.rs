@@ -33,7 +33,7 @@ pub struct Counter(AtomicU64);
 
 impl Counter {
     #[inline]
-    pub fn raise(&self, by: usize) {
+    pub fn add(&self, by: usize) {
         if by > 0 {
             self.0.fetch_add(by as u64, Relaxed);
         }

@@ -6,7 +6,7 @@ use super::key::{HashedKey, POSITIONS_PER_SHARD, SHARDS};
 use crate::config::Db;
 
 /// A scan goes through a shard in at most this many calls, which keeps all of it linear.
-const MOST_SCAN_PASSES: u64 = 64;
+const MAX_SCAN_PASSES: u64 = 64;
 
 #[derive(Clone, Copy, Default)]
 pub struct DatabaseStats {
@@ -79,7 +79,7 @@ impl<'g, 'k> DatabaseReader<'g, 'k> {
             let width = count.min(keys).max(1) * (POSITIONS_PER_SHARD / keys.max(1) + 1);
             let shard_end = (cursor + 1).next_multiple_of(POSITIONS_PER_SHARD);
             let stretch =
-                cursor..shard_end.min(cursor + width.max(POSITIONS_PER_SHARD / MOST_SCAN_PASSES));
+                cursor..shard_end.min(cursor + width.max(POSITIONS_PER_SHARD / MAX_SCAN_PASSES));
             for (key, entry) in
                 table.iter().filter(|(key, _)| stretch.contains(&HashedKey::new(key).position()))
             {

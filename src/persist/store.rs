@@ -177,7 +177,7 @@ impl Store {
             let _ = self.log.flush().and_then(|()| self.log.sync());
             self.snapshotter().stop_log();
             self.log.clear_failure(|failure| {
-                !matches!(failure, LogFailure::Unsaved(_))
+                !matches!(failure, LogFailure::SnapshotFailed(_))
                     || !self.snapshotter().writes_need_snapshots()
             });
         }
@@ -282,8 +282,10 @@ impl Store {
         let needs_rewrite = status.log_is_on && percentage > 0 && (log_is_long || is_stale);
         match self.log.failure() {
             _ if status.requested => true,
-            Some(LogFailure::Unwritten(_)) => false,
-            Some(LogFailure::Broken(..) | LogFailure::Unsaved(_)) => has_waited(URGENT_RETRY_MS),
+            Some(LogFailure::DiskFull(_)) => false,
+            Some(LogFailure::Broken(..) | LogFailure::SnapshotFailed(_)) => {
+                has_waited(URGENT_RETRY_MS)
+            }
             None => (at_save_point || needs_rewrite) && has_waited(RETRY_MS),
         }
     }

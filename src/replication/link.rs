@@ -13,7 +13,7 @@ use crate::state::ServerState;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 256 << 10;
-const MOST_REPLY_BYTES: u64 = 1 << 10;
+const MAX_REPLY_BYTES: u64 = 1 << 10;
 
 trait Stream: Read + Write {}
 impl<S: Read + Write> Stream for S {}
@@ -35,7 +35,7 @@ impl Socket {
         loop {
             let patience = match self.epoch {
                 None => CONNECT_TIMEOUT,
-                Some(epoch) if self.state.role.outlasts(epoch, Duration::ZERO) => {
+                Some(epoch) if self.state.role.epoch_continues_after(epoch, Duration::ZERO) => {
                     Duration::from_secs(self.state.config().repl_timeout)
                 }
                 Some(_) => return Err(ErrorKind::ConnectionAborted.into()),
@@ -139,7 +139,7 @@ pub fn check_primary(
 pub fn ask(link: &mut Link, words: &[&str]) -> io::Result<Result<String, String>> {
     link.get_mut().send(&redis::Cmd::new().arg(words).get_packed_command())?;
     let mut line = Vec::new();
-    link.take(MOST_REPLY_BYTES).read_until(b'\n', &mut line)?;
+    link.take(MAX_REPLY_BYTES).read_until(b'\n', &mut line)?;
     let text = |bytes| String::from_utf8_lossy(bytes).into();
     match line.trim_ascii_end() {
         [b'+', status @ ..] => Ok(Ok(text(status))),

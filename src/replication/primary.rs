@@ -41,7 +41,7 @@ impl ReplicaHub {
     ) {
         loop {
             let reported = self.reported.notified();
-            if state.role.replicas_with(written).is_none_or(|count| count >= replicas) {
+            if state.role.count_replicas_with(written).is_none_or(|count| count >= replicas) {
                 return;
             }
             let _ = timeout(TICK, reported).await;

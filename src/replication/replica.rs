@@ -65,10 +65,10 @@ fn ended() -> io::Error {
 impl Replica {
     fn run(self) {
         let mut pause = Duration::ZERO;
-        while self.state.role.outlasts(self.epoch, pause) {
+        while self.state.role.epoch_continues_after(self.epoch, pause) {
             let Err(error) = self.follow();
             let problem = describe(&error);
-            let was = self.state.role.within(self.epoch, |primary_link, _| {
+            let was = self.state.role.update_link(self.epoch, |primary_link, _| {
                 (
                     std::mem::replace(&mut primary_link.link, LinkState::Down),
                     primary_link.problem.replace(problem.clone()),
@@ -87,10 +87,11 @@ impl Replica {
         let role = &self.state.role;
         let mut link = link::open(&self.state, self.tls.as_ref(), &self.primary, Some(self.epoch))?;
         let _sync_guard = self.sync_lock.lock();
-        let position = role.within(self.epoch, |_, position| position.clone()).ok_or_else(ended)?;
+        let position =
+            role.update_link(self.epoch, |_, position| position.clone()).ok_or_else(ended)?;
         let ReplicationPosition { replication_id, mut offset } = position.unwrap_or_default();
         if let Some(replication_id) = self.ask_for(&mut link, &replication_id, offset)? {
-            role.within(self.epoch, |primary_link, position| {
+            role.update_link(self.epoch, |primary_link, position| {
                 primary_link.link = LinkState::Syncing;
                 // Sentinel promotes the largest offset, and one from an earlier history could win.
                 if let Some(former) =
@@ -155,20 +156,21 @@ impl Replica {
         link.get_mut().report = Some(NOT_SYNCED);
         let (incoming, offset) = receive_snapshot(&state.store, link)?;
         let (finished, outcome) = mpsc::channel();
-        let outcome = thread::scope(|scope| {
-            scope.spawn(move || {
-                finished.send(
-                    incoming.install(|| state.exclusively(|_| state.role.begin_install(epoch))),
-                )
-            });
-            loop {
-                match outcome.recv_timeout(TICK) {
-                    // A broken link shows at the next read, and the snapshot is good without it.
-                    Err(mpsc::RecvTimeoutError::Timeout) => drop(link.get_mut().send_report()),
-                    outcome => break outcome.map_err(|error| io::Error::other(error).into()),
+        let outcome =
+            thread::scope(|scope| {
+                scope.spawn(move || {
+                    finished.send(incoming.install(|| {
+                        state.with_all_shards_locked(|_| state.role.begin_install(epoch))
+                    }))
+                });
+                loop {
+                    match outcome.recv_timeout(TICK) {
+                        // A broken link shows at the next read, and the snapshot is good without it.
+                        Err(mpsc::RecvTimeoutError::Timeout) => drop(link.get_mut().send_report()),
+                        outcome => break outcome.map_err(|error| io::Error::other(error).into()),
+                    }
                 }
-            }
-        });
+            });
         match outcome.flatten() {
             Ok(()) => state.role.end_install(Some(ReplicationPosition { replication_id, offset })),
             Err(InstallError::KeysLost(error)) => {
@@ -191,7 +193,7 @@ impl Replica {
         let mut effects = WriteEffects::default();
         let mut replay = (!records.is_empty()).then(|| Replay::new(&store.keyspace, &mut effects));
         store.log.failure().map_or(Ok(()), |failure| Err(unlogged(failure)))?;
-        let advanced = role.within(self.epoch, |primary_link, position| {
+        let advanced = role.update_link(self.epoch, |primary_link, position| {
             (primary_link.link, primary_link.problem, primary_link.last_heard) =
                 (LinkState::Up, None, Some(Instant::now()));
             position.iter_mut().for_each(|position| position.offset = offset);

@@ -44,9 +44,9 @@ pub async fn run(listener: Listener, server: Arc<Server>, workers: Arc<Workers>)
     }
 }
 
-fn admit(server: &Arc<Server>, peer: Peer) -> Option<Connection> {
+fn register(server: &Arc<Server>, peer: Peer) -> Option<Connection> {
     let most = server.state.config().maxclients;
-    Some(Connection::new(server.clone(), server.state.clients.admit(peer, most)?))
+    Some(Connection::new(server.clone(), server.state.clients.register(peer, most)?))
 }
 
 fn take_tcp(
@@ -68,7 +68,7 @@ fn take_tcp(
     }
     let (remote, local) =
         (ClientAddress::Tcp(stream.peer_addr()?), ClientAddress::Tcp(stream.local_addr()?));
-    let Some(connection) = admit(server, Peer { remote, local, descriptor: stream.as_raw_fd() })
+    let Some(connection) = register(server, Peer { remote, local, descriptor: stream.as_raw_fd() })
     else {
         // Under TLS, saying why would take a handshake.
         return if tls.is_some() { Ok(()) } else { turn_away(stream) };
@@ -97,7 +97,7 @@ fn take_unix(
 ) -> io::Result<()> {
     let address = ClientAddress::Unix(file.0.clone());
     let peer = Peer { remote: address.clone(), local: address, descriptor: stream.as_raw_fd() };
-    let Some(connection) = admit(server, peer) else { return turn_away(stream) };
+    let Some(connection) = register(server, peer) else { return turn_away(stream) };
     let stream = stream.into_std()?;
     workers.spawn(async { connection.serve(async { UnixStream::from_std(stream) }).await });
     Ok(())

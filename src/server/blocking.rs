@@ -69,7 +69,7 @@ pub fn become_replica(server: &Server, primary: Primary) -> Outcome {
     if let Some(problem) = (server.check_primary)(state, &primary) {
         return Outcome::Error(format!("ERR cannot follow {primary}: {problem}"));
     }
-    state.exclusively(|guard| state.follow(Some(primary), guard));
+    state.with_all_shards_locked(|guard| state.set_primary(Some(primary), guard));
     Outcome::Ok
 }
 

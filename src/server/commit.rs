@@ -39,11 +39,11 @@ impl GroupCommit {
     /// Waits until the log has acknowledged everything before `position`.
     pub async fn commit(self: &Arc<Self>, position: u64) -> Result<(), LogFailure> {
         let log = &self.log;
-        if !log.is_acknowledged(position) {
+        if !log.is_committed(position) {
             // The thread's other ready connections append first, and then share one write.
             yield_now().await;
         }
-        while !log.is_acknowledged(position) {
+        while !log.is_committed(position) {
             let flushed = self.flushed.notified();
             if self.flushing.swap(true, SeqCst) {
                 flushed.await;

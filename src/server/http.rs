@@ -14,9 +14,9 @@ use super::metrics;
 use super::stream::linger;
 use crate::state::ServerState;
 
-const PATIENCE: Duration = Duration::from_secs(5);
-const MOST_REQUEST_BYTES: u64 = 16 << 10;
-const MOST_HEADERS: usize = 100;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REQUEST_BYTES: u64 = 16 << 10;
+const MAX_HEADERS: usize = 100;
 
 /// Answers in the background, unless too many are being answered.
 pub fn answer(mut stream: TcpStream, state: &Arc<ServerState>) -> io::Result<()> {
@@ -24,7 +24,7 @@ pub fn answer(mut stream: TcpStream, state: &Arc<ServerState>) -> io::Result<()>
     static OPEN: Semaphore = Semaphore::const_new(12);
     let (permit, state) = (OPEN.try_acquire().map_err(io::Error::other)?, state.clone());
     tokio::spawn(async move {
-        if let Ok(Ok(())) = timeout(PATIENCE, exchange(&mut stream, state)).await {
+        if let Ok(Ok(())) = timeout(REQUEST_TIMEOUT, exchange(&mut stream, state)).await {
             linger(stream).await;
         }
         drop(permit);
@@ -56,9 +56,9 @@ async fn exchange(stream: &mut TcpStream, state: Arc<ServerState>) -> io::Result
 
 /// The method and the path, if the request is well formed.
 async fn read_request(stream: &mut TcpStream) -> io::Result<Option<(String, String)>> {
-    let (mut stream, mut bytes) = (stream.take(MOST_REQUEST_BYTES), Vec::with_capacity(1 << 10));
+    let (mut stream, mut bytes) = (stream.take(MAX_REQUEST_BYTES), Vec::with_capacity(1 << 10));
     while stream.read_buf(&mut bytes).await? > 0 {
-        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
         match (request.parse(&bytes), request.method.zip(request.path)) {
             (Ok(httparse::Status::Partial), _) => {}

@@ -18,7 +18,7 @@ pub fn start(server: &Arc<Server>) {
     every(TICK, server, |state| state.store.remove_expired());
     every(TICK, server, |state| state.store.log.maintain());
     every(TICK, server, |state| state.store.save_if_due());
-    every(TICK, server, |state| state.role.review());
+    every(TICK, server, |state| state.role.refresh());
     every(SLOW_TICK, server, |state| state.stats.sample_rate(state.clients.totals().1.commands));
     every(SLOW_TICK, server, close_idle_clients);
     every(SLOW_TICK, server, sample_memory);

@@ -124,7 +124,7 @@ fn connections(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let (clients, most) = (&state.clients, state.config().maxclients);
     let (accepted, traffic) = clients.totals();
     let connected =
-        clients.list().iter().filter(|client| client.kind() != ClientType::Replica).count();
+        clients.list().iter().filter(|client| client.client_type() != ClientType::Replica).count();
     page.gauge("clients", connected, "Open connections, without replicas.")?;
     page.gauge("clients_limit", most, "The option maxclients.")?;
     page.counter("connections", accepted, "Connections accepted.")?;
@@ -170,7 +170,7 @@ fn filters(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
         };
         let spec = summary.spec;
         let reserved =
-            if spec.window().is_some() { summary.capacity() } else { spec.first().capacity() };
+            if spec.window().is_some() { summary.capacity() } else { spec.first_size().capacity() };
         count += 1;
         items = items.saturating_add(summary.items());
         near_full[usize::from(spec.expansion().is_some())] +=

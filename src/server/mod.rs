@@ -113,13 +113,18 @@ async fn drain(state: &ServerState, workers: &Workers) {
             break;
         }
     }
-    state.exclusively(|_| state.role.break_link(true));
+    state.with_all_shards_locked(|_| state.role.break_link(true));
     let tell_all = |client_state| {
         state.clients.list().iter().for_each(|client| client.advance_to(client_state))
     };
     tell_all(ClientState::Draining);
     let clients = || {
-        state.clients.list().iter().filter(|client| client.kind() != ClientType::Replica).count()
+        state
+            .clients
+            .list()
+            .iter()
+            .filter(|client| client.client_type() != ClientType::Replica)
+            .count()
     };
     let lagging_replicas = || {
         let (end, replicas) = (state.role.offset(), state.role.state().replicas);

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 const LINGER_QUIET: Duration = Duration::from_millis(50);
 
-const LINGER_MOST: Duration = Duration::from_secs(2);
+const MAX_LINGER: Duration = Duration::from_secs(2);
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
@@ -22,5 +22,5 @@ pub async fn linger(mut stream: impl Stream) {
             while let Ok(Ok(1..)) = timeout(LINGER_QUIET, stream.read(&mut discarded)).await {}
         }
     };
-    let _ = timeout(LINGER_MOST, read_until_quiet).await;
+    let _ = timeout(MAX_LINGER, read_until_quiet).await;
 }

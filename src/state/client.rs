@@ -27,7 +27,7 @@ impl ClientAddress {
         !matches!(self, Self::Tcp(address) if !address.ip().to_canonical().is_loopback())
     }
 
-    pub fn is_spelled(&self, text: &[u8]) -> bool {
+    pub fn matches_text(&self, text: &[u8]) -> bool {
         match self {
             Self::Tcp(address) => {
                 str::from_utf8(text).is_ok_and(|text| text.parse() == Ok(*address))
@@ -106,7 +106,7 @@ pub struct PendingBytes {
 /// What a session last published of itself.
 #[derive(Clone, Default)]
 pub struct Activity {
-    pub kind: ClientType,
+    pub client_type: ClientType,
     pub subscriptions: usize,
     pub db: Db,
     pub protocol: Protocol,
@@ -173,7 +173,7 @@ impl Client {
     }
 
     /// Names the task that an order or mail must wake.
-    pub fn attach(&self, waker: Waker) {
+    pub fn set_waker(&self, waker: Waker) {
         *self.waker.lock() = Some(waker);
     }
 
@@ -181,8 +181,8 @@ impl Client {
         self.memory.load(Relaxed)
     }
 
-    pub fn kind(&self) -> ClientType {
-        self.activity.lock().kind
+    pub fn client_type(&self) -> ClientType {
+        self.activity.lock().client_type
     }
 
     pub fn idle(&self) -> Duration {

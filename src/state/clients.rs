@@ -42,7 +42,7 @@ pub struct Clients {
 
 impl Clients {
     /// Registers a connection, unless there are `most` already.
-    pub fn admit(&self, peer: Peer, most: usize) -> Option<Arc<Client>> {
+    pub fn register(&self, peer: Peer, most: usize) -> Option<Arc<Client>> {
         let mut registry = self.registry.lock();
         if registry.by_id.len() >= most {
             self.rejected.fetch_add(1, Relaxed);
@@ -86,8 +86,9 @@ impl Clients {
     }
 
     pub fn close_idle(&self, timeout: Duration) {
-        let is_idle =
-            |client: &&Arc<Client>| client.kind() == ClientType::Normal && client.idle() > timeout;
+        let is_idle = |client: &&Arc<Client>| {
+            client.client_type() == ClientType::Normal && client.idle() > timeout
+        };
         for client in self.list().iter().filter(is_idle) {
             debug!("closing client {}: it is idle", client.id);
             client.advance_to(ClientState::Closing);
@@ -159,7 +160,7 @@ mod tests {
         for _ in 0..CLIENTS {
             let address = ClientAddress::Unix("socket".into());
             let peer = Peer { remote: address.clone(), local: address, descriptor: 0 };
-            clients.charge(&clients.admit(peer, usize::MAX).unwrap(), 1);
+            clients.charge(&clients.register(peer, usize::MAX).unwrap(), 1);
         }
         let start = std::sync::Barrier::new(4);
         std::thread::scope(|scope| {

@@ -19,8 +19,10 @@ pub use client::{
     Activity, Client, ClientAddress, ClientState, ClientType, Labels, Peer, PendingBytes, Traffic,
 };
 pub use monitors::Monitors;
-pub use role::{AttachError, LinkState, PrimaryLink, Replica, ReplicationPosition, WriteOffset};
-pub use scripts::{Keep, Script, Scripts};
+pub use role::{
+    AddReplicaError, LinkState, PrimaryLink, Replica, ReplicationPosition, WriteOffset,
+};
+pub use scripts::{Retention, Script, ScriptCache};
 pub use server::{REDIS_VERSION, ServerState, VERSION};
 pub use slow_log::SlowLog;
 pub use stats::{CommandStats, LATENCY_BOUNDS};

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::resp::Replies;
 
 /// A client that leaves more than this unread is closed, as a subscriber is in Redis.
-const MOST_BYTES: usize = 32 << 20;
+const MAX_BYTES: usize = 32 << 20;
 const MESSAGE_OVERHEAD: usize = 96;
 
 pub enum PushMessage {
@@ -42,7 +42,7 @@ impl PushQueue {
     /// Returns whether there was room.
     pub(super) fn try_push(&self, message: &Arc<PushMessage>) -> bool {
         let mut messages = self.messages.lock();
-        let has_room = self.bytes() + message.bytes() <= MOST_BYTES;
+        let has_room = self.bytes() + message.bytes() <= MAX_BYTES;
         if has_room {
             messages.push(message.clone());
             self.bytes.fetch_add(message.bytes(), SeqCst);

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use sha1_smol::Digest;
 
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 /// As in Redis, for applications that paste values into their scripts.
-const MOST_EVICTABLE: usize = 500;
+const MAX_EVICTABLE: usize = 500;
 const SHORT_BYTECODE_BYTES: usize = 4 << 10;
-const LEAST_MEMORY: usize = 1 << 20;
+const MIN_MEMORY: usize = 1 << 20;
 const SCRIPT_OVERHEAD: usize = 192;
 
 pub struct Script {
@@ -22,9 +22,9 @@ pub struct Script {
 impl Script {
     /// The time limit is checked only at calls and loops. Between two, each instruction can compare
     /// strings that fill the memory, so a long script gets less of that.
-    pub fn share_of(&self, memory: usize) -> usize {
+    pub fn memory_allowance(&self, memory: usize) -> usize {
         (memory / self.bytecode.len().max(SHORT_BYTECODE_BYTES) * SHORT_BYTECODE_BYTES)
-            .max(LEAST_MEMORY)
+            .max(MIN_MEMORY)
     }
 
     fn bytes(&self) -> usize {
@@ -33,8 +33,8 @@ impl Script {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Keep {
-    WhileThereIsRoom,
+pub enum Retention {
+    Evictable,
     UntilFlushed,
 }
 
@@ -48,37 +48,38 @@ struct Cache {
 
 impl Cache {
     /// Tells whether the script found room.
-    fn insert(&mut self, script: &Arc<Script>, keep: Keep) -> bool {
+    fn insert(&mut self, script: &Arc<Script>, retention: Retention) -> bool {
         if self.scripts.contains_key(&script.digest) {
-            self.evictable.retain(|&digest| digest != script.digest || keep != Keep::UntilFlushed);
+            self.evictable
+                .retain(|&digest| digest != script.digest || retention != Retention::UntilFlushed);
             return true;
         }
-        while (self.bytes + script.bytes() > MOST_BYTES || self.evictable.len() >= MOST_EVICTABLE)
+        while (self.bytes + script.bytes() > MAX_BYTES || self.evictable.len() >= MAX_EVICTABLE)
             && let Some(oldest) = self.evictable.pop_front()
         {
             self.bytes -= self.scripts.remove(&oldest).map_or(0, |script| script.bytes());
         }
-        let fits = self.bytes + script.bytes() <= MOST_BYTES;
+        let fits = self.bytes + script.bytes() <= MAX_BYTES;
         if fits {
             self.bytes += script.bytes();
             self.scripts.insert(script.digest, script.clone());
-            self.evictable.extend((keep == Keep::WhileThereIsRoom).then_some(script.digest));
+            self.evictable.extend((retention == Retention::Evictable).then_some(script.digest));
         }
         fits
     }
 }
 
 #[derive(Default)]
-pub struct Scripts(RwLock<Cache>);
+pub struct ScriptCache(RwLock<Cache>);
 
-impl Scripts {
+impl ScriptCache {
     pub fn get(&self, digest: Digest) -> Option<Arc<Script>> {
         self.0.read().scripts.get(&digest).cloned()
     }
 
     /// Returns whether there was room for the script.
-    pub fn insert(&self, script: &Arc<Script>, keep: Keep) -> bool {
-        self.0.write().insert(script, keep)
+    pub fn insert(&self, script: &Arc<Script>, retention: Retention) -> bool {
+        self.0.write().insert(script, retention)
     }
 
     pub fn find(&self, digest: &[u8]) -> Option<Arc<Script>> {
@@ -92,7 +93,7 @@ impl Scripts {
     }
 
     /// How many scripts there are, and their bytes.
-    pub fn census(&self) -> (usize, usize) {
+    pub fn stats(&self) -> (usize, usize) {
         let cache = self.0.read();
         (cache.scripts.len(), cache.bytes)
     }

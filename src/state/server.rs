@@ -12,7 +12,7 @@ use super::clients::Clients;
 use super::id::random_id;
 use super::monitors::Monitors;
 use super::role::Role;
-use super::scripts::Scripts;
+use super::scripts::ScriptCache;
 use super::slow_log::SlowLog;
 use super::stats::Stats;
 use crate::config::{self, Config, LogLevel, Primary};
@@ -35,7 +35,7 @@ pub struct ServerState {
     pub slow_log: SlowLog,
     pub monitors: Monitors,
     pub channels: Channels,
-    pub scripts: Scripts,
+    pub scripts: ScriptCache,
     config: RwLock<Config>,
     rewriting: Mutex<()>,
     // Copies of the options that every request needs, where reading them writes no cache line.
@@ -57,7 +57,7 @@ impl ServerState {
             slow_log: SlowLog::default(),
             monitors: Monitors::default(),
             channels: Channels::default(),
-            scripts: Scripts::default(),
+            scripts: ScriptCache::default(),
             rewriting: Mutex::default(),
             store,
             clients: Clients::default(),
@@ -86,7 +86,7 @@ impl ServerState {
     }
 
     /// Runs `change` while nothing else touches the keys.
-    pub fn exclusively<T>(&self, change: impl FnOnce(&ShardGuard<'_>) -> T) -> T {
+    pub fn with_all_shards_locked<T>(&self, change: impl FnOnce(&ShardGuard<'_>) -> T) -> T {
         change(&ShardGuard::lock(
             &self.store.keyspace,
             ShardSet::ALL,
@@ -96,10 +96,10 @@ impl ServerState {
     }
 
     /// Makes this server a replica of `primary`, or a primary. Needs all shards.
-    pub fn follow(&self, primary: Option<Primary>, _: &ShardGuard<'_>) {
+    pub fn set_primary(&self, primary: Option<Primary>, _: &ShardGuard<'_>) {
         self.store.keyspace.set_replica(primary.is_some());
         self.config.write().replicaof.clone_from(&primary);
-        self.role.follow(primary);
+        self.role.set_primary(primary);
     }
 
     pub fn rewrite_config(&self) -> io::Result<()> {

@@ -13,7 +13,7 @@ pub const LATENCY_BOUNDS: [u64; 8] =
     [1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000, u64::MAX];
 const STRIPES: usize = 32;
 /// A script can make up codes. Those beyond this many count as `ERR`.
-const MOST_ERROR_CODES: usize = 128;
+const MAX_ERROR_CODES: usize = 128;
 
 #[derive(Clone, Copy, Default)]
 pub struct CommandStats {
@@ -76,7 +76,7 @@ impl Stats {
         let mut total = 0;
         for (code, count) in errors {
             let mut all = self.errors.lock();
-            let has_room = all.len() < MOST_ERROR_CODES || all.contains_key(&code);
+            let has_room = all.len() < MAX_ERROR_CODES || all.contains_key(&code);
             *all.entry(if has_room { code } else { "ERR".into() }).or_default() += count;
             total += count;
         }

@@ -35,7 +35,7 @@ impl TestClient {
     pub(super) fn connect(server: &Arc<Server>) -> Self {
         let address = ClientAddress::Tcp("127.0.0.1:1".parse().unwrap());
         let peer = Peer { remote: address.clone(), local: address, descriptor: 9 };
-        let client = server.state.clients.admit(peer, usize::MAX).unwrap();
+        let client = server.state.clients.register(peer, usize::MAX).unwrap();
         let pipe = Arc::<Mutex<Pipe>>::default();
         let stream = MemoryStream(pipe.clone());
         let connection = Connection::new(server.clone(), client).serve(ready(Ok(stream)));

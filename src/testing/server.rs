@@ -29,8 +29,8 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
             let ValueMetadata { spec, records } = ValueMetadata::of(&value);
             let mut text = format!("{spec:?} {:?} {records:?}", entry.deadline);
             value.visit_contents(|record| {
-                if let ValueRecord::Bloom(FilterRecord::Bits { at, offset, bytes }) = record {
-                    text += &format!(" {at:?} {offset}:{:x}", xxhash_rust::xxh3::xxh3_64(bytes));
+                if let ValueRecord::Bloom(FilterRecord::Bits { id, offset, bytes }) = record {
+                    text += &format!(" {id:?} {offset}:{:x}", xxhash_rust::xxh3::xxh3_64(bytes));
                 }
             });
             contents.insert((db, key.escape_ascii().to_string()), text);

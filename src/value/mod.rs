@@ -173,7 +173,7 @@ impl Value {
     /// The pieces of the contents. They borrow nothing, so the value can be unlocked between two.
     pub fn pieces(&self) -> impl Iterator<Item = Piece> + use<> {
         self.sub_filters().into_iter().flat_map(|sub_filter| {
-            sub_filter.pieces().map(move |bytes| Piece { sub_filter: sub_filter.at, bytes })
+            sub_filter.pieces().map(move |bytes| Piece { sub_filter: sub_filter.id, bytes })
         })
     }
 
@@ -183,7 +183,7 @@ impl Value {
             Self::Bloom(filter) => {
                 filter.visit_bits(piece.sub_filter, piece.bytes, |offset, bytes| {
                     visit(ValueRecord::Bloom(FilterRecord::Bits {
-                        at: piece.sub_filter,
+                        id: piece.sub_filter,
                         offset: offset as u64,
                         bytes,
                     }));

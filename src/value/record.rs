@@ -198,18 +198,18 @@ impl<'a> ValueRecord<'a> {
 #[inline]
 fn put_filter_record(out: &mut Vec<u8>, record: FilterRecord<'_>) {
     match record {
-        FilterRecord::Grow { at, size } => {
+        FilterRecord::Grow { id, size } => {
             let is_native = matches!(size, SubFilterSize::Native(_));
-            put_tag_and_id(out, if is_native { tag::GROW } else { tag::GROW_CLASSIC }, at);
+            put_tag_and_id(out, if is_native { tag::GROW } else { tag::GROW_CLASSIC }, id);
             put_size(out, size);
         }
-        FilterRecord::Add { at, count, hashes } => {
-            put_tag_and_id(out, tag::ADD, at);
+        FilterRecord::Add { id, count, hashes } => {
+            put_tag_and_id(out, tag::ADD, id);
             out.put_u64_le(count);
             put_bytes(out, bytemuck::cast_slice(hashes));
         }
-        FilterRecord::Bits { at, offset, bytes } => {
-            put_tag_and_id(out, tag::BITS, at);
+        FilterRecord::Bits { id, offset, bytes } => {
+            put_tag_and_id(out, tag::BITS, id);
             out.put_u64_le(offset);
             put_bytes(out, bytes);
         }
@@ -233,20 +233,20 @@ fn get_filter_record<'a>(
     };
     Ok(match tag {
         tag::GROW => FilterRecord::Grow {
-            at: get_id(input)?,
+            id: get_id(input)?,
             size: SubFilterSize::Native(get_native_size(input)?),
         },
         tag::GROW_CLASSIC => FilterRecord::Grow {
-            at: get_id(input)?,
+            id: get_id(input)?,
             size: SubFilterSize::Classic(get_classic_size(input)?),
         },
         tag::ADD => FilterRecord::Add {
-            at: get_id(input)?,
+            id: get_id(input)?,
             count: input.try_get_u64_le()?,
             hashes: bytemuck::try_cast_slice(get_bytes(input)?).map_err(|_| Malformed)?,
         },
         tag::BITS => FilterRecord::Bits {
-            at: get_id(input)?,
+            id: get_id(input)?,
             offset: input.try_get_u64_le()?,
             bytes: get_bytes(input)?,
         },
@@ -288,7 +288,7 @@ fn put_filter_spec(out: &mut Vec<u8>, spec: FilterSpec) {
             out.put_slice(&[spec_tag::GUAVA, funnel as u8]);
         }
     }
-    put_size(out, spec.first());
+    put_size(out, spec.first_size());
 }
 
 fn get_filter_spec(input: &mut &[u8]) -> Result<FilterSpec, Malformed> {
@@ -387,12 +387,12 @@ pub fn get_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
 }
 
 #[inline]
-fn put_tag_and_id(out: &mut Vec<u8>, tag: u8, at: SubFilterId) {
-    if at.generation != 0 {
-        put_numbers(out, tag::IN_GENERATION, &[at.generation]);
+fn put_tag_and_id(out: &mut Vec<u8>, tag: u8, id: SubFilterId) {
+    if id.generation != 0 {
+        put_numbers(out, tag::IN_GENERATION, &[id.generation]);
     }
     out.put_u8(tag);
-    out.put_u16_le(at.index as u16);
+    out.put_u16_le(id.index as u16);
 }
 
 fn put_numbers(out: &mut Vec<u8>, tag: u8, numbers: &[u64]) {

@@ -103,7 +103,7 @@ impl FilterObserver for ChangeRecorder<'_> {
     }
 
     #[inline]
-    fn added(&mut self, at: SubFilterId, count: u64, hashes: &[ItemHash], new: &[bool]) {
+    fn added(&mut self, id: SubFilterId, count: u64, hashes: &[ItemHash], new: &[bool]) {
         let added = new.iter().filter(|&&new| new).count();
         self.changes += added as u64;
         let Some(RecordBuffer { bytes, new_hashes }) = self.buffer() else { return };
@@ -115,6 +115,6 @@ impl FilterObserver for ChangeRecorder<'_> {
                 .extend(hashes.iter().zip(new).filter(|(_, new)| **new).map(|(hash, _)| hash));
             new_hashes
         };
-        ValueRecord::Bloom(FilterRecord::Add { at, count, hashes }).encode(bytes);
+        ValueRecord::Bloom(FilterRecord::Add { id, count, hashes }).encode(bytes);
     }
 }

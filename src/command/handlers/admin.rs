@@ -30,7 +30,7 @@ pub fn background_save(
     Ok(())
 }
 
-pub fn fold_log(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+pub fn rewrite_log(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     replies.status(if context.state.store.request_save(true) {
         "Background append only file rewriting started"
     } else {

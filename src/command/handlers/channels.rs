@@ -15,7 +15,7 @@ fn confirm(kind: &str, channel: Option<&[u8]>, session: &Session, replies: &mut 
 }
 
 pub fn subscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    if !context.session.can_hold(args.iter().map(Subscriptions::cost).sum(), context.state) {
+    if !context.session.try_charge(args.iter().map(Subscriptions::cost).sum(), context.state) {
         return Err(errors::TOO_MANY_CHANNELS);
     }
     for channel in args.iter() {

@@ -60,19 +60,19 @@ pub fn set_info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
 }
 
 pub fn info(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    context.session.publish(None);
+    context.session.publish_activity(None);
     replies.text(&describe(&context.session.client));
     Ok(())
 }
 
 pub fn list(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    context.session.publish(None);
+    context.session.publish_activity(None);
     let mut clients = context.state.clients.list();
     match (args.get(0).map(keyword).as_deref(), args.len()) {
         (None, _) => {}
         (Some("TYPE"), 2) => {
             let kinds = kinds_named(&args[1])?;
-            clients.retain(|client| kinds.contains(&client.kind()));
+            clients.retain(|client| kinds.contains(&client.client_type()));
         }
         (Some("ID"), 2..) => {
             let ids: Option<ahash::AHashSet<_>> = args.skip(1).iter().map(parse_integer).collect();
@@ -103,11 +103,11 @@ fn describe(client: &Client) -> String {
     let activity = client.activity.lock().clone();
     let Labels { name, library, library_version } = &*client.labels.lock();
     let flags = [
-        (activity.kind == ClientType::Monitor, 'O'),
-        (activity.kind == ClientType::Replica, 'S'),
-        (activity.kind == ClientType::Subscriber, 'P'),
+        (activity.client_type == ClientType::Monitor, 'O'),
+        (activity.client_type == ClientType::Replica, 'S'),
+        (activity.client_type == ClientType::Subscriber, 'P'),
         (activity.queued.is_some(), 'x'),
-        (activity.kind == ClientType::Blocked, 'b'),
+        (activity.client_type == ClientType::Blocked, 'b'),
         (matches!(local, ClientAddress::Unix(_)), 'U'),
     ];
     let flags: String =
@@ -137,7 +137,7 @@ fn describe(client: &Client) -> String {
 pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Replies) -> Result {
     let mut clients = context.state.clients.list();
     if args.len() == 1 {
-        clients.retain(|client| client.peer.remote.is_spelled(&args[0]));
+        clients.retain(|client| client.peer.remote.matches_text(&args[0]));
         close(context.session, clients.first().ok_or(errors::NO_SUCH_CLIENT)?);
         replies.ok();
         return Ok(());
@@ -167,10 +167,10 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
         }
     }
     clients.retain(|client| {
-        kinds.is_none_or(|kinds| kinds.contains(&client.kind()))
+        kinds.is_none_or(|kinds| kinds.contains(&client.client_type()))
             && id.is_none_or(|id| id == client.id)
-            && remote.is_none_or(|remote| client.peer.remote.is_spelled(remote))
-            && local.is_none_or(|local| client.peer.local.is_spelled(local))
+            && remote.is_none_or(|remote| client.peer.remote.matches_text(remote))
+            && local.is_none_or(|local| client.peer.local.matches_text(local))
             && client.connected.elapsed().as_secs() >= min_age
             && !(skip_me && client.id == context.session.client.id)
     });

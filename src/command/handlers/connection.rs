@@ -14,7 +14,7 @@ pub const MODULE_VERSION: u32 = 80_800;
 
 pub fn ping(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     match args.len() {
-        0 | 1 if context.session.only_listens() => {
+        0 | 1 if context.session.is_resp2_subscriber() => {
             replies.bulks(&[b"pong", args.get(0).unwrap_or_default()])
         }
         0 => replies.status("PONG"),
@@ -49,7 +49,7 @@ pub fn quit(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -
 pub fn reset(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     client::rename(context.session, String::new());
     let session = &mut *context.session;
-    session.stop_listening(context.state);
+    session.end_subscriptions_and_monitor(context.state);
     session.deliver_pushes(replies);
     (session.db, session.transaction, session.watch) = (0, None, None);
     (session.protocol, replies.protocol) = (Protocol::Resp2, Protocol::Resp2);

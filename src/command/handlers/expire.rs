@@ -18,7 +18,7 @@ enum Since {
 impl Since {
     fn milliseconds(self, context: &Context<'_, '_>) -> i64 {
         match self {
-            Self::Now => context.keys.now() as i64,
+            Self::Now => context.guard.now() as i64,
             Self::Epoch => 0,
         }
     }
@@ -116,7 +116,7 @@ fn set(
     if is_barred {
         return Ok(false);
     }
-    if deadline <= context.keys.now() {
+    if deadline <= context.guard.now() {
         context.writer().delete(key);
     } else {
         context.writer().set_deadline(key, NonZeroU64::new(deadline));

@@ -55,7 +55,7 @@ impl Fields {
 }
 
 pub fn info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    context.session.publish(None);
+    context.session.publish_activity(None);
     let asks_for =
         |name: &str| args.iter().any(|section| section.eq_ignore_ascii_case(name.as_bytes()));
     let all = asks_for("all") || asks_for("everything");
@@ -95,7 +95,8 @@ fn server(context: &Context<'_, '_>, fields: &mut Fields) {
 }
 
 fn clients(context: &Context<'_, '_>, fields: &mut Fields) {
-    let kinds = Vec::from_iter(context.state.clients.list().iter().map(|client| client.kind()));
+    let kinds =
+        Vec::from_iter(context.state.clients.list().iter().map(|client| client.client_type()));
     let count = |kind| kinds.iter().filter(|&&other| other == kind).count();
     fields
         .add("connected_clients", kinds.len() - count(ClientType::Replica))
@@ -106,7 +107,7 @@ fn clients(context: &Context<'_, '_>, fields: &mut Fields) {
 
 fn memory(context: &Context<'_, '_>, fields: &mut Fields) {
     let state = context.state;
-    let (budget, (scripts, script_bytes)) = (state.store.keyspace.budget(), state.scripts.census());
+    let (budget, (scripts, script_bytes)) = (state.store.keyspace.budget(), state.scripts.stats());
     let (maxmemory, backlog) = (state.config().maxmemory.0, state.store.log.backlog().memory());
     fields
         .add_size("used_memory", budget.used())
@@ -127,7 +128,7 @@ fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
     let saving = status.saves_under_way > 0;
     fields
         .add("loading", u8::from(context.state.role.is_loading()))
-        .add("rdb_changes_since_last_save", context.keys.changes() - status.saved_changes)
+        .add("rdb_changes_since_last_save", context.guard.changes() - status.saved_changes)
         .add("rdb_bgsave_in_progress", u8::from(saving))
         .add("rdb_last_save_time", status.last_save / 1_000)
         .add("rdb_last_bgsave_status", verdict(status.last_failed))
@@ -161,7 +162,7 @@ fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
         .add("sync_full", stats.full_syncs.load(Relaxed))
         .add("sync_partial_ok", stats.resumed_syncs.load(Relaxed))
         .add("sync_partial_err", stats.refused_resumes.load(Relaxed))
-        .add("expired_keys", context.keys.expired_keys() - stats.expired_at_reset.load(Relaxed))
+        .add("expired_keys", context.guard.expired_keys() - stats.expired_at_reset.load(Relaxed))
         .add("evicted_keys", 0)
         .add("evicted_clients", clients.evicted.load(Relaxed))
         .add("pubsub_channels", context.state.channels.count())
@@ -265,7 +266,7 @@ fn cluster(_: &Context<'_, '_>, fields: &mut Fields) {
 
 fn keyspace(context: &Context<'_, '_>, fields: &mut Fields) {
     for db in 0..DATABASES as Db {
-        let stats = DatabaseReader::new(context.keys, db).stats();
+        let stats = DatabaseReader::new(context.guard, db).stats();
         if stats.keys > 0 {
             fields.add(
                 &format!("db{db}"),

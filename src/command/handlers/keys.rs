@@ -126,7 +126,7 @@ fn flush(
     {
         return Err(errors::SYNTAX);
     }
-    databases.for_each(|db| DatabaseWriter::new(context.keys, db).flush());
+    databases.for_each(|db| DatabaseWriter::new(context.guard, db).flush());
     replies.ok();
     Ok(())
 }

@@ -23,7 +23,7 @@ fn port(argument: &[u8]) -> Result<u16> {
 
 pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     if keyword(&args[0]) == "NO" && keyword(&args[1]) == "ONE" {
-        context.state.follow(None, context.keys);
+        context.state.set_primary(None, context.guard);
         replies.ok();
         return Ok(());
     }
@@ -37,7 +37,7 @@ pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
     } else if context.caller == Caller::Client {
         context.defer(Deferred::ReplicaOf(primary), replies);
     } else {
-        context.state.follow(Some(primary), context.keys);
+        context.state.set_primary(Some(primary), context.guard);
         replies.ok();
     }
     Ok(())
@@ -82,8 +82,8 @@ pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     };
     if context.caller == Caller::Client {
         context.defer(Deferred::Wait { replicas, timeout }, replies);
-    } else if context.batch.uncommitted.is_empty() {
-        context.session.count_replicas(context.state, replies);
+    } else if context.buffers.uncommitted.is_empty() {
+        context.session.reply_to_wait(context.state, replies);
     } else {
         // This turn has writes, whose offset is not known yet.
         replies.integer(0);
@@ -123,7 +123,7 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         offset: None,
         last_heard: Instant::now(),
     };
-    let (replication_id, backlog_reader) = state.role.attach(replica, &wanted)?;
+    let (replication_id, backlog_reader) = state.role.add_replica(replica, &wanted)?;
     if backlog_reader.is_some() {
         state.stats.resumed_syncs.fetch_add(1, Relaxed);
         replies.status("CONTINUE");

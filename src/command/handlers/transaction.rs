@@ -22,11 +22,11 @@ pub fn watch(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         return Err(errors::WATCH_IN_MULTI);
     }
     // A watch is some forty times the size of the argument that asks for it.
-    if !context.session.can_hold(args.iter().map(Watch::cost).sum(), context.state) {
+    if !context.session.try_charge(args.iter().map(Watch::cost).sum(), context.state) {
         return Err(errors::TOO_MANY_WATCHES);
     }
     let watch = context.session.watch.get_or_insert_default();
-    args.iter().for_each(|key| watch.add(context.keys, context.session.db, key));
+    args.iter().for_each(|key| watch.add(context.guard, context.session.db, key));
     replies.ok();
     Ok(())
 }

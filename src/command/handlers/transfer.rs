@@ -50,7 +50,7 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
         }
     }
     let key = &args[0];
-    let now = context.keys.now();
+    let now = context.guard.now();
     if !replaces && context.get(key).is_some() {
         return Err(errors::BUSY_KEY);
     }
@@ -86,13 +86,13 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         return Err(errors::SAME_OBJECT);
     }
     let source =
-        context.filter(from).ok().filter(|_| replaces || context.keys.get(db, to).is_none());
+        context.filter(from).ok().filter(|_| replaces || context.guard.get(db, to).is_none());
     let source = source.map(|entry| (Arc::clone(&entry.value), entry.deadline));
     if let Some((source, deadline)) = &source {
         let source = source.read();
         let metadata = ValueMetadata::of(source.complete()?);
         let build = || Ok::<_, Error>(metadata.build_copy_of(&source)?);
-        DatabaseWriter::new(context.keys, db).put(to, metadata.memory(), *deadline, build)?;
+        DatabaseWriter::new(context.guard, db).put(to, metadata.memory(), *deadline, build)?;
     }
     replies.integer(source.is_some());
     Ok(())

@@ -149,7 +149,7 @@ impl BloomFilter {
     pub fn sub_filters(&self) -> SubFilterList {
         fn sub_filters_of(generation: u64, filter: &Filter) -> impl Iterator<Item = SubFilterInfo> {
             filter.chain.iter().enumerate().map(move |(index, sub_filter)| SubFilterInfo {
-                at: SubFilterId { generation, index },
+                id: SubFilterId { generation, index },
                 size: SubFilterSize::Native(sub_filter.shape()),
                 count: sub_filter.count(),
             })
@@ -163,7 +163,7 @@ impl BloomFilter {
                 .collect(),
             Self::Classic(filter) => SubFilterList::from_iter(
                 filter.sub_filters.iter().enumerate().map(|(index, sub_filter)| SubFilterInfo {
-                    at: SubFilterId::of(index),
+                    id: SubFilterId::of(index),
                     size: SubFilterSize::Classic(sub_filter.layer),
                     count: sub_filter.count,
                 }),
@@ -174,7 +174,7 @@ impl BloomFilter {
     pub fn summary(&self, now: u64) -> FilterSummary {
         let (mut sub_filters, mut renewed) = (self.sub_filters(), 0);
         if let Self::Windowed(filter) = self {
-            sub_filters.retain(|sub_filter| filter.window.end_of(sub_filter.at.generation) > now);
+            sub_filters.retain(|sub_filter| filter.window.end_of(sub_filter.id.generation) > now);
             let counts = filter.live(now).iter().map(|one| one.renewed.min(one.filter.len()));
             renewed = counts.fold(0, u64::saturating_add);
         }
@@ -183,12 +183,12 @@ impl BloomFilter {
 
     /// Visits the steps that turn a new filter of this design into this one, but for its bits.
     pub fn visit_metadata(&self, visit: &mut impl FnMut(FilterRecord<'static>)) {
-        for SubFilterInfo { at, size, count } in self.sub_filters() {
-            if at != SubFilterId::FIRST {
-                visit(FilterRecord::Grow { at, size });
+        for SubFilterInfo { id, size, count } in self.sub_filters() {
+            if id != SubFilterId::FIRST {
+                visit(FilterRecord::Grow { id, size });
             }
             if count > 0 {
-                visit(FilterRecord::Add { at, count, hashes: &[] });
+                visit(FilterRecord::Add { id, count, hashes: &[] });
             }
         }
         if let Self::Windowed(filter) = self {
@@ -203,33 +203,33 @@ impl BloomFilter {
     /// There are none if its generation has been dropped.
     pub fn visit_bits(
         &self,
-        at: SubFilterId,
+        id: SubFilterId,
         range: Range<usize>,
         visit: impl FnMut(usize, &[u8]),
     ) {
-        if let Some(storage) = self.storage(at) {
+        if let Some(storage) = self.storage(id) {
             storage.visit_nonzero(range, visit);
         }
     }
 
     /// Appends a range of a sub-filter's bytes to `out`.
-    pub fn copy_bytes(&self, at: SubFilterId, range: Range<usize>, out: &mut Vec<u8>) {
+    pub fn copy_bytes(&self, id: SubFilterId, range: Range<usize>, out: &mut Vec<u8>) {
         let (first, start) = (range.start, out.len());
         out.resize(start + range.len(), 0);
-        self.visit_bits(at, range, |offset, bytes| {
+        self.visit_bits(id, range, |offset, bytes| {
             out[start + offset - first..][..bytes.len()].copy_from_slice(bytes);
         });
     }
 
-    fn storage(&self, at: SubFilterId) -> Option<&Storage> {
+    fn storage(&self, id: SubFilterId) -> Option<&Storage> {
         match self {
-            Self::Native(filter) => Some(&filter.chain.get(at.index)?.storage),
+            Self::Native(filter) => Some(&filter.chain.get(id.index)?.storage),
             Self::Windowed(filter) => {
                 let generation =
-                    filter.generations.iter().find(|one| one.opened == at.generation)?;
-                Some(&generation.filter.chain.get(at.index)?.storage)
+                    filter.generations.iter().find(|one| one.opened == id.generation)?;
+                Some(&generation.filter.chain.get(id.index)?.storage)
             }
-            Self::Classic(filter) => Some(&filter.sub_filters.get(at.index)?.storage),
+            Self::Classic(filter) => Some(&filter.sub_filters.get(id.index)?.storage),
         }
     }
 
@@ -244,10 +244,10 @@ impl BloomFilter {
             (Self::Windowed(filter), _) => filter.apply(record, buffers, account),
             (
                 _,
-                FilterRecord::Grow { at, .. }
-                | FilterRecord::Add { at, .. }
-                | FilterRecord::Bits { at, .. },
-            ) if at.generation != 0 => Err(ApplyError::Mismatch),
+                FilterRecord::Grow { id, .. }
+                | FilterRecord::Add { id, .. }
+                | FilterRecord::Bits { id, .. },
+            ) if id.generation != 0 => Err(ApplyError::Mismatch),
             (Self::Native(filter), _) => filter.apply(record, buffers, account),
             (Self::Classic(filter), _) => filter.apply(record, account),
         }

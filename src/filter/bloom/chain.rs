@@ -132,7 +132,7 @@ impl Filter {
         let shape = self.parameters.next_shape(index, self.newest().shape())?;
         self.append(shape, observer)?;
         observer.changed(FilterRecord::Grow {
-            at: SubFilterId::of(index),
+            id: SubFilterId::of(index),
             size: SubFilterSize::Native(shape),
         });
         Ok(())
@@ -265,7 +265,7 @@ impl Filter {
     ) -> Result<(), ApplyError> {
         match record {
             FilterRecord::Grow {
-                at: SubFilterId { index, .. },
+                id: SubFilterId { index, .. },
                 size: SubFilterSize::Native(shape),
             } => {
                 if let Some(present) = self.chain.get(index) {
@@ -275,15 +275,15 @@ impl Filter {
                 require(may_grow && index == self.chain.len())?;
                 Ok(self.append(shape, account)?)
             }
-            FilterRecord::Add { at, count, hashes } => {
-                let sub_filter = self.chain.get_mut(at.index).ok_or(ApplyError::Mismatch)?;
+            FilterRecord::Add { id, count, hashes } => {
+                let sub_filter = self.chain.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
                 require(count <= sub_filter.shape().capacity)?;
                 buffers.set_all(sub_filter, hashes);
                 sub_filter.count = sub_filter.count.max(count);
                 Ok(())
             }
-            FilterRecord::Bits { at, offset, bytes } => {
-                let sub_filter = self.chain.get_mut(at.index).ok_or(ApplyError::Mismatch)?;
+            FilterRecord::Bits { id, offset, bytes } => {
+                let sub_filter = self.chain.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
                 let length = sub_filter.shape().bytes();
                 write_within(&mut sub_filter.storage, length, offset, bytes)
             }

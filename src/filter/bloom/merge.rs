@@ -55,7 +55,7 @@ pub fn check_mergeable(filter: &BloomFilter, model: FilterSpec) -> Result<(), Un
         Err(Unmergeable::Layout)
     } else if seed(spec) != seed(model) {
         Err(Unmergeable::Seed)
-    } else if placing(spec.first()) != placing(model.first()) {
+    } else if placing(spec.first_size()) != placing(model.first_size()) {
         Err(Unmergeable::SubFilterSize)
     } else {
         Ok(())
@@ -72,10 +72,10 @@ pub struct Union {
 
 impl Union {
     /// Reads all the bits of `filters`, each of which must fit `spec`.
-    pub fn survey(spec: FilterSpec, filters: &[&BloomFilter]) -> Result<Self, Overfull> {
-        let size = spec.first();
+    pub fn measure(spec: FilterSpec, filters: &[&BloomFilter]) -> Result<Self, Overfull> {
+        let size = spec.first_size();
         let (mut ones, mut bytes, mut buffer) = (0, 0, Vec::new());
-        for piece in (SubFilterInfo { at: SubFilterId::FIRST, size, count: 0 }).pieces() {
+        for piece in (SubFilterInfo { id: SubFilterId::FIRST, size, count: 0 }).pieces() {
             buffer.clear();
             buffer.resize(piece.len(), 0);
             if overlay(filters, piece, &mut buffer) {
@@ -108,7 +108,7 @@ impl Union {
         Ok(Self { count: if spec.funnel().is_some() { items } else { items.min(capacity) }, bytes })
     }
 
-    /// Makes `destination` the union of itself and `sources`, which [`Self::survey`] has approved.
+    /// Makes `destination` the union of itself and `sources`, which [`Self::measure`] has approved.
     pub fn write_into(
         self,
         destination: &mut BloomFilter,
@@ -116,19 +116,19 @@ impl Union {
 
         observer: &mut impl FilterObserver,
     ) -> Result<(), ApplyError> {
-        let (at, mut buffer) = (SubFilterId::FIRST, Vec::new());
+        let (id, mut buffer) = (SubFilterId::FIRST, Vec::new());
         for piece in destination.sub_filters()[0].pieces() {
             buffer.clear();
-            destination.copy_bytes(at, piece.clone(), &mut buffer);
+            destination.copy_bytes(id, piece.clone(), &mut buffer);
             if overlay(sources, piece.clone(), &mut buffer) {
                 destination.apply_and_record(
-                    FilterRecord::Bits { at, offset: piece.start as u64, bytes: &buffer },
+                    FilterRecord::Bits { id, offset: piece.start as u64, bytes: &buffer },
                     observer,
                 )?;
             }
         }
         destination
-            .apply_and_record(FilterRecord::Add { at, count: self.count, hashes: &[] }, observer)
+            .apply_and_record(FilterRecord::Add { id, count: self.count, hashes: &[] }, observer)
     }
 }
 

@@ -12,17 +12,17 @@ use crate::memory::Storage;
 pub enum FilterRecord<'a> {
     /// Opens a sub-filter, and with index 0 a generation.
     Grow {
-        at: SubFilterId,
+        id: SubFilterId,
         size: SubFilterSize,
     },
     /// `count` is the sub-filter's count afterwards.
     Add {
-        at: SubFilterId,
+        id: SubFilterId,
         count: u64,
         hashes: &'a [ItemHash],
     },
     Bits {
-        at: SubFilterId,
+        id: SubFilterId,
         offset: u64,
         bytes: &'a [u8],
     },

@@ -55,8 +55,8 @@ impl NativeSize {
         let mut best: Option<Self> = None;
         for regions in 1..=MAX_REGIONS {
             // A tie goes to fewer regions, which is fewer cache misses.
-            let most_lines = best.map_or(MAX_LINES, |best| best.lines() - 1) / u64::from(regions);
-            let (mut too_few, mut enough) = (0, most_lines.min(u64::from(u32::MAX)) as u32);
+            let max_lines = best.map_or(MAX_LINES, |best| best.lines() - 1) / u64::from(regions);
+            let (mut too_few, mut enough) = (0, max_lines.min(u64::from(u32::MAX)) as u32);
             let shape = |region_lines| Self { capacity, regions, region_lines };
             if enough == 0 {
                 break;

@@ -45,7 +45,7 @@ pub enum FilterSpec {
 }
 
 impl FilterSpec {
-    pub fn first(self) -> SubFilterSize {
+    pub fn first_size(self) -> SubFilterSize {
         match self {
             Self::Native { shape, .. } | Self::Windowed { shape, .. } => {
                 SubFilterSize::Native(shape)
@@ -55,7 +55,7 @@ impl FilterSpec {
     }
 
     /// The sub-filter at `index`, which follows `last`.
-    pub fn next(self, index: usize, last: SubFilterSize) -> Result<SubFilterSize, Error> {
+    pub fn next_size(self, index: usize, last: SubFilterSize) -> Result<SubFilterSize, Error> {
         match (self, last) {
             (
                 Self::Native { parameters, .. } | Self::Windowed { parameters, .. },
@@ -69,7 +69,7 @@ impl FilterSpec {
     }
 
     /// The size that users are told. A classic filter's is counted as RedisBloom counts it.
-    pub fn size_of(self, sub_filters: impl Iterator<Item = SubFilterSize>) -> u64 {
+    pub fn reported_size(self, sub_filters: impl Iterator<Item = SubFilterSize>) -> u64 {
         match self {
             Self::Classic { .. } => 32 + sub_filters.map(|layer| 64 + layer.bytes()).sum::<u64>(),
             _ => sub_filters.map(SubFilterSize::memory).sum(),
@@ -158,6 +158,6 @@ impl FilterSpec {
     /// What a filter is charged until it grows: with a window, once all its generations are open.
     pub fn memory(self) -> u64 {
         let chains = if self.window().is_some() { GENERATIONS as u64 } else { 1 };
-        self.overhead() + chains * self.first().memory()
+        self.overhead() + chains * self.first_size().memory()
     }
 }

@@ -99,7 +99,7 @@ impl SubFilterSize {
 /// One sub-filter.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SubFilterInfo {
-    pub at: SubFilterId,
+    pub id: SubFilterId,
     pub size: SubFilterSize,
     pub count: u64,
 }

@@ -31,7 +31,7 @@ impl FilterSummary {
     }
 
     pub fn size(&self) -> u64 {
-        self.spec.size_of(self.sub_filters.iter().map(|sub_filter| sub_filter.size))
+        self.spec.reported_size(self.sub_filters.iter().map(|sub_filter| sub_filter.size))
     }
 
     /// The chance that a stranger passes any of the sub-filters.

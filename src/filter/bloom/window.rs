@@ -199,9 +199,9 @@ impl WindowFilter {
             // If the clock has stepped back, the generation lives longer. It must not count as gone.
             let generation = now.max(self.expired_until.checked_add(1).ok_or(Error::CannotGrow)?);
             self.open(generation, observer)?;
-            let (at, size) =
+            let (id, size) =
                 (SubFilterId { generation, index: 0 }, SubFilterSize::Native(self.shape));
-            observer.changed(FilterRecord::Grow { at, size });
+            observer.changed(FilterRecord::Grow { id, size });
         }
         Ok(())
     }
@@ -269,9 +269,9 @@ impl WindowFilter {
                 self.expire_until(until, account);
                 return Ok(());
             }
-            FilterRecord::Grow { at, .. }
-            | FilterRecord::Add { at, .. }
-            | FilterRecord::Bits { at, .. } => at.generation,
+            FilterRecord::Grow { id, .. }
+            | FilterRecord::Add { id, .. }
+            | FilterRecord::Bits { id, .. } => id.generation,
             FilterRecord::Renewed { generation, .. } => generation,
         };
         // A snapshot may have seen the filter only after this generation was dropped.
@@ -284,8 +284,8 @@ impl WindowFilter {
                 Ok(())
             }
             (Some(generation), _) => generation.filter.apply(record, buffers, account),
-            (None, FilterRecord::Grow { at, size: SubFilterSize::Native(shape) }) => {
-                require(at.index == 0 && self.can_open(opened, shape))?;
+            (None, FilterRecord::Grow { id, size: SubFilterSize::Native(shape) }) => {
+                require(id.index == 0 && self.can_open(opened, shape))?;
                 Ok(self.open(opened, account)?)
             }
             (None, _) => Err(ApplyError::Mismatch),
@@ -344,13 +344,13 @@ impl<H: FilterObserver> MemoryAccount for GenerationObserver<'_, H> {
 
 impl<H: FilterObserver> FilterObserver for GenerationObserver<'_, H> {
     fn changed(&mut self, mut record: FilterRecord<'_>) {
-        if let FilterRecord::Grow { at, .. } = &mut record {
-            at.generation = self.generation;
+        if let FilterRecord::Grow { id, .. } = &mut record {
+            id.generation = self.generation;
         }
         self.observer.changed(record);
     }
 
-    fn added(&mut self, at: SubFilterId, count: u64, hashes: &[ItemHash], new: &[bool]) {
-        self.observer.added(SubFilterId { generation: self.generation, ..at }, count, hashes, new);
+    fn added(&mut self, id: SubFilterId, count: u64, hashes: &[ItemHash], new: &[bool]) {
+        self.observer.added(SubFilterId { generation: self.generation, ..id }, count, hashes, new);
     }
 }

@@ -36,13 +36,13 @@ const KEPT_BUFFER_BYTES: usize = 4 << 20;
 pub enum LogFailure {
     /// The disk is full. The records are kept, and writing them is retried.
     #[error("the log cannot be written: {0}")]
-    Unwritten(Arc<str>),
+    DiskFull(Arc<str>),
     /// The file is given up, since what it holds is unknown. A snapshot mends this.
     #[error("the log {0}: {1}")]
     Broken(&'static str, Arc<str>),
     /// A snapshot mends this too.
     #[error("a snapshot cannot be written: {0}")]
-    Unsaved(Arc<str>),
+    SnapshotFailed(Arc<str>),
 }
 
 impl LogFailure {
@@ -53,7 +53,7 @@ impl LogFailure {
     fn of_write(error: &io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                Self::Unwritten(error.to_string().into())
+                Self::DiskFull(error.to_string().into())
             }
             _ => Self::Broken("cannot be written", error.to_string().into()),
         }
@@ -85,7 +85,7 @@ pub struct Log {
     writer: Mutex<Writer>,
     /// Held during a sync: the kernel reports a failure to only one of two concurrent ones.
     synced: Mutex<u64>,
-    acknowledged: AtomicU64,
+    committed: AtomicU64,
     failure: Mutex<Option<LogFailure>>,
     failing: AtomicBool,
     clock: Clock,
@@ -131,7 +131,7 @@ impl Log {
             pending: Mutex::default(),
             writer: Mutex::default(),
             synced: Mutex::default(),
-            acknowledged: 0.into(),
+            committed: 0.into(),
             failure: Mutex::default(),
             failing: false.into(),
             durable_until: clock.now().into(),
@@ -142,8 +142,8 @@ impl Log {
     }
 
     /// Whether everything before `position` is as safe as `appendfsync` asks.
-    pub fn is_acknowledged(&self, position: u64) -> bool {
-        self.acknowledged.load(Acquire) >= position
+    pub fn is_committed(&self, position: u64) -> bool {
+        self.committed.load(Acquire) >= position
     }
 
     #[inline]
@@ -171,7 +171,7 @@ impl Log {
         if self.must_sync() {
             self.sync()?;
         }
-        self.acknowledged.fetch_max(written, Release);
+        self.committed.fetch_max(written, Release);
         Ok(())
     }
 
@@ -179,10 +179,10 @@ impl Log {
     pub fn maintain(&self) {
         {
             let mut writer = self.writer.lock();
-            if matches!(self.failure(), Some(LogFailure::Unwritten(_)))
+            if matches!(self.failure(), Some(LogFailure::DiskFull(_)))
                 && self.write(&mut writer).is_ok()
             {
-                self.clear_failure(|failure| matches!(failure, LogFailure::Unwritten(_)));
+                self.clear_failure(|failure| matches!(failure, LogFailure::DiskFull(_)));
             }
         }
         // A failure is kept in `self.failure`, which is all that there is to do about it here.
@@ -319,7 +319,7 @@ impl Log {
         if current.is_none() {
             tracing::error!("refusing writes: {failure}");
         }
-        if matches!(*current, None | Some(LogFailure::Unwritten(_))) {
+        if matches!(*current, None | Some(LogFailure::DiskFull(_))) {
             *current = Some(failure.clone());
         }
         self.failing.store(true, Release);

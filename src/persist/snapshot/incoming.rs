@@ -115,7 +115,7 @@ impl<'a> IncomingSnapshot<'a> {
                     warn!("cannot remove old files from {:?}: {error}", disk.path());
                 }
             }
-            Err(error) => _ = store.log.fail(LogFailure::Unsaved(error.to_string().into())),
+            Err(error) => _ = store.log.fail(LogFailure::SnapshotFailed(error.to_string().into())),
         }
         let (changes, mut status) = (keyspace.changes(), store.status.lock());
         (status.log_is_on, status.snapshot_bytes) = (log_is_on, value_bytes);

@@ -166,11 +166,11 @@ impl Snapshotter<'_, '_> {
         let outcome: io::Result<Saved> = attempt();
         match &outcome {
             // A write that met the failure has been told so, and is in the snapshot or the spool.
-            Ok(_) => self.log.clear_failure(|failure| !matches!(failure, LogFailure::Unwritten(_))),
+            Ok(_) => self.log.clear_failure(|failure| !matches!(failure, LogFailure::DiskFull(_))),
             Err(error)
                 if error.kind() != io::ErrorKind::Interrupted && self.writes_need_snapshots() =>
             {
-                self.log.fail(LogFailure::Unsaved(error.to_string().into()));
+                self.log.fail(LogFailure::SnapshotFailed(error.to_string().into()));
             }
             Err(_) => {}
         }

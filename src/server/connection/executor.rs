@@ -51,7 +51,7 @@ impl Executor {
 
     /// Afterwards the replies in `buffers` are final, and may be sent.
     pub async fn take_turn(&mut self, buffers: &mut ConnectionBuffers) {
-        self.session.publish(None);
+        self.session.publish_activity(None);
         buffers.replies.set_meter(Some(self.meter.clone()));
         self.run_pending_input(buffers);
         self.finish_turn(buffers).await;
@@ -117,12 +117,13 @@ impl Executor {
         let ConnectionBuffers { command_buffers, replies, .. } = buffers;
         let (log, garbage) =
             (&self.server.state.store.log, std::mem::take(&mut command_buffers.effects.garbage));
-        if let Some(position) = command_buffers.take_awaited() {
+        if let Some(position) = command_buffers.take_commit_lsn() {
             if log.is_feeding() {
-                self.session.written = self.server.state.role.written_up_to(log.backlog().end());
+                self.session.last_write = self.server.state.role.write_offset(log.backlog().end());
                 self.server.hub.announce();
             }
-            command_buffers.settle(replies, self.server.group_commit.commit(position).await.err());
+            command_buffers
+                .finish_commit(replies, self.server.group_commit.commit(position).await.err());
         }
         command_buffers.effects.temporary_charges.clear();
         if !garbage.is_empty() {
@@ -164,7 +165,7 @@ impl Executor {
 
     fn start_wait(&mut self, replicas: usize, limit: Option<Duration>) {
         let server = self.server.clone();
-        let written = self.session.written;
+        let written = self.session.last_write;
         self.session.is_blocked = true;
         self.mode = Mode::Waiting(Box::pin(async move {
             let replicated = server.hub.until_replicated(&server.state, written, replicas);
@@ -188,7 +189,7 @@ impl Executor {
         self.mode = Mode::Serving;
         self.session.is_blocked = false;
         if !self.session.closing {
-            self.session.count_replicas(&self.server.state, &mut buffers.replies);
+            self.session.reply_to_wait(&self.server.state, &mut buffers.replies);
             self.server.state.stats.count_errors(buffers.replies.take_errors());
             self.report_fault(buffers);
         }

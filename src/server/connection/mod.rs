@@ -30,7 +30,7 @@ const READ_BYTES: usize = 128 << 10;
 const UNAUTHENTICATED_INPUT_BYTES: usize = 1 << 20;
 /// With this much unsent, mail stays in the inbox, whose limit then closes the connection.
 const PUSH_PAUSE_AT_BYTES: usize = 64 << 10;
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 enum NextStep {
     Execute,
@@ -67,13 +67,13 @@ impl Connection {
     pub async fn serve<S: Stream>(mut self, opening: impl Future<Output = io::Result<S>>) {
         let client = self.executor.session.client.clone();
         debug!("client {} connects from {}", client.id, client.peer.remote);
-        client.attach(poll_fn(|context| Poll::Ready(context.waker().clone())).await);
+        client.set_waker(poll_fn(|context| Poll::Ready(context.waker().clone())).await);
         let dismissed = poll_fn(|_| {
             if client.state() == ClientState::Open { Poll::Pending } else { Poll::Ready(()) }
         });
         let opened = tokio::select! {
             biased;
-            opened = timeout(HANDSHAKE_PATIENCE, opening) => opened.map_err(io::Error::from).flatten(),
+            opened = timeout(HANDSHAKE_TIMEOUT, opening) => opened.map_err(io::Error::from).flatten(),
             () = dismissed => return,
         };
         let mut stream = match opened {
@@ -125,7 +125,7 @@ impl Connection {
         let buffers = self.buffers.as_mut().expect("pending input lies in the buffers");
         self.executor.take_turn(buffers).await;
         self.last_active = Instant::now();
-        self.executor.session.publish(Some(self.last_active));
+        self.executor.session.publish_activity(Some(self.last_active));
     }
 
     /// Writes and reads until there is something to run.
@@ -142,7 +142,7 @@ impl Connection {
                 input: buffers.input_bytes(),
                 replies: buffers.replies.unsent().len(),
             };
-            self.executor.session.publish(Some(self.last_active));
+            self.executor.session.publish_activity(Some(self.last_active));
             let is_empty = buffers.input.is_empty() && buffers.replies.unsent().is_empty();
             if is_empty
                 && !self.executor.session.is_in_transaction()
@@ -294,11 +294,11 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         let state = &self.executor.server.state;
-        if self.executor.session.client.kind() == ClientType::Replica {
-            state.role.detach(&self.executor.session.client);
+        if self.executor.session.client.client_type() == ClientType::Replica {
+            state.role.remove_replica(&self.executor.session.client);
         }
-        self.executor.session.stop_listening(state);
-        self.executor.session.publish(None);
+        self.executor.session.end_subscriptions_and_monitor(state);
+        self.executor.session.publish_activity(None);
         state.clients.remove(&self.executor.session.client);
     }
 }

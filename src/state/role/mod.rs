@@ -28,10 +28,10 @@ pub struct WriteOffset {
     offset: u64,
 }
 
-const MOST_REPLICAS: usize = 16;
+const MAX_REPLICAS: usize = 16;
 
 /// Why a server takes no further replica.
-pub enum AttachError {
+pub enum AddReplicaError {
     IsReplica,
     TooManyReplicas,
 }
@@ -96,7 +96,7 @@ impl Role {
     }
 
     /// To be called regularly, since a replica that falls silent changes nothing by itself.
-    pub fn review(&self) {
+    pub fn refresh(&self) {
         self.change(|_| {});
     }
 
@@ -108,7 +108,7 @@ impl Role {
     }
 
     /// Needs all shards.
-    pub fn follow(&self, primary: Option<Primary>) {
+    pub fn set_primary(&self, primary: Option<Primary>) {
         self.change(|state| {
             match &primary {
                 _ if primary.as_ref()
@@ -137,20 +137,20 @@ impl Role {
     }
 
     /// Lists a replica. Gives the history, and a follower if the replica can resume from `wanted`.
-    pub fn attach(
+    pub fn add_replica(
         &self,
         replica: Replica,
         wanted: &ReplicationPosition,
-    ) -> Result<(String, Option<BacklogReader>), AttachError> {
+    ) -> Result<(String, Option<BacklogReader>), AddReplicaError> {
         self.change(|state| {
             if state.primary_link.is_some() {
-                return Err(AttachError::IsReplica);
+                return Err(AddReplicaError::IsReplica);
             }
             // Its former link may still look alive, and would count twice.
             let former = state.replicas.extract_if(.., |other| other.run_id == replica.run_id);
             former.for_each(|other| other.client.advance_to(ClientState::Closing));
-            if state.replicas.len() >= MOST_REPLICAS {
-                return Err(AttachError::TooManyReplicas);
+            if state.replicas.len() >= MAX_REPLICAS {
+                return Err(AddReplicaError::TooManyReplicas);
             }
             state.replicas.push(replica);
             let resumed = (wanted.replication_id == state.replication_id)
@@ -159,7 +159,7 @@ impl Role {
         })
     }
 
-    pub fn detach(&self, client: &Client) {
+    pub fn remove_replica(&self, client: &Client) {
         self.change(|state| state.replicas.retain(|replica| replica.client.id != client.id));
     }
 
@@ -173,11 +173,11 @@ impl Role {
         });
     }
 
-    pub fn written_up_to(&self, offset: u64) -> WriteOffset {
+    pub fn write_offset(&self, offset: u64) -> WriteOffset {
         WriteOffset { demotions: self.demotions.load(Relaxed), offset }
     }
 
-    pub fn replicas_with(&self, written: WriteOffset) -> Option<usize> {
+    pub fn count_replicas_with(&self, written: WriteOffset) -> Option<usize> {
         let state = self.state.lock();
         let replicas =
             state.replicas.iter().filter(|replica| replica.offset >= Some(written.offset));
@@ -198,7 +198,7 @@ impl Role {
     }
 
     /// Changes what is known of the link, unless its epoch has ended.
-    pub fn within<T>(
+    pub fn update_link<T>(
         &self,
         epoch: u64,
         change: impl FnOnce(&mut PrimaryLink, &mut Option<ReplicationPosition>) -> T,
@@ -215,7 +215,7 @@ impl Role {
     }
 
     /// Lets time pass, and tells whether the epoch has outlasted it.
-    pub fn outlasts(&self, epoch: u64, pause: Duration) -> bool {
+    pub fn epoch_continues_after(&self, epoch: u64, pause: Duration) -> bool {
         let mut state = self.state.lock();
         self.epoch_ended.wait_while_for(&mut state, |state| state.epoch == epoch, pause);
         state.epoch == epoch

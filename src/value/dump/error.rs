@@ -21,7 +21,7 @@ pub enum DumpError {
     #[error("Bad data format")]
     BadPayload,
     #[error("the filter is whole, and takes no chunk")]
-    Whole,
+    NotLoading,
     #[error(
         "the filter was replaced or changed its sub-filters during the dump; start again from 0"
     )]

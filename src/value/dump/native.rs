@@ -88,7 +88,7 @@ pub fn scan(
     // Sub-filters only come and go at the ends, so those tell the whole set.
     let sub_filters = filter.sub_filters();
     let ends = [sub_filters.first(), sub_filters.last()].map(|sub_filter| {
-        sub_filter.map(|sub_filter| [sub_filter.at.generation, sub_filter.at.index as u64])
+        sub_filter.map(|sub_filter| [sub_filter.id.generation, sub_filter.id.index as u64])
     });
     let mark = xxh3_64_with_seed(
         bytemuck::bytes_of(&ends.map(Option::unwrap_or_default)),
@@ -106,7 +106,7 @@ pub fn scan(
         return Ok((0, Vec::new()));
     };
     let (mut data, start) = (Vec::new(), offset as usize);
-    filter.copy_bytes(sub_filter.at, start..start + length_of(sub_filter, offset), &mut data);
+    filter.copy_bytes(sub_filter.id, start..start + length_of(sub_filter, offset), &mut data);
     Ok((iterator + 1, seal(data, origin, sub_filter.count, iterator + 1)))
 }
 
@@ -147,9 +147,9 @@ pub fn read_value(value: &[u8]) -> Result<(ValueMetadata, &[u8])> {
         };
         let record = match record {
             _ if metadata.records.len() == MAX_METADATA_RECORDS => return Err(DumpError::BadData),
-            FilterRecord::Grow { at, size } => FilterRecord::Grow { at, size },
-            FilterRecord::Add { at, count, hashes: [] } => {
-                FilterRecord::Add { at, count, hashes: &[] }
+            FilterRecord::Grow { id, size } => FilterRecord::Grow { id, size },
+            FilterRecord::Add { id, count, hashes: [] } => {
+                FilterRecord::Add { id, count, hashes: &[] }
             }
             FilterRecord::ExpireGenerations { until } => FilterRecord::ExpireGenerations { until },
             FilterRecord::Renewed { generation, count } => {

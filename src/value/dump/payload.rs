@@ -87,7 +87,7 @@ impl<'a> Payload<'a> {
                 for (index, string) in strings.iter().enumerate() {
                     let bytes = &string.decompress()?;
                     let record =
-                        FilterRecord::Bits { at: SubFilterId::of(index), offset: 0, bytes };
+                        FilterRecord::Bits { id: SubFilterId::of(index), offset: 0, bytes };
                     value.apply(ValueRecord::Bloom(record), buffers, &mut ())?;
                 }
             }

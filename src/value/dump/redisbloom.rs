@@ -54,12 +54,12 @@ impl Description {
                 .checked_add(count)
                 .filter(|_| layout.allows(index, layer))
                 .ok_or(DumpError::BadData)?;
-            let at = SubFilterId::of(index);
+            let id = SubFilterId::of(index);
             records.extend(
                 (index > 0)
-                    .then_some(FilterRecord::Grow { at, size: SubFilterSize::Classic(layer) }),
+                    .then_some(FilterRecord::Grow { id, size: SubFilterSize::Classic(layer) }),
             );
-            records.push(FilterRecord::Add { at, count, hashes: &[] });
+            records.push(FilterRecord::Add { id, count, hashes: &[] });
         }
         let &(layer, _) =
             self.layers.first().filter(|_| total == self.total).ok_or(DumpError::BadData)?;
@@ -79,7 +79,7 @@ pub fn scan(filter: &BloomFilter, iterator: i64) -> (i64, Vec<u8>) {
     };
     let (start, size) = (chunk.offset as usize, chunk.sub_filter.size.bytes() as usize);
     let mut data = Vec::new();
-    filter.copy_bytes(chunk.sub_filter.at, start..size.min(start + CHUNK_BYTES), &mut data);
+    filter.copy_bytes(chunk.sub_filter.id, start..size.min(start + CHUNK_BYTES), &mut data);
     (iterator + data.len() as i64, data)
 }
 

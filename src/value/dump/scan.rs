@@ -50,10 +50,10 @@ pub fn load_chunk(
         return Err(DumpError::BadData);
     }
     let Value::Loading(loading) = value else {
-        return Err(if native::is_dump(data) { DumpError::BadData } else { DumpError::Whole });
+        return Err(if native::is_dump(data) { DumpError::BadData } else { DumpError::NotLoading });
     };
     let filter = loading.partial.bloom()?;
-    let Chunk { sub_filter: SubFilterInfo { at, count, .. }, base, offset, bytes } =
+    let Chunk { sub_filter: SubFilterInfo { id, count, .. }, base, offset, bytes } =
         if redisbloom::is_format_of(loading.partial.spec()) {
             redisbloom::locate(filter, iterator as u64, data)?
         } else {
@@ -63,8 +63,8 @@ pub fn load_chunk(
         return Ok(());
     }
     let start = base + offset;
-    let count = ValueRecord::Bloom(FilterRecord::Add { at, count, hashes: &[] });
-    let bits = ValueRecord::Bloom(FilterRecord::Bits { at, offset, bytes });
+    let count = ValueRecord::Bloom(FilterRecord::Add { id, count, hashes: &[] });
+    let bits = ValueRecord::Bloom(FilterRecord::Bits { id, offset, bytes });
     let progress = ValueRecord::RangeLoaded { start, end: start + bytes.len() as u64 };
     let buffers = &mut BatchBuffers::default();
     // The count and the progress can fail, so they are applied before any bit is written. In the

@@ -4,7 +4,7 @@ use crate::command::handlers::prelude::*;
 use crate::filter::bloom::FilterSummary;
 
 fn summary(context: &Context<'_, '_>, key: &[u8]) -> Result<FilterSummary> {
-    Ok(context.filter(key)?.value.read().even_if_loading().bloom()?.summary(context.keys.now()))
+    Ok(context.filter(key)?.value.read().even_if_loading().bloom()?.summary(context.guard.now()))
 }
 
 pub fn card(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -64,7 +64,7 @@ pub fn debug(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
             summary.spec.hash_bits(),
             size.capacity(),
             sub_filter.count,
-            six_digits(summary.spec.rate_of(sub_filter.at.index, size)),
+            six_digits(summary.spec.rate_of(sub_filter.id.index, size)),
         ));
     }
     Ok(())

@@ -4,7 +4,7 @@
 //! batch whether they came in one command or in a pipeline.
 
 use super::defaults::{allow_unreserved, default_request};
-use crate::command::context::Batch;
+use crate::command::context::HandlerBuffers;
 use crate::command::handlers::prelude::*;
 use crate::filter;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
@@ -44,7 +44,7 @@ pub fn exists_many(context: &mut Context<'_, '_>, requests: Requests<'_>, replie
 fn run(context: &mut Context<'_, '_>, form: Form, requests: Requests<'_>, replies: &mut Replies) {
     let first = requests.get(0);
     let key = &first[1];
-    let mut spans = std::mem::take(&mut context.batch.items);
+    let mut spans = std::mem::take(&mut context.buffers.items);
     let items = if requests.len() == 1 {
         first.skip(FIRST_ITEM)
     } else {
@@ -63,9 +63,9 @@ fn run(context: &mut Context<'_, '_>, form: Form, requests: Requests<'_>, replie
     } else {
         check_items(context, key, items).map(|()| None)
     };
-    context.batch.items = spans;
+    context.buffers.items = spans;
     match outcome {
-        Ok(refusal) => answer(form, requests, &context.batch.answers, refusal, replies),
+        Ok(refusal) => answer(form, requests, &context.buffers.answers, refusal, replies),
         Err(error) if requests.len() == 1 => replies.error(&error.0),
         // Nothing has been done, and the fault may lie with only some of the commands.
         Err(_) => run_singly(context, form, requests, replies),
@@ -93,7 +93,7 @@ pub fn add_and_answer(
     replies: &mut Replies,
 ) -> Result {
     let refusal = add_items(context, key, items, || request)?;
-    write_answers(&context.batch.answers, true, refusal, replies);
+    write_answers(&context.buffers.answers, true, refusal, replies);
     Ok(())
 }
 
@@ -104,18 +104,18 @@ fn add_items(
     items: Args<'_>,
     request: impl FnOnce() -> Result<FilterRequest>,
 ) -> Result<Option<GrowthFailure>> {
-    let Batch { answers, probes, .. } = context.batch;
+    let HandlerBuffers { answers, probes, .. } = context.buffers;
     answers.resize(items.len(), false);
     let db = context.session.db;
     let mut request = Some(request);
     loop {
-        let outcome = DatabaseWriter::new(context.keys, db)
+        let outcome = DatabaseWriter::new(context.guard, db)
             .modify(key, |access| add_to(access, items, answers, probes));
         if let Some(outcome) = outcome {
             return outcome;
         }
         let request = request.take().expect("a filter that was just created exists");
-        DatabaseWriter::new(context.keys, db).create(
+        DatabaseWriter::new(context.guard, db).create(
             key,
             ValueSpec::Bloom(request()?.spec()?),
             None,
@@ -137,27 +137,27 @@ fn add_to(
             AddOutcome::CannotGrow(failure) => Some(failure),
             AddOutcome::InvalidItem(error) => return Err(error.into()),
         };
-    entry.adds.raise(new.len());
+    entry.adds.add(new.len());
     Ok(failure)
 }
 
 #[inline]
 fn check_items(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
-    let Batch { answers, probes, .. } = context.batch;
+    let HandlerBuffers { answers, probes, .. } = context.buffers;
     answers.resize(items.len(), false);
     let db = context.session.db;
-    let Some(entry) = context.keys.get(db, key) else {
+    let Some(entry) = context.guard.get(db, key) else {
         answers.fill(false);
         return allow_unreserved(context.state);
     };
     entry.value.read().bloom()?.check_batch(
         items.iter(),
         answers,
-        || context.keys.now(),
+        || context.guard.now(),
         probes,
     )?;
-    entry.checks.raise(answers.len());
-    entry.hits.raise(answers.iter().filter(|&&found| found).count());
+    entry.checks.add(answers.len());
+    entry.hits.add(answers.iter().filter(|&&found| found).count());
     Ok(())
 }
 

@@ -27,8 +27,8 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         let filter = value.bloom().map_err(|cause| refusal(&cause))?;
         check_mergeable(filter, spec).map_err(|cause| refusal(&cause))?;
     }
-    let union = Union::survey(spec, &bloom_filters(&guards)?)?;
-    context.keys.charge_for_records(union.bytes)?;
+    let union = Union::measure(spec, &bloom_filters(&guards)?)?;
+    context.guard.charge_for_records(union.bytes)?;
     if exists {
         drop(guards.remove(0));
     } else {

@@ -6,23 +6,23 @@ use mlua::chunk::Compiler;
 use sha1_smol::Sha1;
 
 use crate::command::errors::{self, Error, Result};
-use crate::state::{Keep, Script, Scripts};
+use crate::state::{Retention, Script, ScriptCache};
 
 /// Compiling cannot be interrupted, so this bounds it.
-const MOST_SOURCE_BYTES: usize = 256 << 10;
+const MAX_SOURCE_BYTES: usize = 256 << 10;
 
-pub fn compile(scripts: &Scripts, source: &[u8], keep: Keep) -> Result<Arc<Script>> {
-    if source.len() > MOST_SOURCE_BYTES {
+pub fn compile(scripts: &ScriptCache, source: &[u8], retention: Retention) -> Result<Arc<Script>> {
+    if source.len() > MAX_SOURCE_BYTES {
         return Err(errors::SCRIPT_TOO_LONG);
     }
     let digest = Sha1::from(source).digest();
     let cached = scripts.get(digest);
     let script = match cached {
-        Some(script) if keep == Keep::WhileThereIsRoom => return Ok(script),
+        Some(script) if retention == Retention::Evictable => return Ok(script),
         Some(script) => script,
         None => Arc::new(Script { digest, bytecode: bytecode_of(source)? }),
     };
-    if scripts.insert(&script, keep) || keep == Keep::WhileThereIsRoom {
+    if scripts.insert(&script, retention) || retention == Retention::Evictable {
         Ok(script)
     } else {
         Err(errors::SCRIPT_CACHE_FULL)

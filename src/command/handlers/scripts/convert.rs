@@ -8,13 +8,13 @@ use super::vm::LuaVm;
 use crate::command::errors::{self, Result};
 use crate::resp::{Replies, RequestQueue};
 
-const MOST_DEPTH: usize = 100;
+const MAX_DEPTH: usize = 100;
 
 /// The request that a script has spelled. One string can be named many times, hence the limit.
 pub fn request(
     words: &Table,
     count: usize,
-    most_bytes: usize,
+    max_bytes: usize,
     request: &mut RequestQueue,
 ) -> Result {
     request.clear();
@@ -26,7 +26,7 @@ pub fn request(
             Ok(_) => return Err(errors::CALL_BAD_ARGUMENT),
             Err(_) => return Err(errors::SCRIPT_OUT_OF_MEMORY),
         }
-        if request.size() > most_bytes {
+        if request.size() > max_bytes {
             return Err(errors::SCRIPT_OUT_OF_MEMORY);
         }
     }
@@ -93,7 +93,7 @@ pub fn write(vm: &LuaVm, value: &Value, depth: usize, replies: &mut Replies) -> 
         Value::Integer(number) => replies.integer(*number),
         Value::Number(number) => replies.integer(*number as i64),
         Value::String(text) => replies.bulk(&*text.as_bytes()),
-        Value::Table(_) if depth == MOST_DEPTH => return Err(errors::SCRIPT_REPLY_TOO_DEEP),
+        Value::Table(_) if depth == MAX_DEPTH => return Err(errors::SCRIPT_REPLY_TOO_DEEP),
         Value::Table(_) if vm.is_out_of_time() => return Err(errors::SCRIPT_TIMED_OUT),
         Value::Table(table) => {
             if let Some(error) = text_field(table, "err")? {

@@ -8,18 +8,18 @@ mod vm;
 use std::sync::Arc;
 
 use super::prelude::*;
-use crate::state::{Keep, Script, Scripts, ServerState};
+use crate::state::{Retention, Script, ScriptCache, ServerState};
 use compile::compile;
 use run::run_script;
 use vm::Invocation;
 
-fn cache(state: &ServerState) -> Result<&Scripts> {
+fn cache(state: &ServerState) -> Result<&ScriptCache> {
     if state.config().enable_scripts { Ok(&state.scripts) } else { Err(errors::SCRIPTS_DISABLED) }
 }
 
 fn run(
     context: &mut Context<'_, '_>,
-    find: impl FnOnce(&Scripts) -> Result<Arc<Script>>,
+    find: impl FnOnce(&ScriptCache) -> Result<Arc<Script>>,
     may_write: bool,
     args: Args<'_>,
     replies: &mut Replies,
@@ -44,7 +44,7 @@ pub fn eval<const MAY_WRITE: bool>(
 ) -> Result {
     run(
         context,
-        |scripts| compile(scripts, &args[0], Keep::WhileThereIsRoom),
+        |scripts| compile(scripts, &args[0], Retention::Evictable),
         MAY_WRITE,
         args,
         replies,
@@ -66,7 +66,9 @@ pub fn eval_digest<const MAY_WRITE: bool>(
 }
 
 pub fn load(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.bulk(compile(cache(context.state)?, &args[0], Keep::UntilFlushed)?.digest.to_string());
+    replies.bulk(
+        compile(cache(context.state)?, &args[0], Retention::UntilFlushed)?.digest.to_string(),
+    );
     Ok(())
 }
 

@@ -26,7 +26,7 @@ pub fn run_script(
     invocation: Invocation<'_>,
     replies: &mut Replies,
 ) {
-    let (time, most_bytes) = {
+    let (time, max_bytes) = {
         let config = context.state.config();
         (Duration::from_millis(config.lua_time_limit), config.lua_memory_limit.0 as usize)
     };
@@ -36,14 +36,14 @@ pub fn run_script(
         context,
         may_write: invocation.may_write,
         has_written: false,
-        most_bytes,
+        max_bytes,
         written_bytes: 0,
         request: RequestQueue::default(),
     };
-    let mut reply = Replies::limited(replies.protocol, most_bytes);
+    let mut reply = Replies::limited(replies.protocol, max_bytes);
     let outcome = VM.with(|vm| {
         let vm = vm.as_ref().map_err(Clone::clone)?;
-        vm.within_limits(time, invocation.script.share_of(most_bytes), || {
+        vm.within_limits(time, invocation.script.memory_allowance(max_bytes), || {
             script_run.evaluate(vm, invocation, &mut reply)
         })
     });
@@ -63,7 +63,7 @@ struct ScriptRun<'g, 'a, 'k> {
     context: &'g mut Context<'a, 'k>,
     may_write: bool,
     has_written: bool,
-    most_bytes: usize,
+    max_bytes: usize,
     /// The records of its writes wait in memory until the script ends, and are about this size.
     written_bytes: usize,
     request: RequestQueue,
@@ -72,7 +72,7 @@ struct ScriptRun<'g, 'a, 'k> {
 impl ScriptRun<'_, '_, '_> {
     fn evaluate(&mut self, vm: &LuaVm, invocation: Invocation<'_>, reply: &mut Replies) -> Result {
         let ending = vm.run(invocation, |words, count| {
-            let mut reply = Replies::limited(Protocol::Resp2, self.most_bytes);
+            let mut reply = Replies::limited(Protocol::Resp2, self.max_bytes);
             if let Err(error) = self.invoke(words, count, &mut reply) {
                 reply = Replies::default();
                 reply.error(&error.0);
@@ -91,13 +91,13 @@ impl ScriptRun<'_, '_, '_> {
     }
 
     fn invoke(&mut self, words: &Table, count: usize, reply: &mut Replies) -> Result {
-        convert::request(words, count, self.most_bytes, &mut self.request)?;
+        convert::request(words, count, self.max_bytes, &mut self.request)?;
         let (context, requests) = (&mut *self.context, self.request.requests());
         let args = requests.get(0);
         let command =
             Command::resolve(find_command(&args[0]), args).map_err(|_| errors::CALL_UNKNOWN)?;
         self.written_bytes += if command.has(WRITE) { self.request.size() } else { 0 };
-        if self.written_bytes > self.most_bytes {
+        if self.written_bytes > self.max_bytes {
             return Err(errors::SCRIPT_OUT_OF_MEMORY);
         }
         context.caller =
@@ -105,12 +105,12 @@ impl ScriptRun<'_, '_, '_> {
         let admitted = gate::admit(context.state, context.session, context.caller, command, args)?;
         self.has_written |= command.has(WRITE);
         let (mut timer, earlier_writes) =
-            (CommandTimer::new(context.state, requests), context.batch.uncommitted.len());
+            (CommandTimer::new(context.state, requests), context.buffers.uncommitted.len());
         timer.start(command, 0..1, &context.session.client, reply);
         call(context, admitted, requests, reply);
         timer.stop(&context.session.client, reply);
         // Those would point into this reply, which the client never sees.
-        context.batch.uncommitted.truncate(earlier_writes);
+        context.buffers.uncommitted.truncate(earlier_writes);
         context.session.traffic.commands += 1;
         if reply.overflowed() { Err(errors::SCRIPT_OUT_OF_MEMORY) } else { Ok(()) }
     }

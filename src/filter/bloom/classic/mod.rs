@@ -162,7 +162,7 @@ impl ClassicFilter {
         let layer = self.layout.next_layer(index, self.newest().layer)?;
         self.append(layer, observer)?;
         observer.changed(FilterRecord::Grow {
-            at: SubFilterId::of(index),
+            id: SubFilterId::of(index),
             size: SubFilterSize::Classic(layer),
         });
         Ok(())
@@ -207,7 +207,7 @@ impl ClassicFilter {
     ) -> Result<(), ApplyError> {
         match record {
             FilterRecord::Grow {
-                at: SubFilterId { index, .. },
+                id: SubFilterId { index, .. },
                 size: SubFilterSize::Classic(layer),
             } => {
                 if let Some(present) = self.sub_filters.get(index) {
@@ -216,14 +216,14 @@ impl ClassicFilter {
                 require(index == self.sub_filters.len() && self.layout.allows(index, layer))?;
                 Ok(self.append(layer, account)?)
             }
-            FilterRecord::Add { at, count, hashes } => {
-                let sub_filter = self.sub_filters.get_mut(at.index).ok_or(ApplyError::Mismatch)?;
+            FilterRecord::Add { id, count, hashes } => {
+                let sub_filter = self.sub_filters.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
                 hashes.iter().for_each(|&hash| sub_filter.set(self.layout, hash));
                 sub_filter.count = sub_filter.count.max(count);
                 Ok(())
             }
-            FilterRecord::Bits { at, offset, bytes } => {
-                let sub_filter = self.sub_filters.get_mut(at.index).ok_or(ApplyError::Mismatch)?;
+            FilterRecord::Bits { id, offset, bytes } => {
+                let sub_filter = self.sub_filters.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
                 write_within(&mut sub_filter.storage, sub_filter.layer.bytes, offset, bytes)
             }
             _ => Err(ApplyError::Mismatch),

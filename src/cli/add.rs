@@ -11,7 +11,7 @@ use super::batch::{BatchCommand, Print, ReplyCounts};
 use super::lines::LineReader;
 use super::plan::{capacity, error_rate};
 use super::remote::{Remote, ServerUrl};
-use super::staging::Staging;
+use super::staging::StagedFilter;
 use super::terminal::{pluralize, quoted};
 
 const DEFAULT_ERROR_RATE: f64 = 0.01;
@@ -52,12 +52,12 @@ impl Add {
         let name = quoted(key);
         if self.replace {
             let reserve_args = self.reserve_args(&mut lines)?;
-            let staging = Staging::begin(&mut remote, |key| {
+            let staging = StagedFilter::begin(&mut remote, |key| {
                 cmd("BF.RESERVE").arg(key).arg(reserve_args).take()
             })?;
             self.insert_lines(staging.remote, staging.key.as_bytes(), lines, &mut counts)
                 .map_err(|error| format!("{error}; {name} is unchanged, and 0 lines are stored"))?;
-            staging.switch_in(key, None, true)?;
+            staging.rename_to(key, None, true)?;
         } else {
             self.ensure_filter(&mut remote, key, &mut lines)?;
             self.insert_lines(&mut remote, key, lines, &mut counts).map_err(|error| {
@@ -92,9 +92,9 @@ impl Add {
 
     fn ensure_filter(&self, remote: &mut Remote, key: &[u8], lines: &mut LineReader) -> Result {
         if !remote.has_filter(key)? {
-            match remote.ask(cmd("BF.RESERVE").arg(key).arg(self.reserve_args(lines)?)) {
+            match remote.query(cmd("BF.RESERVE").arg(key).arg(self.reserve_args(lines)?)) {
                 // Another client has created the filter in the meantime.
-                Err(error) if error.mentions("item exists") => {}
+                Err(error) if error.reply_contains("item exists") => {}
                 Err(error) => return Err(format!("{error}; 0 lines stored").into()),
                 Ok(()) => {}
             }

@@ -11,7 +11,7 @@ use redis::{InfoDict, Value, cmd};
 
 use super::Result;
 use super::remote::{Certificates, Remote, RemoteError, URL_FORM};
-use super::staging::{self, Staging};
+use super::staging::{self, StagedFilter};
 
 use super::terminal::{pluralize, progress_bar, quoted};
 use crate::value::dump::native;
@@ -106,7 +106,7 @@ impl CopyFilters {
         let keys = scan(&mut from, self.pattern.as_encoded_bytes())?;
         let SourceKeys { filters, other_keys } = find_filters(&mut from, keys)?;
         let mut copier = Copier {
-            has_pexpiretime: from.ask::<i64>(cmd("PEXPIRETIME").arg(staging::KEY_PREFIX)).is_ok(),
+            has_pexpiretime: from.query::<i64>(cmd("PEXPIRETIME").arg(staging::KEY_PREFIX)).is_ok(),
             bar: progress_bar(Some(filters.iter().map(|filter| filter.bytes).sum())),
             from,
             to,
@@ -132,7 +132,7 @@ impl CopyFilters {
 }
 
 fn database_id(remote: &mut Remote) -> Result<Option<DatabaseId>> {
-    let info: InfoDict = remote.ask(cmd("INFO").arg("server"))?;
+    let info: InfoDict = remote.query(cmd("INFO").arg("server"))?;
     let db = remote.client.get_connection_info().redis_settings().db();
     Ok(info.get("run_id").map(|run_id| DatabaseId { run_id, db }))
 }
@@ -144,7 +144,7 @@ fn scan(remote: &mut Remote, pattern: &[u8]) -> Result<Vec<Key>> {
     loop {
         let page: Vec<Key>;
         (cursor, page) = remote
-            .ask(cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1_000))?;
+            .query(cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1_000))?;
         keys.extend(
             page.into_iter().filter(|key| !key.starts_with(staging::KEY_PREFIX.as_bytes())),
         );
@@ -246,8 +246,8 @@ impl Copier {
         let replies: Vec<Value> = self.to.query_pipeline(writes.ignore_errors())?;
         for ((key, is_native), reply) in written.into_iter().zip(replies) {
             let outcome = self.to.parse_reply(reply).map_err(|error| match error {
-                _ if error.mentions("BUSYKEY") => CopyError::Exists,
-                _ if is_native && error.mentions("payload version") => {
+                _ if error.reply_contains("BUSYKEY") => CopyError::Exists,
+                _ if is_native && error.reply_contains("payload version") => {
                     CopyError::NativeLayout(self.to.name.clone())
                 }
                 _ => error.into(),
@@ -258,16 +258,17 @@ impl Copier {
     }
 
     fn copy_large(&mut self, key: &[u8]) -> std::result::Result<(), CopyError> {
-        if !self.replace && self.to.ask(cmd("EXISTS").arg(key))? {
+        if !self.replace && self.to.query(cmd("EXISTS").arg(key))? {
             return Err(CopyError::Exists);
         }
         self.from.query_pipeline::<()>(redis::pipe().cmd("UNWATCH").cmd("WATCH").arg(key))?;
-        let expiry = self.from.ask(cmd(self.expiry_command()).arg(key))?;
+        let expiry = self.from.query(cmd(self.expiry_command()).arg(key))?;
         let deadline = self.deadline(expiry);
         let mut read = |iterator: i64| {
-            let chunk = self.from.ask::<(i64, Vec<u8>)>(cmd("BF.SCANDUMP").arg(key).arg(iterator));
+            let chunk =
+                self.from.query::<(i64, Vec<u8>)>(cmd("BF.SCANDUMP").arg(key).arg(iterator));
             chunk.map_err(|error| match error {
-                _ if iterator == 0 && error.mentions("not found") => CopyError::Gone,
+                _ if iterator == 0 && error.reply_contains("not found") => CopyError::Gone,
                 RemoteError::ErrorReply { .. } if iterator != 0 => CopyError::Changed,
                 _ => error.into(),
             })
@@ -275,8 +276,8 @@ impl Copier {
         let (mut iterator, header) = read(0)?;
         let name = self.to.name.clone();
         let mut staging =
-            Staging::begin_loading(&mut self.to, iterator, &header).map_err(|error| {
-                if native::is_dump(&header) && error.mentions("not found") {
+            StagedFilter::begin_loading(&mut self.to, iterator, &header).map_err(|error| {
+                if native::is_dump(&header) && error.reply_contains("not found") {
                     CopyError::NativeLayout(name)
                 } else {
                     error.into()
@@ -299,10 +300,10 @@ impl Copier {
             .query_pipeline::<Option<Value>>(redis::pipe().atomic().cmd("PING"))?
             .ok_or(CopyError::Changed)?;
         loaded?;
-        match staging.switch_in(key, deadline, self.replace) {
+        match staging.rename_to(key, deadline, self.replace) {
             Ok(true) => Ok(()),
             Ok(false) => Err(CopyError::Exists),
-            Err(error) if deadline.is_some() && error.mentions("no such key") => {
+            Err(error) if deadline.is_some() && error.reply_contains("no such key") => {
                 Err(CopyError::Gone)
             }
             Err(error) => Err(error.into()),

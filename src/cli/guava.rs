@@ -14,7 +14,7 @@ use redis::cmd;
 
 use super::Result;
 use super::remote::{Remote, ServerUrl};
-use super::staging::Staging;
+use super::staging::StagedFilter;
 use super::terminal::{progress_bar, quoted};
 use crate::filter::bloom::{ClassicLayout, ClassicSize, FilterSpec, Funnel, count_ones};
 use crate::value::dump::CHUNK_BYTES;
@@ -92,7 +92,7 @@ impl Import {
 
         let mut remote = self.server.connect()?;
         let taken = || format!("{} exists; --replace takes its place", quoted(key));
-        if !self.replace && remote.ask(cmd("EXISTS").arg(key))? {
+        if !self.replace && remote.query(cmd("EXISTS").arg(key))? {
             return Err(taken().into());
         }
         let spec = FilterSpec::Classic { layout: ClassicLayout::Guava(self.funnel), layer };
@@ -102,15 +102,14 @@ impl Import {
             origin,
         );
         let mut staging =
-            Staging::begin_loading(&mut remote, native::iterator_of(origin, 0), &header).map_err(
-                |failure| {
-                    if failure.mentions("not found") {
+            StagedFilter::begin_loading(&mut remote, native::iterator_of(origin, 0), &header)
+                .map_err(|failure| {
+                    if failure.reply_contains("not found") {
                         "only mayhold can hold Guava's filters".into()
                     } else {
                         failure.to_string()
                     }
-                },
-            )?;
+                })?;
         let (bar, mut bytes, mut ones, mut count) =
             (progress_bar(Some(layer.bytes)), Vec::new(), 0, 0);
         for (number, offset) in (1..).zip((0..layer.bytes).step_by(CHUNK_BYTES)) {
@@ -134,7 +133,7 @@ impl Import {
             )
             .into());
         }
-        if !staging.switch_in(key, None, self.replace)? {
+        if !staging.rename_to(key, None, self.replace)? {
             return Err(taken().into());
         }
         eprintln!(
@@ -168,7 +167,8 @@ impl Export {
         if !remote.has_filter(key)? {
             return Err(format!("{} has no filter {}", remote.name, quoted(key)).into());
         }
-        let (iterator, header): (i64, Vec<u8>) = remote.ask(cmd("BF.SCANDUMP").arg(key).arg(0))?;
+        let (iterator, header): (i64, Vec<u8>) =
+            remote.query(cmd("BF.SCANDUMP").arg(key).arg(0))?;
         let Ok(ValueSpec::Bloom(FilterSpec::Classic { layout: ClassicLayout::Guava(_), layer })) =
             native::read_header(&header).map(|(metadata, _)| metadata.spec)
         else {
@@ -207,7 +207,7 @@ fn download(
     let bar = progress_bar(Some(layer.bytes));
     loop {
         let data: Vec<u8>;
-        (iterator, data) = remote.ask(cmd("BF.SCANDUMP").arg(key).arg(iterator))?;
+        (iterator, data) = remote.query(cmd("BF.SCANDUMP").arg(key).arg(iterator))?;
         if iterator == 0 {
             return Ok(file);
         }

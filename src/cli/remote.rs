@@ -86,7 +86,7 @@ pub enum RemoteError {
 
 impl RemoteError {
     /// Returns whether this is an error reply that contains `fragment`.
-    pub fn mentions(&self, fragment: &str) -> bool {
+    pub fn reply_contains(&self, fragment: &str) -> bool {
         matches!(self, Self::ErrorReply { text, .. } if text.contains(fragment))
     }
 
@@ -117,7 +117,7 @@ impl Remote {
         Ok(Self { name, client, connection })
     }
 
-    pub fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, RemoteError> {
+    pub fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, RemoteError> {
         command
             .query(&mut self.connection)
             .map_err(|error| RemoteError::from_redis(&self.name, &error))
@@ -150,8 +150,8 @@ impl Remote {
 
     /// Fails if the key holds a value that is not a filter.
     pub fn has_filter(&mut self, key: &[u8]) -> Result<bool, RemoteError> {
-        match self.ask::<Value>(redis::cmd("BF.INFO").arg(key)) {
-            Err(error) if error.mentions("not found") => Ok(false),
+        match self.query::<Value>(redis::cmd("BF.INFO").arg(key)) {
+            Err(error) if error.reply_contains("not found") => Ok(false),
             other => other.map(|_| true),
         }
     }

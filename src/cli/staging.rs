@@ -17,12 +17,12 @@ static IN_PROGRESS: Mutex<Option<(Client, String)>> = Mutex::new(None);
 
 /// A filter under a temporary key. Dropping this value deletes the filter, unless it has been
 /// renamed.
-pub struct Staging<'a> {
+pub struct StagedFilter<'a> {
     pub remote: &'a mut Remote,
     pub key: String,
 }
 
-impl<'a> Staging<'a> {
+impl<'a> StagedFilter<'a> {
     /// `create` returns the command that creates the filter under the given key.
     pub fn begin(
         remote: &'a mut Remote,
@@ -54,12 +54,12 @@ impl<'a> Staging<'a> {
     }
 
     pub fn load_chunk(&mut self, iterator: i64, data: &[u8]) -> Result<(), RemoteError> {
-        self.remote.ask(cmd("BF.LOADCHUNK").arg(&self.key).arg(iterator).arg(data))
+        self.remote.query(cmd("BF.LOADCHUNK").arg(&self.key).arg(iterator).arg(data))
     }
 
     /// Renames the filter to `key`, with `deadline` as its expiry time in Unix milliseconds.
     /// Returns false if `key` exists and `replace` is false.
-    pub fn switch_in(
+    pub fn rename_to(
         self,
         key: &[u8],
         deadline: Option<i64>,
@@ -77,10 +77,10 @@ impl<'a> Staging<'a> {
     }
 }
 
-impl Drop for Staging<'_> {
+impl Drop for StagedFilter<'_> {
     fn drop(&mut self) {
         // If the server is unreachable, the key's TTL cleans up.
-        let _ = self.remote.ask::<()>(cmd("DEL").arg(&self.key));
+        let _ = self.remote.query::<()>(cmd("DEL").arg(&self.key));
         *IN_PROGRESS.lock() = None;
     }
 }

@@ -23,13 +23,13 @@ pub fn float(argument: &[u8]) -> Option<f64> {
 
 /// A whole request as others may see it. What might be a password in the wrong place is hidden too.
 pub fn without_secrets<'a>(command: &Command, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> {
-    let is_open = |name| Setting::named(&keyword(name)).is_some_and(|setting| !setting.is_secret);
+    let is_open = |name| Setting::find(&keyword(name)).is_some_and(|setting| !setting.is_secret);
     args.iter().enumerate().map(move |(index, argument)| {
         let is_secret = match command.name {
             "auth" => index >= 1,
             "hello" => index >= 2,
             "config|set" if index >= 2 && index % 2 == 0 => {
-                Setting::named(&keyword(argument)).is_none()
+                Setting::find(&keyword(argument)).is_none()
             }
             "config|set" => index >= 2 && !is_open(args.get(index - 1).unwrap_or_default()),
             _ => false,

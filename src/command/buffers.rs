@@ -29,7 +29,10 @@ impl CommandBuffers {
         failure: Option<impl std::fmt::Display>,
     ) {
         if let Some(failure) = failure {
-            replies.retract(&self.handler_buffers.uncommitted, &Error::writes_refused(failure).0);
+            replies.replace_with_errors(
+                &self.handler_buffers.uncommitted,
+                &Error::writes_refused(failure).0,
+            );
         }
         self.handler_buffers.uncommitted.clear();
     }

@@ -14,10 +14,10 @@ mod value;
 pub use machine::resident_memory;
 pub use options::Config;
 pub use rewrite::rewrite;
-pub use settings::{Access, SETTINGS, Setting};
+pub use settings::{Mutability, SETTINGS, Setting};
 pub use sources::load;
 pub use tls::{PemFile, Tls, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
-pub use value::{ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Primary, host_name};
+pub use value::{ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Primary, parse_host};
 
 pub const DATABASES: usize = 16;
 

@@ -16,7 +16,7 @@ pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
     let mut on_disk = default_config();
     read_file(&mut on_disk, path).map_err(io::Error::other)?;
     let is_read_from_file = |setting: &Setting| {
-        Setting::named(&format!("{}-file", setting.name))
+        Setting::find(&format!("{}-file", setting.name))
             .is_some_and(|file| !(file.get)(config).is_empty())
     };
     let differs = |setting: &&Setting| {
@@ -26,7 +26,7 @@ pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
     };
     let outdated = Vec::from_iter(SETTINGS.iter().filter(differs));
     let is_outdated = |line: &str| {
-        let setting = line.split_whitespace().next().and_then(Setting::named);
+        let setting = line.split_whitespace().next().and_then(Setting::find);
         setting.is_some_and(|setting| outdated.iter().any(|other| other.name == setting.name))
     };
     let old_text = fs::read_to_string(path)?;

@@ -3,20 +3,20 @@
 use std::num::NonZero;
 
 use super::options::Config;
-use super::value::{ByteSize, MemoryLimit, OptionValue, host_name, parse_choice, parse_in_range};
+use super::value::{ByteSize, MemoryLimit, OptionValue, parse_choice, parse_host, parse_in_range};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum Mutability {
     /// The option can be set only at startup.
-    AtStart,
+    Immutable,
     /// The option can also be changed with `CONFIG SET`.
-    Live,
+    Mutable,
 }
 
 pub struct Setting {
     pub name: &'static str,
     pub default: &'static str,
-    pub access: Access,
+    pub mutability: Mutability,
     pub help: &'static str,
     /// Whether the value is a space-separated list, which needs no quotes around it.
     pub is_list: bool,
@@ -28,7 +28,7 @@ pub struct Setting {
 }
 
 impl Setting {
-    pub fn named(name: &str) -> Option<&'static Self> {
+    pub fn find(name: &str) -> Option<&'static Self> {
         // Redis still accepts the older names with "slave".
         let name = name.to_ascii_lowercase().replace("slave", "replica");
         SETTINGS.iter().find(|setting| setting.name == name)
@@ -53,17 +53,17 @@ pub fn default_config() -> Config {
 }
 
 macro_rules! setting {
-    ($name:literal = $default:literal, $access:ident, $field:ident, $help:literal) => {
-        setting!($name = $default, $access, $field with OptionValue::parse, $help)
+    ($name:literal = $default:literal, $mutability:ident, $field:ident, $help:literal) => {
+        setting!($name = $default, $mutability, $field with OptionValue::parse, $help)
     };
-    ($name:literal = $default:literal, $access:ident, $field:ident in $range:expr, $help:literal) => {
-        setting!($name = $default, $access, $field with |text| parse_in_range(text, $range), $help)
+    ($name:literal = $default:literal, $mutability:ident, $field:ident in $range:expr, $help:literal) => {
+        setting!($name = $default, $mutability, $field with |text| parse_in_range(text, $range), $help)
     };
-    ($name:literal = $default:literal, $access:ident, $field:ident with $parse:expr, $help:literal) => {
+    ($name:literal = $default:literal, $mutability:ident, $field:ident with $parse:expr, $help:literal) => {
         Setting {
             name: $name,
             default: $default,
-            access: Access::$access,
+            mutability: Mutability::$mutability,
             help: $help,
             is_list: false,
             is_secret: false,
@@ -81,7 +81,7 @@ macro_rules! setting {
                 config.$field = path.into();
                 Ok(())
             },
-            ..setting!($name = "", AtStart, $field, $help)
+            ..setting!($name = "", Immutable, $field, $help)
         }
     };
     // A Redis option that has a fixed value here. It exists because tools and existing
@@ -90,7 +90,7 @@ macro_rules! setting {
         Setting {
             name: $name,
             default: $value,
-            access: Access::Live,
+            mutability: Mutability::Mutable,
             help: $help,
             is_list: false,
             is_secret: false,
@@ -129,113 +129,113 @@ fn parse_threads(text: &str) -> Result<usize, String> {
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Setting] = &[
-    setting!("bind" = "127.0.0.1", AtStart, bind,
+    setting!("bind" = "127.0.0.1", Immutable, bind,
         "Addresses to listen on. * is every IPv4 address; a leading - makes one optional").list(),
-    setting!("port" = "6379", AtStart, port,
+    setting!("port" = "6379", Immutable, port,
         "TCP port, or 0 for none"),
-    setting!("tls-port" = "0", AtStart, tls_port,
+    setting!("tls-port" = "0", Immutable, tls_port,
         "Port for TLS, or 0 for none"),
-    setting!("tls-cert-file" = "", AtStart, tls_cert_file,
+    setting!("tls-cert-file" = "", Immutable, tls_cert_file,
         "This server's certificate chain, in PEM"),
-    setting!("tls-key-file" = "", AtStart, tls_key_file,
+    setting!("tls-key-file" = "", Immutable, tls_key_file,
         "Its private key, in PEM"),
-    setting!("tls-ca-cert-file" = "", AtStart, tls_ca_cert_file,
+    setting!("tls-ca-cert-file" = "", Immutable, tls_ca_cert_file,
         "The authorities that sign the certificates of clients and of the primary, in PEM"),
-    setting!("tls-auth-clients" = "yes", AtStart, tls_auth_clients,
+    setting!("tls-auth-clients" = "yes", Immutable, tls_auth_clients,
         "Whether a TLS client needs a certificate: yes, no or optional"),
-    setting!("tls-replication" = "no", AtStart, tls_replication,
+    setting!("tls-replication" = "no", Immutable, tls_replication,
         "Whether a replica reaches its primary over TLS"),
-    setting!("unixsocket" = "", AtStart, unixsocket,
+    setting!("unixsocket" = "", Immutable, unixsocket,
         "Path of a Unix socket to listen on"),
-    setting!("unixsocketperm" = "0", AtStart, unixsocketperm,
+    setting!("unixsocketperm" = "0", Immutable, unixsocketperm,
         "Its mode in octal, or 0 to leave that to the umask"),
-    setting!("metrics-port" = "0", AtStart, metrics_port,
+    setting!("metrics-port" = "0", Immutable, metrics_port,
         "Port for /metrics and /ready over HTTP, or 0 for none"),
     setting!("requirepass-file" in requirepass_file sets requirepass,
         "File that holds requirepass"),
-    setting!("requirepass" = "", Live, requirepass,
+    setting!("requirepass" = "", Mutable, requirepass,
         "Password that clients must give with AUTH").secret(),
-    setting!("dir" = "./data", AtStart, dir,
+    setting!("dir" = "./data", Immutable, dir,
         "Data directory"),
-    setting!("maxmemory" = "80%", Live, maxmemory,
+    setting!("maxmemory" = "80%", Mutable, maxmemory,
         "Memory for filters and keys: a size, a share of the machine's or container's, or 0 for no limit"),
-    setting!("maxmemory-clients" = "10%", Live, maxmemory_clients with parse_client_memory,
+    setting!("maxmemory-clients" = "10%", Mutable, maxmemory_clients with parse_client_memory,
         "Memory for all clients' buffers, given likewise; past it the largest client is closed"),
-    setting!("maxclients" = "10000", Live, maxclients in 1..=u32::MAX as usize,
+    setting!("maxclients" = "10000", Mutable, maxclients in 1..=u32::MAX as usize,
         "Most connections at a time"),
-    setting!("timeout" = "0", Live, timeout in 0..=MAX_SECONDS,
+    setting!("timeout" = "0", Mutable, timeout in 0..=MAX_SECONDS,
         "Seconds after which an idle connection is closed, or 0 for never"),
-    setting!("tcp-keepalive" = "300", Live, tcp_keepalive in 0..=32_767,
+    setting!("tcp-keepalive" = "300", Mutable, tcp_keepalive in 0..=32_767,
         "Seconds of silence before a new connection's peer is probed, or 0 for never"),
-    setting!("io-threads" = "auto", AtStart, io_threads with parse_threads,
+    setting!("io-threads" = "auto", Immutable, io_threads with parse_threads,
         "Threads that serve connections; auto is one for each core"),
-    setting!("loglevel" = "notice", Live, loglevel,
+    setting!("loglevel" = "notice", Mutable, loglevel,
         "debug, verbose, notice, warning or nothing"),
-    setting!("log-format" = "plain", AtStart, log_format,
+    setting!("log-format" = "plain", Immutable, log_format,
         "plain, or json for one object a line"),
-    setting!("slowlog-log-slower-than" = "10000", Live, slowlog_log_slower_than in -1..=i64::MAX,
+    setting!("slowlog-log-slower-than" = "10000", Mutable, slowlog_log_slower_than in -1..=i64::MAX,
         "Microseconds from which a command goes into the slow log, or -1 for never"),
-    setting!("slowlog-max-len" = "128", Live, slowlog_max_len in 0..=100_000,
+    setting!("slowlog-max-len" = "128", Mutable, slowlog_max_len in 0..=100_000,
         "Entries that the slow log keeps"),
-    setting!("shutdown-timeout" = "5", Live, shutdown_timeout in 0..=MAX_SECONDS,
+    setting!("shutdown-timeout" = "5", Mutable, shutdown_timeout in 0..=MAX_SECONDS,
         "Seconds that a shutdown waits for clients to take their replies, and for replicas"),
-    setting!("client-query-buffer-limit" = "1gb", Live, client_query_buffer_limit in ByteSize(1 << 20)..=ByteSize(2 << 30),
+    setting!("client-query-buffer-limit" = "1gb", Mutable, client_query_buffer_limit in ByteSize(1 << 20)..=ByteSize(2 << 30),
         "Most unprocessed or queued input of one connection, from 1mb to 2gb"),
-    setting!("proto-max-bulk-len" = "512mb", Live, proto_max_bulk_len in ByteSize(1 << 20)..=ByteSize(2 << 30),
+    setting!("proto-max-bulk-len" = "512mb", Mutable, proto_max_bulk_len in ByteSize(1 << 20)..=ByteSize(2 << 30),
         "Longest argument, from 1mb to 2gb"),
-    setting!("appendonly" = "yes", Live, appendonly,
+    setting!("appendonly" = "yes", Mutable, appendonly,
         "Whether every change is logged before it is acknowledged"),
-    setting!("appendfsync" = "everysec", Live, appendfsync,
+    setting!("appendfsync" = "everysec", Mutable, appendfsync,
         "When the log is synced to the disk: always, everysec or no"),
-    setting!("save" = "3600 1 300 100 60 10000", Live, save,
+    setting!("save" = "3600 1 300 100 60 10000", Mutable, save,
         "Pairs of seconds and changes after which a snapshot is taken, or \"\" for none").list(),
-    setting!("auto-aof-rewrite-percentage" = "100", Live, auto_aof_rewrite_percentage,
+    setting!("auto-aof-rewrite-percentage" = "100", Mutable, auto_aof_rewrite_percentage,
         "The log is folded into a snapshot at this percentage of the last one's size; 0 is never"),
-    setting!("auto-aof-rewrite-min-size" = "64mb", Live, auto_aof_rewrite_min_size,
+    setting!("auto-aof-rewrite-min-size" = "64mb", Mutable, auto_aof_rewrite_min_size,
         "A log below this size is not folded"),
-    setting!("stop-writes-on-bgsave-error" = "yes", Live, stop_writes_on_bgsave_error,
+    setting!("stop-writes-on-bgsave-error" = "yes", Mutable, stop_writes_on_bgsave_error,
         "With save points and no log, whether writes are refused while snapshots fail"),
-    setting!("enable-debug-command" = "no", AtStart, enable_debug_command,
+    setting!("enable-debug-command" = "no", Immutable, enable_debug_command,
         "Who may use DEBUG: no, yes or local"),
-    setting!("bf-error-rate" = "0.01", Live, bf_error_rate,
+    setting!("bf-error-rate" = "0.01", Mutable, bf_error_rate,
         "Error rate of a filter that an add creates"),
-    setting!("bf-initial-size" = "100", Live, bf_initial_size in 1..=i64::MAX as u64,
+    setting!("bf-initial-size" = "100", Mutable, bf_initial_size in 1..=i64::MAX as u64,
         "Capacity of a filter that an add creates"),
-    setting!("bf-expansion-factor" = "2", Live, bf_expansion_factor in 0..=32_768,
+    setting!("bf-expansion-factor" = "2", Mutable, bf_expansion_factor in 0..=32_768,
         "Expansion of a new filter that names none; 0 makes it non-scaling"),
-    setting!("bf-hash-seed" = "0", Live, bf_hash_seed,
+    setting!("bf-hash-seed" = "0", Mutable, bf_hash_seed,
         "Hash seed of new filters; a secret one keeps outsiders from computing false positives").secret(),
-    setting!("bf-layout" = "native", Live, bf_layout,
+    setting!("bf-layout" = "native", Mutable, bf_layout,
         "Layout of new filters: native, or redisbloom for filters that Redis can load"),
-    setting!("bf-strict" = "no", Live, bf_strict,
+    setting!("bf-strict" = "no", Mutable, bf_strict,
         "Whether an add or a check on a missing filter is an error"),
-    setting!("enable-scripts" = "yes", AtStart, enable_scripts,
+    setting!("enable-scripts" = "yes", Immutable, enable_scripts,
         "Whether Lua scripts can be run"),
-    setting!("lua-time-limit" = "1000", Live, lua_time_limit in 1..=MAX_SECONDS,
+    setting!("lua-time-limit" = "1000", Mutable, lua_time_limit in 1..=MAX_SECONDS,
         "Milliseconds after which a script is ended"),
-    setting!("lua-memory-limit" = "64mb", Live, lua_memory_limit in ByteSize(1 << 20)..=ByteSize(1 << 30),
+    setting!("lua-memory-limit" = "64mb", Mutable, lua_memory_limit in ByteSize(1 << 20)..=ByteSize(1 << 30),
         "Memory for a running script, from 1mb to 1gb"),
-    setting!("replicaof" = "", AtStart, replicaof,
+    setting!("replicaof" = "", Immutable, replicaof,
         "Host and port of the primary to follow; REPLICAOF changes it").list(),
     setting!("masterauth-file" in masterauth_file sets masterauth,
         "File that holds masterauth"),
-    setting!("masterauth" = "", Live, masterauth,
+    setting!("masterauth" = "", Mutable, masterauth,
         "Password to give to the primary").secret(),
-    setting!("replica-priority" = "100", Live, replica_priority,
+    setting!("replica-priority" = "100", Mutable, replica_priority,
         "Sentinel promotes the replica with the lowest, but never one with 0"),
-    setting!("replica-announce-ip" = "", Live, replica_announce_ip with host_name,
+    setting!("replica-announce-ip" = "", Mutable, replica_announce_ip with parse_host,
         "Address at which others reach this replica, if not the one that the primary sees"),
-    setting!("replica-announce-port" = "0", Live, replica_announce_port,
+    setting!("replica-announce-port" = "0", Mutable, replica_announce_port,
         "Port at which others reach this replica, or 0 for its own"),
-    setting!("repl-backlog-size" = "64mb", Live, repl_backlog_size,
+    setting!("repl-backlog-size" = "64mb", Mutable, repl_backlog_size,
         "Latest records that a primary keeps, so that a replica can resume"),
-    setting!("repl-buffer-limit" = "256mb", Live, repl_buffer_limit in ByteSize(1 << 20)..=ByteSize(1 << 60),
+    setting!("repl-buffer-limit" = "256mb", Mutable, repl_buffer_limit in ByteSize(1 << 20)..=ByteSize(1 << 60),
         "A replica that is further behind than both this and repl-backlog-size is dropped"),
-    setting!("repl-timeout" = "60", Live, repl_timeout in 2..=MAX_SECONDS,
+    setting!("repl-timeout" = "60", Mutable, repl_timeout in 2..=MAX_SECONDS,
         "Seconds of silence after which either end drops a replication link"),
-    setting!("min-replicas-to-write" = "0", Live, min_replicas_to_write,
+    setting!("min-replicas-to-write" = "0", Mutable, min_replicas_to_write,
         "A primary with fewer replicas in touch refuses writes"),
-    setting!("min-replicas-max-lag" = "10", Live, min_replicas_max_lag,
+    setting!("min-replicas-max-lag" = "10", Mutable, min_replicas_max_lag,
         "Seconds since its last report for which a replica counts as in touch; 0 turns the refusal off"),
     setting!("databases" is "16",
         "Always 16"),

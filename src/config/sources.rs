@@ -82,7 +82,7 @@ fn read_variables(
         {
             continue;
         }
-        match Setting::named(&name.replace('_', "-")) {
+        match Setting::find(&name.replace('_', "-")) {
             Some(setting) => {
                 Source::new(config)
                     .assign(setting.name, &[&value])
@@ -122,7 +122,7 @@ impl<'a> Source<'a> {
     }
 
     fn assign(&mut self, name: &str, values: &[&str]) -> Result<(), String> {
-        let setting = Setting::named(name).ok_or_else(|| {
+        let setting = Setting::find(name).ok_or_else(|| {
             format!("unknown option '{}'; mayhold --help lists them", name.escape_debug())
         })?;
         let name = setting.name;

@@ -19,7 +19,7 @@ fn load_with(
 }
 
 fn config_get(config: &Config, name: &str) -> String {
-    (Setting::named(name).unwrap().get)(config)
+    (Setting::find(name).unwrap().get)(config)
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn every_default_round_trips_through_get_and_set() {
 fn filter_options_accept_the_same_ranges_as_the_filter() {
     use crate::filter::{Filter, Options};
     let accepts = |name, text: String| {
-        (Setting::named(name).unwrap().set)(&mut default_config(), &text).is_ok()
+        (Setting::find(name).unwrap().set)(&mut default_config(), &text).is_ok()
     };
     for rate in [0.0, 0.99e-20, 1e-20, 0.3, 0.999, 1.0] {
         assert_eq!(accepts("bf-error-rate", rate.to_string()), Filter::new(rate, 1).is_ok());

@@ -302,7 +302,7 @@ impl Display for Primary {
 
 /// Parses a host name or an IP address, which may be empty. The characters are restricted because
 /// the value appears in `INFO`, where it must not be able to forge a field.
-pub fn host_name(text: &str) -> Result<String, String> {
+pub fn parse_host(text: &str) -> Result<String, String> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:%".contains(&byte);
     let is_valid = text.len() <= 255 && text.bytes().all(is_allowed);
     is_valid.then(|| text.into()).ok_or("argument must be a host name or an IP address".into())
@@ -316,7 +316,7 @@ impl OptionValue for Option<Primary> {
                 Ok(None)
             }
             [host, port] => Ok(Some(Primary {
-                host: host_name(host)?,
+                host: parse_host(host)?,
                 port: parse_in_range(port, 1..=u16::MAX)?,
             })),
             _ => Err("argument must be a host and a port, with a space between them".into()),

@@ -43,7 +43,7 @@ impl Buffer {
     }
 
     /// Removes and returns everything from offset `at` on.
-    pub fn take_from(&mut self, at: usize) -> Vec<u8> {
+    pub fn split_off(&mut self, at: usize) -> Vec<u8> {
         let taken = self.as_slice()[at..].to_vec();
         self.bytes.truncate(self.consumed + at);
         taken

@@ -42,13 +42,13 @@ pub enum ProtocolError {
     #[error("unauthenticated bulk length")]
     UnauthenticatedBulkLength,
     #[error("more unprocessed or queued input than client-query-buffer-limit allows")]
-    TooMuchInput,
+    QueryBufferLimit,
 }
 
 #[derive(Clone, Copy)]
 pub struct Limits {
     /// The maximum length of one argument (`proto-max-bulk-len`).
-    pub argument_bytes: usize,
+    pub max_bulk_len: usize,
     /// As in Redis, a client that has not authenticated may send only small requests.
     pub authenticated: bool,
 }
@@ -123,7 +123,7 @@ impl Decoder {
     /// Discards the complete requests. Returns their length in bytes, which the caller must remove
     /// from the front of the input.
     #[must_use]
-    pub fn release(&mut self) -> usize {
+    pub fn discard_complete(&mut self) -> usize {
         if self.complete_bytes == 0 {
             return 0;
         }
@@ -246,7 +246,7 @@ impl Decoder {
         else {
             return Ok(Progress::Incomplete);
         };
-        let length = usize::try_from(length).ok().filter(|&length| length <= limits.argument_bytes);
+        let length = usize::try_from(length).ok().filter(|&length| length <= limits.max_bulk_len);
         let length = length.ok_or(ProtocolError::InvalidBulkLength)?;
         if length > MAX_UNAUTHENTICATED_ARGUMENT_BYTES && !limits.authenticated {
             return Err(ProtocolError::UnauthenticatedBulkLength);

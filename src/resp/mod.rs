@@ -15,5 +15,5 @@ pub use compare::same_bytes;
 pub use decode::{Decoder, Limits, ProtocolError};
 pub use number::parse_integer;
 pub use quoting::split_args;
-pub use reply::{Meter, Protocol, Replies};
+pub use reply::{OutputLimiter, Protocol, Replies};
 pub use request::{Args, RequestQueue, Requests, Span};

@@ -23,7 +23,7 @@ const MAX_ERROR_CODE_BYTES: usize = 32;
 
 /// Enforces a memory limit on replies. The callback receives the growth in bytes since its last
 /// call, including the pending write, and returns whether that growth is allowed.
-pub type Meter = Arc<dyn Fn(usize) -> bool + Send + Sync>;
+pub type OutputLimiter = Arc<dyn Fn(usize) -> bool + Send + Sync>;
 
 /// Replies that have not been sent yet.
 #[derive(Default)]
@@ -31,7 +31,7 @@ pub struct Replies {
     buffer: Buffer,
     pub protocol: Protocol,
     /// A single command can ask for a reply of any size, so the limit is enforced while writing.
-    meter: Option<Meter>,
+    limiter: Option<OutputLimiter>,
     /// The buffer's length when the meter was last called or set.
     metered_len: usize,
     overflowed: bool,
@@ -49,13 +49,14 @@ impl Replies {
     /// Creates a buffer that overflows at about `limit` bytes.
     pub fn limited(protocol: Protocol, limit: usize) -> Self {
         let total = AtomicUsize::new(0);
-        let meter: Meter = Arc::new(move |bytes| total.fetch_add(bytes, Relaxed) + bytes <= limit);
-        Self { protocol, meter: Some(meter), ..Self::default() }
+        let limiter: OutputLimiter =
+            Arc::new(move |bytes| total.fetch_add(bytes, Relaxed) + bytes <= limit);
+        Self { protocol, limiter: Some(limiter), ..Self::default() }
     }
 
-    /// Applies `meter` to everything that is written from now on.
-    pub fn set_meter(&mut self, meter: Option<Meter>) {
-        self.meter = meter;
+    /// Applies `limiter` to everything that is written from now on.
+    pub fn set_limiter(&mut self, limiter: Option<OutputLimiter>) {
+        self.limiter = limiter;
         self.metered_len = self.buffer.len();
     }
 
@@ -131,7 +132,7 @@ impl Replies {
 
     /// Writes human-readable text: a verbatim string in RESP3, which redis-cli shows without
     /// quotes.
-    pub fn text(&mut self, text: &str) {
+    pub fn verbatim(&mut self, text: &str) {
         match self.protocol {
             Protocol::Resp2 => self.bulk(text),
             Protocol::Resp3 => {
@@ -170,7 +171,7 @@ impl Replies {
     }
 
     /// Opens a push message, which is not the reply to any command; `length` replies must follow.
-    pub fn push(&mut self, length: usize) {
+    pub fn push_header(&mut self, length: usize) {
         self.header(self.by_protocol(b'*', b'>'), length);
     }
 
@@ -183,9 +184,9 @@ impl Replies {
     /// Replaces replies that are already written with errors. Each entry is a byte range of the
     /// unsent output and the number of replies in that range. The ranges must be in ascending
     /// order.
-    pub fn retract(&mut self, ranges: &[(Range<usize>, usize)], error: &str) {
+    pub fn replace_with_errors(&mut self, ranges: &[(Range<usize>, usize)], error: &str) {
         let Some(start) = ranges.first().map(|(range, _)| range.start) else { return };
-        let written = self.buffer.take_from(start);
+        let written = self.buffer.split_off(start);
         let mut kept_from = 0;
         for (range, replies) in ranges {
             self.raw(&written[kept_from..range.start - start]);
@@ -271,7 +272,7 @@ impl Replies {
         let length = self.buffer.len() + count;
         if length > self.metered_len + METER_INTERVAL_BYTES && !self.overflowed {
             self.overflowed =
-                self.meter.as_ref().is_some_and(|meter| !meter(length - self.metered_len));
+                self.limiter.as_ref().is_some_and(|limiter| !limiter(length - self.metered_len));
             self.metered_len = length;
         }
         !self.overflowed

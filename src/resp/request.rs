@@ -56,7 +56,7 @@ impl<'a> Args<'a> {
     }
 
     /// Removes and returns the first argument, for parsing options one by one.
-    pub fn shift(&mut self) -> Option<&'a [u8]> {
+    pub fn pop_front(&mut self) -> Option<&'a [u8]> {
         let first = self.get(0)?;
         *self = self.skip(1);
         Some(first)
@@ -95,7 +95,7 @@ impl<'a> Requests<'a> {
     #[inline]
     pub fn get(self, index: usize) -> Args<'a> {
         let range = &self.requests[index];
-        self.gather(&self.spans[range.start as usize..range.end as usize])
+        self.args_from_spans(&self.spans[range.start as usize..range.end as usize])
     }
 
     #[inline]
@@ -105,14 +105,14 @@ impl<'a> Requests<'a> {
 
     #[inline]
     pub fn iter(self) -> impl ExactSizeIterator<Item = Args<'a>> + Clone + use<'a> {
-        self.requests
-            .iter()
-            .map(move |range| self.gather(&self.spans[range.start as usize..range.end as usize]))
+        self.requests.iter().map(move |range| {
+            self.args_from_spans(&self.spans[range.start as usize..range.end as usize])
+        })
     }
 
     /// Returns `spans`, which may come from any of these requests, as one argument list.
     #[inline]
-    pub fn gather(self, spans: &'a [Span]) -> Args<'a> {
+    pub fn args_from_spans(self, spans: &'a [Span]) -> Args<'a> {
         Args { bytes: self.bytes, spans }
     }
 }

@@ -131,7 +131,7 @@ fn integers_next_to_every_power_of_ten_are_exact() {
 fn each_protocol_gets_its_own_types() {
     let write = |replies: &mut Replies| {
         replies.map(1);
-        replies.text("hi");
+        replies.verbatim("hi");
         replies.set(3);
         replies.booleans(&[true, false]);
         replies.null();
@@ -152,7 +152,7 @@ fn an_error_is_one_line() {
 fn retracting_keeps_the_replies_in_between() {
     let write = |replies: &mut Replies| {
         (1..=5).for_each(|value| replies.integer(value));
-        replies.retract(&[(4..12, 2), (16..20, 1)], "NO");
+        replies.replace_with_errors(&[(4..12, 2), (16..20, 1)], "NO");
     };
     assert_eq!(written(Protocol::Resp2, write), ":1\r\n-NO\r\n-NO\r\n:4\r\n-NO\r\n");
 }
@@ -160,7 +160,7 @@ fn retracting_keeps_the_replies_in_between() {
 #[test]
 fn nothing_is_written_past_the_limit() {
     let mut replies = Replies::default();
-    replies.set_meter(Some(std::sync::Arc::new(|growth| growth < 1 << 20)));
+    replies.set_limiter(Some(std::sync::Arc::new(|growth| growth < 1 << 20)));
     replies.ok();
     replies.bulk(vec![0; 1 << 20]);
     replies.array(1);

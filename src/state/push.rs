@@ -60,7 +60,7 @@ impl PushQueue {
             match &*message {
                 PushMessage::Line(line) => replies.status(line),
                 PushMessage::Message { channel, payload } => {
-                    replies.push(3);
+                    replies.push_header(3);
                     [b"message", &channel[..], payload].iter().for_each(|text| replies.bulk(text));
                 }
             }

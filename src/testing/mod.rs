@@ -9,7 +9,7 @@ pub use server::{Contents, TestServer, contents};
 
 use crate::resp::{Buffer, Decoder, Limits, ProtocolError, Requests};
 
-pub const LIMITS: Limits = Limits { argument_bytes: 512 << 20, authenticated: true };
+pub const LIMITS: Limits = Limits { max_bulk_len: 512 << 20, authenticated: true };
 
 pub type Request = Vec<Vec<u8>>;
 
@@ -41,7 +41,7 @@ pub fn decode_in_pieces(
         loop {
             let outcome = decoder.decode(input.as_mut_slice(), limits);
             requests.extend(owned(decoder.requests(input.as_slice())));
-            input.consume(decoder.release());
+            input.consume(decoder.discard_complete());
             match outcome {
                 Ok(true) => {}
                 Ok(false) => break,

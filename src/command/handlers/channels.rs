@@ -5,7 +5,7 @@ use crate::command::Session;
 use crate::state::Subscriptions;
 
 fn confirm(kind: &str, channel: Option<&[u8]>, session: &Session, replies: &mut Replies) {
-    replies.push(3);
+    replies.push_header(3);
     replies.bulk(kind);
     match channel {
         Some(channel) => replies.bulk(channel),

@@ -61,7 +61,7 @@ pub fn set_info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
 
 pub fn info(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     context.session.publish_activity(None);
-    replies.text(&describe(&context.session.client));
+    replies.verbatim(&describe(&context.session.client));
     Ok(())
 }
 
@@ -81,7 +81,7 @@ pub fn list(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         }
         _ => return Err(errors::SYNTAX),
     }
-    replies.text(&clients.iter().map(|client| describe(client)).collect::<String>());
+    replies.verbatim(&clients.iter().map(|client| describe(client)).collect::<String>());
     Ok(())
 }
 
@@ -145,8 +145,8 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
     // As in Redis, a filter that is given twice counts as it was given last.
     let (mut id, mut remote, mut local, mut min_age, mut kinds, mut skip_me) =
         (None, None, None, 0, None, true);
-    while let Some(option) = args.shift() {
-        let value = args.shift().ok_or(errors::SYNTAX)?;
+    while let Some(option) = args.pop_front() {
+        let value = args.pop_front().ok_or(errors::SYNTAX)?;
         match (keyword(option).as_str(), keyword(value).as_str()) {
             ("ID", _) => {
                 id =
@@ -194,11 +194,11 @@ fn close(session: &mut Session, client: &Arc<Client>) {
 /// Under `OPTIN` only a read that follows `CLIENT CACHING` is tracked, and that is refused.
 pub fn tracking(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let (mut rest, mut opts_in) = (args.skip(1), false);
-    while let Some(option) = rest.shift() {
+    while let Some(option) = rest.pop_front() {
         match keyword(option).as_str() {
             "OPTIN" => opts_in = true,
             "NOLOOP" => {}
-            "REDIRECT" => drop(integer(rest.shift().ok_or(errors::SYNTAX)?)?),
+            "REDIRECT" => drop(integer(rest.pop_front().ok_or(errors::SYNTAX)?)?),
             "OPTOUT" | "BCAST" | "PREFIX" => return Err(errors::TRACKING_NEEDS_OPTIN),
             _ => return Err(errors::SYNTAX),
         }

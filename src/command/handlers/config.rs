@@ -4,7 +4,7 @@ use super::prelude::*;
 use crate::command::deferred::Deferred;
 use crate::command::errors::quote;
 use crate::command::glob::Glob;
-use crate::config::{Access, Config, SETTINGS, Setting};
+use crate::config::{Config, Mutability, SETTINGS, Setting};
 
 /// No option has a longer value, and an error would repeat it.
 const MAX_VALUE_BYTES: usize = 64 << 10;
@@ -36,12 +36,14 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
     };
     let durability_changed = context.state.reconfigure(|config| {
         let (before, mut seen) = (durability(config), Vec::new());
-        while let (Some(name), Some(value)) = (args.shift(), args.shift()) {
-            let setting = Setting::named(&quote(name)).ok_or_else(|| {
+        while let (Some(name), Some(value)) = (args.pop_front(), args.pop_front()) {
+            let setting = Setting::find(&quote(name)).ok_or_else(|| {
                 Error::about("Unknown option or number of arguments for CONFIG SET -", name)
             })?;
             let outcome = match str::from_utf8(value) {
-                _ if setting.access == Access::AtStart => Err("can't set immutable config".into()),
+                _ if setting.mutability == Mutability::Immutable => {
+                    Err("can't set immutable config".into())
+                }
                 _ if seen.contains(&setting.name) => Err("duplicate parameter".into()),
                 Ok(value) if value.len() <= MAX_VALUE_BYTES => (setting.set)(config, value),
                 _ => Err(format!("argument must be UTF-8 text of at most {MAX_VALUE_BYTES} bytes")),

@@ -87,7 +87,7 @@ fn check_password(state: &ServerState, user: &[u8], given: &[u8]) -> Result {
 }
 
 pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Replies) -> Result {
-    let protocol = match args.shift().map(parse_integer) {
+    let protocol = match args.pop_front().map(parse_integer) {
         None => context.session.protocol,
         Some(Some(2)) => Protocol::Resp2,
         Some(Some(3)) => Protocol::Resp3,
@@ -95,9 +95,9 @@ pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Re
         Some(None) => return Err(errors::BAD_PROTOCOL),
     };
     let (mut credentials, mut name) = (None, None);
-    while let Some(option) = args.shift() {
+    while let Some(option) = args.pop_front() {
         let mut next =
-            || args.shift().ok_or_else(|| Error::about("Syntax error in HELLO option", option));
+            || args.pop_front().ok_or_else(|| Error::about("Syntax error in HELLO option", option));
         match keyword(option).as_str() {
             "AUTH" => credentials = Some((next()?, next()?)),
             "SETNAME" => name = Some(client::checked_name(next()?)?),

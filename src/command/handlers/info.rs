@@ -68,7 +68,7 @@ pub fn info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     };
     let sections: Vec<_> =
         SECTIONS.into_iter().filter(|(name, _)| is_wanted(name)).map(render).collect();
-    replies.text(&sections.join("\r\n"));
+    replies.verbatim(&sections.join("\r\n"));
     Ok(())
 }
 

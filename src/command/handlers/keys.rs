@@ -64,8 +64,8 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     let mut count = DEFAULT_SCAN_COUNT;
     let mut type_name = None;
     let mut rest = args.skip(1);
-    while let Some(option) = rest.shift() {
-        let value = rest.shift().ok_or(errors::SYNTAX)?;
+    while let Some(option) = rest.pop_front() {
+        let value = rest.pop_front().ok_or(errors::SYNTAX)?;
         match keyword(option).as_str() {
             "MATCH" => pattern = Some(value),
             "COUNT" => {

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use super::prelude::*;
 use crate::command::context::Caller;
 use crate::command::deferred::Deferred;
-use crate::config::{Primary, host_name};
+use crate::config::{Primary, parse_host};
 use crate::persist::FORMAT_VERSION;
 use crate::state::{ClientAddress, LinkState, Replica, ReplicationPosition};
 
 fn host(argument: &[u8]) -> Result<String> {
     str::from_utf8(argument)
         .ok()
-        .and_then(|text| host_name(text).ok())
+        .and_then(|text| parse_host(text).ok())
         .ok_or(errors::BAD_PRIMARY_HOST)
 }
 

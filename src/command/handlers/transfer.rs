@@ -32,7 +32,7 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
 pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let (mut replaces, mut is_absolute, mut hint) = (false, false, None);
     let mut rest = args.skip(3);
-    while let Some(option) = rest.shift() {
+    while let Some(option) = rest.pop_front() {
         let option = keyword(option);
         // Redis's hints for eviction are checked, and mean nothing here.
         let (most, error) = match option.as_str() {
@@ -44,7 +44,7 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
             "FREQ" => (255, errors::BAD_FREQUENCY),
             _ => return Err(errors::SYNTAX),
         };
-        let value = rest.shift().filter(|_| *hint.get_or_insert(option.clone()) == option);
+        let value = rest.pop_front().filter(|_| *hint.get_or_insert(option.clone()) == option);
         if !(0..=most).contains(&integer(value.ok_or(errors::SYNTAX)?)?) {
             return Err(error);
         }
@@ -74,10 +74,10 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
 pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let (mut db, mut replaces) = (context.session.db, false);
     let mut rest = args.skip(2);
-    while let Some(option) = rest.shift() {
+    while let Some(option) = rest.pop_front() {
         match keyword(option).as_str() {
             "REPLACE" => replaces = true,
-            "DB" => db = database(rest.shift().ok_or(errors::SYNTAX)?)?,
+            "DB" => db = database(rest.pop_front().ok_or(errors::SYNTAX)?)?,
             _ => return Err(errors::SYNTAX),
         }
     }

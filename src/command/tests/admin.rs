@@ -192,7 +192,8 @@ fn the_reference_has_every_command_and_option() {
         } else {
             format!("`{}`", setting.default)
         };
-        let live = if setting.access == crate::config::Access::Live { "yes" } else { "no" };
+        let live =
+            if setting.mutability == crate::config::Mutability::Mutable { "yes" } else { "no" };
         let row = format!("| `{}` | {default} | {live} | {} |", setting.name, setting.help);
         assert!(options.contains(&row), "docs/configuration.md lacks\n{row}");
     }

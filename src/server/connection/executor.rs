@@ -13,7 +13,7 @@ use tracing::{debug, warn};
 use super::buffers::ConnectionBuffers;
 use crate::command::{Deferred, DeferredCall, Session, execute};
 use crate::persist::BacklogReader;
-use crate::resp::{Limits, Meter, ProtocolError, Replies};
+use crate::resp::{Limits, OutputLimiter, ProtocolError, Replies};
 use crate::server::blocking::{self, Outcome};
 use crate::server::handle::Server;
 use crate::state::{Client, ClientState};
@@ -38,24 +38,24 @@ pub struct Executor {
     /// Input has arrived that has been neither run nor found to be incomplete.
     pub has_pending_input: bool,
     pub mode: Mode,
-    meter: Meter,
+    limiter: OutputLimiter,
 }
 
 impl Executor {
     pub fn new(server: Arc<Server>, client: Arc<Client>) -> Self {
         let session = Session::new(client.clone(), &server.state);
         let state = server.state.clone();
-        let meter = Arc::new(move |bytes| state.clients.charge_more(&client, bytes));
-        Self { server, session, has_pending_input: false, meter, mode: Mode::Serving }
+        let limiter = Arc::new(move |bytes| state.clients.charge_more(&client, bytes));
+        Self { server, session, has_pending_input: false, limiter, mode: Mode::Serving }
     }
 
     /// Afterwards the replies in `buffers` are final, and may be sent.
     pub async fn take_turn(&mut self, buffers: &mut ConnectionBuffers) {
         self.session.publish_activity(None);
-        buffers.replies.set_meter(Some(self.meter.clone()));
+        buffers.replies.set_limiter(Some(self.limiter.clone()));
         self.run_pending_input(buffers);
         self.finish_turn(buffers).await;
-        buffers.replies.set_meter(None);
+        buffers.replies.set_limiter(None);
     }
 
     /// Whether the client is blocked in `WAIT`.
@@ -89,7 +89,7 @@ impl Executor {
         let mut has_more = true;
         if *executed == 0 {
             let limits = Limits {
-                argument_bytes: state.argument_limit(),
+                max_bulk_len: state.argument_limit(),
                 authenticated: self.session.is_authenticated(state),
             };
             has_more = decoder
@@ -107,7 +107,7 @@ impl Executor {
         );
         if *executed == requests.len() {
             *executed = 0;
-            input.consume(decoder.release());
+            input.consume(decoder.discard_complete());
             self.has_pending_input = has_more && !input.is_empty();
         }
     }

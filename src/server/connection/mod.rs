@@ -261,7 +261,7 @@ impl Connection {
         }
         self.executor.has_pending_input |= count > 0;
         if !self.executor.session.closing && buffers.input_bytes() > self.input_limit() {
-            self.executor.fail(buffers, ProtocolError::TooMuchInput);
+            self.executor.fail(buffers, ProtocolError::QueryBufferLimit);
         }
         if self.executor.session.closing {
             // Read only so that a client that is still writing can get on to its replies.

@@ -65,15 +65,15 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
         as_capacity(parse_integer(&args[2]).ok_or(errors::RESERVE_BAD_CAPACITY)?)
             .ok_or(filter::Error::Capacity)?;
     let (mut growth, mut rest) = (Growth::default(), args.skip(3));
-    while let Some(option) = rest.shift() {
+    while let Some(option) = rest.pop_front() {
         match keyword(option).as_str() {
             "NONSCALING" => growth.non_scaling = true,
             "EXPANSION" => {
-                let number = parse_integer(rest.shift().ok_or(errors::RESERVE_NO_EXPANSION)?)
+                let number = parse_integer(rest.pop_front().ok_or(errors::RESERVE_NO_EXPANSION)?)
                     .ok_or(errors::RESERVE_BAD_EXPANSION)?;
                 growth.expansion = Some(as_expansion(number).ok_or(filter::Error::Expansion)?);
             }
-            "WINDOW" => growth.window_seconds = window_seconds(rest.shift())?,
+            "WINDOW" => growth.window_seconds = window_seconds(rest.pop_front())?,
             "NOREFRESH" => growth.no_refresh = true,
             _ => return Err(Error::about("unknown option", option)),
         }
@@ -97,7 +97,7 @@ pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
     let mut rest = args.skip(1);
     let too_few = || Error::arity("bf.insert");
     loop {
-        let mut next = || rest.shift().ok_or_else(too_few);
+        let mut next = || rest.pop_front().ok_or_else(too_few);
         match keyword(next()?).as_str() {
             "ITEMS" => break,
             "NOCREATE" => creates = false,

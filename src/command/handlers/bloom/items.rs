@@ -55,7 +55,7 @@ fn run(context: &mut Context<'_, '_>, form: Form, requests: Requests<'_>, replie
                 items => spans.extend_from_slice(items),
             }
         }
-        requests.gather(&spans)
+        requests.args_from_spans(&spans)
     };
     let state = context.state;
     let outcome = if form.adds {

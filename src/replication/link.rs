@@ -27,20 +27,20 @@ struct Socket {
 }
 
 impl Socket {
-    fn patiently<T>(
+    fn retry_until_timeout<T>(
         &mut self,
         mut attempt: impl FnMut(&mut TcpStream) -> io::Result<T>,
     ) -> io::Result<T> {
         let started = Instant::now();
         loop {
-            let patience = match self.epoch {
+            let limit = match self.epoch {
                 None => CONNECT_TIMEOUT,
                 Some(epoch) if self.state.role.epoch_continues_after(epoch, Duration::ZERO) => {
                     Duration::from_secs(self.state.config().repl_timeout)
                 }
                 Some(_) => return Err(ErrorKind::ConnectionAborted.into()),
             };
-            if started.elapsed() > patience {
+            if started.elapsed() > limit {
                 return Err(io::Error::other("it has been silent for repl-timeout"));
             }
             match attempt(&mut self.stream) {
@@ -54,13 +54,13 @@ impl Socket {
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.patiently(|stream| stream.read(buffer))
+        self.retry_until_timeout(|stream| stream.read(buffer))
     }
 }
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.patiently(|stream| stream.write(bytes))
+        self.retry_until_timeout(|stream| stream.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -69,14 +69,14 @@ impl Write for Socket {
 }
 
 /// Sends its report before each read, so that the primary hears as often as it speaks.
-pub struct Reporter {
+pub struct AckingStream {
     stream: Box<dyn Stream>,
-    pub report: Option<u64>,
+    pub ack: Option<u64>,
 }
 
-impl Reporter {
-    pub fn send_report(&mut self) -> io::Result<()> {
-        self.report.map_or(Ok(()), |offset| self.send(&offset.to_le_bytes()))
+impl AckingStream {
+    pub fn send_ack(&mut self) -> io::Result<()> {
+        self.ack.map_or(Ok(()), |offset| self.send(&offset.to_le_bytes()))
     }
 
     fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -85,14 +85,14 @@ impl Reporter {
     }
 }
 
-impl Read for Reporter {
+impl Read for AckingStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.send_report()?;
+        self.send_ack()?;
         self.stream.read(buffer)
     }
 }
 
-pub type Link = BufReader<Reporter>;
+pub type Link = BufReader<AckingStream>;
 
 /// Connects and greets. An error of the kind `Unsupported` means that no retry can succeed.
 pub fn open(
@@ -112,17 +112,17 @@ pub fn open(
             ))
         }
     };
-    let mut link = BufReader::with_capacity(BUFFER_BYTES, Reporter { stream, report: None });
+    let mut link = BufReader::with_capacity(BUFFER_BYTES, AckingStream { stream, ack: None });
     let unsupported = |text| Err(io::Error::new(ErrorKind::Unsupported, text));
-    match ask(&mut link, &["MAYHOLD.ID", &state.run_id])? {
-        Ok(status) if status == "OTHER" => Ok(link),
-        Ok(_) => {
+    match query(&mut link, &["MAYHOLD.ID", &state.run_id])? {
+        Reply::Status(status) if status == "OTHER" => Ok(link),
+        Reply::Status(_) => {
             unsupported("it is this very server; to take filters from another, see `mayhold copy`")
         }
-        Err(text) if text.starts_with("ERR unknown command") => unsupported(
+        Reply::Error(text) if text.starts_with("ERR unknown command") => unsupported(
             "it is not a mayhold server; to take filters from Redis, use `mayhold copy`",
         ),
-        Err(text) => Err(refusal(&text)),
+        Reply::Error(text) => Err(explain_refusal(&text)),
     }
 }
 
@@ -135,20 +135,35 @@ pub fn check_primary(
     open(state, tls, primary, None).err().filter(|error| error.kind() == ErrorKind::Unsupported)
 }
 
+/// A one-line reply during the handshake.
+pub enum Reply {
+    Status(String),
+    Error(String),
+}
+
+impl Reply {
+    pub fn into_status(self) -> io::Result<String> {
+        match self {
+            Self::Status(status) => Ok(status),
+            Self::Error(text) => Err(explain_refusal(&text)),
+        }
+    }
+}
+
 /// Gives the text of a status, or of an error.
-pub fn ask(link: &mut Link, words: &[&str]) -> io::Result<Result<String, String>> {
-    link.get_mut().send(&redis::Cmd::new().arg(words).get_packed_command())?;
+pub fn query(link: &mut Link, arguments: &[&str]) -> io::Result<Reply> {
+    link.get_mut().send(&redis::Cmd::new().arg(arguments).get_packed_command())?;
     let mut line = Vec::new();
     link.take(MAX_REPLY_BYTES).read_until(b'\n', &mut line)?;
     let text = |bytes| String::from_utf8_lossy(bytes).into();
     match line.trim_ascii_end() {
-        [b'+', status @ ..] => Ok(Ok(text(status))),
-        [b'-', error @ ..] => Ok(Err(text(error))),
+        [b'+', status @ ..] => Ok(Reply::Status(text(status))),
+        [b'-', error @ ..] => Ok(Reply::Error(text(error))),
         _ => Err(io::Error::other("it gives no reply; check the port, and tls-replication")),
     }
 }
 
-pub fn refusal(text: &str) -> io::Error {
+pub fn explain_refusal(text: &str) -> io::Error {
     io::Error::other(match text.split(' ').next() {
         Some("NOAUTH") => "it asks for a password; set masterauth".into(),
         Some("WRONGPASS") => "it does not accept masterauth".into(),

@@ -17,18 +17,18 @@ use super::{NOT_SYNCED, TICK, describe};
 use crate::persist::{BacklogReader, UnitKind, append_unit};
 use crate::state::{Client, ClientState, ServerState, WriteOffset};
 
-const REPORT_BUFFER_BYTES: usize = 512;
+const ACK_BUFFER_BYTES: usize = 512;
 
 /// Where clients' connections and replicas' wake each other.
 #[derive(Default)]
 pub struct ReplicaHub {
     appended: Notify,
-    reported: Notify,
+    acked: Notify,
 }
 
 impl ReplicaHub {
     /// Has the latest records sent now, instead of at the next tick.
-    pub fn announce(&self) {
+    pub fn wake_feeders(&self) {
         self.appended.notify_waiters();
     }
 
@@ -40,11 +40,11 @@ impl ReplicaHub {
         replicas: usize,
     ) {
         loop {
-            let reported = self.reported.notified();
+            let acked = self.acked.notified();
             if state.role.count_replicas_with(written).is_none_or(|count| count >= replicas) {
                 return;
             }
-            let _ = timeout(TICK, reported).await;
+            let _ = timeout(TICK, acked).await;
         }
     }
 
@@ -80,14 +80,14 @@ impl ReplicaHub {
         client: &Client,
         reader: impl AsyncRead + Unpin,
     ) -> io::Result<()> {
-        let mut reader = BufReader::with_capacity(REPORT_BUFFER_BYTES, reader);
+        let mut reader = BufReader::with_capacity(ACK_BUFFER_BYTES, reader);
         loop {
-            let patience = Duration::from_secs(state.config().repl_timeout);
-            let report = timeout(patience, reader.read_u64_le()).await;
+            let limit = Duration::from_secs(state.config().repl_timeout);
+            let ack = timeout(limit, reader.read_u64_le()).await;
             let offset =
-                report.map_err(|_| io::Error::other("it has been silent for repl-timeout"))??;
+                ack.map_err(|_| io::Error::other("it has been silent for repl-timeout"))??;
             state.role.record_ack(client, Some(offset).filter(|&offset| offset != NOT_SYNCED));
-            self.reported.notify_waiters();
+            self.acked.notify_waiters();
         }
     }
 }
@@ -110,22 +110,23 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
             None => self.send_snapshot().await?,
         };
         // Writes that change nothing wake this too, so the beat keeps its own time.
-        let mut beat = interval(TICK);
-        beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut heartbeat = interval(TICK);
+        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let appended = self.hub.appended.notified();
             let end = self.state.store.log.backlog().end();
             self.send_records(&backlog_reader, end).await?;
             tokio::select! {
                 biased;
-                _ = beat.tick() => self.send_unit(UnitKind::Changes, &[]).await?,
+                _ = heartbeat.tick() => self.send_unit(UnitKind::Changes, &[]).await?,
                 () = appended => {}
             }
         }
     }
 
     async fn send_snapshot(&mut self) -> io::Result<BacklogReader> {
-        let (state, (sender, mut pieces)) = (self.state.clone(), mpsc::channel(2));
+        let state = self.state.clone();
+        let (sender, mut pieces) = mpsc::channel(2);
         let encoder = spawn_blocking(move || {
             stream_values(&state.store, |piece| {
                 sender.blocking_send(piece).map_err(io::Error::other)

@@ -21,35 +21,36 @@ use crate::state::{LinkState, ReplicationPosition, ServerState};
 /// Units that have arrived together are applied under one hold, up to about this size.
 const APPLY_BYTES: usize = 128 << 10;
 /// The pause before a retry doubles from a tick up to this.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Follows whichever primary the server is given, until the process ends.
 pub fn supervise(state: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io::Result<()> {
-    let named = || thread::Builder::new().name("mayhold-replica".into());
-    let (mut epoch, sync_lock) = (0, Arc::default());
+    let thread_builder = || thread::Builder::new().name("mayhold-replica".into());
+    let mut epoch = 0;
+    let sync_lock = Arc::default();
     // A thread for each epoch, since the last one may be stuck looking up a name.
     let supervisor = move || {
         loop {
             let primary;
             (epoch, primary) = state.role.next_epoch(epoch);
-            let replica = Replica {
+            let replica = ReplicaLink {
                 state: state.clone(),
                 tls: tls.clone(),
                 primary,
                 epoch,
                 sync_lock: Arc::clone(&sync_lock),
             };
-            if let Err(error) = named().spawn(|| replica.run()) {
+            if let Err(error) = thread_builder().spawn(|| replica.run()) {
                 error!("cannot start to follow the primary: {error}");
-                thread::sleep(LONGEST_PAUSE);
+                thread::sleep(MAX_RETRY_PAUSE);
                 epoch -= 1;
             }
         }
     };
-    named().spawn(supervisor).map(drop)
+    thread_builder().spawn(supervisor).map(drop)
 }
 
-struct Replica {
+struct ReplicaLink {
     state: Arc<ServerState>,
     tls: Option<Arc<ClientConfig>>,
     primary: Primary,
@@ -58,28 +59,36 @@ struct Replica {
     sync_lock: Arc<Mutex<()>>,
 }
 
-fn ended() -> io::Error {
+/// The primary's answer to `MAYHOLD.SYNC`.
+enum SyncReply {
+    /// The records follow from the offset that was asked for.
+    Continue,
+    /// A snapshot comes first.
+    Full { replication_id: String },
+}
+
+fn epoch_ended() -> io::Error {
     ErrorKind::ConnectionAborted.into()
 }
 
-impl Replica {
+impl ReplicaLink {
     fn run(self) {
         let mut pause = Duration::ZERO;
         while self.state.role.epoch_continues_after(self.epoch, pause) {
             let Err(error) = self.follow();
             let problem = describe(&error);
-            let was = self.state.role.update_link(self.epoch, |primary_link, _| {
+            let before = self.state.role.update_link(self.epoch, |primary_link, _| {
                 (
                     std::mem::replace(&mut primary_link.link, LinkState::Down),
                     primary_link.problem.replace(problem.clone()),
                 )
             });
-            let Some((link, last_problem)) = was else { return };
+            let Some((link, last_problem)) = before else { return };
             if last_problem.as_ref() != Some(&problem) {
                 warn!("cannot follow {}: {problem}", self.primary);
             }
             pause =
-                if link == LinkState::Up { TICK } else { (pause * 2).clamp(TICK, LONGEST_PAUSE) };
+                if link == LinkState::Up { TICK } else { (pause * 2).clamp(TICK, MAX_RETRY_PAUSE) };
         }
     }
 
@@ -88,9 +97,11 @@ impl Replica {
         let mut link = link::open(&self.state, self.tls.as_ref(), &self.primary, Some(self.epoch))?;
         let _sync_guard = self.sync_lock.lock();
         let position =
-            role.update_link(self.epoch, |_, position| position.clone()).ok_or_else(ended)?;
+            role.update_link(self.epoch, |_, position| position.clone()).ok_or_else(epoch_ended)?;
         let ReplicationPosition { replication_id, mut offset } = position.unwrap_or_default();
-        if let Some(replication_id) = self.ask_for(&mut link, &replication_id, offset)? {
+        if let SyncReply::Full { replication_id } =
+            self.request_sync(&mut link, &replication_id, offset)?
+        {
             role.update_link(self.epoch, |primary_link, position| {
                 primary_link.link = LinkState::Syncing;
                 // Sentinel promotes the largest offset, and one from an earlier history could win.
@@ -100,25 +111,25 @@ impl Replica {
                     *former = ReplicationPosition::default();
                 }
             });
-            offset = self.take_snapshot(&mut link, replication_id)?;
+            offset = self.full_sync(&mut link, replication_id)?;
         }
         self.apply(&[], offset)?;
         info!("following {} from offset {offset}", self.primary);
         let mut records = UnitBuffer::default();
         loop {
-            link.get_mut().report = Some(offset);
-            offset += read_arrived(&mut link, &mut records)?;
+            link.get_mut().ack = Some(offset);
+            offset += read_available_units(&mut link, &mut records)?;
             self.apply(records.payload(), offset)?;
         }
     }
 
-    /// Gives the primary's history if a snapshot is coming, and nothing if it resumes.
-    fn ask_for(
+    /// Authenticates, and asks to resume from `offset`.
+    fn request_sync(
         &self,
         link: &mut Link,
         replication_id: &str,
         offset: u64,
-    ) -> io::Result<Option<String>> {
+    ) -> io::Result<SyncReply> {
         let config = self.state.config().clone();
         let own_port = if config.tls_replication && config.tls_port != 0 {
             config.tls_port
@@ -128,10 +139,9 @@ impl Replica {
         let port =
             if config.replica_announce_port == 0 { own_port } else { config.replica_announce_port };
         if !config.masterauth.is_empty() {
-            link::ask(link, &["AUTH", "default", &config.masterauth])?
-                .map_err(|text| link::refusal(&text))?;
+            link::query(link, &["AUTH", "default", &config.masterauth])?.into_status()?;
         }
-        let words = [
+        let arguments = [
             "MAYHOLD.SYNC",
             &FORMAT_VERSION.to_string(),
             &self.state.run_id,
@@ -140,20 +150,21 @@ impl Replica {
             &config.replica_announce_ip,
             &port.to_string(),
         ];
-        let status = link::ask(link, &words)?.map_err(|text| link::refusal(&text))?;
+        let status = link::query(link, &arguments)?.into_status()?;
         match status.strip_prefix("FULL ") {
             Some(replication_id) if replication_id.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-                Ok(Some(replication_id.into()))
+                Ok(SyncReply::Full { replication_id: replication_id.into() })
             }
-            None if status == "CONTINUE" => Ok(None),
-            _ => Err(link::refusal(&status)),
+            None if status == "CONTINUE" => Ok(SyncReply::Continue),
+            _ => Err(link::explain_refusal(&status)),
         }
     }
 
     /// Returns the offset at which the records go on.
-    fn take_snapshot(&self, link: &mut Link, replication_id: String) -> io::Result<u64> {
-        let (state, epoch) = (&*self.state, self.epoch);
-        link.get_mut().report = Some(NOT_SYNCED);
+    fn full_sync(&self, link: &mut Link, replication_id: String) -> io::Result<u64> {
+        let state = &*self.state;
+        let epoch = self.epoch;
+        link.get_mut().ack = Some(NOT_SYNCED);
         let (incoming, offset) = receive_snapshot(&state.store, link)?;
         let (finished, outcome) = mpsc::channel();
         let outcome =
@@ -166,7 +177,7 @@ impl Replica {
                 loop {
                     match outcome.recv_timeout(TICK) {
                         // A broken link shows at the next read, and the snapshot is good without it.
-                        Err(mpsc::RecvTimeoutError::Timeout) => drop(link.get_mut().send_report()),
+                        Err(mpsc::RecvTimeoutError::Timeout) => drop(link.get_mut().send_ack()),
                         outcome => break outcome.map_err(|error| io::Error::other(error).into()),
                     }
                 }
@@ -188,17 +199,19 @@ impl Replica {
 
     /// Applies and logs the records that end at `offset`.
     fn apply(&self, records: &[u8], offset: u64) -> io::Result<()> {
-        let (store, role) = (&self.state.store, &self.state.role);
+        let store = &self.state.store;
+        let role = &self.state.role;
         let unlogged = |failure| io::Error::other(format!("on this server, {failure}"));
         let mut effects = WriteEffects::default();
         let mut replay = (!records.is_empty()).then(|| Replay::new(&store.keyspace, &mut effects));
         store.log.failure().map_or(Ok(()), |failure| Err(unlogged(failure)))?;
         let advanced = role.update_link(self.epoch, |primary_link, position| {
-            (primary_link.link, primary_link.problem, primary_link.last_heard) =
-                (LinkState::Up, None, Some(Instant::now()));
+            primary_link.link = LinkState::Up;
+            primary_link.problem = None;
+            primary_link.last_heard = Some(Instant::now());
             position.iter_mut().for_each(|position| position.offset = offset);
         });
-        advanced.ok_or_else(ended)?;
+        advanced.ok_or_else(epoch_ended)?;
         if let Some(Err(error)) = replay.as_mut().map(|replay| replay.follow(records)) {
             role.forget_position();
             return Err(io::Error::other(format!(
@@ -212,7 +225,7 @@ impl Replica {
 }
 
 /// Waits for a unit, and takes those that have come with it. Returns by how much the offset moves.
-fn read_arrived(link: &mut Link, records: &mut UnitBuffer) -> io::Result<u64> {
+fn read_available_units(link: &mut Link, records: &mut UnitBuffer) -> io::Result<u64> {
     records.clear_and_shrink_to(4 * APPLY_BYTES);
     let mut total = 0;
     loop {

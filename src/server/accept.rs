@@ -29,10 +29,11 @@ pub async fn run(listener: Listener, server: Arc<Server>, workers: Arc<Workers>)
             Listener::Tcp(socket, _, service) => socket
                 .accept()
                 .await
-                .map(|(stream, _)| take_tcp(stream, service, &server, &workers)),
-            Listener::Unix(socket, file) => {
-                socket.accept().await.map(|(stream, _)| take_unix(stream, file, &server, &workers))
-            }
+                .map(|(stream, _)| accept_tcp(stream, service, &server, &workers)),
+            Listener::Unix(socket, file) => socket
+                .accept()
+                .await
+                .map(|(stream, _)| accept_unix(stream, file, &server, &workers)),
         };
         match &outcome {
             Ok(Ok(())) => {}
@@ -45,11 +46,11 @@ pub async fn run(listener: Listener, server: Arc<Server>, workers: Arc<Workers>)
 }
 
 fn register(server: &Arc<Server>, peer: Peer) -> Option<Connection> {
-    let most = server.state.config().maxclients;
-    Some(Connection::new(server.clone(), server.state.clients.register(peer, most)?))
+    let limit = server.state.config().maxclients;
+    Some(Connection::new(server.clone(), server.state.clients.register(peer, limit)?))
 }
 
-fn take_tcp(
+fn accept_tcp(
     stream: TcpStream,
     service: &Service,
     server: &Arc<Server>,
@@ -66,12 +67,12 @@ fn take_tcp(
         SockRef::from(&stream)
             .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(keepalive)))?;
     }
-    let (remote, local) =
-        (ClientAddress::Tcp(stream.peer_addr()?), ClientAddress::Tcp(stream.local_addr()?));
+    let remote = ClientAddress::Tcp(stream.peer_addr()?);
+    let local = ClientAddress::Tcp(stream.local_addr()?);
     let Some(connection) = register(server, Peer { remote, local, descriptor: stream.as_raw_fd() })
     else {
         // Under TLS, saying why would take a handshake.
-        return if tls.is_some() { Ok(()) } else { turn_away(stream) };
+        return if tls.is_some() { Ok(()) } else { reject_over_limit(stream) };
     };
     // A socket belongs to the runtime that registered it, so the worker registers it anew.
     let stream = stream.into_std()?;
@@ -89,7 +90,7 @@ fn take_tcp(
     Ok(())
 }
 
-fn take_unix(
+fn accept_unix(
     stream: UnixStream,
     file: &SocketFile,
     server: &Arc<Server>,
@@ -97,13 +98,13 @@ fn take_unix(
 ) -> io::Result<()> {
     let address = ClientAddress::Unix(file.0.clone());
     let peer = Peer { remote: address.clone(), local: address, descriptor: stream.as_raw_fd() };
-    let Some(connection) = register(server, peer) else { return turn_away(stream) };
+    let Some(connection) = register(server, peer) else { return reject_over_limit(stream) };
     let stream = stream.into_std()?;
     workers.spawn(async { connection.serve(async { UnixStream::from_std(stream) }).await });
     Ok(())
 }
 
-fn turn_away(stream: impl Stream + AsFd + Send + 'static) -> io::Result<()> {
+fn reject_over_limit(stream: impl Stream + AsFd + Send + 'static) -> io::Result<()> {
     // More would eat into the descriptors that the log and snapshots need.
     static LINGERING: Semaphore = Semaphore::const_new(8);
     SockRef::from(&stream).send(b"-ERR max number of clients reached\r\n")?;

@@ -22,7 +22,8 @@ const MAX_HEADERS: usize = 100;
 pub fn answer(mut stream: TcpStream, state: &Arc<ServerState>) -> io::Result<()> {
     // More would eat into the descriptors that the log and snapshots need.
     static OPEN: Semaphore = Semaphore::const_new(12);
-    let (permit, state) = (OPEN.try_acquire().map_err(io::Error::other)?, state.clone());
+    let permit = OPEN.try_acquire().map_err(io::Error::other)?;
+    let state = state.clone();
     tokio::spawn(async move {
         if let Ok(Ok(())) = timeout(REQUEST_TIMEOUT, exchange(&mut stream, state)).await {
             linger(stream).await;
@@ -56,7 +57,8 @@ async fn exchange(stream: &mut TcpStream, state: Arc<ServerState>) -> io::Result
 
 /// The method and the path, if the request is well formed.
 async fn read_request(stream: &mut TcpStream) -> io::Result<Option<(String, String)>> {
-    let (mut stream, mut bytes) = (stream.take(MAX_REQUEST_BYTES), Vec::with_capacity(1 << 10));
+    let mut stream = stream.take(MAX_REQUEST_BYTES);
+    let mut bytes = Vec::with_capacity(1 << 10);
     while stream.read_buf(&mut bytes).await? > 0 {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut headers);

@@ -76,7 +76,7 @@ pub fn bind(config: &Config, tls: &Tls) -> Result<Vec<Listener>, Error> {
 
 fn bind_port(config: &Config, port: u16, service: &Service) -> Result<Vec<Listener>, Error> {
     let mut listeners = Vec::new();
-    let mut passed_over = None;
+    let mut skipped = None;
     for bind in &config.bind {
         let host = bind.host();
         let first = (host, port)
@@ -93,11 +93,11 @@ fn bind_port(config: &Config, port: u16, service: &Service) -> Result<Vec<Listen
                 if is_fatal {
                     return Err(error);
                 }
-                passed_over = Some(error);
+                skipped = Some(error);
             }
         }
     }
-    passed_over.filter(|_| listeners.is_empty()).map_or(Ok(listeners), Err)
+    skipped.filter(|_| listeners.is_empty()).map_or(Ok(listeners), Err)
 }
 
 fn listen_on(address: SocketAddr) -> io::Result<TcpListener> {

@@ -17,21 +17,22 @@ const NEAR_FULL: f64 = 0.9;
 const OVERGROWN: u64 = 10;
 
 pub fn render(state: Arc<ServerState>) -> String {
-    let (mut registry, mut text) = (Registry::with_prefix("mayhold"), String::new());
-    registry.register_collector(Box::new(Figures(state)));
+    let mut registry = Registry::with_prefix("mayhold");
+    let mut text = String::new();
+    registry.register_collector(Box::new(ServerCollector(state)));
     prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
     text
 }
 
-struct Figures(Arc<ServerState>);
+struct ServerCollector(Arc<ServerState>);
 
-impl fmt::Debug for Figures {
+impl fmt::Debug for ServerCollector {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("Figures")
     }
 }
 
-impl Collector for Figures {
+impl Collector for ServerCollector {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let mut page = Page(encoder);
         let families = [process, commands, connections, memory, filters, persistence, replication];
@@ -79,23 +80,23 @@ fn process(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
 fn commands(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let report = state.stats.report();
     let mut by_command = |name, figure: fn(&CommandStats) -> f64, help| {
-        let series = report.commands.iter().map(|(command, tally)| (*command, figure(tally)));
+        let series = report.commands.iter().map(|(command, stats)| (*command, figure(stats)));
         page.family((MetricType::Counter, name, "command"), series, help)
     };
-    by_command("commands", |tally| tally.calls as f64, "Commands run.")?;
+    by_command("commands", |stats| stats.calls as f64, "Commands run.")?;
     by_command(
         "commands_failed",
-        |tally| tally.failed as f64,
+        |stats| stats.failed as f64,
         "Commands that ran and gave an error.",
     )?;
     by_command(
         "commands_rejected",
-        |tally| tally.rejected as f64,
+        |stats| stats.rejected as f64,
         "Commands refused before they ran.",
     )?;
     by_command(
         "commands_seconds",
-        |tally| tally.nanoseconds as f64 / 1e9,
+        |stats| stats.nanoseconds as f64 / 1e9,
         "Time spent running commands.",
     )?;
     let errors = report.errors.iter().map(|(code, &count)| (code.as_str(), count as f64));
@@ -108,7 +109,7 @@ fn commands(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     // The encoder takes the largest float for infinity.
     let seconds = |bound| if bound == u64::MAX { f64::MAX } else { bound as f64 / 1e9 };
     let buckets = Vec::from_iter(LATENCY_BOUNDS.into_iter().map(seconds).zip(report.latencies));
-    let total: u64 = report.commands.values().map(|tally| tally.nanoseconds).sum();
+    let total: u64 = report.commands.values().map(|stats| stats.nanoseconds).sum();
     let help = "Time to run a command, without the wait for the network or the log.";
     page.0
         .encode_descriptor("command_duration_seconds", help, None, MetricType::Histogram)?
@@ -121,12 +122,13 @@ fn commands(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
 }
 
 fn connections(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
-    let (clients, most) = (&state.clients, state.config().maxclients);
+    let clients = &state.clients;
+    let max_clients = state.config().maxclients;
     let (accepted, traffic) = clients.totals();
     let connected =
         clients.list().iter().filter(|client| client.client_type() != ClientType::Replica).count();
     page.gauge("clients", connected, "Open connections, without replicas.")?;
-    page.gauge("clients_limit", most, "The option maxclients.")?;
+    page.gauge("clients_limit", max_clients, "The option maxclients.")?;
     page.counter("connections", accepted, "Connections accepted.")?;
     page.counter(
         "connections_rejected",
@@ -160,8 +162,12 @@ fn memory(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
 
 fn filters(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let keyspace = &state.store.keyspace;
-    let (now, mut count, mut items, mut near_full, mut overgrown) =
-        (keyspace.clock().now(), 0_u64, 0_u64, [0.0; 2], 0_u64);
+    let now = keyspace.clock().now();
+    let mut count = 0_u64;
+    let mut items = 0_u64;
+    // Indexed by whether the filter can grow.
+    let mut near_full = [0.0; 2];
+    let mut overgrown = 0_u64;
     keyspace.for_each_entry(|entry| {
         let Ok(summary) =
             entry.value.read().even_if_loading().bloom().map(|filter| filter.summary(now))
@@ -193,7 +199,8 @@ fn filters(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
 }
 
 fn persistence(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
-    let (store, status) = (&state.store, state.store.status());
+    let store = &state.store;
+    let status = state.store.status();
     let unsaved = store.keyspace.changes().saturating_sub(status.saved_changes);
     page.gauge("log_enabled", status.log_is_on, "Whether changes are logged.")?;
     page.gauge("log_size_bytes", status.log_bytes, "The size of the log.")?;
@@ -219,7 +226,8 @@ fn persistence(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
 
 fn replication(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let replication = state.role.state();
-    let (offset, is_loading) = (state.role.offset(), replication.is_loading());
+    let offset = state.role.offset();
+    let is_loading = replication.is_loading();
     let offsets = || replication.replicas.iter().filter_map(|replica| replica.offset);
     let lag = offset.saturating_sub(offsets().min().unwrap_or(offset));
     let link = replication.primary_link.as_ref().map(|primary_link| primary_link.link);

@@ -114,10 +114,10 @@ async fn drain(state: &ServerState, workers: &Workers) {
         }
     }
     state.with_all_shards_locked(|_| state.role.break_link(true));
-    let tell_all = |client_state| {
+    let advance_all = |client_state| {
         state.clients.list().iter().for_each(|client| client.advance_to(client_state))
     };
-    tell_all(ClientState::Draining);
+    advance_all(ClientState::Draining);
     let clients = || {
         state
             .clients
@@ -127,19 +127,20 @@ async fn drain(state: &ServerState, workers: &Workers) {
             .count()
     };
     let lagging_replicas = || {
-        let (end, replicas) = (state.role.offset(), state.role.state().replicas);
+        let end = state.role.offset();
+        let replicas = state.role.state().replicas;
         replicas.iter().filter(|replica| replica.offset.is_some_and(|offset| offset < end)).count()
     };
-    let patience = Duration::from_secs(state.config().shutdown_timeout);
+    let limit = Duration::from_secs(state.config().shutdown_timeout);
     let finished = until(|| clients() == 0 && lagging_replicas() == 0);
-    if tokio::time::timeout(patience, finished).await.is_err() {
+    if tokio::time::timeout(limit, finished).await.is_err() {
         warn!(
             "leaving {} clients without their replies, and {} replicas behind",
             clients(),
             lagging_replicas()
         );
     }
-    tell_all(ClientState::Closing);
+    advance_all(ClientState::Closing);
     until(|| workers.are_idle()).await;
 }
 

@@ -16,14 +16,14 @@ struct Registry {
     by_id: BTreeMap<u64, Arc<Client>>,
     accepted: u64,
     /// The traffic of clients that have left.
-    past: Traffic,
+    departed: Traffic,
     /// The totals at the last `CONFIG RESETSTAT`.
     at_reset: (u64, Traffic),
 }
 
 impl Registry {
     fn traffic(&self) -> Traffic {
-        let mut traffic = self.past;
+        let mut traffic = self.departed;
         self.by_id.values().for_each(|client| traffic.add(client.activity.lock().traffic));
         traffic
     }
@@ -41,10 +41,10 @@ pub struct Clients {
 }
 
 impl Clients {
-    /// Registers a connection, unless there are `most` already.
-    pub fn register(&self, peer: Peer, most: usize) -> Option<Arc<Client>> {
+    /// Registers a connection, unless there are `max_clients` already.
+    pub fn register(&self, peer: Peer, max_clients: usize) -> Option<Arc<Client>> {
         let mut registry = self.registry.lock();
-        if registry.by_id.len() >= most {
+        if registry.by_id.len() >= max_clients {
             self.rejected.fetch_add(1, Relaxed);
             return None;
         }
@@ -58,7 +58,7 @@ impl Clients {
         self.memory.fetch_sub(client.memory.swap(0, Relaxed), Relaxed);
         let mut registry = self.registry.lock();
         registry.by_id.remove(&client.id);
-        registry.past.add(client.activity.lock().traffic);
+        registry.departed.add(client.activity.lock().traffic);
     }
 
     /// Oldest first, without those that have been told to close.
@@ -128,7 +128,7 @@ impl Clients {
     }
 
     fn evict_down_to_limit(&self) {
-        let _alone = self.evicting.lock();
+        let _only_evictor = self.evicting.lock();
         let mut clients: Vec<_> =
             self.list().into_iter().map(|client| (client.memory(), client)).collect();
         clients.sort_by_key(|(memory, _)| *memory);

@@ -103,7 +103,7 @@ impl ServerState {
     }
 
     pub fn rewrite_config(&self) -> io::Result<()> {
-        let _alone = self.rewriting.lock();
+        let _only_rewriter = self.rewriting.lock();
         let config = self.config().clone();
         config::rewrite(config.file.as_ref().ok_or(io::ErrorKind::NotFound)?, &config)
     }

@@ -25,7 +25,7 @@ struct Entries {
     /// Newest first.
     list: VecDeque<Entry>,
     next_id: u64,
-    most: usize,
+    max_entries: usize,
 }
 
 #[derive(Default)]
@@ -40,8 +40,8 @@ impl SlowLog {
         self.threshold
             .store(config.slowlog_log_slower_than.try_into().unwrap_or(u64::MAX), Relaxed);
         let entries = &mut *self.entries.lock();
-        entries.most = config.slowlog_max_len;
-        entries.list.truncate(entries.most);
+        entries.max_entries = config.slowlog_max_len;
+        entries.list.truncate(entries.max_entries);
     }
 
     /// In microseconds.
@@ -54,9 +54,9 @@ impl SlowLog {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let address = client.peer.remote.to_string();
 
-        let Entries { list, next_id, most } = &mut *self.entries.lock();
+        let Entries { list, next_id, max_entries } = &mut *self.entries.lock();
         list.push_front(Entry { id: *next_id, time, microseconds, arguments, address, name });
-        list.truncate(*most);
+        list.truncate(*max_entries);
         *next_id += 1;
     }
 
@@ -68,10 +68,10 @@ impl SlowLog {
         self.entries.lock().list.clear();
     }
 
-    pub fn write(&self, most: usize, replies: &mut Replies) {
+    pub fn write(&self, max_entries: usize, replies: &mut Replies) {
         let list = &self.entries.lock().list;
-        replies.array(list.len().min(most));
-        for entry in list.iter().take(most) {
+        replies.array(list.len().min(max_entries));
+        for entry in list.iter().take(max_entries) {
             replies.array(6);
             [entry.id, entry.time, entry.microseconds]
                 .into_iter()

@@ -57,17 +57,18 @@ pub struct Stats {
 impl Stats {
     /// Counts calls that ran together, each with an equal share of their time.
     pub fn count(&self, command: &'static str, calls: u64, failed: u64, took: Duration) {
-        let (mut counts, nanoseconds) = (self.own_counts(), took.as_nanos() as u64);
-        let tally = counts.commands.entry(command).or_default();
-        tally.calls += calls;
-        tally.nanoseconds += nanoseconds;
-        tally.failed += failed;
+        let mut counts = self.counts_of_this_thread();
+        let nanoseconds = took.as_nanos() as u64;
+        let stats = counts.commands.entry(command).or_default();
+        stats.calls += calls;
+        stats.nanoseconds += nanoseconds;
+        stats.failed += failed;
         counts.latencies[LATENCY_BOUNDS.partition_point(|&bound| bound < nanoseconds / calls)] +=
             calls;
     }
 
     pub fn count_rejected(&self, command: &'static str) {
-        self.own_counts().commands.entry(command).or_default().rejected += 1;
+        self.counts_of_this_thread().commands.entry(command).or_default().rejected += 1;
     }
 
     /// Returns how many they are.
@@ -95,12 +96,12 @@ impl Stats {
         let mut report = Report { errors: self.errors.lock().clone(), ..Report::default() };
         for Stripe(counts) in &self.stripes {
             let counts = counts.lock();
-            for (name, tally) in &counts.commands {
+            for (name, stats) in &counts.commands {
                 let total = report.commands.entry(name).or_default();
-                total.calls += tally.calls;
-                total.nanoseconds += tally.nanoseconds;
-                total.rejected += tally.rejected;
-                total.failed += tally.failed;
+                total.calls += stats.calls;
+                total.nanoseconds += stats.nanoseconds;
+                total.rejected += stats.rejected;
+                total.failed += stats.failed;
             }
             report
                 .latencies
@@ -120,7 +121,7 @@ impl Stats {
         }
     }
 
-    fn own_counts(&self) -> MutexGuard<'_, Counts> {
+    fn counts_of_this_thread(&self) -> MutexGuard<'_, Counts> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
         self.stripes[STRIPE.with(|&index| index)].0.lock()

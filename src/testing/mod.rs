@@ -34,8 +34,9 @@ pub fn decode_in_pieces(
     step: usize,
     limits: Limits,
 ) -> (Vec<Request>, Option<ProtocolError>) {
-    let (mut decoder, mut input, mut requests) =
-        (Decoder::default(), Buffer::default(), Vec::new());
+    let mut decoder = Decoder::default();
+    let mut input = Buffer::default();
+    let mut requests = Vec::new();
     for piece in bytes.chunks(step) {
         input.tail().extend_from_slice(piece);
         loop {

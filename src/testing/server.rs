@@ -21,7 +21,8 @@ use crate::value::{ValueMetadata, ValueRecord};
 pub type Contents = BTreeMap<(Db, String), String>;
 
 pub fn contents(keyspace: &Keyspace) -> Contents {
-    let (mut effects, mut contents) = (WriteEffects::default(), Contents::new());
+    let mut effects = WriteEffects::default();
+    let mut contents = Contents::new();
     let keys = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
     for db in 0..DATABASES as Db {
         for (key, entry) in DatabaseReader::new(&keys, db).tables().flat_map(|table| table.iter()) {

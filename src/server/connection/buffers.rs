@@ -23,18 +23,18 @@ pub struct ConnectionBuffers {
     /// How many of the decoded requests have been run.
     pub executed: usize,
     /// What ended the decoding. It is reported after the requests before it have run.
-    pub fault: Option<ProtocolError>,
+    pub protocol_error: Option<ProtocolError>,
     pub command_buffers: CommandBuffers,
     pub replies: Replies,
 }
 
 impl ConnectionBuffers {
-    pub fn borrow() -> Box<Self> {
+    pub fn take_from_pool() -> Box<Self> {
         POOL.with_borrow_mut(Vec::pop).unwrap_or_default()
     }
 
     /// The set must hold no input, no replies and no transaction.
-    pub fn give_back(self: Box<Self>) {
+    pub fn return_to_pool(self: Box<Self>) {
         if self.memory() <= POOLED_BYTES {
             POOL.with_borrow_mut(|pool| pool.extend((pool.len() < POOLED_SETS).then_some(self)));
         }

@@ -65,18 +65,26 @@ impl Executor {
 
     pub fn pause_at(&self) -> usize {
         let state = &self.server.state;
-        let most = if self.session.is_authenticated(state) {
+        let limit = if self.session.is_authenticated(state) {
             PAUSE_AT_BYTES
         } else {
             UNAUTHENTICATED_PAUSE_AT_BYTES
         };
         // In a small container, a slow reader must be paused before it is closed.
-        most.min(state.clients.memory_limit() / 4)
+        limit.min(state.clients.memory_limit() / 4)
     }
 
-    pub fn fail(&mut self, buffers: &mut ConnectionBuffers, fault: ProtocolError) {
-        debug!("closing client {}: {}", self.session.client.id, fault.to_string().escape_debug());
-        buffers.replies.error(&format!("ERR Protocol error: {fault}"));
+    pub fn close_with_error(
+        &mut self,
+        buffers: &mut ConnectionBuffers,
+        protocol_error: ProtocolError,
+    ) {
+        debug!(
+            "closing client {}: {}",
+            self.session.client.id,
+            protocol_error.to_string().escape_debug()
+        );
+        buffers.replies.error(&format!("ERR Protocol error: {protocol_error}"));
         self.server.state.stats.count_errors(buffers.replies.take_errors());
         self.session.closing = true;
     }
@@ -84,8 +92,14 @@ impl Executor {
     /// Decodes and runs one turn's requests.
     fn run_pending_input(&mut self, buffers: &mut ConnectionBuffers) {
         let state = &self.server.state;
-        let ConnectionBuffers { input, decoder, executed, fault, command_buffers, replies } =
-            buffers;
+        let ConnectionBuffers {
+            input,
+            decoder,
+            executed,
+            protocol_error,
+            command_buffers,
+            replies,
+        } = buffers;
         let mut has_more = true;
         if *executed == 0 {
             let limits = Limits {
@@ -94,9 +108,10 @@ impl Executor {
             };
             has_more = decoder
                 .decode(input.as_mut_slice(), limits)
-                .unwrap_or_else(|error| fault.replace(error).is_some());
+                .unwrap_or_else(|error| protocol_error.replace(error).is_some());
         }
-        let (requests, pause_at) = (decoder.requests(input.as_slice()), self.pause_at());
+        let requests = decoder.requests(input.as_slice());
+        let pause_at = self.pause_at();
         *executed += execute(
             state,
             &mut self.session,
@@ -115,12 +130,12 @@ impl Executor {
     /// Does what the turn's commands left to be done before their replies may go out.
     async fn finish_turn(&mut self, buffers: &mut ConnectionBuffers) {
         let ConnectionBuffers { command_buffers, replies, .. } = buffers;
-        let (log, garbage) =
-            (&self.server.state.store.log, std::mem::take(&mut command_buffers.effects.garbage));
+        let log = &self.server.state.store.log;
+        let garbage = std::mem::take(&mut command_buffers.effects.garbage);
         if let Some(position) = command_buffers.take_commit_lsn() {
             if log.is_feeding() {
                 self.session.last_write = self.server.state.role.write_offset(log.backlog().end());
-                self.server.hub.announce();
+                self.server.hub.wake_feeders();
             }
             command_buffers
                 .finish_commit(replies, self.server.group_commit.commit(position).await.err());
@@ -134,7 +149,7 @@ impl Executor {
             self.run_deferred(call, replies).await;
         }
         self.server.state.stats.count_errors(replies.take_errors());
-        self.report_fault(buffers);
+        self.report_protocol_error(buffers);
     }
 
     async fn run_deferred(&mut self, call: DeferredCall, replies: &mut Replies) {
@@ -191,19 +206,19 @@ impl Executor {
         if !self.session.closing {
             self.session.reply_to_wait(&self.server.state, &mut buffers.replies);
             self.server.state.stats.count_errors(buffers.replies.take_errors());
-            self.report_fault(buffers);
+            self.report_protocol_error(buffers);
         }
         true
     }
 
     /// Reports what ended the decoding, once all requests before it have their replies.
-    fn report_fault(&mut self, buffers: &mut ConnectionBuffers) {
+    fn report_protocol_error(&mut self, buffers: &mut ConnectionBuffers) {
         if buffers.executed == 0
             && !self.is_waiting()
             && !self.session.closing
-            && let Some(fault) = buffers.fault
+            && let Some(protocol_error) = buffers.protocol_error
         {
-            self.fail(buffers, fault);
+            self.close_with_error(buffers, protocol_error);
         }
     }
 }

@@ -48,7 +48,7 @@ pub struct Connection {
     /// The client has closed its side. It still gets all its replies.
     input_ended: bool,
     /// A turn has been taken since other connections last had a chance.
-    owes_yield: bool,
+    must_yield: bool,
     last_active: Instant,
 }
 
@@ -58,7 +58,7 @@ impl Connection {
             executor: Executor::new(server, client),
             buffers: None,
             input_ended: false,
-            owes_yield: false,
+            must_yield: false,
             last_active: Instant::now(),
         }
     }
@@ -68,13 +68,13 @@ impl Connection {
         let client = self.executor.session.client.clone();
         debug!("client {} connects from {}", client.id, client.peer.remote);
         client.set_waker(poll_fn(|context| Poll::Ready(context.waker().clone())).await);
-        let dismissed = poll_fn(|_| {
+        let closed_by_server = poll_fn(|_| {
             if client.state() == ClientState::Open { Poll::Pending } else { Poll::Ready(()) }
         });
         let opened = tokio::select! {
             biased;
             opened = timeout(HANDSHAKE_TIMEOUT, opening) => opened.map_err(io::Error::from).flatten(),
-            () = dismissed => return,
+            () = closed_by_server => return,
         };
         let mut stream = match opened {
             Ok(stream) => stream,
@@ -87,7 +87,7 @@ impl Connection {
             }
             Err(error) => return debug!("client {} fails its handshake: {error}", client.id),
         };
-        let outcome = self.converse(&mut stream).await;
+        let outcome = self.run_until_closed(&mut stream).await;
         drop(self);
         match outcome {
             Ok(()) => linger(stream).await,
@@ -95,9 +95,9 @@ impl Connection {
         }
     }
 
-    async fn converse(&mut self, stream: &mut impl Stream) -> io::Result<()> {
+    async fn run_until_closed(&mut self, stream: &mut impl Stream) -> io::Result<()> {
         loop {
-            match poll_fn(|context| self.exchange(stream, context)).await? {
+            match poll_fn(|context| self.poll_next_step(stream, context)).await? {
                 NextStep::Execute => self.take_turn().await,
                 NextStep::Finish => return Ok(()),
                 NextStep::Feed(backlog_reader) => {
@@ -119,7 +119,7 @@ impl Connection {
 
     async fn take_turn(&mut self) {
         // A client that never pauses must not keep the thread's other connections waiting.
-        if std::mem::replace(&mut self.owes_yield, true) {
+        if std::mem::replace(&mut self.must_yield, true) {
             yield_now().await;
         }
         let buffers = self.buffers.as_mut().expect("pending input lies in the buffers");
@@ -129,15 +129,15 @@ impl Connection {
     }
 
     /// Writes and reads until there is something to run.
-    fn exchange(
+    fn poll_next_step(
         &mut self,
         stream: &mut impl Stream,
         context: &mut Context<'_>,
     ) -> Poll<io::Result<NextStep>> {
-        let mut buffers = self.buffers.take().unwrap_or_else(ConnectionBuffers::borrow);
-        let step = self.transfer(&mut buffers, stream, context);
+        let mut buffers = self.buffers.take().unwrap_or_else(ConnectionBuffers::take_from_pool);
+        let step = self.poll_io(&mut buffers, stream, context);
         if step.is_pending() {
-            self.owes_yield = false;
+            self.must_yield = false;
             self.executor.session.pending_bytes = PendingBytes {
                 input: buffers.input_bytes(),
                 replies: buffers.replies.unsent().len(),
@@ -148,7 +148,7 @@ impl Connection {
                 && !self.executor.session.is_in_transaction()
                 && !self.executor.session.closing
             {
-                buffers.give_back();
+                buffers.return_to_pool();
                 self.charge(0);
                 return step;
             }
@@ -158,7 +158,7 @@ impl Connection {
         step
     }
 
-    fn transfer(
+    fn poll_io(
         &mut self,
         buffers: &mut ConnectionBuffers,
         stream: &mut impl Stream,
@@ -231,7 +231,7 @@ impl Connection {
         {
             buffers.replies.mark_sent(written);
             self.executor.session.traffic.bytes_out += written as u64;
-            if !self.owes_yield {
+            if !self.must_yield {
                 self.last_active = Instant::now();
             }
         }
@@ -261,7 +261,7 @@ impl Connection {
         }
         self.executor.has_pending_input |= count > 0;
         if !self.executor.session.closing && buffers.input_bytes() > self.input_limit() {
-            self.executor.fail(buffers, ProtocolError::QueryBufferLimit);
+            self.executor.close_with_error(buffers, ProtocolError::QueryBufferLimit);
         }
         if self.executor.session.closing {
             // Read only so that a client that is still writing can get on to its replies.
@@ -273,12 +273,9 @@ impl Connection {
         Poll::Ready(Ok(()))
     }
 
-    fn charge(&self, buffers: usize) {
-        self.executor
-            .server
-            .state
-            .clients
-            .charge(&self.executor.session.client, buffers + self.executor.session.memory());
+    fn charge(&self, buffer_bytes: usize) {
+        let Executor { server, session, .. } = &self.executor;
+        server.state.clients.charge(&session.client, buffer_bytes + session.memory());
     }
 
     fn input_limit(&self) -> usize {

@@ -38,7 +38,7 @@ pub enum AddReplicaError {
 
 pub struct Role {
     /// What every command asks, where reading it writes no cache line.
-    refusals: AtomicU8,
+    flags: AtomicU8,
     demotions: AtomicU64,
     state: Mutex<ReplicationState>,
     epoch_ended: Condvar,
@@ -60,7 +60,7 @@ impl Role {
         };
         state.begin_epoch(primary);
         Self {
-            refusals: state.refusals().into(),
+            flags: state.flags().into(),
             state: state.into(),
             demotions: 0.into(),
             epoch_ended: Condvar::new(),
@@ -83,25 +83,25 @@ impl Role {
     }
 
     pub fn is_replica(&self) -> bool {
-        self.refusals.load(Relaxed) & IS_REPLICA != 0
+        self.flags.load(Relaxed) & IS_REPLICA != 0
     }
 
     pub fn is_loading(&self) -> bool {
-        self.refusals.load(Relaxed) & IS_LOADING != 0
+        self.flags.load(Relaxed) & IS_LOADING != 0
     }
 
     #[inline]
     pub fn lacks_replicas(&self) -> bool {
-        self.refusals.load(Relaxed) & LACKS_REPLICAS != 0
+        self.flags.load(Relaxed) & LACKS_REPLICAS != 0
     }
 
     /// To be called regularly, since a replica that falls silent changes nothing by itself.
     pub fn refresh(&self) {
-        self.change(|_| {});
+        self.update(|_| {});
     }
 
     pub fn configure(&self, config: &Config) {
-        self.change(|state| {
+        self.update(|state| {
             state.min_replicas = config.min_replicas_to_write;
             state.max_lag = config.min_replicas_max_lag;
         });
@@ -109,7 +109,7 @@ impl Role {
 
     /// Needs all shards.
     pub fn set_primary(&self, primary: Option<Primary>) {
-        self.change(|state| {
+        self.update(|state| {
             match &primary {
                 _ if primary.as_ref()
                     == state.primary_link.as_ref().map(|primary_link| &primary_link.primary) =>
@@ -142,7 +142,7 @@ impl Role {
         replica: Replica,
         wanted: &ReplicationPosition,
     ) -> Result<(String, Option<BacklogReader>), AddReplicaError> {
-        self.change(|state| {
+        self.update(|state| {
             if state.primary_link.is_some() {
                 return Err(AddReplicaError::IsReplica);
             }
@@ -160,15 +160,16 @@ impl Role {
     }
 
     pub fn remove_replica(&self, client: &Client) {
-        self.change(|state| state.replicas.retain(|replica| replica.client.id != client.id));
+        self.update(|state| state.replicas.retain(|replica| replica.client.id != client.id));
     }
 
     pub fn record_ack(&self, client: &Client, offset: Option<u64>) {
-        self.change(|state| {
+        self.update(|state| {
             for replica in
                 state.replicas.iter_mut().filter(|replica| replica.client.id == client.id)
             {
-                (replica.offset, replica.last_heard) = (offset, Instant::now());
+                replica.offset = offset;
+                replica.last_heard = Instant::now();
             }
         });
     }
@@ -177,11 +178,10 @@ impl Role {
         WriteOffset { demotions: self.demotions.load(Relaxed), offset }
     }
 
-    pub fn count_replicas_with(&self, written: WriteOffset) -> Option<usize> {
+    pub fn count_replicas_with(&self, write: WriteOffset) -> Option<usize> {
         let state = self.state.lock();
-        let replicas =
-            state.replicas.iter().filter(|replica| replica.offset >= Some(written.offset));
-        (written.demotions == self.demotions.load(Relaxed)).then(|| replicas.count())
+        let replicas = state.replicas.iter().filter(|replica| replica.offset >= Some(write.offset));
+        (write.demotions == self.demotions.load(Relaxed)).then(|| replicas.count())
     }
 
     /// Waits for an epoch after `last` in which there is a primary to follow.
@@ -201,17 +201,17 @@ impl Role {
     pub fn update_link<T>(
         &self,
         epoch: u64,
-        change: impl FnOnce(&mut PrimaryLink, &mut Option<ReplicationPosition>) -> T,
+        update: impl FnOnce(&mut PrimaryLink, &mut Option<ReplicationPosition>) -> T,
     ) -> Option<T> {
-        self.change(|state| {
+        self.update(|state| {
             let primary_link = state.primary_link.as_mut().filter(|_| state.epoch == epoch)?;
-            Some(change(primary_link, &mut state.position))
+            Some(update(primary_link, &mut state.position))
         })
     }
 
     /// The keys no longer match any place in the primary's records. Needs all shards.
     pub fn forget_position(&self) {
-        self.change(|state| state.position = None);
+        self.update(|state| state.position = None);
     }
 
     /// Lets time pass, and tells whether the epoch has outlasted it.
@@ -224,7 +224,7 @@ impl Role {
     /// Refuses all use of the keys, whatever the role becomes, until [`Self::end_install`]. Needs
     /// all shards. Tells whether the epoch still lasts, for otherwise it does nothing.
     pub fn begin_install(&self, epoch: u64) -> bool {
-        self.change(|state| {
+        self.update(|state| {
             state.is_installing = state.epoch == epoch;
             state.is_installing
         })
@@ -232,7 +232,7 @@ impl Role {
 
     /// `position` is that of the new keys, if they have taken the place of the old.
     pub fn end_install(&self, position: Option<ReplicationPosition>) {
-        self.change(|state| {
+        self.update(|state| {
             state.is_installing = false;
             if position.is_some() && state.primary_link.is_some() {
                 state.position = position;
@@ -240,21 +240,22 @@ impl Role {
         });
     }
 
-    /// Breaks the link, and tells whether there was one. Another is made unless `for_good`.
-    pub fn break_link(&self, for_good: bool) -> bool {
-        self.change(|state| {
-            state.is_stopping |= for_good;
+    /// Breaks the link, and tells whether there was one. Another is made unless `permanently`.
+    pub fn break_link(&self, permanently: bool) -> bool {
+        self.update(|state| {
+            state.is_stopping |= permanently;
             let Some(primary_link) = state.primary_link.clone() else { return false };
             state.begin_epoch(Some(primary_link.primary));
             primary_link.link != LinkState::Down
         })
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut ReplicationState) -> T) -> T {
+    fn update<T>(&self, update: impl FnOnce(&mut ReplicationState) -> T) -> T {
         let mut state = self.state.lock();
-        let (epoch, result) = (state.epoch, change(&mut state));
-        if state.refusals() != self.refusals.load(Relaxed) {
-            self.refusals.store(state.refusals(), Relaxed);
+        let epoch = state.epoch;
+        let result = update(&mut state);
+        if state.flags() != self.flags.load(Relaxed) {
+            self.flags.store(state.flags(), Relaxed);
         }
         if state.epoch != epoch {
             self.epoch_ended.notify_all();

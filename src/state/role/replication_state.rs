@@ -76,7 +76,7 @@ impl ReplicationState {
         self.replicas.iter().filter(is_good).count()
     }
 
-    pub(super) fn refusals(&self) -> u8 {
+    pub(super) fn flags(&self) -> u8 {
         let lacks_replicas = self.max_lag > 0 && self.good_replicas() < self.min_replicas;
         (u8::from(self.primary_link.is_some()) * IS_REPLICA)
             | (u8::from(self.is_loading()) * IS_LOADING)

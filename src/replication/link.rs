@@ -1,4 +1,5 @@
-//! A replica's connection to its primary. It blocks, since what it brings goes to the disk.
+//! A replica's connection to its primary, and the handshake. It uses blocking I/O on a thread of
+//! its own, because what arrives is written to the disk.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -18,11 +19,12 @@ const MAX_REPLY_BYTES: u64 = 1 << 10;
 trait Stream: Read + Write {}
 impl<S: Read + Write> Stream for S {}
 
-/// A socket that gives up when its epoch ends or its patience does.
+/// A socket whose reads and writes fail once its epoch has ended, or after `repl-timeout` without
+/// progress.
 struct Socket {
     stream: TcpStream,
     state: Arc<ServerState>,
-    /// A look at a primary that is not followed yet has none, and little patience.
+    /// `None` for [`check_primary`], which belongs to no epoch and has a short timeout.
     epoch: Option<u64>,
 }
 
@@ -68,7 +70,8 @@ impl Write for Socket {
     }
 }
 
-/// Sends its report before each read, so that the primary hears as often as it speaks.
+/// Sends its ack before each read, so the primary gets an ack for each burst of records and for
+/// each heartbeat.
 pub struct AckingStream {
     stream: Box<dyn Stream>,
     pub ack: Option<u64>,
@@ -94,7 +97,8 @@ impl Read for AckingStream {
 
 pub type Link = BufReader<AckingStream>;
 
-/// Connects and greets. An error of the kind `Unsupported` means that no retry can succeed.
+/// Connects, and makes sure that the other side is another mayhold server. An error of the kind
+/// `Unsupported` means that no retry can succeed.
 pub fn open(
     state: &Arc<ServerState>,
     tls: Option<&Arc<ClientConfig>>,
@@ -126,7 +130,8 @@ pub fn open(
     }
 }
 
-/// Why nobody could follow `primary`, if a quick look shows that. It may just be down for now.
+/// Connects once, and returns why `primary` can never be followed, if so. A primary that is merely
+/// unreachable is no such reason, since it may come up later.
 pub fn check_primary(
     state: &Arc<ServerState>,
     tls: Option<&Arc<ClientConfig>>,
@@ -150,7 +155,7 @@ impl Reply {
     }
 }
 
-/// Gives the text of a status, or of an error.
+/// Sends a command, and reads its reply of one line.
 pub fn query(link: &mut Link, arguments: &[&str]) -> io::Result<Reply> {
     link.get_mut().send(&redis::Cmd::new().arg(arguments).get_packed_command())?;
     let mut line = Vec::new();

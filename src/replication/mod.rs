@@ -1,9 +1,13 @@
 //! The links between a primary and its replicas.
 //!
-//! A replica connects as a client, and sends `MAYHOLD.ID`, `AUTH` and `MAYHOLD.SYNC`. From the
-//! reply on, the primary sends the frames of the files: a snapshot if the replica cannot resume,
-//! then the log's units, and an empty unit at every tick. The replica sends only
-//! reports, of 8 bytes each: the offset that it has logged, or [`NOT_SYNCED`].
+//! A replica connects as a client, and sends `MAYHOLD.ID`, `AUTH` and `MAYHOLD.SYNC`. After its
+//! reply, the primary sends the same frames that the files hold: a snapshot if the replica cannot
+//! resume, then the units of the log, and an empty unit as a heartbeat at every tick. The replica
+//! sends only acks, of 8 bytes each: the offset that it has logged, or [`NOT_SYNCED`].
+//!
+//! `primary` is the sending side. `replica` is the receiving side, and `link` is its socket and
+//! handshake. `full_sync` has both ends of a snapshot. What the two sides know of each other is
+//! kept in `state::role`, where commands can read it.
 
 mod full_sync;
 mod link;
@@ -19,11 +23,12 @@ pub use replica::supervise;
 
 use crate::config::with_tls_advice;
 
+/// The ack of a replica whose full sync is not complete.
 const NOT_SYNCED: u64 = u64::MAX;
-/// The longest that either end stays silent, and how soon it notices that it must stop.
+/// The interval of heartbeats, and how soon either side notices that it must stop.
 const TICK: Duration = Duration::from_millis(100);
 
-/// Why a link ended, said of its other end.
+/// Why a link ended, as a clause in which "it" is the other server.
 fn describe(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::UnexpectedEof => "it closed the connection".into(),

@@ -1,4 +1,5 @@
-//! Feeding replicas, and waiting for them. No client ever waits for one, except in `WAIT`.
+//! The primary's side: sending records to replicas, and reading their acks. Only `WAIT` makes a
+//! client wait for a replica.
 
 use std::future::poll_fn;
 use std::io;
@@ -19,7 +20,7 @@ use crate::state::{Client, ClientState, ServerState, WriteOffset};
 
 const ACK_BUFFER_BYTES: usize = 512;
 
-/// Where clients' connections and replicas' wake each other.
+/// Lets a client's write wake the replicas' links, and a replica's ack wake the clients in `WAIT`.
 #[derive(Default)]
 pub struct ReplicaHub {
     appended: Notify,
@@ -27,12 +28,13 @@ pub struct ReplicaHub {
 }
 
 impl ReplicaHub {
-    /// Has the latest records sent now, instead of at the next tick.
+    /// Makes the links send the latest records now, instead of at the next tick.
     pub fn wake_feeders(&self) {
         self.appended.notify_waiters();
     }
 
-    /// Waits until so many replicas have what was written, or this server has become one.
+    /// Waits until `replicas` replicas have acknowledged `written`, or this server has been
+    /// demoted.
     pub async fn until_replicated(
         &self,
         state: &ServerState,
@@ -48,7 +50,8 @@ impl ReplicaHub {
         }
     }
 
-    /// Serves a replica until the link ends. Call from the task that `client`'s orders wake.
+    /// Serves a replica until the link ends. Call it from the client's own task, which is woken
+    /// when the client is closed.
     pub async fn feed(
         &self,
         state: &Arc<ServerState>,
@@ -96,6 +99,7 @@ fn too_slow() -> io::Error {
     io::Error::other("it is further behind than repl-buffer-limit")
 }
 
+/// The sending half of one replica's link.
 struct Feeder<'a, W> {
     hub: &'a ReplicaHub,
     state: &'a Arc<ServerState>,
@@ -109,7 +113,8 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
             Some(backlog_reader) => backlog_reader,
             None => self.send_snapshot().await?,
         };
-        // Writes that change nothing wake this too, so the beat keeps its own time.
+        // Adds of duplicates wake this loop without sending anything. So the heartbeat has a timer
+        // of its own, which a wake-up does not restart.
         let mut heartbeat = interval(TICK);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {

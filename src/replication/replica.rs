@@ -1,4 +1,5 @@
-//! Following a primary: its snapshot, then its records, again after every break.
+//! The replica's side: connecting, a full sync if one is needed, and then applying records. After a
+//! break it starts again.
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
@@ -18,7 +19,8 @@ use crate::keyspace::{Replay, WriteEffects};
 use crate::persist::{FORMAT_VERSION, InstallError, UnitBuffer, UnitInfo, UnitKind};
 use crate::state::{LinkState, ReplicationPosition, ServerState};
 
-/// Units that have arrived together are applied under one hold, up to about this size.
+/// Units that have arrived together are applied while the shards are locked once, up to about this
+/// size.
 const APPLY_BYTES: usize = 128 << 10;
 /// The pause before a retry doubles from a tick up to this.
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -28,7 +30,7 @@ pub fn supervise(state: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io:
     let thread_builder = || thread::Builder::new().name("mayhold-replica".into());
     let mut epoch = 0;
     let sync_lock = Arc::default();
-    // A thread for each epoch, since the last one may be stuck looking up a name.
+    // Each epoch gets a new thread, because the last one may be stuck in a DNS lookup.
     let supervisor = move || {
         loop {
             let primary;
@@ -50,12 +52,14 @@ pub fn supervise(state: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io:
     thread_builder().spawn(supervisor).map(drop)
 }
 
+/// Follows one primary for one epoch.
 struct ReplicaLink {
     state: Arc<ServerState>,
     tls: Option<Arc<ClientConfig>>,
     primary: Primary,
     epoch: u64,
-    /// Keeps the threads of two epochs from using the spool, or the position, at once.
+    /// Keeps the threads of two epochs from using the incoming snapshot file, or the position, at
+    /// the same time.
     sync_lock: Arc<Mutex<()>>,
 }
 
@@ -104,7 +108,8 @@ impl ReplicaLink {
         {
             role.update_link(self.epoch, |primary_link, position| {
                 primary_link.link = LinkState::Syncing;
-                // Sentinel promotes the largest offset, and one from an earlier history could win.
+                // Sentinel promotes the replica with the largest offset, and an offset under
+                // another replication id could win wrongly.
                 if let Some(former) =
                     position.as_mut().filter(|former| former.replication_id != replication_id)
                 {
@@ -176,7 +181,8 @@ impl ReplicaLink {
                 });
                 loop {
                     match outcome.recv_timeout(TICK) {
-                        // A broken link shows at the next read, and the snapshot is good without it.
+                        // Acks keep the link alive during the install. A failure shows at the next
+                        // read.
                         Err(mpsc::RecvTimeoutError::Timeout) => drop(link.get_mut().send_ack()),
                         outcome => break outcome.map_err(|error| io::Error::other(error).into()),
                     }
@@ -219,12 +225,14 @@ impl ReplicaLink {
             )));
         }
         drop(replay);
-        // After a break, the last link may have left records that are not logged yet.
+        // Flush even without new records, because the previous link may have left some that are not
+        // logged yet.
         store.log.flush().map_err(unlogged)
     }
 }
 
-/// Waits for a unit, and takes those that have come with it. Returns by how much the offset moves.
+/// Waits for a unit, and also reads those that have arrived with it. Returns how far they advance
+/// the offset.
 fn read_available_units(link: &mut Link, records: &mut UnitBuffer) -> io::Result<u64> {
     records.clear_and_shrink_to(4 * APPLY_BYTES);
     let mut total = 0;
@@ -233,7 +241,7 @@ fn read_available_units(link: &mut Link, records: &mut UnitBuffer) -> io::Result
         let UnitInfo { kind: UnitKind::Changes, frame_bytes } = records.read_unit(link)? else {
             return Err(io::Error::other("it sent a snapshot's frame among its records"));
         };
-        // An empty unit is a sign of life, and no part of the history.
+        // An empty unit is a heartbeat, and does not count towards the offset.
         total += if records.payload().len() > before { frame_bytes } else { 0 };
         if link.buffer().is_empty() || records.payload().len() >= APPLY_BYTES {
             return Ok(total);

@@ -19,7 +19,7 @@ use super::stream::{Stream, linger};
 use super::workers::Workers;
 use crate::state::{ClientAddress, Peer};
 
-/// An accept that fails for want of descriptors would fail again at once.
+/// An accept that fails because no file descriptor is free would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn run(listener: Listener, server: Arc<Server>, workers: Arc<Workers>) {
@@ -71,7 +71,7 @@ fn accept_tcp(
     let local = ClientAddress::Tcp(stream.local_addr()?);
     let Some(connection) = register(server, Peer { remote, local, descriptor: stream.as_raw_fd() })
     else {
-        // Under TLS, saying why would take a handshake.
+        // Under TLS the error reply would need a handshake first, so the connection is only closed.
         return if tls.is_some() { Ok(()) } else { reject_over_limit(stream) };
     };
     // A socket belongs to the runtime that registered it, so the worker registers it anew.
@@ -80,7 +80,8 @@ fn accept_tcp(
         None => {
             workers.spawn(async { connection.serve(async { TcpStream::from_std(stream) }).await })
         }
-        // Boxed, since the task has room for the stream several times over.
+        // Boxed, because the task would otherwise reserve room for the large TLS stream several
+        // times.
         Some(tls) => workers.spawn(async {
             let handshake =
                 async move { tls.accept(TcpStream::from_std(stream)?).await.map(Box::new) };
@@ -105,7 +106,7 @@ fn accept_unix(
 }
 
 fn reject_over_limit(stream: impl Stream + AsFd + Send + 'static) -> io::Result<()> {
-    // More would eat into the descriptors that the log and snapshots need.
+    // More lingering sockets would use up the file descriptors that the log and snapshots need.
     static LINGERING: Semaphore = Semaphore::const_new(8);
     SockRef::from(&stream).send(b"-ERR max number of clients reached\r\n")?;
     if let Ok(permit) = LINGERING.try_acquire() {

@@ -36,11 +36,12 @@ impl GroupCommit {
         Arc::new(Self { log, flushing: false.into(), flushed: Notify::new() })
     }
 
-    /// Waits until the log has acknowledged everything before `position`.
+    /// Waits until the log has committed everything before `position`.
     pub async fn commit(self: &Arc<Self>, position: u64) -> Result<(), LogFailure> {
         let log = &self.log;
         if !log.is_committed(position) {
-            // The thread's other ready connections append first, and then share one write.
+            // Yielding lets the thread's other ready connections append their records first, so
+            // that all of them share one write.
             yield_now().await;
         }
         while !log.is_committed(position) {

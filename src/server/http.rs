@@ -18,9 +18,9 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 const MAX_HEADERS: usize = 100;
 
-/// Answers in the background, unless too many are being answered.
+/// Answers in the background, or drops the connection if too many are open already.
 pub fn answer(mut stream: TcpStream, state: &Arc<ServerState>) -> io::Result<()> {
-    // More would eat into the descriptors that the log and snapshots need.
+    // More open requests would use up the file descriptors that the log and snapshots need.
     static OPEN: Semaphore = Semaphore::const_new(12);
     let permit = OPEN.try_acquire().map_err(io::Error::other)?;
     let state = state.clone();

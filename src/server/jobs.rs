@@ -1,4 +1,4 @@
-//! What the server does by itself. Each job has its own loop, so that none waits for another.
+//! The background jobs. Each has its own loop, so that a slow job delays no other.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,7 +31,7 @@ fn every(pause: Duration, server: &Arc<Server>, job: fn(&ServerState)) {
         loop {
             tokio::time::sleep(pause).await;
             let server = server.clone();
-            // A panic has been printed, and the job gets another try.
+            // If the job panics, the panic is printed and the job runs again at its next tick.
             let _ = spawn_blocking(move || job(&server.state)).await;
         }
     });

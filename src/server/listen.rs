@@ -124,7 +124,8 @@ fn bind_path(path: &str, mode: u32) -> io::Result<Listener> {
     socket.set_nonblocking(true)?;
     socket.bind(&SockAddr::unix(path)?)?;
     let file = SocketFile(path.into());
-    // Nobody can connect before `listen`, so nobody slips in under the umask's mode.
+    // The mode is set before `listen`, so no client can connect while the socket still has the
+    // umask's mode.
     if mode != 0 {
         fs::set_permissions(path, Permissions::from_mode(mode))?;
     }

@@ -1,8 +1,9 @@
 //! The running server: listeners, connections, background jobs and shutdown.
 //!
-//! The main thread accepts connections and runs the jobs. Each I/O thread has a single-threaded
-//! runtime of its own and keeps the connections that it is given, so that a request is read, run
-//! and answered without waking another thread.
+//! The main thread accepts connections (`listen`, `accept`) and starts the background `jobs`. Each
+//! I/O thread (`workers`) has a single-threaded runtime of its own and keeps the connections that
+//! it is given, so a request is read, run and answered without waking another thread. A
+//! `connection` waits for the log in `commit`, and hands slow work to `blocking`.
 
 mod accept;
 mod blocking;
@@ -38,7 +39,7 @@ use crate::state::{ClientState, ClientType, ServerState, VERSION};
 use handle::PrimaryCheck;
 use workers::Workers;
 
-/// A shutdown serves on while input keeps coming, but for no longer than this many pauses.
+/// A shutdown keeps serving while input still arrives, but for at most this many checks.
 const INPUT_CHECKS: usize = 25;
 const INPUT_CHECK_PAUSE: Duration = Duration::from_millis(20);
 
@@ -103,6 +104,7 @@ pub fn run(
     outcome
 }
 
+/// Answers the requests that have arrived, lets the replicas catch up, and closes all connections.
 async fn drain(state: &ServerState, workers: &Workers) {
     // Requests that were sent before the signal may still be in the kernel's buffers.
     let received = || state.clients.totals().1.bytes_in;

@@ -13,8 +13,8 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
 
-/// Closes once the client has stopped writing. Closing on unread input resets the connection,
-/// which can destroy replies that the client has not read yet.
+/// Closes the stream once the client has stopped writing. Closing with unread input would reset the
+/// connection, which can destroy replies that the client has not read yet.
 pub async fn linger(mut stream: impl Stream) {
     let read_until_quiet = async {
         let mut discarded = vec![0; 16 << 10];

@@ -14,7 +14,8 @@ pub fn runtime() -> io::Result<Runtime> {
 
 struct Worker {
     runtime: Handle,
-    /// Each of the worker's connections holds a clone, so the count is its load.
+    /// Each of the worker's connections holds a clone, so the reference count is the number of its
+    /// connections.
     load: Arc<()>,
 }
 
@@ -35,7 +36,7 @@ impl Workers {
         (0..count).map(start).collect::<io::Result<_>>().map(Self)
     }
 
-    /// Runs a connection on the thread that has the fewest.
+    /// Runs a connection on the thread that has the fewest connections.
     pub fn spawn(&self, connection: impl Future<Output = ()> + Send + 'static) {
         if let Some(worker) = self.0.iter().min_by_key(|worker| Arc::strong_count(&worker.load)) {
             let load = worker.load.clone();

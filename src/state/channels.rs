@@ -8,10 +8,10 @@ use parking_lot::RwLock;
 use super::Client;
 use super::push::PushMessage;
 
-/// What a subscription costs beside the two copies of its name.
+/// What a subscription costs beside the two copies of the channel's name.
 const SUBSCRIPTION_OVERHEAD: usize = 320;
 
-/// One session's channels.
+/// The channels that one client has subscribed to.
 #[derive(Default)]
 pub struct Subscriptions {
     names: BTreeSet<Vec<u8>>,
@@ -63,7 +63,7 @@ impl Channels {
         }
     }
 
-    /// Once this returns, the session gets no more mail from the channel.
+    /// Once this returns, the client gets no more messages from the channel.
     pub fn unsubscribe(&self, client: &Client, subscriptions: &mut Subscriptions, channel: &[u8]) {
         if subscriptions.names.remove(channel) {
             subscriptions.memory -= Subscriptions::cost(channel);

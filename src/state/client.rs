@@ -18,7 +18,7 @@ use crate::resp::Protocol;
 #[derive(Clone)]
 pub enum ClientAddress {
     Tcp(SocketAddr),
-    /// Both ends go by the socket's path.
+    /// A Unix socket has no addresses, so both ends are shown as its path.
     Unix(Arc<str>),
 }
 
@@ -27,6 +27,7 @@ impl ClientAddress {
         !matches!(self, Self::Tcp(address) if !address.ip().to_canonical().is_loopback())
     }
 
+    /// Whether `text`, from `CLIENT KILL`, is this address.
     pub fn matches_text(&self, text: &[u8]) -> bool {
         match self {
             Self::Tcp(address) => {
@@ -64,11 +65,11 @@ pub enum ClientType {
     Replica,
 }
 
-/// What a connection has been told from outside. A later variant overrides an earlier one.
+/// Whether the server wants the connection closed. The state only ever moves down this list.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ClientState {
     Open,
-    /// Answer what has been received, then close.
+    /// The server is shutting down: answer what has been received, then close.
     Draining,
     Closing,
 }
@@ -96,30 +97,33 @@ impl Traffic {
     }
 }
 
-/// Bytes that are waiting: to be run, and to be sent.
+/// Input that has not been run yet, and replies that have not been sent yet.
 #[derive(Clone, Copy, Default)]
 pub struct PendingBytes {
     pub input: usize,
     pub replies: usize,
 }
 
-/// What a session last published of itself.
+/// A copy of a session's state, which it publishes so that `CLIENT LIST` and `INFO` can read it
+/// from other threads.
 #[derive(Clone, Default)]
 pub struct Activity {
     pub client_type: ClientType,
     pub subscriptions: usize,
     pub db: Db,
     pub protocol: Protocol,
+    /// How many commands are queued, if the client is in a transaction.
     pub queued: Option<usize>,
     pub watched: usize,
     pub last_command: Option<&'static str>,
     pub traffic: Traffic,
     pub pending_bytes: PendingBytes,
-    /// `None` while the client is waiting for the server.
+    /// `None` while the client's commands are running.
     pub idle_since: Option<Instant>,
 }
 
-/// Printable ASCII without spaces, so that they cannot forge a field of `CLIENT LIST`.
+/// The names that a client has given itself. They are printable ASCII without spaces, so they
+/// cannot forge a field of `CLIENT LIST`.
 #[derive(Default)]
 pub struct Labels {
     pub name: String,
@@ -134,6 +138,7 @@ pub struct Client {
     pub activity: Mutex<Activity>,
     pub labels: Mutex<Labels>,
     pub push_queue: PushQueue,
+    /// What the client is charged against `maxmemory-clients`.
     pub(super) memory: AtomicUsize,
     state: AtomicU8,
     waker: Mutex<Option<Waker>>,
@@ -161,6 +166,7 @@ impl Client {
             [usize::from(self.state.load(SeqCst))]
     }
 
+    /// Has no effect if the client is already in a later state.
     pub fn advance_to(&self, state: ClientState) {
         self.state.fetch_max(state as u8, SeqCst);
         self.wake();
@@ -172,7 +178,7 @@ impl Client {
         }
     }
 
-    /// Names the task that an order or mail must wake.
+    /// Sets the waker of the connection's task, which a change of state or a push message wakes.
     pub fn set_waker(&self, waker: Waker) {
         *self.waker.lock() = Some(waker);
     }

@@ -17,7 +17,7 @@ struct Registry {
     accepted: u64,
     /// The traffic of clients that have left.
     departed: Traffic,
-    /// The totals at the last `CONFIG RESETSTAT`.
+    /// The number of connections and their traffic at the last `CONFIG RESETSTAT`.
     at_reset: (u64, Traffic),
 }
 
@@ -72,7 +72,7 @@ impl Clients {
             .collect()
     }
 
-    /// How many connections there have been, and their traffic.
+    /// How many connections there have been since the last `CONFIG RESETSTAT`, and their traffic.
     pub fn totals(&self) -> (u64, Traffic) {
         let registry = self.registry.lock();
         (registry.accepted - registry.at_reset.0, registry.traffic().since(registry.at_reset.1))
@@ -108,7 +108,8 @@ impl Clients {
         self.evict_down_to_limit();
     }
 
-    /// Notes what a client's buffers hold now. That may close any client, this one too.
+    /// Sets the client's charge to `bytes`. Beyond `maxmemory-clients` the largest clients are
+    /// closed, which may include this one.
     #[inline]
     pub fn charge(&self, client: &Client, bytes: usize) {
         let before = client.memory();
@@ -121,7 +122,8 @@ impl Clients {
         }
     }
 
-    /// Charges for memory that a command is about to take, and tells whether the client may stay.
+    /// Adds `bytes` to the client's charge before they are allocated. Returns false if the client
+    /// is being closed.
     pub fn charge_more(&self, client: &Client, bytes: usize) -> bool {
         self.charge(client, client.memory() + bytes);
         client.state() != ClientState::Closing

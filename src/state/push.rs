@@ -1,4 +1,4 @@
-//! What one connection sends to another: published messages, and lines for a monitor.
+//! Messages that reach a client without a request: published messages, and the lines of `MONITOR`.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -13,8 +13,12 @@ const MAX_BYTES: usize = 32 << 20;
 const MESSAGE_OVERHEAD: usize = 96;
 
 pub enum PushMessage {
+    /// A command, as `MONITOR` shows it.
     Line(String),
-    Message { channel: Vec<u8>, payload: Vec<u8> },
+    Message {
+        channel: Vec<u8>,
+        payload: Vec<u8>,
+    },
 }
 
 impl PushMessage {
@@ -27,6 +31,8 @@ impl PushMessage {
     }
 }
 
+/// The messages that other connections have sent to one client, until its own connection writes
+/// them.
 #[derive(Default)]
 pub struct PushQueue {
     messages: Mutex<Vec<Arc<PushMessage>>>,

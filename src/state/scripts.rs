@@ -7,7 +7,8 @@ use parking_lot::RwLock;
 use sha1_smol::Digest;
 
 const MAX_BYTES: usize = 16 << 20;
-/// As in Redis, for applications that paste values into their scripts.
+/// As in Redis, only this many scripts that came with `EVAL` are kept. Some applications paste
+/// their values into the script, and so never send the same one twice.
 const MAX_EVICTABLE: usize = 500;
 const SHORT_BYTECODE_BYTES: usize = 4 << 10;
 const MIN_MEMORY: usize = 1 << 20;
@@ -20,8 +21,9 @@ pub struct Script {
 }
 
 impl Script {
-    /// The time limit is checked only at calls and loops. Between two, each instruction can compare
-    /// strings that fill the memory, so a long script gets less of that.
+    /// How much of `lua-memory-limit` this script may use. The time limit is checked only at calls
+    /// and loops, and between two checks every instruction could compare strings that fill the
+    /// memory. So a longer script gets less memory.
     pub fn memory_allowance(&self, memory: usize) -> usize {
         (memory / self.bytecode.len().max(SHORT_BYTECODE_BYTES) * SHORT_BYTECODE_BYTES)
             .max(MIN_MEMORY)
@@ -32,22 +34,25 @@ impl Script {
     }
 }
 
+/// How long a script stays cached.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Retention {
+    /// For `EVAL`: until its room is needed.
     Evictable,
+    /// For `SCRIPT LOAD`: until `SCRIPT FLUSH`.
     UntilFlushed,
 }
 
 #[derive(Default)]
 struct Cache {
     scripts: BTreeMap<Digest, Arc<Script>>,
-    /// Oldest first.
+    /// The scripts that came with `EVAL`, oldest first.
     evictable: VecDeque<Digest>,
     bytes: usize,
 }
 
 impl Cache {
-    /// Tells whether the script found room.
+    /// Returns whether there was room for the script.
     fn insert(&mut self, script: &Arc<Script>, retention: Retention) -> bool {
         if self.scripts.contains_key(&script.digest) {
             self.evictable
@@ -83,7 +88,8 @@ impl ScriptCache {
     }
 
     pub fn find(&self, digest: &[u8]) -> Option<Arc<Script>> {
-        // The parser slices by bytes, and takes a sign for a digit.
+        // The digest parser would panic on non-ASCII text and accept a sign, so only hexadecimal
+        // digits get that far.
         let text = str::from_utf8(digest).ok().filter(|_| digest.iter().all(u8::is_ascii_hexdigit));
         self.get(text?.parse().ok()?)
     }

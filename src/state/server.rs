@@ -20,13 +20,13 @@ use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::Store;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// The level of compatibility that clients are told.
+/// The Redis version that is reported to clients.
 pub const REDIS_VERSION: &str = "8.8.0";
 
 pub struct ServerState {
     pub store: Store,
     pub clients: Clients,
-    /// Sampled in the background, since `INFO` runs under locks.
+    /// Sampled by a background job, because `INFO` runs under locks and must not read files.
     pub resident_memory: AtomicU64,
     pub role: Role,
     pub stats: Stats,
@@ -37,8 +37,10 @@ pub struct ServerState {
     pub channels: Channels,
     pub scripts: ScriptCache,
     config: RwLock<Config>,
+    /// Held during `CONFIG REWRITE`, so that two never write the file at once.
     rewriting: Mutex<()>,
-    // Copies of the options that every request needs, where reading them writes no cache line.
+    // Copies of `proto-max-bulk-len` and `client-query-buffer-limit`. Every request reads them, and
+    // taking the lock of `config` would write to a cache line that all threads share.
     argument_limit: AtomicUsize,
     input_limit: AtomicUsize,
     set_log_level: Box<dyn Fn(LogLevel) + Send + Sync>,
@@ -95,7 +97,8 @@ impl ServerState {
         ))
     }
 
-    /// Makes this server a replica of `primary`, or a primary. Needs all shards.
+    /// Makes this server a replica of `primary`, or with `None` a primary. The guard must have all
+    /// shards locked.
     pub fn set_primary(&self, primary: Option<Primary>, _: &ShardGuard<'_>) {
         self.store.keyspace.set_replica(primary.is_some());
         self.config.write().replicaof.clone_from(&primary);
@@ -108,7 +111,7 @@ impl ServerState {
         config::rewrite(config.file.as_ref().ok_or(io::ErrorKind::NotFound)?, &config)
     }
 
-    /// Changes the options all together, or not at all.
+    /// Applies `change` to the options. If it fails, no option changes.
     pub fn reconfigure<T, E>(
         &self,
         change: impl FnOnce(&mut Config) -> Result<T, E>,

@@ -1,4 +1,4 @@
-//! The latest commands that took long.
+//! The slow log: the latest commands that took longer than `slowlog-log-slower-than`.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;

@@ -1,4 +1,5 @@
-//! Counts of commands, their times and their errors. Threads count apart, and a report adds up.
+//! Counts of commands, their times and their errors. Each thread counts in a stripe of its own, so
+//! that threads do not contend, and a report adds the stripes up.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub const LATENCY_BOUNDS: [u64; 8] =
     [1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000, u64::MAX];
 const STRIPES: usize = 32;
-/// A script can make up codes. Those beyond this many count as `ERR`.
+/// A script can invent error codes, so codes beyond this many are counted as `ERR`.
 const MAX_ERROR_CODES: usize = 128;
 
 #[derive(Clone, Copy, Default)]
@@ -71,7 +72,7 @@ impl Stats {
         self.counts_of_this_thread().commands.entry(command).or_default().rejected += 1;
     }
 
-    /// Returns how many they are.
+    /// Counts error replies by their code, and returns their total.
     #[inline]
     pub fn count_errors(&self, errors: Vec<(String, u64)>) -> u64 {
         let mut total = 0;
@@ -84,7 +85,8 @@ impl Stats {
         total
     }
 
-    /// To be called regularly, with the number of commands so far.
+    /// Updates the commands per second. Call it regularly, with the total number of commands so
+    /// far.
     pub fn sample_rate(&self, commands: u64) {
         if let Some((then, before)) = self.last_sample.lock().replace((Instant::now(), commands)) {
             let rate = commands.saturating_sub(before) as f64 / then.elapsed().as_secs_f64();

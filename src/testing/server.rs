@@ -82,7 +82,7 @@ impl TestServer {
         }
     }
 
-    /// The server as it comes back from a kill, at the same time of day.
+    /// The server as it restarts after `kill -9`, at the same time of day.
     pub fn restarted(&self, flags: &[&str]) -> Self {
         let disk = SimulatedDisk::with_files(self.disk.files_after(Crash::Kill));
         let server = Self::open(disk, flags).unwrap();

@@ -1,5 +1,6 @@
-//! A connection's buffers. An idle connection has none: it borrows a set from its thread while it
-//! has work, so ten thousand idle ones cost little, and the set that is in use stays in the cache.
+//! A connection's buffers. An idle connection has none: it takes a set from its thread's pool while
+//! it has work. So ten thousand idle connections cost little, and the set that is in use stays in
+//! the CPU's cache.
 
 use std::cell::RefCell;
 
@@ -8,7 +9,8 @@ use crate::resp::{Buffer, Decoder, ProtocolError, Replies};
 
 /// A set that has grown beyond this is freed instead of kept.
 pub const POOLED_BYTES: usize = 1 << 20;
-/// Connections hold on to a set while they wait for the log.
+/// Several sets can be in use at once, because a connection keeps its set while it waits for the
+/// log.
 const POOLED_SETS: usize = 64;
 
 thread_local! {
@@ -22,7 +24,7 @@ pub struct ConnectionBuffers {
     pub decoder: Decoder,
     /// How many of the decoded requests have been run.
     pub executed: usize,
-    /// What ended the decoding. It is reported after the requests before it have run.
+    /// Malformed input, which is reported after the requests before it have run.
     pub protocol_error: Option<ProtocolError>,
     pub command_buffers: CommandBuffers,
     pub replies: Replies,

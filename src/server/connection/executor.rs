@@ -18,8 +18,8 @@ use crate::server::blocking::{self, Outcome};
 use crate::server::handle::Server;
 use crate::state::{Client, ClientState};
 
-/// With this much unsent, no more is run. Reading goes on, or a client that writes a whole
-/// pipeline before it reads anything would wait for ever.
+/// With this many reply bytes unsent, no more commands run. Reading goes on, because a client that
+/// writes a whole pipeline before it reads anything would otherwise wait for ever.
 const PAUSE_AT_BYTES: usize = 64 << 20;
 
 const UNAUTHENTICATED_PAUSE_AT_BYTES: usize = 64 << 10;
@@ -38,6 +38,7 @@ pub struct Executor {
     /// Input has arrived that has been neither run nor found to be incomplete.
     pub has_pending_input: bool,
     pub mode: Mode,
+    /// Charges growing replies to the client, and stops them once the client is evicted.
     limiter: OutputLimiter,
 }
 
@@ -63,6 +64,7 @@ impl Executor {
         matches!(self.mode, Mode::Waiting(_))
     }
 
+    /// How many unsent reply bytes stop this client's commands from running.
     pub fn pause_at(&self) -> usize {
         let state = &self.server.state;
         let limit = if self.session.is_authenticated(state) {
@@ -70,7 +72,7 @@ impl Executor {
         } else {
             UNAUTHENTICATED_PAUSE_AT_BYTES
         };
-        // In a small container, a slow reader must be paused before it is closed.
+        // With a small `maxmemory-clients`, a slow reader must be paused before it is evicted.
         limit.min(state.clients.memory_limit() / 4)
     }
 
@@ -127,7 +129,8 @@ impl Executor {
         }
     }
 
-    /// Does what the turn's commands left to be done before their replies may go out.
+    /// Does what must happen before the replies may be sent: the commit, freeing, and deferred
+    /// operations.
     async fn finish_turn(&mut self, buffers: &mut ConnectionBuffers) {
         let ConnectionBuffers { command_buffers, replies, .. } = buffers;
         let log = &self.server.state.store.log;
@@ -142,7 +145,7 @@ impl Executor {
         }
         command_buffers.effects.temporary_charges.clear();
         if !garbage.is_empty() {
-            // Waited for, so that the client's next command finds the memory free.
+            // Freeing is awaited, so that the client's next command finds the memory available.
             let _ = spawn_blocking(|| drop(garbage)).await;
         }
         for call in std::mem::take(&mut self.session.deferred) {
@@ -211,7 +214,7 @@ impl Executor {
         true
     }
 
-    /// Reports what ended the decoding, once all requests before it have their replies.
+    /// Reports malformed input, once all requests before it have their replies.
     fn report_protocol_error(&mut self, buffers: &mut ConnectionBuffers) {
         if buffers.executed == 0
             && !self.is_waiting()

@@ -1,4 +1,5 @@
-//! One connection: read what is there, run it, wait for the log, and write all replies at once.
+//! One connection's socket loop: read what has arrived, take a turn to run it, and write all the
+//! replies at once.
 
 mod buffers;
 mod executor;
@@ -28,15 +29,16 @@ use executor::{Executor, Mode};
 
 const READ_BYTES: usize = 128 << 10;
 const UNAUTHENTICATED_INPUT_BYTES: usize = 1 << 20;
-/// With this much unsent, mail stays in the inbox, whose limit then closes the connection.
+/// With this many reply bytes unsent, push messages stay in their queue. A client that never reads
+/// then reaches the limit of that queue, and is closed.
 const PUSH_PAUSE_AT_BYTES: usize = 64 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 enum NextStep {
     Execute,
-    /// All replies are out, and no more will come.
+    /// All replies have been sent, and the connection is to close.
     Finish,
-    /// All replies are out, and the client is a replica.
+    /// All replies have been sent, and the connection becomes a replica's link.
     Feed(Option<BacklogReader>),
 }
 
@@ -44,10 +46,9 @@ pub struct Connection {
     executor: Executor,
     /// `None` while the connection is idle, and has returned its buffers to the thread's pool.
     buffers: Option<Box<ConnectionBuffers>>,
-
     /// The client has closed its side. It still gets all its replies.
     input_ended: bool,
-    /// A turn has been taken since other connections last had a chance.
+    /// This connection has taken a turn, and the thread has not run any other since.
     must_yield: bool,
     last_active: Instant,
 }
@@ -63,7 +64,7 @@ impl Connection {
         }
     }
 
-    /// `opening` gives the stream, after any handshake.
+    /// `opening` yields the stream, after the TLS handshake if there is one.
     pub async fn serve<S: Stream>(mut self, opening: impl Future<Output = io::Result<S>>) {
         let client = self.executor.session.client.clone();
         debug!("client {} connects from {}", client.id, client.peer.remote);
@@ -128,7 +129,8 @@ impl Connection {
         self.executor.session.publish_activity(Some(self.last_active));
     }
 
-    /// Writes and reads until there is something to run.
+    /// Writes and reads until there is something to do. An idle connection returns its buffers to
+    /// the pool.
     fn poll_next_step(
         &mut self,
         stream: &mut impl Stream,
@@ -165,7 +167,8 @@ impl Connection {
         context: &mut Context<'_>,
     ) -> Poll<io::Result<NextStep>> {
         loop {
-            // Less is not worth the shared counter, unless the connection goes to sleep with it.
+            // Small buffers are charged only when the connection goes to sleep with them, because
+            // the counter is shared by all threads.
             if buffers.memory() > POOLED_BYTES {
                 self.charge(buffers.memory());
             }
@@ -195,7 +198,7 @@ impl Connection {
                 && !self.executor.session.closing
                 && client_state == ClientState::Open
             {
-                // The mail's own wake-up may have been spent while there was no room.
+                // The wake-up of a push message may have come while there was no room to write it.
                 context.waker().wake_by_ref();
             }
             let has_work = self.executor.has_pending_input
@@ -204,7 +207,7 @@ impl Connection {
             if has_work && unsent < self.executor.pause_at() {
                 return Poll::Ready(Ok(NextStep::Execute));
             }
-            // While draining, a request that has not arrived whole is not waited for.
+            // While draining, the rest of an incomplete request is not waited for.
             self.executor.session.closing |= !has_work
                 && !self.executor.is_waiting()
                 && (self.input_ended || client_state == ClientState::Draining);
@@ -218,7 +221,8 @@ impl Connection {
         }
     }
 
-    /// Tells whether all replies have left. TLS has a buffer of its own.
+    /// Writes as much as the socket takes. Returns whether everything has been sent, including what
+    /// TLS buffers.
     fn send(
         &mut self,
         buffers: &mut ConnectionBuffers,
@@ -249,13 +253,14 @@ impl Connection {
         let count = match std::task::ready!(
             pin!(stream.read_buf(&mut tail.limit(READ_BYTES))).poll(context)
         ) {
-            // Few clients say goodbye in TLS, and a request that is cut short is never run.
+            // Many TLS clients close without close_notify. That is safe to accept, because an
+            // incomplete request is never run.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
             outcome => outcome?,
         };
         self.executor.session.traffic.bytes_in += count as u64;
         self.input_ended = count == 0;
-        // A paused client that is still writing is not idle, though it gets no turn.
+        // A client that is paused for its unread replies is not idle while it is still sending.
         if self.executor.has_pending_input && !self.executor.session.closing {
             self.last_active = Instant::now();
         }
@@ -264,7 +269,8 @@ impl Connection {
             self.executor.close_with_error(buffers, ProtocolError::QueryBufferLimit);
         }
         if self.executor.session.closing {
-            // Read only so that a client that is still writing can get on to its replies.
+            // The input is discarded. It is read only so that a client that is still writing can
+            // get on to reading its replies.
             *buffers = ConnectionBuffers {
                 replies: std::mem::take(&mut buffers.replies),
                 ..ConnectionBuffers::default()

@@ -1,7 +1,8 @@
-//! Whether this server is a primary or a replica, and what it knows of the others.
+//! Whether this server is a primary or a replica, and what it knows of the other side.
 //!
-//! The links themselves belong to `state`. Each works for one epoch, and may change nothing
-//! once that has ended.
+//! The network links belong to `crate::replication`. A new *epoch* begins whenever the primary
+//! changes or its link is broken on purpose. The thread of a link belongs to one epoch, and can
+//! change nothing here once that has ended, so a stale link cannot overwrite a newer one.
 
 mod replication_state;
 
@@ -21,7 +22,8 @@ use crate::config::{Config, Primary};
 use crate::persist::{BacklogReader, Log};
 use replication_state::{IS_LOADING, IS_REPLICA, LACKS_REPLICAS, ReplicationState};
 
-/// Where a client's writes end. That says nothing once the server has been a replica since.
+/// The replication offset at which a client's last write ends, for `WAIT`. It means nothing once
+/// the server has been a replica since, so it carries the count of demotions.
 #[derive(Clone, Copy)]
 pub struct WriteOffset {
     demotions: u64,
@@ -37,8 +39,9 @@ pub enum AddReplicaError {
 }
 
 pub struct Role {
-    /// What every command asks, where reading it writes no cache line.
+    /// A summary of `state` that the gate reads for every command, without taking a lock.
     flags: AtomicU8,
+    /// How often this server has gone from primary to replica.
     demotions: AtomicU64,
     state: Mutex<ReplicationState>,
     epoch_ended: Condvar,
@@ -95,7 +98,8 @@ impl Role {
         self.flags.load(Relaxed) & LACKS_REPLICAS != 0
     }
 
-    /// To be called regularly, since a replica that falls silent changes nothing by itself.
+    /// Counts the good replicas again. Call it regularly, because a replica that falls silent
+    /// causes no event.
     pub fn refresh(&self) {
         self.update(|_| {});
     }
@@ -107,7 +111,8 @@ impl Role {
         });
     }
 
-    /// Needs all shards.
+    /// Makes this server a replica of `primary`, or with `None` a primary. All shards must be
+    /// locked.
     pub fn set_primary(&self, primary: Option<Primary>) {
         self.update(|state| {
             match &primary {
@@ -136,7 +141,8 @@ impl Role {
         });
     }
 
-    /// Lists a replica. Gives the history, and a follower if the replica can resume from `wanted`.
+    /// Registers a replica. Returns this server's replication id, and a backlog reader if the
+    /// replica can resume from `wanted`.
     pub fn add_replica(
         &self,
         replica: Replica,
@@ -146,7 +152,7 @@ impl Role {
             if state.primary_link.is_some() {
                 return Err(AddReplicaError::IsReplica);
             }
-            // Its former link may still look alive, and would count twice.
+            // The same replica's former link may still look alive, and would be counted twice.
             let former = state.replicas.extract_if(.., |other| other.run_id == replica.run_id);
             former.for_each(|other| other.client.advance_to(ClientState::Closing));
             if state.replicas.len() >= MAX_REPLICAS {
@@ -163,6 +169,7 @@ impl Role {
         self.update(|state| state.replicas.retain(|replica| replica.client.id != client.id));
     }
 
+    /// `offset` is `None` while the replica is still in its full sync.
     pub fn record_ack(&self, client: &Client, offset: Option<u64>) {
         self.update(|state| {
             for replica in
@@ -178,6 +185,8 @@ impl Role {
         WriteOffset { demotions: self.demotions.load(Relaxed), offset }
     }
 
+    /// How many replicas have acknowledged `write`, or `None` if this server has been demoted
+    /// since.
     pub fn count_replicas_with(&self, write: WriteOffset) -> Option<usize> {
         let state = self.state.lock();
         let replicas = state.replicas.iter().filter(|replica| replica.offset >= Some(write.offset));
@@ -197,7 +206,8 @@ impl Role {
         }
     }
 
-    /// Changes what is known of the link, unless its epoch has ended.
+    /// Changes what is known of the link to the primary. Returns `None`, and does nothing, if
+    /// `epoch` has ended.
     pub fn update_link<T>(
         &self,
         epoch: u64,
@@ -209,20 +219,23 @@ impl Role {
         })
     }
 
-    /// The keys no longer match any place in the primary's records. Needs all shards.
+    /// Forces a full sync, because the keys no longer match any offset of the primary's. All shards
+    /// must be locked.
     pub fn forget_position(&self) {
         self.update(|state| state.position = None);
     }
 
-    /// Lets time pass, and tells whether the epoch has outlasted it.
+    /// Waits for `pause`, or until `epoch` ends if that is sooner. Returns whether the epoch still
+    /// lasts.
     pub fn epoch_continues_after(&self, epoch: u64, pause: Duration) -> bool {
         let mut state = self.state.lock();
         self.epoch_ended.wait_while_for(&mut state, |state| state.epoch == epoch, pause);
         state.epoch == epoch
     }
 
-    /// Refuses all use of the keys, whatever the role becomes, until [`Self::end_install`]. Needs
-    /// all shards. Tells whether the epoch still lasts, for otherwise it does nothing.
+    /// Makes commands on keys answer `LOADING` until [`Self::end_install`], even if the server is
+    /// promoted meanwhile. Returns false, and does nothing, if `epoch` has ended. All shards must
+    /// be locked.
     pub fn begin_install(&self, epoch: u64) -> bool {
         self.update(|state| {
             state.is_installing = state.epoch == epoch;
@@ -230,7 +243,8 @@ impl Role {
         })
     }
 
-    /// `position` is that of the new keys, if they have taken the place of the old.
+    /// `position` is that of the installed snapshot, or `None` if the former keys are still in
+    /// place.
     pub fn end_install(&self, position: Option<ReplicationPosition>) {
         self.update(|state| {
             state.is_installing = false;
@@ -240,7 +254,8 @@ impl Role {
         });
     }
 
-    /// Breaks the link, and tells whether there was one. Another is made unless `permanently`.
+    /// Breaks the link to the primary, and returns whether it was connected. The replica connects
+    /// again unless `permanently` is set.
     pub fn break_link(&self, permanently: bool) -> bool {
         self.update(|state| {
             state.is_stopping |= permanently;
@@ -250,6 +265,7 @@ impl Role {
         })
     }
 
+    /// Every change goes through here, so that `flags` and waiting link threads follow it.
     fn update<T>(&self, update: impl FnOnce(&mut ReplicationState) -> T) -> T {
         let mut state = self.state.lock();
         let epoch = state.epoch;

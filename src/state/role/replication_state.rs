@@ -6,13 +6,13 @@ use std::time::Instant;
 use crate::config::Primary;
 use crate::state::client::Client;
 
+// The bits of `ReplicationState::flags`.
 pub const IS_REPLICA: u8 = 1;
-
 pub const IS_LOADING: u8 = 1 << 1;
-
 pub const LACKS_REPLICAS: u8 = 1 << 2;
 
-/// A place in a primary's records.
+/// A position in a primary's stream of records. An offset means something only under its
+/// replication id.
 #[derive(Clone, Default)]
 pub struct ReplicationPosition {
     pub replication_id: String,
@@ -44,20 +44,26 @@ pub struct Replica {
     pub run_id: String,
     pub host: String,
     pub port: u16,
-    /// What it has applied and logged. There is nothing until its sync is whole.
+    /// The offset up to which it has applied and logged the records. `None` until its full sync is
+    /// complete.
     pub offset: Option<u64>,
     pub last_heard: Instant,
 }
 
 #[derive(Clone)]
 pub struct ReplicationState {
+    /// `None` on a primary.
     pub primary_link: Option<PrimaryLink>,
     pub replicas: Vec<Replica>,
-    /// This server's own, as a primary.
+    /// The id under which this server offers its records as a primary. It changes at every
+    /// promotion.
     pub replication_id: String,
-    /// How far a replica has followed. There is none until its first sync is whole.
+    /// How far this server, as a replica, has applied its primary's records. `None` until its first
+    /// full sync is complete.
     pub position: Option<ReplicationPosition>,
+    /// A primary's snapshot is replacing the keys.
     pub(super) is_installing: bool,
+    /// The server is shutting down, and makes no new link.
     pub(super) is_stopping: bool,
     pub(super) epoch: u64,
     pub(super) min_replicas: usize,
@@ -69,6 +75,8 @@ impl ReplicationState {
         self.is_installing || (self.primary_link.is_some() && self.position.is_none())
     }
 
+    /// How many replicas count for `min-replicas-to-write`: those that are synced, and have sent an
+    /// ack within `min-replicas-max-lag`.
     pub fn good_replicas(&self) -> usize {
         let is_good = |replica: &&Replica| {
             replica.offset.is_some() && replica.last_heard.elapsed().as_secs() <= self.max_lag

@@ -81,7 +81,13 @@ fn new_answers_a_live_pipe_and_ends_quietly_when_it_closes() {
         assert_eq!(lines.next().unwrap().unwrap(), printed);
     }
     drop(lines);
-    input.write_all(b"c\n").unwrap();
+    // A process that another test is just starting may hold a copy of the pipe for a moment, so
+    // one line is not enough to be sure that the tool meets the closed pipe.
+    let mut number = 0;
+    wait_until(|| {
+        number += 1;
+        writeln!(input, "{number}").is_err()
+    });
     let output = process.wait_with_output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty());
 }

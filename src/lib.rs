@@ -1,19 +1,20 @@
 //! A standalone, Redis-compatible Bloom filter server, and its filter as a library.
 //!
-//! To use the filter in your own program, see [`filter`]. The rest is private. Imports point only
-//! down this list, and only the first three know tokio:
+//! To use the filter in your own program, see [`filter`]. The rest is private, and is explained in
+//! `docs/architecture.md`. Imports point only down this table, and only the first three modules use
+//! tokio. `tests/architecture` reads the order from here.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `cli` | The command line, one file for each subcommand |
-//! | `server` | Listeners, the connection loop, metrics, background jobs, shutdown |
+//! | `cli` | The command line, with one file or folder for each subcommand |
+//! | `server` | Listeners, the connection loop, background jobs, metrics, shutdown |
 //! | `replication` | The links between a primary and its replicas |
-//! | `command` | The command table, the session, the handlers, scripts |
+//! | `command` | The command table, the gate, dispatch, and the handlers |
 //! | `state` | What connections share: clients, channels, statistics, the role |
 //! | `persist` | The log, snapshots, recovery, repair |
-//! | `keyspace` | Shards, expiry, the record of every change |
+//! | `keyspace` | Shards and their locks, expiry, watches, replay |
 //! | `value` | What a key holds; every record and its encoding; dumps |
-//! | [`filter`] | Sizing, hashing, layouts and windows; it knows only `memory` |
+//! | [`filter`] | The algorithms: hashing, sizing, layouts, windows |
 //! | `memory` | The memory budget, allocation and prefetching |
 //! | `rdb` | The lengths, strings and module fields of Redis's RDB format |
 //! | `config` | The table of options, and where they are read from |

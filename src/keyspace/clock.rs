@@ -1,6 +1,6 @@
 //! The time of day, which tests can set.
 
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 #[derive(Clone, Default)]
 pub enum Clock {
@@ -19,6 +19,20 @@ impl Clock {
             }
             #[cfg(any(test, feature = "internals"))]
             Self::Manual(now) => now.load(std::sync::atomic::Ordering::Relaxed),
+        }
+    }
+
+    /// The time for measuring durations. Unlike the time of day, the system never sets it back.
+    #[inline]
+    pub fn instant(&self) -> Instant {
+        match self {
+            Self::System => Instant::now(),
+            #[cfg(any(test, feature = "internals"))]
+            Self::Manual(_) => {
+                static ORIGIN: std::sync::LazyLock<Instant> =
+                    std::sync::LazyLock::new(Instant::now);
+                *ORIGIN + std::time::Duration::from_millis(self.now())
+            }
         }
     }
 

@@ -14,27 +14,42 @@ const TICK: Duration = Duration::from_millis(100);
 /// For jobs that look at every client, or at the operating system.
 const SLOW_TICK: Duration = Duration::from_millis(500);
 
+pub struct Job {
+    pause: Duration,
+    /// Runs on a thread that may block.
+    pub run: fn(&ServerState),
+}
+
+pub const JOBS: &[Job] = &[
+    Job { pause: TICK, run: |state| state.store.remove_expired() },
+    Job { pause: TICK, run: |state| state.store.log.maintain() },
+    Job { pause: TICK, run: |state| state.store.save_if_due() },
+    Job { pause: TICK, run: |state| state.role.refresh() },
+    Job { pause: SLOW_TICK, run: sample_command_rate },
+    Job { pause: SLOW_TICK, run: close_idle_clients },
+    Job { pause: SLOW_TICK, run: sample_memory },
+];
+
 pub fn start(server: &Arc<Server>) {
-    every(TICK, server, |state| state.store.remove_expired());
-    every(TICK, server, |state| state.store.log.maintain());
-    every(TICK, server, |state| state.store.save_if_due());
-    every(TICK, server, |state| state.role.refresh());
-    every(SLOW_TICK, server, |state| state.stats.sample_rate(state.clients.totals().1.commands));
-    every(SLOW_TICK, server, close_idle_clients);
-    every(SLOW_TICK, server, sample_memory);
+    JOBS.iter().for_each(|job| repeat(job, server));
     sample_memory(&server.state);
 }
 
-fn every(pause: Duration, server: &Arc<Server>, job: fn(&ServerState)) {
+fn repeat(job: &'static Job, server: &Arc<Server>) {
     let server = server.clone();
     tokio::spawn(async move {
         loop {
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(job.pause).await;
             let server = server.clone();
             // If the job panics, the panic is printed and the job runs again at its next tick.
-            let _ = spawn_blocking(move || job(&server.state)).await;
+            let _ = spawn_blocking(move || (job.run)(&server.state)).await;
         }
     });
+}
+
+fn sample_command_rate(state: &ServerState) {
+    let (_, traffic) = state.clients.totals();
+    state.stats.sample_rate(traffic.commands);
 }
 
 fn close_idle_clients(state: &ServerState) {

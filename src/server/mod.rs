@@ -16,6 +16,8 @@ mod jobs;
 mod listen;
 mod metrics;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod workers;
 
 use std::sync::Arc;
@@ -26,10 +28,10 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-#[cfg(any(test, feature = "internals"))]
-pub use connection::Connection;
 pub use error::Error;
 pub use handle::Server;
+#[cfg(any(test, feature = "internals"))]
+pub use {connection::Connection, jobs::JOBS};
 
 use crate::config::{Config, LogLevel, Tls};
 use crate::keyspace::Clock;

@@ -13,6 +13,7 @@ use tracing::warn;
 
 use super::push::{PushMessage, PushQueue};
 use crate::config::Db;
+use crate::keyspace::Clock;
 use crate::resp::Protocol;
 
 #[derive(Clone)]
@@ -135,6 +136,7 @@ pub struct Client {
     pub id: u64,
     pub peer: Peer,
     pub connected: Instant,
+    clock: Clock,
     pub activity: Mutex<Activity>,
     pub labels: Mutex<Labels>,
     pub push_queue: PushQueue,
@@ -145,13 +147,14 @@ pub struct Client {
 }
 
 impl Client {
-    pub(super) fn new(id: u64, peer: Peer) -> Self {
-        let connected = Instant::now();
+    pub(super) fn new(id: u64, peer: Peer, clock: Clock) -> Self {
+        let idle_since = Some(clock.instant());
         Self {
             id,
             peer,
-            connected,
-            activity: Mutex::new(Activity { idle_since: Some(connected), ..Activity::default() }),
+            connected: Instant::now(),
+            clock,
+            activity: Mutex::new(Activity { idle_since, ..Activity::default() }),
             labels: Mutex::default(),
             push_queue: PushQueue::default(),
             memory: 0.into(),
@@ -192,7 +195,8 @@ impl Client {
     }
 
     pub fn idle(&self) -> Duration {
-        self.activity.lock().idle_since.map(|since| since.elapsed()).unwrap_or_default()
+        let idle_since = self.activity.lock().idle_since;
+        idle_since.map(|since| self.clock.instant() - since).unwrap_or_default()
     }
 
     /// Queues a message. A client that has too many unread is closed instead.

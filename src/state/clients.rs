@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tracing::{debug, warn};
 
 use super::client::{Client, ClientState, ClientType, Peer, Traffic};
+use crate::keyspace::Clock;
 
 #[derive(Default)]
 struct Registry {
@@ -38,9 +39,14 @@ pub struct Clients {
     evicting: Mutex<()>,
     pub rejected: AtomicU64,
     pub evicted: AtomicU64,
+    clock: Clock,
 }
 
 impl Clients {
+    pub fn new(clock: Clock) -> Self {
+        Self { clock, ..Self::default() }
+    }
+
     /// Registers a connection, unless there are `max_clients` already.
     pub fn register(&self, peer: Peer, max_clients: usize) -> Option<Arc<Client>> {
         let mut registry = self.registry.lock();
@@ -49,7 +55,7 @@ impl Clients {
             return None;
         }
         registry.accepted += 1;
-        let client = Arc::new(Client::new(registry.accepted, peer));
+        let client = Arc::new(Client::new(registry.accepted, peer, self.clock.clone()));
         registry.by_id.insert(client.id, client.clone());
         Some(client)
     }

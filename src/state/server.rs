@@ -16,7 +16,7 @@ use super::scripts::ScriptCache;
 use super::slow_log::SlowLog;
 use super::stats::Stats;
 use crate::config::{self, Config, LogLevel, Primary};
-use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
+use crate::keyspace::{Clock, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::Store;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -53,8 +53,9 @@ impl ServerState {
         set_log_level: impl Fn(LogLevel) + Send + Sync + 'static,
     ) -> Self {
         store.keyspace.set_replica(config.replicaof.is_some());
+        let clock = store.keyspace.clock().clone();
         let state = Self {
-            role: Role::new(config.replicaof.clone(), store.log.clone()),
+            role: Role::new(config.replicaof.clone(), store.log.clone(), clock.clone()),
             stats: Stats::default(),
             slow_log: SlowLog::default(),
             monitors: Monitors::default(),
@@ -62,7 +63,7 @@ impl ServerState {
             scripts: ScriptCache::default(),
             rewriting: Mutex::default(),
             store,
-            clients: Clients::default(),
+            clients: Clients::new(clock),
             resident_memory: 0.into(),
             started: Instant::now(),
             run_id: random_id(),
@@ -73,6 +74,11 @@ impl ServerState {
         };
         state.apply(&state.config());
         state
+    }
+
+    #[inline]
+    pub fn clock(&self) -> &Clock {
+        self.store.keyspace.clock()
     }
 
     pub fn config(&self) -> RwLockReadGuard<'_, Config> {

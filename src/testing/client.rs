@@ -74,6 +74,12 @@ impl TestClient {
         std::mem::swap(&mut self.received, &mut self.pipe.lock().output);
         &self.received
     }
+
+    /// Whether the server has closed the connection.
+    pub fn is_closed(&mut self) -> bool {
+        self.send(&[]);
+        self.connection.is_none()
+    }
 }
 
 #[derive(Default)]

@@ -13,7 +13,7 @@ use crate::keyspace::{
 };
 use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
-use crate::server::Server;
+use crate::server::{JOBS, Server};
 use crate::state::ServerState;
 use crate::value::{ValueMetadata, ValueRecord};
 
@@ -96,10 +96,7 @@ impl TestServer {
 
     /// Lets time pass, and runs each background job once.
     pub fn wait(&self, milliseconds: u64) {
-        let store = &self.state.store;
         self.clock.advance(milliseconds);
-        store.remove_expired();
-        store.log.maintain();
-        store.save_if_due();
+        JOBS.iter().for_each(|job| (job.run)(&self.state));
     }
 }

@@ -60,16 +60,6 @@ fn a_client_can_be_listed_and_killed() {
 }
 
 #[test]
-fn an_idle_client_is_closed_after_the_timeout() {
-    let server = Server::start(&["--timeout", "1"]);
-    let (mut idle, mut busy) = (server.connect(), server.connect());
-    assert_eq!(idle.ask("PING"), "+PONG");
-    wait_until(|| busy.ask("PING") == "+PONG" && server.info("connected_clients") <= 2);
-    idle.expect_last("");
-    assert_eq!(busy.ask("PING"), "+PONG");
-}
-
-#[test]
 fn an_expired_filter_is_freed_in_the_background() {
     let server = Server::start(&[]);
     let mut client = server.connect();

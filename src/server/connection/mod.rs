@@ -56,11 +56,11 @@ pub struct Connection {
 impl Connection {
     pub fn new(server: Arc<Server>, client: Arc<Client>) -> Self {
         Self {
+            last_active: server.state.clock().instant(),
             executor: Executor::new(server, client),
             buffers: None,
             input_ended: false,
             must_yield: false,
-            last_active: Instant::now(),
         }
     }
 
@@ -125,7 +125,7 @@ impl Connection {
         }
         let buffers = self.buffers.as_mut().expect("pending input lies in the buffers");
         self.executor.take_turn(buffers).await;
-        self.last_active = Instant::now();
+        self.mark_active();
         self.executor.session.publish_activity(Some(self.last_active));
     }
 
@@ -177,7 +177,7 @@ impl Connection {
                 return Poll::Ready(Err(io::Error::other("closed by the server")));
             }
             if self.executor.end_wait_if_due(buffers, self.input_ended, context) {
-                self.last_active = Instant::now();
+                self.mark_active();
             }
             if buffers.replies.unsent().len() < PUSH_PAUSE_AT_BYTES
                 && !self.executor.session.closing
@@ -236,7 +236,7 @@ impl Connection {
             buffers.replies.mark_sent(written);
             self.executor.session.traffic.bytes_out += written as u64;
             if !self.must_yield {
-                self.last_active = Instant::now();
+                self.mark_active();
             }
         }
         Ok(buffers.replies.unsent().is_empty() && Pin::new(stream).poll_flush(context)?.is_ready())
@@ -262,7 +262,7 @@ impl Connection {
         self.input_ended = count == 0;
         // A client that is paused for its unread replies is not idle while it is still sending.
         if self.executor.has_pending_input && !self.executor.session.closing {
-            self.last_active = Instant::now();
+            self.mark_active();
         }
         self.executor.has_pending_input |= count > 0;
         if !self.executor.session.closing && buffers.input_bytes() > self.input_limit() {
@@ -277,6 +277,10 @@ impl Connection {
             };
         }
         Poll::Ready(Ok(()))
+    }
+
+    fn mark_active(&mut self) {
+        self.last_active = self.executor.server.state.clock().instant();
     }
 
     fn charge(&self, buffer_bytes: usize) {

@@ -9,7 +9,7 @@ mod replication_state;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use tracing::info;
@@ -19,6 +19,7 @@ pub use replication_state::{LinkState, PrimaryLink, Replica, ReplicationPosition
 use super::id::random_id;
 use super::{Client, ClientState};
 use crate::config::{Config, Primary};
+use crate::keyspace::Clock;
 use crate::persist::{BacklogReader, Log};
 use replication_state::{IS_LOADING, IS_REPLICA, LACKS_REPLICAS, ReplicationState};
 
@@ -49,7 +50,7 @@ pub struct Role {
 }
 
 impl Role {
-    pub fn new(primary: Option<Primary>, log: Arc<Log>) -> Self {
+    pub fn new(primary: Option<Primary>, log: Arc<Log>, clock: Clock) -> Self {
         let mut state = ReplicationState {
             primary_link: None,
             replicas: Vec::new(),
@@ -60,6 +61,7 @@ impl Role {
             epoch: 0,
             min_replicas: 0,
             max_lag: 0,
+            clock,
         };
         state.begin_epoch(primary);
         Self {
@@ -176,7 +178,7 @@ impl Role {
                 state.replicas.iter_mut().filter(|replica| replica.client.id == client.id)
             {
                 replica.offset = offset;
-                replica.last_heard = Instant::now();
+                replica.last_heard = state.clock.instant();
             }
         });
     }

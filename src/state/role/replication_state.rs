@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::config::Primary;
+use crate::keyspace::Clock;
 use crate::state::client::Client;
 
 // The bits of `ReplicationState::flags`.
@@ -68,6 +69,7 @@ pub struct ReplicationState {
     pub(super) epoch: u64,
     pub(super) min_replicas: usize,
     pub(super) max_lag: u64,
+    pub(super) clock: Clock,
 }
 
 impl ReplicationState {
@@ -75,12 +77,16 @@ impl ReplicationState {
         self.is_installing || (self.primary_link.is_some() && self.position.is_none())
     }
 
+    /// The whole seconds since a replica's last ack.
+    pub fn lag_of(&self, replica: &Replica) -> u64 {
+        (self.clock.instant() - replica.last_heard).as_secs()
+    }
+
     /// How many replicas count for `min-replicas-to-write`: those that are synced, and have sent an
     /// ack within `min-replicas-max-lag`.
     pub fn good_replicas(&self) -> usize {
-        let is_good = |replica: &&Replica| {
-            replica.offset.is_some() && replica.last_heard.elapsed().as_secs() <= self.max_lag
-        };
+        let is_good =
+            |replica: &&Replica| replica.offset.is_some() && self.lag_of(replica) <= self.max_lag;
         self.replicas.iter().filter(is_good).count()
     }
 

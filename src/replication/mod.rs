@@ -13,6 +13,8 @@ mod full_sync;
 mod link;
 mod primary;
 mod replica;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::time::Duration;

@@ -16,8 +16,8 @@ use crate::state::{ClientAddress, Peer};
 
 /// Gives all test connections their timers and blocking threads. The connections themselves are
 /// polled by the test's own thread, so one can be used in the middle of another's disk operation.
-static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
-    let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+pub(super) static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
+    let runtime = Builder::new_current_thread().enable_all().build().unwrap();
     let handle = runtime.handle().clone();
     std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     handle

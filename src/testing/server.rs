@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use redis::{Cmd, FromRedisValue};
 
-use super::client::TestClient;
+use super::client::{RUNTIME, TestClient};
 use crate::config::{self, DATABASES, Db};
 use crate::filter::bloom::FilterRecord;
 use crate::keyspace::{
@@ -13,8 +13,8 @@ use crate::keyspace::{
 };
 use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
-use crate::server::{JOBS, Server};
-use crate::state::ServerState;
+use crate::server::{Connection, JOBS, Server};
+use crate::state::{ClientAddress, Peer, ServerState};
 use crate::value::{ValueMetadata, ValueRecord};
 
 /// Each key's parameters, deadline, counts and a hash of its bits.
@@ -66,6 +66,27 @@ impl TestServer {
 
     pub fn connect(&self) -> TestClient {
         TestClient::connect(&self.server)
+    }
+
+    /// Also serves on a free loopback port, for replicas, and returns that port.
+    pub fn listen(&self) -> u16 {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let server = self.server.clone();
+        RUNTIME.spawn(async move {
+            let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+            while let Ok((stream, remote)) = listener.accept().await {
+                let peer = Peer {
+                    remote: ClientAddress::Tcp(remote),
+                    local: ClientAddress::Tcp(address),
+                    descriptor: 9,
+                };
+                let client = server.state.clients.register(peer, usize::MAX).unwrap();
+                tokio::spawn(Connection::new(server.clone(), client).serve(async { Ok(stream) }));
+            }
+        });
+        address.port()
     }
 
     /// Runs commands on a new connection.

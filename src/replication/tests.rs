@@ -1,0 +1,116 @@
+//! Links between servers whose clocks the tests control. `tests/server/replicas.rs` uses the binary.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::supervise;
+use crate::persist::{UnitBuffer, UnitKind};
+use crate::testing::TestServer;
+
+const NO_REPLICAS: &str = "-NOREPLICAS Not enough good replicas to write.";
+/// Only a test that fails ever waits this long.
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[track_caller]
+fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < TIMEOUT, "the condition never came true");
+        thread::yield_now();
+    }
+}
+
+/// A replica that sends an ack only when the test says so.
+struct ScriptedReplica {
+    link: BufReader<TcpStream>,
+    unit: UnitBuffer,
+}
+
+impl ScriptedReplica {
+    /// Connects, and reads the full sync.
+    fn of(primary: &TestServer) -> Self {
+        let mut link = BufReader::new(TcpStream::connect(("127.0.0.1", primary.listen())).unwrap());
+        link.get_ref().set_read_timeout(Some(TIMEOUT)).unwrap();
+        link.get_mut().write_all(b"MAYHOLD.SYNC 1 scripted '' 0 '' 1\r\n").unwrap();
+        let mut reply = String::new();
+        link.read_line(&mut reply).unwrap();
+        assert!(reply.starts_with("+FULL"), "{reply}");
+        let mut replica = Self { link, unit: UnitBuffer::default() };
+        while replica.read_unit() != UnitKind::End {}
+        replica
+    }
+
+    fn read_unit(&mut self) -> UnitKind {
+        self.unit.clear();
+        self.unit.read_unit(&mut self.link).unwrap().kind
+    }
+
+    fn ack(&mut self, offset: u64) {
+        self.link.get_mut().write_all(&offset.to_le_bytes()).unwrap();
+    }
+}
+
+#[test]
+fn min_replicas_counts_only_replicas_with_a_recent_ack() {
+    let primary =
+        TestServer::new(&["--min-replicas-to-write", "1", "--min-replicas-max-lag", "10"]);
+    let mut replica = ScriptedReplica::of(&primary);
+    assert_eq!(primary.run("BF.ADD f a"), NO_REPLICAS);
+    replica.ack(0);
+    wait_until(|| primary.run("BF.ADD f a") == ":1");
+    // As in Redis, the lag is counted in whole seconds.
+    primary.wait(10_999);
+    assert_eq!(primary.run("BF.ADD f b"), ":1");
+    primary.wait(1);
+    assert_eq!(primary.run("BF.ADD f c; BF.EXISTS f a"), format!("{NO_REPLICAS} :1"));
+    replica.ack(0);
+    wait_until(|| primary.run("BF.ADD f c") == ":1");
+}
+
+#[test]
+fn a_stream_of_duplicates_does_not_silence_the_link() {
+    let primary = TestServer::new(&[]);
+    let mut client = primary.connect();
+    assert_eq!(client.run("BF.ADD f a"), ":1");
+    let mut replica = ScriptedReplica::of(&primary);
+    let heartbeats = thread::spawn(move || {
+        for _ in 0..5 {
+            assert_eq!(replica.read_unit(), UnitKind::Changes);
+            assert!(replica.unit.payload().is_empty());
+        }
+    });
+    wait_until(|| {
+        assert_eq!(client.run("BF.ADD f a"), ":0");
+        heartbeats.is_finished()
+    });
+    heartbeats.join().unwrap();
+}
+
+#[test]
+fn expiry_and_windows_follow_the_primary() {
+    let primary = TestServer::new(&[]);
+    let port = primary.listen().to_string();
+    let replica =
+        TestServer::new(&["--replicaof", "127.0.0.1", &port, "--bf-layout", "redisbloom"]);
+    supervise(replica.state.clone(), None).unwrap();
+    wait_until(|| replica.run("DBSIZE") == ":0");
+    assert_eq!(
+        primary.run("BF.RESERVE w 0.01 100 WINDOW 60; BF.ADD w a; BF.ADD e a; EXPIRE e 60"),
+        "+OK :1 :1 :1"
+    );
+    wait_until(|| replica.contents() == primary.contents());
+    assert_eq!(replica.run("BF.EXISTS w a; EXISTS e"), ":1 :1");
+
+    // The replica hides what its own clock says has expired, but removes nothing.
+    replica.wait(75_000);
+    assert_eq!(replica.run("BF.EXISTS w a; EXISTS e; DBSIZE"), ":0 :0 :2");
+    assert_eq!(replica.contents(), primary.contents());
+
+    primary.wait(75_000);
+    wait_until(|| replica.contents() == primary.contents());
+    assert_eq!(replica.run("DBSIZE"), ":1");
+    let used = |server: &TestServer| server.state.store.keyspace.budget().used();
+    assert_eq!(used(&replica), used(&primary));
+}

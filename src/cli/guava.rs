@@ -84,9 +84,9 @@ impl Import {
         };
         let (mut file, mut header) = (File::open(path).map_err(unreadable)?, [0; HEADER_BYTES]);
         file.read_exact(&mut header).map_err(unreadable)?;
-        let layer = read_header(header).map_err(|cause| format!("{path:?} {cause}"))?;
+        let size = read_header(header).map_err(|cause| format!("{path:?} {cause}"))?;
         let file_metadata = file.metadata().map_err(unreadable)?;
-        if file_metadata.is_file() && file_metadata.len() < HEADER_BYTES as u64 + layer.bytes {
+        if file_metadata.is_file() && file_metadata.len() < HEADER_BYTES as u64 + size.bytes {
             return Err(unreadable(io::ErrorKind::UnexpectedEof.into()).into());
         }
 
@@ -95,7 +95,8 @@ impl Import {
         if !self.replace && remote.query(cmd("EXISTS").arg(key))? {
             return Err(taken().into());
         }
-        let spec = FilterSpec::Classic { layout: ClassicLayout::Guava(self.funnel), layer };
+        let spec =
+            FilterSpec::Classic { layout: ClassicLayout::Guava(self.funnel), first_size: size };
         let origin = DumpOrigin { filter: fastrand::u64(..), dump: 0 };
         let header = native::write_header(
             &ValueMetadata { spec: ValueSpec::Bloom(spec), records: Vec::new() },
@@ -111,9 +112,9 @@ impl Import {
                     }
                 })?;
         let (bar, mut bytes, mut ones, mut count) =
-            (progress_bar(Some(layer.bytes)), Vec::new(), 0, 0);
-        for (number, offset) in (1..).zip((0..layer.bytes).step_by(CHUNK_BYTES)) {
-            bytes.resize(CHUNK_BYTES.min((layer.bytes - offset) as usize), 0);
+            (progress_bar(Some(size.bytes)), Vec::new(), 0, 0);
+        for (number, offset) in (1..).zip((0..size.bytes).step_by(CHUNK_BYTES)) {
+            bytes.resize(CHUNK_BYTES.min((size.bytes - offset) as usize), 0);
             file.read_exact(&mut bytes).map_err(unreadable)?;
             reverse_words(&mut bytes);
             // The server keeps the largest count, which is the last.
@@ -140,8 +141,8 @@ impl Import {
             "{} holds about {count} items, with the funnel {}; it suits about {} at an error rate of {:.1e}",
             quoted(key),
             self.funnel.name(),
-            layer.capacity,
-            layer.error_rate
+            size.capacity,
+            size.error_rate
         );
         Ok(())
     }
@@ -169,8 +170,10 @@ impl Export {
         }
         let (iterator, header): (i64, Vec<u8>) =
             remote.query(cmd("BF.SCANDUMP").arg(key).arg(0))?;
-        let Ok(ValueSpec::Bloom(FilterSpec::Classic { layout: ClassicLayout::Guava(_), layer })) =
-            native::read_header(&header).map(|(metadata, _)| metadata.spec)
+        let Ok(ValueSpec::Bloom(FilterSpec::Classic {
+            layout: ClassicLayout::Guava(_),
+            first_size: size,
+        })) = native::read_header(&header).map(|(metadata, _)| metadata.spec)
         else {
             return Err(format!(
                 "{} does not have the guava layout, so Guava would not find its items",
@@ -180,10 +183,10 @@ impl Export {
         };
         // A failure must not destroy an earlier export. A pipe or a device is written as it is.
         if self.file.exists() && !self.file.is_file() {
-            return download(&mut remote, key, iterator, layer, &self.file).map(drop);
+            return download(&mut remote, key, iterator, size, &self.file).map(drop);
         }
         let partial = self.file.with_added_extension("partial");
-        let outcome = download(&mut remote, key, iterator, layer, &partial).and_then(|file| {
+        let outcome = download(&mut remote, key, iterator, size, &partial).and_then(|file| {
             file.sync_all()
                 .and_then(|()| fs::rename(&partial, &self.file))
                 .map_err(|error| unwritable(&self.file, &error).into())
@@ -196,15 +199,15 @@ fn download(
     remote: &mut Remote,
     key: &[u8],
     mut iterator: i64,
-    layer: ClassicSize,
+    size: ClassicSize,
     path: &Path,
 ) -> Result<File> {
     let failed = |error| unwritable(path, &error);
     let mut file = File::create(path).map_err(failed)?;
-    let words = (layer.bytes / 8) as u32;
-    file.write_all(&[&[STRATEGY, layer.probes as u8][..], &words.to_be_bytes()].concat())
+    let words = (size.bytes / 8) as u32;
+    file.write_all(&[&[STRATEGY, size.probes as u8][..], &words.to_be_bytes()].concat())
         .map_err(failed)?;
-    let bar = progress_bar(Some(layer.bytes));
+    let bar = progress_bar(Some(size.bytes));
     loop {
         let data: Vec<u8>;
         (iterator, data) = remote.query(cmd("BF.SCANDUMP").arg(key).arg(iterator))?;

@@ -295,7 +295,7 @@ fn get_filter_spec(input: &mut &[u8]) -> Result<FilterSpec, Malformed> {
     let spec = match input.try_get_u8()? {
         spec_tag::NATIVE => FilterSpec::Native {
             parameters: get_parameters(input, false)?,
-            shape: get_native_size(input)?,
+            first_size: get_native_size(input)?,
         },
         spec_tag::WINDOWED => FilterSpec::Windowed {
             parameters: get_parameters(input, true)?,
@@ -304,18 +304,18 @@ fn get_filter_spec(input: &mut &[u8]) -> Result<FilterSpec, Malformed> {
                 renews: input.try_get_u8()?.try_into().map_err(|_| Malformed)?,
             },
             capacity: input.try_get_u64_le()?,
-            shape: get_native_size(input)?,
+            first_size: get_native_size(input)?,
         },
         spec_tag::REDISBLOOM => FilterSpec::Classic {
             layout: ClassicLayout::RedisBloom {
                 flags: input.try_get_u8()?,
                 expansion: input.try_get_u32_le()?,
             },
-            layer: get_classic_size(input)?,
+            first_size: get_classic_size(input)?,
         },
         spec_tag::GUAVA => FilterSpec::Classic {
             layout: ClassicLayout::Guava(Funnel::from_byte(input.try_get_u8()?).ok_or(Malformed)?),
-            layer: get_classic_size(input)?,
+            first_size: get_classic_size(input)?,
         },
         _ => return Err(Malformed),
     };
@@ -325,31 +325,31 @@ fn get_filter_spec(input: &mut &[u8]) -> Result<FilterSpec, Malformed> {
 fn put_size(out: &mut Vec<u8>, size: SubFilterSize) {
     out.put_u64_le(size.capacity());
     match size {
-        SubFilterSize::Native(shape) => {
-            out.put_u32_le(shape.regions);
-            out.put_u32_le(shape.region_lines);
+        SubFilterSize::Native(size) => {
+            out.put_u32_le(size.regions);
+            out.put_u32_le(size.region_lines);
         }
-        SubFilterSize::Classic(layer) => {
-            out.put_f64_le(layer.error_rate);
-            out.put_f64_le(layer.bits_per_item);
-            out.put_u32_le(layer.probes);
-            out.put_u64_le(layer.bytes);
-            out.put_u8(layer.log2);
+        SubFilterSize::Classic(size) => {
+            out.put_f64_le(size.error_rate);
+            out.put_f64_le(size.bits_per_item);
+            out.put_u32_le(size.probes);
+            out.put_u64_le(size.bytes);
+            out.put_u8(size.log2);
         }
     }
 }
 
 fn get_native_size(input: &mut &[u8]) -> Result<NativeSize, Malformed> {
-    let shape = NativeSize {
+    let size = NativeSize {
         capacity: input.try_get_u64_le()?,
         regions: input.try_get_u32_le()?,
         region_lines: input.try_get_u32_le()?,
     };
-    if shape.is_valid() { Ok(shape) } else { Err(Malformed) }
+    if size.is_valid() { Ok(size) } else { Err(Malformed) }
 }
 
 fn get_classic_size(input: &mut &[u8]) -> Result<ClassicSize, Malformed> {
-    let layer = ClassicSize {
+    let size = ClassicSize {
         capacity: input.try_get_u64_le()?,
         error_rate: input.try_get_f64_le()?,
         bits_per_item: input.try_get_f64_le()?,
@@ -357,7 +357,7 @@ fn get_classic_size(input: &mut &[u8]) -> Result<ClassicSize, Malformed> {
         bytes: input.try_get_u64_le()?,
         log2: input.try_get_u8()?,
     };
-    if layer.is_valid() { Ok(layer) } else { Err(Malformed) }
+    if size.is_valid() { Ok(size) } else { Err(Malformed) }
 }
 
 fn put_parameters(out: &mut Vec<u8>, parameters: ChainParameters) {

@@ -14,9 +14,10 @@ fn with_every_kind() -> TestServer {
     server.run("BF.RESERVE native 0.01 100; BF.RESERVE fixed 0.01 1000 NONSCALING");
     server.run("BF.RESERVE window 0.01 500 WINDOW 100; CONFIG SET bf-layout redisbloom");
     server.run("BF.RESERVE redisbloom 0.01 100");
-    let (layout, layer) = (ClassicLayout::Guava(Funnel::Long), ClassicSize::guava(150, 7).unwrap());
+    let (layout, first_size) =
+        (ClassicLayout::Guava(Funnel::Long), ClassicSize::guava(150, 7).unwrap());
     let metadata = ValueMetadata {
-        spec: ValueSpec::Bloom(FilterSpec::Classic { layout, layer }),
+        spec: ValueSpec::Bloom(FilterSpec::Classic { layout, first_size }),
         records: Vec::new(),
     };
     let origin = DumpOrigin { filter: 1, dump: 0 };

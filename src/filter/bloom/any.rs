@@ -39,30 +39,32 @@ impl BloomFilter {
     /// An empty filter, for whose [`memory`](Self::memory) the caller must charge.
     pub fn new(spec: FilterSpec) -> Result<Self, Error> {
         Ok(match spec {
-            FilterSpec::Native { parameters, shape } => {
-                Self::Native(Filter::with_shape(parameters, shape, &mut ())?)
+            FilterSpec::Native { parameters, first_size } => {
+                Self::Native(Filter::with_first_size(parameters, first_size, &mut ())?)
             }
-            FilterSpec::Windowed { parameters, shape, window, capacity } => {
-                Self::Windowed(Box::new(WindowFilter::new(parameters, shape, window, capacity)))
-            }
-            FilterSpec::Classic { layout, layer } => {
-                Self::Classic(Box::new(ClassicFilter::new(layout, layer)?))
+            FilterSpec::Windowed { parameters, first_size, window, capacity } => Self::Windowed(
+                Box::new(WindowFilter::new(parameters, first_size, window, capacity)),
+            ),
+            FilterSpec::Classic { layout, first_size } => {
+                Self::Classic(Box::new(ClassicFilter::new(layout, first_size)?))
             }
         })
     }
 
     pub fn spec(&self) -> FilterSpec {
         match self {
-            Self::Native(filter) => {
-                FilterSpec::Native { parameters: filter.parameters, shape: filter.chain[0].shape() }
-            }
+            Self::Native(filter) => FilterSpec::Native {
+                parameters: filter.parameters,
+                first_size: filter.chain[0].size(),
+            },
             Self::Windowed(filter) => {
-                let WindowFilter { parameters, shape, window, capacity, .. } = **filter;
-                FilterSpec::Windowed { parameters, shape, window, capacity }
+                let WindowFilter { parameters, first_size, window, capacity, .. } = **filter;
+                FilterSpec::Windowed { parameters, first_size, window, capacity }
             }
-            Self::Classic(filter) => {
-                FilterSpec::Classic { layout: filter.layout, layer: filter.sub_filters[0].layer }
-            }
+            Self::Classic(filter) => FilterSpec::Classic {
+                layout: filter.layout,
+                first_size: filter.sub_filters[0].size,
+            },
         }
     }
 
@@ -150,7 +152,7 @@ impl BloomFilter {
         fn sub_filters_of(generation: u64, filter: &Filter) -> impl Iterator<Item = SubFilterInfo> {
             filter.chain.iter().enumerate().map(move |(index, sub_filter)| SubFilterInfo {
                 id: SubFilterId { generation, index },
-                size: SubFilterSize::Native(sub_filter.shape()),
+                size: SubFilterSize::Native(sub_filter.size()),
                 count: sub_filter.count(),
             })
         }
@@ -159,12 +161,12 @@ impl BloomFilter {
             Self::Windowed(filter) => filter
                 .generations
                 .iter()
-                .flat_map(|one| sub_filters_of(one.opened, &one.filter))
+                .flat_map(|generation| sub_filters_of(generation.opened, &generation.filter))
                 .collect(),
             Self::Classic(filter) => SubFilterList::from_iter(
                 filter.sub_filters.iter().enumerate().map(|(index, sub_filter)| SubFilterInfo {
                     id: SubFilterId::of(index),
-                    size: SubFilterSize::Classic(sub_filter.layer),
+                    size: SubFilterSize::Classic(sub_filter.size),
                     count: sub_filter.count,
                 }),
             ),
@@ -175,7 +177,10 @@ impl BloomFilter {
         let (mut sub_filters, mut renewed) = (self.sub_filters(), 0);
         if let Self::Windowed(filter) = self {
             sub_filters.retain(|sub_filter| filter.window.end_of(sub_filter.id.generation) > now);
-            let counts = filter.live(now).iter().map(|one| one.renewed.min(one.filter.len()));
+            let counts = filter
+                .live(now)
+                .iter()
+                .map(|generation| generation.renewed.min(generation.filter.len()));
             renewed = counts.fold(0, u64::saturating_add);
         }
         FilterSummary { spec: self.spec(), sub_filters, renewed }
@@ -193,8 +198,12 @@ impl BloomFilter {
         }
         if let Self::Windowed(filter) = self {
             visit(FilterRecord::ExpireGenerations { until: filter.expired_until });
-            for one in filter.generations.iter().filter(|one| one.renewed > 0) {
-                visit(FilterRecord::Renewed { generation: one.opened, count: one.renewed });
+            for generation in filter.generations.iter().filter(|generation| generation.renewed > 0)
+            {
+                visit(FilterRecord::Renewed {
+                    generation: generation.opened,
+                    count: generation.renewed,
+                });
             }
         }
     }
@@ -225,8 +234,10 @@ impl BloomFilter {
         match self {
             Self::Native(filter) => Some(&filter.chain.get(id.index)?.storage),
             Self::Windowed(filter) => {
-                let generation =
-                    filter.generations.iter().find(|one| one.opened == id.generation)?;
+                let generation = filter
+                    .generations
+                    .iter()
+                    .find(|generation| generation.opened == id.generation)?;
                 Some(&generation.filter.chain.get(id.index)?.storage)
             }
             Self::Classic(filter) => Some(&filter.sub_filters.get(id.index)?.storage),

@@ -33,8 +33,8 @@ impl Filter {
 
     /// A filter with an expansion factor or a seed of its own.
     pub fn with_options(options: Options) -> Result<Self, Error> {
-        let (parameters, shape) = ChainParameters::resolve(options)?;
-        Self::with_shape(parameters, shape, &mut ())
+        let (parameters, size) = ChainParameters::resolve(options)?;
+        Self::with_first_size(parameters, size, &mut ())
     }
 
     /// Adds an item. `true` means that it is certainly new; `false` that it was added before, or
@@ -89,7 +89,7 @@ impl Filter {
 
     /// How many items the present sub-filters hold when they are full.
     pub fn capacity(&self) -> u64 {
-        self.chain.iter().map(|sub| sub.shape().capacity).fold(0, u64::saturating_add)
+        self.chain.iter().map(|sub_filter| sub_filter.size().capacity).fold(0, u64::saturating_add)
     }
 
     /// The rate of false positives that the filter stays within, however far it grows.
@@ -99,16 +99,16 @@ impl Filter {
 
     /// The bytes that the sub-filters take.
     pub fn memory(&self) -> u64 {
-        self.chain.iter().map(|sub| sub.shape().bytes() + SUB_FILTER_OVERHEAD).sum()
+        self.chain.iter().map(|sub_filter| sub_filter.size().bytes() + SUB_FILTER_OVERHEAD).sum()
     }
 
-    pub(crate) fn with_shape(
+    pub(crate) fn with_first_size(
         parameters: ChainParameters,
-        shape: NativeSize,
+        size: NativeSize,
         account: &mut impl MemoryAccount,
     ) -> Result<Self, Error> {
         let mut filter = Self { parameters, chain: SmallVec::new() };
-        filter.append(shape, account)?;
+        filter.append(size, account)?;
         Ok(filter)
     }
 
@@ -129,25 +129,25 @@ impl Filter {
 
     pub(super) fn grow(&mut self, observer: &mut impl FilterObserver) -> Result<(), Error> {
         let index = self.chain.len();
-        let shape = self.parameters.next_shape(index, self.newest().shape())?;
-        self.append(shape, observer)?;
+        let size = self.parameters.next_size(index, self.newest().size())?;
+        self.append(size, observer)?;
         observer.changed(FilterRecord::Grow {
             id: SubFilterId::of(index),
-            size: SubFilterSize::Native(shape),
+            size: SubFilterSize::Native(size),
         });
         Ok(())
     }
 
     pub(super) fn append(
         &mut self,
-        shape: NativeSize,
+        size: NativeSize,
         account: &mut impl MemoryAccount,
     ) -> Result<(), Error> {
         let storage =
-            Storage::allocate_for(account, shape.lines(), SubFilterSize::Native(shape).memory())
+            Storage::allocate_for(account, size.lines(), SubFilterSize::Native(size).memory())
                 .map_err(|OutOfMemory| Error::OutOfMemory)?;
         self.chain.reserve_exact(1);
-        self.chain.push(SubFilter::new(shape, storage));
+        self.chain.push(SubFilter::new(size, storage));
         Ok(())
     }
 
@@ -266,25 +266,25 @@ impl Filter {
         match record {
             FilterRecord::Grow {
                 id: SubFilterId { index, .. },
-                size: SubFilterSize::Native(shape),
+                size: SubFilterSize::Native(size),
             } => {
                 if let Some(present) = self.chain.get(index) {
-                    return require(present.shape() == shape);
+                    return require(present.size() == size);
                 }
                 let may_grow = self.parameters.expansion > 0 && index < MAX_SUB_FILTERS;
                 require(may_grow && index == self.chain.len())?;
-                Ok(self.append(shape, account)?)
+                Ok(self.append(size, account)?)
             }
             FilterRecord::Add { id, count, hashes } => {
                 let sub_filter = self.chain.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
-                require(count <= sub_filter.shape().capacity)?;
+                require(count <= sub_filter.size().capacity)?;
                 buffers.set_all(sub_filter, hashes);
                 sub_filter.count = sub_filter.count.max(count);
                 Ok(())
             }
             FilterRecord::Bits { id, offset, bytes } => {
                 let sub_filter = self.chain.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
-                let length = sub_filter.shape().bytes();
+                let length = sub_filter.size().bytes();
                 write_within(&mut sub_filter.storage, length, offset, bytes)
             }
             _ => Err(ApplyError::Mismatch),

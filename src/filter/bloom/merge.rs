@@ -44,7 +44,7 @@ pub fn check_mergeable(filter: &BloomFilter, model: FilterSpec) -> Result<(), Un
     };
     let hashing = |spec: FilterSpec| (spec.layout_name(), spec.hash_bits(), spec.funnel());
     let placing = |size: SubFilterSize| {
-        let modulus = if let SubFilterSize::Classic(layer) = size { layer.modulus() } else { 0 };
+        let modulus = if let SubFilterSize::Classic(size) = size { size.modulus() } else { 0 };
         (size.bytes(), size.probes(), modulus)
     };
     if spec.window().is_some() {
@@ -92,8 +92,9 @@ impl Union {
         let (capacity, rate) = (size.capacity(), spec.rate_of(0, size));
         let room = match spec {
             // Guava rounds the number of probes, from which the capacity was worked out.
-            FilterSpec::Classic { layout: ClassicLayout::Guava(_), layer } => {
-                capacity as f64 * f64::from(layer.probes) / (f64::from(layer.probes) - 0.5)
+            FilterSpec::Classic { layout: ClassicLayout::Guava(_), first_size } => {
+                capacity as f64 * f64::from(first_size.probes)
+                    / (f64::from(first_size.probes) - 0.5)
             }
             // The bits also show the adds that were false positives, and were not counted.
             _ => capacity as f64 * (1.0 + rate / 2.0),

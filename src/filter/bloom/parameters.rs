@@ -26,9 +26,9 @@ impl ChainParameters {
     pub(super) fn resolve(options: Options) -> Result<(Self, NativeSize), Error> {
         let Options { error_rate, capacity, expansion, seed } = options.checked()?;
         let parameters = Self { error_rate, expansion, seed, in_window: false };
-        let shape =
+        let first_size =
             NativeSize::smallest(capacity, parameters.rate_of(0)).ok_or(Error::OutOfMemory)?;
-        Ok((parameters, shape))
+        Ok((parameters, first_size))
     }
 
     /// Whether a filter can have these, for parameters that come from outside.
@@ -51,7 +51,7 @@ impl ChainParameters {
     }
 
     /// The shape of the sub-filter at `index`, which follows one of `last` shape.
-    pub fn next_shape(self, index: usize, last: NativeSize) -> Result<NativeSize, Error> {
+    pub fn next_size(self, index: usize, last: NativeSize) -> Result<NativeSize, Error> {
         if self.expansion == 0 {
             return Err(Error::Full);
         }

@@ -38,14 +38,14 @@ impl NativeSize {
             // Filters are mostly made in numbers, all alike.
             static LAST: Cell<Option<(f64, NativeSize)>> = const { Cell::new(None) };
         }
-        if let Some((rate, shape)) = LAST.get()
-            && (rate, shape.capacity) == (error_rate, capacity)
+        if let Some((rate, size)) = LAST.get()
+            && (rate, size.capacity) == (error_rate, capacity)
         {
-            return Some(shape);
+            return Some(size);
         }
-        let shape = Self::search(capacity, error_rate)?;
-        LAST.set(Some((error_rate, shape)));
-        Some(shape)
+        let size = Self::search(capacity, error_rate)?;
+        LAST.set(Some((error_rate, size)));
+        Some(size)
     }
 
     fn search(capacity: u64, error_rate: f64) -> Option<Self> {
@@ -57,22 +57,22 @@ impl NativeSize {
             // A tie goes to fewer regions, which is fewer cache misses.
             let max_lines = best.map_or(MAX_LINES, |best| best.lines() - 1) / u64::from(regions);
             let (mut too_few, mut enough) = (0, max_lines.min(u64::from(u32::MAX)) as u32);
-            let shape = |region_lines| Self { capacity, regions, region_lines };
+            let size_with = |region_lines| Self { capacity, regions, region_lines };
             if enough == 0 {
                 break;
             }
-            if shape(enough).error_rate(items) > error_rate {
+            if size_with(enough).error_rate(items) > error_rate {
                 continue;
             }
             while enough - too_few > 1 {
                 let middle = too_few.midpoint(enough);
-                if shape(middle).error_rate(items) > error_rate {
+                if size_with(middle).error_rate(items) > error_rate {
                     too_few = middle;
                 } else {
                     enough = middle;
                 }
             }
-            best = Some(shape(enough));
+            best = Some(size_with(enough));
         }
         best
     }
@@ -135,15 +135,15 @@ mod tests {
     use crate::filter::error::{MAX_SUB_FILTERS, MIN_ERROR_RATE};
 
     /// The model as its definition reads, summed over the loads of a line.
-    fn rate_by_summing(shape: NativeSize, items: u64) -> f64 {
-        let chance = 1.0 / f64::from(shape.region_lines);
+    fn rate_by_summing(size: NativeSize, items: u64) -> f64 {
+        let chance = 1.0 / f64::from(size.region_lines);
         let mut weight = (items as f64 * (-chance).ln_1p()).exp();
         let mut sum = 0.0;
         for load in 0..=items.min(2_000) {
             sum += weight * (1.0 - (127.0_f64 / 128.0).powi(load as i32)).powi(4);
             weight *= (items - load) as f64 / (load + 1) as f64 * chance / (1.0 - chance);
         }
-        sum.powi(shape.regions as i32)
+        sum.powi(size.regions as i32)
     }
 
     #[test]
@@ -155,14 +155,14 @@ mod tests {
             (1_000_000, 2, 10_000),
             (5_000_000_000, 3, 60_000_000),
         ] {
-            let shape = NativeSize { capacity: items, regions, region_lines };
-            let ratio = shape.error_rate(items) / rate_by_summing(shape, items);
-            assert!((ratio - 1.0).abs() < 1e-6, "{shape:?}: {ratio}");
+            let size = NativeSize { capacity: items, regions, region_lines };
+            let ratio = size.error_rate(items) / rate_by_summing(size, items);
+            assert!((ratio - 1.0).abs() < 1e-6, "{size:?}: {ratio}");
         }
     }
 
     #[test]
-    fn no_smaller_shape_meets_the_rate() {
+    fn no_smaller_size_meets_the_rate() {
         for capacity in [1, 7, 100, 130, 1_000] {
             for rate in [0.25, 0.01, 1e-6, 1e-20] {
                 let found = NativeSize::smallest(capacity, rate).unwrap();
@@ -179,16 +179,16 @@ mod tests {
     }
 
     #[test]
-    fn the_strictest_sub_filter_has_a_shape() {
+    fn the_strictest_sub_filter_has_a_valid_size() {
         let rate = MIN_ERROR_RATE * share_of_rate(MAX_SUB_FILTERS - 1);
         for capacity in [1, 100, 1_000_000_000] {
-            let shape = NativeSize::smallest(capacity, rate).unwrap();
-            assert!(shape.is_valid() && shape.regions < MAX_REGIONS, "{shape:?}");
+            let size = NativeSize::smallest(capacity, rate).unwrap();
+            assert!(size.is_valid() && size.regions < MAX_REGIONS, "{size:?}");
         }
     }
 
     #[test]
-    fn absurd_capacities_have_none() {
+    fn absurd_capacities_have_no_size() {
         for capacity in [1_000_000_000_000_000_000, MAX_CAPACITY, u64::MAX] {
             assert_eq!(NativeSize::smallest(capacity, 0.01), None);
         }

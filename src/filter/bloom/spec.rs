@@ -23,15 +23,15 @@ impl FilterRequest {
     pub fn spec(self) -> Result<FilterSpec, Error> {
         let Self { options, non_scaling, .. } = self;
         if let Some(window) = self.window {
-            let (parameters, shape) = Window::resolve(options)?;
-            Ok(FilterSpec::Windowed { parameters, shape, window, capacity: options.capacity })
+            let (parameters, first_size) = Window::resolve(options)?;
+            Ok(FilterSpec::Windowed { parameters, first_size, window, capacity: options.capacity })
         } else if self.as_redisbloom {
-            let (layout, layer) = ClassicLayout::redisbloom(options, non_scaling)?;
-            Ok(FilterSpec::Classic { layout, layer })
+            let (layout, first_size) = ClassicLayout::redisbloom(options, non_scaling)?;
+            Ok(FilterSpec::Classic { layout, first_size })
         } else {
             let options = if non_scaling { options.non_scaling() } else { options };
             ChainParameters::resolve(options)
-                .map(|(parameters, shape)| FilterSpec::Native { parameters, shape })
+                .map(|(parameters, first_size)| FilterSpec::Native { parameters, first_size })
         }
     }
 }
@@ -39,18 +39,18 @@ impl FilterRequest {
 /// A filter's rules, and its first sub-filter: in a window, the first of each generation.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FilterSpec {
-    Native { parameters: ChainParameters, shape: NativeSize },
-    Windowed { parameters: ChainParameters, shape: NativeSize, window: Window, capacity: u64 },
-    Classic { layout: ClassicLayout, layer: ClassicSize },
+    Native { parameters: ChainParameters, first_size: NativeSize },
+    Windowed { parameters: ChainParameters, first_size: NativeSize, window: Window, capacity: u64 },
+    Classic { layout: ClassicLayout, first_size: ClassicSize },
 }
 
 impl FilterSpec {
     pub fn first_size(self) -> SubFilterSize {
         match self {
-            Self::Native { shape, .. } | Self::Windowed { shape, .. } => {
-                SubFilterSize::Native(shape)
+            Self::Native { first_size, .. } | Self::Windowed { first_size, .. } => {
+                SubFilterSize::Native(first_size)
             }
-            Self::Classic { layer, .. } => SubFilterSize::Classic(layer),
+            Self::Classic { first_size, .. } => SubFilterSize::Classic(first_size),
         }
     }
 
@@ -60,9 +60,9 @@ impl FilterSpec {
             (
                 Self::Native { parameters, .. } | Self::Windowed { parameters, .. },
                 SubFilterSize::Native(last),
-            ) => parameters.next_shape(index, last).map(SubFilterSize::Native),
+            ) => parameters.next_size(index, last).map(SubFilterSize::Native),
             (Self::Classic { layout, .. }, SubFilterSize::Classic(last)) => {
-                layout.next_layer(index, last).map(SubFilterSize::Classic)
+                layout.next_size(index, last).map(SubFilterSize::Classic)
             }
             _ => Err(Error::CannotGrow),
         }
@@ -71,7 +71,7 @@ impl FilterSpec {
     /// The size that users are told. A classic filter's is counted as RedisBloom counts it.
     pub fn reported_size(self, sub_filters: impl Iterator<Item = SubFilterSize>) -> u64 {
         match self {
-            Self::Classic { .. } => 32 + sub_filters.map(|layer| 64 + layer.bytes()).sum::<u64>(),
+            Self::Classic { .. } => 32 + sub_filters.map(|size| 64 + size.bytes()).sum::<u64>(),
             _ => sub_filters.map(SubFilterSize::memory).sum(),
         }
     }
@@ -90,15 +90,15 @@ impl FilterSpec {
             Self::Native { parameters, .. } | Self::Windowed { parameters, .. } => {
                 parameters.error_rate
             }
-            Self::Classic { layout, layer } => layer.error_rate / layout.first_share(),
+            Self::Classic { layout, first_size } => first_size.error_rate / layout.first_share(),
         }
     }
 
     /// The rate that a sub-filter is sized for.
     pub fn rate_of(self, index: usize, size: SubFilterSize) -> f64 {
         match (self, size) {
-            (_, SubFilterSize::Classic(layer)) | (Self::Classic { layer, .. }, _) => {
-                layer.error_rate
+            (_, SubFilterSize::Classic(size)) | (Self::Classic { first_size: size, .. }, _) => {
+                size.error_rate
             }
             (Self::Native { parameters, .. } | Self::Windowed { parameters, .. }, _) => {
                 parameters.rate_of(index)
@@ -142,7 +142,7 @@ impl FilterSpec {
             Self::Windowed { parameters, window, capacity, .. } => {
                 parameters.is_valid() && window.seconds > 0 && capacity > 0
             }
-            Self::Classic { layout, layer } => layout.allows(0, layer),
+            Self::Classic { layout, first_size } => layout.allows(0, first_size),
         }
     }
 

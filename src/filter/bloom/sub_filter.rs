@@ -29,19 +29,19 @@ pub struct Probe {
 }
 
 pub struct SubFilter {
-    shape: NativeSize,
+    size: NativeSize,
     /// Adds that set at least one bit here.
     pub(super) count: u64,
     pub(super) storage: Storage,
 }
 
 impl SubFilter {
-    pub(super) fn new(shape: NativeSize, storage: Storage) -> Self {
-        Self { shape, count: 0, storage }
+    pub(super) fn new(size: NativeSize, storage: Storage) -> Self {
+        Self { size, count: 0, storage }
     }
 
-    pub fn shape(&self) -> NativeSize {
-        self.shape
+    pub fn size(&self) -> NativeSize {
+        self.size
     }
 
     pub fn count(&self) -> u64 {
@@ -49,29 +49,29 @@ impl SubFilter {
     }
 
     pub(super) fn room(&self) -> u64 {
-        self.shape.capacity.saturating_sub(self.count)
+        self.size.capacity.saturating_sub(self.count)
     }
 
     #[inline(always)]
-    fn line_of(shape: NativeSize, region: u32, word: u64) -> usize {
-        let within = (u128::from(word & !POSITIONS) * u128::from(shape.region_lines)) >> 64;
-        region as usize * shape.region_lines as usize + within as usize
+    fn line_of(size: NativeSize, region: u32, word: u64) -> usize {
+        let within = (u128::from(word & !POSITIONS) * u128::from(size.region_lines)) >> 64;
+        region as usize * size.region_lines as usize + within as usize
     }
 
     #[inline]
     pub(super) fn prefetch(&self, hash: ItemHash) {
         let first_line = self.storage.lines().as_ptr();
-        for region in 0..self.shape.regions {
-            prefetch(first_line.wrapping_add(Self::line_of(self.shape, region, hash.word(region))));
+        for region in 0..self.size.regions {
+            prefetch(first_line.wrapping_add(Self::line_of(self.size, region, hash.word(region))));
         }
     }
 
     #[inline(always)]
     pub(super) fn holds(&self, kernel: impl Kernel, hash: ItemHash) -> bool {
         let lines = self.storage.lines();
-        for region in 0..self.shape.regions {
+        for region in 0..self.size.regions {
             let word = hash.word(region);
-            let line = Self::line_of(self.shape, region, word);
+            let line = Self::line_of(self.size, region, word);
             if self.storage.is_unwritten(line) || !kernel.holds(&lines[line], word) {
                 return false;
             }
@@ -81,9 +81,9 @@ impl SubFilter {
 
     /// Adds an item that this is known not to hold.
     pub(super) fn add(&mut self, hash: ItemHash) {
-        for region in 0..self.shape.regions {
+        for region in 0..self.size.regions {
             let word = hash.word(region);
-            let line = Self::line_of(self.shape, region, word);
+            let line = Self::line_of(self.size, region, word);
             self.storage.prepare_write(line);
             kernel::Portable.set(&mut self.storage.lines_mut()[line], word);
         }
@@ -106,14 +106,14 @@ impl SubFilter {
             passed.extend(probes.iter().filter(|probe| self.holds(kernel, hashes[probe.item])));
             return passed;
         }
-        let (shape, lines) = (self.shape, self.storage.lines());
+        let (size, lines) = (self.size, self.storage.lines());
         let fetch = |region, word| {
-            prefetch_one_of_many(lines.as_ptr().wrapping_add(Self::line_of(shape, region, word)));
+            prefetch_one_of_many(lines.as_ptr().wrapping_add(Self::line_of(size, region, word)));
         };
         passed.resize(passed.len().max(probes.len()), Probe::default());
         let (passed, mut count) = (&mut passed[..], 0);
 
-        let fetched = if shape.region_lines <= CACHED_LINES { &[][..] } else { probes };
+        let fetched = if size.region_lines <= CACHED_LINES { &[][..] } else { probes };
         fetched.iter().take(AHEAD).for_each(|probe| fetch(0, probe.word));
         for (index, &probe) in probes.iter().enumerate() {
             if let Some(coming) = fetched.get(index + AHEAD) {
@@ -122,10 +122,10 @@ impl SubFilter {
             // No branch, which would be mispredicted whenever members and strangers are mixed.
             passed[count] = probe;
             count +=
-                usize::from(kernel.holds(&lines[Self::line_of(shape, 0, probe.word)], probe.word));
+                usize::from(kernel.holds(&lines[Self::line_of(size, 0, probe.word)], probe.word));
         }
 
-        for region in 1..shape.regions {
+        for region in 1..size.regions {
             let candidates = &mut passed[..std::mem::take(&mut count)];
             let prepare = |probe: &mut Probe| {
                 probe.word = hashes[probe.item].word(region);
@@ -139,7 +139,7 @@ impl SubFilter {
                 let probe = candidates[index];
                 candidates[count] = probe;
                 count += usize::from(
-                    kernel.holds(&lines[Self::line_of(shape, region, probe.word)], probe.word),
+                    kernel.holds(&lines[Self::line_of(size, region, probe.word)], probe.word),
                 );
             }
         }
@@ -164,7 +164,7 @@ impl SubFilter {
             let length = ((probes.len() - taken.items) as u64).min(room - taken.new) as usize;
             let probes = &probes[taken.items..][..length];
             probes.iter().for_each(|probe| new[probe.item] = false);
-            for region in 0..self.shape.regions {
+            for region in 0..self.size.regions {
                 self.set_region(kernel, region, hashes, probes, new);
             }
             taken.items += length;
@@ -182,19 +182,19 @@ impl SubFilter {
         probes: &[Probe],
         new: &mut [bool],
     ) {
-        let shape = self.shape;
+        let size = self.size;
         let word_of =
             |probe: &Probe| if region == 0 { probe.word } else { hashes[probe.item].word(region) };
         if self.storage.has_unwritten_pages() {
             for probe in probes {
-                self.storage.prepare_write(Self::line_of(shape, region, word_of(probe)));
+                self.storage.prepare_write(Self::line_of(size, region, word_of(probe)));
             }
         }
         let lines = self.storage.lines_mut();
         let first_line = lines.as_ptr();
         let prepare = |probe| {
             let word = word_of(probe);
-            prefetch_one_of_many(first_line.wrapping_add(Self::line_of(shape, region, word)));
+            prefetch_one_of_many(first_line.wrapping_add(Self::line_of(size, region, word)));
             word
         };
         let mut words = [0; AHEAD];
@@ -204,7 +204,7 @@ impl SubFilter {
             if let Some(coming) = probes.get(index + AHEAD) {
                 words[index % AHEAD] = prepare(coming);
             }
-            new[probe.item] |= kernel.set(&mut lines[Self::line_of(shape, region, word)], word);
+            new[probe.item] |= kernel.set(&mut lines[Self::line_of(size, region, word)], word);
         }
     }
 

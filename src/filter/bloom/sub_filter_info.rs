@@ -39,41 +39,41 @@ pub enum SubFilterSize {
 impl SubFilterSize {
     pub fn capacity(self) -> u64 {
         match self {
-            Self::Native(shape) => shape.capacity,
-            Self::Classic(layer) => layer.capacity,
+            Self::Native(size) => size.capacity,
+            Self::Classic(size) => size.capacity,
         }
     }
 
     pub fn bytes(self) -> u64 {
         match self {
-            Self::Native(shape) => shape.bytes(),
-            Self::Classic(layer) => layer.bytes,
+            Self::Native(size) => size.bytes(),
+            Self::Classic(size) => size.bytes,
         }
     }
 
     /// What the sub-filter is charged.
     pub fn memory(self) -> u64 {
         match self {
-            Self::Native(shape) => shape.bytes() + SUB_FILTER_OVERHEAD,
-            Self::Classic(layer) => layer.memory(),
+            Self::Native(size) => size.bytes() + SUB_FILTER_OVERHEAD,
+            Self::Classic(size) => size.memory(),
         }
     }
 
     /// How many bits an item sets.
     pub fn probes(self) -> u32 {
         match self {
-            Self::Native(shape) => shape.bits_per_item(),
-            Self::Classic(layer) => layer.probes,
+            Self::Native(size) => size.bits_per_item(),
+            Self::Classic(size) => size.probes,
         }
     }
 
     /// The chance that a stranger passes, once `items` have been put in.
     pub(super) fn error_rate(self, items: u64) -> f64 {
         match self {
-            Self::Native(shape) => shape.error_rate(items),
-            Self::Classic(layer) => {
+            Self::Native(size) => size.error_rate(items),
+            Self::Classic(size) => {
                 let fill = -(-(items as f64) / self.bits_per_probe()).exp_m1();
-                fill.powi(layer.probes as i32)
+                fill.powi(size.probes as i32)
             }
         }
     }
@@ -89,8 +89,8 @@ impl SubFilterSize {
 
     fn bits_per_probe(self) -> f64 {
         let bits = match self {
-            Self::Native(shape) => shape.bytes() * 8,
-            Self::Classic(layer) => layer.modulus(),
+            Self::Native(size) => size.bytes() * 8,
+            Self::Classic(size) => size.modulus(),
         };
         bits as f64 / f64::from(self.probes())
     }

@@ -70,8 +70,8 @@ fn items_set_the_bits_of_the_test_vectors() {
     for (item, seed, hash, bits) in vectors {
         assert_eq!(bytemuck::bytes_of(&ItemHash::of(item, seed)), hash.to_le_bytes());
         let parameters = ChainParameters { error_rate: 0.01, expansion: 2, seed, in_window: false };
-        let shape = NativeSize { capacity: 1_000, regions: 2, region_lines: 11 };
-        let empty = || Filter::with_shape(parameters, shape, &mut ()).unwrap();
+        let size = NativeSize { capacity: 1_000, regions: 2, region_lines: 11 };
+        let empty = || Filter::with_first_size(parameters, size, &mut ()).unwrap();
         let (mut singly, mut batched) = (empty(), empty());
         assert_eq!(singly.insert(item), Ok(true));
         assert_eq!(batched.insert_many(&[item, item]), [Ok(true), Ok(false)]);
@@ -81,18 +81,18 @@ fn items_set_the_bits_of_the_test_vectors() {
 }
 
 #[test]
-fn shapes_are_the_same_on_every_machine() {
-    let shape = |capacity, rate| {
+fn sizes_are_the_same_on_every_machine() {
+    let size = |capacity, rate| {
         NativeSize::smallest(capacity, rate * sizing::share_of_rate(0))
-            .map(|shape| (shape.regions, shape.region_lines))
+            .map(|size| (size.regions, size.region_lines))
     };
     assert_eq!(
         [
-            shape(1, 0.01),
-            shape(100, 0.01),
-            shape(100, 1e-6),
-            shape(1_000_000, 0.001),
-            shape(100_000_000, 0.01)
+            size(1, 0.01),
+            size(100, 0.01),
+            size(100, 1e-6),
+            size(1_000_000, 0.001),
+            size(100_000_000, 0.01)
         ],
         [(1, 1), (1, 3), (6, 1), (3, 10_180), (2, 1_053_496)].map(Some)
     );

@@ -51,23 +51,23 @@ impl Window {
         thread_local! {
             static LAST: Cell<Option<(Options, ChainParameters, NativeSize)>> = const { Cell::new(None) };
         }
-        if let Some((_, parameters, shape)) = LAST.get().filter(|last| last.0 == options) {
-            return Ok((parameters, shape));
+        if let Some((_, parameters, size)) = LAST.get().filter(|last| last.0 == options) {
+            return Ok((parameters, size));
         }
-        let (plain, plain_shape) = ChainParameters::resolve(options)?;
+        let (plain, plain_size) = ChainParameters::resolve(options)?;
         let parameters = ChainParameters { in_window: true, ..plain };
-        let memory = |shape| SubFilterSize::Native(shape).memory();
-        let shape_for = |capacity| NativeSize::smallest(capacity, parameters.rate_of(0));
+        let memory = |size| SubFilterSize::Native(size).memory();
+        let size_for = |capacity| NativeSize::smallest(capacity, parameters.rate_of(0));
         let share = options.capacity.div_ceil(SPANS_PER_WINDOW);
-        let mut shape = shape_for(share).ok_or(Error::OutOfMemory)?;
-        let twice_plain = (2 * memory(plain_shape)).saturating_sub(OVERHEAD);
-        let allowed = memory(shape).max(twice_plain / GENERATIONS as u64);
+        let mut size = size_for(share).ok_or(Error::OutOfMemory)?;
+        let twice_plain = (2 * memory(plain_size)).saturating_sub(OVERHEAD);
+        let allowed = memory(size).max(twice_plain / GENERATIONS as u64);
         for halvings in 3..8 {
-            let roomier = shape_for(shape.capacity + (share >> halvings));
-            shape = roomier.filter(|&roomier| memory(roomier) <= allowed).unwrap_or(shape);
+            let roomier = size_for(size.capacity + (share >> halvings));
+            size = roomier.filter(|&roomier| memory(roomier) <= allowed).unwrap_or(size);
         }
-        LAST.set(Some((options, parameters, shape)));
-        Ok((parameters, shape))
+        LAST.set(Some((options, parameters, size)));
+        Ok((parameters, size))
     }
 }
 
@@ -81,7 +81,7 @@ pub struct Generation {
 
 pub struct WindowFilter {
     pub(super) parameters: ChainParameters,
-    pub(super) shape: NativeSize,
+    pub(super) first_size: NativeSize,
     pub(super) window: Window,
     pub(super) capacity: u64,
     /// Generations that were opened up to this time are gone.
@@ -93,11 +93,18 @@ pub struct WindowFilter {
 impl WindowFilter {
     pub(super) fn new(
         parameters: ChainParameters,
-        shape: NativeSize,
+        first_size: NativeSize,
         window: Window,
         capacity: u64,
     ) -> Self {
-        Self { parameters, shape, window, capacity, expired_until: 0, generations: SmallVec::new() }
+        Self {
+            parameters,
+            first_size,
+            window,
+            capacity,
+            expired_until: 0,
+            generations: SmallVec::new(),
+        }
     }
 
     /// When the oldest generation ends.
@@ -173,8 +180,8 @@ impl WindowFilter {
     }
 
     /// Whether a generation can follow the present ones, for times that come from outside.
-    pub(super) fn can_open(&self, opened: u64, shape: NativeSize) -> bool {
-        shape == self.shape
+    pub(super) fn can_open(&self, opened: u64, size: NativeSize) -> bool {
+        size == self.first_size
             && self.generations.len() < GENERATIONS
             && self.older_generations(opened) == self.generations.len()
     }
@@ -184,7 +191,7 @@ impl WindowFilter {
         opened: u64,
         account: &mut impl MemoryAccount,
     ) -> Result<(), Error> {
-        let filter = Filter::with_shape(self.parameters, self.shape, account)?;
+        let filter = Filter::with_first_size(self.parameters, self.first_size, account)?;
         self.generations.push(Generation { opened, renewed: 0, filter });
         Ok(())
     }
@@ -200,7 +207,7 @@ impl WindowFilter {
             let generation = now.max(self.expired_until.checked_add(1).ok_or(Error::CannotGrow)?);
             self.open(generation, observer)?;
             let (id, size) =
-                (SubFilterId { generation, index: 0 }, SubFilterSize::Native(self.shape));
+                (SubFilterId { generation, index: 0 }, SubFilterSize::Native(self.first_size));
             observer.changed(FilterRecord::Grow { id, size });
         }
         Ok(())
@@ -278,14 +285,14 @@ impl WindowFilter {
         if opened <= self.expired_until {
             return require(opened > 0);
         }
-        match (self.generations.iter_mut().find(|one| one.opened == opened), record) {
+        match (self.generations.iter_mut().find(|generation| generation.opened == opened), record) {
             (Some(generation), FilterRecord::Renewed { count, .. }) => {
                 generation.renewed = generation.renewed.max(count);
                 Ok(())
             }
             (Some(generation), _) => generation.filter.apply(record, buffers, account),
-            (None, FilterRecord::Grow { id, size: SubFilterSize::Native(shape) }) => {
-                require(id.index == 0 && self.can_open(opened, shape))?;
+            (None, FilterRecord::Grow { id, size: SubFilterSize::Native(size) }) => {
+                require(id.index == 0 && self.can_open(opened, size))?;
                 Ok(self.open(opened, account)?)
             }
             (None, _) => Err(ApplyError::Mismatch),

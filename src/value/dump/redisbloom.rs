@@ -27,7 +27,7 @@ struct Description {
     flags: u8,
     expansion: u32,
     /// Each with its count.
-    layers: Vec<(ClassicSize, u64)>,
+    sub_filters: Vec<(ClassicSize, u64)>,
 }
 
 impl Description {
@@ -38,32 +38,32 @@ impl Description {
         let ClassicLayout::RedisBloom { flags, expansion } = classic.layout else {
             unreachable!("the layout is RedisBloom's")
         };
-        let layers = classic
+        let sub_filters = classic
             .sub_filters
             .iter()
-            .map(|sub_filter| (sub_filter.layer, sub_filter.count))
+            .map(|sub_filter| (sub_filter.size, sub_filter.count))
             .collect();
-        Self { total: filter.summary(0).items(), flags, expansion, layers }
+        Self { total: filter.summary(0).items(), flags, expansion, sub_filters }
     }
 
     fn metadata(self) -> Result<ValueMetadata, DumpError> {
         let layout = ClassicLayout::RedisBloom { flags: self.flags, expansion: self.expansion };
         let (mut records, mut total) = (Vec::new(), 0_u64);
-        for (index, &(layer, count)) in self.layers.iter().enumerate() {
+        for (index, &(size, count)) in self.sub_filters.iter().enumerate() {
             total = total
                 .checked_add(count)
-                .filter(|_| layout.allows(index, layer))
+                .filter(|_| layout.allows(index, size))
                 .ok_or(DumpError::BadData)?;
             let id = SubFilterId::of(index);
             records.extend(
                 (index > 0)
-                    .then_some(FilterRecord::Grow { id, size: SubFilterSize::Classic(layer) }),
+                    .then_some(FilterRecord::Grow { id, size: SubFilterSize::Classic(size) }),
             );
             records.push(FilterRecord::Add { id, count, hashes: &[] });
         }
-        let &(layer, _) =
-            self.layers.first().filter(|_| total == self.total).ok_or(DumpError::BadData)?;
-        let spec = ValueSpec::Bloom(FilterSpec::Classic { layout, layer });
+        let &(first_size, _) =
+            self.sub_filters.first().filter(|_| total == self.total).ok_or(DumpError::BadData)?;
+        let spec = ValueSpec::Bloom(FilterSpec::Classic { layout, first_size });
         Ok(ValueMetadata { spec, records: records.into_iter().map(ValueRecord::Bloom).collect() })
     }
 }
@@ -77,9 +77,9 @@ pub fn scan(filter: &BloomFilter, iterator: i64) -> (i64, Vec<u8>) {
     else {
         return (0, Vec::new());
     };
-    let (start, size) = (chunk.offset as usize, chunk.sub_filter.size.bytes() as usize);
+    let (start, end) = (chunk.offset as usize, chunk.sub_filter.size.bytes() as usize);
     let mut data = Vec::new();
-    filter.copy_bytes(chunk.sub_filter.id, start..size.min(start + CHUNK_BYTES), &mut data);
+    filter.copy_bytes(chunk.sub_filter.id, start..end.min(start + CHUNK_BYTES), &mut data);
     (iterator + data.len() as i64, data)
 }
 
@@ -105,28 +105,28 @@ fn find<'a>(filter: &BloomFilter, start: u64, bytes: &'a [u8]) -> Option<Chunk<'
 fn write_header(description: &Description) -> Vec<u8> {
     let mut out = Vec::new();
     out.put_u64_le(description.total);
-    out.put_u32_le(description.layers.len() as u32);
+    out.put_u32_le(description.sub_filters.len() as u32);
     out.put_u32_le(description.flags.into());
     out.put_u32_le(description.expansion);
-    for &(layer, count) in &description.layers {
-        [layer.bytes, layer.bytes * 8, count].into_iter().for_each(|field| out.put_u64_le(field));
-        out.put_f64_le(layer.error_rate);
-        out.put_f64_le(layer.bits_per_item);
-        out.put_u32_le(layer.probes);
-        out.put_u64_le(layer.capacity);
-        out.put_u8(layer.log2);
+    for &(size, count) in &description.sub_filters {
+        [size.bytes, size.bytes * 8, count].into_iter().for_each(|field| out.put_u64_le(field));
+        out.put_f64_le(size.error_rate);
+        out.put_f64_le(size.bits_per_item);
+        out.put_u32_le(size.probes);
+        out.put_u64_le(size.capacity);
+        out.put_u8(size.log2);
     }
     out
 }
 
 pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
-    let (total, layers) = (input.try_get_u64_le()?, input.try_get_u32_le()?);
+    let (total, chain_length) = (input.try_get_u64_le()?, input.try_get_u32_le()?);
     let flags = input.try_get_u32_le()?.try_into().map_err(|_| Malformed)?;
     let expansion = input.try_get_u32_le()?;
-    let read_layer = |_| {
+    let read_sub_filter = |_| {
         let (bytes, bits) = (input.try_get_u64_le()?, input.try_get_u64_le()?);
         let count = input.try_get_u64_le()?;
-        let layer = ClassicSize {
+        let size = ClassicSize {
             error_rate: input.try_get_f64_le()?,
             bits_per_item: input.try_get_f64_le()?,
             probes: input.try_get_u32_le()?,
@@ -134,31 +134,33 @@ pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
             log2: input.try_get_u8()?,
             bytes: checked_bytes(bytes, bits)?,
         };
-        Ok((layer, count))
+        Ok((size, count))
     };
-    let layers = (0..checked_layers(layers)?).map(read_layer).collect::<Result<_, DumpError>>()?;
-    Some(Description { total, flags, expansion, layers })
+    let sub_filters = (0..checked_chain_length(chain_length)?)
+        .map(read_sub_filter)
+        .collect::<Result<_, DumpError>>()?;
+    Some(Description { total, flags, expansion, sub_filters })
         .filter(|_| input.is_empty())
         .ok_or(DumpError::BadData)?
         .metadata()
 }
 
 pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
-    let Description { total, flags, expansion, layers } = Description::of(filter);
+    let Description { total, flags, expansion, sub_filters } = Description::of(filter);
     let mut out = vec![MODULE_VALUE];
     rdb::put_length(&mut out, MODULE_ID | NEWEST_ENCODING);
-    for field in [total, layers.len() as u64, flags.into(), expansion.into()] {
+    for field in [total, sub_filters.len() as u64, flags.into(), expansion.into()] {
         rdb::put_unsigned(&mut out, field);
     }
-    for (index, (layer, count)) in layers.into_iter().enumerate() {
-        rdb::put_unsigned(&mut out, layer.capacity);
-        rdb::put_double(&mut out, layer.error_rate);
-        rdb::put_unsigned(&mut out, layer.probes);
-        rdb::put_double(&mut out, layer.bits_per_item);
-        rdb::put_unsigned(&mut out, layer.bytes * 8);
-        rdb::put_unsigned(&mut out, layer.log2);
-        rdb::start_string(&mut out, layer.bytes);
-        filter.copy_bytes(SubFilterId::of(index), 0..layer.bytes as usize, &mut out);
+    for (index, (size, count)) in sub_filters.into_iter().enumerate() {
+        rdb::put_unsigned(&mut out, size.capacity);
+        rdb::put_double(&mut out, size.error_rate);
+        rdb::put_unsigned(&mut out, size.probes);
+        rdb::put_double(&mut out, size.bits_per_item);
+        rdb::put_unsigned(&mut out, size.bytes * 8);
+        rdb::put_unsigned(&mut out, size.log2);
+        rdb::start_string(&mut out, size.bytes);
+        filter.copy_bytes(SubFilterId::of(index), 0..size.bytes as usize, &mut out);
         rdb::put_unsigned(&mut out, count);
     }
     rdb::put_length(&mut out, rdb::END);
@@ -172,11 +174,11 @@ pub fn read_value(mut value: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>
     if kind != MODULE_VALUE || encoding > NEWEST_ENCODING {
         return Err(DumpError::BadData);
     }
-    let (total, layer_count) = (rdb::get_unsigned(input)?, rdb::get_unsigned(input)?);
+    let (total, chain_length) = (rdb::get_unsigned(input)?, rdb::get_unsigned(input)?);
     let flags = if encoding >= 2 { rdb::get_unsigned(input)? } else { 0 };
     let expansion = if encoding >= 4 { rdb::get_unsigned(input)? } else { 2 };
-    let (mut layers, mut strings) = (Vec::new(), Vec::new());
-    for _ in 0..checked_layers(layer_count)? {
+    let (mut sub_filters, mut strings) = (Vec::new(), Vec::new());
+    for _ in 0..checked_chain_length(chain_length)? {
         let (capacity, error_rate) = (rdb::get_unsigned(input)?, rdb::get_double(input)?);
         let (probes, bits_per_item) = (rdb::get_unsigned(input)?, rdb::get_double(input)?);
         let (bits, log2) = match encoding {
@@ -185,17 +187,17 @@ pub fn read_value(mut value: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>
         };
         let string = rdb::get_string(input)?;
         let bytes = checked_bytes(string.len(), bits)?;
-        let layer = ClassicSize { capacity, error_rate, bits_per_item, probes, bytes, log2 };
-        layers.push((layer, rdb::get_unsigned(input)?));
+        let size = ClassicSize { capacity, error_rate, bits_per_item, probes, bytes, log2 };
+        sub_filters.push((size, rdb::get_unsigned(input)?));
         strings.push(string);
     }
     rdb::expect_tag(input, rdb::END)?;
-    let metadata = Description { total, flags, expansion, layers }.metadata()?;
+    let metadata = Description { total, flags, expansion, sub_filters }.metadata()?;
     if input.is_empty() { Ok((metadata, strings)) } else { Err(DumpError::BadData) }
 }
 
-fn checked_layers(layers: u32) -> Result<u32, DumpError> {
-    if layers as usize <= MAX_SUB_FILTERS { Ok(layers) } else { Err(DumpError::BadData) }
+fn checked_chain_length(length: u32) -> Result<u32, DumpError> {
+    if length as usize <= MAX_SUB_FILTERS { Ok(length) } else { Err(DumpError::BadData) }
 }
 
 fn checked_bytes(bytes: u64, bits: u64) -> Result<u64, DumpError> {

@@ -93,23 +93,23 @@ impl ClassicLayout {
     }
 
     /// Whether a filter can have this layer at `index`, for layers that come from outside.
-    pub fn allows(self, index: usize, layer: ClassicSize) -> bool {
-        layer.is_valid()
+    pub fn allows(self, index: usize, size: ClassicSize) -> bool {
+        size.is_valid()
             && match self {
                 Self::RedisBloom { flags, .. } => {
-                    flags < 2 * NON_SCALING && index < MAX_SUB_FILTERS && layer.suits_redisbloom()
+                    flags < 2 * NON_SCALING && index < MAX_SUB_FILTERS && size.suits_redisbloom()
                 }
                 Self::Guava(_) => {
-                    let words = i32::try_from(layer.bytes / 8).ok();
-                    let remade = words.zip(u8::try_from(layer.probes).ok());
+                    let words = i32::try_from(size.bytes / 8).ok();
+                    let remade = words.zip(u8::try_from(size.probes).ok());
                     index == 0
                         && remade.and_then(|(words, probes)| ClassicSize::guava(words, probes))
-                            == Some(layer)
+                            == Some(size)
                 }
             }
     }
 
-    pub fn next_layer(self, index: usize, last: ClassicSize) -> Result<ClassicSize, Error> {
+    pub fn next_size(self, index: usize, last: ClassicSize) -> Result<ClassicSize, Error> {
         let (Self::RedisBloom { flags, .. }, Some(expansion)) = (self, self.expansion()) else {
             return Err(Error::Full);
         };
@@ -144,13 +144,13 @@ impl ClassicLayout {
     #[inline]
     pub(super) fn positions(
         self,
-        layer: ClassicSize,
+        size: ClassicSize,
         hash: ItemHash,
     ) -> impl Iterator<Item = usize> {
         // Guava's numbers are signed, and it clears the sign.
         let mask = if matches!(self, Self::Guava(_)) { u64::MAX >> 1 } else { u64::MAX };
-        let ((start, stride), modulus) = (hash.halves(), layer.modulus());
-        (0..u64::from(layer.probes)).map(move |probe| {
+        let ((start, stride), modulus) = (hash.halves(), size.modulus());
+        (0..u64::from(size.probes)).map(move |probe| {
             ((start.wrapping_add(probe.wrapping_mul(stride)) & mask) % modulus) as usize
         })
     }

@@ -32,7 +32,7 @@ const PROBES_OF_A_NON_MEMBER: usize = 3;
 pub const CLASSIC_OVERHEAD: u64 = size_of::<ClassicFilter>() as u64 + 32;
 
 pub struct ClassicSubFilter {
-    pub layer: ClassicSize,
+    pub size: ClassicSize,
     pub count: u64,
     pub storage: Storage,
 }
@@ -42,7 +42,7 @@ impl ClassicSubFilter {
     fn holds(&self, layout: ClassicLayout, hash: ItemHash) -> bool {
         let bits = self.storage.bytes().view_bits::<Lsb0>();
         let mut probes = layout
-            .positions(self.layer, hash)
+            .positions(self.size, hash)
             .map(|position| !self.storage.is_unwritten(position / LINE_BITS) && bits[position]);
         // For a stranger, a branch after each of the first probes would be a toss of a coin.
         probes.by_ref().take(PROBES_OF_A_NON_MEMBER).fold(true, |all, is_set| all & is_set)
@@ -50,7 +50,7 @@ impl ClassicSubFilter {
     }
 
     pub fn set(&mut self, layout: ClassicLayout, hash: ItemHash) {
-        for position in layout.positions(self.layer, hash) {
+        for position in layout.positions(self.size, hash) {
             self.storage.prepare_write(position / LINE_BITS);
             self.storage.bytes_mut().view_bits_mut::<Lsb0>().set(position, true);
         }
@@ -64,9 +64,9 @@ pub struct ClassicFilter {
 }
 
 impl ClassicFilter {
-    pub(super) fn new(layout: ClassicLayout, layer: ClassicSize) -> Result<Self, Error> {
+    pub(super) fn new(layout: ClassicLayout, size: ClassicSize) -> Result<Self, Error> {
         let mut filter = Self { layout, sub_filters: Vec::new() };
-        filter.append(layer, &mut ())?;
+        filter.append(size, &mut ())?;
         Ok(filter)
     }
 
@@ -133,13 +133,13 @@ impl ClassicFilter {
 
     pub(super) fn append(
         &mut self,
-        layer: ClassicSize,
+        size: ClassicSize,
         account: &mut impl MemoryAccount,
     ) -> Result<(), Error> {
-        let storage = Storage::allocate_for(account, layer.lines(), layer.memory())
+        let storage = Storage::allocate_for(account, size.lines(), size.memory())
             .map_err(|OutOfMemory| Error::OutOfMemory)?;
         self.sub_filters.reserve_exact(1);
-        self.sub_filters.push(ClassicSubFilter { layer, count: 0, storage });
+        self.sub_filters.push(ClassicSubFilter { size, count: 0, storage });
         Ok(())
     }
 
@@ -154,16 +154,16 @@ impl ClassicFilter {
     /// Guava's filter neither grows nor refuses.
     fn is_full(&self) -> bool {
         let newest = self.newest();
-        newest.count >= newest.layer.capacity && !matches!(self.layout, ClassicLayout::Guava(_))
+        newest.count >= newest.size.capacity && !matches!(self.layout, ClassicLayout::Guava(_))
     }
 
     fn grow(&mut self, observer: &mut impl FilterObserver) -> Result<(), Error> {
         let index = self.sub_filters.len();
-        let layer = self.layout.next_layer(index, self.newest().layer)?;
-        self.append(layer, observer)?;
+        let size = self.layout.next_size(index, self.newest().size)?;
+        self.append(size, observer)?;
         observer.changed(FilterRecord::Grow {
             id: SubFilterId::of(index),
-            size: SubFilterSize::Classic(layer),
+            size: SubFilterSize::Classic(size),
         });
         Ok(())
     }
@@ -188,11 +188,11 @@ impl ClassicFilter {
             .sub_filters
             .iter()
             .rev()
-            .take_while(|sub_filter| sub_filter.layer.bytes > CACHED_BYTES)
+            .take_while(|sub_filter| sub_filter.size.bytes > CACHED_BYTES)
         {
             let first_byte = sub_filter.storage.bytes().as_ptr();
             for &hash in hashes.iter() {
-                for position in self.layout.positions(sub_filter.layer, hash).take(probes) {
+                for position in self.layout.positions(sub_filter.size, hash).take(probes) {
                     prefetch_one_of_many(first_byte.wrapping_add(position / 8));
                 }
             }
@@ -208,13 +208,13 @@ impl ClassicFilter {
         match record {
             FilterRecord::Grow {
                 id: SubFilterId { index, .. },
-                size: SubFilterSize::Classic(layer),
+                size: SubFilterSize::Classic(size),
             } => {
                 if let Some(present) = self.sub_filters.get(index) {
-                    return require(present.layer == layer);
+                    return require(present.size == size);
                 }
-                require(index == self.sub_filters.len() && self.layout.allows(index, layer))?;
-                Ok(self.append(layer, account)?)
+                require(index == self.sub_filters.len() && self.layout.allows(index, size))?;
+                Ok(self.append(size, account)?)
             }
             FilterRecord::Add { id, count, hashes } => {
                 let sub_filter = self.sub_filters.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
@@ -224,7 +224,7 @@ impl ClassicFilter {
             }
             FilterRecord::Bits { id, offset, bytes } => {
                 let sub_filter = self.sub_filters.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
-                write_within(&mut sub_filter.storage, sub_filter.layer.bytes, offset, bytes)
+                write_within(&mut sub_filter.storage, sub_filter.size.bytes, offset, bytes)
             }
             _ => Err(ApplyError::Mismatch),
         }

@@ -5,7 +5,7 @@ use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_mai
 use mayhold::filter::Filter;
 
 const BATCH: u64 = 1_000;
-const FIRST_STRANGER: u64 = 1 << 62;
+const FIRST_NON_MEMBER: u64 = 1 << 62;
 
 fn items(first: u64) -> Vec<[u8; 16]> {
     (first..first + BATCH).map(|number| u128::from(number).to_le_bytes()).collect()
@@ -36,7 +36,9 @@ fn filters(criterion: &mut Criterion) {
                 });
             };
         measure("check members", 0, &mut |items| filter.contains_many(items).len());
-        measure("check strangers", FIRST_STRANGER, &mut |items| filter.contains_many(items).len());
+        measure("check strangers", FIRST_NON_MEMBER, &mut |items| {
+            filter.contains_many(items).len()
+        });
         measure("check members singly", 0, &mut |items| {
             items.iter().filter(|item| filter.contains(item)).count()
         });

@@ -15,7 +15,7 @@ struct Ids(u64);
 
 impl Ids {
     fn take(&mut self, count: u64) -> Vec<[u8; 16]> {
-        let spell = |id: u64| {
+        let format_id = |id: u64| {
             let mut item = *b"user:00000000000";
             let mut rest = id;
             for digit in item[5..].iter_mut().rev() {
@@ -25,7 +25,7 @@ impl Ids {
             item
         };
         self.0 += count;
-        (self.0 - count..self.0).map(spell).collect()
+        (self.0 - count..self.0).map(format_id).collect()
     }
 }
 
@@ -59,16 +59,16 @@ fn measure(
     capacity: u64,
     expansion: u32,
     sub_filters: u32,
-    least_probes: u64,
+    min_probes: u64,
 ) -> (f64, f64) {
     let filters = (200_000 / total_capacity(capacity, expansion, sub_filters)).clamp(1, 200);
-    let probes = least_probes.div_ceil(filters).next_multiple_of(BATCH);
-    let (mut members, strangers) = (Ids(0), Ids(50_000_000_000).take(BATCH));
+    let probes = min_probes.div_ceil(filters).next_multiple_of(BATCH);
+    let (mut members, non_members) = (Ids(0), Ids(50_000_000_000).take(BATCH));
     let mut round = 0_u32;
     let ratios: Vec<f64> = (0..filters)
         .map(|_| {
             let filter = full_filter(rate, capacity, expansion, sub_filters, &mut members);
-            let mut items = strangers.clone();
+            let mut items = non_members.clone();
             let mut hits = 0;
             for _ in 0..probes / BATCH {
                 round += 1;
@@ -79,10 +79,10 @@ fn measure(
         })
         .collect();
     let mean = ratios.iter().sum::<f64>() / filters as f64;
-    let between_filters =
+    let variance_between_filters =
         ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum::<f64>() / (filters * filters) as f64;
-    let of_counting = 1.0 / (rate * (probes * filters) as f64);
-    (mean, between_filters.max(of_counting).sqrt())
+    let sampling_variance = 1.0 / (rate * (probes * filters) as f64);
+    (mean, variance_between_filters.max(sampling_variance).sqrt())
 }
 
 fn check(rate: f64, probes: u64) {

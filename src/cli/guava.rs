@@ -91,9 +91,9 @@ impl Import {
         }
 
         let mut remote = self.server.connect()?;
-        let taken = || format!("{} exists; --replace takes its place", quoted(key));
+        let key_exists = || format!("{} exists; --replace takes its place", quoted(key));
         if !self.replace && remote.query(cmd("EXISTS").arg(key))? {
-            return Err(taken().into());
+            return Err(key_exists().into());
         }
         let spec =
             FilterSpec::Classic { layout: ClassicLayout::Guava(self.funnel), first_size: size };
@@ -135,7 +135,7 @@ impl Import {
             .into());
         }
         if !staging.rename_to(key, None, self.replace)? {
-            return Err(taken().into());
+            return Err(key_exists().into());
         }
         eprintln!(
             "{} holds about {count} items, with the funnel {}; it suits about {} at an error rate of {:.1e}",
@@ -151,14 +151,14 @@ impl Import {
 fn read_header(
     [strategy, probes, words @ ..]: [u8; HEADER_BYTES],
 ) -> std::result::Result<ClassicSize, &'static str> {
-    let foreign = "is not a file that Guava's BloomFilter.writeTo wrote";
+    let not_guava = "is not a file that Guava's BloomFilter.writeTo wrote";
     match strategy {
-        STRATEGY => ClassicSize::guava(i32::from_be_bytes(words), probes).ok_or(foreign),
+        STRATEGY => ClassicSize::guava(i32::from_be_bytes(words), probes).ok_or(not_guava),
         0 => Err("has Guava's old strategy 0, MURMUR128_MITZ_32, which is not supported"),
         _ if [strategy, probes] == JAVA_MAGIC => {
             Err("is a serialized Java object; write the filter with BloomFilter.writeTo")
         }
-        _ => Err(foreign),
+        _ => Err(not_guava),
     }
 }
 

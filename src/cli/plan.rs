@@ -56,10 +56,10 @@ impl Plan {
             error => error.to_string(),
         })?;
         let mut out = std::io::stdout().lock();
-        let size = |bytes: u64| format!("{} ({bytes} bytes)", DecimalBytes(bytes));
+        let format_bytes = |bytes: u64| format!("{} ({bytes} bytes)", DecimalBytes(bytes));
         let (items, rate) = (HumanCount(self.capacity), spec.error_rate());
         if self.window {
-            let steady = size(spec.memory());
+            let steady = format_bytes(spec.memory());
             return Ok(writeln!(
                 out,
                 "A steady flow of {items} items a window at an error rate of {rate:?} takes {steady}."
@@ -71,7 +71,7 @@ impl Plan {
         writeln!(
             out,
             "As reserved, {items} items at an error rate of {rate:?} take {}: {bits:.1} bits each.",
-            size(reserved)
+            format_bytes(reserved)
         )?;
         if spec.expansion().is_none() {
             return Ok(());
@@ -79,7 +79,7 @@ impl Plan {
         writeln!(out, "\nAs it grows:\n{:>11}  {:>25}  Memory", "Sub-filters", "Items, up to")?;
         for count in 1..=ROWS {
             let items = sizes.iter().map(|size| size.capacity()).sum();
-            let bytes = size(spec.reported_size(sizes.iter().copied()));
+            let bytes = format_bytes(spec.reported_size(sizes.iter().copied()));
             writeln!(out, "{count:>11}  {:>25}  {bytes}", HumanCount(items).to_string())?;
             let Ok(next) = spec.next_size(count, sizes[count - 1]) else { break };
             sizes.push(next);

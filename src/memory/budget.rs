@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// How much can be lent even when the budget is spent.
-const CREDIT_BYTES: u64 = 128 << 20;
+const TEMPORARY_HEADROOM_BYTES: u64 = 128 << 20;
 
 /// Removed data, which stay charged until they are dropped. Dropping much takes long, so it is
 /// normally done after the locks are released.
@@ -49,11 +49,12 @@ impl Budget {
     /// Charges `bytes` if they fit. Nothing always fits.
     #[must_use]
     pub fn try_charge(&self, bytes: u64) -> bool {
-        let fitting = |used: u64| used.checked_add(bytes).filter(|&total| total <= self.limit());
+        let add_if_fits =
+            |used: u64| used.checked_add(bytes).filter(|&total| total <= self.limit());
         bytes == 0
             || self
                 .used
-                .fetch_update(Relaxed, Relaxed, fitting)
+                .fetch_update(Relaxed, Relaxed, add_if_fits)
                 .map(|used| self.peak.fetch_max(used + bytes, Relaxed))
                 .is_ok()
     }
@@ -87,9 +88,11 @@ pub struct TemporaryCharge {
 
 impl TemporaryCharge {
     pub fn take(budget: &Arc<Budget>, bytes: u64) -> Option<Self> {
-        let free = budget.limit().saturating_sub(budget.used()).saturating_add(CREDIT_BYTES);
-        let fitting = |temporary: u64| temporary.checked_add(bytes).filter(|&total| total <= free);
-        budget.temporary.fetch_update(Relaxed, Relaxed, fitting).ok()?;
+        let free =
+            budget.limit().saturating_sub(budget.used()).saturating_add(TEMPORARY_HEADROOM_BYTES);
+        let add_if_fits =
+            |temporary: u64| temporary.checked_add(bytes).filter(|&total| total <= free);
+        budget.temporary.fetch_update(Relaxed, Relaxed, add_if_fits).ok()?;
         Some(Self { budget: budget.clone(), bytes })
     }
 }

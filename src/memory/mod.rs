@@ -8,4 +8,4 @@ mod storage;
 pub use account::{MemoryAccount, OutOfMemory};
 pub use budget::{Budget, Garbage, TemporaryCharge};
 pub use prefetch::{prefetch, prefetch_one_of_many};
-pub use storage::{LINE_BYTES, Line, Storage, pages_of};
+pub use storage::{LINE_BYTES, Line, Storage, split_at_multiples};

@@ -9,9 +9,9 @@ use memmap2::MmapMut;
 
 use super::account::{MemoryAccount, OutOfMemory};
 
-const PAGE_BYTES: usize = 2 << 20;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 const SMALL_PAGE_BYTES: usize = 4 << 10;
-const PAGE_LINES: usize = PAGE_BYTES / LINE_BYTES;
+const HUGE_PAGE_LINES: usize = HUGE_PAGE_BYTES / LINE_BYTES;
 
 pub const LINE_BYTES: usize = size_of::<Line>();
 
@@ -54,19 +54,19 @@ impl Storage {
 
     fn allocate(lines: u64) -> Option<Self> {
         let lines = usize::try_from(lines).ok()?;
-        if lines < PAGE_LINES {
+        if lines < HUGE_PAGE_LINES {
             let mut block = Vec::new();
             block.try_reserve_exact(lines).ok()?;
             block.resize(lines, Line::zeroed());
             return Some(Self::Heap(block.into_boxed_slice()));
         }
         let bytes = lines.checked_mul(LINE_BYTES)?;
-        let map = MmapMut::map_anon(bytes.checked_add(PAGE_BYTES)?).ok()?;
-        let start = map.as_ptr().align_offset(PAGE_BYTES);
-        let pages = lines / PAGE_LINES;
+        let map = MmapMut::map_anon(bytes.checked_add(HUGE_PAGE_BYTES)?).ok()?;
+        let start = map.as_ptr().align_offset(HUGE_PAGE_BYTES);
+        let pages = lines / HUGE_PAGE_LINES;
         // A kernel without huge pages refuses the advice, and the filter is only slower.
         #[cfg(target_os = "linux")]
-        let _ = map.advise_range(memmap2::Advice::HugePage, start, pages * PAGE_BYTES);
+        let _ = map.advise_range(memmap2::Advice::HugePage, start, pages * HUGE_PAGE_BYTES);
         let unwritten = BitVec::repeat(true, pages).into_boxed_bitslice();
         Some(Self::Mapped(Box::new(Mapping {
             map,
@@ -107,7 +107,7 @@ impl Storage {
     /// Whether the line is known to be zero without reading it.
     #[inline]
     pub fn is_unwritten(&self, line: usize) -> bool {
-        matches!(self, Self::Mapped(mapping) if mapping.unwritten.get(line / PAGE_LINES).is_some_and(|bit| *bit))
+        matches!(self, Self::Mapped(mapping) if mapping.unwritten.get(line / HUGE_PAGE_LINES).is_some_and(|bit| *bit))
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -125,14 +125,14 @@ impl Storage {
         let is_zero = |page: &Range<usize>| {
             self.is_unwritten(page.start / LINE_BYTES) || is_zero(&bytes[page.clone()])
         };
-        let mut pages = pages_of(range.clone(), SMALL_PAGE_BYTES);
+        let mut pages = split_at_multiples(range.clone(), SMALL_PAGE_BYTES);
         while let Some(Range { start, .. }) = pages.find(|page| !is_zero(page)) {
             visit(start, &bytes[start..pages.find(is_zero).map_or(range.end, |page| page.start)]);
         }
     }
 
     pub fn write_bytes(&mut self, offset: usize, bytes: &[u8]) {
-        for page in pages_of(offset..offset + bytes.len(), PAGE_BYTES) {
+        for page in split_at_multiples(offset..offset + bytes.len(), HUGE_PAGE_BYTES) {
             let (line, bytes) =
                 (page.start / LINE_BYTES, &bytes[page.start - offset..][..page.len()]);
             if !(self.is_unwritten(line) && bytes.chunks(SMALL_PAGE_BYTES).all(is_zero)) {
@@ -147,14 +147,14 @@ impl Storage {
             && let Self::Mapped(mapping) = self
         {
             mapping.map[mapping.start + line * LINE_BYTES] = 0;
-            mapping.unwritten.set(line / PAGE_LINES, false);
+            mapping.unwritten.set(line / HUGE_PAGE_LINES, false);
             mapping.unwritten_pages -= 1;
         }
     }
 }
 
 /// `range`, cut at each multiple of `size`.
-pub fn pages_of(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn split_at_multiples(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     (range.start / size..range.end.div_ceil(size))
         .map(move |page| range.start.max(page * size)..range.end.min((page + 1) * size))
 }

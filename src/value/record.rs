@@ -102,7 +102,7 @@ impl<'a> Record<'a> {
 
     /// Reads one mutation off the front of `input`.
     pub fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
-        let whole = *input;
+        let start = *input;
         Ok(match input.try_get_u8()? {
             tag::SELECT_KEY => Self::SelectKey { db: get_db(input)?, key: get_bytes(input)? },
             tag::CREATE => Self::Create(ValueSpec::decode(input)?),
@@ -111,7 +111,7 @@ impl<'a> Record<'a> {
             tag::DELETE => Self::Delete,
             tag::FLUSH => Self::Flush { db: get_db(input)? },
             _ => {
-                *input = whole;
+                *input = start;
                 Self::Change(ValueRecord::decode(input)?)
             }
         })

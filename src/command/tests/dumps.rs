@@ -33,7 +33,7 @@ fn with_every_kind() -> TestServer {
 }
 
 #[test]
-fn every_kind_travels_as_a_payload_and_as_a_copy() {
+fn every_kind_survives_dump_restore_and_copy() {
     let (source, target) = (with_every_kind(), TestServer::new(&[]));
     for key in KINDS {
         restore(&target, key, &dump(&source, key)).unwrap();
@@ -92,7 +92,7 @@ fn chunks_load_in_any_order_across_restarts_and_nothing_answers_before_the_last(
 }
 
 #[test]
-fn a_sub_filter_larger_than_a_chunk_travels() {
+fn a_sub_filter_larger_than_a_chunk_is_dumped_and_loaded() {
     for flags in [&[][..], REDISBLOOM] {
         let (source, target) = (TestServer::new(flags), TestServer::new(&[]));
         source.run("BF.RESERVE f 0.01 14000000");
@@ -125,13 +125,13 @@ fn a_native_dump_notices_a_filter_that_was_replaced_or_grew() {
 fn a_native_load_takes_no_chunk_that_could_lack_a_member() {
     let server = TestServer::new(&[]);
     server.run("BF.ADD f a; BF.ADD twin a");
-    let (older, staging) = (scan(&server, "f"), scan(&server, "twin"));
+    let (older, other_filter) = (scan(&server, "f"), scan(&server, "twin"));
     server.run("BF.ADD f b");
     let header = scan_one(&server, "f", 0).unwrap();
     server.run("BF.ADD f during");
     let chunk = scan_one(&server, "f", header.0).unwrap();
     load(&server, "g", &header).unwrap();
-    for foreign in [&older[1], &staging[1]] {
+    for foreign in [&older[1], &other_filter[1]] {
         assert_eq!(
             load(&server, "g", foreign).unwrap_err(),
             "ERR the chunk belongs to another dump than the header"
@@ -149,18 +149,22 @@ fn a_native_load_takes_no_chunk_that_could_lack_a_member() {
 fn any_changed_byte_of_a_native_dump_is_refused() {
     let (source, target) = (TestServer::new(&[]), TestServer::new(&[]));
     source.run("BF.RESERVE f 0.1 2; BF.ADD f a");
-    let spoiled = |data: &[u8]| {
+    let corruptions = |data: &[u8]| {
         Vec::from_iter((0..data.len()).flat_map(|at| {
             [data[..at].to_vec(), [&data[..at], &[data[at] ^ 4], &data[at + 1..]].concat()]
         }))
     };
     assert!(
-        spoiled(&dump(&source, "f")).iter().all(|payload| restore(&target, "f", payload).is_err())
+        corruptions(&dump(&source, "f"))
+            .iter()
+            .all(|payload| restore(&target, "f", payload).is_err())
     );
     for chunk @ (iterator, data) in &scan(&source, "f") {
         let before = target.contents();
         assert!(
-            spoiled(data).into_iter().all(|data| load(&target, "f", &(*iterator, data)).is_err())
+            corruptions(data)
+                .into_iter()
+                .all(|data| load(&target, "f", &(*iterator, data)).is_err())
         );
         assert_eq!(target.contents(), before);
         load(&target, "f", chunk).unwrap();
@@ -176,7 +180,7 @@ fn any_changed_byte_of_a_native_dump_is_refused() {
 
 /// What the fuzz target asserts, for every change of one byte behind the checksums.
 #[test]
-fn no_changed_field_does_harm() {
+fn corrupt_fields_pass_the_checks_of_the_fuzz_target() {
     let source = with_every_kind();
     for key in KINDS {
         let (payload, (_, header)) = (dump(&source, key), scan_one(&source, key, 0).unwrap());
@@ -194,7 +198,7 @@ fn no_changed_field_does_harm() {
 }
 
 #[test]
-fn the_budget_is_asked_first() {
+fn loads_over_the_memory_limit_are_refused_and_charge_nothing() {
     let (source, target) = (with_every_kind(), TestServer::new(&["--maxmemory", "1000"]));
     for key in KINDS {
         assert_eq!(restore(&target, key, &dump(&source, key)).unwrap_err(), OOM[1..]);
@@ -228,7 +232,7 @@ fn restore_has_redis_options() {
 }
 
 #[test]
-fn a_funnel_of_numbers_refuses_only_the_command_with_another_item() {
+fn a_numeric_funnel_refuses_only_the_commands_with_an_invalid_item() {
     let server = with_every_kind();
     let refusal =
         "-ERR each item must be a decimal number that fits this filter's funnel, a Java long";

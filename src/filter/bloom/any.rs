@@ -178,7 +178,7 @@ impl BloomFilter {
         if let Self::Windowed(filter) = self {
             sub_filters.retain(|sub_filter| filter.window.end_of(sub_filter.id.generation) > now);
             let counts = filter
-                .live(now)
+                .live_generations(now)
                 .iter()
                 .map(|generation| generation.renewed.min(generation.filter.len()));
             renewed = counts.fold(0, u64::saturating_add);

@@ -8,36 +8,36 @@ use crate::filter::error::Error;
 use crate::filter::hash::{ItemHash, ToHash};
 
 /// Items hashed and probed together: enough to keep memory busy, few enough to stay in the cache.
-pub const BLOCK: usize = 1_024;
+pub const BLOCK_ITEMS: usize = 1_024;
 
 /// Working memory for batches, kept so that a batch allocates nothing.
 #[derive(Default)]
 pub struct BatchBuffers {
     pub(super) hashes: Vec<ItemHash>,
     /// The block's items that no sub-filter has claimed yet, in order.
-    pub(super) open: Vec<Probe>,
-    passed: Vec<Probe>,
+    pub(super) pending: Vec<Probe>,
+    matches: Vec<Probe>,
 }
 
 /// The filter could not grow: from item `from` on, those marked as new were not added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GrowthFailure {
-    pub from: usize,
+    pub first_failed: usize,
     pub error: Error,
 }
 
 impl BatchBuffers {
     pub fn memory(&self) -> usize {
         self.hashes.capacity() * size_of::<ItemHash>()
-            + (self.open.capacity() + self.passed.capacity()) * size_of::<Probe>()
+            + (self.pending.capacity() + self.matches.capacity()) * size_of::<Probe>()
     }
 
     /// Sets the bits of all `hashes`, whatever the sub-filter holds already.
     pub(super) fn set_all(&mut self, sub_filter: &mut SubFilter, hashes: &[ItemHash]) {
-        let mut new = [false; BLOCK];
-        for hashes in hashes.chunks(BLOCK) {
+        let mut new = [false; BLOCK_ITEMS];
+        for hashes in hashes.chunks(BLOCK_ITEMS) {
             hashes.clone_into(&mut self.hashes);
-            self.open_all();
+            self.reset_pending();
             self.fill(sub_filter, u64::MAX, &mut new);
         }
     }
@@ -52,18 +52,18 @@ impl BatchBuffers {
     ) {
         self.hashes.resize(count, ItemHash::default());
         self.hashes.iter_mut().zip(items).for_each(|(hash, item)| *hash = item.hash(seed));
-        self.open_all();
+        self.reset_pending();
     }
 
     /// See [`MarkHeld`].
     #[inline(always)]
-    pub(super) fn mark_held(
+    pub(super) fn mark_present(
         &mut self,
         sub_filters: &[SubFilter],
         answers: &mut [bool],
-        if_held: bool,
+        if_present: bool,
     ) {
-        kernel::run(MarkHeld { sub_filters, buffers: self, answers, if_held });
+        kernel::run(MarkPresent { sub_filters, buffers: self, answers, if_present });
     }
 
     /// See [`Fill`].
@@ -78,45 +78,45 @@ impl BatchBuffers {
     }
 
     #[inline(always)]
-    fn open_all(&mut self) {
-        self.open.clear();
-        self.open.extend(
+    fn reset_pending(&mut self) {
+        self.pending.clear();
+        self.pending.extend(
             self.hashes.iter().enumerate().map(|(item, hash)| Probe { word: hash.word(0), item }),
         );
     }
 }
 
 /// Answers `if_held` for each open item that one of `sub_filters` holds, and closes it.
-struct MarkHeld<'a> {
+struct MarkPresent<'a> {
     sub_filters: &'a [SubFilter],
     buffers: &'a mut BatchBuffers,
     answers: &'a mut [bool],
-    if_held: bool,
+    if_present: bool,
 }
 
-impl KernelJob for MarkHeld<'_> {
+impl KernelJob for MarkPresent<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run(self, kernel: impl Kernel) {
-        let BatchBuffers { hashes, open, passed, .. } = self.buffers;
+        let BatchBuffers { hashes, pending, matches, .. } = self.buffers;
         // The newest is the largest, and the likeliest to hold an item.
         for (index, sub_filter) in self.sub_filters.iter().enumerate().rev() {
-            let held = sub_filter.sieve(kernel, hashes, open, passed);
-            for probe in held {
-                self.answers[probe.item] = self.if_held;
+            let present = sub_filter.find_present(kernel, hashes, pending, matches);
+            for probe in present {
+                self.answers[probe.item] = self.if_present;
             }
-            if held.len() == open.len() {
-                return open.clear();
+            if present.len() == pending.len() {
+                return pending.clear();
             }
             // A check may probe a few claimed items again, which is cheaper than taking them out.
-            let must_close = if self.if_held {
-                index > 0 && held.len() > open.len() / 16
+            let must_remove = if self.if_present {
+                index > 0 && present.len() > pending.len() / 16
             } else {
-                !held.is_empty()
+                !present.is_empty()
             };
-            if must_close {
-                open.retain(|probe| self.answers[probe.item] != self.if_held);
+            if must_remove {
+                pending.retain(|probe| self.answers[probe.item] != self.if_present);
             }
         }
     }
@@ -135,7 +135,7 @@ impl KernelJob for Fill<'_> {
 
     #[inline(always)]
     fn run(self, kernel: impl Kernel) -> FillCount {
-        let BatchBuffers { hashes, open, .. } = self.buffers;
-        self.sub_filter.set_bits(kernel, hashes, open, self.room, self.new)
+        let BatchBuffers { hashes, pending, .. } = self.buffers;
+        self.sub_filter.set_bits(kernel, hashes, pending, self.room, self.new)
     }
 }

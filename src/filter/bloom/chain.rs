@@ -4,7 +4,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::batch::{BLOCK, BatchBuffers, GrowthFailure};
+use super::batch::{BLOCK_ITEMS, BatchBuffers, GrowthFailure};
 use super::kernel;
 use super::observer::FilterObserver;
 use super::options::Options;
@@ -55,7 +55,7 @@ impl Filter {
         let items = items.iter().map(AsRef::<[u8]>::as_ref);
         let failure = self.add_batch(items, &mut new, &mut BatchBuffers::default(), &mut ());
         let outcome = |(index, new)| match failure {
-            Some(failure) if new && index >= failure.from => Err(failure.error),
+            Some(failure) if new && index >= failure.first_failed => Err(failure.error),
             _ => Ok(new),
         };
         new.into_iter().enumerate().map(outcome).collect()
@@ -162,10 +162,10 @@ impl Filter {
             *found = items.next().is_some_and(|item| self.check_one(self.hash(item)));
             return;
         }
-        for found in found.chunks_mut(BLOCK) {
+        for found in found.chunks_mut(BLOCK_ITEMS) {
             buffers.start_block(self.parameters.seed, &mut items, found.len());
             found.fill(false);
-            buffers.mark_held(&self.chain, found, true);
+            buffers.mark_present(&self.chain, found, true);
         }
     }
 
@@ -180,18 +180,19 @@ impl Filter {
         if let [new] = new {
             let outcome = self.add_one(self.hash(items.next()?), observer);
             *new = outcome.unwrap_or(true);
-            return outcome.err().map(|error| GrowthFailure { from: 0, error });
+            return outcome.err().map(|error| GrowthFailure { first_failed: 0, error });
         }
         let mut failure = None;
-        for (block, new) in new.chunks_mut(BLOCK).enumerate() {
+        for (block, new) in new.chunks_mut(BLOCK_ITEMS).enumerate() {
             buffers.start_block(self.parameters.seed, &mut items, new.len());
             new.fill(true);
             if failure.is_some() {
-                buffers.mark_held(&self.chain, new, false);
-            } else if let Err(GrowthFailure { from, error }) =
+                buffers.mark_present(&self.chain, new, false);
+            } else if let Err(GrowthFailure { first_failed, error }) =
                 self.add_block(new, buffers, observer)
             {
-                failure = Some(GrowthFailure { from: block * BLOCK + from, error });
+                failure =
+                    Some(GrowthFailure { first_failed: block * BLOCK_ITEMS + first_failed, error });
             }
         }
         failure
@@ -208,36 +209,37 @@ impl Filter {
         buffers: &mut BatchBuffers,
         observer: &mut impl FilterObserver,
     ) -> Result<(), GrowthFailure> {
-        let mut screened = 0;
+        let mut checked = 0;
         loop {
             // Full sub-filters no longer change, so all items can be tested against them at once.
             let newest = self.chain.len() - 1;
             let room = self.chain[newest].room();
-            let full = newest + usize::from(room == 0);
-            buffers.mark_held(&self.chain[screened..full], new, false);
-            screened = full;
-            let Some(&Probe { item: from, .. }) = buffers.open.first() else {
+            let full_end = newest + usize::from(room == 0);
+            buffers.mark_present(&self.chain[checked..full_end], new, false);
+            checked = full_end;
+            let Some(&Probe { item: first, .. }) = buffers.pending.first() else {
                 return Ok(());
             };
             if room == 0 {
-                self.grow(observer).map_err(|error| GrowthFailure { from, error })?;
+                self.grow(observer)
+                    .map_err(|error| GrowthFailure { first_failed: first, error })?;
                 continue;
             }
             let sub_filter = &mut self.chain[newest];
-            let taken = buffers.fill(sub_filter, room, new);
-            let range = from..=buffers.open[taken.items - 1].item;
-            if taken.new > 0 {
-                sub_filter.count += taken.new;
+            let filled = buffers.fill(sub_filter, room, new);
+            let range = first..=buffers.pending[filled.processed - 1].item;
+            if filled.added > 0 {
+                sub_filter.count += filled.added;
                 let hashes = &buffers.hashes[range.clone()];
                 observer.added(SubFilterId::of(newest), sub_filter.count, hashes, &new[range]);
             }
-            buffers.open.drain(..taken.items);
+            buffers.pending.drain(..filled.processed);
         }
     }
 
     pub(super) fn check_one(&self, hash: ItemHash) -> bool {
         self.newest().prefetch(hash);
-        self.chain.iter().rev().any(|sub_filter| sub_filter.holds(kernel::Portable, hash))
+        self.chain.iter().rev().any(|sub_filter| sub_filter.contains(kernel::Portable, hash))
     }
 
     pub(super) fn add_one(
@@ -268,8 +270,8 @@ impl Filter {
                 id: SubFilterId { index, .. },
                 size: SubFilterSize::Native(size),
             } => {
-                if let Some(present) = self.chain.get(index) {
-                    return require(present.size() == size);
+                if let Some(existing) = self.chain.get(index) {
+                    return require(existing.size() == size);
                 }
                 let may_grow = self.parameters.expansion > 0 && index < MAX_SUB_FILTERS;
                 require(may_grow && index == self.chain.len())?;

@@ -14,7 +14,7 @@ pub const POSITION_BITS: u32 = SECTORS * SECTOR_BITS.ilog2();
 /// One way to reach a line's bits. All kernels set the same bits.
 pub trait Kernel: Copy {
     /// Whether all four bits are set.
-    fn holds(self, line: &Line, word: u64) -> bool;
+    fn contains(self, line: &Line, word: u64) -> bool;
     /// Sets all four bits, and tells whether any was clear.
     fn set(self, line: &mut Line, word: u64) -> bool;
 }
@@ -49,7 +49,7 @@ impl Portable {
 
 impl Kernel for Portable {
     #[inline(always)]
-    fn holds(self, line: &Line, word: u64) -> bool {
+    fn contains(self, line: &Line, word: u64) -> bool {
         let mut all = 1;
         for sector in 0..SECTORS {
             let (byte, bit) = Self::locate(word, sector);
@@ -60,12 +60,12 @@ impl Kernel for Portable {
 
     #[inline(always)]
     fn set(self, line: &mut Line, word: u64) -> bool {
-        let held = self.holds(line, word);
+        let was_present = self.contains(line, word);
         for sector in 0..SECTORS {
             let (byte, bit) = Self::locate(word, sector);
             line.0[byte] |= 1 << bit;
         }
-        !held
+        !was_present
     }
 }
 
@@ -124,7 +124,7 @@ mod avx2 {
 
     impl Kernel for Avx2 {
         #[inline(always)]
-        fn holds(self, line: &Line, word: u64) -> bool {
+        fn contains(self, line: &Line, word: u64) -> bool {
             let [front, back]: [__m256i; 2] = bytemuck::cast(*line);
             let masks = self.masks(word);
             // SAFETY: `self` proves AVX2, and these intrinsics touch no memory.
@@ -139,7 +139,7 @@ mod avx2 {
 
         #[inline(always)]
         fn set(self, line: &mut Line, word: u64) -> bool {
-            let held = self.holds(line, word);
+            let was_present = self.contains(line, word);
             let [front, back]: &mut [__m256i; 2] = bytemuck::cast_mut(line);
             let masks = self.masks(word);
             // SAFETY: `self` proves AVX2, and these intrinsics touch no memory.
@@ -147,7 +147,7 @@ mod avx2 {
                 *front = _mm256_or_si256(*front, masks[0]);
                 *back = _mm256_or_si256(*back, masks[1]);
             }
-            !held
+            !was_present
         }
     }
 }
@@ -165,10 +165,14 @@ mod tests {
 
         fn run(self, kernel: impl Kernel) -> Self::Output {
             let mut line = Line::zeroed();
-            let step = |&word: &u64| {
-                [kernel.holds(&line, word), kernel.set(&mut line, word), kernel.holds(&line, word)]
+            let probe = |&word: &u64| {
+                [
+                    kernel.contains(&line, word),
+                    kernel.set(&mut line, word),
+                    kernel.contains(&line, word),
+                ]
             };
-            let answers = self.0.iter().map(step).collect();
+            let answers = self.0.iter().map(probe).collect();
             (line, answers)
         }
     }

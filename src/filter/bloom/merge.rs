@@ -36,14 +36,14 @@ pub struct Overfull {
 }
 
 /// Whether this filter can be part of a union that has the design `model`.
-pub fn check_mergeable(filter: &BloomFilter, model: FilterSpec) -> Result<(), Unmergeable> {
+pub fn check_mergeable(filter: &BloomFilter, target: FilterSpec) -> Result<(), Unmergeable> {
     let spec = filter.spec();
     let seed = |spec| match spec {
         FilterSpec::Native { parameters, .. } => parameters.seed,
         _ => 0,
     };
-    let hashing = |spec: FilterSpec| (spec.layout_name(), spec.hash_bits(), spec.funnel());
-    let placing = |size: SubFilterSize| {
+    let hash_scheme = |spec: FilterSpec| (spec.layout_name(), spec.hash_bits(), spec.funnel());
+    let addressing = |size: SubFilterSize| {
         let modulus = if let SubFilterSize::Classic(size) = size { size.modulus() } else { 0 };
         (size.bytes(), size.probes(), modulus)
     };
@@ -51,11 +51,11 @@ pub fn check_mergeable(filter: &BloomFilter, model: FilterSpec) -> Result<(), Un
         Err(Unmergeable::Window)
     } else if filter.sub_filters().len() > 1 {
         Err(Unmergeable::Grown)
-    } else if hashing(spec) != hashing(model) {
+    } else if hash_scheme(spec) != hash_scheme(target) {
         Err(Unmergeable::Layout)
-    } else if seed(spec) != seed(model) {
+    } else if seed(spec) != seed(target) {
         Err(Unmergeable::Seed)
-    } else if placing(spec.first_size()) != placing(model.first_size()) {
+    } else if addressing(spec.first_size()) != addressing(target.first_size()) {
         Err(Unmergeable::SubFilterSize)
     } else {
         Ok(())
@@ -78,7 +78,7 @@ impl Union {
         for piece in (SubFilterInfo { id: SubFilterId::FIRST, size, count: 0 }).pieces() {
             buffer.clear();
             buffer.resize(piece.len(), 0);
-            if overlay(filters, piece, &mut buffer) {
+            if or_into(filters, piece, &mut buffer) {
                 ones += count_ones(&buffer);
                 bytes += buffer.len() as u64;
             }
@@ -100,10 +100,10 @@ impl Union {
             _ => capacity as f64 * (1.0 + rate / 2.0),
         };
         // As the last clear bits go, the error grows faster than the estimate.
-        let doubt = (TOLERANCE * error).min(estimate / 5.0);
-        let holds_rate =
-            sum <= capacity || size.error_rate(items) <= rate || estimate - doubt <= room;
-        if !holds_rate {
+        let margin = (TOLERANCE * error).min(estimate / 5.0);
+        let meets_rate =
+            sum <= capacity || size.error_rate(items) <= rate || estimate - margin <= room;
+        if !meets_rate {
             return Err(Overfull { items, capacity });
         }
         Ok(Self { count: if spec.funnel().is_some() { items } else { items.min(capacity) }, bytes })
@@ -121,7 +121,7 @@ impl Union {
         for piece in destination.sub_filters()[0].pieces() {
             buffer.clear();
             destination.copy_bytes(id, piece.clone(), &mut buffer);
-            if overlay(sources, piece.clone(), &mut buffer) {
+            if or_into(sources, piece.clone(), &mut buffer) {
                 destination.apply_and_record(
                     FilterRecord::Bits { id, offset: piece.start as u64, bytes: &buffer },
                     observer,
@@ -140,13 +140,13 @@ pub fn count_ones(bytes: &[u8]) -> u64 {
 }
 
 /// Sets in `buffer` the bits that any of `filters` has in `piece`, and tells whether any was clear.
-fn overlay(filters: &[&BloomFilter], piece: Range<usize>, buffer: &mut [u8]) -> bool {
+fn or_into(filters: &[&BloomFilter], piece: Range<usize>, buffer: &mut [u8]) -> bool {
     let mut added = 0;
     for filter in filters {
         filter.visit_bits(SubFilterId::FIRST, piece.clone(), |offset, bytes| {
-            for (kept, byte) in buffer[offset - piece.start..].iter_mut().zip(bytes) {
-                added |= byte & !*kept;
-                *kept |= byte;
+            for (merged, byte) in buffer[offset - piece.start..].iter_mut().zip(bytes) {
+                added |= byte & !*merged;
+                *merged |= byte;
             }
         });
     }

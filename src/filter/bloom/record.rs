@@ -58,11 +58,11 @@ pub fn require(condition: bool) -> Result<(), ApplyError> {
 
 pub fn write_within(
     storage: &mut Storage,
-    size: u64,
+    length: u64,
     offset: u64,
     bytes: &[u8],
 ) -> Result<(), ApplyError> {
-    require(offset.saturating_add(bytes.len() as u64) <= size)?;
+    require(offset.saturating_add(bytes.len() as u64) <= length)?;
     storage.write_bytes(offset as usize, bytes);
     Ok(())
 }

@@ -103,20 +103,20 @@ impl NativeSize {
         self.lines() * LINE_BYTES as u64
     }
 
-    pub fn bits_per_item(self) -> u32 {
+    pub fn probes(self) -> u32 {
         self.regions * SECTORS
     }
 }
 
 /// `1 − (1 − chance)^tries`, by squaring. It never forms `1 − chance`, which would round a tiny
 /// chance away.
-fn at_least_once(mut chance: f64, mut tries: u64) -> f64 {
+fn at_least_once(mut probability: f64, mut tries: u64) -> f64 {
     let mut total = 0.0;
     while tries > 0 {
         if tries % 2 == 1 {
-            total += chance - total * chance;
+            total += probability - total * probability;
         }
-        chance *= 2.0 - chance;
+        probability *= 2.0 - probability;
         tries /= 2;
     }
     total
@@ -136,12 +136,12 @@ mod tests {
 
     /// The model as its definition reads, summed over the loads of a line.
     fn rate_by_summing(size: NativeSize, items: u64) -> f64 {
-        let chance = 1.0 / f64::from(size.region_lines);
-        let mut weight = (items as f64 * (-chance).ln_1p()).exp();
+        let probability = 1.0 / f64::from(size.region_lines);
+        let mut weight = (items as f64 * (-probability).ln_1p()).exp();
         let mut sum = 0.0;
         for load in 0..=items.min(2_000) {
             sum += weight * (1.0 - (127.0_f64 / 128.0).powi(load as i32)).powi(4);
-            weight *= (items - load) as f64 / (load + 1) as f64 * chance / (1.0 - chance);
+            weight *= (items - load) as f64 / (load + 1) as f64 * probability / (1.0 - probability);
         }
         sum.powi(size.regions as i32)
     }

@@ -13,10 +13,10 @@ use crate::memory::{Storage, prefetch, prefetch_one_of_many};
 /// A prefetch that misses the TLB stays in the CPU's window until its page is found, so the fewer
 /// instructions lie between two, the more of those searches overlap. That is why each loop here
 /// handles one region, and why hashing has a loop of its own.
-const AHEAD: usize = 64;
+const PREFETCH_DISTANCE: usize = 64;
 /// Up to this size, a region is in the cache anyway.
 const CACHED_LINES: u32 = 2_048;
-const POSITIONS: u64 = (1 << POSITION_BITS) - 1;
+const POSITION_MASK: u64 = (1 << POSITION_BITS) - 1;
 
 /// What a sub-filter costs beside its bits: its place in the chain, and the allocator's share.
 pub const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
@@ -54,7 +54,7 @@ impl SubFilter {
 
     #[inline(always)]
     fn line_of(size: NativeSize, region: u32, word: u64) -> usize {
-        let within = (u128::from(word & !POSITIONS) * u128::from(size.region_lines)) >> 64;
+        let within = (u128::from(word & !POSITION_MASK) * u128::from(size.region_lines)) >> 64;
         region as usize * size.region_lines as usize + within as usize
     }
 
@@ -67,12 +67,12 @@ impl SubFilter {
     }
 
     #[inline(always)]
-    pub(super) fn holds(&self, kernel: impl Kernel, hash: ItemHash) -> bool {
+    pub(super) fn contains(&self, kernel: impl Kernel, hash: ItemHash) -> bool {
         let lines = self.storage.lines();
         for region in 0..self.size.regions {
             let word = hash.word(region);
             let line = Self::line_of(self.size, region, word);
-            if self.storage.is_unwritten(line) || !kernel.holds(&lines[line], word) {
+            if self.storage.is_unwritten(line) || !kernel.contains(&lines[line], word) {
                 return false;
             }
         }
@@ -94,56 +94,57 @@ impl SubFilter {
     ///
     /// It goes region by region, because nine strangers in ten fail the first and need no more.
     #[inline(always)]
-    pub(super) fn sieve<'a>(
+    pub(super) fn find_present<'a>(
         &self,
         kernel: impl Kernel,
         hashes: &[ItemHash],
         probes: &[Probe],
-        passed: &'a mut Vec<Probe>,
+        matches: &'a mut Vec<Probe>,
     ) -> &'a [Probe] {
         if self.storage.has_unwritten_pages() {
-            passed.clear();
-            passed.extend(probes.iter().filter(|probe| self.holds(kernel, hashes[probe.item])));
-            return passed;
+            matches.clear();
+            matches.extend(probes.iter().filter(|probe| self.contains(kernel, hashes[probe.item])));
+            return matches;
         }
         let (size, lines) = (self.size, self.storage.lines());
-        let fetch = |region, word| {
+        let prefetch_line = |region, word| {
             prefetch_one_of_many(lines.as_ptr().wrapping_add(Self::line_of(size, region, word)));
         };
-        passed.resize(passed.len().max(probes.len()), Probe::default());
-        let (passed, mut count) = (&mut passed[..], 0);
+        matches.resize(matches.len().max(probes.len()), Probe::default());
+        let (matches, mut count) = (&mut matches[..], 0);
 
-        let fetched = if size.region_lines <= CACHED_LINES { &[][..] } else { probes };
-        fetched.iter().take(AHEAD).for_each(|probe| fetch(0, probe.word));
+        let prefetched = if size.region_lines <= CACHED_LINES { &[][..] } else { probes };
+        prefetched.iter().take(PREFETCH_DISTANCE).for_each(|probe| prefetch_line(0, probe.word));
         for (index, &probe) in probes.iter().enumerate() {
-            if let Some(coming) = fetched.get(index + AHEAD) {
-                fetch(0, coming.word);
+            if let Some(upcoming) = prefetched.get(index + PREFETCH_DISTANCE) {
+                prefetch_line(0, upcoming.word);
             }
             // No branch, which would be mispredicted whenever members and strangers are mixed.
-            passed[count] = probe;
-            count +=
-                usize::from(kernel.holds(&lines[Self::line_of(size, 0, probe.word)], probe.word));
+            matches[count] = probe;
+            count += usize::from(
+                kernel.contains(&lines[Self::line_of(size, 0, probe.word)], probe.word),
+            );
         }
 
         for region in 1..size.regions {
-            let candidates = &mut passed[..std::mem::take(&mut count)];
+            let candidates = &mut matches[..std::mem::take(&mut count)];
             let prepare = |probe: &mut Probe| {
                 probe.word = hashes[probe.item].word(region);
-                fetch(region, probe.word);
+                prefetch_line(region, probe.word);
             };
-            candidates.iter_mut().take(AHEAD).for_each(prepare);
+            candidates.iter_mut().take(PREFETCH_DISTANCE).for_each(prepare);
             for index in 0..candidates.len() {
-                if let Some(coming) = candidates.get_mut(index + AHEAD) {
-                    prepare(coming);
+                if let Some(upcoming) = candidates.get_mut(index + PREFETCH_DISTANCE) {
+                    prepare(upcoming);
                 }
                 let probe = candidates[index];
                 candidates[count] = probe;
                 count += usize::from(
-                    kernel.holds(&lines[Self::line_of(size, region, probe.word)], probe.word),
+                    kernel.contains(&lines[Self::line_of(size, region, probe.word)], probe.word),
                 );
             }
         }
-        &passed[..count]
+        &matches[..count]
     }
 
     /// Sets the bits of `probes`, and marks in `new` each item that had a clear one. Stops after
@@ -158,19 +159,20 @@ impl SubFilter {
         room: u64,
         new: &mut [bool],
     ) -> FillCount {
-        let mut taken = FillCount { items: 0, new: 0 };
-        while taken.items < probes.len() && taken.new < room {
+        let mut filled = FillCount { processed: 0, added: 0 };
+        while filled.processed < probes.len() && filled.added < room {
             // An item is new at most once, so this many cannot overfill the sub-filter.
-            let length = ((probes.len() - taken.items) as u64).min(room - taken.new) as usize;
-            let probes = &probes[taken.items..][..length];
+            let length =
+                ((probes.len() - filled.processed) as u64).min(room - filled.added) as usize;
+            let probes = &probes[filled.processed..][..length];
             probes.iter().for_each(|probe| new[probe.item] = false);
             for region in 0..self.size.regions {
                 self.set_region(kernel, region, hashes, probes, new);
             }
-            taken.items += length;
-            taken.new += probes.iter().filter(|probe| new[probe.item]).count() as u64;
+            filled.processed += length;
+            filled.added += probes.iter().filter(|probe| new[probe.item]).count() as u64;
         }
-        taken
+        filled
     }
 
     #[inline(always)]
@@ -197,12 +199,12 @@ impl SubFilter {
             prefetch_one_of_many(first_line.wrapping_add(Self::line_of(size, region, word)));
             word
         };
-        let mut words = [0; AHEAD];
+        let mut words = [0; PREFETCH_DISTANCE];
         words.iter_mut().zip(probes).for_each(|(word, probe)| *word = prepare(probe));
         for (index, probe) in probes.iter().enumerate() {
-            let word = words[index % AHEAD];
-            if let Some(coming) = probes.get(index + AHEAD) {
-                words[index % AHEAD] = prepare(coming);
+            let word = words[index % PREFETCH_DISTANCE];
+            if let Some(upcoming) = probes.get(index + PREFETCH_DISTANCE) {
+                words[index % PREFETCH_DISTANCE] = prepare(upcoming);
             }
             new[probe.item] |= kernel.set(&mut lines[Self::line_of(size, region, word)], word);
         }
@@ -215,6 +217,6 @@ impl SubFilter {
 }
 
 pub struct FillCount {
-    pub items: usize,
-    pub new: u64,
+    pub processed: usize,
+    pub added: u64,
 }

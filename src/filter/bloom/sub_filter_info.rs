@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::classic::ClassicSize;
 use super::sizing::NativeSize;
 use super::sub_filter::SUB_FILTER_OVERHEAD;
-use crate::memory::pages_of;
+use crate::memory::split_at_multiples;
 
 /// The most bytes in one step, and so under one hold of a filter's lock during a snapshot.
 pub const PIECE_BYTES: usize = 256 << 10;
@@ -62,7 +62,7 @@ impl SubFilterSize {
     /// How many bits an item sets.
     pub fn probes(self) -> u32 {
         match self {
-            Self::Native(size) => size.bits_per_item(),
+            Self::Native(size) => size.probes(),
             Self::Classic(size) => size.probes,
         }
     }
@@ -106,7 +106,7 @@ pub struct SubFilterInfo {
 
 impl SubFilterInfo {
     pub fn pieces(self) -> impl Iterator<Item = Range<usize>> {
-        pages_of(0..self.size.bytes() as usize, PIECE_BYTES)
+        split_at_multiples(0..self.size.bytes() as usize, PIECE_BYTES)
     }
 }
 

@@ -122,7 +122,7 @@ fn growth_stops_at_the_limit_of_sub_filters() {
 }
 
 #[test]
-fn growth_that_the_host_refuses_changes_nothing() {
+fn growth_that_the_account_refuses_changes_nothing() {
     struct RefusingAccount;
     impl FilterObserver for RefusingAccount {}
     impl MemoryAccount for RefusingAccount {
@@ -141,7 +141,7 @@ fn growth_that_the_host_refuses_changes_nothing() {
         &mut BatchBuffers::default(),
         &mut RefusingAccount,
     );
-    assert_eq!(failure, Some(GrowthFailure { from: 2, error: Error::OutOfMemory }));
+    assert_eq!(failure, Some(GrowthFailure { first_failed: 2, error: Error::OutOfMemory }));
     assert_eq!(new, [true, true, true, false, true]);
     assert_eq!(filter.contains_many(&items), [true, true, false, true, false]);
     assert_eq!((filter.len(), filter.capacity()), (2, 2));
@@ -156,7 +156,7 @@ fn a_mapped_filter_holds_its_items_before_and_after_all_pages_are_written() {
         assert!(filter.insert_many(&members).iter().all(|outcome| *outcome == Ok(true)));
         assert!(filter.contains_many(&members).iter().all(|&found| found));
         assert!(
-            members.iter().all(|item| filter.chain()[0].holds(Portable, filter.hash(&item[..])))
+            members.iter().all(|item| filter.chain()[0].contains(Portable, filter.hash(&item[..])))
         );
         assert!(!filter.contains_many(&non_members).contains(&true));
     }
@@ -176,7 +176,7 @@ proptest! {
     #![proptest_config(seeded(64))]
 
     #[test]
-    fn batches_act_as_single_items_and_nothing_is_forgotten(
+    fn batches_act_as_single_items_and_have_no_false_negatives(
         options in any_options(),
         batches in prop::collection::vec(prop::collection::vec(0..3_000_u16, 0..2_500), 1..4),
     ) {

@@ -8,7 +8,7 @@ use std::cell::Cell;
 
 use smallvec::SmallVec;
 
-use super::batch::{BLOCK, BatchBuffers, GrowthFailure};
+use super::batch::{BLOCK_ITEMS, BatchBuffers, GrowthFailure};
 use super::chain::Filter;
 use super::observer::FilterObserver;
 use super::options::Options;
@@ -113,7 +113,7 @@ impl WindowFilter {
     }
 
     /// A check cannot drop the generations that have ended, so it passes over them.
-    pub(super) fn live(&self, now: u64) -> &[Generation] {
+    pub(super) fn live_generations(&self, now: u64) -> &[Generation] {
         let has_ended = |generation: &Generation| self.window.end_of(generation.opened) <= now;
         &self.generations[self.generations.partition_point(has_ended)..]
     }
@@ -126,13 +126,13 @@ impl WindowFilter {
         buffers: &mut BatchBuffers,
     ) {
         let mut block = Block::default();
-        for found in found.chunks_mut(BLOCK) {
+        for found in found.chunks_mut(BLOCK_ITEMS) {
             block.start(items.by_ref().take(found.len()), self.parameters.seed);
-            block.find_holders(self.live(now), buffers);
+            block.find_in(self.live_generations(now), buffers);
             found
                 .iter_mut()
-                .zip(&block.holders)
-                .for_each(|(found, holder)| *found = holder.is_some());
+                .zip(&block.found_in)
+                .for_each(|(found, index)| *found = index.is_some());
         }
     }
 
@@ -147,26 +147,29 @@ impl WindowFilter {
     ) -> Option<GrowthFailure> {
         self.expire_generations(now, observer);
         let (mut block, mut failure) = (Block::default(), None);
-        for (number, new) in new.chunks_mut(BLOCK).enumerate() {
+        for (block_index, new) in new.chunks_mut(BLOCK_ITEMS).enumerate() {
             block.start(items.by_ref().take(new.len()), self.parameters.seed);
             if failure.is_some() {
-                let older = self.older_generations(now);
-                block.find_holders(&self.generations, buffers);
-                let needs_add = |holder: usize| self.window.renews && holder < older;
-                for (new, holder) in new.iter_mut().zip(&block.holders) {
-                    *new = holder.is_none_or(|holder| needs_add(holder.into()));
+                let closed = self.closed_generations(now);
+                block.find_in(&self.generations, buffers);
+                let needs_add = |index: usize| self.window.renews && index < closed;
+                for (new, index) in new.iter_mut().zip(&block.found_in) {
+                    *new = index.is_none_or(|index| needs_add(index.into()));
                 }
-            } else if let Some(GrowthFailure { from, error }) =
+            } else if let Some(GrowthFailure { first_failed, error }) =
                 self.add_block(&mut block, new, now, buffers, observer)
             {
-                failure = Some(GrowthFailure { from: number * BLOCK + from, error });
+                failure = Some(GrowthFailure {
+                    first_failed: block_index * BLOCK_ITEMS + first_failed,
+                    error,
+                });
             }
         }
         failure
     }
 
     pub(super) fn expire_generations(&mut self, now: u64, observer: &mut impl FilterObserver) {
-        let ended = self.generations.len() - self.live(now).len();
+        let ended = self.generations.len() - self.live_generations(now).len();
         if let Some(&Generation { opened: until, .. }) = self.generations[..ended].last() {
             self.expire_until(until, observer);
             observer.changed(FilterRecord::ExpireGenerations { until });
@@ -176,17 +179,19 @@ impl WindowFilter {
     pub(super) fn expire_until(&mut self, until: u64, account: &mut impl MemoryAccount) {
         self.expired_until = self.expired_until.max(until);
         let ended = self.generations.partition_point(|generation| generation.opened <= until);
-        self.generations.drain(..ended).for_each(|gone| account.release(gone.filter.memory()));
+        self.generations
+            .drain(..ended)
+            .for_each(|expired| account.release(expired.filter.memory()));
     }
 
     /// Whether a generation can follow the present ones, for times that come from outside.
     pub(super) fn can_open(&self, opened: u64, size: NativeSize) -> bool {
         size == self.first_size
             && self.generations.len() < GENERATIONS
-            && self.older_generations(opened) == self.generations.len()
+            && self.closed_generations(opened) == self.generations.len()
     }
 
-    pub(super) fn open(
+    pub(super) fn open_generation(
         &mut self,
         opened: u64,
         account: &mut impl MemoryAccount,
@@ -202,10 +207,10 @@ impl WindowFilter {
         now: u64,
         observer: &mut impl FilterObserver,
     ) -> Result<(), Error> {
-        if self.older_generations(now) == self.generations.len() {
+        if self.closed_generations(now) == self.generations.len() {
             // If the clock has stepped back, the generation lives longer. It must not count as gone.
             let generation = now.max(self.expired_until.checked_add(1).ok_or(Error::CannotGrow)?);
-            self.open(generation, observer)?;
+            self.open_generation(generation, observer)?;
             let (id, size) =
                 (SubFilterId { generation, index: 0 }, SubFilterSize::Native(self.first_size));
             observer.changed(FilterRecord::Grow { id, size });
@@ -214,7 +219,7 @@ impl WindowFilter {
     }
 
     /// How many generations take no more adds: all, or all but the newest.
-    fn older_generations(&self, now: u64) -> usize {
+    fn closed_generations(&self, now: u64) -> usize {
         let is_open =
             |newest: &Generation| now.saturating_sub(newest.opened) < self.window.generation_span();
         self.generations.len() - usize::from(self.generations.last().is_some_and(is_open))
@@ -228,38 +233,47 @@ impl WindowFilter {
         buffers: &mut BatchBuffers,
         observer: &mut impl FilterObserver,
     ) -> Option<GrowthFailure> {
-        block.find_holders(&self.generations[..self.older_generations(now)], buffers);
-        let Block { hashes, holders, open, answers } = block;
-        open.clear();
-        open.extend(
-            (0..hashes.len()).filter(|&item| self.window.renews || holders[item].is_none()),
+        block.find_in(&self.generations[..self.closed_generations(now)], buffers);
+        let Block { hashes, found_in, pending, answers } = block;
+        pending.clear();
+        pending.extend(
+            (0..hashes.len()).filter(|&item| self.window.renews || found_in[item].is_none()),
         );
         new.fill(false);
-        let &first = open.first()?;
+        let &first = pending.first()?;
         if let Err(error) = self.ensure_open(now, observer) {
-            open.iter().for_each(|&item| new[item] = true);
-            return Some(GrowthFailure { from: first, error });
+            pending.iter().for_each(|&item| new[item] = true);
+            return Some(GrowthFailure { first_failed: first, error });
         }
 
-        let (newest, older) = self.generations.split_last_mut()?;
-        answers.resize(open.len(), false);
-        let mut within = GenerationObserver { generation: newest.opened, observer };
-        let chosen = open.iter().map(|&item| hashes[item]);
-        let failure = newest.filter.add_batch(chosen, answers, buffers, &mut within);
-        let failure = failure.map(|failure| GrowthFailure { from: open[failure.from], ..failure });
+        let (newest, closed) = self.generations.split_last_mut()?;
+        answers.resize(pending.len(), false);
+        let mut generation_observer = GenerationObserver { generation: newest.opened, observer };
+        let pending_hashes = pending.iter().map(|&item| hashes[item]);
+        let failure =
+            newest.filter.add_batch(pending_hashes, answers, buffers, &mut generation_observer);
+        let failure = failure.map(|failure| GrowthFailure {
+            first_failed: pending[failure.first_failed],
+            ..failure
+        });
 
         let mut renewals = [0; GENERATIONS];
-        for (&item, _) in open.iter().zip(answers.iter()).filter(|(_, was_absent)| **was_absent) {
-            match holders[item].filter(|_| failure.is_none_or(|failure| item < failure.from)) {
-                Some(holder) => renewals[usize::from(holder)] += 1,
+        for (&item, _) in pending.iter().zip(answers.iter()).filter(|(_, was_absent)| **was_absent)
+        {
+            match found_in[item]
+                .filter(|_| failure.is_none_or(|failure| item < failure.first_failed))
+            {
+                Some(index) => renewals[usize::from(index)] += 1,
                 None => new[item] = true,
             }
         }
-        for (holder, renewals) in older.iter_mut().zip(renewals).filter(|(_, count)| *count > 0) {
-            holder.renewed = holder.renewed.saturating_add(renewals);
+        for (generation, renewals) in
+            closed.iter_mut().zip(renewals).filter(|(_, count)| *count > 0)
+        {
+            generation.renewed = generation.renewed.saturating_add(renewals);
             observer.changed(FilterRecord::Renewed {
-                generation: holder.opened,
-                count: holder.renewed,
+                generation: generation.opened,
+                count: generation.renewed,
             });
         }
         failure
@@ -293,7 +307,7 @@ impl WindowFilter {
             (Some(generation), _) => generation.filter.apply(record, buffers, account),
             (None, FilterRecord::Grow { id, size: SubFilterSize::Native(size) }) => {
                 require(id.index == 0 && self.can_open(opened, size))?;
-                Ok(self.open(opened, account)?)
+                Ok(self.open_generation(opened, account)?)
             }
             (None, _) => Err(ApplyError::Mismatch),
         }
@@ -305,8 +319,8 @@ impl WindowFilter {
 struct Block {
     hashes: SmallVec<[ItemHash; 4]>,
     /// For each item, the newest generation that holds it.
-    holders: SmallVec<[Option<u8>; 4]>,
-    open: SmallVec<[usize; 4]>,
+    found_in: SmallVec<[Option<u8>; 4]>,
+    pending: SmallVec<[usize; 4]>,
     answers: SmallVec<[bool; 4]>,
 }
 
@@ -316,30 +330,34 @@ impl Block {
         self.hashes.extend(items.map(|item| ItemHash::of(item, seed)));
     }
 
-    fn find_holders(&mut self, generations: &[Generation], buffers: &mut BatchBuffers) {
-        let Self { hashes, holders, open, answers } = self;
-        holders.clear();
-        holders.resize(hashes.len(), None);
-        open.clear();
-        open.extend(0..hashes.len());
+    fn find_in(&mut self, generations: &[Generation], buffers: &mut BatchBuffers) {
+        let Self { hashes, found_in, pending, answers } = self;
+        found_in.clear();
+        found_in.resize(hashes.len(), None);
+        pending.clear();
+        pending.extend(0..hashes.len());
         for (index, generation) in generations.iter().enumerate().rev() {
-            answers.resize(open.len(), false);
-            generation.filter.check_batch(open.iter().map(|&item| hashes[item]), answers, buffers);
-            for (&item, _) in open.iter().zip(answers.iter()).filter(|(_, held)| **held) {
-                holders[item] = Some(index as u8);
+            answers.resize(pending.len(), false);
+            generation.filter.check_batch(
+                pending.iter().map(|&item| hashes[item]),
+                answers,
+                buffers,
+            );
+            for (&item, _) in pending.iter().zip(answers.iter()).filter(|(_, found)| **found) {
+                found_in[item] = Some(index as u8);
             }
-            open.retain(|item| holders[*item].is_none());
+            pending.retain(|item| found_in[*item].is_none());
         }
     }
 }
 
 /// Passes on a generation's changes under its own address.
-struct GenerationObserver<'a, H> {
+struct GenerationObserver<'a, O> {
     generation: u64,
-    observer: &'a mut H,
+    observer: &'a mut O,
 }
 
-impl<H: FilterObserver> MemoryAccount for GenerationObserver<'_, H> {
+impl<O: FilterObserver> MemoryAccount for GenerationObserver<'_, O> {
     fn reserve(&mut self, bytes: u64) -> bool {
         self.observer.reserve(bytes)
     }
@@ -349,7 +367,7 @@ impl<H: FilterObserver> MemoryAccount for GenerationObserver<'_, H> {
     }
 }
 
-impl<H: FilterObserver> FilterObserver for GenerationObserver<'_, H> {
+impl<O: FilterObserver> FilterObserver for GenerationObserver<'_, O> {
     fn changed(&mut self, mut record: FilterRecord<'_>) {
         if let FilterRecord::Grow { id, .. } = &mut record {
             id.generation = self.generation;

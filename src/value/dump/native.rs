@@ -24,7 +24,7 @@ pub const RDB_VERSION: u16 = u16::MAX;
 const MAGIC: &[u8] = b"MAYHOLD-DUMP";
 const VERSION: u16 = 1;
 /// With the mark's 32 bits, an iterator stays exact in clients that hold it as a double.
-const NUMBER_BITS: u32 = 21;
+const CHUNK_NUMBER_BITS: u32 = 21;
 /// Two for each sub-filter, and a few for each generation.
 const MAX_METADATA_RECORDS: usize = GENERATIONS * (2 * MAX_SUB_FILTERS + 2);
 
@@ -38,12 +38,12 @@ pub struct NativeChunk<'a> {
 
 impl<'a> NativeChunk<'a> {
     pub fn write(&self, iterator: i64) -> Vec<u8> {
-        seal(self.bytes.to_vec(), self.origin, self.count, iterator)
+        append_trailer(self.bytes.to_vec(), self.origin, self.count, iterator)
     }
 
     pub fn read(iterator: i64, data: &'a [u8]) -> Result<Self> {
         let (bytes, trailer) =
-            unseal(data, iterator as u64)?.split_last_chunk::<24>().ok_or(Malformed)?;
+            verify_checksum(data, iterator as u64)?.split_last_chunk::<24>().ok_or(Malformed)?;
         let mut trailer = &trailer[..];
         let origin = DumpOrigin { filter: trailer.get_u64_le(), dump: trailer.get_u64_le() };
         Ok(Self { origin, count: trailer.get_u64_le(), bytes })
@@ -53,7 +53,7 @@ impl<'a> NativeChunk<'a> {
 /// The iterator that comes with chunk `number`, where the header is 0.
 pub fn iterator_of(origin: DumpOrigin, number: usize) -> i64 {
     // The top bit keeps every iterator above the length of its data, as in RedisBloom.
-    ((origin.filter >> 32 | 1 << 31) << NUMBER_BITS) as i64 + number as i64
+    ((origin.filter >> 32 | 1 << 31) << CHUNK_NUMBER_BITS) as i64 + number as i64
 }
 
 /// Whether this is one of our headers or payloads.
@@ -71,7 +71,7 @@ pub fn write_header(metadata: &ValueMetadata, origin: DumpOrigin) -> Vec<u8> {
 
 pub fn read_header(header: &[u8]) -> Result<(ValueMetadata, DumpOrigin)> {
     check_version(header)?;
-    let (metadata, mut rest) = read_value(unseal(header, 0)?)?;
+    let (metadata, mut rest) = read_value(verify_checksum(header, 0)?)?;
     if rest.len() != 16 {
         return Err(DumpError::BadData);
     }
@@ -90,40 +90,40 @@ pub fn scan(
     let ends = [sub_filters.first(), sub_filters.last()].map(|sub_filter| {
         sub_filter.map(|sub_filter| [sub_filter.id.generation, sub_filter.id.index as u64])
     });
-    let mark = xxh3_64_with_seed(
+    let fingerprint = xxh3_64_with_seed(
         bytemuck::bytes_of(&ends.map(Option::unwrap_or_default)),
         identity.filter,
     );
-    let origin = DumpOrigin { filter: mark, ..identity };
+    let origin = DumpOrigin { filter: fingerprint, ..identity };
     if iterator == 0 {
         return Ok((iterator_of(origin, 0), write_header(&ValueMetadata::of(value), origin)));
     }
     if iterator < 0 {
         return Ok((0, Vec::new()));
     }
-    let sent = number_of(origin, iterator).ok_or(DumpError::Changed)?;
-    let Some(Chunk { sub_filter, offset, .. }) = chunks(filter).nth(sent) else {
+    let sent = chunk_number(origin, iterator).ok_or(DumpError::Changed)?;
+    let Some(Chunk { sub_filter, offset, .. }) = chunk_positions(filter).nth(sent) else {
         return Ok((0, Vec::new()));
     };
     let (mut data, start) = (Vec::new(), offset as usize);
-    filter.copy_bytes(sub_filter.id, start..start + length_of(sub_filter, offset), &mut data);
-    Ok((iterator + 1, seal(data, origin, sub_filter.count, iterator + 1)))
+    filter.copy_bytes(sub_filter.id, start..start + chunk_length(sub_filter, offset), &mut data);
+    Ok((iterator + 1, append_trailer(data, origin, sub_filter.count, iterator + 1)))
 }
 
 pub fn locate<'a>(
     filter: &BloomFilter,
-    awaited: DumpOrigin,
+    expected: DumpOrigin,
     iterator: i64,
     data: &'a [u8],
 ) -> Result<Chunk<'a>> {
     let NativeChunk { origin, count, bytes } = NativeChunk::read(iterator, data)?;
-    if origin.filter != awaited.filter || origin.dump < awaited.dump {
+    if origin.filter != expected.filter || origin.dump < expected.dump {
         return Err(DumpError::ForeignChunk);
     }
-    let place =
-        number_of(origin, iterator).and_then(|number| chunks(filter).nth(number.checked_sub(1)?));
-    let Chunk { sub_filter, base, offset, .. } = place.ok_or(DumpError::BadOffset)?;
-    if bytes.len() != length_of(sub_filter, offset) {
+    let position = chunk_number(origin, iterator)
+        .and_then(|number| chunk_positions(filter).nth(number.checked_sub(1)?));
+    let Chunk { sub_filter, base, offset, .. } = position.ok_or(DumpError::BadOffset)?;
+    if bytes.len() != chunk_length(sub_filter, offset) {
         return Err(DumpError::BadData);
     }
     Ok(Chunk { sub_filter: SubFilterInfo { count, ..sub_filter }, base, offset, bytes })
@@ -136,8 +136,8 @@ pub fn write_value(value: &Value) -> Vec<u8> {
 }
 
 /// Gives the outline, and what follows it.
-pub fn read_value(value: &[u8]) -> Result<(ValueMetadata, &[u8])> {
-    let mut rest = check_version(value)?;
+pub fn read_value(data: &[u8]) -> Result<(ValueMetadata, &[u8])> {
+    let mut rest = check_version(data)?;
     let mut encoded = get_bytes(&mut rest)?;
     let mut metadata =
         ValueMetadata { spec: ValueSpec::decode(&mut encoded)?, records: Vec::new() };
@@ -187,31 +187,32 @@ fn check_version(data: &[u8]) -> Result<&[u8]> {
 }
 
 /// The places of a dump's chunks, in order.
-fn chunks(filter: &BloomFilter) -> impl Iterator<Item = Chunk<'static>> {
+fn chunk_positions(filter: &BloomFilter) -> impl Iterator<Item = Chunk<'static>> {
     sub_filters_with_offsets(filter).flat_map(|(sub_filter, base)| {
         let offsets = (0..sub_filter.size.bytes()).step_by(CHUNK_BYTES);
         offsets.map(move |offset| Chunk { sub_filter, base, offset, bytes: &[] })
     })
 }
 
-fn length_of(sub_filter: SubFilterInfo, offset: u64) -> usize {
+fn chunk_length(sub_filter: SubFilterInfo, offset: u64) -> usize {
     CHUNK_BYTES.min((sub_filter.size.bytes() - offset) as usize)
 }
 
-fn number_of(origin: DumpOrigin, iterator: i64) -> Option<usize> {
+fn chunk_number(origin: DumpOrigin, iterator: i64) -> Option<usize> {
     let number = usize::try_from(iterator - iterator_of(origin, 0)).ok();
-    number.filter(|number| number >> NUMBER_BITS == 0)
+    number.filter(|number| number >> CHUNK_NUMBER_BITS == 0)
 }
 
 /// The checksum covers the iterator too, so that a chunk cannot be put in another's place.
-fn seal(mut data: Vec<u8>, origin: DumpOrigin, count: u64, iterator: i64) -> Vec<u8> {
+fn append_trailer(mut data: Vec<u8>, origin: DumpOrigin, count: u64, iterator: i64) -> Vec<u8> {
     [origin.filter, origin.dump, count].into_iter().for_each(|field| data.put_u64_le(field));
     data.put_u64_le(xxh3_64_with_seed(&data, iterator as u64));
     data
 }
 
-fn unseal(data: &[u8], seed: u64) -> Result<&[u8]> {
+fn verify_checksum(data: &[u8], seed: u64) -> Result<&[u8]> {
     let split = data.split_last_chunk();
-    let sound = split.filter(|(body, sum)| xxh3_64_with_seed(body, seed).to_le_bytes() == **sum);
-    sound.map(|(body, _)| body).ok_or(DumpError::BadData)
+    let valid =
+        split.filter(|(body, checksum)| xxh3_64_with_seed(body, seed).to_le_bytes() == **checksum);
+    valid.map(|(body, _)| body).ok_or(DumpError::BadData)
 }

@@ -44,22 +44,23 @@ enum Bits<'a> {
 
 impl<'a> Payload<'a> {
     pub fn read(payload: &'a [u8]) -> Result<Self> {
-        let (value, footer) =
+        let (body, footer) =
             payload.split_last_chunk::<FOOTER_BYTES>().ok_or(DumpError::BadFooter)?;
-        let [low, high, sum @ ..] = *footer;
-        let (version, sum) = (u16::from_le_bytes([low, high]), u64::from_le_bytes(sum));
+        let [low, high, checksum @ ..] = *footer;
+        let (version, checksum) = (u16::from_le_bytes([low, high]), u64::from_le_bytes(checksum));
         let is_native = version == native::RDB_VERSION;
         // Redis writes a checksum of 0 if it is told not to compute one.
-        let is_unchecked = sum == 0 && !is_native;
+        let is_unchecked = checksum == 0 && !is_native;
         if !(is_native || version <= redisbloom::NEWEST_RDB_VERSION)
-            || !(is_unchecked || sum == crc_fast::checksum(Crc64Redis, &payload[..value.len() + 2]))
+            || !(is_unchecked
+                || checksum == crc_fast::checksum(Crc64Redis, &payload[..body.len() + 2]))
         {
             return Err(DumpError::BadFooter);
         }
         let read = if is_native {
-            native::read_value(value).map(|(metadata, records)| (metadata, Bits::Records(records)))
+            native::read_value(body).map(|(metadata, records)| (metadata, Bits::Records(records)))
         } else {
-            redisbloom::read_value(value)
+            redisbloom::read_value(body)
                 .map(|(metadata, strings)| (metadata, Bits::Strings(strings)))
         };
         read.map(|(metadata, bits)| Self { metadata, bits }).map_err(DumpError::in_payload)

@@ -22,15 +22,15 @@ const MODULE_ID: u64 = 0x3016_e5a2_89be_f800;
 const NEWEST_ENCODING: u64 = 4;
 
 /// What both formats hold, beside the bits.
-struct Description {
-    total: u64,
+struct ChainHeader {
+    total_items: u64,
     flags: u8,
     expansion: u32,
     /// Each with its count.
     sub_filters: Vec<(ClassicSize, u64)>,
 }
 
-impl Description {
+impl ChainHeader {
     fn of(filter: &BloomFilter) -> Self {
         let BloomFilter::Classic(classic) = filter else {
             unreachable!("the layout is RedisBloom's")
@@ -43,14 +43,14 @@ impl Description {
             .iter()
             .map(|sub_filter| (sub_filter.size, sub_filter.count))
             .collect();
-        Self { total: filter.summary(0).items(), flags, expansion, sub_filters }
+        Self { total_items: filter.summary(0).items(), flags, expansion, sub_filters }
     }
 
     fn metadata(self) -> Result<ValueMetadata, DumpError> {
         let layout = ClassicLayout::RedisBloom { flags: self.flags, expansion: self.expansion };
-        let (mut records, mut total) = (Vec::new(), 0_u64);
+        let (mut records, mut total_items) = (Vec::new(), 0_u64);
         for (index, &(size, count)) in self.sub_filters.iter().enumerate() {
-            total = total
+            total_items = total_items
                 .checked_add(count)
                 .filter(|_| layout.allows(index, size))
                 .ok_or(DumpError::BadData)?;
@@ -61,8 +61,11 @@ impl Description {
             );
             records.push(FilterRecord::Add { id, count, hashes: &[] });
         }
-        let &(first_size, _) =
-            self.sub_filters.first().filter(|_| total == self.total).ok_or(DumpError::BadData)?;
+        let &(first_size, _) = self
+            .sub_filters
+            .first()
+            .filter(|_| total_items == self.total_items)
+            .ok_or(DumpError::BadData)?;
         let spec = ValueSpec::Bloom(FilterSpec::Classic { layout, first_size });
         Ok(ValueMetadata { spec, records: records.into_iter().map(ValueRecord::Bloom).collect() })
     }
@@ -71,9 +74,9 @@ impl Description {
 /// An iterator is one more than an offset into all the layers' bytes, joined.
 pub fn scan(filter: &BloomFilter, iterator: i64) -> (i64, Vec<u8>) {
     if iterator == 0 {
-        return (1, write_header(&Description::of(filter)));
+        return (1, write_header(&ChainHeader::of(filter)));
     }
-    let Some(chunk) = u64::try_from(iterator).ok().and_then(|next| find(filter, next - 1, &[]))
+    let Some(chunk) = u64::try_from(iterator).ok().and_then(|next| chunk_at(filter, next - 1, &[]))
     else {
         return (0, Vec::new());
     };
@@ -90,25 +93,25 @@ pub fn locate<'a>(
     bytes: &'a [u8],
 ) -> Result<Chunk<'a>, DumpError> {
     let length = bytes.len() as u64;
-    let chunk = iterator.checked_sub(length + 1).and_then(|start| find(filter, start, bytes));
+    let chunk = iterator.checked_sub(length + 1).and_then(|start| chunk_at(filter, start, bytes));
     let chunk = chunk.ok_or(DumpError::BadOffset)?;
     let fits = chunk.offset + length <= chunk.sub_filter.size.bytes();
     if fits { Ok(chunk) } else { Err(DumpError::ChunkTooBig) }
 }
 
-fn find<'a>(filter: &BloomFilter, start: u64, bytes: &'a [u8]) -> Option<Chunk<'a>> {
+fn chunk_at<'a>(filter: &BloomFilter, start: u64, bytes: &'a [u8]) -> Option<Chunk<'a>> {
     let (sub_filter, base) = sub_filters_with_offsets(filter)
         .find(|(sub_filter, base)| start < base + sub_filter.size.bytes())?;
     Some(Chunk { sub_filter, base, offset: start - base, bytes })
 }
 
-fn write_header(description: &Description) -> Vec<u8> {
+fn write_header(header: &ChainHeader) -> Vec<u8> {
     let mut out = Vec::new();
-    out.put_u64_le(description.total);
-    out.put_u32_le(description.sub_filters.len() as u32);
-    out.put_u32_le(description.flags.into());
-    out.put_u32_le(description.expansion);
-    for &(size, count) in &description.sub_filters {
+    out.put_u64_le(header.total_items);
+    out.put_u32_le(header.sub_filters.len() as u32);
+    out.put_u32_le(header.flags.into());
+    out.put_u32_le(header.expansion);
+    for &(size, count) in &header.sub_filters {
         [size.bytes, size.bytes * 8, count].into_iter().for_each(|field| out.put_u64_le(field));
         out.put_f64_le(size.error_rate);
         out.put_f64_le(size.bits_per_item);
@@ -120,7 +123,7 @@ fn write_header(description: &Description) -> Vec<u8> {
 }
 
 pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
-    let (total, chain_length) = (input.try_get_u64_le()?, input.try_get_u32_le()?);
+    let (total_items, chain_length) = (input.try_get_u64_le()?, input.try_get_u32_le()?);
     let flags = input.try_get_u32_le()?.try_into().map_err(|_| Malformed)?;
     let expansion = input.try_get_u32_le()?;
     let read_sub_filter = |_| {
@@ -139,17 +142,17 @@ pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
     let sub_filters = (0..checked_chain_length(chain_length)?)
         .map(read_sub_filter)
         .collect::<Result<_, DumpError>>()?;
-    Some(Description { total, flags, expansion, sub_filters })
+    Some(ChainHeader { total_items, flags, expansion, sub_filters })
         .filter(|_| input.is_empty())
         .ok_or(DumpError::BadData)?
         .metadata()
 }
 
 pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
-    let Description { total, flags, expansion, sub_filters } = Description::of(filter);
+    let ChainHeader { total_items, flags, expansion, sub_filters } = ChainHeader::of(filter);
     let mut out = vec![MODULE_VALUE];
     rdb::put_length(&mut out, MODULE_ID | NEWEST_ENCODING);
-    for field in [total, sub_filters.len() as u64, flags.into(), expansion.into()] {
+    for field in [total_items, sub_filters.len() as u64, flags.into(), expansion.into()] {
         rdb::put_unsigned(&mut out, field);
     }
     for (index, (size, count)) in sub_filters.into_iter().enumerate() {
@@ -168,13 +171,13 @@ pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
 }
 
 /// Gives the outline, and each layer's bits.
-pub fn read_value(mut value: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>), DumpError> {
-    let input = &mut value;
+pub fn read_value(mut body: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>), DumpError> {
+    let input = &mut body;
     let (kind, encoding) = (input.try_get_u8()?, rdb::get_length(input)? ^ MODULE_ID);
     if kind != MODULE_VALUE || encoding > NEWEST_ENCODING {
         return Err(DumpError::BadData);
     }
-    let (total, chain_length) = (rdb::get_unsigned(input)?, rdb::get_unsigned(input)?);
+    let (total_items, chain_length) = (rdb::get_unsigned(input)?, rdb::get_unsigned(input)?);
     let flags = if encoding >= 2 { rdb::get_unsigned(input)? } else { 0 };
     let expansion = if encoding >= 4 { rdb::get_unsigned(input)? } else { 2 };
     let (mut sub_filters, mut strings) = (Vec::new(), Vec::new());
@@ -192,7 +195,7 @@ pub fn read_value(mut value: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>
         strings.push(string);
     }
     rdb::expect_tag(input, rdb::END)?;
-    let metadata = Description { total, flags, expansion, sub_filters }.metadata()?;
+    let metadata = ChainHeader { total_items, flags, expansion, sub_filters }.metadata()?;
     if input.is_empty() { Ok((metadata, strings)) } else { Err(DumpError::BadData) }
 }
 

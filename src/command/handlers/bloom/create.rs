@@ -13,14 +13,14 @@ const WINDOW_EXPANSION: u32 = 2;
 
 /// The options that `BF.RESERVE` and `BF.INSERT` share.
 #[derive(Default)]
-struct Growth {
+struct SharedOptions {
     expansion: Option<u32>,
     non_scaling: bool,
     window_seconds: Option<u32>,
     no_refresh: bool,
 }
 
-impl Growth {
+impl SharedOptions {
     fn apply_to(self, mut request: FilterRequest) -> Result<FilterRequest> {
         let renews = !self.no_refresh;
         request.window = self.window_seconds.map(|seconds| Window { seconds, renews });
@@ -64,24 +64,24 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     request.options.capacity =
         as_capacity(parse_integer(&args[2]).ok_or(errors::RESERVE_BAD_CAPACITY)?)
             .ok_or(filter::Error::Capacity)?;
-    let (mut growth, mut rest) = (Growth::default(), args.skip(3));
+    let (mut shared, mut rest) = (SharedOptions::default(), args.skip(3));
     while let Some(option) = rest.pop_front() {
         match keyword(option).as_str() {
-            "NONSCALING" => growth.non_scaling = true,
+            "NONSCALING" => shared.non_scaling = true,
             "EXPANSION" => {
                 let number = parse_integer(rest.pop_front().ok_or(errors::RESERVE_NO_EXPANSION)?)
                     .ok_or(errors::RESERVE_BAD_EXPANSION)?;
-                growth.expansion = Some(as_expansion(number).ok_or(filter::Error::Expansion)?);
+                shared.expansion = Some(as_expansion(number).ok_or(filter::Error::Expansion)?);
             }
-            "WINDOW" => growth.window_seconds = window_seconds(rest.pop_front())?,
-            "NOREFRESH" => growth.no_refresh = true,
+            "WINDOW" => shared.window_seconds = window_seconds(rest.pop_front())?,
+            "NOREFRESH" => shared.no_refresh = true,
             _ => return Err(Error::about("unknown option", option)),
         }
     }
-    if growth.non_scaling && matches!(growth.expansion, Some(1..)) {
+    if shared.non_scaling && matches!(shared.expansion, Some(1..)) {
         return Err(errors::NONSCALING_EXPANDS);
     }
-    let request = growth.apply_to(request)?;
+    let request = shared.apply_to(request)?;
     let key = &args[0];
     if context.get(key).is_some() {
         return Err(errors::FILTER_EXISTS);
@@ -92,7 +92,7 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
 }
 
 pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (mut growth, mut creates) = (Growth::default(), true);
+    let (mut shared, mut may_create) = (SharedOptions::default(), true);
     let (mut error_rate, mut capacity) = (None, None);
     let mut rest = args.skip(1);
     let too_few = || Error::arity("bf.insert");
@@ -100,8 +100,8 @@ pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
         let mut next = || rest.pop_front().ok_or_else(too_few);
         match keyword(next()?).as_str() {
             "ITEMS" => break,
-            "NOCREATE" => creates = false,
-            "NONSCALING" => growth.non_scaling = true,
+            "NOCREATE" => may_create = false,
+            "NONSCALING" => shared.non_scaling = true,
             "ERROR" => {
                 error_rate = Some(float(next()?).filter(is_rate).ok_or(errors::INSERT_BAD_RATE)?)
             }
@@ -111,27 +111,27 @@ pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
             }
             "EXPANSION" => {
                 let number = parse_integer(next()?).and_then(as_expansion);
-                growth.expansion = Some(number.ok_or(errors::INSERT_BAD_EXPANSION)?);
+                shared.expansion = Some(number.ok_or(errors::INSERT_BAD_EXPANSION)?);
             }
-            "WINDOW" => growth.window_seconds = window_seconds(Some(next()?))?,
-            "NOREFRESH" => growth.no_refresh = true,
+            "WINDOW" => shared.window_seconds = window_seconds(Some(next()?))?,
+            "NOREFRESH" => shared.no_refresh = true,
             _ => return Err(errors::UNKNOWN_FILTER_OPTION),
         }
     }
     if rest.is_empty() {
         return Err(too_few());
     }
-    let mut request = growth.apply_to(default_request(context.state))?;
+    let mut request = shared.apply_to(default_request(context.state))?;
     request.options.error_rate = error_rate.unwrap_or(request.options.error_rate);
     request.options.capacity = capacity.unwrap_or(request.options.capacity);
     // Whoever names a size means to create the filter, and gets no default one by surprise.
     let is_sized = error_rate.is_some() || capacity.is_some();
-    let permission = match (creates, is_sized) {
+    let permission = match (may_create, is_sized) {
         (false, _) => Err(errors::FILTER_NOT_FOUND),
         (true, true) => Ok(()),
         (true, false) => allow_unreserved(context.state),
     };
-    items::add_and_answer(context, &args[0], rest, permission.map(|()| request), replies)
+    items::add_and_reply(context, &args[0], rest, permission.map(|()| request), replies)
 }
 
 pub fn clear(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {

@@ -64,13 +64,13 @@ pub fn debug(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
             summary.spec.hash_bits(),
             size.capacity(),
             sub_filter.count,
-            six_digits(summary.spec.rate_of(sub_filter.id.index, size)),
+            format_rate(summary.spec.rate_of(sub_filter.id.index, size)),
         ));
     }
     Ok(())
 }
 
-enum Figure {
+enum Stat {
     Text(&'static str),
     Count(u64),
     Ratio(f64),
@@ -78,10 +78,10 @@ enum Figure {
 }
 
 pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    use Figure::{Absent, Count, Ratio, Text};
+    use Stat::{Absent, Count, Ratio, Text};
     let (entry, summary) = (context.filter(&args[0])?, summary(context, &args[0])?);
     let (spec, window) = (summary.spec, summary.spec.window());
-    let figures = [
+    let stats = [
         ("error_rate", Ratio(spec.error_rate())),
         ("expected_error_rate", Ratio(summary.expected_error_rate())),
         ("layout", Text(spec.layout_name())),
@@ -98,10 +98,10 @@ pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         ("checks", Count(entry.checks.get())),
         ("hits", Count(entry.hits.get())),
     ];
-    replies.map(figures.len());
-    for (name, figure) in figures {
+    replies.map(stats.len());
+    for (name, stat) in stats {
         replies.bulk(name);
-        match figure {
+        match stat {
             Text(text) => replies.bulk(text),
             Count(count) => replies.integer(count),
             Ratio(ratio) => replies.double(ratio),
@@ -112,7 +112,7 @@ pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
 }
 
 /// A number between 0 and 1 as C's `%g` writes it.
-fn six_digits(rate: f64) -> String {
+fn format_rate(rate: f64) -> String {
     let rounded: f64 = format!("{rate:.5e}").parse().unwrap_or(rate);
     match format!("{rounded:e}").split_once("e-") {
         Some((digits, exponent)) if rounded < 1e-4 => format!("{digits}e-{exponent:0>2}"),

@@ -17,31 +17,36 @@ const FIRST_ITEM: usize = 2;
 
 /// Which of the four commands is running.
 #[derive(Clone, Copy)]
-struct Form {
+struct CommandForm {
     adds: bool,
     /// Whether each request gets an array of answers, instead of a single one.
     is_array: bool,
 }
 
 pub fn add(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
-    run(context, Form { adds: true, is_array: false }, requests, replies);
+    run(context, CommandForm { adds: true, is_array: false }, requests, replies);
 }
 
 pub fn add_many(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
-    run(context, Form { adds: true, is_array: true }, requests, replies);
+    run(context, CommandForm { adds: true, is_array: true }, requests, replies);
 }
 
 pub fn exists(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
-    run(context, Form { adds: false, is_array: false }, requests, replies);
+    run(context, CommandForm { adds: false, is_array: false }, requests, replies);
 }
 
 pub fn exists_many(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
-    run(context, Form { adds: false, is_array: true }, requests, replies);
+    run(context, CommandForm { adds: false, is_array: true }, requests, replies);
 }
 
 /// Runs requests of one command on one key.
 #[inline]
-fn run(context: &mut Context<'_, '_>, form: Form, requests: Requests<'_>, replies: &mut Replies) {
+fn run(
+    context: &mut Context<'_, '_>,
+    form: CommandForm,
+    requests: Requests<'_>,
+    replies: &mut Replies,
+) {
     let first = requests.get(0);
     let key = &first[1];
     let mut spans = std::mem::take(&mut context.buffers.items);
@@ -65,7 +70,7 @@ fn run(context: &mut Context<'_, '_>, form: Form, requests: Requests<'_>, replie
     };
     context.buffers.items = spans;
     match outcome {
-        Ok(refusal) => answer(form, requests, &context.buffers.answers, refusal, replies),
+        Ok(failure) => write_replies(form, requests, &context.buffers.answers, failure, replies),
         Err(error) if requests.len() == 1 => replies.error(&error.0),
         // Nothing has been done, and the fault may lie with only some of the commands.
         Err(_) => run_singly(context, form, requests, replies),
@@ -75,7 +80,7 @@ fn run(context: &mut Context<'_, '_>, form: Form, requests: Requests<'_>, replie
 #[cold]
 fn run_singly(
     context: &mut Context<'_, '_>,
-    form: Form,
+    form: CommandForm,
     requests: Requests<'_>,
     replies: &mut Replies,
 ) {
@@ -85,15 +90,15 @@ fn run_singly(
 }
 
 /// Adds `items` and answers with an array, as `BF.INSERT` does.
-pub fn add_and_answer(
+pub fn add_and_reply(
     context: &mut Context<'_, '_>,
     key: &[u8],
     items: Args<'_>,
     request: Result<FilterRequest>,
     replies: &mut Replies,
 ) -> Result {
-    let refusal = add_items(context, key, items, || request)?;
-    write_answers(&context.buffers.answers, true, refusal, replies);
+    let failure = add_items(context, key, items, || request)?;
+    write_reply(&context.buffers.answers, true, failure, replies);
     Ok(())
 }
 
@@ -162,28 +167,28 @@ fn check_items(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Re
 }
 
 #[inline]
-fn answer(
-    form: Form,
+fn write_replies(
+    form: CommandForm,
     requests: Requests<'_>,
     answers: &[bool],
-    refusal: Option<GrowthFailure>,
+    failure: Option<GrowthFailure>,
     replies: &mut Replies,
 ) {
     let is_array = form.is_array;
-    if refusal.is_none() && !is_array {
+    if failure.is_none() && !is_array {
         return replies.booleans(answers);
     }
     let mut start = 0;
     for args in requests.iter() {
         let end = start + args.len() - FIRST_ITEM;
-        let own = |refusal: GrowthFailure| GrowthFailure {
-            from: refusal.from.saturating_sub(start),
-            ..refusal
+        let relative = |failure: GrowthFailure| GrowthFailure {
+            first_failed: failure.first_failed.saturating_sub(start),
+            ..failure
         };
-        write_answers(
+        write_reply(
             &answers[start..end],
             is_array,
-            refusal.filter(|refusal| refusal.from < end).map(own),
+            failure.filter(|failure| failure.first_failed < end).map(relative),
             replies,
         );
         start = end;
@@ -192,25 +197,25 @@ fn answer(
 
 /// One command's reply. As in RedisBloom, a full filter ends the array with its error, while any
 /// other refusal is given for each item that it hit.
-fn write_answers(
+fn write_reply(
     answers: &[bool],
     is_array: bool,
-    refusal: Option<GrowthFailure>,
+    failure: Option<GrowthFailure>,
     replies: &mut Replies,
 ) {
     let (answered, mut after) =
-        answers.split_at(refusal.map_or(answers.len(), |refusal| refusal.from));
-    if refusal.is_some_and(|refusal| refusal.error == filter::Error::Full) {
-        after = after.split_inclusive(|&refused| refused).next().unwrap_or_default();
+        answers.split_at(failure.map_or(answers.len(), |failure| failure.first_failed));
+    if failure.is_some_and(|failure| failure.error == filter::Error::Full) {
+        after = after.split_inclusive(|&failed| failed).next().unwrap_or_default();
     }
     if is_array {
         replies.array(answered.len() + after.len());
     }
     replies.booleans(answered);
-    if let Some(refusal) = refusal {
-        let error = Error::from(refusal.error);
-        for &refused in after {
-            if refused { replies.error(&error.0) } else { replies.booleans(&[false]) }
+    if let Some(failure) = failure {
+        let error = Error::from(failure.error);
+        for &failed in after {
+            if failed { replies.error(&error.0) } else { replies.booleans(&[false]) }
         }
     }
 }

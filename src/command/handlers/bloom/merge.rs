@@ -13,19 +13,19 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     let destination = &args[0];
     let exists = context.get(destination).is_some();
     // The destination comes first, and a filter that is named twice is read once.
-    let mut filters = indexmap::IndexMap::<_, _, ahash::RandomState>::default();
+    let mut values = indexmap::IndexMap::<_, _, ahash::RandomState>::default();
     for key in args.skip(usize::from(!exists)).iter() {
         let entry = context.filter(key).map_err(|_| Error::about("not found: source", key))?;
-        filters.entry(key).or_insert_with(|| Arc::clone(&entry.value));
+        values.entry(key).or_insert_with(|| Arc::clone(&entry.value));
     }
-    let mut guards: Vec<_> = filters.values().map(|value| value.read()).collect();
+    let mut guards: Vec<_> = values.values().map(|value| value.read()).collect();
     let spec = guards[0].even_if_loading().bloom()?.spec();
-    for (key, value) in filters.keys().zip(&guards) {
-        let refusal = |cause: &dyn std::error::Error| {
+    for (key, value) in values.keys().zip(&guards) {
+        let cannot_merge = |cause: &dyn std::error::Error| {
             Error::new(format!("ERR cannot merge '{}': {cause}", quote(key)))
         };
-        let filter = value.bloom().map_err(|cause| refusal(&cause))?;
-        check_mergeable(filter, spec).map_err(|cause| refusal(&cause))?;
+        let filter = value.bloom().map_err(|cause| cannot_merge(&cause))?;
+        check_mergeable(filter, spec).map_err(|cause| cannot_merge(&cause))?;
     }
     let union = Union::measure(spec, &bloom_filters(&guards)?)?;
     context.guard.charge_for_records(union.bytes)?;

@@ -101,9 +101,9 @@ impl ClassicLayout {
                 }
                 Self::Guava(_) => {
                     let words = i32::try_from(size.bytes / 8).ok();
-                    let remade = words.zip(u8::try_from(size.probes).ok());
+                    let fields = words.zip(u8::try_from(size.probes).ok());
                     index == 0
-                        && remade.and_then(|(words, probes)| ClassicSize::guava(words, probes))
+                        && fields.and_then(|(words, probes)| ClassicSize::guava(words, probes))
                             == Some(size)
                 }
             }

@@ -22,7 +22,7 @@ use crate::memory::{LINE_BYTES, MemoryAccount, OutOfMemory, Storage, prefetch_on
 
 const LINE_BITS: usize = LINE_BYTES * 8;
 /// How many items' bits are asked for before the first of them is probed.
-const BLOCK: usize = 32;
+const BLOCK_ITEMS: usize = 32;
 /// Up to this size, a layer is in the cache anyway.
 const CACHED_BYTES: u64 = 256 << 10;
 /// Half of a full layer's bits are set, so a stranger seldom gets past this many probes.
@@ -39,7 +39,7 @@ pub struct ClassicSubFilter {
 
 impl ClassicSubFilter {
     #[inline]
-    fn holds(&self, layout: ClassicLayout, hash: ItemHash) -> bool {
+    fn contains(&self, layout: ClassicLayout, hash: ItemHash) -> bool {
         let bits = self.storage.bytes().view_bits::<Lsb0>();
         let mut probes = layout
             .positions(self.size, hash)
@@ -87,12 +87,12 @@ impl ClassicFilter {
         found: &mut [bool],
         buffers: &mut BatchBuffers,
     ) {
-        for found in found.chunks_mut(BLOCK) {
+        for found in found.chunks_mut(BLOCK_ITEMS) {
             self.start_block(items.by_ref().take(found.len()), &mut buffers.hashes);
             found
                 .iter_mut()
                 .zip(&buffers.hashes)
-                .for_each(|(found, &hash)| *found = self.holds(hash));
+                .for_each(|(found, &hash)| *found = self.contains(hash));
         }
     }
 
@@ -104,19 +104,20 @@ impl ClassicFilter {
         observer: &mut impl FilterObserver,
     ) -> Option<GrowthFailure> {
         let (hashes, mut failure) = (&mut buffers.hashes, None);
-        for (block, new) in new.chunks_mut(BLOCK).enumerate() {
+        for (block, new) in new.chunks_mut(BLOCK_ITEMS).enumerate() {
             self.start_block(items.by_ref().take(new.len()), hashes);
             let mut reported = 0;
             for (item, &hash) in hashes.iter().enumerate() {
-                new[item] = !self.holds(hash);
+                new[item] = !self.contains(hash);
                 if !new[item] || failure.is_some() {
                     continue;
                 }
                 if self.is_full() {
-                    self.report(&hashes[reported..item], &new[reported..item], observer);
+                    self.report_added(&hashes[reported..item], &new[reported..item], observer);
                     reported = item;
                     if let Err(error) = self.grow(observer) {
-                        failure = Some(GrowthFailure { from: block * BLOCK + item, error });
+                        failure =
+                            Some(GrowthFailure { first_failed: block * BLOCK_ITEMS + item, error });
                         continue;
                     }
                 }
@@ -125,7 +126,7 @@ impl ClassicFilter {
                 newest.count = newest.count.saturating_add(1);
             }
             if failure.is_none() {
-                self.report(&hashes[reported..], &new[reported..], observer);
+                self.report_added(&hashes[reported..], &new[reported..], observer);
             }
         }
         failure
@@ -147,8 +148,8 @@ impl ClassicFilter {
         &self.sub_filters[self.sub_filters.len() - 1]
     }
 
-    fn holds(&self, hash: ItemHash) -> bool {
-        self.sub_filters.iter().rev().any(|sub_filter| sub_filter.holds(self.layout, hash))
+    fn contains(&self, hash: ItemHash) -> bool {
+        self.sub_filters.iter().rev().any(|sub_filter| sub_filter.contains(self.layout, hash))
     }
 
     /// Guava's filter neither grows nor refuses.
@@ -168,7 +169,7 @@ impl ClassicFilter {
         Ok(())
     }
 
-    fn report(&self, hashes: &[ItemHash], new: &[bool], observer: &mut impl FilterObserver) {
+    fn report_added(&self, hashes: &[ItemHash], new: &[bool], observer: &mut impl FilterObserver) {
         if new.contains(&true) {
             observer.added(
                 SubFilterId::of(self.sub_filters.len() - 1),
@@ -210,8 +211,8 @@ impl ClassicFilter {
                 id: SubFilterId { index, .. },
                 size: SubFilterSize::Classic(size),
             } => {
-                if let Some(present) = self.sub_filters.get(index) {
-                    return require(present.size == size);
+                if let Some(existing) = self.sub_filters.get(index) {
+                    return require(existing.size == size);
                 }
                 require(index == self.sub_filters.len() && self.layout.allows(index, size))?;
                 Ok(self.append(size, account)?)

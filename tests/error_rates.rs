@@ -63,7 +63,8 @@ fn measure(
 ) -> (f64, f64) {
     let filters = (200_000 / total_capacity(capacity, expansion, sub_filters)).clamp(1, 200);
     let probes = min_probes.div_ceil(filters).next_multiple_of(BATCH);
-    let (mut members, non_members) = (Ids(0), Ids(50_000_000_000).take(BATCH));
+    let mut members = Ids(0);
+    let non_members = Ids(50_000_000_000).take(BATCH);
     let mut round = 0_u32;
     let ratios: Vec<f64> = (0..filters)
         .map(|_| {

@@ -75,14 +75,16 @@ impl Guava {
 
 impl Import {
     fn run(self) -> Result {
-        let (key, path) = (self.key.as_encoded_bytes(), &self.file);
+        let key = self.key.as_encoded_bytes();
+        let path = &self.file;
         let unreadable = |error: io::Error| match error.kind() {
             io::ErrorKind::UnexpectedEof => {
                 format!("{path:?} is cut short, or is not a file of Guava's")
             }
             _ => format!("cannot read {path:?}: {error}"),
         };
-        let (mut file, mut header) = (File::open(path).map_err(unreadable)?, [0; HEADER_BYTES]);
+        let mut file = File::open(path).map_err(unreadable)?;
+        let mut header = [0; HEADER_BYTES];
         file.read_exact(&mut header).map_err(unreadable)?;
         let size = read_header(header).map_err(|cause| format!("{path:?} {cause}"))?;
         let file_metadata = file.metadata().map_err(unreadable)?;
@@ -111,8 +113,10 @@ impl Import {
                         failure.to_string()
                     }
                 })?;
-        let (bar, mut bytes, mut ones, mut count) =
-            (progress_bar(Some(size.bytes)), Vec::new(), 0, 0);
+        let bar = progress_bar(Some(size.bytes));
+        let mut bytes = Vec::new();
+        let mut ones = 0;
+        let mut count = 0;
         for (number, offset) in (1..).zip((0..size.bytes).step_by(CHUNK_BYTES)) {
             bytes.resize(CHUNK_BYTES.min((size.bytes - offset) as usize), 0);
             file.read_exact(&mut bytes).map_err(unreadable)?;
@@ -164,7 +168,8 @@ fn read_header(
 
 impl Export {
     fn run(self) -> Result {
-        let (key, mut remote) = (self.key.as_encoded_bytes(), self.server.connect()?);
+        let key = self.key.as_encoded_bytes();
+        let mut remote = self.server.connect()?;
         if !remote.has_filter(key)? {
             return Err(format!("{} has no filter {}", remote.name, quoted(key)).into());
         }

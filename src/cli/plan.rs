@@ -57,7 +57,8 @@ impl Plan {
         })?;
         let mut out = std::io::stdout().lock();
         let format_bytes = |bytes: u64| format!("{} ({bytes} bytes)", DecimalBytes(bytes));
-        let (items, rate) = (HumanCount(self.capacity), spec.error_rate());
+        let items = HumanCount(self.capacity);
+        let rate = spec.error_rate();
         if self.window {
             let steady = format_bytes(spec.memory());
             return Ok(writeln!(

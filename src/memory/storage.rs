@@ -133,8 +133,8 @@ impl Storage {
 
     pub fn write_bytes(&mut self, offset: usize, bytes: &[u8]) {
         for page in split_at_multiples(offset..offset + bytes.len(), HUGE_PAGE_BYTES) {
-            let (line, bytes) =
-                (page.start / LINE_BYTES, &bytes[page.start - offset..][..page.len()]);
+            let line = page.start / LINE_BYTES;
+            let bytes = &bytes[page.start - offset..][..page.len()];
             if !(self.is_unwritten(line) && bytes.chunks(SMALL_PAGE_BYTES).all(is_zero)) {
                 self.prepare_write(line);
                 self.bytes_mut()[page].copy_from_slice(bytes);

@@ -127,7 +127,8 @@ pub fn get_string<'a>(input: &mut &'a [u8]) -> Result<RdbString<'a>, Error> {
         0xc1 => input.try_get_i16_le()?.into(),
         0xc2 => input.try_get_i32_le()?,
         _ => {
-            let (compressed, length) = (get_length(input)?, get_length(input)?);
+            let compressed = get_length(input)?;
+            let length = get_length(input)?;
             let lzf = take(input, compressed)?;
             return (length <= compressed * MAX_LZF_RATIO)
                 .then_some(RdbString::Compressed { lzf, length })

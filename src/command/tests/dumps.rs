@@ -14,14 +14,15 @@ fn with_every_kind() -> TestServer {
     server.run("BF.RESERVE native 0.01 100; BF.RESERVE fixed 0.01 1000 NONSCALING");
     server.run("BF.RESERVE window 0.01 500 WINDOW 100; CONFIG SET bf-layout redisbloom");
     server.run("BF.RESERVE redisbloom 0.01 100");
-    let (layout, first_size) =
-        (ClassicLayout::Guava(Funnel::Long), ClassicSize::guava(150, 7).unwrap());
+    let layout = ClassicLayout::Guava(Funnel::Long);
+    let first_size = ClassicSize::guava(150, 7).unwrap();
     let metadata = ValueMetadata {
         spec: ValueSpec::Bloom(FilterSpec::Classic { layout, first_size }),
         records: Vec::new(),
     };
     let origin = DumpOrigin { filter: 1, dump: 0 };
-    let [first, second] = [0, 1].map(|number| native::iterator_of(origin, number));
+    let first = native::iterator_of(origin, 0);
+    let second = native::iterator_of(origin, 1);
     load(&server, "guava", &(first, native::write_header(&metadata, origin))).unwrap();
     let chunk = native::NativeChunk { origin, count: 0, bytes: &[0; 1_200] }.write(second);
     load(&server, "guava", &(second, chunk)).unwrap();
@@ -34,7 +35,8 @@ fn with_every_kind() -> TestServer {
 
 #[test]
 fn every_kind_survives_dump_restore_and_copy() {
-    let (source, target) = (with_every_kind(), TestServer::new(&[]));
+    let source = with_every_kind();
+    let target = TestServer::new(&[]);
     for key in KINDS {
         restore(&target, key, &dump(&source, key)).unwrap();
         assert_eq!(found(&target, key, 0..1_000), 1_000);
@@ -46,9 +48,11 @@ fn every_kind_survives_dump_restore_and_copy() {
 
 #[test]
 fn chunks_load_in_any_order_across_restarts_and_nothing_answers_before_the_last() {
-    let (source, mut random) = (with_every_kind(), fastrand::Rng::with_seed(5));
+    let source = with_every_kind();
+    let mut random = fastrand::Rng::with_seed(5);
     for key in KINDS.repeat(4) {
-        let (mut chunks, mut target) = (scan(&source, key), TestServer::new(&[]));
+        let mut chunks = scan(&source, key);
+        let mut target = TestServer::new(&[]);
         random.shuffle(&mut chunks[1..]);
         // A client may send a chunk again.
         if chunks.len() > 2 {
@@ -94,7 +98,8 @@ fn chunks_load_in_any_order_across_restarts_and_nothing_answers_before_the_last(
 #[test]
 fn a_sub_filter_larger_than_a_chunk_is_dumped_and_loaded() {
     for flags in [&[][..], REDISBLOOM] {
-        let (source, target) = (TestServer::new(flags), TestServer::new(&[]));
+        let source = TestServer::new(flags);
+        let target = TestServer::new(&[]);
         source.run("BF.RESERVE f 0.01 14000000");
         add(&source, "f", 0..2_000);
         let chunks = scan(&source, "f");
@@ -125,7 +130,8 @@ fn a_native_dump_notices_a_filter_that_was_replaced_or_grew() {
 fn a_native_load_takes_no_chunk_that_could_lack_a_member() {
     let server = TestServer::new(&[]);
     server.run("BF.ADD f a; BF.ADD twin a");
-    let (older, other_filter) = (scan(&server, "f"), scan(&server, "twin"));
+    let older = scan(&server, "f");
+    let other_filter = scan(&server, "twin");
     server.run("BF.ADD f b");
     let header = scan_one(&server, "f", 0).unwrap();
     server.run("BF.ADD f during");
@@ -147,7 +153,8 @@ fn a_native_load_takes_no_chunk_that_could_lack_a_member() {
 
 #[test]
 fn any_changed_byte_of_a_native_dump_is_refused() {
-    let (source, target) = (TestServer::new(&[]), TestServer::new(&[]));
+    let source = TestServer::new(&[]);
+    let target = TestServer::new(&[]);
     source.run("BF.RESERVE f 0.1 2; BF.ADD f a");
     let corruptions = |data: &[u8]| {
         Vec::from_iter((0..data.len()).flat_map(|at| {
@@ -199,7 +206,8 @@ fn corrupt_fields_pass_the_checks_of_the_fuzz_target() {
 
 #[test]
 fn loads_over_the_memory_limit_are_refused_and_charge_nothing() {
-    let (source, target) = (with_every_kind(), TestServer::new(&["--maxmemory", "1000"]));
+    let source = with_every_kind();
+    let target = TestServer::new(&["--maxmemory", "1000"]);
     for key in KINDS {
         assert_eq!(restore(&target, key, &dump(&source, key)).unwrap_err(), OOM[1..]);
         assert_eq!(load(&target, key, &scan(&source, key)[0]).unwrap_err(), OOM[1..]);
@@ -211,7 +219,8 @@ fn loads_over_the_memory_limit_are_refused_and_charge_nothing() {
 fn restore_has_redis_options() {
     let server = TestServer::new(&[]);
     server.run("BF.ADD f a");
-    let (payload, later) = (dump(&server, "f"), server.clock.now() + 7_000);
+    let payload = dump(&server, "f");
+    let later = server.clock.now() + 7_000;
     for (time, options, outcome, ttl) in [
         ("5000", "", "OK", 5),
         ("0", "", "BUSYKEY Target key name already exists.", 5),

@@ -174,7 +174,8 @@ impl BloomFilter {
     }
 
     pub fn summary(&self, now: u64) -> FilterSummary {
-        let (mut sub_filters, mut renewed) = (self.sub_filters(), 0);
+        let mut sub_filters = self.sub_filters();
+        let mut renewed = 0;
         if let Self::Windowed(filter) = self {
             sub_filters.retain(|sub_filter| filter.window.end_of(sub_filter.id.generation) > now);
             let counts = filter
@@ -223,7 +224,8 @@ impl BloomFilter {
 
     /// Appends a range of a sub-filter's bytes to `out`.
     pub fn copy_bytes(&self, id: SubFilterId, range: Range<usize>, out: &mut Vec<u8>) {
-        let (first, start) = (range.start, out.len());
+        let first = range.start;
+        let start = out.len();
         out.resize(start + range.len(), 0);
         self.visit_bits(id, range, |offset, bytes| {
             out[start + offset - first..][..bytes.len()].copy_from_slice(bytes);

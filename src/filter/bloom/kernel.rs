@@ -104,7 +104,8 @@ mod avx2 {
                 // A sector is two 64-bit lanes. Both get its position, the upper one with bit 6
                 // flipped; a shift by 64 or more gives 0, so exactly one lane keeps a bit.
                 let word = _mm256_set1_epi64x(word as i64);
-                let (one, position) = (_mm256_set1_epi64x(1), _mm256_set1_epi64x(127));
+                let one = _mm256_set1_epi64x(1);
+                let position = _mm256_set1_epi64x(127);
                 let flip = _mm256_setr_epi64x(0, 64, 0, 64);
                 let front = _mm256_srlv_epi64(word, _mm256_setr_epi64x(0, 0, 7, 7));
                 let back = _mm256_srlv_epi64(word, _mm256_setr_epi64x(14, 14, 21, 21));
@@ -181,7 +182,9 @@ mod tests {
     fn a_word_picks_one_bit_in_each_sector() {
         let word = (0xabc << POSITION_BITS) | (127 << 21) | (64 << 14) | (9 << 7);
         let mut expected = Line::zeroed();
-        (expected.0[0], expected.0[17], expected.0[40], expected.0[63]) = (1, 2, 1, 128);
+        for (index, byte) in [(0, 1), (17, 2), (40, 1), (63, 128)] {
+            expected.0[index] = byte;
+        }
         assert_eq!(Fill(&[word]).run(Portable), (expected, vec![[false, true, true]]));
     }
 

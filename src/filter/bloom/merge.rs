@@ -74,7 +74,9 @@ impl Union {
     /// Reads all the bits of `filters`, each of which must fit `spec`.
     pub fn measure(spec: FilterSpec, filters: &[&BloomFilter]) -> Result<Self, Overfull> {
         let size = spec.first_size();
-        let (mut ones, mut bytes, mut buffer) = (0, 0, Vec::new());
+        let mut ones = 0;
+        let mut bytes = 0;
+        let mut buffer = Vec::new();
         for piece in (SubFilterInfo { id: SubFilterId::FIRST, size, count: 0 }).pieces() {
             buffer.clear();
             buffer.resize(piece.len(), 0);
@@ -84,12 +86,13 @@ impl Union {
             }
         }
         let counts = filters.iter().map(|filter| filter.sub_filters()[0].count);
-        let (largest, sum) =
-            (counts.clone().max().unwrap_or(0), counts.fold(0, u64::saturating_add));
+        let largest = counts.clone().max().unwrap_or(0);
+        let sum = counts.fold(0, u64::saturating_add);
         let (estimate, error) = size.estimate(ones);
         let items = (estimate.round() as u64).clamp(largest, sum);
 
-        let (capacity, rate) = (size.capacity(), spec.rate_of(0, size));
+        let capacity = size.capacity();
+        let rate = spec.rate_of(0, size);
         let room = match spec {
             // Guava rounds the number of probes, from which the capacity was worked out.
             FilterSpec::Classic { layout: ClassicLayout::Guava(_), first_size } => {
@@ -117,7 +120,8 @@ impl Union {
 
         observer: &mut impl FilterObserver,
     ) -> Result<(), ApplyError> {
-        let (id, mut buffer) = (SubFilterId::FIRST, Vec::new());
+        let id = SubFilterId::FIRST;
+        let mut buffer = Vec::new();
         for piece in destination.sub_filters()[0].pieces() {
             buffer.clear();
             destination.copy_bytes(id, piece.clone(), &mut buffer);

@@ -56,7 +56,8 @@ impl NativeSize {
         for regions in 1..=MAX_REGIONS {
             // A tie goes to fewer regions, which is fewer cache misses.
             let max_lines = best.map_or(MAX_LINES, |best| best.lines() - 1) / u64::from(regions);
-            let (mut too_few, mut enough) = (0, max_lines.min(u64::from(u32::MAX)) as u32);
+            let mut too_few = 0;
+            let mut enough = max_lines.min(u64::from(u32::MAX)) as u32;
             let size_with = |region_lines| Self { capacity, regions, region_lines };
             if enough == 0 {
                 break;

@@ -106,12 +106,14 @@ impl SubFilter {
             matches.extend(probes.iter().filter(|probe| self.contains(kernel, hashes[probe.item])));
             return matches;
         }
-        let (size, lines) = (self.size, self.storage.lines());
+        let size = self.size;
+        let lines = self.storage.lines();
         let prefetch_line = |region, word| {
             prefetch_one_of_many(lines.as_ptr().wrapping_add(Self::line_of(size, region, word)));
         };
         matches.resize(matches.len().max(probes.len()), Probe::default());
-        let (matches, mut count) = (&mut matches[..], 0);
+        let matches = &mut matches[..];
+        let mut count = 0;
 
         let prefetched = if size.region_lines <= CACHED_LINES { &[][..] } else { probes };
         prefetched.iter().take(PREFETCH_DISTANCE).for_each(|probe| prefetch_line(0, probe.word));

@@ -80,7 +80,8 @@ impl SubFilterSize {
 
     /// How many distinct items set `ones` bits, and the standard error of that estimate.
     pub fn estimate(self, ones: u64) -> (f64, f64) {
-        let (per_probe, probes) = (self.bits_per_probe(), f64::from(self.probes()));
+        let per_probe = self.bits_per_probe();
+        let probes = f64::from(self.probes());
         // With every bit set there is no upper bound, so half a bit is taken as clear.
         let fill = (ones as f64).min(per_probe * probes - 0.5) / (per_probe * probes);
         let load = -(-fill).ln_1p();

@@ -72,7 +72,8 @@ fn items_set_the_bits_of_the_test_vectors() {
         let parameters = ChainParameters { error_rate: 0.01, expansion: 2, seed, in_window: false };
         let size = NativeSize { capacity: 1_000, regions: 2, region_lines: 11 };
         let empty = || Filter::with_first_size(parameters, size, &mut ()).unwrap();
-        let (mut singly, mut batched) = (empty(), empty());
+        let mut singly = empty();
+        let mut batched = empty();
         assert_eq!(singly.insert(item), Ok(true));
         assert_eq!(batched.insert_many(&[item, item]), [Ok(true), Ok(false)]);
         assert_eq!(set_bits(&singly), bits);

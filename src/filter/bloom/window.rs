@@ -146,7 +146,8 @@ impl WindowFilter {
         observer: &mut impl FilterObserver,
     ) -> Option<GrowthFailure> {
         self.expire_generations(now, observer);
-        let (mut block, mut failure) = (Block::default(), None);
+        let mut block = Block::default();
+        let mut failure = None;
         for (block_index, new) in new.chunks_mut(BLOCK_ITEMS).enumerate() {
             block.start(items.by_ref().take(new.len()), self.parameters.seed);
             if failure.is_some() {
@@ -211,8 +212,8 @@ impl WindowFilter {
             // If the clock has stepped back, the generation lives longer. It must not count as gone.
             let generation = now.max(self.expired_until.checked_add(1).ok_or(Error::CannotGrow)?);
             self.open_generation(generation, observer)?;
-            let (id, size) =
-                (SubFilterId { generation, index: 0 }, SubFilterSize::Native(self.first_size));
+            let id = SubFilterId { generation, index: 0 };
+            let size = SubFilterSize::Native(self.first_size);
             observer.changed(FilterRecord::Grow { id, size });
         }
         Ok(())

@@ -105,7 +105,8 @@ pub fn scan(
     let Some(Chunk { sub_filter, offset, .. }) = chunk_positions(filter).nth(sent) else {
         return Ok((0, Vec::new()));
     };
-    let (mut data, start) = (Vec::new(), offset as usize);
+    let mut data = Vec::new();
+    let start = offset as usize;
     filter.copy_bytes(sub_filter.id, start..start + chunk_length(sub_filter, offset), &mut data);
     Ok((iterator + 1, append_trailer(data, origin, sub_filter.count, iterator + 1)))
 }

@@ -47,7 +47,8 @@ impl<'a> Payload<'a> {
         let (body, footer) =
             payload.split_last_chunk::<FOOTER_BYTES>().ok_or(DumpError::BadFooter)?;
         let [low, high, checksum @ ..] = *footer;
-        let (version, checksum) = (u16::from_le_bytes([low, high]), u64::from_le_bytes(checksum));
+        let version = u16::from_le_bytes([low, high]);
+        let checksum = u64::from_le_bytes(checksum);
         let is_native = version == native::RDB_VERSION;
         // Redis writes a checksum of 0 if it is told not to compute one.
         let is_unchecked = checksum == 0 && !is_native;

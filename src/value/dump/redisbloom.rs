@@ -48,7 +48,8 @@ impl ChainHeader {
 
     fn metadata(self) -> Result<ValueMetadata, DumpError> {
         let layout = ClassicLayout::RedisBloom { flags: self.flags, expansion: self.expansion };
-        let (mut records, mut total_items) = (Vec::new(), 0_u64);
+        let mut records = Vec::new();
+        let mut total_items = 0_u64;
         for (index, &(size, count)) in self.sub_filters.iter().enumerate() {
             total_items = total_items
                 .checked_add(count)
@@ -80,7 +81,8 @@ pub fn scan(filter: &BloomFilter, iterator: i64) -> (i64, Vec<u8>) {
     else {
         return (0, Vec::new());
     };
-    let (start, end) = (chunk.offset as usize, chunk.sub_filter.size.bytes() as usize);
+    let start = chunk.offset as usize;
+    let end = chunk.sub_filter.size.bytes() as usize;
     let mut data = Vec::new();
     filter.copy_bytes(chunk.sub_filter.id, start..end.min(start + CHUNK_BYTES), &mut data);
     (iterator + data.len() as i64, data)
@@ -123,11 +125,13 @@ fn write_header(header: &ChainHeader) -> Vec<u8> {
 }
 
 pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
-    let (total_items, chain_length) = (input.try_get_u64_le()?, input.try_get_u32_le()?);
+    let total_items = input.try_get_u64_le()?;
+    let chain_length = input.try_get_u32_le()?;
     let flags = input.try_get_u32_le()?.try_into().map_err(|_| Malformed)?;
     let expansion = input.try_get_u32_le()?;
     let read_sub_filter = |_| {
-        let (bytes, bits) = (input.try_get_u64_le()?, input.try_get_u64_le()?);
+        let bytes = input.try_get_u64_le()?;
+        let bits = input.try_get_u64_le()?;
         let count = input.try_get_u64_le()?;
         let size = ClassicSize {
             error_rate: input.try_get_f64_le()?,
@@ -173,17 +177,22 @@ pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
 /// Gives the outline, and each layer's bits.
 pub fn read_value(mut body: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>), DumpError> {
     let input = &mut body;
-    let (kind, encoding) = (input.try_get_u8()?, rdb::get_length(input)? ^ MODULE_ID);
+    let kind = input.try_get_u8()?;
+    let encoding = rdb::get_length(input)? ^ MODULE_ID;
     if kind != MODULE_VALUE || encoding > NEWEST_ENCODING {
         return Err(DumpError::BadData);
     }
-    let (total_items, chain_length) = (rdb::get_unsigned(input)?, rdb::get_unsigned(input)?);
+    let total_items = rdb::get_unsigned(input)?;
+    let chain_length = rdb::get_unsigned(input)?;
     let flags = if encoding >= 2 { rdb::get_unsigned(input)? } else { 0 };
     let expansion = if encoding >= 4 { rdb::get_unsigned(input)? } else { 2 };
-    let (mut sub_filters, mut strings) = (Vec::new(), Vec::new());
+    let mut sub_filters = Vec::new();
+    let mut strings = Vec::new();
     for _ in 0..checked_chain_length(chain_length)? {
-        let (capacity, error_rate) = (rdb::get_unsigned(input)?, rdb::get_double(input)?);
-        let (probes, bits_per_item) = (rdb::get_unsigned(input)?, rdb::get_double(input)?);
+        let capacity = rdb::get_unsigned(input)?;
+        let error_rate = rdb::get_double(input)?;
+        let probes = rdb::get_unsigned(input)?;
+        let bits_per_item = rdb::get_double(input)?;
         let (bits, log2) = match encoding {
             0 => ((capacity as f64 * bits_per_item) as u64, 0),
             _ => (rdb::get_unsigned(input)?, rdb::get_unsigned(input)?),

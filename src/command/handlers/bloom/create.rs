@@ -64,7 +64,8 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     request.options.capacity =
         as_capacity(parse_integer(&args[2]).ok_or(errors::RESERVE_BAD_CAPACITY)?)
             .ok_or(filter::Error::Capacity)?;
-    let (mut shared, mut rest) = (SharedOptions::default(), args.skip(3));
+    let mut shared = SharedOptions::default();
+    let mut rest = args.skip(3);
     while let Some(option) = rest.pop_front() {
         match keyword(option).as_str() {
             "NONSCALING" => shared.non_scaling = true,
@@ -92,8 +93,10 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
 }
 
 pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (mut shared, mut may_create) = (SharedOptions::default(), true);
-    let (mut error_rate, mut capacity) = (None, None);
+    let mut shared = SharedOptions::default();
+    let mut may_create = true;
+    let mut error_rate = None;
+    let mut capacity = None;
     let mut rest = args.skip(1);
     let too_few = || Error::arity("bf.insert");
     loop {

@@ -79,8 +79,10 @@ enum Stat {
 
 pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     use Stat::{Absent, Count, Ratio, Text};
-    let (entry, summary) = (context.filter(&args[0])?, summary(context, &args[0])?);
-    let (spec, window) = (summary.spec, summary.spec.window());
+    let entry = context.filter(&args[0])?;
+    let summary = summary(context, &args[0])?;
+    let spec = summary.spec;
+    let window = summary.spec.window();
     let stats = [
         ("error_rate", Ratio(spec.error_rate())),
         ("expected_error_rate", Ratio(summary.expected_error_rate())),

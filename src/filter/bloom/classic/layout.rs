@@ -113,8 +113,8 @@ impl ClassicLayout {
         let (Self::RedisBloom { flags, .. }, Some(expansion)) = (self, self.expansion()) else {
             return Err(Error::Full);
         };
-        let (capacity, error_rate) =
-            (last.capacity.saturating_mul(expansion.into()), last.error_rate / 2.0);
+        let capacity = last.capacity.saturating_mul(expansion.into());
+        let error_rate = last.error_rate / 2.0;
         if index >= MAX_SUB_FILTERS {
             Err(Error::TooManySubFilters)
         } else if capacity == 0 || error_rate == 0.0 || flags & CAPACITY_IS_EXPONENT != 0 {
@@ -149,7 +149,8 @@ impl ClassicLayout {
     ) -> impl Iterator<Item = usize> {
         // Guava's numbers are signed, and it clears the sign.
         let mask = if matches!(self, Self::Guava(_)) { u64::MAX >> 1 } else { u64::MAX };
-        let ((start, stride), modulus) = (hash.halves(), size.modulus());
+        let (start, stride) = hash.halves();
+        let modulus = size.modulus();
         (0..u64::from(size.probes)).map(move |probe| {
             ((start.wrapping_add(probe.wrapping_mul(stride)) & mask) % modulus) as usize
         })

@@ -103,7 +103,8 @@ impl ClassicFilter {
         buffers: &mut BatchBuffers,
         observer: &mut impl FilterObserver,
     ) -> Option<GrowthFailure> {
-        let (hashes, mut failure) = (&mut buffers.hashes, None);
+        let hashes = &mut buffers.hashes;
+        let mut failure = None;
         for (block, new) in new.chunks_mut(BLOCK_ITEMS).enumerate() {
             self.start_block(items.by_ref().take(new.len()), hashes);
             let mut reported = 0;

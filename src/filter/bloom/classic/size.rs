@@ -50,7 +50,8 @@ impl ClassicSize {
 
     /// Guava stores neither capacity nor rate. These are the ones for which its choice is ideal.
     pub fn guava(words: i32, probes: u8) -> Option<Self> {
-        let (bytes, bits_per_item) = (u64::try_from(words).ok()? * 8, f64::from(probes) / LN_2);
+        let bytes = u64::try_from(words).ok()? * 8;
+        let bits_per_item = f64::from(probes) / LN_2;
         let size = Self {
             capacity: ((bytes as f64 * 8.0 / bits_per_item) as u64).max(1),
             error_rate: (0..probes).map(|_| 0.5).product(),

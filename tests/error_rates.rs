@@ -53,14 +53,19 @@ fn total_capacity(capacity: u64, expansion: u32, sub_filters: u32) -> u64 {
     (0..sub_filters).map(|index| capacity * u64::from(expansion).pow(index)).sum()
 }
 
-/// The measured rate and its standard error, both as multiples of the rate asked for.
+/// A false-positive rate and its standard error, both as multiples of the requested rate.
+struct Measurement {
+    ratio: f64,
+    error: f64,
+}
+
 fn measure(
     rate: f64,
     capacity: u64,
     expansion: u32,
     sub_filters: u32,
     min_probes: u64,
-) -> (f64, f64) {
+) -> Measurement {
     let filters = (200_000 / total_capacity(capacity, expansion, sub_filters)).clamp(1, 200);
     let probes = min_probes.div_ceil(filters).next_multiple_of(BATCH);
     let mut members = Ids(0);
@@ -83,7 +88,7 @@ fn measure(
     let variance_between_filters =
         ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum::<f64>() / (filters * filters) as f64;
     let sampling_variance = 1.0 / (rate * (probes * filters) as f64);
-    (mean, variance_between_filters.max(sampling_variance).sqrt())
+    Measurement { ratio: mean, error: variance_between_filters.max(sampling_variance).sqrt() }
 }
 
 fn check(rate: f64, probes: u64) {
@@ -92,7 +97,8 @@ fn check(rate: f64, probes: u64) {
         for (expansion, longest_chain) in [(0, 1), (2, 1), (1, 12), (2, 8), (4, 5)] {
             let fits = |&length: &u32| total_capacity(capacity, expansion, length) <= 5_000_000;
             let sub_filters = (1..=longest_chain).rfind(fits).unwrap();
-            let (ratio, error) = measure(rate, capacity, expansion, sub_filters, probes);
+            let Measurement { ratio, error } =
+                measure(rate, capacity, expansion, sub_filters, probes);
             println!("{rate:e} {capacity} {expansion} {sub_filters} {ratio:.3} {error:.3}");
             let case = format!(
                 "rate {rate}, capacity {capacity}, expansion {expansion}, {sub_filters} sub-filters"

@@ -123,7 +123,7 @@ impl Import {
             reverse_words(&mut bytes);
             // The server keeps the largest count, which is the last.
             ones += count_ones(&bytes);
-            count = spec.first_size().estimate(ones).0.round() as u64;
+            count = spec.first_size().estimate(ones).items.round() as u64;
             let iterator = native::iterator_of(origin, number);
             staging.load_chunk(
                 iterator,

@@ -71,7 +71,6 @@ impl BloomFilter {
     pub fn memory(&self) -> u64 {
         match self {
             Self::Native(filter) => filter.memory(),
-
             _ => {
                 let sub_filters: u64 =
                     self.sub_filters().iter().map(|sub_filter| sub_filter.size.memory()).sum();

@@ -26,6 +26,15 @@ pub struct GrowthFailure {
     pub error: Error,
 }
 
+/// What a batch does, which decides the answer for an item that is already present.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operation {
+    /// The answer is "found", so `true`.
+    Check,
+    /// The answer is "not new", so `false`.
+    Add,
+}
+
 impl BatchBuffers {
     pub fn memory(&self) -> usize {
         self.hashes.capacity() * size_of::<ItemHash>()
@@ -61,9 +70,9 @@ impl BatchBuffers {
         &mut self,
         sub_filters: &[SubFilter],
         answers: &mut [bool],
-        if_present: bool,
+        operation: Operation,
     ) {
-        kernel::run(MarkPresent { sub_filters, buffers: self, answers, if_present });
+        kernel::run(MarkPresent { sub_filters, buffers: self, answers, operation });
     }
 
     /// See [`Fill`].
@@ -91,7 +100,7 @@ struct MarkPresent<'a> {
     sub_filters: &'a [SubFilter],
     buffers: &'a mut BatchBuffers,
     answers: &'a mut [bool],
-    if_present: bool,
+    operation: Operation,
 }
 
 impl KernelJob for MarkPresent<'_> {
@@ -100,23 +109,24 @@ impl KernelJob for MarkPresent<'_> {
     #[inline(always)]
     fn run(self, kernel: impl Kernel) {
         let BatchBuffers { hashes, pending, matches, .. } = self.buffers;
+        let if_present = self.operation == Operation::Check;
         // The newest is the largest, and the likeliest to hold an item.
         for (index, sub_filter) in self.sub_filters.iter().enumerate().rev() {
             let present = sub_filter.find_present(kernel, hashes, pending, matches);
             for probe in present {
-                self.answers[probe.item] = self.if_present;
+                self.answers[probe.item] = if_present;
             }
             if present.len() == pending.len() {
                 return pending.clear();
             }
             // A check may probe a few claimed items again, which is cheaper than taking them out.
-            let must_remove = if self.if_present {
+            let must_remove = if self.operation == Operation::Check {
                 index > 0 && present.len() > pending.len() / 16
             } else {
                 !present.is_empty()
             };
             if must_remove {
-                pending.retain(|probe| self.answers[probe.item] != self.if_present);
+                pending.retain(|probe| self.answers[probe.item] != if_present);
             }
         }
     }

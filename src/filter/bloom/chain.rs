@@ -4,7 +4,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::batch::{BLOCK_ITEMS, BatchBuffers, GrowthFailure};
+use super::batch::{BLOCK_ITEMS, BatchBuffers, GrowthFailure, Operation};
 use super::kernel;
 use super::observer::FilterObserver;
 use super::options::Options;
@@ -102,7 +102,7 @@ impl Filter {
         self.chain.iter().map(|sub_filter| sub_filter.size().bytes() + SUB_FILTER_OVERHEAD).sum()
     }
 
-    pub(crate) fn with_first_size(
+    pub(super) fn with_first_size(
         parameters: ChainParameters,
         size: NativeSize,
         account: &mut impl MemoryAccount,
@@ -118,7 +118,7 @@ impl Filter {
     }
 
     #[inline(always)]
-    pub(super) fn newest(&self) -> &SubFilter {
+    fn newest(&self) -> &SubFilter {
         &self.chain[self.chain.len() - 1]
     }
 
@@ -127,7 +127,7 @@ impl Filter {
         item.hash(self.parameters.seed)
     }
 
-    pub(super) fn grow(&mut self, observer: &mut impl FilterObserver) -> Result<(), Error> {
+    fn grow(&mut self, observer: &mut impl FilterObserver) -> Result<(), Error> {
         let index = self.chain.len();
         let size = self.parameters.next_size(index, self.newest().size())?;
         self.append(size, observer)?;
@@ -138,11 +138,7 @@ impl Filter {
         Ok(())
     }
 
-    pub(super) fn append(
-        &mut self,
-        size: NativeSize,
-        account: &mut impl MemoryAccount,
-    ) -> Result<(), Error> {
+    fn append(&mut self, size: NativeSize, account: &mut impl MemoryAccount) -> Result<(), Error> {
         let storage =
             Storage::allocate_for(account, size.lines(), SubFilterSize::Native(size).memory())
                 .map_err(|OutOfMemory| Error::OutOfMemory)?;
@@ -152,7 +148,7 @@ impl Filter {
     }
 
     /// Says in `found` which of `items` the filter may hold.
-    pub(crate) fn check_batch(
+    pub(super) fn check_batch(
         &self,
         mut items: impl Iterator<Item = impl ToHash>,
         found: &mut [bool],
@@ -165,12 +161,12 @@ impl Filter {
         for found in found.chunks_mut(BLOCK_ITEMS) {
             buffers.start_block(self.parameters.seed, &mut items, found.len());
             found.fill(false);
-            buffers.mark_present(&self.chain, found, true);
+            buffers.mark_present(&self.chain, found, Operation::Check);
         }
     }
 
     /// Adds `items` in order, and says in `new` which the filter did not hold.
-    pub(crate) fn add_batch(
+    pub(super) fn add_batch(
         &mut self,
         mut items: impl Iterator<Item = impl ToHash>,
         new: &mut [bool],
@@ -187,7 +183,7 @@ impl Filter {
             buffers.start_block(self.parameters.seed, &mut items, new.len());
             new.fill(true);
             if failure.is_some() {
-                buffers.mark_present(&self.chain, new, false);
+                buffers.mark_present(&self.chain, new, Operation::Add);
             } else if let Err(GrowthFailure { first_failed, error }) =
                 self.add_block(new, buffers, observer)
             {
@@ -199,7 +195,7 @@ impl Filter {
     }
 
     /// Starts to load the lines of an item that will be asked for shortly.
-    pub(crate) fn prefetch(&self, item: &[u8]) {
+    pub(super) fn prefetch(&self, item: &[u8]) {
         self.newest().prefetch(self.hash(item));
     }
 
@@ -215,7 +211,7 @@ impl Filter {
             let newest = self.chain.len() - 1;
             let room = self.chain[newest].room();
             let full_end = newest + usize::from(room == 0);
-            buffers.mark_present(&self.chain[checked..full_end], new, false);
+            buffers.mark_present(&self.chain[checked..full_end], new, Operation::Add);
             checked = full_end;
             let Some(&Probe { item: first, .. }) = buffers.pending.first() else {
                 return Ok(());
@@ -237,12 +233,12 @@ impl Filter {
         }
     }
 
-    pub(super) fn check_one(&self, hash: ItemHash) -> bool {
+    fn check_one(&self, hash: ItemHash) -> bool {
         self.newest().prefetch(hash);
         self.chain.iter().rev().any(|sub_filter| sub_filter.contains(kernel::Portable, hash))
     }
 
-    pub(super) fn add_one(
+    fn add_one(
         &mut self,
         hash: ItemHash,
         observer: &mut impl FilterObserver,

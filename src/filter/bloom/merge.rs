@@ -88,8 +88,8 @@ impl Union {
         let counts = filters.iter().map(|filter| filter.sub_filters()[0].count);
         let largest = counts.clone().max().unwrap_or(0);
         let sum = counts.fold(0, u64::saturating_add);
-        let (estimate, error) = size.estimate(ones);
-        let items = (estimate.round() as u64).clamp(largest, sum);
+        let estimate = size.estimate(ones);
+        let items = (estimate.items.round() as u64).clamp(largest, sum);
 
         let capacity = size.capacity();
         let rate = spec.rate_of(0, size);
@@ -103,9 +103,9 @@ impl Union {
             _ => capacity as f64 * (1.0 + rate / 2.0),
         };
         // As the last clear bits go, the error grows faster than the estimate.
-        let margin = (TOLERANCE * error).min(estimate / 5.0);
+        let margin = (TOLERANCE * estimate.standard_error).min(estimate.items / 5.0);
         let meets_rate =
-            sum <= capacity || size.error_rate(items) <= rate || estimate - margin <= room;
+            sum <= capacity || size.error_rate(items) <= rate || estimate.items - margin <= room;
         if !meets_rate {
             return Err(Overfull { items, capacity });
         }
@@ -117,7 +117,6 @@ impl Union {
         self,
         destination: &mut BloomFilter,
         sources: &[&BloomFilter],
-
         observer: &mut impl FilterObserver,
     ) -> Result<(), ApplyError> {
         let id = SubFilterId::FIRST;

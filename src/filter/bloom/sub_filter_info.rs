@@ -79,13 +79,16 @@ impl SubFilterSize {
     }
 
     /// How many distinct items set `ones` bits, and the standard error of that estimate.
-    pub fn estimate(self, ones: u64) -> (f64, f64) {
+    pub fn estimate(self, ones: u64) -> Estimate {
         let per_probe = self.bits_per_probe();
         let probes = f64::from(self.probes());
         // With every bit set there is no upper bound, so half a bit is taken as clear.
         let fill = (ones as f64).min(per_probe * probes - 0.5) / (per_probe * probes);
         let load = -(-fill).ln_1p();
-        (per_probe * load, (per_probe / probes * (load.exp_m1() - load).max(0.0)).sqrt())
+        Estimate {
+            items: per_probe * load,
+            standard_error: (per_probe / probes * (load.exp_m1() - load).max(0.0)).sqrt(),
+        }
     }
 
     fn bits_per_probe(self) -> f64 {
@@ -95,6 +98,12 @@ impl SubFilterSize {
         };
         bits as f64 / f64::from(self.probes())
     }
+}
+
+/// How many distinct items a sub-filter holds, judged from the number of its set bits.
+pub struct Estimate {
+    pub items: f64,
+    pub standard_error: f64,
 }
 
 /// One sub-filter.

@@ -34,7 +34,7 @@ pub struct Window {
 
 impl Window {
     /// For how many milliseconds a generation takes adds.
-    pub(super) fn generation_span(self) -> u64 {
+    fn generation_span(self) -> u64 {
         u64::from(self.seconds) * 1_000 / SPANS_PER_WINDOW
     }
 
@@ -177,7 +177,7 @@ impl WindowFilter {
         }
     }
 
-    pub(super) fn expire_until(&mut self, until: u64, account: &mut impl MemoryAccount) {
+    fn expire_until(&mut self, until: u64, account: &mut impl MemoryAccount) {
         self.expired_until = self.expired_until.max(until);
         let ended = self.generations.partition_point(|generation| generation.opened <= until);
         self.generations
@@ -186,13 +186,13 @@ impl WindowFilter {
     }
 
     /// Whether a generation can follow the present ones, for times that come from outside.
-    pub(super) fn can_open(&self, opened: u64, size: NativeSize) -> bool {
+    fn can_open(&self, opened: u64, size: NativeSize) -> bool {
         size == self.first_size
             && self.generations.len() < GENERATIONS
             && self.closed_generations(opened) == self.generations.len()
     }
 
-    pub(super) fn open_generation(
+    fn open_generation(
         &mut self,
         opened: u64,
         account: &mut impl MemoryAccount,

@@ -14,6 +14,17 @@ pub struct Chunk<'a> {
     pub bytes: &'a [u8],
 }
 
+/// A reply of `BF.SCANDUMP`: a header or a chunk, and the iterator to pass to the next call.
+pub struct ScanReply {
+    pub iterator: i64,
+    pub data: Vec<u8>,
+}
+
+impl ScanReply {
+    /// Ends a dump.
+    pub(super) const END: Self = Self { iterator: 0, data: Vec::new() };
+}
+
 /// Each sub-filter, with its start among all their bytes, joined.
 pub fn sub_filters_with_offsets(
     filter: &BloomFilter,

@@ -7,7 +7,7 @@
 use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::chunk::{Chunk, sub_filters_with_offsets};
+use super::chunk::{Chunk, ScanReply, sub_filters_with_offsets};
 use super::error::Result;
 use super::{CHUNK_BYTES, DumpError, redisbloom};
 use crate::filter::MAX_SUB_FILTERS;
@@ -18,7 +18,7 @@ use crate::value::metadata::ValueMetadata;
 use crate::value::record::{Malformed, ValueRecord, ValueSpec, get_bytes, put_bytes};
 
 /// Beyond any that Redis will have, so that every Redis refuses the payload before it reads it.
-pub const RDB_VERSION: u16 = u16::MAX;
+pub(super) const RDB_VERSION: u16 = u16::MAX;
 
 /// As a header of RedisBloom's, this claims more layers than any header can hold.
 const MAGIC: &[u8] = b"MAYHOLD-DUMP";
@@ -78,11 +78,11 @@ pub fn read_header(header: &[u8]) -> Result<(ValueMetadata, DumpOrigin)> {
     Ok((metadata, DumpOrigin { filter: rest.get_u64_le(), dump: rest.get_u64_le() }))
 }
 
-pub fn scan(
+pub(super) fn scan(
     value: &Value,
     iterator: i64,
     identify: impl FnOnce() -> DumpOrigin,
-) -> Result<(i64, Vec<u8>)> {
+) -> Result<ScanReply> {
     let filter = value.bloom()?;
     let identity = identify();
     // Sub-filters only come and go at the ends, so those tell the whole set.
@@ -96,22 +96,24 @@ pub fn scan(
     );
     let origin = DumpOrigin { filter: fingerprint, ..identity };
     if iterator == 0 {
-        return Ok((iterator_of(origin, 0), write_header(&ValueMetadata::of(value), origin)));
+        let data = write_header(&ValueMetadata::of(value), origin);
+        return Ok(ScanReply { iterator: iterator_of(origin, 0), data });
     }
     if iterator < 0 {
-        return Ok((0, Vec::new()));
+        return Ok(ScanReply::END);
     }
     let sent = chunk_number(origin, iterator).ok_or(DumpError::Changed)?;
     let Some(Chunk { sub_filter, offset, .. }) = chunk_positions(filter).nth(sent) else {
-        return Ok((0, Vec::new()));
+        return Ok(ScanReply::END);
     };
     let mut data = Vec::new();
     let start = offset as usize;
     filter.copy_bytes(sub_filter.id, start..start + chunk_length(sub_filter, offset), &mut data);
-    Ok((iterator + 1, append_trailer(data, origin, sub_filter.count, iterator + 1)))
+    let iterator = iterator + 1;
+    Ok(ScanReply { iterator, data: append_trailer(data, origin, sub_filter.count, iterator) })
 }
 
-pub fn locate<'a>(
+pub(super) fn locate<'a>(
     filter: &BloomFilter,
     expected: DumpOrigin,
     iterator: i64,
@@ -130,14 +132,14 @@ pub fn locate<'a>(
     Ok(Chunk { sub_filter: SubFilterInfo { count, ..sub_filter }, base, offset, bytes })
 }
 
-pub fn write_value(value: &Value) -> Vec<u8> {
+pub(super) fn write_value(value: &Value) -> Vec<u8> {
     let mut out = write_metadata(&ValueMetadata::of(value));
     value.visit_contents(|record| record.encode(&mut out));
     out
 }
 
 /// Gives the outline, and what follows it.
-pub fn read_value(data: &[u8]) -> Result<(ValueMetadata, &[u8])> {
+pub(super) fn read_value(data: &[u8]) -> Result<(ValueMetadata, &[u8])> {
     let mut rest = check_version(data)?;
     let mut encoded = get_bytes(&mut rest)?;
     let mut metadata =

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::chunk::{Chunk, sub_filters_with_offsets};
+use super::chunk::{Chunk, ScanReply, sub_filters_with_offsets};
 use super::{CHUNK_BYTES, DumpError};
 use crate::filter::MAX_SUB_FILTERS;
 use crate::filter::bloom::{
@@ -26,8 +26,13 @@ struct ChainHeader {
     total_items: u64,
     flags: u8,
     expansion: u32,
-    /// Each with its count.
-    sub_filters: Vec<(ClassicSize, u64)>,
+    sub_filters: Vec<SubFilterHeader>,
+}
+
+#[derive(Clone, Copy)]
+struct SubFilterHeader {
+    size: ClassicSize,
+    count: u64,
 }
 
 impl ChainHeader {
@@ -41,7 +46,7 @@ impl ChainHeader {
         let sub_filters = classic
             .sub_filters
             .iter()
-            .map(|sub_filter| (sub_filter.size, sub_filter.count))
+            .map(|sub_filter| SubFilterHeader { size: sub_filter.size, count: sub_filter.count })
             .collect();
         Self { total_items: filter.summary(0).items(), flags, expansion, sub_filters }
     }
@@ -50,7 +55,7 @@ impl ChainHeader {
         let layout = ClassicLayout::RedisBloom { flags: self.flags, expansion: self.expansion };
         let mut records = Vec::new();
         let mut total_items = 0_u64;
-        for (index, &(size, count)) in self.sub_filters.iter().enumerate() {
+        for (index, &SubFilterHeader { size, count }) in self.sub_filters.iter().enumerate() {
             total_items = total_items
                 .checked_add(count)
                 .filter(|_| layout.allows(index, size))
@@ -62,7 +67,7 @@ impl ChainHeader {
             );
             records.push(FilterRecord::Add { id, count, hashes: &[] });
         }
-        let &(first_size, _) = self
+        let &SubFilterHeader { size: first_size, .. } = self
             .sub_filters
             .first()
             .filter(|_| total_items == self.total_items)
@@ -73,19 +78,19 @@ impl ChainHeader {
 }
 
 /// An iterator is one more than an offset into all the layers' bytes, joined.
-pub fn scan(filter: &BloomFilter, iterator: i64) -> (i64, Vec<u8>) {
+pub fn scan(filter: &BloomFilter, iterator: i64) -> ScanReply {
     if iterator == 0 {
-        return (1, write_header(&ChainHeader::of(filter)));
+        return ScanReply { iterator: 1, data: write_header(&ChainHeader::of(filter)) };
     }
     let Some(chunk) = u64::try_from(iterator).ok().and_then(|next| chunk_at(filter, next - 1, &[]))
     else {
-        return (0, Vec::new());
+        return ScanReply::END;
     };
     let start = chunk.offset as usize;
     let end = chunk.sub_filter.size.bytes() as usize;
     let mut data = Vec::new();
     filter.copy_bytes(chunk.sub_filter.id, start..end.min(start + CHUNK_BYTES), &mut data);
-    (iterator + data.len() as i64, data)
+    ScanReply { iterator: iterator + data.len() as i64, data }
 }
 
 /// The iterator that comes with a chunk marks its end.
@@ -113,7 +118,7 @@ fn write_header(header: &ChainHeader) -> Vec<u8> {
     out.put_u32_le(header.sub_filters.len() as u32);
     out.put_u32_le(header.flags.into());
     out.put_u32_le(header.expansion);
-    for &(size, count) in &header.sub_filters {
+    for &SubFilterHeader { size, count } in &header.sub_filters {
         [size.bytes, size.bytes * 8, count].into_iter().for_each(|field| out.put_u64_le(field));
         out.put_f64_le(size.error_rate);
         out.put_f64_le(size.bits_per_item);
@@ -141,7 +146,7 @@ pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
             log2: input.try_get_u8()?,
             bytes: checked_bytes(bytes, bits)?,
         };
-        Ok((size, count))
+        Ok(SubFilterHeader { size, count })
     };
     let sub_filters = (0..checked_chain_length(chain_length)?)
         .map(read_sub_filter)
@@ -159,7 +164,7 @@ pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
     for field in [total_items, sub_filters.len() as u64, flags.into(), expansion.into()] {
         rdb::put_unsigned(&mut out, field);
     }
-    for (index, (size, count)) in sub_filters.into_iter().enumerate() {
+    for (index, SubFilterHeader { size, count }) in sub_filters.into_iter().enumerate() {
         rdb::put_unsigned(&mut out, size.capacity);
         rdb::put_double(&mut out, size.error_rate);
         rdb::put_unsigned(&mut out, size.probes);
@@ -193,14 +198,16 @@ pub fn read_value(mut body: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>)
         let error_rate = rdb::get_double(input)?;
         let probes = rdb::get_unsigned(input)?;
         let bits_per_item = rdb::get_double(input)?;
-        let (bits, log2) = match encoding {
-            0 => ((capacity as f64 * bits_per_item) as u64, 0),
-            _ => (rdb::get_unsigned(input)?, rdb::get_unsigned(input)?),
+        let bits = if encoding >= 1 {
+            rdb::get_unsigned(input)?
+        } else {
+            (capacity as f64 * bits_per_item) as u64
         };
+        let log2 = if encoding >= 1 { rdb::get_unsigned(input)? } else { 0 };
         let string = rdb::get_string(input)?;
         let bytes = checked_bytes(string.len(), bits)?;
         let size = ClassicSize { capacity, error_rate, bits_per_item, probes, bytes, log2 };
-        sub_filters.push((size, rdb::get_unsigned(input)?));
+        sub_filters.push(SubFilterHeader { size, count: rdb::get_unsigned(input)? });
         strings.push(string);
     }
     rdb::expect_tag(input, rdb::END)?;

@@ -1,6 +1,6 @@
 //! A dump in chunks, as `BF.SCANDUMP` writes it and `BF.LOADCHUNK` reads it.
 
-use super::chunk::Chunk;
+use super::chunk::{Chunk, ScanReply};
 use super::error::{DumpError, Result};
 use super::{native, redisbloom};
 use crate::filter::bloom::{BatchBuffers, FilterRecord, SubFilterInfo};
@@ -15,7 +15,7 @@ pub fn scan_dump(
     value: &Value,
     iterator: i64,
     origin: impl FnOnce() -> DumpOrigin,
-) -> Result<(i64, Vec<u8>)> {
+) -> Result<ScanReply> {
     if redisbloom::is_format_of(value.spec()) {
         Ok(redisbloom::scan(value.bloom()?, iterator))
     } else {

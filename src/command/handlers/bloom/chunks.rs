@@ -7,10 +7,10 @@ pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Re
     let entry = context.filter(&args[0])?;
     let iterator = parse_integer(&args[1]).ok_or(errors::SCANDUMP_BAD_ITERATOR)?;
     let origin = || context.state.store.keyspace.dumps().origin(entry, iterator == 0);
-    let (next, data) = dump::scan_dump(&entry.value.read(), iterator, origin)?;
+    let reply = dump::scan_dump(&entry.value.read(), iterator, origin)?;
     replies.array(2);
-    replies.integer(next);
-    replies.bulk(data);
+    replies.integer(reply.iterator);
+    replies.bulk(reply.data);
     Ok(())
 }
 

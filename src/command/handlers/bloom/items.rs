@@ -18,25 +18,57 @@ const FIRST_ITEM: usize = 2;
 /// Which of the four commands is running.
 #[derive(Clone, Copy)]
 struct CommandForm {
-    adds: bool,
-    /// Whether each request gets an array of answers, instead of a single one.
-    is_array: bool,
+    operation: Operation,
+    reply: ReplyForm,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Operation {
+    Add,
+    Check,
+}
+
+/// Whether each request gets a single answer or an array of answers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ReplyForm {
+    Single,
+    Array,
 }
 
 pub fn add(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
-    run(context, CommandForm { adds: true, is_array: false }, requests, replies);
+    run(
+        context,
+        CommandForm { operation: Operation::Add, reply: ReplyForm::Single },
+        requests,
+        replies,
+    );
 }
 
 pub fn add_many(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
-    run(context, CommandForm { adds: true, is_array: true }, requests, replies);
+    run(
+        context,
+        CommandForm { operation: Operation::Add, reply: ReplyForm::Array },
+        requests,
+        replies,
+    );
 }
 
 pub fn exists(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
-    run(context, CommandForm { adds: false, is_array: false }, requests, replies);
+    run(
+        context,
+        CommandForm { operation: Operation::Check, reply: ReplyForm::Single },
+        requests,
+        replies,
+    );
 }
 
 pub fn exists_many(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
-    run(context, CommandForm { adds: false, is_array: true }, requests, replies);
+    run(
+        context,
+        CommandForm { operation: Operation::Check, reply: ReplyForm::Array },
+        requests,
+        replies,
+    );
 }
 
 /// Runs requests of one command on one key.
@@ -63,7 +95,7 @@ fn run(
         requests.args_from_spans(&spans)
     };
     let state = context.state;
-    let outcome = if form.adds {
+    let outcome = if form.operation == Operation::Add {
         add_items(context, key, items, || allow_unreserved(state).map(|()| default_request(state)))
     } else {
         check_items(context, key, items).map(|()| None)
@@ -90,7 +122,7 @@ fn run_singly(
 }
 
 /// Adds `items` and answers with an array, as `BF.INSERT` does.
-pub fn add_and_reply(
+pub(super) fn add_and_reply(
     context: &mut Context<'_, '_>,
     key: &[u8],
     items: Args<'_>,
@@ -98,7 +130,7 @@ pub fn add_and_reply(
     replies: &mut Replies,
 ) -> Result {
     let failure = add_items(context, key, items, || request)?;
-    write_reply(&context.buffers.answers, true, failure, replies);
+    write_reply(&context.buffers.answers, ReplyForm::Array, failure, replies);
     Ok(())
 }
 
@@ -174,8 +206,7 @@ fn write_replies(
     failure: Option<GrowthFailure>,
     replies: &mut Replies,
 ) {
-    let is_array = form.is_array;
-    if failure.is_none() && !is_array {
+    if failure.is_none() && form.reply == ReplyForm::Single {
         return replies.booleans(answers);
     }
     let mut start = 0;
@@ -187,7 +218,7 @@ fn write_replies(
         };
         write_reply(
             &answers[start..end],
-            is_array,
+            form.reply,
             failure.filter(|failure| failure.first_failed < end).map(relative),
             replies,
         );
@@ -199,7 +230,7 @@ fn write_replies(
 /// other refusal is given for each item that it hit.
 fn write_reply(
     answers: &[bool],
-    is_array: bool,
+    form: ReplyForm,
     failure: Option<GrowthFailure>,
     replies: &mut Replies,
 ) {
@@ -208,7 +239,7 @@ fn write_reply(
     if failure.is_some_and(|failure| failure.error == filter::Error::Full) {
         after = after.split_inclusive(|&failed| failed).next().unwrap_or_default();
     }
-    if is_array {
+    if form == ReplyForm::Array {
         replies.array(answered.len() + after.len());
     }
     replies.booleans(answered);

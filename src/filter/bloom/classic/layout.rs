@@ -1,6 +1,6 @@
 //! The rules of the two foreign layouts: how an item becomes probes, and how a filter grows.
 
-use super::size::ClassicSize;
+use super::size::{ClassicSize, Rounding};
 use crate::filter::bloom::options::Options;
 use crate::filter::error::{Error, MAX_ERROR_RATE, MAX_SUB_FILTERS};
 use crate::filter::hash::ItemHash;
@@ -66,7 +66,7 @@ impl ClassicLayout {
         if capacity == 0 {
             Err(Error::Capacity)
         } else if error_rate > 0.0 && options.error_rate < 1.0 {
-            Ok((layout, ClassicSize::redisbloom(capacity, error_rate, true)?))
+            Ok((layout, ClassicSize::redisbloom(capacity, error_rate, Rounding::Exact)?))
         } else {
             Err(Error::ErrorRate)
         }
@@ -120,7 +120,9 @@ impl ClassicLayout {
         } else if capacity == 0 || error_rate == 0.0 || flags & CAPACITY_IS_EXPONENT != 0 {
             Err(Error::CannotGrow)
         } else {
-            ClassicSize::redisbloom(capacity, error_rate, flags & EXACT_SIZE != 0)
+            let rounding =
+                if flags & EXACT_SIZE != 0 { Rounding::Exact } else { Rounding::PowerOfTwo };
+            ClassicSize::redisbloom(capacity, error_rate, rounding)
         }
     }
 

@@ -49,7 +49,7 @@ impl ClassicSubFilter {
             && probes.all(|is_set| is_set)
     }
 
-    pub fn set(&mut self, layout: ClassicLayout, hash: ItemHash) {
+    fn set(&mut self, layout: ClassicLayout, hash: ItemHash) {
         for position in layout.positions(self.size, hash) {
             self.storage.prepare_write(position / LINE_BITS);
             self.storage.bytes_mut().view_bits_mut::<Lsb0>().set(position, true);
@@ -133,11 +133,7 @@ impl ClassicFilter {
         failure
     }
 
-    pub(super) fn append(
-        &mut self,
-        size: ClassicSize,
-        account: &mut impl MemoryAccount,
-    ) -> Result<(), Error> {
+    fn append(&mut self, size: ClassicSize, account: &mut impl MemoryAccount) -> Result<(), Error> {
         let storage = Storage::allocate_for(account, size.lines(), size.memory())
             .map_err(|OutOfMemory| Error::OutOfMemory)?;
         self.sub_filters.reserve_exact(1);

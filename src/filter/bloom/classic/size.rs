@@ -27,14 +27,27 @@ pub struct ClassicSize {
     pub log2: u8,
 }
 
+/// How RedisBloom turns the number of bits that it needs into the size of an array.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rounding {
+    Exact,
+    /// Up to a power of two, which raises the capacity too. Only old dumps have this.
+    PowerOfTwo,
+}
+
 impl ClassicSize {
     /// Unless it is `exact`, the size is rounded up to a power of two, and the capacity with it.
-    pub(super) fn redisbloom(capacity: u64, error_rate: f64, exact: bool) -> Result<Self, Error> {
+    pub(super) fn redisbloom(
+        capacity: u64,
+        error_rate: f64,
+        rounding: Rounding,
+    ) -> Result<Self, Error> {
         let bits_per_item = -(error_rate.ln() / SHORT_LN_2_SQUARED);
         let needed = (capacity as f64 * bits_per_item).max(1.0);
         if needed >= (4 * MAX_BYTES) as f64 {
             return Err(Error::OutOfMemory);
         }
+        let exact = rounding == Rounding::Exact;
         let log2 = if exact { 0 } else { (needed as u64).ilog2() as u8 + 1 };
         let bits = if exact { needed as u64 } else { 1 << log2 };
         let spare = ((bits as f64 - needed).floor() / bits_per_item) as u64;

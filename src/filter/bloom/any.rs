@@ -231,20 +231,6 @@ impl BloomFilter {
         });
     }
 
-    fn storage(&self, id: SubFilterId) -> Option<&Storage> {
-        match self {
-            Self::Native(filter) => Some(&filter.chain.get(id.index)?.storage),
-            Self::Windowed(filter) => {
-                let generation = filter
-                    .generations
-                    .iter()
-                    .find(|generation| generation.opened == id.generation)?;
-                Some(&generation.filter.chain.get(id.index)?.storage)
-            }
-            Self::Classic(filter) => Some(&filter.sub_filters.get(id.index)?.storage),
-        }
-    }
-
     /// `account` is asked for memory, but is not told of the change.
     pub fn apply(
         &mut self,
@@ -265,11 +251,6 @@ impl BloomFilter {
         }
     }
 
-    /// Holds a filter's place for an instant, while it moves into or out of its box.
-    pub fn placeholder() -> Self {
-        Self::Native(Filter { parameters: Default::default(), chain: Default::default() })
-    }
-
     /// Applies a step, and tells `observer` of it.
     pub fn apply_and_record(
         &mut self,
@@ -279,5 +260,24 @@ impl BloomFilter {
         self.apply(record, &mut BatchBuffers::default(), observer)?;
         observer.changed(record);
         Ok(())
+    }
+
+    /// Holds a filter's place for an instant, while it moves into or out of its box.
+    pub fn placeholder() -> Self {
+        Self::Native(Filter { parameters: Default::default(), chain: Default::default() })
+    }
+
+    fn storage(&self, id: SubFilterId) -> Option<&Storage> {
+        match self {
+            Self::Native(filter) => Some(&filter.chain.get(id.index)?.storage),
+            Self::Windowed(filter) => {
+                let generation = filter
+                    .generations
+                    .iter()
+                    .find(|generation| generation.opened == id.generation)?;
+                Some(&generation.filter.chain.get(id.index)?.storage)
+            }
+            Self::Classic(filter) => Some(&filter.sub_filters.get(id.index)?.storage),
+        }
     }
 }

@@ -118,33 +118,8 @@ impl Filter {
     }
 
     #[inline(always)]
-    fn newest(&self) -> &SubFilter {
-        &self.chain[self.chain.len() - 1]
-    }
-
-    #[inline(always)]
     pub(super) fn hash(&self, item: impl ToHash) -> ItemHash {
         item.hash(self.parameters.seed)
-    }
-
-    fn grow(&mut self, observer: &mut impl FilterObserver) -> Result<(), Error> {
-        let index = self.chain.len();
-        let size = self.parameters.next_size(index, self.newest().size())?;
-        self.append(size, observer)?;
-        observer.changed(FilterRecord::Grow {
-            id: SubFilterId::of(index),
-            size: SubFilterSize::Native(size),
-        });
-        Ok(())
-    }
-
-    fn append(&mut self, size: NativeSize, account: &mut impl MemoryAccount) -> Result<(), Error> {
-        let storage =
-            Storage::allocate_for(account, size.lines(), SubFilterSize::Native(size).memory())
-                .map_err(|OutOfMemory| Error::OutOfMemory)?;
-        self.chain.reserve_exact(1);
-        self.chain.push(SubFilter::new(size, storage));
-        Ok(())
     }
 
     /// Says in `found` which of `items` the filter may hold.
@@ -197,6 +172,65 @@ impl Filter {
     /// Starts to load the lines of an item that will be asked for shortly.
     pub(super) fn prefetch(&self, item: &[u8]) {
         self.newest().prefetch(self.hash(item));
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        record: FilterRecord<'_>,
+        buffers: &mut BatchBuffers,
+        account: &mut impl MemoryAccount,
+    ) -> Result<(), ApplyError> {
+        match record {
+            FilterRecord::Grow {
+                id: SubFilterId { index, .. },
+                size: SubFilterSize::Native(size),
+            } => {
+                if let Some(existing) = self.chain.get(index) {
+                    return require(existing.size() == size);
+                }
+                let may_grow = self.parameters.expansion > 0 && index < MAX_SUB_FILTERS;
+                require(may_grow && index == self.chain.len())?;
+                Ok(self.append(size, account)?)
+            }
+            FilterRecord::Add { id, count, hashes } => {
+                let sub_filter = self.chain.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
+                require(count <= sub_filter.size().capacity)?;
+                buffers.set_all(sub_filter, hashes);
+                sub_filter.count = sub_filter.count.max(count);
+                Ok(())
+            }
+            FilterRecord::Bits { id, offset, bytes } => {
+                let sub_filter = self.chain.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
+                let length = sub_filter.size().bytes();
+                write_within(&mut sub_filter.storage, length, offset, bytes)
+            }
+            _ => Err(ApplyError::Mismatch),
+        }
+    }
+
+    #[inline(always)]
+    fn newest(&self) -> &SubFilter {
+        &self.chain[self.chain.len() - 1]
+    }
+
+    fn grow(&mut self, observer: &mut impl FilterObserver) -> Result<(), Error> {
+        let index = self.chain.len();
+        let size = self.parameters.next_size(index, self.newest().size())?;
+        self.append(size, observer)?;
+        observer.changed(FilterRecord::Grow {
+            id: SubFilterId::of(index),
+            size: SubFilterSize::Native(size),
+        });
+        Ok(())
+    }
+
+    fn append(&mut self, size: NativeSize, account: &mut impl MemoryAccount) -> Result<(), Error> {
+        let storage =
+            Storage::allocate_for(account, size.lines(), SubFilterSize::Native(size).memory())
+                .map_err(|OutOfMemory| Error::OutOfMemory)?;
+        self.chain.reserve_exact(1);
+        self.chain.push(SubFilter::new(size, storage));
+        Ok(())
     }
 
     fn add_block(
@@ -253,40 +287,6 @@ impl Filter {
         self.chain[newest].add(hash);
         observer.added(SubFilterId::of(newest), self.chain[newest].count, &[hash], &[true]);
         Ok(true)
-    }
-
-    pub(super) fn apply(
-        &mut self,
-        record: FilterRecord<'_>,
-        buffers: &mut BatchBuffers,
-        account: &mut impl MemoryAccount,
-    ) -> Result<(), ApplyError> {
-        match record {
-            FilterRecord::Grow {
-                id: SubFilterId { index, .. },
-                size: SubFilterSize::Native(size),
-            } => {
-                if let Some(existing) = self.chain.get(index) {
-                    return require(existing.size() == size);
-                }
-                let may_grow = self.parameters.expansion > 0 && index < MAX_SUB_FILTERS;
-                require(may_grow && index == self.chain.len())?;
-                Ok(self.append(size, account)?)
-            }
-            FilterRecord::Add { id, count, hashes } => {
-                let sub_filter = self.chain.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
-                require(count <= sub_filter.size().capacity)?;
-                buffers.set_all(sub_filter, hashes);
-                sub_filter.count = sub_filter.count.max(count);
-                Ok(())
-            }
-            FilterRecord::Bits { id, offset, bytes } => {
-                let sub_filter = self.chain.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
-                let length = sub_filter.size().bytes();
-                write_within(&mut sub_filter.storage, length, offset, bytes)
-            }
-            _ => Err(ApplyError::Mismatch),
-        }
     }
 }
 

@@ -177,6 +177,57 @@ impl WindowFilter {
         }
     }
 
+    /// Opens a generation for the adds of this moment, unless there is one.
+    pub(super) fn ensure_open(
+        &mut self,
+        now: u64,
+        observer: &mut impl FilterObserver,
+    ) -> Result<(), Error> {
+        if self.closed_generations(now) == self.generations.len() {
+            // If the clock has stepped back, the generation lives longer. It must not count as gone.
+            let generation = now.max(self.expired_until.checked_add(1).ok_or(Error::CannotGrow)?);
+            self.open_generation(generation, observer)?;
+            let id = SubFilterId { generation, index: 0 };
+            let size = SubFilterSize::Native(self.first_size);
+            observer.changed(FilterRecord::Grow { id, size });
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        record: FilterRecord<'_>,
+        buffers: &mut BatchBuffers,
+        account: &mut impl MemoryAccount,
+    ) -> Result<(), ApplyError> {
+        let opened = match record {
+            FilterRecord::ExpireGenerations { until } => {
+                self.expire_until(until, account);
+                return Ok(());
+            }
+            FilterRecord::Grow { id, .. }
+            | FilterRecord::Add { id, .. }
+            | FilterRecord::Bits { id, .. } => id.generation,
+            FilterRecord::Renewed { generation, .. } => generation,
+        };
+        // A snapshot may have seen the filter only after this generation was dropped.
+        if opened <= self.expired_until {
+            return require(opened > 0);
+        }
+        match (self.generations.iter_mut().find(|generation| generation.opened == opened), record) {
+            (Some(generation), FilterRecord::Renewed { count, .. }) => {
+                generation.renewed = generation.renewed.max(count);
+                Ok(())
+            }
+            (Some(generation), _) => generation.filter.apply(record, buffers, account),
+            (None, FilterRecord::Grow { id, size: SubFilterSize::Native(size) }) => {
+                require(id.index == 0 && self.can_open(opened, size))?;
+                Ok(self.open_generation(opened, account)?)
+            }
+            (None, _) => Err(ApplyError::Mismatch),
+        }
+    }
+
     fn expire_until(&mut self, until: u64, account: &mut impl MemoryAccount) {
         self.expired_until = self.expired_until.max(until);
         let ended = self.generations.partition_point(|generation| generation.opened <= until);
@@ -199,23 +250,6 @@ impl WindowFilter {
     ) -> Result<(), Error> {
         let filter = Filter::with_first_size(self.parameters, self.first_size, account)?;
         self.generations.push(Generation { opened, renewed: 0, filter });
-        Ok(())
-    }
-
-    /// Opens a generation for the adds of this moment, unless there is one.
-    pub(super) fn ensure_open(
-        &mut self,
-        now: u64,
-        observer: &mut impl FilterObserver,
-    ) -> Result<(), Error> {
-        if self.closed_generations(now) == self.generations.len() {
-            // If the clock has stepped back, the generation lives longer. It must not count as gone.
-            let generation = now.max(self.expired_until.checked_add(1).ok_or(Error::CannotGrow)?);
-            self.open_generation(generation, observer)?;
-            let id = SubFilterId { generation, index: 0 };
-            let size = SubFilterSize::Native(self.first_size);
-            observer.changed(FilterRecord::Grow { id, size });
-        }
         Ok(())
     }
 
@@ -278,40 +312,6 @@ impl WindowFilter {
             });
         }
         failure
-    }
-
-    pub(super) fn apply(
-        &mut self,
-        record: FilterRecord<'_>,
-        buffers: &mut BatchBuffers,
-        account: &mut impl MemoryAccount,
-    ) -> Result<(), ApplyError> {
-        let opened = match record {
-            FilterRecord::ExpireGenerations { until } => {
-                self.expire_until(until, account);
-                return Ok(());
-            }
-            FilterRecord::Grow { id, .. }
-            | FilterRecord::Add { id, .. }
-            | FilterRecord::Bits { id, .. } => id.generation,
-            FilterRecord::Renewed { generation, .. } => generation,
-        };
-        // A snapshot may have seen the filter only after this generation was dropped.
-        if opened <= self.expired_until {
-            return require(opened > 0);
-        }
-        match (self.generations.iter_mut().find(|generation| generation.opened == opened), record) {
-            (Some(generation), FilterRecord::Renewed { count, .. }) => {
-                generation.renewed = generation.renewed.max(count);
-                Ok(())
-            }
-            (Some(generation), _) => generation.filter.apply(record, buffers, account),
-            (None, FilterRecord::Grow { id, size: SubFilterSize::Native(size) }) => {
-                require(id.index == 0 && self.can_open(opened, size))?;
-                Ok(self.open_generation(opened, account)?)
-            }
-            (None, _) => Err(ApplyError::Mismatch),
-        }
     }
 }
 

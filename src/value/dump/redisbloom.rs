@@ -77,6 +77,14 @@ impl ChainHeader {
     }
 }
 
+/// Whether a value travels in Redis's formats. Any other travels in our own.
+pub fn is_format_of(spec: ValueSpec) -> bool {
+    matches!(
+        spec,
+        ValueSpec::Bloom(FilterSpec::Classic { layout: ClassicLayout::RedisBloom { .. }, .. })
+    )
+}
+
 /// An iterator is one more than an offset into all the layers' bytes, joined.
 pub fn scan(filter: &BloomFilter, iterator: i64) -> ScanReply {
     if iterator == 0 {
@@ -104,29 +112,6 @@ pub fn locate<'a>(
     let chunk = chunk.ok_or(DumpError::BadOffset)?;
     let fits = chunk.offset + length <= chunk.sub_filter.size.bytes();
     if fits { Ok(chunk) } else { Err(DumpError::ChunkTooBig) }
-}
-
-fn chunk_at<'a>(filter: &BloomFilter, start: u64, bytes: &'a [u8]) -> Option<Chunk<'a>> {
-    let (sub_filter, base) = sub_filters_with_offsets(filter)
-        .find(|(sub_filter, base)| start < base + sub_filter.size.bytes())?;
-    Some(Chunk { sub_filter, base, offset: start - base, bytes })
-}
-
-fn write_header(header: &ChainHeader) -> Vec<u8> {
-    let mut out = Vec::new();
-    out.put_u64_le(header.total_items);
-    out.put_u32_le(header.sub_filters.len() as u32);
-    out.put_u32_le(header.flags.into());
-    out.put_u32_le(header.expansion);
-    for &SubFilterHeader { size, count } in &header.sub_filters {
-        [size.bytes, size.bytes * 8, count].into_iter().for_each(|field| out.put_u64_le(field));
-        out.put_f64_le(size.error_rate);
-        out.put_f64_le(size.bits_per_item);
-        out.put_u32_le(size.probes);
-        out.put_u64_le(size.capacity);
-        out.put_u8(size.log2);
-    }
-    out
 }
 
 pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
@@ -215,18 +200,33 @@ pub fn read_value(mut body: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>)
     if input.is_empty() { Ok((metadata, strings)) } else { Err(DumpError::BadData) }
 }
 
+fn chunk_at<'a>(filter: &BloomFilter, start: u64, bytes: &'a [u8]) -> Option<Chunk<'a>> {
+    let (sub_filter, base) = sub_filters_with_offsets(filter)
+        .find(|(sub_filter, base)| start < base + sub_filter.size.bytes())?;
+    Some(Chunk { sub_filter, base, offset: start - base, bytes })
+}
+
+fn write_header(header: &ChainHeader) -> Vec<u8> {
+    let mut out = Vec::new();
+    out.put_u64_le(header.total_items);
+    out.put_u32_le(header.sub_filters.len() as u32);
+    out.put_u32_le(header.flags.into());
+    out.put_u32_le(header.expansion);
+    for &SubFilterHeader { size, count } in &header.sub_filters {
+        [size.bytes, size.bytes * 8, count].into_iter().for_each(|field| out.put_u64_le(field));
+        out.put_f64_le(size.error_rate);
+        out.put_f64_le(size.bits_per_item);
+        out.put_u32_le(size.probes);
+        out.put_u64_le(size.capacity);
+        out.put_u8(size.log2);
+    }
+    out
+}
+
 fn checked_chain_length(length: u32) -> Result<u32, DumpError> {
     if length as usize <= MAX_SUB_FILTERS { Ok(length) } else { Err(DumpError::BadData) }
 }
 
 fn checked_bytes(bytes: u64, bits: u64) -> Result<u64, DumpError> {
     if bytes.checked_mul(8) == Some(bits) { Ok(bytes) } else { Err(DumpError::BadData) }
-}
-
-/// Whether a value travels in Redis's formats. Any other travels in our own.
-pub fn is_format_of(spec: ValueSpec) -> bool {
-    matches!(
-        spec,
-        ValueSpec::Bloom(FilterSpec::Classic { layout: ClassicLayout::RedisBloom { .. }, .. })
-    )
 }

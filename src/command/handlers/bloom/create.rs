@@ -39,23 +39,6 @@ impl SharedOptions {
     }
 }
 
-fn is_rate(number: &f64) -> bool {
-    0.0 < *number && *number < 1.0
-}
-
-fn as_capacity(number: i64) -> Option<u64> {
-    u64::try_from(number).ok().filter(|&capacity| capacity > 0)
-}
-
-fn as_expansion(number: i64) -> Option<u32> {
-    u32::try_from(number).ok().filter(|&factor| factor <= MAX_EXPANSION)
-}
-
-fn window_seconds(argument: Option<&[u8]>) -> Result<Option<u32>> {
-    let seconds = argument.and_then(parse_integer).and_then(|number| u32::try_from(number).ok());
-    seconds.filter(|&seconds| seconds > 0).map(Some).ok_or(errors::BAD_WINDOW)
-}
-
 pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let mut request = default_request(context.state);
     request.options.error_rate = Some(float(&args[1]).ok_or(errors::RESERVE_BAD_RATE)?)
@@ -142,4 +125,21 @@ pub fn clear(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     context.writer().clear(&args[0]).ok_or(errors::FILTER_NOT_FOUND)??;
     replies.ok();
     Ok(())
+}
+
+fn is_rate(number: &f64) -> bool {
+    0.0 < *number && *number < 1.0
+}
+
+fn as_capacity(number: i64) -> Option<u64> {
+    u64::try_from(number).ok().filter(|&capacity| capacity > 0)
+}
+
+fn as_expansion(number: i64) -> Option<u32> {
+    u32::try_from(number).ok().filter(|&factor| factor <= MAX_EXPANSION)
+}
+
+fn window_seconds(argument: Option<&[u8]>) -> Result<Option<u32>> {
+    let seconds = argument.and_then(parse_integer).and_then(|number| u32::try_from(number).ok());
+    seconds.filter(|&seconds| seconds > 0).map(Some).ok_or(errors::BAD_WINDOW)
 }

@@ -3,10 +3,6 @@
 use crate::command::handlers::prelude::*;
 use crate::filter::bloom::FilterSummary;
 
-fn summary(context: &Context<'_, '_>, key: &[u8]) -> Result<FilterSummary> {
-    Ok(context.filter(key)?.value.read().even_if_loading().bloom()?.summary(context.guard.now()))
-}
-
 pub fn card(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     replies.integer(summary(context, &args[0]).map_or(0, |summary| summary.items()));
     Ok(())
@@ -111,6 +107,10 @@ pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         }
     }
     Ok(())
+}
+
+fn summary(context: &Context<'_, '_>, key: &[u8]) -> Result<FilterSummary> {
+    Ok(context.filter(key)?.value.read().even_if_loading().bloom()?.summary(context.guard.now()))
 }
 
 /// A number between 0 and 1 as C's `%g` writes it.

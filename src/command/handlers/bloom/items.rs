@@ -71,6 +71,19 @@ pub fn exists_many(context: &mut Context<'_, '_>, requests: Requests<'_>, replie
     );
 }
 
+/// Adds `items` and answers with an array, as `BF.INSERT` does.
+pub(super) fn add_and_reply(
+    context: &mut Context<'_, '_>,
+    key: &[u8],
+    items: Args<'_>,
+    request: Result<FilterRequest>,
+    replies: &mut Replies,
+) -> Result {
+    let failure = add_items(context, key, items, || request)?;
+    write_reply(&context.buffers.answers, ReplyForm::Array, failure, replies);
+    Ok(())
+}
+
 /// Runs requests of one command on one key.
 #[inline]
 fn run(
@@ -119,19 +132,6 @@ fn run_singly(
     for index in 0..requests.len() {
         run(context, form, requests.slice(index..index + 1), replies);
     }
-}
-
-/// Adds `items` and answers with an array, as `BF.INSERT` does.
-pub(super) fn add_and_reply(
-    context: &mut Context<'_, '_>,
-    key: &[u8],
-    items: Args<'_>,
-    request: Result<FilterRequest>,
-    replies: &mut Replies,
-) -> Result {
-    let failure = add_items(context, key, items, || request)?;
-    write_reply(&context.buffers.answers, ReplyForm::Array, failure, replies);
-    Ok(())
 }
 
 #[inline]

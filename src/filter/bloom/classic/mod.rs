@@ -133,6 +133,36 @@ impl ClassicFilter {
         failure
     }
 
+    pub(super) fn apply(
+        &mut self,
+        record: FilterRecord<'_>,
+        account: &mut impl MemoryAccount,
+    ) -> Result<(), ApplyError> {
+        match record {
+            FilterRecord::Grow {
+                id: SubFilterId { index, .. },
+                size: SubFilterSize::Classic(size),
+            } => {
+                if let Some(existing) = self.sub_filters.get(index) {
+                    return require(existing.size == size);
+                }
+                require(index == self.sub_filters.len() && self.layout.allows(index, size))?;
+                Ok(self.append(size, account)?)
+            }
+            FilterRecord::Add { id, count, hashes } => {
+                let sub_filter = self.sub_filters.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
+                hashes.iter().for_each(|&hash| sub_filter.set(self.layout, hash));
+                sub_filter.count = sub_filter.count.max(count);
+                Ok(())
+            }
+            FilterRecord::Bits { id, offset, bytes } => {
+                let sub_filter = self.sub_filters.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
+                write_within(&mut sub_filter.storage, sub_filter.size.bytes, offset, bytes)
+            }
+            _ => Err(ApplyError::Mismatch),
+        }
+    }
+
     fn append(&mut self, size: ClassicSize, account: &mut impl MemoryAccount) -> Result<(), Error> {
         let storage = Storage::allocate_for(account, size.lines(), size.memory())
             .map_err(|OutOfMemory| Error::OutOfMemory)?;
@@ -195,36 +225,6 @@ impl ClassicFilter {
                 }
             }
             probes = PROBES_OF_A_NON_MEMBER;
-        }
-    }
-
-    pub(super) fn apply(
-        &mut self,
-        record: FilterRecord<'_>,
-        account: &mut impl MemoryAccount,
-    ) -> Result<(), ApplyError> {
-        match record {
-            FilterRecord::Grow {
-                id: SubFilterId { index, .. },
-                size: SubFilterSize::Classic(size),
-            } => {
-                if let Some(existing) = self.sub_filters.get(index) {
-                    return require(existing.size == size);
-                }
-                require(index == self.sub_filters.len() && self.layout.allows(index, size))?;
-                Ok(self.append(size, account)?)
-            }
-            FilterRecord::Add { id, count, hashes } => {
-                let sub_filter = self.sub_filters.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
-                hashes.iter().for_each(|&hash| sub_filter.set(self.layout, hash));
-                sub_filter.count = sub_filter.count.max(count);
-                Ok(())
-            }
-            FilterRecord::Bits { id, offset, bytes } => {
-                let sub_filter = self.sub_filters.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
-                write_within(&mut sub_filter.storage, sub_filter.size.bytes, offset, bytes)
-            }
-            _ => Err(ApplyError::Mismatch),
         }
     }
 }

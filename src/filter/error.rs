@@ -1,6 +1,6 @@
 //! The limits of a filter, and the errors that name them.
 
-/// Above this a filter saves next to nothing. RedisBloom has the same cap.
+/// A higher error rate is lowered to this one, as in RedisBloom. It would save little memory.
 pub const MAX_ERROR_RATE: f64 = 0.25;
 
 /// Below this, collisions of the 128-bit hash itself would break the rate of a large filter.

@@ -1,4 +1,5 @@
-//! From an item to the words that choose its bits. Stored filters depend on every constant here.
+//! Hashing: from an item to the 64-bit words that choose its bits, one word for each region of a
+//! sub-filter. Stored filters depend on every constant here.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -21,8 +22,8 @@ impl ToHash for ItemHash {
     }
 }
 
-/// All that a filter or the log ever sees of an item: its XXH3-128, little-endian, or in a classic
-/// layout that layout's two hashes.
+/// The hash of an item, which is all that a filter or the log ever sees of it. In the native layout
+/// it is the item's XXH3-128, little-endian. In a classic layout it is that layout's two hashes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct ItemHash([u8; 16]);
@@ -38,13 +39,14 @@ impl ItemHash {
         Self((u128::from(high) << 64 | u128::from(low)).to_le_bytes())
     }
 
+    /// Returns the low and the high 64 bits, in that order.
     #[inline(always)]
     pub fn halves(self) -> (u64, u64) {
         let hash = u128::from_le_bytes(self.0);
         (hash as u64, (hash >> 64) as u64)
     }
 
-    /// The word for one region of any sub-filter.
+    /// Returns the word that chooses the item's line and bits in `region` of any sub-filter.
     ///
     /// The sum alone would be double hashing, whose probes fall into short cycles in a small
     /// filter. SplitMix64's finaliser makes the words of one item independent.

@@ -1,4 +1,5 @@
-//! A Bloom filter of any layout, as the server keeps it. The layout is matched once for each batch.
+//! A Bloom filter of any layout, as the server keeps it. Dispatch on the layout happens once for
+//! each batch, not for each item.
 
 use std::ops::Range;
 
@@ -14,14 +15,15 @@ use super::window::WindowFilter;
 use crate::filter::error::Error;
 use crate::memory::{MemoryAccount, Storage};
 
-/// Only the commonest kind lies inline, so that the others do not make it larger.
+/// The rarer variants are boxed, so that they do not make every filter larger.
 pub enum BloomFilter {
     Native(Filter),
     Windowed(Box<WindowFilter>),
     Classic(Box<ClassicFilter>),
 }
 
-/// A Guava filter of numbers was given an item that is not one. Nothing has been done.
+/// A Guava filter with a numeric funnel was given an item that is not such a number. No item of the
+/// batch has been added or checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("each item must be a decimal number that fits this filter's funnel, a Java {}", .0.name())]
 pub struct NotANumber(Funnel);
@@ -36,7 +38,7 @@ pub enum AddOutcome {
 }
 
 impl BloomFilter {
-    /// An empty filter, for whose [`memory`](Self::memory) the caller must charge.
+    /// Creates an empty filter. The caller must charge for its [`memory`](Self::memory).
     pub fn new(spec: FilterSpec) -> Result<Self, Error> {
         Ok(match spec {
             FilterSpec::Native { parameters, first_size } => {
@@ -79,7 +81,8 @@ impl BloomFilter {
         }
     }
 
-    /// Says in `found` which of `items` the filter may hold. Only a window asks for the time.
+    /// Sets `found[i]` to whether item `i` may be in the filter. `now` is called only if the filter
+    /// has a window.
     #[inline]
     pub fn check_batch<'a>(
         &self,
@@ -99,7 +102,7 @@ impl BloomFilter {
         Ok(())
     }
 
-    /// Adds `items` in order, and says in `new` which the filter did not hold.
+    /// Adds `items` in order, and sets `new[i]` to whether item `i` was absent.
     #[inline]
     pub fn add_batch<'a>(
         &mut self,
@@ -120,7 +123,7 @@ impl BloomFilter {
         failure.map_or(AddOutcome::Added, AddOutcome::CannotGrow)
     }
 
-    /// Starts to load the lines of an item that will be asked for shortly.
+    /// Prefetches the cache lines of an item that is about to be added or checked.
     #[inline]
     pub fn prefetch(&self, item: &[u8]) {
         if let Self::Native(filter) = self {
@@ -133,7 +136,7 @@ impl BloomFilter {
         if let Self::Windowed(filter) = self { filter.ensure_open(now, &mut ()) } else { Ok(()) }
     }
 
-    /// When [`expire_generations`](Self::expire_generations) next has something to do.
+    /// Returns when the oldest generation expires, if the filter has a window and any generation.
     #[inline]
     pub fn window_deadline(&self) -> Option<u64> {
         if let Self::Windowed(filter) = self { filter.window_deadline() } else { None }
@@ -146,7 +149,8 @@ impl BloomFilter {
         }
     }
 
-    /// Oldest first.
+    /// Lists the sub-filters, oldest first, including those of expired generations that have not
+    /// been freed yet.
     pub fn sub_filters(&self) -> SubFilterList {
         fn sub_filters_of(generation: u64, filter: &Filter) -> impl Iterator<Item = SubFilterInfo> {
             filter.chain.iter().enumerate().map(move |(index, sub_filter)| SubFilterInfo {
@@ -186,7 +190,8 @@ impl BloomFilter {
         FilterSummary { spec: self.spec(), sub_filters, renewed }
     }
 
-    /// Visits the steps that turn a new filter of this design into this one, but for its bits.
+    /// Visits the records that turn an empty filter of the same spec into this one, except for its
+    /// bits.
     pub fn visit_metadata(&self, visit: &mut impl FnMut(FilterRecord<'static>)) {
         for SubFilterInfo { id, size, count } in self.sub_filters() {
             if id != SubFilterId::FIRST {
@@ -208,8 +213,8 @@ impl BloomFilter {
         }
     }
 
-    /// Visits the stretches of a sub-filter's bytes that are not all zero, each with its offset.
-    /// There are none if its generation has been dropped.
+    /// Visits the parts of `range` in a sub-filter's bytes that are not all zero, each with its
+    /// offset. Visits nothing if the sub-filter's generation has been dropped.
     pub fn visit_bits(
         &self,
         id: SubFilterId,
@@ -231,7 +236,7 @@ impl BloomFilter {
         });
     }
 
-    /// `account` is asked for memory, but is not told of the change.
+    /// Applies a record. Any memory that it allocates or frees goes through `account`.
     pub fn apply(
         &mut self,
         record: FilterRecord<'_>,
@@ -251,7 +256,7 @@ impl BloomFilter {
         }
     }
 
-    /// Applies a step, and tells `observer` of it.
+    /// Applies a record, and reports it to `observer`.
     pub fn apply_and_record(
         &mut self,
         record: FilterRecord<'_>,
@@ -262,7 +267,8 @@ impl BloomFilter {
         Ok(())
     }
 
-    /// Holds a filter's place for an instant, while it moves into or out of its box.
+    /// Returns an unusable filter that allocates nothing, to leave behind when a filter is moved
+    /// out of a `&mut`.
     pub fn placeholder() -> Self {
         Self::Native(Filter { parameters: Default::default(), chain: Default::default() })
     }

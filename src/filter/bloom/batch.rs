@@ -1,27 +1,42 @@
-//! Checks and adds across the whole chain, for one item or for many.
+//! Checking and adding many items at once in the native layout.
 //!
-//! A batch gives exactly the answers and the bits of its items taken one by one.
+//! A large filter is slow because each probe misses the cache. A batch overlaps those misses by
+//! taking its items in *blocks*, and making one pass over a block for each sub-filter:
+//!
+//! - [`BatchBuffers::start_block`] hashes the items. They are all *pending*: their answer is not
+//!   known yet.
+//! - [`BatchBuffers::mark_present`] looks the pending items up in some sub-filters, and answers
+//!   those that it finds. That completes a check.
+//! - For an add, [`BatchBuffers::fill`] then sets the bits of the items that are still pending in
+//!   the newest sub-filter, until that is full.
+//!
+//! A batch produces exactly the answers and the bits that its items would produce one by one.
 
 use super::kernel::{self, Kernel, KernelJob};
 use super::sub_filter::{FillCount, Probe, SubFilter};
 use crate::filter::error::Error;
 use crate::filter::hash::{ItemHash, ToHash};
 
-/// Items hashed and probed together: enough to keep memory busy, few enough to stay in the cache.
+/// How many items are hashed and probed together: enough to overlap many cache misses, and few
+/// enough for the buffers to stay in the cache.
 pub const BLOCK_ITEMS: usize = 1_024;
 
 /// Working memory for batches, kept so that a batch allocates nothing.
 #[derive(Default)]
 pub struct BatchBuffers {
+    /// The hash of each item of the current block.
     pub(super) hashes: Vec<ItemHash>,
-    /// The block's items that no sub-filter has claimed yet, in order.
+    /// The block's items that have not been found or added yet, in order.
     pub(super) pending: Vec<Probe>,
+    /// Working space for the pending items that one sub-filter contains.
     matches: Vec<Probe>,
 }
 
-/// The filter could not grow: from item `from` on, those marked as new were not added.
+/// The filter could not grow during a batch. From `first_failed` on, the items that are marked as
+/// new were not added; the others were already present.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GrowthFailure {
+    /// The index in the batch of the first item that could not be added.
     pub first_failed: usize,
     pub error: Error,
 }
@@ -41,7 +56,8 @@ impl BatchBuffers {
             + (self.pending.capacity() + self.matches.capacity()) * size_of::<Probe>()
     }
 
-    /// Sets the bits of all `hashes`, whatever the sub-filter holds already.
+    /// Sets the bits of all `hashes`, regardless of the sub-filter's capacity. Leaves its count
+    /// alone.
     pub(super) fn set_all(&mut self, sub_filter: &mut SubFilter, hashes: &[ItemHash]) {
         let mut new = [false; BLOCK_ITEMS];
         for hashes in hashes.chunks(BLOCK_ITEMS) {
@@ -51,7 +67,7 @@ impl BatchBuffers {
         }
     }
 
-    /// Hashes the next `count` items, and opens them all.
+    /// Hashes the next `count` items, and makes them all pending.
     #[inline(always)]
     pub(super) fn start_block(
         &mut self,
@@ -64,7 +80,11 @@ impl BatchBuffers {
         self.reset_pending();
     }
 
-    /// See [`MarkHeld`].
+    /// Writes the answer of each pending item that one of `sub_filters` contains. The other answers
+    /// are left alone, and must have been set to the opposite value.
+    ///
+    /// After an add's pass, exactly the items that were not found are pending. After a check's
+    /// pass, some found items may be pending too.
     #[inline(always)]
     pub(super) fn mark_present(
         &mut self,
@@ -75,7 +95,8 @@ impl BatchBuffers {
         kernel::run(MarkPresent { sub_filters, buffers: self, answers, operation });
     }
 
-    /// See [`Fill`].
+    /// Sets the bits of the pending items in order, until `room` of them have been new. The caller
+    /// must update the sub-filter's count and remove the processed items from `pending`.
     #[inline(always)]
     pub(super) fn fill(
         &mut self,
@@ -95,7 +116,7 @@ impl BatchBuffers {
     }
 }
 
-/// Answers `if_held` for each open item that one of `sub_filters` holds, and closes it.
+/// The loop of [`BatchBuffers::mark_present`].
 struct MarkPresent<'a> {
     sub_filters: &'a [SubFilter],
     buffers: &'a mut BatchBuffers,
@@ -110,7 +131,7 @@ impl KernelJob for MarkPresent<'_> {
     fn run(self, kernel: impl Kernel) {
         let BatchBuffers { hashes, pending, matches, .. } = self.buffers;
         let if_present = self.operation == Operation::Check;
-        // The newest is the largest, and the likeliest to hold an item.
+        // The newest sub-filter is usually the largest, and so the likeliest to contain an item.
         for (index, sub_filter) in self.sub_filters.iter().enumerate().rev() {
             let present = sub_filter.find_present(kernel, hashes, pending, matches);
             for probe in present {
@@ -119,7 +140,8 @@ impl KernelJob for MarkPresent<'_> {
             if present.len() == pending.len() {
                 return pending.clear();
             }
-            // A check may probe a few claimed items again, which is cheaper than taking them out.
+            // An add must not insert an item that was found. A check may probe a few found items
+            // again, which is cheaper than removing them.
             let must_remove = if self.operation == Operation::Check {
                 index > 0 && present.len() > pending.len() / 16
             } else {
@@ -132,7 +154,7 @@ impl KernelJob for MarkPresent<'_> {
     }
 }
 
-/// Sets the bits of open items, until `room` of them have been new.
+/// The loop of [`BatchBuffers::fill`].
 struct Fill<'a> {
     sub_filter: &'a mut SubFilter,
     buffers: &'a mut BatchBuffers,

@@ -1,4 +1,8 @@
-//! The filter: its chain of sub-filters, and how that grows.
+//! The scalable filter in the native layout: a chain of sub-filters, and how it grows.
+//!
+//! An item is a member if any sub-filter contains it. A new item goes into the newest sub-filter.
+//! When that has reached its capacity, another is appended with a smaller share of the error rate,
+//! and the older ones take no more items.
 
 use std::fmt;
 
@@ -17,11 +21,11 @@ use crate::filter::error::{Error, MAX_SUB_FILTERS};
 use crate::filter::hash::{ItemHash, ToHash};
 use crate::memory::{MemoryAccount, OutOfMemory, Storage};
 
-/// A scalable Bloom filter: a set that may claim an item it was never given, at a chosen rate,
-/// and never denies one that it was given.
+/// A scalable Bloom filter: a set that has false positives at a chosen rate, and no false
+/// negatives.
 pub struct Filter {
     pub(super) parameters: ChainParameters,
-    /// Oldest first, and never empty. Most filters never grow, so one lies inline.
+    /// Oldest first, and never empty. Most filters never grow, so the first is stored inline.
     pub(super) chain: SmallVec<[SubFilter; 1]>,
 }
 
@@ -122,7 +126,7 @@ impl Filter {
         item.hash(self.parameters.seed)
     }
 
-    /// Says in `found` which of `items` the filter may hold.
+    /// Sets `found[i]` to whether item `i` may be in the filter.
     pub(super) fn check_batch(
         &self,
         mut items: impl Iterator<Item = impl ToHash>,
@@ -140,7 +144,7 @@ impl Filter {
         }
     }
 
-    /// Adds `items` in order, and says in `new` which the filter did not hold.
+    /// Adds `items` in order, and sets `new[i]` to whether item `i` was absent.
     pub(super) fn add_batch(
         &mut self,
         mut items: impl Iterator<Item = impl ToHash>,
@@ -169,7 +173,7 @@ impl Filter {
         failure
     }
 
-    /// Starts to load the lines of an item that will be asked for shortly.
+    /// Prefetches the newest sub-filter's cache lines for an item that is about to be used.
     pub(super) fn prefetch(&self, item: &[u8]) {
         self.newest().prefetch(self.hash(item));
     }
@@ -233,6 +237,8 @@ impl Filter {
         Ok(())
     }
 
+    /// Adds the pending items of one block, and grows the chain whenever the newest sub-filter is
+    /// full.
     fn add_block(
         &mut self,
         new: &mut [bool],
@@ -241,7 +247,8 @@ impl Filter {
     ) -> Result<(), GrowthFailure> {
         let mut checked = 0;
         loop {
-            // Full sub-filters no longer change, so all items can be tested against them at once.
+            // Full sub-filters no longer change, so all items can be looked up in them at once.
+            // Those before `checked` were searched in an earlier iteration.
             let newest = self.chain.len() - 1;
             let room = self.chain[newest].room();
             let full_end = newest + usize::from(room == 0);

@@ -11,15 +11,16 @@ pub const SECTOR_BITS: u32 = 128;
 /// How many low bits of a word choose positions. The others choose the line.
 pub const POSITION_BITS: u32 = SECTORS * SECTOR_BITS.ilog2();
 
-/// One way to reach a line's bits. All kernels set the same bits.
+/// An implementation of the bit operations for one instruction set. All kernels set the same bits.
 pub trait Kernel: Copy {
     /// Whether all four bits are set.
     fn contains(self, line: &Line, word: u64) -> bool;
-    /// Sets all four bits, and tells whether any was clear.
+    /// Sets all four bits, and returns whether any was clear.
     fn set(self, line: &mut Line, word: u64) -> bool;
 }
 
-/// A loop over lines. `run` must be `#[inline(always)]`, to be compiled for each kernel's CPU.
+/// A loop that is generic over the kernel. `run` must be `#[inline(always)]`, so that it is
+/// compiled with each kernel's CPU features.
 pub trait KernelJob {
     type Output;
     fn run(self, kernel: impl Kernel) -> Self::Output;
@@ -96,7 +97,7 @@ mod avx2 {
             unsafe { compiled_for_avx2(job, self) }
         }
 
-        /// The four bits, as the two halves of a line.
+        /// Returns a line in which only the word's four bits are set, as two 256-bit halves.
         #[inline(always)]
         fn masks(self, word: u64) -> [__m256i; 2] {
             // SAFETY: `self` proves AVX2, and these intrinsics touch no memory.

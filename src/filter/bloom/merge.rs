@@ -1,4 +1,8 @@
-//! The union of filters that set the same bits for every item.
+//! The union of filters, for `BF.MERGE`.
+//!
+//! If filters set the same bits for every item, their union is the bitwise OR. The filters may
+//! share items, so the union's count is estimated from the number of set bits. A union that holds
+//! too many items for its error rate is refused before anything is written.
 
 use std::ops::Range;
 
@@ -9,9 +13,11 @@ use super::record::{ApplyError, FilterRecord};
 use super::spec::FilterSpec;
 use super::sub_filter_info::{SubFilterId, SubFilterInfo, SubFilterSize};
 
-/// A union is within its capacity unless the estimate is above it by this many standard errors.
+/// A union counts as within its capacity unless the estimate exceeds that by this many standard
+/// errors.
 const TOLERANCE: f64 = 4.0;
 
+/// Why a filter cannot take part in a union.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unmergeable {
     #[error("it has a window")]
@@ -30,12 +36,13 @@ pub enum Unmergeable {
 #[error(
     "the union holds about {items} items, which would break the error rate of a filter reserved for {capacity}"
 )]
+/// The union would hold too many items for its error rate.
 pub struct Overfull {
     items: u64,
     capacity: u64,
 }
 
-/// Whether this filter can be part of a union that has the design `model`.
+/// Checks that `filter` can be merged into a filter whose spec is `target`.
 pub fn check_mergeable(filter: &BloomFilter, target: FilterSpec) -> Result<(), Unmergeable> {
     let spec = filter.spec();
     let seed = |spec| match spec {
@@ -62,16 +69,17 @@ pub fn check_mergeable(filter: &BloomFilter, target: FilterSpec) -> Result<(), U
     }
 }
 
-/// What a union would be.
+/// A union that has been measured and accepted, but not written yet.
 #[derive(Clone, Copy)]
 pub struct Union {
+    /// The item count that the destination gets.
     count: u64,
-    /// At least the bytes that its steps hold.
+    /// An upper bound on the bytes of bits in the records that write the union.
     pub bytes: u64,
 }
 
 impl Union {
-    /// Reads all the bits of `filters`, each of which must fit `spec`.
+    /// Reads all the bits of `filters`, each of which must have passed [`check_mergeable`].
     pub fn measure(spec: FilterSpec, filters: &[&BloomFilter]) -> Result<Self, Overfull> {
         let size = spec.first_size();
         let mut ones = 0;
@@ -102,7 +110,8 @@ impl Union {
             // The bits also show the adds that were false positives, and were not counted.
             _ => capacity as f64 * (1.0 + rate / 2.0),
         };
-        // As the last clear bits go, the error grows faster than the estimate.
+        // Near saturation the standard error grows faster than the estimate, so the margin is
+        // capped.
         let margin = (TOLERANCE * estimate.standard_error).min(estimate.items / 5.0);
         let meets_rate =
             sum <= capacity || size.error_rate(items) <= rate || estimate.items - margin <= room;
@@ -142,7 +151,8 @@ pub fn count_ones(bytes: &[u8]) -> u64 {
     ones.chain(rest.iter().map(|byte| byte.count_ones())).map(u64::from).sum()
 }
 
-/// Sets in `buffer` the bits that any of `filters` has in `piece`, and tells whether any was clear.
+/// ORs the bytes that each of `filters` has in `piece` into `buffer`, and returns whether that
+/// changed it.
 fn or_into(filters: &[&BloomFilter], piece: Range<usize>, buffer: &mut [u8]) -> bool {
     let mut added = 0;
     for filter in filters {

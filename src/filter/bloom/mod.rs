@@ -1,7 +1,15 @@
 //! Bloom filters in every layout: algorithms only, with no encoding and no knowledge of the server.
 //!
-//! [`Filter`] has the native layout, and is the public library. A window is several of those, and
-//! `classic` has RedisBloom's and Guava's layouts. [`BloomFilter`] is any of the three.
+//! [`Filter`] has the native layout, and is the public library. A filter with a window is several
+//! native filters, and `classic` has RedisBloom's and Guava's layouts. [`BloomFilter`] is any of
+//! the three. From the bottom up:
+//!
+//! - `kernel` tests and sets bits in one cache line, and `sub_filter` in one bit array.
+//! - `options`, `sizing` and `parameters` turn an error rate and a capacity into sub-filter sizes.
+//! - `sub_filter_info` describes a sub-filter, `record` a change, and `observer` who is told of it.
+//! - `batch` probes many items at once, and `chain` is the scalable filter.
+//! - `window` and `classic` are the other two kinds of filter.
+//! - `spec`, `summary`, `any` and `merge` work on a filter of any kind.
 
 mod any;
 mod batch;

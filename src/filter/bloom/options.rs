@@ -45,6 +45,7 @@ impl Options {
         Self { seed, ..self }
     }
 
+    /// Validates the options, and lowers the error rate to [`MAX_ERROR_RATE`] if it is higher.
     pub(super) fn checked(self) -> Result<Self, Error> {
         if !(MIN_ERROR_RATE..1.0).contains(&self.error_rate) {
             Err(Error::ErrorRate)

@@ -1,4 +1,4 @@
-//! What holds for a whole chain of native sub-filters, and how each is sized from that.
+//! The parameters of a chain of native sub-filters, and the rate and size of each sub-filter.
 
 use super::options::Options;
 use super::sizing::{NativeSize, share_of_rate};
@@ -10,7 +10,7 @@ pub const GENERATIONS: usize = 5;
 /// A generation seldom grows, so its first sub-filter gets most of its rate.
 const FIRST_SHARE_IN_WINDOW: f64 = 0.8;
 
-/// What holds for a whole chain.
+/// The settings that all sub-filters of a chain share.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ChainParameters {
     pub error_rate: f64,
@@ -31,7 +31,7 @@ impl ChainParameters {
         Ok((parameters, first_size))
     }
 
-    /// Whether a filter can have these, for parameters that come from outside.
+    /// Validates parameters that were read from a file or a dump.
     pub fn is_valid(self) -> bool {
         Options::new(self.error_rate, 1).expansion(self.expansion).checked().is_ok()
             && (self.expansion > 0 || !self.in_window)
@@ -50,7 +50,7 @@ impl ChainParameters {
         }
     }
 
-    /// The shape of the sub-filter at `index`, which follows one of `last` shape.
+    /// Returns the size of the sub-filter at `index`, given the size of the one before it.
     pub fn next_size(self, index: usize, last: NativeSize) -> Result<NativeSize, Error> {
         if self.expansion == 0 {
             return Err(Error::Full);
@@ -58,7 +58,8 @@ impl ChainParameters {
         if index >= MAX_SUB_FILTERS {
             return Err(Error::TooManySubFilters);
         }
-        // A flow that is a little above the expected one should cost only a little more.
+        // A generation's second sub-filter is small, so that slightly more adds than expected cost
+        // only slightly more memory.
         let capacity = if self.in_window && index == 1 {
             Some(last.capacity.div_ceil(4))
         } else {

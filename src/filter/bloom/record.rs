@@ -1,7 +1,7 @@
-//! The changes that a filter reports, and can apply again. `value::record` encodes them.
+//! The changes that a filter reports, and can replay. `value::record` encodes them.
 //!
-//! A record tests no bit and decides nothing, so it may be applied to a filter that already has some
-//! or all of its effect. That is what lets a snapshot copy a filter that is changing.
+//! Applying a record does not depend on the filter's bits, so it may be applied to a filter that
+//! already has some or all of its effect. That lets a snapshot copy a filter that is changing.
 
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
 use crate::filter::error::Error;
@@ -10,31 +10,16 @@ use crate::memory::Storage;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FilterRecord<'a> {
-    /// Opens a sub-filter, and with index 0 a generation.
-    Grow {
-        id: SubFilterId,
-        size: SubFilterSize,
-    },
-    /// `count` is the sub-filter's count afterwards.
-    Add {
-        id: SubFilterId,
-        count: u64,
-        hashes: &'a [ItemHash],
-    },
-    Bits {
-        id: SubFilterId,
-        offset: u64,
-        bytes: &'a [u8],
-    },
+    /// Appends a sub-filter, unless it exists. In a window, index 0 opens a new generation.
+    Grow { id: SubFilterId, size: SubFilterSize },
+    /// Sets the bits of `hashes`, and raises the sub-filter's count to `count`.
+    Add { id: SubFilterId, count: u64, hashes: &'a [ItemHash] },
+    /// Overwrites the sub-filter's bytes from `offset` on.
+    Bits { id: SubFilterId, offset: u64, bytes: &'a [u8] },
     /// Drops the generations that were opened up to this time.
-    ExpireGenerations {
-        until: u64,
-    },
-    /// How many of a generation's items are counted in a later one by now.
-    Renewed {
-        generation: u64,
-        count: u64,
-    },
+    ExpireGenerations { until: u64 },
+    /// Raises the number of a generation's items that a later generation counts too.
+    Renewed { generation: u64, count: u64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,7 +30,7 @@ pub enum ApplyError {
     OutOfMemory,
 }
 
-/// Making a filter or a sub-filter of a given size can fail in no other way.
+/// Once its size is known, creating a filter or a sub-filter can only fail for lack of memory.
 impl From<Error> for ApplyError {
     fn from(_: Error) -> Self {
         Self::OutOfMemory
@@ -56,6 +41,7 @@ pub fn require(condition: bool) -> Result<(), ApplyError> {
     if condition { Ok(()) } else { Err(ApplyError::Mismatch) }
 }
 
+/// Writes `bytes` at `offset`, unless they would end beyond the sub-filter's `length`.
 pub fn write_within(
     storage: &mut Storage,
     length: u64,

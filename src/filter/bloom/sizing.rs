@@ -1,14 +1,15 @@
 //! How many lines a sub-filter needs.
 //!
 //! A sub-filter is R regions of r lines. With n items, a line holds J ~ binomial(n, 1/r) of them,
-//! and a stranger passes it if its bit is set in all four sectors. So the error rate is
+//! and a non-member passes a line if its bit is set in all four sectors. So the false-positive rate
+//! is
 //!
 //! ```text
 //! E[(1 − q^J)^4]^R     with q = 127/128
 //! ```
 //!
-//! This is exact for any n, where the textbook formula is a limit that small filters miss. Only
-//! `+ − × ÷` are used, which IEEE 754 defines to the bit, so every machine finds the same shape.
+//! This is exact for any n, where the textbook formula is a limit that small filters miss. Only `+
+//! − × ÷` are used, which IEEE 754 defines to the bit, so every machine finds the same size.
 
 use std::cell::Cell;
 use std::f64::consts::PI;
@@ -19,11 +20,12 @@ use crate::memory::LINE_BYTES;
 
 /// The strictest sub-filter, the 4,096th at 1e-20, is best served by about 23.
 const MAX_REGIONS: u32 = 64;
-/// A line's index and its positions share one word. That is 4 TiB a sub-filter.
+/// A line's index and its bit positions come from one 64-bit word, which limits a sub-filter to 4
+/// TiB.
 const MAX_LINES: u64 = 1 << (u64::BITS - POSITION_BITS);
 pub const MAX_BYTES: u64 = MAX_LINES * LINE_BYTES as u64;
 
-/// A sub-filter's fixed dimensions.
+/// The fixed dimensions of a sub-filter in the native layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NativeSize {
     pub capacity: u64,
@@ -32,10 +34,11 @@ pub struct NativeSize {
 }
 
 impl NativeSize {
-    /// The smallest shape that holds `capacity` items at `error_rate`, if there is any.
+    /// Returns the smallest size that holds `capacity` items at `error_rate`, if there is any.
     pub(super) fn smallest(capacity: u64, error_rate: f64) -> Option<Self> {
         thread_local! {
-            // Filters are mostly made in numbers, all alike.
+            // Applications tend to create many filters with the same options, so the last result is
+            // cached.
             static LAST: Cell<Option<(f64, NativeSize)>> = const { Cell::new(None) };
         }
         if let Some((rate, size)) = LAST.get()
@@ -49,8 +52,8 @@ impl NativeSize {
     }
 
     fn search(capacity: u64, error_rate: f64) -> Option<Self> {
-        // An add that is a false positive is not counted, so a full sub-filter has seen more
-        // items than its capacity. Left out, this turns 10% into 10.7%.
+        // An add that is a false positive is not counted, so a full sub-filter has seen more items
+        // than its capacity. Ignoring that would turn a rate of 10% into 10.7%.
         let items = capacity.checked_add((capacity as f64 * error_rate / 2.0).ceil() as u64)?;
         let mut best: Option<Self> = None;
         for regions in 1..=MAX_REGIONS {
@@ -78,7 +81,7 @@ impl NativeSize {
         best
     }
 
-    /// The chance that a stranger passes, once `items` have been put in.
+    /// Returns the false-positive rate once `items` items have been added.
     pub(super) fn error_rate(self, items: u64) -> f64 {
         // (1 − q^J)^4 expands into powers of q^J, and E[q^(kJ)] = (1 − (1 − q^k)/r)^n.
         let term = |k| {
@@ -89,7 +92,7 @@ impl NativeSize {
         (0..self.regions).map(|_| one_region).product()
     }
 
-    /// Whether a sub-filter can have this shape, for shapes that come from outside.
+    /// Validates a size that was read from a file or a dump.
     pub fn is_valid(self) -> bool {
         (1..=MAX_CAPACITY).contains(&self.capacity)
             && (1..=MAX_REGIONS).contains(&self.regions)
@@ -104,13 +107,14 @@ impl NativeSize {
         self.lines() * LINE_BYTES as u64
     }
 
+    /// How many bits an item sets.
     pub fn probes(self) -> u32 {
         self.regions * SECTORS
     }
 }
 
-/// `1 − (1 − chance)^tries`, by squaring. It never forms `1 − chance`, which would round a tiny
-/// chance away.
+/// Computes `1 − (1 − probability)^tries` by squaring. It never forms `1 − probability`, which
+/// would round a tiny probability away.
 fn at_least_once(mut probability: f64, mut tries: u64) -> f64 {
     let mut total = 0.0;
     while tries > 0 {
@@ -123,8 +127,8 @@ fn at_least_once(mut probability: f64, mut tries: u64) -> f64 {
     total
 }
 
-/// The part of a scaling filter's error rate that the sub-filter at `index` may use. The parts
-/// sum to 1, and shrink far more slowly than by halving, so a long chain stays small.
+/// The fraction of a scaling filter's error rate that the sub-filter at `index` may use. The
+/// fractions sum to 1, and shrink far more slowly than by halving, so a long chain stays small.
 pub fn share_of_rate(index: usize) -> f64 {
     let ordinal = (index + 1) as f64;
     6.0 / (PI * PI * ordinal * ordinal)
@@ -135,7 +139,8 @@ mod tests {
     use super::*;
     use crate::filter::error::{MAX_SUB_FILTERS, MIN_ERROR_RATE};
 
-    /// The model as its definition reads, summed over the loads of a line.
+    /// Computes the formula at the top of this file directly, as a sum over the number of items in
+    /// a line.
     fn rate_by_summing(size: NativeSize, items: u64) -> f64 {
         let probability = 1.0 / f64::from(size.region_lines);
         let mut weight = (items as f64 * (-probability).ln_1p()).exp();

@@ -1,4 +1,4 @@
-//! What is fixed when a filter is made, with every choice resolved.
+//! From a user's request for a filter to its spec: all that is fixed when the filter is created.
 
 use super::classic::{CLASSIC_OVERHEAD, ClassicLayout, ClassicSize, Funnel};
 use super::options::Options;
@@ -12,7 +12,7 @@ use crate::filter::error::Error;
 #[derive(Clone, Copy, Debug)]
 pub struct FilterRequest {
     pub options: Options,
-    /// Apart from an expansion of 0, because RedisBloom's dumps show the difference.
+    /// Kept separate from an expansion of 0, because RedisBloom's dumps show the difference.
     pub non_scaling: bool,
     pub as_redisbloom: bool,
     /// A filter with a window has the native layout, and must be able to grow.
@@ -36,7 +36,8 @@ impl FilterRequest {
     }
 }
 
-/// A filter's rules, and its first sub-filter: in a window, the first of each generation.
+/// A filter's parameters, and the size of its first sub-filter. In a window, that is the first
+/// sub-filter of each generation, and `capacity` is the requested number of items in one window.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FilterSpec {
     Native { parameters: ChainParameters, first_size: NativeSize },
@@ -54,7 +55,7 @@ impl FilterSpec {
         }
     }
 
-    /// The sub-filter at `index`, which follows `last`.
+    /// Returns the size of the sub-filter at `index`, given the size of the one before it.
     pub fn next_size(self, index: usize, last: SubFilterSize) -> Result<SubFilterSize, Error> {
         match (self, last) {
             (
@@ -68,7 +69,8 @@ impl FilterSpec {
         }
     }
 
-    /// The size that users are told. A classic filter's is counted as RedisBloom counts it.
+    /// The size in bytes that `BF.INFO` reports. A classic filter's is counted as RedisBloom counts
+    /// it.
     pub fn reported_size(self, sub_filters: impl Iterator<Item = SubFilterSize>) -> u64 {
         match self {
             Self::Classic { .. } => 32 + sub_filters.map(|size| 64 + size.bytes()).sum::<u64>(),
@@ -106,7 +108,7 @@ impl FilterSpec {
         }
     }
 
-    /// None if the filter does not grow.
+    /// Returns `None` if the filter does not grow.
     pub fn expansion(self) -> Option<u32> {
         match self {
             Self::Native { parameters, .. } | Self::Windowed { parameters, .. } => {
@@ -135,7 +137,7 @@ impl FilterSpec {
         }
     }
 
-    /// For designs that come from outside.
+    /// Validates a spec that was read from a file or a dump.
     pub fn is_valid(self) -> bool {
         match self {
             Self::Native { parameters, .. } => parameters.is_valid(),
@@ -146,7 +148,7 @@ impl FilterSpec {
         }
     }
 
-    /// What a filter is charged beside its sub-filters.
+    /// The memory that a filter is charged in addition to its sub-filters.
     pub fn overhead(self) -> u64 {
         match self {
             Self::Native { .. } => 0,
@@ -155,7 +157,8 @@ impl FilterSpec {
         }
     }
 
-    /// What a filter is charged until it grows: with a window, once all its generations are open.
+    /// The memory that a filter is charged until it grows. For a window, this assumes that all
+    /// generations are open.
     pub fn memory(self) -> u64 {
         let chains = if self.window().is_some() { GENERATIONS as u64 } else { 1 };
         self.overhead() + chains * self.first_size().memory()

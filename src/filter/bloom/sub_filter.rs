@@ -1,36 +1,42 @@
-//! One link of the chain, and the loops that probe it.
+//! One bit array in the native layout, and the loops that probe it.
 //!
-//! An item touches one line in each region. In a large sub-filter each of those is a cache miss,
-//! so the loops take many items at once and ask for lines well before they need them.
+//! A sub-filter is divided into equal *regions* of 64-byte cache *lines*. For each region, an
+//! item's hash yields a 64-bit *word*. The word's high bits pick a line of the region, and its low
+//! bits pick four bits in that line. The sub-filter contains the item if those bits are set in
+//! every region.
+//!
+//! In a large sub-filter each line is a cache miss, so the loops take many items at once and
+//! prefetch lines well before they need them.
 
 use super::kernel::{self, Kernel, POSITION_BITS};
 use super::sizing::NativeSize;
 use crate::filter::hash::ItemHash;
 use crate::memory::{Storage, prefetch, prefetch_one_of_many};
 
-/// How many items ahead of its probe a line is asked for.
+/// How many items ahead of the current one the loops prefetch.
 ///
-/// A prefetch that misses the TLB stays in the CPU's window until its page is found, so the fewer
-/// instructions lie between two, the more of those searches overlap. That is why each loop here
-/// handles one region, and why hashing has a loop of its own.
+/// A prefetch that misses the TLB stays in the CPU's reorder buffer until its page walk ends, so
+/// the fewer instructions lie between two prefetches, the more page walks overlap. That is why each
+/// loop here handles one region, and why hashing has a loop of its own.
 const PREFETCH_DISTANCE: usize = 64;
-/// Up to this size, a region is in the cache anyway.
+/// A region of up to this many lines is likely to be in the cache.
 const CACHED_LINES: u32 = 2_048;
 const POSITION_MASK: u64 = (1 << POSITION_BITS) - 1;
 
-/// What a sub-filter costs beside its bits: its place in the chain, and the allocator's share.
+/// A sub-filter's memory beyond its bits: its entry in the chain, and the allocator's overhead.
 pub const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
 
 /// An item of a block, with its word for the region that it is to be tested in next.
 #[derive(Clone, Copy, Default)]
 pub struct Probe {
     pub word: u64,
+    /// The item's index in its block.
     pub item: usize,
 }
 
 pub struct SubFilter {
     size: NativeSize,
-    /// Adds that set at least one bit here.
+    /// The number of adds that set at least one bit here.
     pub(super) count: u64,
     pub(super) storage: Storage,
 }
@@ -48,10 +54,13 @@ impl SubFilter {
         self.count
     }
 
+    /// How many more new items fit.
     pub(super) fn room(&self) -> u64 {
         self.size.capacity.saturating_sub(self.count)
     }
 
+    /// Returns the index of the line that `word` picks in `region`. Multiplying and shifting maps
+    /// the word's high bits onto the region without a division.
     #[inline(always)]
     fn line_of(size: NativeSize, region: u32, word: u64) -> usize {
         let within = (u128::from(word & !POSITION_MASK) * u128::from(size.region_lines)) >> 64;
@@ -79,7 +88,7 @@ impl SubFilter {
         true
     }
 
-    /// Adds an item that this is known not to hold.
+    /// Adds an item that is known to be absent.
     pub(super) fn add(&mut self, hash: ItemHash) {
         for region in 0..self.size.regions {
             let word = hash.word(region);
@@ -90,9 +99,11 @@ impl SubFilter {
         self.count += 1;
     }
 
-    /// Returns those of `probes`, which carry words for region 0, that this holds.
+    /// Returns those of `probes` that this sub-filter contains, using `matches` as the buffer. The
+    /// probes must carry their words for region 0.
     ///
-    /// It goes region by region, because nine strangers in ten fail the first and need no more.
+    /// The search goes region by region, because nine non-members in ten fail in the first region
+    /// and need no further line.
     #[inline(always)]
     pub(super) fn find_present<'a>(
         &self,
@@ -121,7 +132,7 @@ impl SubFilter {
             if let Some(upcoming) = prefetched.get(index + PREFETCH_DISTANCE) {
                 prefetch_line(0, upcoming.word);
             }
-            // No branch, which would be mispredicted whenever members and strangers are mixed.
+            // A branch here would be mispredicted whenever members and non-members are mixed.
             matches[count] = probe;
             count += usize::from(
                 kernel.contains(&lines[Self::line_of(size, 0, probe.word)], probe.word),
@@ -149,9 +160,9 @@ impl SubFilter {
         &matches[..count]
     }
 
-    /// Sets the bits of `probes`, and marks in `new` each item that had a clear one. Stops after
-    /// `room` of those. Regions share no bits, so going region by region changes no answer.
-    /// The count is the caller's job.
+    /// Sets the bits of `probes`, and marks in `new` each item that had a clear bit. Stops after
+    /// `room` new items. Regions share no bits, so going region by region changes no answer. The
+    /// caller must update `count`.
     #[inline(always)]
     pub(super) fn set_bits(
         &mut self,
@@ -218,7 +229,10 @@ impl SubFilter {
     }
 }
 
+/// How far [`SubFilter::set_bits`] got.
 pub struct FillCount {
+    /// How many probes, from the front, have had their bits set.
     pub processed: usize,
+    /// How many of the processed items were new.
     pub added: u64,
 }

@@ -1,4 +1,4 @@
-//! A sub-filter of any layout, seen from outside: which one it is, its size and its count.
+//! The description of a sub-filter of any layout: its id, its size and its count.
 
 use std::ops::Range;
 
@@ -9,7 +9,8 @@ use super::sizing::NativeSize;
 use super::sub_filter::SUB_FILTER_OVERHEAD;
 use crate::memory::split_at_multiples;
 
-/// The most bytes in one step, and so under one hold of a filter's lock during a snapshot.
+/// The maximum size of a piece: the bytes that a snapshot copies under one acquisition of a
+/// filter's lock.
 pub const PIECE_BYTES: usize = 256 << 10;
 
 /// Names a sub-filter for as long as it exists.
@@ -17,13 +18,14 @@ pub const PIECE_BYTES: usize = 256 << 10;
 pub struct SubFilterId {
     /// When its generation was opened, or 0 if the filter has no window.
     pub generation: u64,
-    /// Its place in its chain.
+    /// Its index in its chain.
     pub index: usize,
 }
 
 impl SubFilterId {
     pub const FIRST: Self = Self::of(0);
 
+    /// The id of the sub-filter at `index` in a filter without a window.
     pub const fn of(index: usize) -> Self {
         Self { generation: 0, index }
     }
@@ -51,7 +53,7 @@ impl SubFilterSize {
         }
     }
 
-    /// What the sub-filter is charged.
+    /// The memory that the sub-filter is charged.
     pub fn memory(self) -> u64 {
         match self {
             Self::Native(size) => size.bytes() + SUB_FILTER_OVERHEAD,
@@ -67,7 +69,7 @@ impl SubFilterSize {
         }
     }
 
-    /// The chance that a stranger passes, once `items` have been put in.
+    /// Returns the false-positive rate once `items` items have been added.
     pub(super) fn error_rate(self, items: u64) -> f64 {
         match self {
             Self::Native(size) => size.error_rate(items),
@@ -78,7 +80,7 @@ impl SubFilterSize {
         }
     }
 
-    /// How many distinct items set `ones` bits, and the standard error of that estimate.
+    /// Estimates how many distinct items were added, given that `ones` bits are set.
     pub fn estimate(self, ones: u64) -> Estimate {
         let per_probe = self.bits_per_probe();
         let probes = f64::from(self.probes());
@@ -106,7 +108,7 @@ pub struct Estimate {
     pub standard_error: f64,
 }
 
-/// One sub-filter.
+/// A sub-filter without its bits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SubFilterInfo {
     pub id: SubFilterId,
@@ -115,6 +117,7 @@ pub struct SubFilterInfo {
 }
 
 impl SubFilterInfo {
+    /// Splits the sub-filter's bytes into ranges of at most [`PIECE_BYTES`].
     pub fn pieces(self) -> impl Iterator<Item = Range<usize>> {
         split_at_multiples(0..self.size.bytes() as usize, PIECE_BYTES)
     }

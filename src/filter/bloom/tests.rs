@@ -19,8 +19,8 @@ fn set_bits(filter: &Filter) -> Vec<usize> {
     (0..bytes.len() * 8).filter(|bit| bytes[bit / 8] >> (bit % 8) & 1 == 1).collect()
 }
 
-/// Stored filters depend on these. They were computed by a separate program, from the description
-/// of the layout and the reference XXH3.
+/// Stored filters depend on these vectors. A separate program computed them from the description of
+/// the layout and the reference XXH3.
 #[test]
 fn items_set_the_bits_of_the_test_vectors() {
     let vectors: [(&[u8], u64, u128, [usize; 8]); 7] = [

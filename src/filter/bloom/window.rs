@@ -1,8 +1,13 @@
-//! Filters that forget: an item is found for at least a window, and gone after a window and a quarter.
+//! Filters with a time window: an item is found for at least one window after it was added, and is
+//! gone after a window and a quarter.
 //!
-//! Such a filter is up to five generations, each a native filter with a fifth of the error rate. A
-//! generation takes the adds of a quarter of a window, and is dropped a whole window after that.
-//! Renewing an item is adding it to the newest generation.
+//! Bits cannot be cleared for one item, so items expire in groups. The filter is up to five
+//! *generations*, each a native filter with a fifth of the error rate. A generation takes the adds
+//! of a quarter of a window (the *generation span*), and is dropped a whole window after that. A
+//! check looks in every generation that has not expired.
+//!
+//! *Renewing* an item is adding it to the newest generation although an older one contains it. The
+//! older generation counts its renewed items, so that the filter's total counts each item once.
 
 use std::cell::Cell;
 
@@ -22,13 +27,13 @@ use crate::filter::hash::ItemHash;
 use crate::memory::MemoryAccount;
 
 const SPANS_PER_WINDOW: u64 = GENERATIONS as u64 - 1;
-/// What the bookkeeping costs, beside the first sub-filters that lie within it.
+/// The memory of a [`WindowFilter`], less its inline sub-filters, which are charged separately.
 pub const OVERHEAD: u64 = (size_of::<WindowFilter>() - GENERATIONS * size_of::<SubFilter>()) as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
     pub seconds: u32,
-    /// Whether an add of an item that is still remembered starts its window anew.
+    /// Whether adding an item that is still present restarts its window.
     pub renews: bool,
 }
 
@@ -38,15 +43,15 @@ impl Window {
         u64::from(self.seconds) * 1_000 / SPANS_PER_WINDOW
     }
 
-    /// The first millisecond in which the generation that was `opened` then is forgotten.
+    /// Returns the first millisecond in which a generation that was opened at `opened` has expired.
     pub(super) fn end_of(self, opened: u64) -> u64 {
         opened.saturating_add(self.generation_span() * GENERATIONS as u64)
     }
 
     /// Sizes the generations of a filter whose capacity is that of a whole window.
     ///
-    /// No flow is quite even, so they get up to a quarter more room than their share, as far as
-    /// that keeps the filter within twice the memory of a plain one.
+    /// Adds never arrive quite evenly, so each generation gets up to a quarter more capacity than
+    /// its share, as far as that keeps the filter within twice the memory of a plain one.
     pub(super) fn resolve(options: Options) -> Result<(ChainParameters, NativeSize), Error> {
         thread_local! {
             static LAST: Cell<Option<(Options, ChainParameters, NativeSize)>> = const { Cell::new(None) };
@@ -72,7 +77,7 @@ impl Window {
 }
 
 pub struct Generation {
-    /// Milliseconds since 1970.
+    /// When the generation was opened, in milliseconds since 1970. This also identifies it.
     pub opened: u64,
     /// How many of its items are counted in a later generation too.
     pub renewed: u64,
@@ -81,12 +86,14 @@ pub struct Generation {
 
 pub struct WindowFilter {
     pub(super) parameters: ChainParameters,
+    /// The size of each generation's first sub-filter.
     pub(super) first_size: NativeSize,
     pub(super) window: Window,
+    /// The requested number of items in one window.
     pub(super) capacity: u64,
     /// Generations that were opened up to this time are gone.
     pub(super) expired_until: u64,
-    /// Oldest first, and opened at least a turn apart.
+    /// Oldest first, and opened at least a generation span apart.
     pub(super) generations: SmallVec<[Generation; GENERATIONS]>,
 }
 
@@ -107,12 +114,13 @@ impl WindowFilter {
         }
     }
 
-    /// When the oldest generation ends.
+    /// Returns when the oldest generation expires.
     pub(super) fn window_deadline(&self) -> Option<u64> {
         self.generations.first().map(|oldest| self.window.end_of(oldest.opened))
     }
 
-    /// A check cannot drop the generations that have ended, so it passes over them.
+    /// Returns the generations that have not expired. A check cannot drop the others, so it skips
+    /// them.
     pub(super) fn live_generations(&self, now: u64) -> &[Generation] {
         let has_ended = |generation: &Generation| self.window.end_of(generation.opened) <= now;
         &self.generations[self.generations.partition_point(has_ended)..]
@@ -136,7 +144,8 @@ impl WindowFilter {
         }
     }
 
-    /// As with a plain filter, an item that was refused is marked as new, even if it was a renewal.
+    /// An item that could not be added is marked as new, as in a plain filter, even if it was a
+    /// renewal.
     pub(super) fn add_batch<'a>(
         &mut self,
         mut items: impl Iterator<Item = &'a [u8]>,
@@ -177,14 +186,15 @@ impl WindowFilter {
         }
     }
 
-    /// Opens a generation for the adds of this moment, unless there is one.
+    /// Opens a new generation, unless the newest one still takes adds at `now`.
     pub(super) fn ensure_open(
         &mut self,
         now: u64,
         observer: &mut impl FilterObserver,
     ) -> Result<(), Error> {
         if self.closed_generations(now) == self.generations.len() {
-            // If the clock has stepped back, the generation lives longer. It must not count as gone.
+            // If the clock has stepped back, the generation is dated later, so that it does not
+            // count as expired already.
             let generation = now.max(self.expired_until.checked_add(1).ok_or(Error::CannotGrow)?);
             self.open_generation(generation, observer)?;
             let id = SubFilterId { generation, index: 0 };
@@ -236,7 +246,7 @@ impl WindowFilter {
             .for_each(|expired| account.release(expired.filter.memory()));
     }
 
-    /// Whether a generation can follow the present ones, for times that come from outside.
+    /// Validates the time and the size of a new generation that a record asks for.
     fn can_open(&self, opened: u64, size: NativeSize) -> bool {
         size == self.first_size
             && self.generations.len() < GENERATIONS
@@ -260,6 +270,8 @@ impl WindowFilter {
         self.generations.len() - usize::from(self.generations.last().is_some_and(is_open))
     }
 
+    /// Looks a block up in the closed generations, and adds to the newest generation the items that
+    /// were not found or are to be renewed.
     fn add_block(
         &mut self,
         block: &mut Block,
@@ -315,13 +327,15 @@ impl WindowFilter {
     }
 }
 
-/// Items that are probed together. A single one allocates nothing.
+/// Working memory for items that are probed together. A few items need no allocation.
 #[derive(Default)]
 struct Block {
     hashes: SmallVec<[ItemHash; 4]>,
-    /// For each item, the newest generation that holds it.
+    /// For each item, the index of the newest generation that contains it.
     found_in: SmallVec<[Option<u8>; 4]>,
+    /// The indexes of the items that are still to be looked up or added.
     pending: SmallVec<[usize; 4]>,
+    /// One generation's answer for each pending item.
     answers: SmallVec<[bool; 4]>,
 }
 
@@ -331,6 +345,7 @@ impl Block {
         self.hashes.extend(items.map(|item| ItemHash::of(item, seed)));
     }
 
+    /// Fills `found_in`, searching `generations` from the newest to the oldest.
     fn find_in(&mut self, generations: &[Generation], buffers: &mut BatchBuffers) {
         let Self { hashes, found_in, pending, answers } = self;
         found_in.clear();
@@ -352,7 +367,7 @@ impl Block {
     }
 }
 
-/// Passes on a generation's changes under its own address.
+/// Forwards a generation's changes, with the generation filled into each sub-filter id.
 struct GenerationObserver<'a, O> {
     generation: u64,
     observer: &'a mut O,

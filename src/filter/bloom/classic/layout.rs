@@ -1,11 +1,12 @@
-//! The rules of the two foreign layouts: how an item becomes probes, and how a filter grows.
+//! The rules of RedisBloom's and Guava's layouts: which bits an item sets, and how a filter grows.
 
 use super::size::{ClassicSize, Rounding};
 use crate::filter::bloom::options::Options;
 use crate::filter::error::{Error, MAX_ERROR_RATE, MAX_SUB_FILTERS};
 use crate::filter::hash::ItemHash;
 
-// RedisBloom's flags. Its commands set the first and the third; others come from old dumps.
+// RedisBloom's flags. Its commands always set `EXACT_SIZE` and `WIDE_HASH`. Only old dumps lack
+// those, or have `CAPACITY_IS_EXPONENT`.
 const EXACT_SIZE: u8 = 1;
 const CAPACITY_IS_EXPONENT: u8 = 2;
 const WIDE_HASH: u8 = 4;
@@ -14,7 +15,7 @@ const NON_SCALING: u8 = 8;
 const WIDE_SEED: u64 = 0xc6a4_a793_5bd1_e995;
 const NARROW_SEED: u32 = 0x9747_b28c;
 
-/// How Guava turned an item into bytes.
+/// How Guava turns an item into the bytes that it hashes. Its files do not record this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Funnel {
     String = 1,
@@ -37,7 +38,7 @@ impl Funnel {
         }
     }
 
-    /// None if the item is not a number of the funnel's type.
+    /// Returns `None` if the funnel is numeric and the item is not a number of its type.
     pub(super) fn hash(self, item: &[u8]) -> Option<ItemHash> {
         let murmur = |bytes: &[u8]| mur3::murmurhash3_x64_128(bytes, 0);
         let text = || str::from_utf8(item).ok();
@@ -57,7 +58,8 @@ pub enum ClassicLayout {
 }
 
 impl ClassicLayout {
-    /// What RedisBloom makes of these options.
+    /// Returns the layout and the first sub-filter's size that RedisBloom chooses for these
+    /// options.
     pub fn redisbloom(options: Options, non_scaling: bool) -> Result<(Self, ClassicSize), Error> {
         let Options { error_rate, capacity, expansion, .. } = options;
         let growth = if non_scaling || expansion == 0 { NON_SCALING } else { 0 };
@@ -72,11 +74,12 @@ impl ClassicLayout {
         }
     }
 
-    /// The part of the rate asked for that the first layer gets.
+    /// The fraction of the requested error rate that the first sub-filter gets.
     pub fn first_share(self) -> f64 {
         if self.expansion().is_some() { 0.5 } else { 1.0 }
     }
 
+    /// Returns `None` if the filter does not grow.
     pub fn expansion(self) -> Option<u32> {
         match self {
             Self::RedisBloom { flags, expansion } if flags & NON_SCALING == 0 => Some(expansion),
@@ -92,7 +95,7 @@ impl ClassicLayout {
         }
     }
 
-    /// Whether a filter can have this layer at `index`, for layers that come from outside.
+    /// Whether a sub-filter of this size is valid at `index`. It validates files and dumps.
     pub fn allows(self, index: usize, size: ClassicSize) -> bool {
         size.is_valid()
             && match self {
@@ -109,6 +112,7 @@ impl ClassicLayout {
             }
     }
 
+    /// Returns the size of the sub-filter at `index`, given the size of the one before it.
     pub fn next_size(self, index: usize, last: ClassicSize) -> Result<ClassicSize, Error> {
         let (Self::RedisBloom { flags, .. }, Some(expansion)) = (self, self.expansion()) else {
             return Err(Error::Full);
@@ -126,7 +130,7 @@ impl ClassicLayout {
         }
     }
 
-    /// The item must be one that the funnel takes.
+    /// With a numeric funnel, the item must have been validated.
     #[inline]
     pub(super) fn hash(self, item: &[u8]) -> ItemHash {
         match self {
@@ -142,14 +146,14 @@ impl ClassicLayout {
         }
     }
 
-    /// The bits of `layer` that an item sets.
+    /// Returns the positions of the bits that an item sets in a sub-filter of this size.
     #[inline]
     pub(super) fn positions(
         self,
         size: ClassicSize,
         hash: ItemHash,
     ) -> impl Iterator<Item = usize> {
-        // Guava's numbers are signed, and it clears the sign.
+        // Guava computes with signed numbers, and clears the sign bit.
         let mask = if matches!(self, Self::Guava(_)) { u64::MAX >> 1 } else { u64::MAX };
         let (start, stride) = hash.halves();
         let modulus = size.modulus();

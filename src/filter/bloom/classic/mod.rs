@@ -1,7 +1,8 @@
-//! The foreign layouts: RedisBloom's and Guava's filters, bit for bit.
+//! The classic layouts: RedisBloom's and Guava's filters, bit for bit.
 //!
-//! Items cannot be recovered from bits, so an imported filter keeps its own hashing. Both are
-//! classic bit arrays, in which probe `i` of an item with hashes `a` and `b` is `a + i·b`.
+//! Items cannot be recovered from bits, so an imported filter keeps its own hashing. Both are plain
+//! bit arrays, in which probe `i` of an item with hashes `a` and `b` is bit `a + i·b`, modulo the
+//! size. `size` and `layout` have each library's rules, and this file has the filter.
 
 mod layout;
 mod size;
@@ -21,14 +22,15 @@ use crate::filter::hash::ItemHash;
 use crate::memory::{LINE_BYTES, MemoryAccount, OutOfMemory, Storage, prefetch_one_of_many};
 
 const LINE_BITS: usize = LINE_BYTES * 8;
-/// How many items' bits are asked for before the first of them is probed.
+/// How many items have their bits prefetched before the first of them is probed.
 const BLOCK_ITEMS: usize = 32;
-/// Up to this size, a layer is in the cache anyway.
+/// A sub-filter up to this size is likely to be in the cache, and is not prefetched.
 const CACHED_BYTES: u64 = 256 << 10;
-/// Half of a full layer's bits are set, so a stranger seldom gets past this many probes.
+/// Half of a full sub-filter's bits are set, so a non-member seldom passes this many probes.
 const PROBES_OF_A_NON_MEMBER: usize = 3;
 
-/// The box, and the allocator's share of it and of its list of layers.
+/// The memory of the boxed filter, plus the allocator's overhead for the box and for the list of
+/// sub-filters.
 pub const CLASSIC_OVERHEAD: u64 = size_of::<ClassicFilter>() as u64 + 32;
 
 pub struct ClassicSubFilter {
@@ -44,7 +46,7 @@ impl ClassicSubFilter {
         let mut probes = layout
             .positions(self.size, hash)
             .map(|position| !self.storage.is_unwritten(position / LINE_BITS) && bits[position]);
-        // For a stranger, a branch after each of the first probes would be a toss of a coin.
+        // The first probes do not branch, because for a non-member each outcome is unpredictable.
         probes.by_ref().take(PROBES_OF_A_NON_MEMBER).fold(true, |all, is_set| all & is_set)
             && probes.all(|is_set| is_set)
     }
@@ -70,7 +72,7 @@ impl ClassicFilter {
         Ok(filter)
     }
 
-    /// Fails with the funnel if it is a numeric one, and one of `items` is not a number of its type.
+    /// Fails with the funnel if that is numeric and any of `items` is not a number of its type.
     pub(super) fn validate_items<'a>(
         &self,
         mut items: impl Iterator<Item = &'a [u8]>,
@@ -179,7 +181,8 @@ impl ClassicFilter {
         self.sub_filters.iter().rev().any(|sub_filter| sub_filter.contains(self.layout, hash))
     }
 
-    /// Guava's filter neither grows nor refuses.
+    /// Whether the next new item needs another sub-filter. A Guava filter is never full: it takes
+    /// items beyond its capacity.
     fn is_full(&self) -> bool {
         let newest = self.newest();
         newest.count >= newest.size.capacity && !matches!(self.layout, ClassicLayout::Guava(_))
@@ -196,6 +199,7 @@ impl ClassicFilter {
         Ok(())
     }
 
+    /// Tells `observer` of the new items among `hashes`, which all went into the newest sub-filter.
     fn report_added(&self, hashes: &[ItemHash], new: &[bool], observer: &mut impl FilterObserver) {
         if new.contains(&true) {
             observer.added(
@@ -207,7 +211,8 @@ impl ClassicFilter {
         }
     }
 
-    /// Hashes `items`, and starts to load the bits that they will need.
+    /// Hashes `items` and prefetches their bits: all in the newest sub-filter, and only the first
+    /// few in older ones.
     fn start_block<'a>(&self, items: impl Iterator<Item = &'a [u8]>, hashes: &mut Vec<ItemHash>) {
         hashes.clear();
         hashes.extend(items.map(|item| self.layout.hash(item)));

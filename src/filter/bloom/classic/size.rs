@@ -11,9 +11,10 @@ use crate::memory::LINE_BYTES;
 const SHORT_LN_2: f64 = 0.693_147_180_559_945;
 const SHORT_LN_2_SQUARED: f64 = 0.480_453_013_918_201;
 
-/// What the smallest positive error rate needs. It bounds the time that one item can take.
+/// The number of probes for the smallest positive error rate. It bounds the time that one item can
+/// take.
 const MAX_PROBES: u32 = 1_075;
-/// A layer's place in its chain, and the allocator's share.
+/// The memory of a sub-filter's entry in its chain, plus the allocator's overhead.
 const OVERHEAD: u64 = 88;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +22,7 @@ pub struct ClassicSize {
     pub capacity: u64,
     pub error_rate: f64,
     pub bits_per_item: f64,
+    /// How many bits an item sets.
     pub probes: u32,
     pub bytes: u64,
     /// If not 0, only the first `2^log2` bits are used.
@@ -36,7 +38,7 @@ pub(super) enum Rounding {
 }
 
 impl ClassicSize {
-    /// Unless it is `exact`, the size is rounded up to a power of two, and the capacity with it.
+    /// Sizes a sub-filter as RedisBloom does.
     pub(super) fn redisbloom(
         capacity: u64,
         error_rate: f64,
@@ -61,7 +63,8 @@ impl ClassicSize {
         })
     }
 
-    /// Guava stores neither capacity nor rate. These are the ones for which its choice is ideal.
+    /// The size of a Guava filter of `words` 64-bit words. Guava stores neither capacity nor error
+    /// rate, so this derives the ones for which its size and probes are optimal.
     pub fn guava(words: i32, probes: u8) -> Option<Self> {
         let bytes = u64::try_from(words).ok()? * 8;
         let bits_per_item = f64::from(probes) / LN_2;
@@ -84,10 +87,12 @@ impl ClassicSize {
             && u32::from(self.log2) <= (self.bytes * 8).ilog2()
     }
 
+    /// Whether the number of probes is the one that RedisBloom derives from the bits per item.
     pub(super) fn suits_redisbloom(self) -> bool {
         (SHORT_LN_2 * self.bits_per_item).ceil() == f64::from(self.probes)
     }
 
+    /// The number of bits in use, to which each probe is reduced.
     pub fn modulus(self) -> u64 {
         if self.log2 == 0 { self.bytes * 8 } else { 1 << self.log2 }
     }

@@ -1,16 +1,17 @@
-//! The rate asked for is the rate got: measured, at any capacity and after any growth.
+//! Measures that the false-positive rate stays within the requested error rate, at any capacity and
+//! after any growth.
 //!
 //! A small filter's own rate depends on where its few items fell, so each case averages over many
 //! filters, and takes the sampling error from their spread.
 
 use mayhold::filter::{Filter, Options};
 
-/// How many standard errors above the rate count as a miss. All items are fixed, so a run that
-/// passes always passes.
+/// How many standard errors above the requested rate fail a test. The items are fixed, so the
+/// result is the same in every run.
 const TOLERANCE: f64 = 4.0;
 const BATCH: u64 = 4_096;
 
-/// Distinct items, spelled as applications spell ids.
+/// A source of distinct items that look like an application's ids.
 struct Ids(u64);
 
 impl Ids {

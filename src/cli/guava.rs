@@ -1,4 +1,4 @@
-//! `mayhold guava`
+//! `mayhold guava`: imports and exports the files of Guava's `BloomFilter`.
 //!
 //! Guava's file is a strategy byte, a probe-count byte, a big-endian count of words, and big-endian
 //! 64-bit words. With each word's bytes reversed, that is the bit array that the server keeps, so
@@ -121,7 +121,8 @@ impl Import {
             bytes.resize(CHUNK_BYTES.min((size.bytes - offset) as usize), 0);
             file.read_exact(&mut bytes).map_err(unreadable)?;
             reverse_words(&mut bytes);
-            // The server keeps the largest count, which is the last.
+            // Each chunk carries the estimate so far. The server keeps the largest, which is the
+            // last.
             ones += count_ones(&bytes);
             count = spec.first_size().estimate(ones).items.round() as u64;
             let iterator = native::iterator_of(origin, number);
@@ -186,7 +187,8 @@ impl Export {
             )
             .into());
         };
-        // A failure must not destroy an earlier export. A pipe or a device is written as it is.
+        // A file is written under a temporary name, so that a failure does not destroy an earlier
+        // export. A pipe or a device is written directly.
         if self.file.exists() && !self.file.is_file() {
             return download(&mut remote, key, iterator, size, &self.file).map(drop);
         }
@@ -200,6 +202,8 @@ impl Export {
     }
 }
 
+/// Writes the filter to `path` in Guava's format. `iterator` is the one that came with the dump's
+/// header.
 fn download(
     remote: &mut Remote,
     key: &[u8],

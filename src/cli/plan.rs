@@ -1,4 +1,4 @@
-//! `mayhold plan`
+//! `mayhold plan`: computes a filter's memory without a server.
 
 use std::io::Write;
 
@@ -30,7 +30,7 @@ pub struct Plan {
     window: bool,
 }
 
-/// Digits may be grouped, as in 1_000_000 or 1,000,000.
+/// Parses a capacity. Digits may be grouped, as in 1_000_000 or 1,000,000.
 pub fn capacity(text: &str) -> std::result::Result<u64, String> {
     let number = text.replace(['_', ','], "").parse::<i64>().ok().filter(|&number| number > 0);
     number.map(i64::unsigned_abs).ok_or("expected a whole number above 0".into())

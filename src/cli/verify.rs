@@ -1,4 +1,4 @@
-//! `mayhold verify`
+//! `mayhold verify`: checks, and optionally repairs, a data directory.
 
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;

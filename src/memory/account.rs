@@ -1,4 +1,4 @@
-//! Who pays for memory that is allocated further down.
+//! The interface through which code that allocates asks for memory, without knowing the budget.
 
 /// Grants memory before it is allocated, and takes it back afterwards.
 pub trait MemoryAccount {
@@ -8,7 +8,8 @@ pub trait MemoryAccount {
     fn release(&mut self, bytes: u64);
 }
 
-/// Grants everything and counts nothing, for a filter outside the server or one that is paid for.
+/// Grants everything and counts nothing, for a filter outside the server or one whose memory has
+/// already been charged.
 impl MemoryAccount for () {
     fn reserve(&mut self, _: u64) -> bool {
         true

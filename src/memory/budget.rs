@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// How much can be lent even when the budget is spent.
+/// How far temporary charges may exceed the limit, so that commands such as `DUMP` still work on a
+/// full server.
 const TEMPORARY_HEADROOM_BYTES: u64 = 128 << 20;
 
-/// Removed data, which stay charged until they are dropped. Dropping much takes long, so it is
+/// Removed values, which stay charged until they are dropped. Freeing much memory is slow, so it is
 /// normally done after the locks are released.
 pub type Garbage = Vec<Box<dyn Send>>;
 
+/// Counts the bytes in use against a limit.
 pub struct Budget {
     used: AtomicU64,
+    /// The sum of all live [`TemporaryCharge`]s, which is not part of `used`.
     temporary: AtomicU64,
     peak: AtomicU64,
     limit: AtomicU64,
@@ -46,7 +49,7 @@ impl Budget {
         self.limit.store(bytes, Relaxed);
     }
 
-    /// Charges `bytes` if they fit. Nothing always fits.
+    /// Charges `bytes` if they fit within the limit. A charge of zero bytes always succeeds.
     #[must_use]
     pub fn try_charge(&self, bytes: u64) -> bool {
         let add_if_fits =
@@ -80,13 +83,16 @@ impl Budget {
     }
 }
 
-/// Working memory that a command needs in proportion to a filter, until this is dropped.
+/// A charge for working memory that a command needs in proportion to a filter's size. Dropping it
+/// releases the charge.
 pub struct TemporaryCharge {
     budget: Arc<Budget>,
     bytes: u64,
 }
 
 impl TemporaryCharge {
+    /// Returns `None` if all temporary charges together would exceed the free memory plus the
+    /// headroom.
     pub fn take(budget: &Arc<Budget>, bytes: u64) -> Option<Self> {
         let free =
             budget.limit().saturating_sub(budget.used()).saturating_add(TEMPORARY_HEADROOM_BYTES);

@@ -1,4 +1,7 @@
 //! The memory budget, and where a filter's bytes come from. Nothing here knows what the bytes mean.
+//!
+//! `budget` counts memory against `maxmemory`, and `account` is the trait through which a filter
+//! asks for it. `storage` allocates the bytes, and `prefetch` loads them into the cache.
 
 mod account;
 mod budget;

@@ -17,8 +17,8 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// Like [`prefetch`], but only as far as the second cache level, which can wait for more lines at
-/// once than the first. That suits the loops over a batch.
+/// Like [`prefetch`], but only into the L2 cache, which can have more misses outstanding than L1.
+/// That suits the loops over a batch.
 #[inline(always)]
 pub fn prefetch_one_of_many<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]

@@ -20,6 +20,7 @@ pub const LINE_BYTES: usize = size_of::<Line>();
 #[repr(C, align(64))]
 pub struct Line(pub [u8; 64]);
 
+/// A fixed number of cache lines, which start as zeros.
 pub enum Storage {
     Heap(Box<[Line]>),
     Mapped(Box<Mapping>),
@@ -27,20 +28,23 @@ pub enum Storage {
 
 /// An anonymous map, whose pages cost nothing until they are written.
 ///
-/// Unwritten pages are never read either. A read maps the kernel's shared zero page, and Linux
-/// 5.8 to 6.12 answers a later write to that with small pages, for good.
+/// Unwritten pages are never read either. A read maps the kernel's shared zero page, and on Linux
+/// 5.8 to 6.12 a later write then splits that huge page into small pages permanently.
 pub struct Mapping {
     map: MmapMut,
     /// Where the first huge page starts in `map`.
     start: usize,
     bytes: usize,
-    /// One bit for each whole huge page. The remainder lies in small pages.
+    /// One bit for each whole huge page, set until the page is first written. The bytes after the
+    /// last whole huge page lie in small pages, and are not tracked.
     unwritten: BitBox,
+    /// The number of set bits in `unwritten`.
     unwritten_pages: usize,
 }
 
 impl Storage {
-    /// Zeroed lines, if `account` grants their `cost` and the system the memory.
+    /// Reserves `cost` bytes from `account`, and allocates zeroed lines. On failure nothing stays
+    /// reserved.
     pub fn allocate_for(
         account: &mut impl MemoryAccount,
         lines: u64,
@@ -98,7 +102,9 @@ impl Storage {
         }
     }
 
-    /// False after the first few thousand adds, and then the two methods below can be skipped.
+    /// Whether any huge page is still unwritten. After the first few thousand adds none is, and
+    /// then callers can skip [`is_unwritten`](Self::is_unwritten) and
+    /// [`prepare_write`](Self::prepare_write).
     #[inline(always)]
     pub fn has_unwritten_pages(&self) -> bool {
         matches!(self, Self::Mapped(mapping) if mapping.unwritten_pages > 0)
@@ -119,7 +125,7 @@ impl Storage {
         bytemuck::cast_slice_mut(self.lines_mut())
     }
 
-    /// Visits each run of small pages in `range` that hold a set bit.
+    /// Visits each run of small pages in `range` that are not all zero, with its offset.
     pub fn visit_nonzero(&self, range: Range<usize>, mut visit: impl FnMut(usize, &[u8])) {
         let bytes = self.bytes();
         let is_zero = |page: &Range<usize>| {
@@ -131,6 +137,7 @@ impl Storage {
         }
     }
 
+    /// Copies `bytes` to `offset`. An unwritten page that would only get zeros stays unwritten.
     pub fn write_bytes(&mut self, offset: usize, bytes: &[u8]) {
         for page in split_at_multiples(offset..offset + bytes.len(), HUGE_PAGE_BYTES) {
             let line = page.start / LINE_BYTES;
@@ -142,6 +149,7 @@ impl Storage {
         }
     }
 
+    /// If the line's huge page is unwritten, touches it with a write, so that it is safe to read.
     pub fn prepare_write(&mut self, line: usize) {
         if self.is_unwritten(line)
             && let Self::Mapped(mapping) = self
@@ -153,7 +161,7 @@ impl Storage {
     }
 }
 
-/// `range`, cut at each multiple of `size`.
+/// Splits `range` at each multiple of `size`.
 pub fn split_at_multiples(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     (range.start / size..range.end.div_ceil(size))
         .map(move |page| range.start.max(page * size)..range.end.min((page + 1) * size))

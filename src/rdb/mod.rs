@@ -1,4 +1,9 @@
 //! The lengths, strings and tagged module fields of Redis's RDB format.
+//!
+//! The top two bits of a length's first byte give its form: 6 bits, 14 bits, or 32 or 64 bits in
+//! the bytes that follow. A string is a length and that many bytes, unless its first byte is 0xc0
+//! to 0xc2 (an integer of 1, 2 or 4 bytes) or 0xc3 (LZF-compressed). A module's value is a series
+//! of fields, each after a tag for its type, and then the tag [`END`].
 
 use std::borrow::Cow;
 
@@ -9,7 +14,7 @@ const UNSIGNED: u64 = 2;
 const DOUBLE: u64 = 4;
 const STRING: u64 = 5;
 
-/// Three bytes of LZF stand for at most 264.
+/// Three bytes of LZF expand to at most 264.
 const MAX_LZF_RATIO: u64 = 88;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,13 +30,15 @@ impl From<TryGetError> for Error {
     }
 }
 
-/// A string, which is unpacked only once its size has been paid for.
+/// A string as it was read. Decompressing is a separate step, so that its memory can be charged
+/// first.
 pub enum RdbString<'a> {
     Plain(Cow<'a, [u8]>),
     Compressed { lzf: &'a [u8], length: u64 },
 }
 
 impl RdbString<'_> {
+    /// The length after decompression.
     pub fn len(&self) -> u64 {
         match self {
             Self::Plain(bytes) => bytes.len() as u64,
@@ -39,6 +46,7 @@ impl RdbString<'_> {
         }
     }
 
+    /// The bytes that [`decompress`](Self::decompress) allocates.
     pub fn working_memory(&self) -> u64 {
         if let Self::Compressed { length, .. } = self { *length } else { 0 }
     }
@@ -82,7 +90,7 @@ pub fn put_double(out: &mut Vec<u8>, number: f64) {
     out.put_f64_le(number);
 }
 
-/// The string's bytes must follow.
+/// Writes the tag and the length of a string field. The caller must append its bytes.
 pub fn start_string(out: &mut Vec<u8>, length: u64) {
     put_length(out, STRING);
     put_length(out, length);

@@ -15,7 +15,7 @@ use crate::value::{Record, ValueRecord, ValueSpec};
 /// Reading every bit of a larger filter would take the fuzzer too long.
 const SMALL_BYTES: u64 = 1 << 20;
 
-/// Bytes mean the same however they are split.
+/// Checks that input decodes to the same requests however it is split into reads.
 pub fn decoder(input: &[u8]) {
     let Some((&mode, bytes)) = input.split_first() else { return };
     let limits = Limits { authenticated: mode < 224, ..LIMITS };
@@ -23,7 +23,7 @@ pub fn decoder(input: &[u8]) {
     assert_eq!(decode_in_pieces(bytes, usize::from(mode % 32) + 1, limits), whole);
 }
 
-/// No commands panic, and whatever they did comes back after a kill.
+/// Checks that no command panics, and that the commands' effects survive a crash.
 pub fn commands(input: &[u8]) {
     let server = TestServer::new(&["--maxmemory", "1mb", "--bf-initial-size", "2"]);
     server.connect().send(input);
@@ -33,12 +33,12 @@ pub fn commands(input: &[u8]) {
     }
 }
 
-/// No header or payload panics or escapes the budget. What loads keeps the items that it takes,
-/// travels again, and comes back after a kill.
+/// Checks that no header or payload causes a panic or exceeds the memory budget. A filter that
+/// loads must keep the items added to it, dump and restore again, and survive a crash.
 pub fn dumps(input: &[u8]) {
     let Some((&mode, body)) = input.split_first() else { return };
     let server = TestServer::new(&["--maxmemory", "1mb"]);
-    // Checksums would keep the fuzzer from the fields, so they are added for it.
+    // The fuzzer would never guess a checksum, so a valid one is appended.
     let mut data = body.to_vec();
     let loaded = if mode & 1 == 0 {
         data.extend(if native::is_dump(body) { [0xff, 0xff] } else { [9, 0] });
@@ -71,11 +71,11 @@ pub fn dumps(input: &[u8]) {
     assert_eq!(server.restarted(&[]).contents(), server.contents());
 }
 
-/// No file panics the reader, what loads can be used, and what is repaired loads.
+/// Checks that no file makes the reader panic, and that a repaired directory loads and can be used.
 pub fn files(input: &[u8]) {
     let Some((&mode, mut bytes)) = input.split_first() else { return };
-    // Checksums would keep the fuzzer from the records, so part of the input is framed for it:
-    // each unit is a kind, a length, and that many bytes.
+    // The fuzzer would never guess a checksum, so the start of the input is put into valid frames.
+    // Each unit there is a kind, a length, and that many bytes.
     let mut units = Vec::new();
     while let [kind @ 1..=5, length, rest @ ..] = bytes
         && let Some((unit, rest)) = rest.split_at_checked(usize::from(*length))

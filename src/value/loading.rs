@@ -8,16 +8,19 @@ use crate::memory::{MemoryAccount, OutOfMemory};
 /// The memory of one entry in the map of ranges, with its share of half-empty nodes.
 const RANGE_COST: u64 = 48;
 
-/// Identifies the dump that a native chunk belongs to. RedisBloom's chunks do not say, and get zeros.
+/// Identifies the dump that a native chunk belongs to. RedisBloom's chunks carry no origin, and get
+/// the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DumpOrigin {
-    /// Stands for one filter with one set of sub-filters.
+    /// A fingerprint of one filter with one set of sub-filters.
     pub filter: u64,
-    /// How many dumps the server had begun. A chunk that is older than its header may lack members.
+    /// How many dumps the server had begun when the data was read. A chunk that is older than its
+    /// header may lack members.
     pub dump: u64,
 }
 
-/// Offsets count through all the sub-filters' bytes, as if they were one array.
+/// The byte ranges that have arrived. Offsets count through all the sub-filters' bytes, as if they
+/// were one array.
 pub struct LoadProgress {
     pub origin: DumpOrigin,
     /// The start and end of each range that has arrived. Ranges that touch are merged.
@@ -48,7 +51,8 @@ impl LoadProgress {
         RANGE_COST * self.ranges.len().saturating_sub(1) as u64
     }
 
-    /// The first range, and any that touches another, needs no memory and always succeeds.
+    /// Marks `range` as arrived. The first range, and any that touches another, needs no memory and
+    /// always succeeds.
     pub fn add_range(
         &mut self,
         mut range: Range<u64>,

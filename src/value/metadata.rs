@@ -1,4 +1,4 @@
-//! A value without its contents, whose cost is known before anything is allocated.
+//! A value without its contents. It tells how much memory the value needs before any is allocated.
 
 use super::record::{ValueRecord, ValueSpec};
 use super::{LOADING_OVERHEAD, Value};
@@ -6,7 +6,8 @@ use crate::filter::bloom::{ApplyError, BatchBuffers, FilterRecord};
 
 pub struct ValueMetadata {
     pub spec: ValueSpec,
-    /// What turns an empty value of that spec into this one: its sub-filters, counts and the like.
+    /// The records that turn an empty value of that spec into this one, such as its sub-filters and
+    /// their counts.
     pub records: Vec<ValueRecord<'static>>,
 }
 
@@ -17,10 +18,10 @@ impl ValueMetadata {
         Self { spec: value.spec(), records }
     }
 
-    /// At least what the value will be charged.
+    /// An upper bound on the memory that the value will be charged.
     pub fn memory(&self) -> u64 {
         let empty = match self.spec {
-            // A window's generations all come as records.
+            // A window starts with no generation. Each is counted below, through its records.
             ValueSpec::Bloom(spec) if spec.window().is_some() => spec.overhead(),
             spec => spec.memory(),
         };
@@ -32,7 +33,7 @@ impl ValueMetadata {
         self.records.iter().map(cost).fold(empty, u64::saturating_add)
     }
 
-    /// The value with all its contents zero. The caller must have charged [`Self::memory`].
+    /// Builds the value with all its contents zero. The caller must have charged [`Self::memory`].
     pub fn build(&self) -> Result<Value, ApplyError> {
         let mut value = Value::new(self.spec)?;
         let mut buffers = BatchBuffers::default();
@@ -40,7 +41,7 @@ impl ValueMetadata {
         Ok(value)
     }
 
-    /// A copy of `source`, whose metadata this must be.
+    /// Builds a copy of `source`, whose metadata this must be.
     pub fn build_copy_of(&self, source: &Value) -> Result<Value, ApplyError> {
         let mut copy = self.build()?;
         let mut buffers = BatchBuffers::default();

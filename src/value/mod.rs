@@ -2,6 +2,11 @@
 //!
 //! The keyspace, the log, snapshots and replication see only a [`Value`] and its records. Only this
 //! module and the handlers of a kind of value know what kinds there are.
+//!
+//! - `record` defines and encodes every record, and `recorder` collects those of a command.
+//! - `loading` tracks a value whose chunks are still arriving.
+//! - `metadata` is a value without its contents (for a filter, its bits).
+//! - `dump` has the formats of `DUMP` and `BF.SCANDUMP`.
 
 pub mod dump;
 mod loading;
@@ -29,10 +34,12 @@ const LOADING_OVERHEAD: u64 = size_of::<LoadingValue>() as u64 + 192;
 /// What a key holds: one variant for each kind of value, and one for any value that is loading.
 pub enum Value {
     Bloom(BloomFilter),
-    /// Its chunks are still arriving. It would deny its own members, so it answers no check.
+    /// A value whose chunks are still arriving. It answers no check, since it would have false
+    /// negatives.
     Loading(Box<LoadingValue>),
 }
 
+/// A value whose metadata is complete, but whose contents have arrived only in part.
 pub struct LoadingValue {
     partial: Value,
     progress: LoadProgress,
@@ -170,7 +177,8 @@ impl Value {
         }
     }
 
-    /// The pieces of the contents. They borrow nothing, so the value can be unlocked between two.
+    /// Lists the pieces of the contents. They borrow nothing, so the value can be unlocked between
+    /// pieces.
     pub fn pieces(&self) -> impl Iterator<Item = Piece> + use<> {
         self.sub_filters().into_iter().flat_map(|sub_filter| {
             sub_filter.pieces().map(move |bytes| Piece { sub_filter: sub_filter.id, bytes })
@@ -198,14 +206,14 @@ impl Value {
         self.pieces().for_each(|piece| self.visit_piece(piece, &mut visit));
     }
 
-    /// How many bytes of contents those records carry.
+    /// How many bytes of contents the records of [`visit_contents`](Self::visit_contents) carry.
     pub fn nonzero_bytes(&self) -> u64 {
         let mut total = 0;
         self.visit_contents(|record| total += record.contents().len() as u64);
         total
     }
 
-    /// Applies a record, which may come from a file or a client, and so must prove that it fits.
+    /// Applies a record. It may come from a file or a client, so it is validated against the value.
     pub fn apply(
         &mut self,
         record: ValueRecord<'_>,

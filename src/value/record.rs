@@ -1,4 +1,4 @@
-//! Every record, and its bytes. docs/file-format.md describes them too.
+//! Every record and its encoding, which docs/file-format.md describes too.
 //!
 //! The log, snapshots, the replication stream and native dumps are all made of records. A record is
 //! an effect, not a command: its parameters are resolved and its items are hashes, so replaying it
@@ -52,16 +52,18 @@ impl From<TryGetError> for Malformed {
     }
 }
 
+/// A change to the keyspace. All but `Flush` apply to the key of the last `SelectKey`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Record<'a> {
-    /// Names the key that the following mutations change.
+    /// Selects the key that the following records change.
     SelectKey {
         db: Db,
         key: &'a [u8],
     },
-    /// Puts an empty filter without a deadline in the place of any other.
+    /// Stores an empty value without an expiry, replacing any value that the key had.
     Create(ValueSpec),
     Change(ValueRecord<'a>),
+    /// Sets the last millisecond since 1970 in which the key exists, or removes the expiry.
     Expire {
         deadline: Option<NonZeroU64>,
     },
@@ -100,7 +102,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// Reads one mutation off the front of `input`.
+    /// Reads one record off the front of `input`.
     pub fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         let start = *input;
         Ok(match input.try_get_u8()? {

@@ -1,4 +1,4 @@
-//! What a value reports to while a command changes it: the budget and the log's records.
+//! Charging a value's growth and encoding its changes for the log, while a command modifies it.
 
 use super::record::{Record, ValueRecord};
 use crate::config::Db;
@@ -77,6 +77,7 @@ impl<'a> ChangeRecorder<'a> {
         }
     }
 
+    /// Returns the buffer for the next record, after selecting the key if that is still to do.
     #[inline]
     fn buffer(&mut self) -> Option<&mut RecordBuffer> {
         let buffer = self.records.as_deref_mut()?;

@@ -1,4 +1,4 @@
-//! Filters of every kind in transit.
+//! `DUMP`, `RESTORE`, `BF.SCANDUMP` and `BF.LOADCHUNK`, on filters of every kind.
 
 use super::*;
 use crate::filter::bloom::{ClassicLayout, ClassicSize, FilterSpec, Funnel};
@@ -8,7 +8,7 @@ use crate::value::{DumpOrigin, ValueMetadata, ValueSpec};
 
 const KINDS: [&str; 5] = ["native", "fixed", "window", "redisbloom", "guava"];
 
-/// One filter of each kind, whose members are 0 to 999.
+/// Returns a server with one filter of each kind, whose members are 0 to 999.
 fn with_every_kind() -> TestServer {
     let server = TestServer::new(&["--bf-hash-seed", "9"]);
     server.run("BF.RESERVE native 0.01 100; BF.RESERVE fixed 0.01 1000 NONSCALING");
@@ -185,7 +185,8 @@ fn any_changed_byte_of_a_native_dump_is_refused() {
     );
 }
 
-/// What the fuzz target asserts, for every change of one byte behind the checksums.
+/// Runs the fuzz target on payloads and headers in which one byte is changed and the checksum is
+/// still valid.
 #[test]
 fn corrupt_fields_pass_the_checks_of_the_fuzz_target() {
     let source = with_every_kind();

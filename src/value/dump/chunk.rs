@@ -1,15 +1,16 @@
-//! Where the bytes of a chunk lie in their filter.
+//! The chunks of `BF.SCANDUMP`, and where their bytes lie in a filter.
 
 use crate::filter::bloom::{BloomFilter, SubFilterInfo};
 
-/// The most bytes of a filter in one chunk, as in RedisBloom.
+/// The maximum number of a filter's bytes in one chunk, as in RedisBloom.
 pub const CHUNK_BYTES: usize = 16 << 20;
 
-/// A piece of one sub-filter.
+/// A range of one sub-filter's bytes.
 pub struct Chunk<'a> {
     pub sub_filter: SubFilterInfo,
-    /// Where the sub-filter starts among all their bytes, joined.
+    /// Where the sub-filter starts in the concatenation of all sub-filters' bytes.
     pub base: u64,
+    /// Where the chunk starts within the sub-filter.
     pub offset: u64,
     pub bytes: &'a [u8],
 }
@@ -25,7 +26,7 @@ impl ScanReply {
     pub(super) const END: Self = Self { iterator: 0, data: Vec::new() };
 }
 
-/// Each sub-filter, with its start among all their bytes, joined.
+/// Returns each sub-filter with its [`base`](Chunk::base).
 pub fn sub_filters_with_offsets(
     filter: &BloomFilter,
 ) -> impl Iterator<Item = (SubFilterInfo, u64)> {

@@ -41,7 +41,8 @@ pub enum DumpError {
 }
 
 impl DumpError {
-    /// Redis has another text for bad data in `RESTORE` than RedisBloom has in `BF.LOADCHUNK`.
+    /// Converts an error for `RESTORE`, which has a different text for bad data than
+    /// `BF.LOADCHUNK`.
     pub(super) fn in_payload(self) -> Self {
         if self == Self::BadData { Self::BadPayload } else { self }
     }

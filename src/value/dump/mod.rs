@@ -1,7 +1,8 @@
 //! Filters in transit: the chunks of `BF.SCANDUMP`, and the payloads of `DUMP`.
 //!
-//! A filter in RedisBloom's layout travels in Redis's formats, and any other in our own. Whatever
-//! comes in is untrusted, and is checked before anything is allocated for it.
+//! A filter in RedisBloom's layout is dumped in Redis's formats (`redisbloom`), and any other in
+//! our own (`native`). `scan` and `payload` are the entry points, which choose between the two. All
+//! input is untrusted, and is validated before anything is allocated for it.
 
 mod chunk;
 mod error;

@@ -1,8 +1,11 @@
-//! Our own dumps, for every layout that Redis does not have. docs/file-format.md describes the bytes.
+//! Our own dump format, for every layout that Redis does not have. docs/file-format.md describes
+//! the bytes.
 //!
-//! The server keeps no cursor. An iterator holds the number of the next chunk and a mark of the
-//! filter and its sub-filters, so a dump ends with an error if either has changed. Each chunk names
-//! its origin, so a load takes none that could lack a member of its header's time.
+//! A dump is a header with the filter's metadata, and then chunks of its bits. The server keeps no
+//! cursor. The iterator holds the number of the last chunk sent and a fingerprint of the filter and
+//! its set of sub-filters, so a dump ends with an error if either has changed. Each chunk carries
+//! its [`DumpOrigin`], so a load refuses a chunk that was read before the header, and so could lack
+//! members.
 
 use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -17,21 +20,25 @@ use crate::value::loading::DumpOrigin;
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::{Malformed, ValueRecord, ValueSpec, get_bytes, put_bytes};
 
-/// Beyond any that Redis will have, so that every Redis refuses the payload before it reads it.
+/// Higher than any version that Redis will have, so that every Redis refuses the payload before it
+/// reads it.
 pub(super) const RDB_VERSION: u16 = u16::MAX;
 
-/// As a header of RedisBloom's, this claims more layers than any header can hold.
+/// Read as a RedisBloom header, these bytes claim more sub-filters than any header can hold, so the
+/// two formats cannot be confused.
 const MAGIC: &[u8] = b"MAYHOLD-DUMP";
 const VERSION: u16 = 1;
-/// With the mark's 32 bits, an iterator stays exact in clients that hold it as a double.
+/// The iterator's bits for the chunk number. With the fingerprint's 32 that makes 53, so an
+/// iterator stays exact in clients that hold it as a double.
 const CHUNK_NUMBER_BITS: u32 = 21;
 /// Two for each sub-filter, and a few for each generation.
 const MAX_METADATA_RECORDS: usize = GENERATIONS * (2 * MAX_SUB_FILTERS + 2);
 
-/// A chunk, without its place.
+/// A chunk as it is sent. Its position in the filter is given by its iterator.
 pub struct NativeChunk<'a> {
     pub origin: DumpOrigin,
-    /// The sub-filter's count when the chunk was read, for its bits may hold later adds too.
+    /// The sub-filter's count when the chunk was read. The bits may include adds that came after
+    /// the header.
     pub count: u64,
     pub bytes: &'a [u8],
 }
@@ -78,6 +85,7 @@ pub fn read_header(header: &[u8]) -> Result<(ValueMetadata, DumpOrigin)> {
     Ok((metadata, DumpOrigin { filter: rest.get_u64_le(), dump: rest.get_u64_le() }))
 }
 
+/// Returns the header if `iterator` is 0, and otherwise the chunk after the one that it came with.
 pub(super) fn scan(
     value: &Value,
     iterator: i64,
@@ -85,7 +93,8 @@ pub(super) fn scan(
 ) -> Result<ScanReply> {
     let filter = value.bloom()?;
     let identity = identify();
-    // Sub-filters only come and go at the ends, so those tell the whole set.
+    // Sub-filters are only appended at the end or dropped from the front, so the first and the last
+    // identify the whole set.
     let sub_filters = filter.sub_filters();
     let ends = [sub_filters.first(), sub_filters.last()].map(|sub_filter| {
         sub_filter.map(|sub_filter| [sub_filter.id.generation, sub_filter.id.index as u64])
@@ -113,6 +122,7 @@ pub(super) fn scan(
     Ok(ScanReply { iterator, data: append_trailer(data, origin, sub_filter.count, iterator) })
 }
 
+/// Validates a chunk against the origin of its header, and finds its position in `filter`.
 pub(super) fn locate<'a>(
     filter: &BloomFilter,
     expected: DumpOrigin,
@@ -138,7 +148,7 @@ pub(super) fn write_value(value: &Value) -> Vec<u8> {
     out
 }
 
-/// Gives the outline, and what follows it.
+/// Returns the metadata at the start of a header or a payload, and the bytes that follow it.
 pub(super) fn read_value(data: &[u8]) -> Result<(ValueMetadata, &[u8])> {
     let mut rest = check_version(data)?;
     let mut encoded = get_bytes(&mut rest)?;
@@ -162,7 +172,8 @@ pub(super) fn read_value(data: &[u8]) -> Result<(ValueMetadata, &[u8])> {
         };
         metadata.records.push(ValueRecord::Bloom(record));
     }
-    // Its chunks would be read as RedisBloom's.
+    // A filter in RedisBloom's layout is refused, because its chunks would be read in RedisBloom's
+    // format.
     if redisbloom::is_format_of(metadata.spec) {
         Err(DumpError::BadData)
     } else {
@@ -179,7 +190,7 @@ fn write_metadata(metadata: &ValueMetadata) -> Vec<u8> {
     out
 }
 
-/// Gives what follows the version.
+/// Checks the magic bytes and the version, and returns what follows them.
 fn check_version(data: &[u8]) -> Result<&[u8]> {
     let mut rest = data.strip_prefix(MAGIC).ok_or(Malformed)?;
     match rest.try_get_u16_le().map_err(Malformed::from)? {
@@ -189,7 +200,7 @@ fn check_version(data: &[u8]) -> Result<&[u8]> {
     }
 }
 
-/// The places of a dump's chunks, in order.
+/// Lists the chunks of a dump in order, without their bytes.
 fn chunk_positions(filter: &BloomFilter) -> impl Iterator<Item = Chunk<'static>> {
     sub_filters_with_offsets(filter).flat_map(|(sub_filter, base)| {
         let offsets = (0..sub_filter.size.bytes()).step_by(CHUNK_BYTES);
@@ -201,18 +212,21 @@ fn chunk_length(sub_filter: SubFilterInfo, offset: u64) -> usize {
     CHUNK_BYTES.min((sub_filter.size.bytes() - offset) as usize)
 }
 
+/// Returns `None` if the iterator does not have the fingerprint of `origin`.
 fn chunk_number(origin: DumpOrigin, iterator: i64) -> Option<usize> {
     let number = usize::try_from(iterator - iterator_of(origin, 0)).ok();
     number.filter(|number| number >> CHUNK_NUMBER_BITS == 0)
 }
 
-/// The checksum covers the iterator too, so that a chunk cannot be put in another's place.
+/// Appends the origin, the count and a checksum. The checksum covers the iterator too, so that a
+/// chunk cannot be loaded at another chunk's position.
 fn append_trailer(mut data: Vec<u8>, origin: DumpOrigin, count: u64, iterator: i64) -> Vec<u8> {
     [origin.filter, origin.dump, count].into_iter().for_each(|field| data.put_u64_le(field));
     data.put_u64_le(xxh3_64_with_seed(&data, iterator as u64));
     data
 }
 
+/// Returns `data` without its trailing checksum, if that matches.
 fn verify_checksum(data: &[u8], seed: u64) -> Result<&[u8]> {
     let split = data.split_last_chunk();
     let valid =

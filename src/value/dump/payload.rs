@@ -1,4 +1,4 @@
-//! A value in one piece, as `DUMP` writes it and `RESTORE` reads it.
+//! A whole value in one string, as `DUMP` writes it and `RESTORE` reads it.
 
 use crc_fast::CrcAlgorithm::Crc64Redis;
 
@@ -13,7 +13,7 @@ use crate::value::record::ValueRecord;
 /// A payload ends with a version and a checksum.
 const FOOTER_BYTES: usize = 10;
 
-/// About how long the result of [`write_payload`] is.
+/// Estimates the length of the result of [`write_payload`].
 pub fn payload_bytes(value: &Value) -> u64 {
     if redisbloom::is_format_of(value.spec()) { value.memory() } else { value.nonzero_bytes() }
 }
@@ -29,16 +29,16 @@ pub fn write_payload(value: &Value) -> Result<Vec<u8>> {
     Ok(payload)
 }
 
-/// A payload of `DUMP` that has been read, but not yet made a filter.
+/// A parsed payload of `DUMP`. Its value has not been allocated yet.
 pub struct Payload<'a> {
     pub metadata: ValueMetadata,
     bits: Bits<'a>,
 }
 
 enum Bits<'a> {
-    /// Each sub-filter's bytes.
+    /// RedisBloom's format: one string for each sub-filter.
     Strings(Vec<rdb::RdbString<'a>>),
-    /// Steps, still encoded.
+    /// The native format: `Bits` records, still encoded.
     Records(&'a [u8]),
 }
 
@@ -67,7 +67,7 @@ impl<'a> Payload<'a> {
         read.map(|(metadata, bits)| Self { metadata, bits }).map_err(DumpError::in_payload)
     }
 
-    /// The memory that building takes for a while, beside the filter's own.
+    /// The temporary memory that [`build`](Self::build) needs in addition to the value's own.
     pub fn working_memory(&self) -> u64 {
         match &self.bits {
             Bits::Strings(strings) => {

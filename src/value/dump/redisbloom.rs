@@ -1,4 +1,5 @@
-//! RedisBloom's own formats: the header and chunks of a scan, and the module value of a payload.
+//! RedisBloom's dump formats: the header and chunks of `BF.SCANDUMP`, and the module value in a
+//! payload of `DUMP`.
 
 use bytes::{Buf, BufMut};
 
@@ -12,7 +13,7 @@ use crate::rdb::{self, RdbString};
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::{Malformed, ValueRecord, ValueSpec};
 
-/// A low one, since Redis takes any up to its own.
+/// A low version, since Redis accepts any up to its own.
 pub const WRITTEN_RDB_VERSION: u16 = 9;
 pub const NEWEST_RDB_VERSION: u16 = 14;
 
@@ -21,7 +22,7 @@ const MODULE_VALUE: u8 = 7;
 const MODULE_ID: u64 = 0x3016_e5a2_89be_f800;
 const NEWEST_ENCODING: u64 = 4;
 
-/// What both formats hold, beside the bits.
+/// All that both formats hold, apart from the bits.
 struct ChainHeader {
     total_items: u64,
     flags: u8,
@@ -77,7 +78,7 @@ impl ChainHeader {
     }
 }
 
-/// Whether a value travels in Redis's formats. Any other travels in our own.
+/// Whether a value is dumped in Redis's formats. Any other is dumped in the native format.
 pub fn is_format_of(spec: ValueSpec) -> bool {
     matches!(
         spec,
@@ -85,7 +86,8 @@ pub fn is_format_of(spec: ValueSpec) -> bool {
     )
 }
 
-/// An iterator is one more than an offset into all the layers' bytes, joined.
+/// Returns the header if `iterator` is 0, and otherwise the next chunk. An iterator is one more
+/// than an offset into the concatenation of all sub-filters' bytes.
 pub fn scan(filter: &BloomFilter, iterator: i64) -> ScanReply {
     if iterator == 0 {
         return ScanReply { iterator: 1, data: write_header(&ChainHeader::of(filter)) };
@@ -101,7 +103,7 @@ pub fn scan(filter: &BloomFilter, iterator: i64) -> ScanReply {
     ScanReply { iterator: iterator + data.len() as i64, data }
 }
 
-/// The iterator that comes with a chunk marks its end.
+/// Finds a chunk's position in `filter`. The iterator that comes with a chunk marks its end.
 pub fn locate<'a>(
     filter: &BloomFilter,
     iterator: u64,
@@ -164,7 +166,7 @@ pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
     out
 }
 
-/// Gives the outline, and each layer's bits.
+/// Returns the metadata, and each sub-filter's bits.
 pub fn read_value(mut body: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>), DumpError> {
     let input = &mut body;
     let kind = input.try_get_u8()?;

@@ -10,7 +10,7 @@ use crate::value::metadata::ValueMetadata;
 use crate::value::record::ValueRecord;
 use crate::value::recorder::ChangeRecorder;
 
-/// Returns the next iterator and its data. `origin` is called only for a native dump.
+/// Returns the header or the next chunk. `origin` is called only for a native dump.
 pub fn scan_dump(
     value: &Value,
     iterator: i64,

@@ -8,7 +8,7 @@ use crate::filter::bloom::{FilterRequest, Window};
 use crate::filter::{self, MAX_EXPANSION};
 use crate::value::ValueSpec;
 
-/// A window must grow, even where filters by default do not.
+/// A filter with a window must be able to grow, so it gets this expansion if the default is 0.
 const WINDOW_EXPANSION: u32 = 2;
 
 /// The options that `BF.RESERVE` and `BF.INSERT` share.
@@ -110,7 +110,8 @@ pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
     let mut request = shared.apply_to(default_request(context.state))?;
     request.options.error_rate = error_rate.unwrap_or(request.options.error_rate);
     request.options.capacity = capacity.unwrap_or(request.options.capacity);
-    // Whoever names a size means to create the filter, and gets no default one by surprise.
+    // A client that gives a capacity or an error rate means to create the filter, so `bf-strict`
+    // does not apply.
     let is_sized = error_rate.is_some() || capacity.is_some();
     let permission = match (may_create, is_sized) {
         (false, _) => Err(errors::FILTER_NOT_FOUND),

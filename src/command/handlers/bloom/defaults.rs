@@ -1,4 +1,4 @@
-//! What the options say about filters that a command does not describe itself.
+//! The configured defaults, for whatever a command does not specify about a new filter.
 
 use crate::command::handlers::prelude::*;
 use crate::config::Layout;
@@ -14,7 +14,7 @@ pub fn default_request(state: &ServerState) -> FilterRequest {
     FilterRequest { options, non_scaling: false, as_redisbloom, window: None }
 }
 
-/// Whether a command may act on a filter that nobody has reserved.
+/// Fails if `bf-strict` forbids using a filter that does not exist.
 pub fn allow_unreserved(state: &ServerState) -> Result {
     if state.config().bf_strict { Err(errors::FILTER_NOT_FOUND) } else { Ok(()) }
 }

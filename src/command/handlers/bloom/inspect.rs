@@ -1,4 +1,4 @@
-//! Describing a filter.
+//! `BF.CARD`, `BF.INFO`, `BF.DEBUG` and `BF.STATS`: describing a filter.
 
 use crate::command::handlers::prelude::*;
 use crate::filter::bloom::FilterSummary;
@@ -66,6 +66,7 @@ pub fn debug(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     Ok(())
 }
 
+/// The value of one field of `BF.STATS`.
 enum Stat {
     Text(&'static str),
     Count(u64),
@@ -113,7 +114,7 @@ fn summary(context: &Context<'_, '_>, key: &[u8]) -> Result<FilterSummary> {
     Ok(context.filter(key)?.value.read().even_if_loading().bloom()?.summary(context.guard.now()))
 }
 
-/// A number between 0 and 1 as C's `%g` writes it.
+/// Formats a number between 0 and 1 as C's `%g` does, with six significant digits.
 fn format_rate(rate: f64) -> String {
     let rounded: f64 = format!("{rate:.5e}").parse().unwrap_or(rate);
     match format!("{rounded:e}").split_once("e-") {

@@ -117,7 +117,7 @@ fn run(
     match outcome {
         Ok(failure) => write_replies(form, requests, &context.buffers.answers, failure, replies),
         Err(error) if requests.len() == 1 => replies.error(&error.0),
-        // Nothing has been done, and the fault may lie with only some of the commands.
+        // Nothing has been changed, and the error may concern only some of the requests.
         Err(_) => run_singly(context, form, requests, replies),
     }
 }
@@ -134,6 +134,8 @@ fn run_singly(
     }
 }
 
+/// Adds `items`, and leaves the answers in the context's buffers. If the key does not exist,
+/// `request` is called to create its filter.
 #[inline]
 fn add_items(
     context: &mut Context<'_, '_>,
@@ -178,6 +180,7 @@ fn add_to(
     Ok(failure)
 }
 
+/// Checks `items`, and leaves the answers in the context's buffers.
 #[inline]
 fn check_items(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
     let HandlerBuffers { answers, probes, .. } = context.buffers;
@@ -198,6 +201,7 @@ fn check_items(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Re
     Ok(())
 }
 
+/// Splits the answers of a batch among its requests, and writes a reply for each.
 #[inline]
 fn write_replies(
     form: CommandForm,
@@ -226,8 +230,8 @@ fn write_replies(
     }
 }
 
-/// One command's reply. As in RedisBloom, a full filter ends the array with its error, while any
-/// other refusal is given for each item that it hit.
+/// Writes one request's reply. As in RedisBloom, a full non-scaling filter ends the array with its
+/// error, while any other failure is reported for each item that could not be added.
 fn write_reply(
     answers: &[bool],
     form: ReplyForm,

@@ -1,4 +1,4 @@
-//! `BF.MERGE`.
+//! `BF.MERGE`: the union of filters.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::value::{Value, ValueSpec};
 pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let destination = &args[0];
     let exists = context.get(destination).is_some();
-    // The destination comes first, and a filter that is named twice is read once.
+    // An existing destination comes first, and a filter that is named twice is locked only once.
     let mut values = indexmap::IndexMap::<_, _, ahash::RandomState>::default();
     for key in args.skip(usize::from(!exists)).iter() {
         let entry = context.filter(key).map_err(|_| Error::about("not found: source", key))?;

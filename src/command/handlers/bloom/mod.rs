@@ -1,4 +1,8 @@
 //! The `BF.*` commands.
+//!
+//! `items` adds and checks, `create` reserves and clears, `inspect` describes, `merge` forms
+//! unions, and `chunks` dumps and loads. `defaults` has the settings for filters that nobody
+//! reserved.
 
 pub mod chunks;
 pub mod create;

@@ -33,9 +33,9 @@ pub struct Counter(AtomicU64);
 
 impl Counter {
     #[inline]
-    pub fn add(&self, by: usize) {
-        if by > 0 {
-            self.0.fetch_add(by as u64, Relaxed);
+    pub fn add(&self, count: usize) {
+        if count > 0 {
+            self.0.fetch_add(count as u64, Relaxed);
         }
     }
 
@@ -80,7 +80,7 @@ pub struct Database {
 /// sets that mark, whatever the number of keys, and a removal below it sets one entry aside.
 #[derive(Default)]
 struct KeySnapshot {
-    below: usize,
+    remaining: usize,
     removed: Vec<(Key, Entry)>,
     /// The table that the mark applies to, if the database has been emptied since.
     flushed: Option<Table>,
@@ -93,10 +93,10 @@ impl Database {
     }
 
     #[inline]
-    pub fn get(&self, name: HashedKey<'_>) -> Option<&Entry> {
+    pub fn get(&self, key: HashedKey<'_>) -> Option<&Entry> {
         // `==` on slices is too slow for the request path.
         let found =
-            self.table.raw_entry_v1().from_hash(name.hash, |key| same_bytes(name.bytes, key));
+            self.table.raw_entry_v1().from_hash(key.hash, |stored| same_bytes(key.bytes, stored));
         found.map(|(_, entry)| entry)
     }
 
@@ -123,8 +123,8 @@ impl Database {
     }
 
     /// Call whenever a filter's `window_deadline` has changed.
-    pub fn move_window_deadline(&mut self, name: &[u8], from: Option<u64>, to: Option<u64>) {
-        let Some((key, _)) = self.table.get_key_value(name) else { return };
+    pub fn move_window_deadline(&mut self, key: &[u8], from: Option<u64>, to: Option<u64>) {
+        let Some((key, _)) = self.table.get_key_value(key) else { return };
         if let Some(time) = from {
             self.window_deadlines.remove(&(time, key.clone()));
         }
@@ -132,78 +132,78 @@ impl Database {
     }
 
     /// The key must be absent.
-    pub fn insert(&mut self, name: &[u8], entry: Entry) {
-        let key = Key::new(name);
-        self.index_deadline(&key, entry.deadline);
+    pub fn insert(&mut self, key: &[u8], entry: Entry) {
+        let owned_key = Key::new(key);
+        self.index_deadline(&owned_key, entry.deadline);
         self.window_deadlines
-            .extend(entry.value.read().window_deadline().map(|time| (time, key.clone())));
-        self.key_heap_cost += Key::heap_cost(name);
-        self.table.insert(key, entry);
+            .extend(entry.value.read().window_deadline().map(|time| (time, owned_key.clone())));
+        self.key_heap_cost += Key::heap_cost(key);
+        self.table.insert(owned_key, entry);
     }
 
-    pub fn remove(&mut self, name: &[u8]) -> Option<Entry> {
+    pub fn remove(&mut self, key: &[u8]) -> Option<Entry> {
         let (table, key_snapshot) = (&mut self.table, self.key_snapshot.get_mut());
-        let mut index = table.get_index_of(name)?;
-        if index < key_snapshot.below && key_snapshot.flushed.is_none() {
-            key_snapshot.below -= 1;
-            table.swap_indices(index, key_snapshot.below);
-            index = key_snapshot.below;
+        let mut index = table.get_index_of(key)?;
+        if index < key_snapshot.remaining && key_snapshot.flushed.is_none() {
+            key_snapshot.remaining -= 1;
+            table.swap_indices(index, key_snapshot.remaining);
+            index = key_snapshot.remaining;
             key_snapshot
                 .removed
                 .extend(table.get_index(index).map(|(key, entry)| (key.clone(), entry.clone())));
         }
-        let (key, entry) = table.swap_remove_index(index)?;
+        let (owned_key, entry) = table.swap_remove_index(index)?;
         if table.len() < table.capacity() / 8 {
             table.shrink_to(table.len() * 2);
         }
-        self.unindex_deadline(&key, entry.deadline);
+        self.unindex_deadline(&owned_key, entry.deadline);
         if let Some(time) = entry.value.read().window_deadline() {
-            self.window_deadlines.remove(&(time, key));
+            self.window_deadlines.remove(&(time, owned_key));
         }
-        self.key_heap_cost -= Key::heap_cost(name);
+        self.key_heap_cost -= Key::heap_cost(key);
         Some(entry)
     }
 
     /// Tells whether the key exists. It keeps its position.
-    pub fn set_deadline(&mut self, name: &[u8], deadline: Option<NonZeroU64>) -> bool {
-        let Some((_, key, entry)) = self.table.get_full_mut(name) else {
+    pub fn set_deadline(&mut self, key: &[u8], deadline: Option<NonZeroU64>) -> bool {
+        let Some((_, key, entry)) = self.table.get_full_mut(key) else {
             return false;
         };
-        let (key, former) = (key.clone(), std::mem::replace(&mut entry.deadline, deadline));
-        self.unindex_deadline(&key, former);
+        let (key, old) = (key.clone(), std::mem::replace(&mut entry.deadline, deadline));
+        self.unindex_deadline(&key, old);
         self.index_deadline(&key, deadline);
         true
     }
 
     /// Puts `replacement` in this one's place, and returns what nobody needs any more.
     pub fn replace(&mut self, replacement: Self) -> Self {
-        let mut former = std::mem::replace(self, replacement);
-        let mut key_snapshot = std::mem::take(former.key_snapshot.get_mut());
-        if key_snapshot.below > 0 && key_snapshot.flushed.is_none() {
-            key_snapshot.flushed = Some(std::mem::take(&mut former.table));
+        let mut old = std::mem::replace(self, replacement);
+        let mut key_snapshot = std::mem::take(old.key_snapshot.get_mut());
+        if key_snapshot.remaining > 0 && key_snapshot.flushed.is_none() {
+            key_snapshot.flushed = Some(std::mem::take(&mut old.table));
         }
         *self.key_snapshot.get_mut() = key_snapshot;
-        former
+        old
     }
 
     pub fn begin_key_snapshot(&self) {
         *self.key_snapshot.lock() =
-            KeySnapshot { below: self.table.len(), ..KeySnapshot::default() };
+            KeySnapshot { remaining: self.table.len(), ..KeySnapshot::default() };
     }
 
     /// Takes up to `most` keys of the cut; none once all are taken. A flushed table comes along
     /// with its last keys, to be dropped outside the locks.
-    pub fn next_snapshot_keys(&self, most: usize) -> (Vec<(Key, Entry)>, Option<Table>) {
-        let KeySnapshot { below, removed, flushed } = &mut *self.key_snapshot.lock();
+    pub fn next_snapshot_keys(&self, max_keys: usize) -> (Vec<(Key, Entry)>, Option<Table>) {
+        let KeySnapshot { remaining, removed, flushed } = &mut *self.key_snapshot.lock();
         if !removed.is_empty() {
             return (std::mem::take(removed), None);
         }
-        let range = below.saturating_sub(most)..*below;
-        *below = range.start;
+        let range = remaining.saturating_sub(max_keys)..*remaining;
+        *remaining = range.start;
         let entries = flushed.as_ref().unwrap_or(&self.table)[range].iter();
         (
             entries.map(|(key, entry)| (key.clone(), entry.clone())).collect(),
-            flushed.take_if(|_| *below == 0),
+            flushed.take_if(|_| *remaining == 0),
         )
     }
 

@@ -18,21 +18,21 @@ pub struct DumpRegistry(Mutex<Identities>);
 struct Identities {
     /// By address, which the weak handle keeps from being used again.
     identities: HashMap<usize, (Weak<StoredValue>, u64)>,
-    begun: u64,
+    dumps_begun: u64,
 }
 
 impl DumpRegistry {
     /// The origin of what is read from this filter now.
     pub fn origin(&self, entry: &Entry, begins_dump: bool) -> DumpOrigin {
-        let Identities { identities, begun } = &mut *self.0.lock();
+        let Identities { identities, dumps_begun } = &mut *self.0.lock();
         if identities.len() == identities.capacity() {
             identities.retain(|_, (filter, _)| filter.strong_count() > 0);
             identities.reserve(identities.len() + 1);
         }
-        *begun += u64::from(begins_dump);
+        *dumps_begun += u64::from(begins_dump);
         let known = identities.entry(Arc::as_ptr(&entry.value).addr());
         let (_, filter) =
             known.or_insert_with(|| (Arc::downgrade(&entry.value), fastrand::u64(..)));
-        DumpOrigin { filter: *filter, dump: *begun }
+        DumpOrigin { filter: *filter, dump: *dumps_begun }
     }
 }

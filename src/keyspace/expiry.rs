@@ -11,7 +11,7 @@ use super::writer::DatabaseWriter;
 use crate::config::{DATABASES, Db};
 
 /// How many keys expire under one hold of a shard.
-const EXPIRED_PER_LOCK: usize = 256;
+const MAX_EXPIRED_PER_LOCK: usize = 256;
 
 /// Removes some of what has expired in each shard, and returns whether more may be left.
 pub fn remove_expired(keyspace: &Keyspace, effects: &mut WriteEffects) -> bool {
@@ -19,33 +19,33 @@ pub fn remove_expired(keyspace: &Keyspace, effects: &mut WriteEffects) -> bool {
     let has_expired = |database: &Database| {
         database.first_expired(now).or(database.first_window_due(now)).is_some()
     };
-    let mut more = false;
-    for (shard, only_this) in keyspace.shards.iter().zip(ShardSet::each_shard()) {
+    let mut may_have_more = false;
+    for (shard, shard_set) in keyspace.shards.iter().zip(ShardSet::each_shard()) {
         if shard.data.read().databases.iter().any(has_expired) {
-            let mut guard = ShardGuard::lock(keyspace, only_this, LockMode::Write, effects);
-            more |= remove_expired_in_shard(&mut guard) == EXPIRED_PER_LOCK;
+            let mut guard = ShardGuard::lock(keyspace, shard_set, LockMode::Write, effects);
+            may_have_more |= remove_expired_in_shard(&mut guard) == MAX_EXPIRED_PER_LOCK;
         }
     }
-    more
+    may_have_more
 }
 
 /// Returns how many keys and generations it removed from the one shard that is locked.
 fn remove_expired_in_shard(guard: &mut ShardGuard<'_>) -> usize {
-    let first = |guard: &ShardGuard<'_>, find: fn(&Database, u64) -> Option<&Key>| {
-        let databases = &guard.all_shards().next()?.databases;
+    let find_key = |guard: &ShardGuard<'_>, find: fn(&Database, u64) -> Option<&Key>| {
+        let databases = &guard.locked_shards().next()?.databases;
         (0..DATABASES).find_map(|db| Some((db as Db, find(&databases[db], guard.now())?.clone())))
     };
     if guard.keyspace.is_replica.load(Relaxed) {
         return 0;
     }
-    for removed in 0..EXPIRED_PER_LOCK {
-        if let Some((db, key)) = first(guard, Database::first_expired) {
+    for removed in 0..MAX_EXPIRED_PER_LOCK {
+        if let Some((db, key)) = find_key(guard, Database::first_expired) {
             DatabaseWriter::new(guard, db).remove_if_expired(&key);
-        } else if let Some((db, key)) = first(guard, Database::first_window_due) {
+        } else if let Some((db, key)) = find_key(guard, Database::first_window_due) {
             DatabaseWriter::new(guard, db).expire_generations(&key);
         } else {
             return removed;
         }
     }
-    EXPIRED_PER_LOCK
+    MAX_EXPIRED_PER_LOCK
 }

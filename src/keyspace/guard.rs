@@ -15,10 +15,10 @@ use crate::memory::{Garbage, TemporaryCharge};
 use crate::value::{Record, RecordBuffer};
 
 /// A filter this large takes long enough to free that other clients would notice.
-const LARGE_BYTES: u64 = 1 << 20;
+const MIN_DEFERRED_FREE_BYTES: u64 = 1 << 20;
 
 /// Records lie in the hold's buffer and then in the log's, for a moment in both.
-const COPIES_OF_RECORDS: u64 = 2;
+const RECORD_COPIES: u64 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LockMode {
@@ -88,7 +88,7 @@ pub struct ShardGuard<'a> {
     pub(super) recording: bool,
     shards: ShardSet,
     mode: LockMode,
-    guards: SmallVec<[ShardLock<'a>; 1]>,
+    locks: SmallVec<[ShardLock<'a>; 1]>,
     now: LazyTime<'a>,
 }
 
@@ -101,19 +101,19 @@ impl<'a> ShardGuard<'a> {
         mode: LockMode,
         effects: &'a mut WriteEffects,
     ) -> Self {
-        let mut guards = SmallVec::new();
-        let mut left = shards.0;
-        while left != 0 {
-            let data = &keyspace.shards[left.trailing_zeros() as usize].data;
-            guards.push(match mode {
+        let mut locks = SmallVec::new();
+        let mut remaining = shards.0;
+        while remaining != 0 {
+            let data = &keyspace.shards[remaining.trailing_zeros() as usize].data;
+            locks.push(match mode {
                 LockMode::Read => ShardLock::Read(data.read()),
                 LockMode::Write => ShardLock::Write(data.write()),
             });
-            left &= left - 1;
+            remaining &= remaining - 1;
         }
         let recording = mode == LockMode::Write && keyspace.log.is_recording();
         let now = LazyTime(&keyspace.clock, OnceCell::new());
-        Self { keyspace, effects, recording, shards, mode, guards, now }
+        Self { keyspace, effects, recording, shards, mode, locks, now }
     }
 
     pub fn now(&self) -> u64 {
@@ -136,17 +136,17 @@ impl<'a> ShardGuard<'a> {
     }
 
     pub fn changes(&self) -> u64 {
-        self.all_shards().map(|data| data.changes).sum()
+        self.locked_shards().map(|data| data.changes).sum()
     }
 
     pub fn expired_keys(&self) -> u64 {
-        self.all_shards().map(|data| data.expired).sum()
+        self.locked_shards().map(|data| data.expired_keys).sum()
     }
 
     /// Takes over the keys of [`Keyspace::new_staging`], without recording it. Needs all shards.
     pub fn adopt(&mut self, staging: Keyspace) {
-        for (shard, other) in staging.shards.into_iter().enumerate() {
-            for (db, database) in (0..).zip(other.data.into_inner().databases) {
+        for (shard, staged) in staging.shards.into_iter().enumerate() {
+            for (db, database) in (0..).zip(staged.data.into_inner().databases) {
                 self.replace_database(shard, db, database);
             }
         }
@@ -155,8 +155,7 @@ impl<'a> ShardGuard<'a> {
     /// Call before recording `bytes` that no client has sent, and that so have met no limit.
     pub fn charge_for_records(&mut self, bytes: u64) -> Result<(), Error> {
         if self.recording && bytes > 0 {
-            let charge =
-                self.keyspace.charge_temporarily(bytes.saturating_mul(COPIES_OF_RECORDS))?;
+            let charge = self.keyspace.charge_temporarily(bytes.saturating_mul(RECORD_COPIES))?;
             self.effects.temporary_charges.push(charge);
         }
         Ok(())
@@ -164,7 +163,7 @@ impl<'a> ShardGuard<'a> {
 
     #[inline]
     pub(super) fn shard_index(&self, key: &[u8]) -> usize {
-        if self.guards.len() > 1 {
+        if self.locks.len() > 1 {
             return HashedKey::new(key).shard();
         }
         debug_assert_eq!(
@@ -176,9 +175,9 @@ impl<'a> ShardGuard<'a> {
     }
 
     #[inline]
-    fn guard_index(&self, shard: usize) -> usize {
+    fn lock_index(&self, shard: usize) -> usize {
         assert!(self.shards.0 >> shard & 1 == 1, "a command must declare its keys");
-        if self.guards.len() == 1 {
+        if self.locks.len() == 1 {
             return 0;
         }
         (self.shards.0 & ((1 << shard) - 1)).count_ones() as usize
@@ -186,23 +185,23 @@ impl<'a> ShardGuard<'a> {
 
     #[inline]
     pub(super) fn data(&self, shard: usize) -> &ShardData {
-        self.guards[self.guard_index(shard)].data()
+        self.locks[self.lock_index(shard)].data()
     }
 
     #[inline]
     pub(super) fn data_mut(&mut self, shard: usize) -> &mut ShardData {
-        let index = self.guard_index(shard);
-        self.guards[index].data_mut()
+        let index = self.lock_index(shard);
+        self.locks[index].data_mut()
     }
 
     /// The held shards, in order.
-    pub(super) fn all_shards(&self) -> impl Iterator<Item = &ShardData> + Clone {
-        self.guards.iter().map(ShardLock::data)
+    pub(super) fn locked_shards(&self) -> impl Iterator<Item = &ShardData> + Clone {
+        self.locks.iter().map(ShardLock::data)
     }
 
     #[inline]
-    pub(super) fn database(&self, db: Db, name: HashedKey<'_>) -> &Database {
-        &self.data(name.shard()).databases[usize::from(db)]
+    pub(super) fn database(&self, db: Db, key: HashedKey<'_>) -> &Database {
+        &self.data(key.shard()).databases[usize::from(db)]
     }
 
     pub(super) fn database_mut(&mut self, db: Db, key: &[u8]) -> &mut Database {
@@ -212,8 +211,8 @@ impl<'a> ShardGuard<'a> {
     /// The entry, expired or not.
     #[inline]
     pub(super) fn entry(&self, db: Db, key: &[u8]) -> Option<&Entry> {
-        let name = HashedKey::new(key);
-        self.database(db, name).get(name)
+        let hashed_key = HashedKey::new(key);
+        self.database(db, hashed_key).get(hashed_key)
     }
 
     /// Like [`get`](Self::get), which would keep the effects borrowed.
@@ -223,9 +222,9 @@ impl<'a> ShardGuard<'a> {
         db: Db,
         key: &[u8],
     ) -> Option<(&Entry, &mut WriteEffects, &LazyTime<'a>)> {
-        let name = HashedKey::new(key);
-        let guard = &self.guards[self.guard_index(name.shard())];
-        let entry = guard.data().databases[usize::from(db)].get(name)?;
+        let hashed_key = HashedKey::new(key);
+        let lock = &self.locks[self.lock_index(hashed_key.shard())];
+        let entry = lock.data().databases[usize::from(db)].get(hashed_key)?;
         self.is_live(entry).then_some((entry, &mut *self.effects, &self.now))
     }
 
@@ -238,7 +237,7 @@ impl<'a> ShardGuard<'a> {
 
     pub(super) fn discard(&mut self, db: Db, key: &[u8]) {
         if let Some(entry) = self.take(db, key)
-            && entry.memory(key) >= LARGE_BYTES
+            && entry.memory(key) >= MIN_DEFERRED_FREE_BYTES
         {
             self.effects.garbage.push(Box::new(entry));
         }
@@ -246,10 +245,10 @@ impl<'a> ShardGuard<'a> {
 
     /// Puts `replacement` in the place of a shard's part of a database.
     pub(super) fn replace_database(&mut self, shard: usize, db: Db, replacement: Database) {
-        let former = self.data_mut(shard).databases[usize::from(db)].replace(replacement);
-        self.keyspace.budget.release(former.key_heap_cost());
-        if !former.is_empty() {
-            self.effects.garbage.push(Box::new(former));
+        let old = self.data_mut(shard).databases[usize::from(db)].replace(replacement);
+        self.keyspace.budget.release(old.key_heap_cost());
+        if !old.is_empty() {
+            self.effects.garbage.push(Box::new(old));
         }
     }
 

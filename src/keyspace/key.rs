@@ -24,18 +24,18 @@ pub enum Key {
 }
 
 impl Key {
-    pub fn new(name: &[u8]) -> Self {
-        if name.len() > INLINE_BYTES {
-            return Self::Heap(name.into());
+    pub fn new(key: &[u8]) -> Self {
+        if key.len() > INLINE_BYTES {
+            return Self::Heap(key.into());
         }
         let mut bytes = [0; INLINE_BYTES];
-        bytes[..name.len()].copy_from_slice(name);
-        Self::Inline(name.len() as u8, bytes)
+        bytes[..key.len()].copy_from_slice(key);
+        Self::Inline(key.len() as u8, bytes)
     }
 
     /// The memory that a key of this name takes outside its table.
-    pub fn heap_cost(name: &[u8]) -> u64 {
-        if name.len() > INLINE_BYTES { name.len() as u64 + HEAP_OVERHEAD } else { 0 }
+    pub fn heap_cost(key: &[u8]) -> u64 {
+        if key.len() > INLINE_BYTES { key.len() as u64 + HEAP_OVERHEAD } else { 0 }
     }
 }
 
@@ -99,13 +99,13 @@ impl<'a> HashedKey<'a> {
 
     /// Where the name lies in the order of `SCAN`. Each shard has one stretch of that.
     #[inline]
-    pub(super) fn position(self) -> u64 {
+    pub(super) fn scan_position(self) -> u64 {
         self.hash % (POSITIONS_PER_SHARD * SHARDS as u64)
     }
 
     #[inline]
     pub(super) fn shard(self) -> usize {
-        (self.position() / POSITIONS_PER_SHARD) as usize
+        (self.scan_position() / POSITIONS_PER_SHARD) as usize
     }
 }
 

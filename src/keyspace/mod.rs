@@ -45,7 +45,7 @@ use dumps::DumpRegistry;
 use key::{HashedKey, SHARDS};
 use shard::Shard;
 
-const VISITED_PER_LOCK: usize = 1_024;
+const MAX_VISITED_PER_LOCK: usize = 1_024;
 
 /// Where changes go, in the order in which they were made.
 pub trait RecordLog: Send + Sync {
@@ -115,11 +115,11 @@ impl Keyspace {
         for (shard, db) in
             self.shards.iter().flat_map(|shard| (0..DATABASES).map(move |db| (shard, db)))
         {
-            for first in (0..).step_by(VISITED_PER_LOCK) {
+            for first in (0..).step_by(MAX_VISITED_PER_LOCK) {
                 let data = shard.data.read();
                 let rest = data.databases[db].table().get_range(first..);
                 let Some(rest) = rest.filter(|rest| !rest.is_empty()) else { break };
-                rest.values().take(VISITED_PER_LOCK).for_each(&mut visit);
+                rest.values().take(MAX_VISITED_PER_LOCK).for_each(&mut visit);
             }
         }
     }

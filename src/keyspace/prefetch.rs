@@ -13,7 +13,7 @@ use crate::memory::prefetch;
 /// The most keys that [`prefetch_items`] takes.
 pub const PREFETCH_WINDOW: usize = 128;
 
-fn named<'k>(
+fn hash_keys<'k>(
     keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
 ) -> SmallVec<[(HashedKey<'k>, &'k [u8]); PREFETCH_WINDOW]> {
     keys_and_items.map(|(key, item)| (HashedKey::new(key), item)).collect()
@@ -25,7 +25,7 @@ pub fn prefetch_items<'k>(
     db: Db,
     keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
 ) {
-    prefetch_named(guard, db, &named(keys_and_items));
+    prefetch_hashed(guard, db, &hash_keys(keys_and_items));
 }
 
 /// Like [`prefetch_items`], for a caller that has no shard locked.
@@ -35,24 +35,24 @@ pub fn lock_and_prefetch_items<'k>(
     keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
     effects: &mut WriteEffects,
 ) {
-    let searches = named(keys_and_items);
-    let shards = searches.iter().fold(0, |shards, (name, _)| shards | 1 << name.shard());
-    prefetch_named(
+    let lookups = hash_keys(keys_and_items);
+    let shards = lookups.iter().fold(0, |shards, (key, _)| shards | 1 << key.shard());
+    prefetch_hashed(
         &ShardGuard::lock(keyspace, ShardSet(shards), LockMode::Read, effects),
         db,
-        &searches,
+        &lookups,
     );
 }
 
 /// A key leads to its lines through several cache misses, each waiting for the last. Taking
 /// one step for all keys before the next lets the misses of different keys overlap.
-fn prefetch_named(guard: &ShardGuard<'_>, db: Db, searches: &[(HashedKey<'_>, &[u8])]) {
+fn prefetch_hashed(guard: &ShardGuard<'_>, db: Db, lookups: &[(HashedKey<'_>, &[u8])]) {
     let mut found = SmallVec::<[_; PREFETCH_WINDOW]>::new();
-    for &(name, item) in searches {
+    for &(key, item) in lookups {
         // Comparing keys would wait for the entry. A rare wrong guess only wastes a prefetch.
-        let table = guard.database(db, name).table().raw_entry_v1();
-        if let Some((key, entry)) = table.from_hash(name.hash, |_| true) {
-            prefetch(key);
+        let table = guard.database(db, key).table().raw_entry_v1();
+        if let Some((stored_key, entry)) = table.from_hash(key.hash, |_| true) {
+            prefetch(stored_key);
             prefetch(entry);
             prefetch(std::ptr::from_ref(entry).wrapping_add(1).wrapping_byte_sub(1));
             found.push((entry, item));

@@ -6,7 +6,7 @@ use super::key::{HashedKey, POSITIONS_PER_SHARD, SHARDS};
 use crate::config::Db;
 
 /// A scan goes through a shard in at most this many calls, which keeps all of it linear.
-const MAX_SCAN_PASSES: u64 = 64;
+const MAX_SCAN_CALLS_PER_SHARD: u64 = 64;
 
 #[derive(Clone, Copy, Default)]
 pub struct DatabaseStats {
@@ -31,7 +31,7 @@ impl<'g, 'k> DatabaseReader<'g, 'k> {
 
     /// Each shard's part of a database.
     pub fn tables(self) -> impl Iterator<Item = &'g Table> + Clone {
-        self.guard.all_shards().map(move |data| data.databases[usize::from(self.db)].table())
+        self.guard.locked_shards().map(move |data| data.databases[usize::from(self.db)].table())
     }
 
     pub fn keys(self) -> impl Iterator<Item = &'g [u8]> + Clone {
@@ -41,7 +41,7 @@ impl<'g, 'k> DatabaseReader<'g, 'k> {
 
     pub fn stats(self) -> DatabaseStats {
         let (mut stats, mut deadline_sum) = (DatabaseStats::default(), 0);
-        for data in self.guard.all_shards() {
+        for data in self.guard.locked_shards() {
             let database = &data.databases[usize::from(self.db)];
             let (with_deadline, sum) = database.deadlines();
             stats.keys += database.table().len();
@@ -78,17 +78,17 @@ impl<'g, 'k> DatabaseReader<'g, 'k> {
             let keys = table.len() as u64;
             let width = count.min(keys).max(1) * (POSITIONS_PER_SHARD / keys.max(1) + 1);
             let shard_end = (cursor + 1).next_multiple_of(POSITIONS_PER_SHARD);
-            let stretch =
-                cursor..shard_end.min(cursor + width.max(POSITIONS_PER_SHARD / MAX_SCAN_PASSES));
+            let range = cursor
+                ..shard_end.min(cursor + width.max(POSITIONS_PER_SHARD / MAX_SCAN_CALLS_PER_SHARD));
             for (key, entry) in
-                table.iter().filter(|(key, _)| stretch.contains(&HashedKey::new(key).position()))
+                table.iter().filter(|(key, _)| range.contains(&HashedKey::new(key).scan_position()))
             {
                 count = count.saturating_sub(1);
                 if self.guard.is_live(entry) {
                     visit(key, entry);
                 }
             }
-            cursor = stretch.end;
+            cursor = range.end;
             if cursor < shard_end || count == 0 {
                 return cursor % (POSITIONS_PER_SHARD * SHARDS as u64);
             }

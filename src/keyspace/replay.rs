@@ -49,7 +49,7 @@ impl<'a> Replay<'a> {
             match record {
                 Record::Flush { db } => DatabaseWriter::new(&mut self.guard, db).flush(),
                 _ => {
-                    self.change(record)?;
+                    self.execute(record)?;
                     self.guard.record(&[record]);
                 }
             }
@@ -66,17 +66,17 @@ impl<'a> Replay<'a> {
 
     /// Applies a stored mutation, which is not recorded again.
     pub fn apply(&mut self, record: Record<'_>) -> Result<(), ReplayError> {
-        let outcome = self.change(record);
+        let outcome = self.execute(record);
         // Nobody is being served, and what was removed must make room for what comes.
         self.guard.effects.garbage.clear();
         outcome
     }
 
-    fn change(&mut self, record: Record<'_>) -> Result<(), ReplayError> {
+    fn execute(&mut self, record: Record<'_>) -> Result<(), ReplayError> {
         let guard = &mut self.guard;
         let budget = &guard.keyspace.budget;
         let target = self.target.as_ref().map(|(db, key)| (*db, &**key)).ok_or(Malformed);
-        let exists = |exists: bool| if exists { Ok(()) } else { Err(ReplayError::NoSuchKey) };
+        let require_key = |exists: bool| if exists { Ok(()) } else { Err(ReplayError::NoSuchKey) };
         match record {
             Record::SelectKey { db, key } => self.target = Some((db, Key::new(key))),
             Record::Create(spec) => {
@@ -91,25 +91,29 @@ impl<'a> Replay<'a> {
                 let (db, key) = target?;
                 let entry = guard.entry(db, key).ok_or(ReplayError::NoSuchKey)?;
                 let mut value = entry.value.write();
-                let before = value.window_deadline();
+                let deadline_before = value.window_deadline();
                 value.apply(record, &mut self.buffers, &mut UnlimitedAccount(budget))?;
-                let after = value.window_deadline();
+                let deadline_after = value.window_deadline();
                 drop(value);
-                if before != after {
-                    guard.database_mut(db, key).move_window_deadline(key, before, after);
+                if deadline_before != deadline_after {
+                    guard.database_mut(db, key).move_window_deadline(
+                        key,
+                        deadline_before,
+                        deadline_after,
+                    );
                 }
             }
             Record::Expire { deadline } => {
                 let (db, key) = target?;
-                exists(guard.database_mut(db, key).set_deadline(key, deadline))?;
+                require_key(guard.database_mut(db, key).set_deadline(key, deadline))?;
             }
             Record::Rename { to } => {
                 let (db, key) = target?;
-                exists(guard.move_entry(db, key, to))?;
+                require_key(guard.move_entry(db, key, to))?;
             }
             Record::Delete => {
                 let (db, key) = target?;
-                exists(guard.entry(db, key).is_some())?;
+                require_key(guard.entry(db, key).is_some())?;
                 guard.discard(db, key);
             }
             Record::Flush { db } => {

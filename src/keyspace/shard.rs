@@ -38,6 +38,6 @@ pub struct Shard {
 #[derive(Default)]
 pub struct ShardData {
     pub changes: u64,
-    pub expired: u64,
+    pub expired_keys: u64,
     pub databases: [Database; DATABASES],
 }

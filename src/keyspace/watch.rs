@@ -22,24 +22,24 @@ pub struct Watch {
     dirty: Arc<AtomicBool>,
     keys: AHashMap<(Db, Key), Arc<Watchers>>,
     shards: ShardSet,
-    first_deadline: Option<NonZeroU64>,
+    earliest_deadline: Option<NonZeroU64>,
     memory: usize,
 }
 
 impl Watch {
-    pub fn cost(name: &[u8]) -> usize {
-        name.len() + WATCH_OVERHEAD
+    pub fn cost(key: &[u8]) -> usize {
+        key.len() + WATCH_OVERHEAD
     }
 
-    pub fn add(&mut self, guard: &ShardGuard<'_>, db: Db, name: &[u8]) {
-        let Entry::Vacant(slot) = self.keys.entry((db, Key::new(name))) else { return };
-        let watchers = &guard.keyspace.shards[guard.shard_index(name)].watchers;
+    pub fn add(&mut self, guard: &ShardGuard<'_>, db: Db, key: &[u8]) {
+        let Entry::Vacant(slot) = self.keys.entry((db, Key::new(key))) else { return };
+        let watchers = &guard.keyspace.shards[guard.shard_index(key)].watchers;
         watchers.add(db, slot.key().1.clone(), &self.dirty);
         slot.insert(watchers.clone());
-        let deadline = guard.get(db, name).and_then(|entry| entry.deadline);
-        self.first_deadline = self.first_deadline.into_iter().chain(deadline).min();
-        self.shards = self.shards.with(guard.keyspace.shard_of(name));
-        self.memory += Self::cost(name);
+        let deadline = guard.get(db, key).and_then(|entry| entry.deadline);
+        self.earliest_deadline = self.earliest_deadline.into_iter().chain(deadline).min();
+        self.shards = self.shards.with(guard.keyspace.shard_of(key));
+        self.memory += Self::cost(key);
     }
 
     /// The shards to hold while asking [`is_dirty`](Self::is_dirty).
@@ -49,7 +49,7 @@ impl Watch {
 
     pub fn is_dirty(&self, guard: &ShardGuard<'_>) -> bool {
         self.dirty.load(Relaxed)
-            || self.first_deadline.is_some_and(|deadline| deadline.get() < guard.now())
+            || self.earliest_deadline.is_some_and(|deadline| deadline.get() < guard.now())
     }
 
     pub fn key_count(&self) -> usize {

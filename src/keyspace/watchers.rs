@@ -19,50 +19,50 @@ type Watcher = (Db, Arc<AtomicBool>);
 /// the shard's lock orders the start of a watch against writes.
 #[derive(Default)]
 pub struct Watchers {
-    any: AtomicBool,
-    flags: Mutex<AHashMap<Key, Vec<Watcher>>>,
+    has_watchers: AtomicBool,
+    by_key: Mutex<AHashMap<Key, Vec<Watcher>>>,
 }
 
 impl Watchers {
     pub fn add(&self, db: Db, key: Key, dirty: &Arc<AtomicBool>) {
-        let mut flags = self.flags.lock();
-        flags.entry(key).or_default().push((db, dirty.clone()));
-        self.any.store(true, Relaxed);
+        let mut by_key = self.by_key.lock();
+        by_key.entry(key).or_default().push((db, dirty.clone()));
+        self.has_watchers.store(true, Relaxed);
     }
 
     pub fn remove(&self, key: Key, dirty: &Arc<AtomicBool>) {
-        let mut flags = self.flags.lock();
-        if let Entry::Occupied(mut slot) = flags.entry(key) {
+        let mut by_key = self.by_key.lock();
+        if let Entry::Occupied(mut slot) = by_key.entry(key) {
             slot.get_mut().retain(|(_, flag)| !Arc::ptr_eq(flag, dirty));
             if slot.get().is_empty() {
                 slot.remove();
             }
         }
-        if flags.is_empty() {
-            flags.shrink_to_fit();
-            self.any.store(false, Relaxed);
+        if by_key.is_empty() {
+            by_key.shrink_to_fit();
+            self.has_watchers.store(false, Relaxed);
         }
     }
 
     #[inline]
     pub fn mark_dirty(&self, db: Db, key: &[u8]) {
-        if self.any.load(Relaxed)
-            && let Some(flags) = self.flags.lock().get(key)
+        if self.has_watchers.load(Relaxed)
+            && let Some(watchers) = self.by_key.lock().get(key)
         {
-            mark_all_dirty(db, flags);
+            mark_all_dirty(db, watchers);
         }
     }
 
     /// Trips the watches on keys that `table` holds.
     pub fn mark_present_dirty(&self, db: Db, table: &Table) {
-        for (_, flags) in self.flags.lock().iter().filter(|(key, _)| table.contains_key(*key)) {
-            mark_all_dirty(db, flags);
+        for (_, watchers) in self.by_key.lock().iter().filter(|(key, _)| table.contains_key(*key)) {
+            mark_all_dirty(db, watchers);
         }
     }
 }
 
-fn mark_all_dirty(db: Db, flags: &[Watcher]) {
-    flags
+fn mark_all_dirty(db: Db, watchers: &[Watcher]) {
+    watchers
         .iter()
         .filter(|(watched, _)| *watched == db)
         .for_each(|(_, flag)| flag.store(true, Relaxed));

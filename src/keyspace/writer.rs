@@ -42,16 +42,16 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
     ) -> Result<(), Error> {
         let now = self.guard.now();
         let (entry, _) =
-            self.pay_for(key, spec.memory(), deadline, || Value::reserved(spec, now))?;
+            self.charge_and_build(key, spec.memory(), deadline, || Value::reserved(spec, now))?;
         self.insert(key, entry, false);
         Ok(())
     }
 
     /// Empties a filter. It needs no memory, since it gives back at least as much.
     pub fn clear(&mut self, key: &[u8]) -> Option<Result<(), Error>> {
-        let former = self.guard.get(self.db, key)?;
-        let (budget, deadline) = (&self.guard.keyspace.budget, former.deadline);
-        let value = match Value::new(former.value.read().spec()) {
+        let old = self.guard.get(self.db, key)?;
+        let (budget, deadline) = (&self.guard.keyspace.budget, old.deadline);
+        let value = match Value::new(old.value.read().spec()) {
             Ok(value) => value,
             Err(error) => return Some(Err(error)),
         };
@@ -74,19 +74,19 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         deadline: Option<NonZeroU64>,
         build: impl FnOnce() -> Result<Value, E>,
     ) -> Result<(), E> {
-        let (entry, name_cost) = self.pay_for(key, memory, deadline, build)?;
+        let (entry, key_cost) = self.charge_and_build(key, memory, deadline, build)?;
         if self.guard.recording {
             let bytes = entry.value.read().nonzero_bytes();
             self.guard
                 .charge_for_records(bytes)
-                .inspect_err(|_| self.guard.keyspace.budget.release(name_cost))?;
+                .inspect_err(|_| self.guard.keyspace.budget.release(key_cost))?;
         }
         self.insert(key, entry, true);
         Ok(())
     }
 
     /// Gives the entry, and what has been charged for its name.
-    fn pay_for<E: From<Error>>(
+    fn charge_and_build<E: From<Error>>(
         &mut self,
         key: &[u8],
         memory: u64,
@@ -94,14 +94,14 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         build: impl FnOnce() -> Result<Value, E>,
     ) -> Result<(Entry, u64), E> {
         self.remove_if_expired(key);
-        let (budget, name_cost) = (&self.guard.keyspace.budget, Key::heap_cost(key));
-        let charged = memory.saturating_add(KEY_OVERHEAD + name_cost);
+        let (budget, key_cost) = (&self.guard.keyspace.budget, Key::heap_cost(key));
+        let charged = memory.saturating_add(KEY_OVERHEAD + key_cost);
         if !budget.try_charge_freeing(charged, &mut self.guard.effects.garbage) {
             return Err(Error::OutOfMemory.into());
         }
         let value = build().inspect_err(|_| budget.release(charged))?;
         budget.release(memory - value.memory());
-        Ok((Entry::new(StoredValue::new(value, budget), deadline), name_cost))
+        Ok((Entry::new(StoredValue::new(value, budget), deadline), key_cost))
     }
 
     fn insert(&mut self, key: &[u8], entry: Entry, has_bits: bool) {
@@ -125,7 +125,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         key: &[u8],
         change: impl FnOnce(ValueAccess<'_, '_>) -> T,
     ) -> Option<T> {
-        let (outcome, changes) = self.modify_silently(key, change)?;
+        let (outcome, changes) = self.modify_without_touching(key, change)?;
         self.guard.touch(self.db, key, changes);
         Some(outcome)
     }
@@ -136,20 +136,20 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         key: &[u8],
         change: impl FnOnce(ValueAccess<'_, '_>) -> Result<(), E>,
     ) -> Option<Result<(), E>> {
-        let (outcome, changes) = self.modify_silently(key, change)?;
+        let (outcome, changes) = self.modify_without_touching(key, change)?;
         Some(outcome.inspect(|()| self.guard.touch(self.db, key, changes)))
     }
 
     /// Frees the expired generations of a window. No answer changes, so watchers are left alone.
     pub(super) fn expire_generations(&mut self, key: &[u8]) {
-        self.modify_silently(key, |access| {
+        self.modify_without_touching(key, |access| {
             access.value.expire_generations(access.now.get(), access.recorder)
         });
     }
 
     /// Returns the outcome of `change`, and how many changes it recorded.
     #[inline(always)]
-    fn modify_silently<T>(
+    fn modify_without_touching<T>(
         &mut self,
         key: &[u8],
         change: impl FnOnce(ValueAccess<'_, '_>) -> T,
@@ -182,7 +182,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         let exists = self.guard.entry(self.db, key).is_some();
         if exists {
             self.guard.discard(self.db, key);
-            self.changed(key, Record::Delete);
+            self.record_and_touch(key, Record::Delete);
         }
         exists
     }
@@ -198,7 +198,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         }
         self.guard.move_entry(self.db, from, to);
         budget.release(growth);
-        self.changed(from, Record::Rename { to });
+        self.record_and_touch(from, Record::Rename { to });
         self.guard.touch(self.db, to, 0);
         Ok(())
     }
@@ -206,7 +206,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
     /// The key must exist.
     pub fn set_deadline(&mut self, key: &[u8], deadline: Option<NonZeroU64>) {
         self.guard.database_mut(self.db, key).set_deadline(key, deadline);
-        self.changed(key, Record::Expire { deadline });
+        self.record_and_touch(key, Record::Expire { deadline });
     }
 
     /// Empties a database. Needs all shards.
@@ -231,11 +231,11 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         if self.guard.entry(self.db, key).is_some_and(|entry| !self.guard.is_live(entry)) {
             self.guard.discard(self.db, key);
             self.guard.record(&[Record::SelectKey { db: self.db, key }, Record::Delete]);
-            self.guard.data_mut(self.guard.shard_index(key)).expired += 1;
+            self.guard.data_mut(self.guard.shard_index(key)).expired_keys += 1;
         }
     }
 
-    fn changed(&mut self, key: &[u8], record: Record<'_>) {
+    fn record_and_touch(&mut self, key: &[u8], record: Record<'_>) {
         self.guard.record(&[Record::SelectKey { db: self.db, key }, record]);
         self.guard.touch(self.db, key, 1);
     }

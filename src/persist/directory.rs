@@ -19,15 +19,15 @@ use super::files::FileName;
 /// reached through the locked handle, so moving the directory cannot turn them into another's.
 pub struct Directory {
     path: PathBuf,
-    locked: OnceLock<File>,
+    locked_handle: OnceLock<File>,
 }
 
 impl Directory {
     /// Locks the directory if it exists. One that does not reads as empty until it is claimed.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let directory = Self { path: path.into(), locked: OnceLock::new() };
+        let directory = Self { path: path.into(), locked_handle: OnceLock::new() };
         match directory.lock() {
-            Ok(handle) => Ok(Self { locked: handle.into(), ..directory }),
+            Ok(handle) => Ok(Self { locked_handle: handle.into(), ..directory }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(directory),
             Err(error) => Err(directory.error("", error)),
         }
@@ -45,7 +45,7 @@ impl Directory {
     }
 
     fn handle(&self) -> io::Result<&File> {
-        self.locked.get().ok_or(io::ErrorKind::NotFound.into())
+        self.locked_handle.get().ok_or(io::ErrorKind::NotFound.into())
     }
 
     fn open_with(&self, name: &str, flags: OFlag) -> io::Result<Arc<dyn DiskFile>> {
@@ -70,12 +70,12 @@ impl Disk for Directory {
     }
 
     fn claim(&self) -> io::Result<()> {
-        if self.locked.get().is_some() {
+        if self.locked_handle.get().is_some() {
             return Ok(());
         }
-        let created = self.path.ancestors().take_while(|path| !path.exists()).count();
+        let missing_levels = self.path.ancestors().take_while(|path| !path.exists()).count();
         fs::create_dir_all(&self.path)?;
-        for parent in self.path.ancestors().skip(1).take(created) {
+        for parent in self.path.ancestors().skip(1).take(missing_levels) {
             File::open(parent)?.sync_all()?;
         }
         let handle = self.lock()?;
@@ -84,12 +84,12 @@ impl Disk for Directory {
                 "another mayhold has stored data here since this one started",
             ));
         }
-        self.locked.get_or_init(|| handle);
+        self.locked_handle.get_or_init(|| handle);
         Ok(())
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        self.locked.get().map_or(Ok(Vec::new()), names_in)
+        self.locked_handle.get().map_or(Ok(Vec::new()), names_in)
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
@@ -113,7 +113,7 @@ impl Disk for Directory {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.locked.get().map_or(Ok(()), File::sync_all)
+        self.locked_handle.get().map_or(Ok(()), File::sync_all)
     }
 }
 

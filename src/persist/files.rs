@@ -15,10 +15,10 @@ pub const HEADER_BYTES: u64 = 44;
 /// Magic number, version and their checksum: the part that no later version may change.
 const PREAMBLE_BYTES: usize = 16;
 /// Not a temporary name of the usual kind, which the replica's own snapshots would remove.
-pub const INCOMING: &str = "mayhold.incoming";
+pub const INCOMING_SNAPSHOT: &str = "mayhold.incoming";
 
-const TEMPORARY: &str = ".tmp";
-const UNSYNCED: &str = ".unsynced";
+const TEMPORARY_SUFFIX: &str = ".tmp";
+const UNSYNCED_SUFFIX: &str = ".unsynced";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FileName {
@@ -44,12 +44,12 @@ impl FileName {
 
     /// What the file is called until it is whole.
     pub fn temporary(self) -> String {
-        format!("{self}{TEMPORARY}")
+        format!("{self}{TEMPORARY_SUFFIX}")
     }
 
     /// The empty file which says that a sync of this one has failed.
-    pub fn unsynced_mark(self) -> String {
-        format!("{self}{UNSYNCED}")
+    pub fn unsynced_marker(self) -> String {
+        format!("{self}{UNSYNCED_SUFFIX}")
     }
 
     /// Gives the temporary file, which must have been synced, its real name.
@@ -84,9 +84,9 @@ impl fmt::Display for FileName {
 /// Removes temporary files, and the segments that `is_obsolete` picks with their marks.
 pub fn remove_leftovers(disk: &dyn Disk, is_obsolete: impl Fn(u64) -> bool) -> io::Result<()> {
     for name in disk.list()? {
-        let is_temporary = name.strip_suffix(TEMPORARY).and_then(FileName::parse).is_some();
+        let is_temporary = name.strip_suffix(TEMPORARY_SUFFIX).and_then(FileName::parse).is_some();
         if is_temporary
-            || matches!(FileName::parse(name.trim_end_matches(UNSYNCED)), Some(FileName::Segment(number)) if is_obsolete(number))
+            || matches!(FileName::parse(name.trim_end_matches(UNSYNCED_SUFFIX)), Some(FileName::Segment(number)) if is_obsolete(number))
         {
             disk.remove(&name)?;
         }
@@ -127,16 +127,16 @@ impl FileHeader {
 
     pub fn read(disk: &dyn Disk, name: FileName, file: &Arc<dyn DiskFile>) -> Result<Self, Error> {
         let mut bytes = Vec::new();
-        let mut start = FileReader { file: file.clone(), offset: 0 }.take(HEADER_BYTES);
-        start.read_to_end(&mut bytes).map_err(|error| disk.error(&name.to_string(), error))?;
-        let checked = |range: std::ops::Range<usize>| {
+        let mut reader = FileReader { file: file.clone(), offset: 0 }.take(HEADER_BYTES);
+        reader.read_to_end(&mut bytes).map_err(|error| disk.error(&name.to_string(), error))?;
+        let verified_fields = |range: std::ops::Range<usize>| {
             let split = bytes.get(range).and_then(<[u8]>::split_last_chunk);
             let fields = split.filter(|(fields, sum)| checksum(fields).to_le_bytes() == **sum);
             fields.map(|(fields, _)| fields).ok_or_else(|| {
                 name.damaged(disk, 0, "the header is cut short or fails its checksum")
             })
         };
-        let version = checked(0..PREAMBLE_BYTES)?.strip_prefix(name.magic());
+        let version = verified_fields(0..PREAMBLE_BYTES)?.strip_prefix(name.magic());
         let version =
             version.ok_or_else(|| name.damaged(disk, 0, "the magic number is wrong"))?.get_u32_le();
         if version > FORMAT_VERSION {
@@ -146,7 +146,7 @@ impl FileHeader {
                 newest_readable: FORMAT_VERSION,
             });
         }
-        let mut fields = checked(PREAMBLE_BYTES..HEADER_BYTES as usize)?;
+        let mut fields = verified_fields(PREAMBLE_BYTES..HEADER_BYTES as usize)?;
         let header = Self {
             dataset_id: fields.get_u64_le(),
             position: SegmentPosition { segment: fields.get_u64_le(), offset: fields.get_u64_le() },

@@ -19,7 +19,7 @@ const FRAME_HEADER_BYTES: usize = 13;
 const MAX_PAYLOAD_BYTES: usize = 1 << 20;
 const CLOSING_BYTE: u8 = 0x0a;
 /// Set in the kind of a unit's last frame.
-const COMMIT: u8 = 0x80;
+const ENDS_UNIT: u8 = 0x80;
 /// The kind of every frame of a unit but the first.
 const CONTINUED: u8 = 0x7f;
 const READ_AHEAD_BYTES: usize = 32 << 10;
@@ -57,7 +57,7 @@ pub fn append_unit(out: &mut Vec<u8>, kind: UnitKind, mut unit: &[u8]) {
         let (payload, rest) = unit.split_at(unit.len().min(MAX_PAYLOAD_BYTES));
         let start = out.len();
         out.put_u32_le(payload.len() as u32);
-        out.put_u8(if rest.is_empty() { kind | COMMIT } else { kind });
+        out.put_u8(if rest.is_empty() { kind | ENDS_UNIT } else { kind });
         out.put_u32_le(checksum(payload));
         out.put_u32_le(checksum(&out[start..]));
         out.put_slice(payload);
@@ -72,30 +72,30 @@ pub fn append_unit(out: &mut Vec<u8>, kind: UnitKind, mut unit: &[u8]) {
 struct FrameHeader {
     length: usize,
     kind: u8,
-    commits: bool,
-    payload_sum: u32,
+    ends_unit: bool,
+    payload_checksum: u32,
 }
 
 impl FrameHeader {
     /// `known` is the kind of the unit's earlier frames, if it has any.
-    fn unit_kind(&self, known: Option<UnitKind>) -> Option<UnitKind> {
-        known.map_or(UnitKind::from_byte(self.kind), |known| {
-            (self.kind == CONTINUED).then_some(known)
+    fn unit_kind(&self, earlier_kind: Option<UnitKind>) -> Option<UnitKind> {
+        earlier_kind.map_or(UnitKind::from_byte(self.kind), |earlier_kind| {
+            (self.kind == CONTINUED).then_some(earlier_kind)
         })
     }
 
     fn parse(bytes: &[u8; FRAME_HEADER_BYTES]) -> Option<Self> {
         let mut fields = &bytes[..];
-        let (length, kind, payload_sum) =
+        let (length, kind, payload_checksum) =
             (fields.get_u32_le() as usize, fields.get_u8(), fields.get_u32_le());
-        let sound = length <= MAX_PAYLOAD_BYTES
+        let is_valid = length <= MAX_PAYLOAD_BYTES
             && kind != 0
             && fields.get_u32_le() == checksum(&bytes[..FRAME_HEADER_BYTES - 4]);
-        sound.then_some(Self {
+        is_valid.then_some(Self {
             length,
-            kind: kind & !COMMIT,
-            commits: kind & COMMIT != 0,
-            payload_sum,
+            kind: kind & !ENDS_UNIT,
+            ends_unit: kind & ENDS_UNIT != 0,
+            payload_checksum,
         })
     }
 }
@@ -155,14 +155,14 @@ impl UnitBuffer {
 
     /// Appends the payload of the stream's next unit.
     pub fn read_unit(&mut self, stream: &mut impl Read) -> Result<UnitInfo, FrameError> {
-        let mut known_kind = None;
+        let mut earlier_kind = None;
         let mut frame_bytes = 0;
         loop {
             let header = self.read_frame(stream)?;
             let kind =
-                *known_kind.insert(header.unit_kind(known_kind).ok_or(FrameError::WrongKind)?);
+                *earlier_kind.insert(header.unit_kind(earlier_kind).ok_or(FrameError::WrongKind)?);
             frame_bytes += (FRAME_HEADER_BYTES + header.length + 1) as u64;
-            if header.commits {
+            if header.ends_unit {
                 return Ok(UnitInfo { kind, frame_bytes });
             }
         }
@@ -178,7 +178,7 @@ impl UnitBuffer {
         stream.read_exact(&mut self.bytes[self.filled..=end]).map_err(FrameError::Io)?;
         let last_byte = self.bytes[end];
         // With both checksums right, zeros that begin at the closing byte have destroyed nothing.
-        if checksum(&self.bytes[self.filled..end]) != header.payload_sum
+        if checksum(&self.bytes[self.filled..end]) != header.payload_checksum
             || !matches!(last_byte, CLOSING_BYTE | 0)
         {
             return Err(FrameError::Corrupt { last_byte });

@@ -17,7 +17,7 @@ const OUT_OF_PLACE: &str = "a frame is out of place";
 /// What the files add up to.
 pub struct Recovered {
     /// The lineage, and the place where the log goes on.
-    pub next: FileHeader,
+    pub next_header: FileHeader,
     /// The segments that were replayed. The last is the one to go on in.
     pub segments: Vec<u64>,
     /// The size of the last of those, up to the end of its last whole unit.
@@ -30,18 +30,18 @@ pub struct Recovered {
 
 impl Recovered {
     /// A warning, if the log had a torn tail.
-    pub fn torn_tail(&self) -> Option<String> {
+    pub fn torn_tail_warning(&self) -> Option<String> {
         let (Self { torn_bytes, intact_bytes, .. }, name) =
-            (self, FileName::Segment(self.next.position.segment));
+            (self, FileName::Segment(self.next_header.position.segment));
         (*torn_bytes > 0).then(|| {
             format!("{name} ends in {torn_bytes} torn or zero-filled bytes at offset {intact_bytes}, as a crash leaves them; they are dropped")
         })
     }
 
     /// A warning, if there was a snapshot and no log.
-    pub fn lone_snapshot(&self) -> Option<String> {
+    pub fn missing_log_warning(&self) -> Option<String> {
         (self.snapshot_bytes > 0 && self.segments.is_empty()).then(|| {
-            let name = FileName::Segment(self.next.position.segment);
+            let name = FileName::Segment(self.next_header.position.segment);
             format!("no log follows the snapshot. That is right for a backup or after appendonly no; otherwise {name} is lost, with every change since")
         })
     }
@@ -51,7 +51,7 @@ impl Recovered {
 pub struct Gap {
     pub bytes: std::ops::Range<u64>,
     /// The filter that was being read. Any that started within the gap are lost with their names.
-    pub filter: Option<(Db, Vec<u8>)>,
+    pub key: Option<(Db, Vec<u8>)>,
 }
 
 /// Loads everything, or stops at the first damage with all before it applied. Given `gaps`, it
@@ -66,7 +66,10 @@ pub fn recover(
     let mut recovery =
         Recovery { disk, replay: Replay::new(keyspace, &mut effects), gaps, dataset_id: None };
     let mut recovered = Recovered {
-        next: FileHeader { dataset_id: fastrand::u64(..), position: SegmentPosition::BEGINNING },
+        next_header: FileHeader {
+            dataset_id: fastrand::u64(..),
+            position: SegmentPosition::BEGINNING,
+        },
         segments: Vec::new(),
         intact_bytes: 0,
         torn_bytes: 0,
@@ -74,14 +77,15 @@ pub fn recover(
         log_bytes: 0,
     };
     if names.contains(&FileName::Snapshot) {
-        (recovered.next.position, recovered.snapshot_bytes) =
+        (recovered.next_header.position, recovered.snapshot_bytes) =
             recovery.load_snapshot(recovery.open(FileName::Snapshot)?.0)?;
     }
     let numbers = names
         .iter()
         .filter_map(|name| if let FileName::Segment(number) = name { Some(*number) } else { None });
     recovery.load_log(&numbers.collect::<Vec<_>>(), &mut recovered)?;
-    recovered.next.dataset_id = recovery.dataset_id.unwrap_or(recovered.next.dataset_id);
+    recovered.next_header.dataset_id =
+        recovery.dataset_id.unwrap_or(recovered.next_header.dataset_id);
     Ok(recovered)
 }
 
@@ -117,21 +121,22 @@ impl Recovery<'_> {
         self.load_values(&mut units)?;
         let value_bytes = units.offset();
         match self.load_changes(name, &mut units)? {
-            Ending::Sealed => Ok((header?.position, value_bytes)),
-            Ending::Open => Err(name.damaged(self.disk, units.offset(), ReadError::Torn)),
+            FileEnding::Sealed => Ok((header?.position, value_bytes)),
+            FileEnding::Open => Err(name.damaged(self.disk, units.offset(), ReadError::Torn)),
         }
     }
 
     fn load_values(&mut self, units: &mut UnitReader) -> Result<(), Error> {
         let name = FileName::Snapshot;
-        let (mut within_value, mut after_gap) = (false, false);
+        let (mut within_value, mut skipping_to_next_key) = (false, false);
         loop {
             let offset = units.offset();
-            let fault = match units.next_unit() {
+            let problem = match units.next_unit() {
                 Ok(Some((kind @ (UnitKind::ValuePart | UnitKind::ValueEnd), mut unit))) => {
                     let whole_unit = unit;
-                    after_gap &= !matches!(Record::decode(&mut unit), Ok(Record::SelectKey { .. }));
-                    if !after_gap {
+                    skipping_to_next_key &=
+                        !matches!(Record::decode(&mut unit), Ok(Record::SelectKey { .. }));
+                    if !skipping_to_next_key {
                         self.apply(name, offset, whole_unit)?;
                         within_value = kind == UnitKind::ValuePart;
                     }
@@ -144,27 +149,27 @@ impl Recovery<'_> {
                 }
                 Ok(None) => ReadError::Torn,
                 Err(ReadError::Io(error)) => return Err(self.io_error(name, error)),
-                Err(fault) => fault,
+                Err(problem) => problem,
             };
             let Some(gaps) = &mut self.gaps else {
-                return Err(name.damaged(self.disk, offset, fault));
+                return Err(name.damaged(self.disk, offset, problem));
             };
             // Half a filter would deny its members.
-            let filter =
+            let key =
                 self.replay.target().filter(|_| within_value).map(|(db, key)| (db, key.to_vec()));
-            if filter.is_some() {
+            if key.is_some() {
                 self.replay
                     .apply(Record::Delete)
                     .map_err(|error| name.damaged(self.disk, offset, error))?;
             }
             units.skip_damage().map_err(|error| self.disk.error(&name.to_string(), error))?;
-            gaps.push(Gap { bytes: offset..units.offset(), filter });
-            (within_value, after_gap) = (false, true);
+            gaps.push(Gap { bytes: offset..units.offset(), key });
+            (within_value, skipping_to_next_key) = (false, true);
         }
     }
 
     fn load_log(&mut self, numbers: &[u64], recovered: &mut Recovered) -> Result<(), Error> {
-        let position = &mut recovered.next.position;
+        let position = &mut recovered.next_header.position;
         let (obsolete, mut live) =
             numbers.split_at(numbers.partition_point(|&number| number < position.segment));
         // These will be removed, which must not happen to another server's log.
@@ -194,19 +199,19 @@ impl Recovery<'_> {
             if start.segment != position.segment || start.offset > position.offset {
                 return Err(Error::Foreign { path: self.disk.path().join(name.to_string()) });
             }
-            let first = HEADER_BYTES + position.offset - start.offset;
-            if first > length {
+            let start_offset = HEADER_BYTES + position.offset - start.offset;
+            if start_offset > length {
                 return Err(name.damaged(
                     self.disk,
                     length,
                     "the file ends before the place that the snapshot names",
                 ));
             }
-            let mut units = UnitReader::new(file, first);
+            let mut units = UnitReader::new(file, start_offset);
             let ending = self.load_changes(name, &mut units)?;
             recovered.segments.push(position.segment);
             recovered.log_bytes += units.offset();
-            if ending == Ending::Sealed {
+            if ending == FileEnding::Sealed {
                 *position = SegmentPosition { segment: position.segment + 1, offset: 0 };
                 continue;
             }
@@ -220,26 +225,30 @@ impl Recovery<'_> {
                     ));
                 }
             }
-            position.offset += units.offset() - first;
+            position.offset += units.offset() - start_offset;
             (recovered.intact_bytes, recovered.torn_bytes) =
                 (units.offset(), length - units.offset());
             return Ok(());
         }
     }
 
-    fn load_changes(&mut self, name: FileName, units: &mut UnitReader) -> Result<Ending, Error> {
-        let mut ending = Ending::Open;
+    fn load_changes(
+        &mut self,
+        name: FileName,
+        units: &mut UnitReader,
+    ) -> Result<FileEnding, Error> {
+        let mut ending = FileEnding::Open;
         loop {
             let offset = units.offset();
             match (units.next_unit(), ending) {
-                (Ok(Some((UnitKind::Changes, unit))), Ending::Open) => {
+                (Ok(Some((UnitKind::Changes, unit))), FileEnding::Open) => {
                     self.apply(name, offset, unit)?
                 }
-                (Ok(Some((UnitKind::End, _))), Ending::Open) => ending = Ending::Sealed,
-                (Ok(None), _) | (Err(ReadError::Torn), Ending::Open) => return Ok(ending),
+                (Ok(Some((UnitKind::End, _))), FileEnding::Open) => ending = FileEnding::Sealed,
+                (Ok(None), _) | (Err(ReadError::Torn), FileEnding::Open) => return Ok(ending),
                 (Ok(Some(_)), _) => return Err(name.damaged(self.disk, offset, OUT_OF_PLACE)),
                 (Err(ReadError::Io(error)), _) => return Err(self.io_error(name, error)),
-                (Err(fault), _) => return Err(name.damaged(self.disk, offset, fault)),
+                (Err(problem), _) => return Err(name.damaged(self.disk, offset, problem)),
             }
         }
     }
@@ -288,7 +297,7 @@ impl Recovery<'_> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Ending {
+enum FileEnding {
     Sealed,
     /// The file stops without a seal, perhaps within a unit.
     Open,

@@ -20,7 +20,7 @@ use crate::keyspace::{
 use crate::value::Record;
 
 /// How many keys one line of a report names.
-const KEYS_NAMED: usize = 100;
+const MAX_LISTED_KEYS: usize = 100;
 
 pub struct VerifyReport {
     pub keyspace: Keyspace,
@@ -39,7 +39,11 @@ pub fn verify(disk: &dyn Disk) -> Result<VerifyReport, Error> {
     let recovered = recover(disk, &keyspace, None)?;
     Ok(VerifyReport {
         keyspace,
-        notes: recovered.torn_tail().into_iter().chain(recovered.lone_snapshot()).collect(),
+        notes: recovered
+            .torn_tail_warning()
+            .into_iter()
+            .chain(recovered.missing_log_warning())
+            .collect(),
         repaired: false,
     })
 }
@@ -52,23 +56,23 @@ pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, E
     let disk = &*shared_disk;
     match verify(disk) {
         Err(Error::Damaged { .. } | Error::Missing { .. }) => {}
-        sound_or_beyond_repair => return sound_or_beyond_repair,
+        valid_or_unrepairable => return valid_or_unrepairable,
     }
     let names = FileName::list(disk)?;
     let (keyspace, mut gaps) = (unlogged_keyspace(), Vec::new());
     let outcome = recover(disk, &keyspace, Some(&mut gaps));
     let mut notes: Vec<_> = gaps.iter().map(describe_gap).collect();
-    let stop = match outcome {
+    let stopped_at = match outcome {
         Ok(_) => None,
         Err(Error::Damaged { file, offset, .. }) => Some((file, offset)),
         Err(Error::Missing { file, .. }) => Some((file, 0)),
         Err(error) => return Err(error),
     };
-    let in_directory = |error| disk.error("", error);
-    if let Some((file, offset)) = stop {
-        notes.extend(describe_loss(disk, &names, &file, offset).map_err(in_directory)?);
+    let directory_error = |error| disk.error("", error);
+    if let Some((file, offset)) = stopped_at {
+        notes.extend(describe_loss(disk, &names, &file, offset).map_err(directory_error)?);
     }
-    replace_files(&shared_disk, &names, &keyspace, suffix).map_err(in_directory)?;
+    replace_files(&shared_disk, &names, &keyspace, suffix).map_err(directory_error)?;
     notes.push(format!("The original files are kept, with {suffix} added to their names."));
     Ok(VerifyReport { keyspace, notes, repaired: true })
 }
@@ -78,16 +82,12 @@ fn unlogged_keyspace() -> Keyspace {
 }
 
 fn describe_gap(gap: &Gap) -> String {
-    let position =
-        format!("bytes {} to {} of {}", gap.bytes.start, gap.bytes.end, FileName::Snapshot);
-    match &gap.filter {
+    let range = format!("bytes {} to {} of {}", gap.bytes.start, gap.bytes.end, FileName::Snapshot);
+    match &gap.key {
         Some((db, key)) => {
-            format!(
-                "Lost: the filter {}, and any that began in {position}.",
-                describe_key(*db, key)
-            )
+            format!("Lost: the filter {}, and any that began in {range}.", describe_key(*db, key))
         }
-        None => format!("Lost: the filters that began in {position}. Their names cannot be read."),
+        None => format!("Lost: the filters that began in {range}. Their names cannot be read."),
     }
 }
 
@@ -136,13 +136,13 @@ fn describe_loss(
         notes.push("The filters were copied while those changes were made, so each may hold a part of them.".into());
     }
     if changes > 0 {
-        let named: Vec<_> = keys.iter().take(KEYS_NAMED).map(String::as_str).collect();
-        let more = if keys.len() > KEYS_NAMED {
-            format!(" and {} more", keys.len() - KEYS_NAMED)
+        let listed: Vec<_> = keys.iter().take(MAX_LISTED_KEYS).map(String::as_str).collect();
+        let more = if keys.len() > MAX_LISTED_KEYS {
+            format!(" and {} more", keys.len() - MAX_LISTED_KEYS)
         } else {
             String::new()
         };
-        notes.push(format!("{changes} of the lost changes can be read. They touch {}{more}; the others may touch any key.", named.join(", ")));
+        notes.push(format!("{changes} of the lost changes can be read. They touch {}{more}; the others may touch any key.", listed.join(", ")));
     }
     Ok(notes)
 }
@@ -155,12 +155,13 @@ fn replace_files(
     suffix: &str,
 ) -> io::Result<()> {
     let disk = &**shared_disk;
-    let never = AtomicBool::new(false);
-    let mut writer = SnapshotWriter::new(disk.create(&FileName::Snapshot.temporary())?, &never);
+    let never_cancelled = AtomicBool::new(false);
+    let mut writer =
+        SnapshotWriter::new(disk.create(&FileName::Snapshot.temporary())?, &never_cancelled);
     let mut effects = WriteEffects::default();
-    let keys = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
-    begin_key_snapshot(&keys);
-    writer.write_values(std::iter::from_fn(|| next_snapshot_keys(&keys)))?;
+    let guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
+    begin_key_snapshot(&guard);
+    writer.write_values(std::iter::from_fn(|| next_snapshot_keys(&guard)))?;
     let read_header = |&name: &FileName| {
         FileHeader::read(disk, name, &disk.open(&name.to_string(), false).ok()?).ok()
     };

@@ -19,7 +19,7 @@ pub enum Operation {
     Sync,
     Rename,
     Remove,
-    SyncNames,
+    SyncDirectory,
 }
 
 /// What survives when the server stops without warning.
@@ -29,29 +29,29 @@ pub enum Crash {
     /// Only what was synced.
     PowerLoss,
     /// Names as they are now, with only the data that were synced.
-    NamesAhead,
+    PowerLossKeepingNames,
     /// Likewise, with half of the other data, and then zeros up to the files' lengths.
-    LengthsAhead,
+    PowerLossKeepingLengths,
 }
 
 /// Is called before each change, with the name that the file was opened by. `true` fails it.
 type Observer = Arc<dyn Fn(Operation, &str) -> bool + Send + Sync>;
 
 #[derive(Default)]
-struct Contents {
+struct FileContents {
     cached: Vec<u8>,
     synced: Vec<u8>,
     /// As on Linux, a failed sync marks its pages clean, so no later one writes them.
-    dropped: Vec<std::ops::Range<usize>>,
+    lost_ranges: Vec<std::ops::Range<usize>>,
 }
 
 #[derive(Default)]
 struct State {
-    files: Vec<Contents>,
+    files: Vec<FileContents>,
     names: BTreeMap<String, usize>,
     synced_names: BTreeMap<String, usize>,
     /// How many more bytes fit, if there is a limit.
-    room: Option<usize>,
+    free_bytes: Option<usize>,
     observer: Option<Observer>,
 }
 
@@ -63,10 +63,10 @@ impl SimulatedDisk {
         let mut state = State::default();
         for (name, bytes) in files {
             state.names.insert(name, state.files.len());
-            state.files.push(Contents {
+            state.files.push(FileContents {
                 cached: bytes.clone(),
                 synced: bytes,
-                dropped: Vec::new(),
+                lost_ranges: Vec::new(),
             });
         }
         state.synced_names = state.names.clone();
@@ -75,10 +75,10 @@ impl SimulatedDisk {
 
     pub fn files_after(&self, crash: Crash) -> BTreeMap<String, Vec<u8>> {
         let state = self.0.lock();
-        let survivor = |(name, &index): (&String, &usize)| {
-            let Contents { cached, synced, .. } = &state.files[index];
+        let after_crash = |(name, &index): (&String, &usize)| {
+            let FileContents { cached, synced, .. } = &state.files[index];
             let mut bytes = if crash == Crash::Kill { cached.clone() } else { synced.clone() };
-            if crash == Crash::LengthsAhead && cached.len() > synced.len() {
+            if crash == Crash::PowerLossKeepingLengths && cached.len() > synced.len() {
                 bytes.extend(&cached[synced.len()..synced.len().midpoint(cached.len())]);
                 bytes.resize(cached.len(), 0);
             }
@@ -86,19 +86,19 @@ impl SimulatedDisk {
         };
         if crash == Crash::PowerLoss { &state.synced_names } else { &state.names }
             .iter()
-            .map(survivor)
+            .map(after_crash)
             .collect()
     }
 
-    pub fn set_room(&self, room: Option<usize>) {
-        self.0.lock().room = room;
+    pub fn set_free_bytes(&self, free_bytes: Option<usize>) {
+        self.0.lock().free_bytes = free_bytes;
     }
 
     pub fn observe(&self, observer: impl Fn(Operation, &str) -> bool + Send + Sync + 'static) {
         self.0.lock().observer = Some(Arc::new(observer));
     }
 
-    fn attempt(&self, operation: Operation, name: &str) -> io::Result<()> {
+    fn notify_observer(&self, operation: Operation, name: &str) -> io::Result<()> {
         let observer = self.0.lock().observer.clone();
         if observer.is_some_and(|fails| fails(operation, name)) {
             Err(io::Error::other("injected fault"))
@@ -126,10 +126,10 @@ impl Disk for SimulatedDisk {
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
-        self.attempt(Operation::Create, name)?;
+        self.notify_observer(Operation::Create, name)?;
         let mut state = self.0.lock();
         let index = state.files.len();
-        state.files.push(Contents::default());
+        state.files.push(FileContents::default());
         state.names.insert(name.into(), index);
         Ok(Arc::new(SimulatedFile { disk: self.clone(), name: name.into(), index }))
     }
@@ -149,20 +149,20 @@ impl Disk for SimulatedDisk {
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.attempt(Operation::Rename, to)?;
+        self.notify_observer(Operation::Rename, to)?;
         self.link(from, to)?;
         self.0.lock().names.remove(from);
         Ok(())
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.attempt(Operation::Remove, name)?;
+        self.notify_observer(Operation::Remove, name)?;
         self.0.lock().names.remove(name);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.attempt(Operation::SyncNames, "")?;
+        self.notify_observer(Operation::SyncDirectory, "")?;
         let mut state = self.0.lock();
         state.synced_names = state.names.clone();
         Ok(())
@@ -190,31 +190,35 @@ impl DiskFile for SimulatedFile {
 
     /// A write that fails is a short one.
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let outcome = self.disk.attempt(Operation::Write, &self.name);
-        let State { files, room, .. } = &mut *self.disk.0.lock();
+        let outcome = self.disk.notify_observer(Operation::Write, &self.name);
+        let State { files, free_bytes, .. } = &mut *self.disk.0.lock();
         let (cached, start) = (&mut files[self.index].cached, offset as usize);
         let wanted = start + if outcome.is_ok() { bytes.len() } else { bytes.len() / 2 };
-        let end = room.map_or(wanted, |room| wanted.min(cached.len() + room)).max(start);
-        *room = room.map(|room| room.saturating_sub(end.saturating_sub(cached.len())));
+        let end = free_bytes
+            .map_or(wanted, |free_bytes| wanted.min(cached.len() + free_bytes))
+            .max(start);
+        *free_bytes = free_bytes
+            .map(|free_bytes| free_bytes.saturating_sub(end.saturating_sub(cached.len())));
         cached.resize(cached.len().max(end), 0);
         cached[start..end].copy_from_slice(&bytes[..end - start]);
         if end < wanted { Err(io::ErrorKind::StorageFull.into()) } else { outcome }
     }
 
     fn truncate(&self, length: u64) -> io::Result<()> {
-        self.disk.attempt(Operation::Truncate, &self.name)?;
+        self.disk.notify_observer(Operation::Truncate, &self.name)?;
         self.disk.0.lock().files[self.index].cached.truncate(length as usize);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        let outcome = self.disk.attempt(Operation::Sync, &self.name);
-        let Contents { cached, synced, dropped } = &mut self.disk.0.lock().files[self.index];
+        let outcome = self.disk.notify_observer(Operation::Sync, &self.name);
+        let FileContents { cached, synced, lost_ranges } =
+            &mut self.disk.0.lock().files[self.index];
         if outcome.is_err() {
-            dropped.push(synced.len().min(cached.len())..cached.len());
+            lost_ranges.push(synced.len().min(cached.len())..cached.len());
         } else {
             synced.clone_from(cached);
-            dropped.iter().for_each(|range| synced[range.clone()].fill(0));
+            lost_ranges.iter().for_each(|range| synced[range.clone()].fill(0));
         }
         outcome
     }

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::disk::Disk;
-use super::files::{FileName, HEADER_BYTES, INCOMING, remove_leftovers};
+use super::files::{FileName, HEADER_BYTES, INCOMING_SNAPSHOT, remove_leftovers};
 use super::log::{LogFailure, Segment};
 use super::recover::recover;
-use super::snapshot::{Locking, SaveStatus, SegmentNumbering, Snapshotter};
+use super::snapshot::{SaveStatus, SegmentCounter, ShardLocking, Snapshotter};
 use super::{Error, Log};
 use crate::config::Config;
 use crate::keyspace::{
@@ -41,7 +41,7 @@ pub struct Store {
     pub(super) disk: Arc<dyn Disk>,
     pub(super) config: Mutex<Config>,
     /// Held for the whole of a snapshot, and taken before any shard.
-    pub(super) numbering: Mutex<SegmentNumbering>,
+    pub(super) snapshot_lock: Mutex<SegmentCounter>,
     pub(super) status: Mutex<SaveStatus>,
     /// Cancels a background snapshot.
     pub(super) closing: AtomicBool,
@@ -50,23 +50,23 @@ pub struct Store {
 impl Store {
     pub fn open(disk: impl Disk + 'static, config: &Config, clock: Clock) -> Result<Self, Error> {
         let disk: Arc<dyn Disk> = Arc::new(disk);
-        let writes = config.appendonly || !config.save.is_empty();
-        let in_directory = |error| disk.error("", error);
-        if writes {
-            disk.claim().map_err(in_directory)?;
+        let is_persistent = config.appendonly || !config.save.is_empty();
+        let directory_error = |error| disk.error("", error);
+        if is_persistent {
+            disk.claim().map_err(directory_error)?;
         }
         let started = Instant::now();
         let log = Arc::new(Log::new(clock.clone()));
         let keyspace = Keyspace::new(log.clone(), clock);
         let recovered = recover(&*disk, &keyspace, None)?;
         for warning in recovered
-            .torn_tail()
+            .torn_tail_warning()
             .into_iter()
-            .chain(recovered.lone_snapshot().filter(|_| config.appendonly))
+            .chain(recovered.missing_log_warning().filter(|_| config.appendonly))
         {
             warn!("{warning}");
         }
-        let names = disk.list().map_err(in_directory)?;
+        let names = disk.list().map_err(directory_error)?;
         if keyspace.budget().used() > 0 {
             info!(
                 "loaded {} bytes of filters from {:?} in {:.3?}",
@@ -77,24 +77,25 @@ impl Store {
         } else if names.iter().any(|name| name == "dump.rdb" || name == "appendonlydir") {
             warn!("{:?} holds files of Redis's, which mayhold does not read", disk.path());
         }
-        if writes {
+        if is_persistent {
             // An earlier process may have died between publishing a snapshot and syncing its name.
-            disk.sync().map_err(in_directory)?;
+            disk.sync().map_err(directory_error)?;
             remove_leftovers(&*disk, |number| !recovered.segments.contains(&number))
-                .map_err(in_directory)?;
+                .map_err(directory_error)?;
         }
-        if names.iter().any(|name| name == INCOMING) {
-            disk.remove(INCOMING).map_err(in_directory)?;
+        if names.iter().any(|name| name == INCOMING_SNAPSHOT) {
+            disk.remove(INCOMING_SNAPSHOT).map_err(directory_error)?;
         }
-        let is_marked = |&number: &u64| names.contains(&FileName::Segment(number).unsynced_mark());
-        let resumes = config.appendonly && !recovered.segments.iter().any(is_marked);
-        if resumes {
-            log.switch_to(Some(Segment::resume(&disk, &recovered).map_err(in_directory)?));
-            log.set_recording(true);
+        let had_failed_sync =
+            |&number: &u64| names.contains(&FileName::Segment(number).unsynced_marker());
+        let resumes_log = config.appendonly && !recovered.segments.iter().any(had_failed_sync);
+        if resumes_log {
+            log.switch_to(Some(Segment::resume(&disk, &recovered).map_err(directory_error)?));
+            log.set_logs_to_disk(true);
             log.disk_bytes.store(recovered.log_bytes, Relaxed);
         }
         let status = SaveStatus {
-            log_is_on: resumes,
+            log_is_on: resumes_log,
             last_save: keyspace.clock().now(),
             snapshot_bytes: recovered.snapshot_bytes,
             ..SaveStatus::default()
@@ -104,12 +105,12 @@ impl Store {
             log,
             disk,
             config: Mutex::default(),
-            numbering: Mutex::new(SegmentNumbering::new(recovered.next)),
+            snapshot_lock: Mutex::new(SegmentCounter::new(recovered.next_header)),
             status: Mutex::new(status),
             closing: false.into(),
         };
         store.configure(config);
-        if config.appendonly && !resumes {
+        if config.appendonly && !resumes_log {
             warn!("a sync of the log failed in an earlier run, so a snapshot takes its place");
             // After a failure, checks are served, and writes refused until a retry succeeds.
             let _ = store.reconcile();
@@ -127,7 +128,7 @@ impl Store {
     /// Takes on new options. A change of `appendonly` needs [`reconcile`](Self::reconcile) too.
     pub fn configure(&self, config: &Config) {
         self.keyspace.budget().set_limit(config.maxmemory.limit());
-        self.log.set_policy(config.appendfsync);
+        self.log.set_fsync_policy(config.appendfsync);
         self.log.backlog().set_limits(config.repl_backlog_size.0, config.repl_buffer_limit.0);
         self.config.lock().clone_from(config);
     }
@@ -144,10 +145,10 @@ impl Store {
     }
 
     /// Asks for a snapshot in the background, and tells whether none was under way.
-    pub fn request_save(&self, even_if_under_way: bool) -> bool {
+    pub fn request_save(&self, queue_if_busy: bool) -> bool {
         let mut status = self.status.lock();
         let idle = status.saves_under_way == 0;
-        if (idle || even_if_under_way) && !status.requested {
+        if (idle || queue_if_busy) && !status.requested {
             status.requested = true;
             status.saves_under_way += 1;
         }
@@ -155,30 +156,30 @@ impl Store {
     }
 
     pub fn save(&self) -> io::Result<()> {
-        self.snapshotter().take_snapshot(&mut self.numbering.lock(), &AtomicBool::new(false))
+        self.snapshotter().take_snapshot(&mut self.snapshot_lock.lock(), &AtomicBool::new(false))
     }
 
     /// To be called several times a second, on a thread that may be busy for long.
     pub fn save_if_due(&self) {
-        let mut numbering = self.numbering.lock();
+        let mut counter = self.snapshot_lock.lock();
         if self.is_save_due() && !self.closing.load(Relaxed) {
             // A failure is logged and kept in the status.
-            let _ = self.snapshotter().take_snapshot(&mut numbering, &self.closing);
+            let _ = self.snapshotter().take_snapshot(&mut counter, &self.closing);
         }
     }
 
     /// Turns the log on or off if the options say so, and lifts a refusal that they no longer need.
     pub fn reconcile(&self) -> io::Result<()> {
-        let mut numbering = self.numbering.lock();
-        let (wanted, is_on) = (self.config.lock().appendonly, self.status.lock().log_is_on);
-        if wanted && !is_on {
-            self.snapshotter().take_snapshot(&mut numbering, &self.closing)?;
+        let mut counter = self.snapshot_lock.lock();
+        let (wanted, log_is_on) = (self.config.lock().appendonly, self.status.lock().log_is_on);
+        if wanted && !log_is_on {
+            self.snapshotter().take_snapshot(&mut counter, &self.closing)?;
         } else if !wanted {
             let _ = self.log.flush().and_then(|()| self.log.sync());
             self.snapshotter().stop_log();
             self.log.clear_failure(|failure| {
                 !matches!(failure, LogFailure::SnapshotFailed(_))
-                    || !self.snapshotter().writes_need_snapshots()
+                    || !self.snapshotter().failed_snapshot_stops_writes()
             });
         }
         Ok(())
@@ -186,19 +187,19 @@ impl Store {
 
     /// Saves, and replaces the keys with what the files give back. Nobody is served meanwhile.
     pub fn reload(&self) -> Result<(), Error> {
-        let in_directory = |error| self.disk.error("", error);
+        let directory_error = |error| self.disk.error("", error);
         let budget = self.keyspace.budget();
         if budget.used() > budget.limit() / 2 {
-            return Err(in_directory(io::Error::other(
+            return Err(directory_error(io::Error::other(
                 "a reload needs room for a second copy within maxmemory",
             )));
         }
-        let (mut numbering, mut effects) = (self.numbering.lock(), WriteEffects::default());
+        let (mut counter, mut effects) = (self.snapshot_lock.lock(), WriteEffects::default());
         let mut guard =
             ShardGuard::lock(&self.keyspace, ShardSet::ALL, LockMode::Write, &mut effects);
-        Snapshotter { locking: Locking::Throughout(&guard), ..self.snapshotter() }
-            .take_snapshot(&mut numbering, &self.closing)
-            .map_err(in_directory)?;
+        Snapshotter { locking: ShardLocking::AlreadyLocked(&guard), ..self.snapshotter() }
+            .take_snapshot(&mut counter, &self.closing)
+            .map_err(directory_error)?;
         let staging = self.keyspace.new_staging();
         recover(&*self.disk, &staging, None)?;
         guard.adopt(staging);
@@ -209,7 +210,7 @@ impl Store {
     pub fn prepare_close(&self, save: FinalSave) -> io::Result<()> {
         self.closing.store(true, Relaxed);
         let outcome =
-            if save == FinalSave::Always { self.save() } else { self.save_remainder(save) };
+            if save == FinalSave::Always { self.save() } else { self.save_unsaved_changes(save) };
         self.closing.store(outcome.is_ok(), Relaxed);
         outcome
     }
@@ -220,7 +221,7 @@ impl Store {
         // Records that cannot be written were never acknowledged. A failed sync is seen below.
         let _ = self.log.flush();
         let synced = self.log.sync();
-        self.save_remainder(save)?;
+        self.save_unsaved_changes(save)?;
         if save == FinalSave::Never { synced.map_err(io::Error::other) } else { Ok(()) }
     }
 
@@ -228,23 +229,23 @@ impl Store {
     ///
     /// There is one key snapshot at a time, so all its keys are collected at once: a slow reader of
     /// them must not hold up the snapshots for the disk.
-    pub fn collect_keys<T>(&self, at_that_instant: impl FnOnce() -> T) -> (T, Vec<SnapshotKeys>) {
-        let _only_snapshot = self.numbering.lock();
+    pub fn collect_keys<T>(&self, while_paused: impl FnOnce() -> T) -> (T, Vec<SnapshotKeys>) {
+        let _snapshot_lock = self.snapshot_lock.lock();
         let snapshotter = self.snapshotter();
-        let outcome = snapshotter.without_writers(ShardSet::ALL, |guard| {
+        let outcome = snapshotter.with_writes_paused(ShardSet::ALL, |guard| {
             begin_key_snapshot(guard);
-            at_that_instant()
+            while_paused()
         });
         (outcome, snapshotter.snapshot_keys().collect())
     }
 
     pub(super) fn snapshotter(&self) -> Snapshotter<'_, '_> {
         let Self { keyspace, log, disk, config, status, .. } = self;
-        Snapshotter { keyspace, log, disk, config, status, locking: Locking::Briefly }
+        Snapshotter { keyspace, log, disk, config, status, locking: ShardLocking::AsNeeded }
     }
 
-    fn save_remainder(&self, save: FinalSave) -> io::Result<()> {
-        let mut numbering = self.numbering.lock();
+    fn save_unsaved_changes(&self, save: FinalSave) -> io::Result<()> {
+        let mut counter = self.snapshot_lock.lock();
         let config = self.config.lock().clone();
         let wanted = match save {
             FinalSave::IfNeeded => {
@@ -255,14 +256,14 @@ impl Store {
             FinalSave::Never => false,
         };
         if wanted && self.keyspace.changes() != self.status().saved_changes {
-            self.snapshotter().take_snapshot(&mut numbering, &AtomicBool::new(false))?;
+            self.snapshotter().take_snapshot(&mut counter, &AtomicBool::new(false))?;
         }
         Ok(())
     }
 
     fn is_save_due(&self) -> bool {
         let (status, now) = (self.status(), self.keyspace.clock().now());
-        let has_waited =
+        let may_retry_after =
             |milliseconds| !status.last_failed || now.abs_diff(status.last_attempt) >= milliseconds;
         let changes = self.keyspace.changes() - status.saved_changes;
         let config = self.config.lock();
@@ -277,16 +278,18 @@ impl Store {
             .max(config.auto_aof_rewrite_min_size.0);
         let log_is_long = status.log_bytes > log_limit.max(HEADER_BYTES);
         // Most of the snapshot is of filters that have been removed.
-        let is_stale = (status.snapshot_bytes / 2).saturating_sub(self.keyspace.budget().used())
+        let snapshot_is_stale = (status.snapshot_bytes / 2)
+            .saturating_sub(self.keyspace.budget().used())
             > config.auto_aof_rewrite_min_size.0 / 2;
-        let needs_rewrite = status.log_is_on && percentage > 0 && (log_is_long || is_stale);
+        let needs_rewrite =
+            status.log_is_on && percentage > 0 && (log_is_long || snapshot_is_stale);
         match self.log.failure() {
             _ if status.requested => true,
             Some(LogFailure::DiskFull(_)) => false,
             Some(LogFailure::Broken(..) | LogFailure::SnapshotFailed(_)) => {
-                has_waited(URGENT_RETRY_MS)
+                may_retry_after(URGENT_RETRY_MS)
             }
-            None => (at_save_point || needs_rewrite) && has_waited(RETRY_MS),
+            None => (at_save_point || needs_rewrite) && may_retry_after(RETRY_MS),
         }
     }
 }

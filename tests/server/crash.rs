@@ -16,7 +16,7 @@ const ROUNDS_PER_DIRECTORY: u64 = 10;
 
 /// What a client does over and over, until the server dies under it.
 #[derive(Clone, Copy)]
-enum Role {
+enum Workload {
     /// Adds batches to a filter that keeps growing.
     Batches,
     /// Adds the same items as that one, a pipeline at a time, so that many of its answers are 0.
@@ -36,16 +36,16 @@ enum Role {
     Snapshots,
 }
 
-const ROLES: [Role; 9] = [
-    Role::Batches,
-    Role::Duplicates,
-    Role::Large,
-    Role::Pairs,
-    Role::Renames,
-    Role::Windows,
-    Role::Merges,
-    Role::Transfers,
-    Role::Snapshots,
+const WORKLOADS: [Workload; 9] = [
+    Workload::Batches,
+    Workload::Duplicates,
+    Workload::Large,
+    Workload::Pairs,
+    Workload::Renames,
+    Workload::Windows,
+    Workload::Merges,
+    Workload::Transfers,
+    Workload::Snapshots,
 ];
 /// After this many steps, `Merges` and `Transfers` go on with other keys, which keeps them small.
 const STEPS_PER_KEY: u64 = 40;
@@ -66,9 +66,9 @@ fn all_found(connection: &mut Connection, key: &str, steps: std::ops::Range<u64>
     })
 }
 
-fn all_found_in_series(connection: &mut Connection, name: &str, steps: u64) -> bool {
+fn all_found_in_series(connection: &mut Connection, prefix: &str, steps: u64) -> bool {
     (0..steps).step_by(STEPS_PER_KEY as usize).all(|first| {
-        let key = format!("{name}{}", first / STEPS_PER_KEY);
+        let key = format!("{prefix}{}", first / STEPS_PER_KEY);
         all_found(connection, &key, first..steps.min(first + STEPS_PER_KEY))
     })
 }
@@ -93,8 +93,8 @@ fn transfer(connection: &mut Connection, step: u64) -> RedisResult<()> {
     words(&format!("RENAME loading loaded{}", step / STEPS_PER_KEY)).exec(connection)
 }
 
-impl Role {
-    fn act(self, connection: &mut Connection, step: u64) -> RedisResult<()> {
+impl Workload {
+    fn run_step(self, connection: &mut Connection, step: u64) -> RedisResult<()> {
         let mut pipeline = redis::pipe();
         match self {
             Self::Batches => pipeline.cmd("BF.MADD").arg("growing").arg(items(step)),
@@ -157,8 +157,9 @@ impl Role {
                     .query(connection)
                     .unwrap();
                 // RedisBloom's small layers have false positives at any rate, which go uncounted.
-                let is_whole = layout != "native" || [steps * 50, (steps + 1) * 50].contains(&left);
-                assert!(left == right && is_whole, "{left} and {right} after {steps} steps");
+                let is_complete =
+                    layout != "native" || [steps * 50, (steps + 1) * 50].contains(&left);
+                assert!(left == right && is_complete, "{left} and {right} after {steps} steps");
             }
             Self::Renames if steps > 0 => {
                 assert!(
@@ -191,11 +192,11 @@ impl Role {
 fn every_acknowledged_item_survives() {
     let rounds: u64 = std::env::var("KILL_ROUNDS").map_or(16, |rounds| rounds.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(rounds);
-    let (mut checked, mut amid_snapshots) = (0, 0);
+    let (mut checked_steps, mut kills_during_snapshots) = (0, 0);
     for first_round in (0..rounds).step_by(ROUNDS_PER_DIRECTORY as usize) {
         let directory = TempDir::new().unwrap();
         let layout = ["native", "redisbloom"][(first_round / ROUNDS_PER_DIRECTORY) as usize % 2];
-        let acknowledged = ROLES.map(|_| AtomicU64::new(0));
+        let acknowledged = WORKLOADS.map(|_| AtomicU64::new(0));
         let total = || acknowledged.iter().map(|steps| steps.load(Relaxed)).sum::<u64>();
         let last_round = rounds.min(first_round + ROUNDS_PER_DIRECTORY);
         for round in first_round..=last_round {
@@ -214,19 +215,19 @@ fn every_acknowledged_item_survives() {
                     layout,
                 ],
             );
-            for (role, steps) in ROLES.iter().zip(&acknowledged) {
-                role.check(&mut server.redis(), steps.load(Relaxed), layout);
+            for (workload, steps) in WORKLOADS.iter().zip(&acknowledged) {
+                workload.check(&mut server.redis(), steps.load(Relaxed), layout);
             }
             if round == last_round {
                 break;
             }
             let kill_at = total() + random.u64(1..1_500);
             std::thread::scope(|scope| {
-                for (role, steps) in ROLES.iter().zip(&acknowledged) {
+                for (workload, steps) in WORKLOADS.iter().zip(&acknowledged) {
                     let mut connection = server.redis();
                     scope.spawn(move || {
                         let failure = loop {
-                            match role.act(&mut connection, steps.load(Relaxed)) {
+                            match workload.run_step(&mut connection, steps.load(Relaxed)) {
                                 Ok(()) => steps.fetch_add(1, Relaxed),
                                 Err(error) => break error,
                             };
@@ -238,12 +239,13 @@ fn every_acknowledged_item_survives() {
                 server.signal(Signal::SIGKILL);
             });
             server.wait();
-            amid_snapshots += u32::from(directory.path().join("mayhold.snapshot.tmp").exists());
+            kills_during_snapshots +=
+                u32::from(directory.path().join("mayhold.snapshot.tmp").exists());
         }
-        checked += total() - acknowledged[Role::Snapshots as usize].load(Relaxed);
+        checked_steps += total() - acknowledged[Workload::Snapshots as usize].load(Relaxed);
     }
     println!(
-        "{rounds} kills, {amid_snapshots} of them amid a snapshot; {} acknowledged adds",
-        checked * 50
+        "{rounds} kills, {kills_during_snapshots} of them amid a snapshot; {} acknowledged adds",
+        checked_steps * 50
     );
 }

@@ -11,15 +11,15 @@ use crate::support::{Server, free_port, run};
 
 const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data");
 
-fn text(path: &Path) -> &str {
+fn path_str(path: &Path) -> &str {
     path.to_str().unwrap()
 }
 
 /// Tries to start a server that must fail, and returns its message.
-fn refusal(directory: &Path) -> String {
+fn startup_error(directory: &Path) -> String {
     loop {
         let (succeeded, output) =
-            run(&["--dir", text(directory), "--port", &free_port().to_string()]);
+            run(&["--dir", path_str(directory), "--port", &free_port().to_string()]);
         assert!(!succeeded && output.lines().count() == 1, "{output}");
         if !output.contains("cannot listen") {
             return output;
@@ -31,9 +31,9 @@ fn refusal(directory: &Path) -> String {
 fn a_second_server_on_the_same_directory_is_refused() {
     let directory = TempDir::new().unwrap();
     let _first = Server::start_in(directory.path(), &[]);
-    assert!(refusal(directory.path()).contains("another mayhold is using this directory"));
+    assert!(startup_error(directory.path()).contains("another mayhold is using this directory"));
     assert!(
-        run(&["verify", text(directory.path())])
+        run(&["verify", path_str(directory.path())])
             .1
             .contains("another mayhold is using this directory")
     );
@@ -54,7 +54,7 @@ fn a_server_stays_with_its_directory_when_that_is_moved() {
     drop((first, second));
     for (directory, key) in [(moved, "first"), (path, "second")] {
         assert!(
-            run(&["verify", text(&directory)])
+            run(&["verify", path_str(&directory)])
                 .1
                 .starts_with(&format!("db=0 key=\"{key}\" items=1"))
         );
@@ -78,13 +78,14 @@ fn without_log_and_save_points_nothing_is_written_unless_asked() {
 #[test]
 fn switching_the_log_between_runs_loses_nothing() {
     let directory = TempDir::new().unwrap();
-    for (run, appendonly) in ["yes", "no", "no", "yes", "yes", "no", "yes"].into_iter().enumerate()
+    for (round, appendonly) in
+        ["yes", "no", "no", "yes", "yes", "no", "yes"].into_iter().enumerate()
     {
         let mut server = Server::start_in(directory.path(), &["--appendonly", appendonly]);
         let mut client = server.connect();
         assert_eq!(
-            [client.ask("BF.CARD f"), client.ask(&format!("BF.ADD f {run}"))],
-            [format!(":{run}"), ":1".into()]
+            [client.ask("BF.CARD f"), client.ask(&format!("BF.ADD f {round}"))],
+            [format!(":{round}"), ":1".into()]
         );
         server.signal(Signal::SIGTERM);
         assert!(server.wait().success());
@@ -103,7 +104,7 @@ fn shutdown_nosave_skips_the_snapshot() {
 #[test]
 fn a_torn_tail_is_a_warning_and_damage_needs_a_repair() {
     let directory = TempDir::new().unwrap();
-    let (path, log) = (text(directory.path()), directory.path().join("mayhold-00000001.wal"));
+    let (path, log) = (path_str(directory.path()), directory.path().join("mayhold-00000001.wal"));
     assert!(run(&["verify", path]).1.contains("it holds no mayhold data"));
     let server = Server::start_in(directory.path(), &[]);
     let mut client = server.connect();
@@ -123,8 +124,8 @@ fn a_torn_tail_is_a_warning_and_damage_needs_a_repair() {
 
     bytes[200] ^= 1;
     fs::write(&log, &bytes).unwrap();
-    let message = refusal(directory.path());
-    assert!(message.contains(&format!("{} is damaged at offset 145", text(&log))), "{message}");
+    let message = startup_error(directory.path());
+    assert!(message.contains(&format!("{} is damaged at offset 145", path_str(&log))), "{message}");
     assert_eq!(run(&["verify", path]), (false, message));
     let (succeeded, report) = run(&["verify", "--repair", path]);
     assert!(
@@ -150,11 +151,11 @@ fn open_fixture(name: &str) -> (Server, TempDir) {
             .unwrap();
     }
     let listing = fs::read_to_string(fixture.with_extension("listing")).unwrap();
-    assert!(run(&["verify", text(directory.path())]).1.starts_with(&listing));
+    assert!(run(&["verify", path_str(directory.path())]).1.starts_with(&listing));
     (Server::start_in(directory.path(), &[]), directory)
 }
 
-fn found(server: &Server, db: u8, key: &str, items: std::ops::Range<u32>) -> usize {
+fn count_found(server: &Server, db: u8, key: &str, items: std::ops::Range<u32>) -> usize {
     let mut connection = server.redis();
     cmd("SELECT").arg(db).exec(&mut connection).unwrap();
     let answers: Vec<bool> =
@@ -163,25 +164,25 @@ fn found(server: &Server, db: u8, key: &str, items: std::ops::Range<u32>) -> usi
 }
 
 #[test]
-fn format_version_1_opens_whole() {
+fn format_version_1_loads_completely() {
     let (server, _directory) = open_fixture("format-1");
     for (db, key, members) in
         [(0, "grown", 400), (0, "renamed", 3), (0, "large", 2), (0, "late", 60), (15, "seeded", 30)]
     {
-        assert_eq!(found(&server, db, key, 0..members), members as usize, "{key}");
+        assert_eq!(count_found(&server, db, key, 0..members), members as usize, "{key}");
     }
     // Its false positives are its bits.
-    assert_eq!(found(&server, 0, "grown", 1_000..101_000), 134);
+    assert_eq!(count_found(&server, 0, "grown", 1_000..101_000), 134);
     assert_eq!(server.connect().ask("EXPIRETIME renamed"), ":4102444800");
 }
 
 #[test]
-fn every_layout_and_dump_of_version_1_opens_whole() {
+fn every_layout_and_dump_of_version_1_loads_completely() {
     let (server, _directory) = open_fixture("format-1-layouts");
     let dump = |name: &str| fs::read(Path::new(DATA).join("dumps-1").join(name)).unwrap();
     let load = |key: &str, name: &str| {
-        let piece = dump(name);
-        let (iterator, data) = piece.split_first_chunk().unwrap();
+        let chunk = dump(name);
+        let (iterator, data) = chunk.split_first_chunk().unwrap();
         cmd("BF.LOADCHUNK")
             .arg(key)
             .arg(i64::from_le_bytes(*iterator))
@@ -210,7 +211,10 @@ fn every_layout_and_dump_of_version_1_opens_whole() {
         (&["saved-redisbloom", "logged-redisbloom"], 448),
     ] {
         for key in keys {
-            let counts = (found(&server, 0, key, 0..250), found(&server, 0, key, 1_000..101_000));
+            let counts = (
+                count_found(&server, 0, key, 0..250),
+                count_found(&server, 0, key, 1_000..101_000),
+            );
             assert_eq!(counts, (250, false_positives), "{key}");
         }
     }

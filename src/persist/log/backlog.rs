@@ -48,9 +48,8 @@ impl Backlog {
         while !frames.is_empty() {
             match self.blocks.back_mut().filter(|block| block.len() < BLOCK_BYTES) {
                 Some(block) => {
-                    let (piece, rest) =
-                        frames.split_at(frames.len().min(BLOCK_BYTES - block.len()));
-                    block.extend_from_slice(piece);
+                    let (head, rest) = frames.split_at(frames.len().min(BLOCK_BYTES - block.len()));
+                    block.extend_from_slice(head);
                     frames = rest;
                 }
                 None => self.blocks.push_back(Vec::with_capacity(BLOCK_BYTES)),
@@ -79,11 +78,11 @@ impl Backlog {
 
     pub(super) fn read(&mut self, id: u64, until: u64, out: &mut Vec<u8>) -> Option<()> {
         let next = self.readers.get_mut(&id)?;
-        let skipped = (*next - self.start) as usize;
+        let distance = (*next - self.start) as usize;
         let block = self
             .blocks
-            .get(skipped / BLOCK_BYTES)
-            .map_or(&[][..], |block| &block[skipped % BLOCK_BYTES..]);
+            .get(distance / BLOCK_BYTES)
+            .map_or(&[][..], |block| &block[distance % BLOCK_BYTES..]);
         out.clear();
         out.extend_from_slice(&block[..(until - *next).min(block.len() as u64) as usize]);
         *next += out.len() as u64;

@@ -28,7 +28,7 @@ use backlog::Backlog;
 /// Under `everysec`. A little short of a second, since the job that syncs wakes only now and then.
 const SYNC_AFTER_MS: u64 = 900;
 /// Under `everysec`, a disk this far behind makes writes wait for it.
-const OVERDUE_AFTER_MS: u64 = 2_000;
+const SYNC_OVERDUE_MS: u64 = 2_000;
 const KEPT_BUFFER_BYTES: usize = 4 << 20;
 
 /// Why writes are refused.
@@ -46,11 +46,11 @@ pub enum LogFailure {
 }
 
 impl LogFailure {
-    pub(in crate::persist) fn unsynced(cause: impl ToString) -> Self {
+    pub(in crate::persist) fn sync_failed(cause: impl ToString) -> Self {
         Self::Broken("could not be synced", cause.to_string().into())
     }
 
-    fn of_write(error: &io::Error) -> Self {
+    fn from_write_error(error: &io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
                 Self::DiskFull(error.to_string().into())
@@ -63,34 +63,34 @@ impl LogFailure {
 #[derive(Default)]
 struct Pending {
     frames: Vec<u8>,
-    end: u64,
+    end_lsn: u64,
 }
 
 #[derive(Default)]
 struct Writer {
     segment: Option<Segment>,
     unwritten: Vec<u8>,
-    written: u64,
+    written_lsn: u64,
     /// Why a spool was dropped. That fails its snapshot, not the clients' writes.
-    temporary_error: Option<io::Error>,
+    temporary_segment_error: Option<io::Error>,
 }
 
 pub struct Log {
     /// Whether records go to the disk, and whether they go to the backlog.
-    recording: AtomicBool,
+    logs_to_disk: AtomicBool,
     feeding: AtomicBool,
     backlog: Mutex<Backlog>,
-    policy: AtomicU8,
+    fsync_policy: AtomicU8,
     pending: Mutex<Pending>,
     writer: Mutex<Writer>,
     /// Held during a sync: the kernel reports a failure to only one of two concurrent ones.
-    synced: Mutex<u64>,
-    committed: AtomicU64,
+    synced_lsn: Mutex<u64>,
+    committed_lsn: AtomicU64,
     failure: Mutex<Option<LogFailure>>,
-    failing: AtomicBool,
+    has_failure: AtomicBool,
     clock: Clock,
     /// The time up to which all writes are on the disk.
-    durable_until: AtomicU64,
+    last_sync_time: AtomicU64,
     /// The size of all segments.
     pub(in crate::persist) disk_bytes: AtomicU64,
     pub(in crate::persist) saving: AtomicBool,
@@ -99,42 +99,42 @@ pub struct Log {
 impl RecordLog for Log {
     #[inline]
     fn is_recording(&self) -> bool {
-        self.recording.load(Relaxed) || self.is_feeding()
+        self.logs_to_disk.load(Relaxed) || self.is_feeding()
     }
 
     fn append(&self, records: &[u8]) -> u64 {
         let mut pending = self.pending.lock();
         if !records.is_empty() {
-            let before = pending.frames.len();
+            let start = pending.frames.len();
             append_unit(&mut pending.frames, UnitKind::Changes, records);
             if self.is_feeding() {
-                self.backlog().push(&pending.frames[before..]);
+                self.backlog().push(&pending.frames[start..]);
             }
-            if self.recording.load(Relaxed) {
-                pending.end += (pending.frames.len() - before) as u64;
+            if self.logs_to_disk.load(Relaxed) {
+                pending.end_lsn += (pending.frames.len() - start) as u64;
             } else {
-                pending.frames.truncate(before);
+                pending.frames.truncate(start);
                 pending.frames.shrink_to(KEPT_BUFFER_BYTES);
             }
         }
-        pending.end
+        pending.end_lsn
     }
 }
 
 impl Log {
     pub fn new(clock: Clock) -> Self {
         Self {
-            recording: false.into(),
+            logs_to_disk: false.into(),
             feeding: false.into(),
             backlog: Mutex::default(),
-            policy: (Fsync::default() as u8).into(),
+            fsync_policy: (Fsync::default() as u8).into(),
             pending: Mutex::default(),
             writer: Mutex::default(),
-            synced: Mutex::default(),
-            committed: 0.into(),
+            synced_lsn: Mutex::default(),
+            committed_lsn: 0.into(),
             failure: Mutex::default(),
-            failing: false.into(),
-            durable_until: clock.now().into(),
+            has_failure: false.into(),
+            last_sync_time: clock.now().into(),
             clock,
             disk_bytes: 0.into(),
             saving: false.into(),
@@ -142,36 +142,36 @@ impl Log {
     }
 
     /// Whether everything before `position` is as safe as `appendfsync` asks.
-    pub fn is_committed(&self, position: u64) -> bool {
-        self.committed.load(Acquire) >= position
+    pub fn is_committed(&self, lsn: u64) -> bool {
+        self.committed_lsn.load(Acquire) >= lsn
     }
 
     #[inline]
     pub fn failure(&self) -> Option<LogFailure> {
-        if self.failing.load(Acquire) { self.failure.lock().clone() } else { None }
+        if self.has_failure.load(Acquire) { self.failure.lock().clone() } else { None }
     }
 
     /// Whether [`flush`](Self::flush) may have to wait for the disk. If not, it only copies into
     /// the page cache, which is quicker than handing it to another thread.
     pub fn flush_may_wait(&self) -> bool {
         self.saving.load(Relaxed)
-            || self.synced.is_locked()
+            || self.synced_lsn.is_locked()
             || self.writer.is_locked()
             || self.must_sync()
     }
 
     /// Acknowledges all that has been appended, or says why it cannot.
     pub fn flush(&self) -> Result<(), LogFailure> {
-        let written = {
+        let written_lsn = {
             let mut writer = self.writer.lock();
             self.failure().map_or(Ok(()), Err)?;
             self.write(&mut writer)?;
-            writer.written
+            writer.written_lsn
         };
         if self.must_sync() {
             self.sync()?;
         }
-        self.committed.fetch_max(written, Release);
+        self.committed_lsn.fetch_max(written_lsn, Release);
         Ok(())
     }
 
@@ -187,7 +187,7 @@ impl Log {
         }
         // A failure is kept in `self.failure`, which is all that there is to do about it here.
         let _ = self.flush();
-        if self.has_policy(Fsync::Everysec) && self.unsynced_for() >= SYNC_AFTER_MS {
+        if self.has_fsync_policy(Fsync::Everysec) && self.ms_since_sync() >= SYNC_AFTER_MS {
             let _ = self.sync();
         }
     }
@@ -213,17 +213,17 @@ impl Log {
         self.backlog().restart_at(offset);
     }
 
-    pub(in crate::persist) fn set_policy(&self, policy: Fsync) {
-        self.policy.store(policy as u8, Relaxed);
+    pub(in crate::persist) fn set_fsync_policy(&self, policy: Fsync) {
+        self.fsync_policy.store(policy as u8, Relaxed);
     }
 
     /// Call only while all shards are held, or before anyone is served.
-    pub(in crate::persist) fn set_recording(&self, recording: bool) {
-        self.recording.store(recording, Relaxed);
+    pub(in crate::persist) fn set_logs_to_disk(&self, logs_to_disk: bool) {
+        self.logs_to_disk.store(logs_to_disk, Relaxed);
     }
 
-    pub(in crate::persist) fn end(&self) -> u64 {
-        self.pending.lock().end
+    pub(in crate::persist) fn end_lsn(&self) -> u64 {
+        self.pending.lock().end_lsn
     }
 
     /// Sends what is appended from now on to `segment`, or nowhere. Earlier records that have not
@@ -232,7 +232,7 @@ impl Log {
         let mut writer = self.writer.lock();
         let mut pending = self.pending.lock();
         pending.frames = Vec::new();
-        *writer = Writer { segment, written: pending.end, ..Writer::default() };
+        *writer = Writer { segment, written_lsn: pending.end_lsn, ..Writer::default() };
     }
 
     /// Seals the segment and goes on in `next`. The sealed one is synced first, so that a power
@@ -240,7 +240,7 @@ impl Log {
     pub(in crate::persist) fn rotate(&self, next: Segment) -> io::Result<()> {
         // Writes go on during this sync, which leaves little for the one that they must wait for.
         self.sync().map_err(io::Error::other)?;
-        let mut synced = self.synced.lock();
+        let mut synced_lsn = self.synced_lsn.lock();
         let mut writer = self.writer.lock();
         self.failure().map_or_else(|| self.write(&mut writer), Err).map_err(io::Error::other)?;
         let sealed = writer.segment.as_mut().ok_or(io::ErrorKind::NotFound)?;
@@ -248,8 +248,8 @@ impl Log {
         append_unit(&mut seal, UnitKind::End, &[]);
         // A half-written seal is harmless: it is shorter than the next frame, which overwrites it.
         sealed.append(&seal)?;
-        sealed.sync().inspect_err(|error| _ = self.fail(LogFailure::unsynced(error)))?;
-        *synced = writer.written;
+        sealed.sync().inspect_err(|error| _ = self.fail(LogFailure::sync_failed(error)))?;
+        *synced_lsn = writer.written_lsn;
         writer.segment = Some(next);
         Ok(())
     }
@@ -258,19 +258,19 @@ impl Log {
     /// place where they end. The log is made durable that far, since a snapshot will point there.
     pub(in crate::persist) fn read_back(
         &self,
-        positions: Range<u64>,
+        lsns: Range<u64>,
     ) -> io::Result<(UnitReader, SegmentPosition)> {
-        let (segment, written) = {
+        let (segment, written_lsn) = {
             let mut writer = self.writer.lock();
             self.write(&mut writer).map_err(io::Error::other)?;
-            (Self::surviving(&mut writer)?.clone(), writer.written)
+            (Self::current_segment(&mut writer)?.clone(), writer.written_lsn)
         };
         if !segment.is_temporary {
             self.sync().map_err(io::Error::other)?;
         }
-        let units = UnitReader::new(segment.file, segment.file_bytes - (written - positions.start));
+        let units = UnitReader::new(segment.file, segment.file_bytes - (written_lsn - lsns.start));
         let end = SegmentPosition {
-            offset: segment.end.offset - (written - positions.end),
+            offset: segment.end.offset - (written_lsn - lsns.end),
             ..segment.end
         };
         Ok((units, end))
@@ -278,10 +278,10 @@ impl Log {
 
     /// Makes the spool the log, now that a snapshot leads into it.
     pub(in crate::persist) fn publish_temporary_segment(&self) -> io::Result<()> {
-        let mut synced = self.synced.lock();
+        let mut synced_lsn = self.synced_lsn.lock();
         let mut writer = self.writer.lock();
-        Self::surviving(&mut writer)?.publish()?;
-        *synced = writer.written;
+        Self::current_segment(&mut writer)?.publish()?;
+        *synced_lsn = writer.written_lsn;
         Ok(())
     }
 
@@ -294,22 +294,22 @@ impl Log {
 
     /// Makes all that has been written durable.
     pub(in crate::persist) fn sync(&self) -> Result<(), LogFailure> {
-        let mut synced = self.synced.lock();
+        let mut synced_lsn = self.synced_lsn.lock();
         if let Some(failure @ LogFailure::Broken(..)) = self.failure() {
             return Err(failure);
         }
         let now = self.clock.now();
         let writer = self.writer.lock();
         let segment = writer.segment.clone().filter(|segment| !segment.is_temporary);
-        let written = writer.written;
+        let written_lsn = writer.written_lsn;
         drop(writer);
         if let Some(segment) = segment
-            && written > *synced
+            && written_lsn > *synced_lsn
         {
-            segment.sync().map_err(|error| self.fail(LogFailure::unsynced(error)))?;
-            *synced = written;
+            segment.sync().map_err(|error| self.fail(LogFailure::sync_failed(error)))?;
+            *synced_lsn = written_lsn;
         }
-        self.durable_until.store(now, Relaxed);
+        self.last_sync_time.store(now, Relaxed);
         Ok(())
     }
 
@@ -322,7 +322,7 @@ impl Log {
         if matches!(*current, None | Some(LogFailure::DiskFull(_))) {
             *current = Some(failure.clone());
         }
-        self.failing.store(true, Release);
+        self.has_failure.store(true, Release);
         failure
     }
 
@@ -333,7 +333,7 @@ impl Log {
         let mut current = self.failure.lock();
         if current.take_if(is_resolved).is_some() {
             tracing::info!("accepting writes again");
-            self.failing.store(false, Release);
+            self.has_failure.store(false, Release);
         }
     }
 
@@ -350,36 +350,35 @@ impl Log {
             && let Err(error) = segment.append(&writer.unwritten)
         {
             if !segment.is_temporary {
-                return Err(self.fail(LogFailure::of_write(&error)));
+                return Err(self.fail(LogFailure::from_write_error(&error)));
             }
-            (writer.segment, writer.temporary_error) = (None, Some(error));
+            (writer.segment, writer.temporary_segment_error) = (None, Some(error));
         }
-        writer.written += writer.unwritten.len() as u64;
+        writer.written_lsn += writer.unwritten.len() as u64;
         self.disk_bytes.fetch_add(writer.unwritten.len() as u64, Relaxed);
         writer.unwritten.clear();
         writer.unwritten.shrink_to(KEPT_BUFFER_BYTES);
         Ok(())
     }
 
-    fn surviving(writer: &mut Writer) -> io::Result<&mut Segment> {
-        writer
-            .segment
-            .as_mut()
-            .ok_or_else(|| writer.temporary_error.take().unwrap_or(io::ErrorKind::NotFound.into()))
+    fn current_segment(writer: &mut Writer) -> io::Result<&mut Segment> {
+        writer.segment.as_mut().ok_or_else(|| {
+            writer.temporary_segment_error.take().unwrap_or(io::ErrorKind::NotFound.into())
+        })
     }
 
     fn must_sync(&self) -> bool {
-        self.has_policy(Fsync::Always)
-            || (self.has_policy(Fsync::Everysec) && self.unsynced_for() > OVERDUE_AFTER_MS)
+        self.has_fsync_policy(Fsync::Always)
+            || (self.has_fsync_policy(Fsync::Everysec) && self.ms_since_sync() > SYNC_OVERDUE_MS)
     }
 
-    fn has_policy(&self, policy: Fsync) -> bool {
-        self.policy.load(Relaxed) == policy as u8
+    fn has_fsync_policy(&self, policy: Fsync) -> bool {
+        self.fsync_policy.load(Relaxed) == policy as u8
     }
 
     /// A clock that is set back brings a sync forward, like one that is set ahead.
-    fn unsynced_for(&self) -> u64 {
-        let durable_until = self.durable_until.load(Relaxed);
-        self.clock.now().abs_diff(durable_until)
+    fn ms_since_sync(&self) -> u64 {
+        let last_sync_time = self.last_sync_time.load(Relaxed);
+        self.clock.now().abs_diff(last_sync_time)
     }
 }

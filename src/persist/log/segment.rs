@@ -41,11 +41,11 @@ impl Segment {
     /// Opens the segment to go on in after a recovery, without its torn tail.
     pub fn resume(disk: &Arc<dyn Disk>, recovered: &Recovered) -> io::Result<Self> {
         let Some((&last, sealed)) = recovered.segments.split_last() else {
-            return Self::create(disk, recovered.next);
+            return Self::create(disk, recovered.next_header);
         };
         let open = |segment| {
             let file = disk.open(&FileName::Segment(segment).to_string(), true)?;
-            let end = SegmentPosition { segment, ..recovered.next.position };
+            let end = SegmentPosition { segment, ..recovered.next_header.position };
             io::Result::Ok(Self {
                 disk: disk.clone(),
                 file,
@@ -66,7 +66,7 @@ impl Segment {
     /// process that starts before the next reboot not to build on them.
     pub fn sync(&self) -> io::Result<()> {
         self.file.sync().inspect_err(|_| {
-            _ = self.disk.create(&FileName::Segment(self.end.segment).unsynced_mark())
+            _ = self.disk.create(&FileName::Segment(self.end.segment).unsynced_marker())
         })
     }
 

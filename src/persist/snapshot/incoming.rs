@@ -10,7 +10,7 @@ use crate::config::{DATABASES, Db};
 use crate::keyspace::{DatabaseWriter, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::disk::DiskFile;
 use crate::persist::error::Error;
-use crate::persist::files::{FileName, INCOMING, remove_leftovers};
+use crate::persist::files::{FileName, INCOMING_SNAPSHOT, remove_leftovers};
 use crate::persist::frame::UnitKind;
 use crate::persist::log::{LogFailure, Segment};
 use crate::persist::recover::load_snapshot_file;
@@ -35,7 +35,7 @@ struct IncomingFile<'a> {
 impl Drop for IncomingFile<'_> {
     fn drop(&mut self) {
         // It is gone already if it became the snapshot.
-        let _ = self.store.disk.remove(INCOMING);
+        let _ = self.store.disk.remove(INCOMING_SNAPSHOT);
     }
 }
 
@@ -44,15 +44,15 @@ pub struct IncomingSnapshot<'a> {
     file: IncomingFile<'a>,
 }
 
-fn unwritable(store: &Store, error: io::Error) -> io::Error {
-    io::Error::other(store.disk.error(INCOMING, error))
+fn with_file_path(store: &Store, error: io::Error) -> io::Error {
+    io::Error::other(store.disk.error(INCOMING_SNAPSHOT, error))
 }
 
 impl<'a> IncomingSnapshot<'a> {
     /// Starts the file. The keys and their own files stay as they are until [`Self::install`].
     pub fn create(store: &'a Store) -> io::Result<Self> {
-        let created = store.disk.claim().and_then(|()| store.disk.create(INCOMING));
-        let file = created.map_err(|error| unwritable(store, error))?;
+        let created = store.disk.claim().and_then(|()| store.disk.create(INCOMING_SNAPSHOT));
+        let file = created.map_err(|error| with_file_path(store, error))?;
         Ok(Self {
             writer: SnapshotWriter::new(file.clone(), &store.closing),
             file: IncomingFile { store, file },
@@ -60,7 +60,7 @@ impl<'a> IncomingSnapshot<'a> {
     }
 
     pub fn write_unit(&mut self, kind: UnitKind, unit: &[u8]) -> io::Result<()> {
-        self.writer.write_unit(kind, unit).map_err(|error| unwritable(self.file.store, error))
+        self.writer.write_unit(kind, unit).map_err(|error| with_file_path(self.file.store, error))
     }
 
     /// Replaces all keys with the snapshot's, unless `begin` returns false. After `begin`, nothing
@@ -68,19 +68,19 @@ impl<'a> IncomingSnapshot<'a> {
     pub fn install(self, begin: impl FnOnce() -> bool) -> Result<(), InstallError> {
         let IncomingFile { store, file } = &self.file;
         let (disk, keyspace) = (&store.disk, &store.keyspace);
-        let mut numbering = store.numbering.lock();
+        let mut counter = store.snapshot_lock.lock();
         let config = store.config.lock().clone();
-        let is_kept = config.appendonly || !config.save.is_empty();
-        let mut advanced = numbering.clone();
-        let header = advanced.break_with_log();
+        let is_persistent = config.appendonly || !config.save.is_empty();
+        let mut next_counter = counter.clone();
+        let header = next_counter.start_new_log();
         self.writer.finish(header)?;
         if !begin() {
             return Err(io::Error::from(io::ErrorKind::Interrupted).into());
         }
-        if is_kept {
+        if is_persistent {
             // From here a restart finds the new data, since the log lies before their place.
-            disk.rename(INCOMING, &FileName::Snapshot.to_string())?;
-            *numbering = advanced;
+            disk.rename(INCOMING_SNAPSHOT, &FileName::Snapshot.to_string())?;
+            *counter = next_counter;
         }
         store.snapshotter().stop_log();
         let mut effects = WriteEffects::default();
@@ -93,7 +93,7 @@ impl<'a> IncomingSnapshot<'a> {
         let value_bytes =
             load_snapshot_file(&**disk, file.clone(), &staging).map_err(InstallError::KeysLost)?;
         ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, &mut effects).adopt(staging);
-        if !is_kept {
+        if !is_persistent {
             return Ok(());
         }
 
@@ -106,7 +106,7 @@ impl<'a> IncomingSnapshot<'a> {
                 store.log.switch_to(segment);
                 store
                     .snapshotter()
-                    .without_writers(ShardSet::ALL, |_| store.log.set_recording(log_is_on));
+                    .with_writes_paused(ShardSet::ALL, |_| store.log.set_logs_to_disk(log_is_on));
                 store.log.clear_failure(|_| true);
                 store.log.recount_disk_bytes();
                 if let Err(error) =

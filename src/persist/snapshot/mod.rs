@@ -6,6 +6,6 @@ mod status;
 mod writer;
 
 pub use incoming::{IncomingSnapshot, InstallError};
-pub use snapshotter::{Locking, SegmentNumbering, Snapshotter};
+pub use snapshotter::{SegmentCounter, ShardLocking, Snapshotter};
 pub use status::SaveStatus;
 pub use writer::{SnapshotWriter, encode_values};

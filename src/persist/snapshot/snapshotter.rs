@@ -27,39 +27,43 @@ use crate::persist::log::{Log, LogFailure, Segment};
 
 /// What one snapshot leaves for the next.
 #[derive(Clone)]
-pub struct SegmentNumbering {
+pub struct SegmentCounter {
     dataset_id: u64,
     /// The number of the newest segment or spool.
-    segment: u64,
+    newest_segment: u64,
     /// Set until a snapshot succeeds, so that failed ones do not pile up segments.
-    rotated: bool,
+    rotated_since_snapshot: bool,
 }
 
-impl SegmentNumbering {
+impl SegmentCounter {
     pub fn new(header: FileHeader) -> Self {
-        Self { dataset_id: header.dataset_id, segment: header.position.segment, rotated: false }
+        Self {
+            dataset_id: header.dataset_id,
+            newest_segment: header.position.segment,
+            rotated_since_snapshot: false,
+        }
     }
 
     /// The header of a snapshot that no segment so far leads into.
-    pub fn break_with_log(&mut self) -> FileHeader {
+    pub fn start_new_log(&mut self) -> FileHeader {
         // The next number may belong to an empty segment that an unfinished rotation left.
-        (self.segment, self.rotated) = (self.segment + 2, false);
-        self.header_of(self.segment)
+        (self.newest_segment, self.rotated_since_snapshot) = (self.newest_segment + 2, false);
+        self.header_for(self.newest_segment)
     }
 
-    fn header_of(&self, segment: u64) -> FileHeader {
+    fn header_for(&self, segment: u64) -> FileHeader {
         FileHeader { dataset_id: self.dataset_id, position: SegmentPosition { segment, offset: 0 } }
     }
 }
 
 /// How writers are kept out for the instants of a snapshot that need it.
 #[derive(Clone, Copy)]
-pub enum Locking<'a, 'b> {
-    Briefly,
-    Throughout(&'a ShardGuard<'b>),
+pub enum ShardLocking<'a, 'b> {
+    AsNeeded,
+    AlreadyLocked(&'a ShardGuard<'b>),
 }
 
-struct Saved {
+struct SavedSnapshot {
     changes: u64,
     value_bytes: u64,
 }
@@ -71,13 +75,13 @@ pub struct Snapshotter<'a, 'k> {
     pub disk: &'a Arc<dyn Disk>,
     pub config: &'a Mutex<Config>,
     pub status: &'a Mutex<SaveStatus>,
-    pub locking: Locking<'a, 'k>,
+    pub locking: ShardLocking<'a, 'k>,
 }
 
 impl Snapshotter<'_, '_> {
     pub fn take_snapshot(
         &self,
-        numbering: &mut SegmentNumbering,
+        counter: &mut SegmentCounter,
 
         cancelled: &AtomicBool,
     ) -> io::Result<()> {
@@ -89,12 +93,12 @@ impl Snapshotter<'_, '_> {
         }
         self.log.saving.store(true, Relaxed);
         let outcome = if self.log_is_healthy() {
-            self.save_with_log(numbering, cancelled)
+            self.save_with_log(counter, cancelled)
         } else {
-            self.save_without_log(numbering, cancelled)
+            self.save_without_log(counter, cancelled)
         };
-        let first_live = if outcome.is_ok() { numbering.segment } else { 0 };
-        if let Err(error) = remove_leftovers(&**self.disk, |number| number < first_live) {
+        let first_live_segment = if outcome.is_ok() { counter.newest_segment } else { 0 };
+        if let Err(error) = remove_leftovers(&**self.disk, |number| number < first_live_segment) {
             warn!("cannot remove old files from {:?}: {error}", self.disk.path());
         }
         self.log.saving.store(false, Relaxed);
@@ -128,47 +132,51 @@ impl Snapshotter<'_, '_> {
     }
 
     pub fn stop_log(&self) {
-        self.without_writers(ShardSet::ALL, |_| self.log.set_recording(false));
+        self.with_writes_paused(ShardSet::ALL, |_| self.log.set_logs_to_disk(false));
         self.log.switch_to(None);
         self.status.lock().log_is_on = false;
     }
 
     fn save_with_log(
         &self,
-        numbering: &mut SegmentNumbering,
+        counter: &mut SegmentCounter,
 
         cancelled: &AtomicBool,
-    ) -> io::Result<Saved> {
-        if !numbering.rotated {
-            self.log
-                .rotate(Segment::create(self.disk, numbering.header_of(numbering.segment + 1))?)?;
-            (numbering.segment, numbering.rotated) = (numbering.segment + 1, true);
+    ) -> io::Result<SavedSnapshot> {
+        if !counter.rotated_since_snapshot {
+            self.log.rotate(Segment::create(
+                self.disk,
+                counter.header_for(counter.newest_segment + 1),
+            )?)?;
+            (counter.newest_segment, counter.rotated_since_snapshot) =
+                (counter.newest_segment + 1, true);
         }
-        self.write_and_publish(numbering, cancelled)
+        self.write_and_publish(counter, cancelled)
     }
 
     fn save_without_log(
         &self,
-        numbering: &mut SegmentNumbering,
+        counter: &mut SegmentCounter,
 
         cancelled: &AtomicBool,
-    ) -> io::Result<Saved> {
+    ) -> io::Result<SavedSnapshot> {
         let log_is_wanted = self.config.lock().appendonly;
         let mut attempt = || {
             self.disk.claim()?;
-            self.log.switch_to(Some(Segment::temporary(self.disk, numbering.break_with_log())?));
-            let saved = self.write_and_publish(numbering, cancelled)?;
+            self.log.switch_to(Some(Segment::temporary(self.disk, counter.start_new_log())?));
+            let saved = self.write_and_publish(counter, cancelled)?;
             if log_is_wanted {
                 self.log.publish_temporary_segment()?;
             }
             Ok(saved)
         };
-        let outcome: io::Result<Saved> = attempt();
+        let outcome: io::Result<SavedSnapshot> = attempt();
         match &outcome {
             // A write that met the failure has been told so, and is in the snapshot or the spool.
             Ok(_) => self.log.clear_failure(|failure| !matches!(failure, LogFailure::DiskFull(_))),
             Err(error)
-                if error.kind() != io::ErrorKind::Interrupted && self.writes_need_snapshots() =>
+                if error.kind() != io::ErrorKind::Interrupted
+                    && self.failed_snapshot_stops_writes() =>
             {
                 self.log.fail(LogFailure::SnapshotFailed(error.to_string().into()));
             }
@@ -184,56 +192,58 @@ impl Snapshotter<'_, '_> {
 
     fn write_and_publish(
         &self,
-        numbering: &mut SegmentNumbering,
+        counter: &mut SegmentCounter,
 
         cancelled: &AtomicBool,
-    ) -> io::Result<Saved> {
+    ) -> io::Result<SavedSnapshot> {
         let mut writer =
             SnapshotWriter::new(self.disk.create(&FileName::Snapshot.temporary())?, cancelled);
-        let start = self.without_writers(ShardSet::ALL, |guard| {
-            self.log.set_recording(true);
+        let start_lsn = self.with_writes_paused(ShardSet::ALL, |guard| {
+            self.log.set_logs_to_disk(true);
             begin_key_snapshot(guard);
-            self.log.end()
+            self.log.end_lsn()
         });
-        let mut cut = self.snapshot_keys();
+        let mut key_snapshot = self.snapshot_keys();
         // After a failure the rest is let go, or it would keep removed filters alive.
-        let value_bytes = writer.write_values(cut.by_ref()).inspect_err(|_| cut.for_each(drop))?;
+        let value_bytes = writer
+            .write_values(key_snapshot.by_ref())
+            .inspect_err(|_| key_snapshot.for_each(drop))?;
         // A transaction that is under way may have set bits that were copied, so it must finish.
-        let (changes, end) =
-            self.without_writers(ShardSet::ALL, |guard| (guard.changes(), self.log.end()));
-        let (units, position) = self.log.read_back(start..end)?;
-        writer.write_changes(units, end - start)?;
-        writer.finish(FileHeader { dataset_id: numbering.dataset_id, position })?;
+        let (changes, end_lsn) =
+            self.with_writes_paused(ShardSet::ALL, |guard| (guard.changes(), self.log.end_lsn()));
+        let (units, position) = self.log.read_back(start_lsn..end_lsn)?;
+        writer.write_changes(units, end_lsn - start_lsn)?;
+        writer.finish(FileHeader { dataset_id: counter.dataset_id, position })?;
         FileName::Snapshot.publish(&**self.disk)?;
-        numbering.rotated = false;
-        Ok(Saved { changes, value_bytes })
+        counter.rotated_since_snapshot = false;
+        Ok(SavedSnapshot { changes, value_bytes })
     }
 
     pub fn snapshot_keys(&self) -> impl Iterator<Item = SnapshotKeys> {
         ShardSet::each_shard().flat_map(move |shard| {
-            iter::from_fn(move || self.without_writers(shard, next_snapshot_keys))
+            iter::from_fn(move || self.with_writes_paused(shard, next_snapshot_keys))
         })
     }
 
-    pub fn without_writers<T>(
+    pub fn with_writes_paused<T>(
         &self,
 
         shards: ShardSet,
-        act: impl FnOnce(&ShardGuard<'_>) -> T,
+        run: impl FnOnce(&ShardGuard<'_>) -> T,
     ) -> T {
         match self.locking {
-            Locking::Briefly => act(&ShardGuard::lock(
+            ShardLocking::AsNeeded => run(&ShardGuard::lock(
                 self.keyspace,
                 shards,
                 LockMode::Read,
                 &mut WriteEffects::default(),
             )),
-            Locking::Throughout(guard) => act(guard),
+            ShardLocking::AlreadyLocked(guard) => run(guard),
         }
     }
 
     /// Whether a failed snapshot leaves changes with no way to the disk, though one was asked for.
-    pub fn writes_need_snapshots(&self) -> bool {
+    pub fn failed_snapshot_stops_writes(&self) -> bool {
         let config = self.config.lock();
         config.appendonly || (config.stop_writes_on_bgsave_error && !config.save.is_empty())
     }

@@ -19,11 +19,11 @@ const SYNC_EVERY_BYTES: u64 = 8 << 20;
 
 /// Gives `emit` the units of the cut's filters, and then their end. No lock is held while it runs.
 pub fn encode_values(
-    cut: impl Iterator<Item = SnapshotKeys>,
+    key_snapshot: impl Iterator<Item = SnapshotKeys>,
     mut emit: impl FnMut(UnitKind, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut records = Vec::new();
-    for keys in cut {
+    for keys in key_snapshot {
         for (key, entry) in &keys.entries {
             let pieces = {
                 let value = entry.value.read();
@@ -48,19 +48,22 @@ pub struct SnapshotWriter<'a> {
     file: Arc<dyn DiskFile>,
     cancelled: &'a AtomicBool,
     frames: Vec<u8>,
-    written: u64,
-    synced: u64,
+    written_bytes: u64,
+    synced_bytes: u64,
 }
 
 impl<'a> SnapshotWriter<'a> {
     pub fn new(file: Arc<dyn DiskFile>, cancelled: &'a AtomicBool) -> Self {
-        Self { file, cancelled, frames: Vec::new(), written: HEADER_BYTES, synced: 0 }
+        Self { file, cancelled, frames: Vec::new(), written_bytes: HEADER_BYTES, synced_bytes: 0 }
     }
 
     /// Returns the size of the file so far.
-    pub fn write_values(&mut self, cut: impl Iterator<Item = SnapshotKeys>) -> io::Result<u64> {
-        encode_values(cut, |kind, unit| self.write_unit(kind, unit))?;
-        Ok(self.written + self.frames.len() as u64)
+    pub fn write_values(
+        &mut self,
+        key_snapshot: impl Iterator<Item = SnapshotKeys>,
+    ) -> io::Result<u64> {
+        encode_values(key_snapshot, |kind, unit| self.write_unit(kind, unit))?;
+        Ok(self.written_bytes + self.frames.len() as u64)
     }
 
     /// Copies `bytes` of the log. They are checked, for this file will replace the log.
@@ -68,7 +71,7 @@ impl<'a> SnapshotWriter<'a> {
         let end = units.offset() + bytes;
         while units.offset() < end {
             let unreadable =
-                |fault| io::Error::other(format!("the log cannot be read back: {fault}"));
+                |error| io::Error::other(format!("the log cannot be read back: {error}"));
             let (kind, unit) = units
                 .next_unit()
                 .and_then(|unit| unit.ok_or(ReadError::Torn))
@@ -81,26 +84,26 @@ impl<'a> SnapshotWriter<'a> {
     /// Completes and syncs the file, which still has its temporary name.
     pub fn finish(mut self, header: FileHeader) -> io::Result<()> {
         self.write_unit(UnitKind::End, &[])?;
-        self.write_out()?;
+        self.flush()?;
         self.file.write_all_at(&header.encode(FileName::Snapshot), 0)?;
         self.file.sync()
     }
 
     pub fn write_unit(&mut self, kind: UnitKind, unit: &[u8]) -> io::Result<()> {
         append_unit(&mut self.frames, kind, unit);
-        if self.frames.len() >= PIECE_BYTES { self.write_out() } else { Ok(()) }
+        if self.frames.len() >= PIECE_BYTES { self.flush() } else { Ok(()) }
     }
 
-    fn write_out(&mut self) -> io::Result<()> {
+    fn flush(&mut self) -> io::Result<()> {
         if self.cancelled.load(Relaxed) {
             return Err(io::ErrorKind::Interrupted.into());
         }
-        self.file.write_all_at(&self.frames, self.written)?;
-        self.written += self.frames.len() as u64;
+        self.file.write_all_at(&self.frames, self.written_bytes)?;
+        self.written_bytes += self.frames.len() as u64;
         self.frames.clear();
-        if self.written - self.synced >= SYNC_EVERY_BYTES {
+        if self.written_bytes - self.synced_bytes >= SYNC_EVERY_BYTES {
             self.file.sync()?;
-            self.synced = self.written;
+            self.synced_bytes = self.written_bytes;
         }
         Ok(())
     }

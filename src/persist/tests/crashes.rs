@@ -63,7 +63,7 @@ fn save(server: &TestServer, recording: &Mutex<Recording>) {
 
 /// Runs writes and snapshots. Samples crashes before each disk operation, and also after each
 /// `SAVE` and at the end, because without a log no disk operation follows a snapshot.
-fn record(flags: &[&str], seed: u64) -> Recording {
+fn record_crashes(flags: &[&str], seed: u64) -> Recording {
     let server = TestServer::new(flags);
     // This filter is large enough to be copied in several pieces, with writes between them.
     server.run("BF.RESERVE large 0.01 500000");
@@ -112,7 +112,7 @@ fn record(flags: &[&str], seed: u64) -> Recording {
 /// Checks that every crash leaves a state that the server was in, no older than the snapshot of
 /// the last acknowledged `SAVE`. A crash for which `loses_nothing` is true must leave the state
 /// after the last acknowledged write, or after the write in progress.
-fn check(recording: Recording, loses_nothing: impl Fn(Crash) -> bool) {
+fn check_recovery(recording: Recording, loses_nothing: impl Fn(Crash) -> bool) {
     let Recording { states, samples, .. } = recording;
     assert!(samples.len() > 100);
     for CrashSample { crash, files, acknowledged, saved } in samples {
@@ -128,22 +128,22 @@ fn check(recording: Recording, loses_nothing: impl Fn(Crash) -> bool) {
 
 #[test]
 fn under_always_no_crash_loses_an_acknowledged_write() {
-    check(record(ALWAYS, 1), |_| true);
+    check_recovery(record_crashes(ALWAYS, 1), |_| true);
 }
 
 #[test]
 fn under_everysec_a_kill_loses_no_write_and_a_power_cut_no_saved_write() {
-    check(record(&["--appendfsync", "everysec"], 2), |crash| crash == Crash::Kill);
+    check_recovery(record_crashes(&["--appendfsync", "everysec"], 2), |crash| crash == Crash::Kill);
 }
 
 #[test]
 fn under_appendfsync_no_a_kill_loses_no_write_and_a_power_cut_no_saved_write() {
-    check(record(&["--appendfsync", "no"], 3), |crash| crash == Crash::Kill);
+    check_recovery(record_crashes(&["--appendfsync", "no"], 3), |crash| crash == Crash::Kill);
 }
 
 #[test]
 fn without_a_log_no_crash_loses_a_saved_write() {
-    check(record(NO_LOG, 4), |_| false);
+    check_recovery(record_crashes(NO_LOG, 4), |_| false);
 }
 
 #[test]

@@ -5,11 +5,11 @@ use crate::persist::files::HEADER_BYTES;
 use crate::persist::frame::checksum;
 use crate::testing::contents;
 
-const SEALED: &str = "mayhold-00000002.wal";
-const LAST: &str = "mayhold-00000003.wal";
+const SEALED_SEGMENT: &str = "mayhold-00000002.wal";
+const LAST_SEGMENT: &str = "mayhold-00000003.wal";
 
 /// A snapshot, a sealed segment and an open one, with the contents after each logged write.
-fn sample() -> (Files, Vec<Contents>) {
+fn sample_directory() -> (Files, Vec<Contents>) {
     let server = TestServer::new(&["--bf-initial-size", "2"]);
     server.run("BF.MADD a 1 2 3; BF.ADD b 1; EXPIRE b 100; SELECT 2; BF.ADD c 1; SAVE");
     server.disk.observe(|_, name| name.starts_with(SNAPSHOT));
@@ -26,11 +26,11 @@ fn sample() -> (Files, Vec<Contents>) {
         states.push(server.contents());
     }
     let files = server.disk.files_after(Crash::Kill);
-    assert_eq!(Vec::from_iter(files.keys()), [SEALED, LAST, SNAPSHOT]);
+    assert_eq!(Vec::from_iter(files.keys()), [SEALED_SEGMENT, LAST_SEGMENT, SNAPSHOT]);
     (files, states)
 }
 
-fn changed(files: &Files, name: &str, change: impl FnOnce(&mut Vec<u8>)) -> Files {
+fn with_changed_file(files: &Files, name: &str, change: impl FnOnce(&mut Vec<u8>)) -> Files {
     let mut files = files.clone();
     change(files.get_mut(name).unwrap());
     files
@@ -38,7 +38,7 @@ fn changed(files: &Files, name: &str, change: impl FnOnce(&mut Vec<u8>)) -> File
 
 /// The message of a start that is refused. The files must be left as they were.
 #[track_caller]
-fn refusal(files: Files) -> String {
+fn startup_error(files: Files) -> String {
     let disk = SimulatedDisk::with_files(files.clone());
     let error =
         TestServer::open(disk.clone(), &[]).err().expect("the start is refused").to_string();
@@ -48,26 +48,26 @@ fn refusal(files: Files) -> String {
 
 /// What a server finds after a repair, and what the repair said.
 #[track_caller]
-fn repaired(files: Files) -> (Contents, String) {
+fn repair_and_open(files: Files) -> (Contents, String) {
     let disk = SimulatedDisk::with_files(files.clone());
-    let findings = repair(disk.clone(), ".old").unwrap();
+    let report = repair(disk.clone(), ".old").unwrap();
     let after = disk.files_after(Crash::PowerLoss);
     assert!(
-        findings.repaired
+        report.repaired
             && files.iter().all(|(name, bytes)| after[&format!("{name}.old")] == *bytes)
     );
     let found = open(after, &[]).unwrap().contents();
-    assert_eq!(found, contents(&findings.keyspace));
-    (found, findings.notes.join("\n"))
+    assert_eq!(found, contents(&report.keyspace));
+    (found, report.notes.join("\n"))
 }
 
 #[test]
-fn any_changed_byte_stops_the_start_and_repair_keeps_only_whole_filters() {
-    let (files, states) = sample();
+fn any_changed_byte_prevents_startup_and_repair_keeps_only_complete_filters() {
+    let (files, states) = sample_directory();
     for (name, bytes) in &files {
         for (offset, &byte) in bytes.iter().enumerate() {
             for other in [byte ^ 1, byte ^ 0x80, 0].into_iter().filter(|&other| other != byte) {
-                let files = changed(&files, name, |bytes| bytes[offset] = other);
+                let files = with_changed_file(&files, name, |bytes| bytes[offset] = other);
                 // Zero in the place of a frame's closing byte hides nothing.
                 if (byte, other) == (0x0a, 0)
                     && let Ok(server) = open(files.clone(), &[])
@@ -75,7 +75,7 @@ fn any_changed_byte_stops_the_start_and_repair_keeps_only_whole_filters() {
                     assert_eq!(Some(&server.contents()), states.last());
                     continue;
                 }
-                let message = refusal(files.clone());
+                let message = startup_error(files.clone());
                 let reported = message
                     .strip_prefix(&format!("data/{name} is damaged at offset "))
                     .expect(&message);
@@ -86,12 +86,12 @@ fn any_changed_byte_stops_the_start_and_repair_keeps_only_whole_filters() {
                         && message.contains("mayhold verify --repair data")
                 );
 
-                let (found, notes) = repaired(files);
+                let (found, notes) = repair_and_open(files);
                 assert!(notes.starts_with("Lost: "), "{notes}");
-                let is_part_of = |state: &Contents| {
+                let is_subset_of = |state: &Contents| {
                     found.iter().all(|(key, filter)| state.get(key) == Some(filter))
                 };
-                assert!(states.iter().any(|state| is_part_of(state)
+                assert!(states.iter().any(|state| is_subset_of(state)
                     && state.len() - found.len() <= usize::from(name == SNAPSHOT)));
             }
         }
@@ -99,55 +99,58 @@ fn any_changed_byte_stops_the_start_and_repair_keeps_only_whole_filters() {
 }
 
 #[test]
-fn a_torn_or_zero_filled_tail_is_cut_off_and_the_log_goes_on() {
-    let (files, states) = sample();
-    let length = files[LAST].len();
-    let mut reached = 0;
+fn a_torn_or_zero_filled_tail_is_truncated_and_the_log_continues() {
+    let (files, states) = sample_directory();
+    let length = files[LAST_SEGMENT].len();
+    let mut newest_recovered = 0;
     for end in HEADER_BYTES as usize..=length {
-        let mut survivors = [end, length, length + 5_000].map(|filled| {
-            let torn = changed(&files, LAST, |bytes| {
+        let mut recovered_states = [end, length, length + 5_000].map(|padded_length| {
+            let torn = with_changed_file(&files, LAST_SEGMENT, |bytes| {
                 bytes.truncate(end);
-                bytes.resize(filled, 0);
+                bytes.resize(padded_length, 0);
             });
             let server = open(torn, &[]).unwrap();
-            let survivor = states.iter().rposition(|state| *state == server.contents()).unwrap();
+            let recovered_state =
+                states.iter().rposition(|state| *state == server.contents()).unwrap();
             server.run("BF.ADD z 1");
             assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
-            survivor
+            recovered_state
         });
-        survivors.sort();
-        assert!(survivors[0] >= reached.max(3));
-        reached = survivors[0];
+        recovered_states.sort();
+        assert!(recovered_states[0] >= newest_recovered.max(3));
+        newest_recovered = recovered_states[0];
     }
-    assert_eq!(reached, states.len() - 1);
+    assert_eq!(newest_recovered, states.len() - 1);
 }
 
 #[test]
 fn only_the_last_segment_may_end_early() {
-    let (files, _) = sample();
-    for name in [SNAPSHOT, SEALED] {
+    let (files, _) = sample_directory();
+    for name in [SNAPSHOT, SEALED_SEGMENT] {
         for end in 0..files[name].len() {
-            let files = changed(&files, name, |bytes| bytes.truncate(end));
-            assert!(refusal(files.clone()).starts_with(&format!("data/{name} is damaged")));
-            assert!(repaired(files).1.starts_with("Lost: "));
+            let files = with_changed_file(&files, name, |bytes| bytes.truncate(end));
+            assert!(startup_error(files.clone()).starts_with(&format!("data/{name} is damaged")));
+            assert!(repair_and_open(files).1.starts_with("Lost: "));
         }
     }
 }
 
 #[test]
 fn a_missing_file_is_named() {
-    let (files, states) = sample();
-    for (name, kept) in [(SNAPSHOT, &Contents::new()), (SEALED, &states[0]), (LAST, &states[2])] {
+    let (files, states) = sample_directory();
+    for (name, kept) in
+        [(SNAPSHOT, &Contents::new()), (SEALED_SEGMENT, &states[0]), (LAST_SEGMENT, &states[2])]
+    {
         let mut files = files.clone();
         files.remove(name);
-        assert!(refusal(files.clone()).starts_with(&format!("data/{name} is missing")));
-        assert_eq!(repaired(files).0, *kept);
+        assert!(startup_error(files.clone()).starts_with(&format!("data/{name} is missing")));
+        assert_eq!(repair_and_open(files).0, *kept);
     }
 }
 
 #[test]
 fn a_snapshot_alone_is_a_backup_but_does_not_mix_with_other_logs() {
-    let (files, states) = sample();
+    let (files, states) = sample_directory();
     let backup = || (SNAPSHOT.to_string(), files[SNAPSHOT].clone());
     assert_eq!(open([backup()].into(), &[]).unwrap().contents(), states[0]);
     assert!(
@@ -159,16 +162,16 @@ fn a_snapshot_alone_is_a_backup_but_does_not_mix_with_other_logs() {
         other.run("BF.ADD other 1");
         let mut mixed = other.disk.files_after(Crash::Kill);
         mixed.extend([backup()]);
-        assert!(refusal(mixed).contains("does not continue the other files"));
+        assert!(startup_error(mixed).contains("does not continue the other files"));
         other.run("SAVE");
     }
 }
 
 #[test]
-fn a_newer_format_is_refused_by_name() {
-    let (files, _) = sample();
+fn a_newer_format_is_refused_with_its_version() {
+    let (files, _) = sample_directory();
     for name in files.keys() {
-        let files = changed(&files, name, |bytes| {
+        let files = with_changed_file(&files, name, |bytes| {
             bytes[8] = 2;
             let sum = checksum(&bytes[..12]);
             bytes[12..16].copy_from_slice(&sum.to_le_bytes());
@@ -176,7 +179,7 @@ fn a_newer_format_is_refused_by_name() {
         let message = format!(
             "data/{name} has format version 2, and this mayhold reads up to version 1. Use a newer mayhold"
         );
-        assert_eq!(refusal(files.clone()), message);
+        assert_eq!(startup_error(files.clone()), message);
         assert_eq!(
             repair(SimulatedDisk::with_files(files), ".old").err().unwrap().to_string(),
             message
@@ -186,8 +189,9 @@ fn a_newer_format_is_refused_by_name() {
 
 #[test]
 fn repair_names_what_was_lost() {
-    let (files, states) = sample();
-    let (found, notes) = repaired(changed(&files, SEALED, |bytes| bytes[50] ^= 1));
+    let (files, states) = sample_directory();
+    let (found, notes) =
+        repair_and_open(with_changed_file(&files, SEALED_SEGMENT, |bytes| bytes[50] ^= 1));
     assert_eq!(found, states[0]);
     assert!(notes.contains("every change from offset 44 of mayhold-00000002.wal on"), "{notes}");
     assert!(notes.contains(r#"4 of the lost changes can be read. They touch "a" (db 0), "b" (db 0), "d" (db 0), "e" (db 0);"#), "{notes}");
@@ -196,10 +200,11 @@ fn repair_names_what_was_lost() {
     server.run("BF.RESERVE large 0.01 1000000; SELECT 1; BF.ADD small a");
     server.run(&add_numbers("large", 0..3_000));
     server.run("SAVE; BF.ADD large more; SELECT 1; BF.ADD small b");
-    let (found, notes) =
-        repaired(changed(&server.disk.files_after(Crash::Kill), SNAPSHOT, |bytes| {
-            bytes[600_000] ^= 1
-        }));
+    let (found, notes) = repair_and_open(with_changed_file(
+        &server.disk.files_after(Crash::Kill),
+        SNAPSHOT,
+        |bytes| bytes[600_000] ^= 1,
+    ));
     assert_eq!(found, server.contents().split_off(&(1, String::new())));
     assert!(notes.starts_with(r#"Lost: the filter "large" (db 0)"#), "{notes}");
 }

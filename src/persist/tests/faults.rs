@@ -7,31 +7,31 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use super::*;
 use crate::persist::disk::Disk;
 
-const FULL: &str =
+const DISK_FULL: &str =
     "-MISCONF writes are refused because the log cannot be written: no storage space";
 
 #[test]
-fn a_full_disk_refuses_writes_serves_checks_and_mends_itself() {
+fn a_full_disk_refuses_writes_but_serves_checks_until_space_is_freed() {
     // The disk fills at each byte of the first record.
-    for room in 0..48 {
+    for free_bytes in 0..48 {
         let server = TestServer::new(ALWAYS);
         server.run("BF.ADD f a");
-        server.disk.set_room(Some(room));
+        server.disk.set_free_bytes(Some(free_bytes));
         assert_eq!(
             server.run("BF.ADD f b; BF.EXISTS f a; PING; MULTI; BF.ADD f c; EXEC; BF.ADD f b"),
-            format!("{FULL} :1 +PONG +OK +QUEUED {FULL} {FULL}")
+            format!("{DISK_FULL} :1 +PONG +OK +QUEUED {DISK_FULL} {DISK_FULL}")
         );
         let before = server.contents();
         server.wait(10_000);
         assert_eq!(
             server.run("BF.EXISTS f a; BF.ADD f b; BF.ADD f d; BF.EXISTS f d; DEL f; MULTI; BF.ADD f e; EXEC"),
-            format!(":1 {FULL} {FULL} :0 {FULL} +OK +QUEUED -EXECABORT Transaction discarded because of: {}", &FULL[1..])
+            format!(":1 {DISK_FULL} {DISK_FULL} :0 {DISK_FULL} +OK +QUEUED -EXECABORT Transaction discarded because of: {}", &DISK_FULL[1..])
         );
         assert!(server.run("INFO").contains("aof_last_write_status:err"));
         assert_eq!(server.contents(), before);
         assert_eq!(restart(&server, Crash::Kill, &[]).run("BF.EXISTS f a"), ":1");
 
-        server.disk.set_room(None);
+        server.disk.set_free_bytes(None);
         server.wait(100);
         assert_eq!(server.run("BF.ADD f b; BF.ADD f d"), ":0 :1");
         assert_eq!(restart(&server, Crash::PowerLoss, &[]).contents(), server.contents());
@@ -39,14 +39,15 @@ fn a_full_disk_refuses_writes_serves_checks_and_mends_itself() {
 }
 
 #[test]
-fn a_failed_sync_is_mended_by_a_snapshot_and_never_retried() {
+fn a_failed_sync_is_resolved_by_a_snapshot_and_never_retried() {
     let server = TestServer::new(ALWAYS);
     server.run("BF.ADD f a");
-    let (failing, old_syncs) = (Arc::new(AtomicBool::new(true)), Arc::new(AtomicUsize::new(0)));
+    let (failing, first_segment_syncs) =
+        (Arc::new(AtomicBool::new(true)), Arc::new(AtomicUsize::new(0)));
     server.disk.observe({
-        let (failing, old_syncs) = (failing.clone(), old_syncs.clone());
+        let (failing, first_segment_syncs) = (failing.clone(), first_segment_syncs.clone());
         move |operation, name| {
-            old_syncs.fetch_add(
+            first_segment_syncs.fetch_add(
                 usize::from(operation == Operation::Sync && name.starts_with("mayhold-00000001")),
                 Relaxed,
             );
@@ -63,7 +64,7 @@ fn a_failed_sync_is_mended_by_a_snapshot_and_never_retried() {
     server.wait(1_000);
     assert_eq!(server.run("BF.ADD f b; BF.ADD f c"), ":0 :1");
     assert_eq!(restart(&server, Crash::PowerLoss, &[]).contents(), server.contents());
-    assert_eq!(old_syncs.load(Relaxed), 1);
+    assert_eq!(first_segment_syncs.load(Relaxed), 1);
 }
 
 /// Fails each operation in turn, alone or with the next few.
@@ -71,7 +72,7 @@ fn a_failed_sync_is_mended_by_a_snapshot_and_never_retried() {
 fn no_single_fault_loses_an_acknowledged_add() {
     let script = ["ADD", "SAVE", "ADD", "WAIT", "ADD", "SAVE", "ADD", "WAIT", "WAIT", "ADD"];
     for (policy, burst) in [("always", 1), ("always", 4), ("everysec", 1), ("everysec", 4)] {
-        for first in 0.. {
+        for first_fault in 0.. {
             let server = TestServer::new(&[
                 "--appendfsync",
                 policy,
@@ -83,7 +84,7 @@ fn no_single_fault_loses_an_acknowledged_add() {
             let operations = Arc::new(AtomicUsize::new(0));
             let counter = operations.clone();
             server.disk.observe(move |_, _| {
-                (first..first + burst).contains(&counter.fetch_add(1, Relaxed))
+                (first_fault..first_fault + burst).contains(&counter.fetch_add(1, Relaxed))
             });
             let mut acknowledged = Vec::new();
             for (item, step) in script.into_iter().enumerate() {
@@ -96,37 +97,37 @@ fn no_single_fault_loses_an_acknowledged_add() {
                     _ => {}
                 }
                 for crash in CRASHES {
-                    let survivor = restart(&server, crash, &[]);
+                    let restarted = restart(&server, crash, &[]);
                     for item in
                         acknowledged.iter().filter(|_| policy == "always" || crash == Crash::Kill)
                     {
                         assert_eq!(
-                            survivor.run(&format!("BF.EXISTS f {item}")),
+                            restarted.run(&format!("BF.EXISTS f {item}")),
                             ":1",
-                            "{policy}, fault {first}, {crash:?}"
+                            "{policy}, fault {first_fault}, {crash:?}"
                         );
                     }
                 }
             }
-            if operations.load(Relaxed) <= first {
-                assert!(first > 25);
+            if operations.load(Relaxed) <= first_fault {
+                assert!(first_fault > 25);
                 break;
             }
             server.disk.observe(|_, _| false);
             server.wait(1_000);
-            assert_eq!(server.run("BF.ADD f last"), ":1", "{policy}, fault {first}");
+            assert_eq!(server.run("BF.ADD f last"), ":1", "{policy}, fault {first_fault}");
             server.wait(1_000);
             assert_eq!(
                 restart(&server, Crash::PowerLoss, &[]).contents(),
                 server.contents(),
-                "{policy}, fault {first}"
+                "{policy}, fault {first_fault}"
             );
         }
     }
 }
 
 #[test]
-fn a_failed_snapshot_leaves_the_log_in_charge() {
+fn after_a_failed_snapshot_writes_continue_in_the_log() {
     let server = TestServer::new(&[]);
     server
         .disk
@@ -148,7 +149,7 @@ fn a_failed_snapshot_leaves_the_log_in_charge() {
 #[test]
 fn without_a_log_failed_snapshots_stop_writes_unless_told_not_to() {
     let server = TestServer::new(NO_LOG);
-    server.disk.set_room(Some(0));
+    server.disk.set_free_bytes(Some(0));
     let refusal =
         "-MISCONF writes are refused because a snapshot cannot be written: no storage space";
     assert_eq!(
@@ -162,14 +163,14 @@ fn without_a_log_failed_snapshots_stop_writes_unless_told_not_to() {
             .ends_with("the first snapshot failed: no storage space")
     );
     assert_eq!(server.run("BF.ADD f c"), refusal);
-    server.disk.set_room(None);
+    server.disk.set_free_bytes(None);
     server.wait(1_000);
     assert_eq!(server.run("BF.ADD f c"), ":1");
     assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
 }
 
 #[test]
-fn a_restart_does_not_build_on_a_log_whose_sync_failed() {
+fn a_restart_does_not_resume_a_log_whose_sync_failed() {
     let killed = TestServer::new(ALWAYS);
     killed.run("BF.ADD f a");
     killed.disk.observe(|operation, _| operation == Operation::Sync);
@@ -182,7 +183,7 @@ fn a_restart_does_not_build_on_a_log_whose_sync_failed() {
 }
 
 #[test]
-fn a_file_that_takes_no_more_writes_is_replaced() {
+fn a_segment_that_cannot_be_written_is_replaced() {
     let server = TestServer::new(&[]);
     server.disk.observe(|operation, name| {
         operation == Operation::Write && name.starts_with("mayhold-00000001")

@@ -13,7 +13,8 @@ use crate::testing::{Contents, TestServer};
 
 type Files = BTreeMap<String, Vec<u8>>;
 
-const CRASHES: [Crash; 4] = [Crash::Kill, Crash::PowerLoss, Crash::NamesAhead, Crash::LengthsAhead];
+const CRASHES: [Crash; 4] =
+    [Crash::Kill, Crash::PowerLoss, Crash::PowerLossKeepingNames, Crash::PowerLossKeepingLengths];
 const SNAPSHOT: &str = "mayhold.snapshot";
 const ALWAYS: &[&str] = &["--appendfsync", "always"];
 const NO_LOG: &[&str] = &["--appendonly", "no"];

@@ -1,7 +1,7 @@
 use super::*;
 
 #[test]
-fn everything_comes_back_whatever_the_settings_of_the_next_run() {
+fn everything_is_recovered_whatever_the_settings_of_the_next_run() {
     let runs: [&[&str]; 5] = [
         &[],
         &[
@@ -62,7 +62,7 @@ fn a_duplicate_is_not_logged_and_no_item_is_on_the_disk() {
 }
 
 #[test]
-fn the_log_is_folded_so_that_disk_use_follows_the_filters() {
+fn the_log_is_rewritten_so_that_disk_use_stays_bounded() {
     let server = TestServer::new(&["--auto-aof-rewrite-min-size", "10kb"]);
     for round in 0..2_000 {
         server.run(&format!("BF.ADD f {round}; RENAME f g"));
@@ -102,7 +102,7 @@ fn save_points_need_both_their_time_and_their_changes() {
 }
 
 #[test]
-fn a_background_save_counts_as_under_way_from_its_request() {
+fn a_background_save_is_in_progress_from_its_request() {
     let server = TestServer::new(&[]);
     assert_eq!(
         server.run("BGSAVE; BGSAVE; BGREWRITEAOF"),
@@ -118,7 +118,7 @@ fn a_background_save_counts_as_under_way_from_its_request() {
 fn without_log_and_save_points_nothing_is_written() {
     let earlier = TestServer::new(&[]);
     earlier.run("BF.ADD f a");
-    let disk = SimulatedDisk::with_files(earlier.disk.files_after(Crash::LengthsAhead));
+    let disk = SimulatedDisk::with_files(earlier.disk.files_after(Crash::PowerLossKeepingLengths));
     disk.observe(|operation, name| panic!("{operation:?} {name}"));
     let server = TestServer::open(disk, &["--appendonly", "no", "--save", ""]).unwrap();
     assert_eq!(server.run("BF.ADD g b"), ":1");
@@ -128,7 +128,7 @@ fn without_log_and_save_points_nothing_is_written() {
 }
 
 #[test]
-fn data_beyond_maxmemory_are_loaded_whole() {
+fn data_beyond_maxmemory_are_loaded_completely() {
     let server = TestServer::new(&[]);
     server.run("BF.ADD f a; SAVE; BF.INSERT g CAPACITY 1 ITEMS a b c");
     let small = restart(&server, Crash::Kill, &["--maxmemory", "100"]);
@@ -140,7 +140,7 @@ fn data_beyond_maxmemory_are_loaded_whole() {
 }
 
 #[test]
-fn a_record_larger_than_a_frame_comes_back_whole_or_not_at_all() {
+fn a_unit_larger_than_a_frame_is_recovered_atomically() {
     let server = TestServer::new(&[]);
     let mut client = server.connect();
     client.run("BF.RESERVE f 0.001 3000000; MULTI");

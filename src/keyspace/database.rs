@@ -52,8 +52,13 @@ impl Clone for Counter {
 
 impl Entry {
     pub(super) fn new(value: Arc<StoredValue>, deadline: Option<NonZeroU64>) -> Self {
-        let [adds, checks, hits] = Default::default();
-        Self { value, deadline, adds, checks, hits }
+        Self {
+            value,
+            deadline,
+            adds: Counter::default(),
+            checks: Counter::default(),
+            hits: Counter::default(),
+        }
     }
 
     /// What the budget is charged for this entry under the name `key`.
@@ -142,7 +147,8 @@ impl Database {
     }
 
     pub fn remove(&mut self, key: &[u8]) -> Option<Entry> {
-        let (table, key_snapshot) = (&mut self.table, self.key_snapshot.get_mut());
+        let table = &mut self.table;
+        let key_snapshot = self.key_snapshot.get_mut();
         let mut index = table.get_index_of(key)?;
         if index < key_snapshot.remaining && key_snapshot.flushed.is_none() {
             key_snapshot.remaining -= 1;
@@ -169,7 +175,8 @@ impl Database {
         let Some((_, key, entry)) = self.table.get_full_mut(key) else {
             return false;
         };
-        let (key, old) = (key.clone(), std::mem::replace(&mut entry.deadline, deadline));
+        let key = key.clone();
+        let old = std::mem::replace(&mut entry.deadline, deadline);
         self.unindex_deadline(&key, old);
         self.index_deadline(&key, deadline);
         true

@@ -68,8 +68,14 @@ pub struct Keyspace {
 impl Keyspace {
     pub fn new(log: Arc<dyn RecordLog>, clock: Clock) -> Self {
         let shards = (0..SHARDS).map(|_| Shard::default()).collect();
-        let (budget, dumps, is_replica) = Default::default();
-        Self { shards, budget, log, clock, dumps, is_replica }
+        Self {
+            shards,
+            budget: Arc::default(),
+            log,
+            clock,
+            dumps: DumpRegistry::default(),
+            is_replica: false.into(),
+        }
     }
 
     /// An empty keyspace whose contents can later take the place of this one's.

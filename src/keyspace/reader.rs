@@ -40,7 +40,8 @@ impl<'g, 'k> DatabaseReader<'g, 'k> {
     }
 
     pub fn stats(self) -> DatabaseStats {
-        let (mut stats, mut deadline_sum) = (DatabaseStats::default(), 0);
+        let mut stats = DatabaseStats::default();
+        let mut deadline_sum = 0;
         for data in self.guard.locked_shards() {
             let database = &data.databases[usize::from(self.db)];
             let (with_deadline, sum) = database.deadlines();

@@ -50,7 +50,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
     /// Empties a filter. It needs no memory, since it gives back at least as much.
     pub fn clear(&mut self, key: &[u8]) -> Option<Result<(), Error>> {
         let old = self.guard.get(self.db, key)?;
-        let (budget, deadline) = (&self.guard.keyspace.budget, old.deadline);
+        let budget = &self.guard.keyspace.budget;
+        let deadline = old.deadline;
         let value = match Value::new(old.value.read().spec()) {
             Ok(value) => value,
             Err(error) => return Some(Err(error)),
@@ -94,7 +95,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         build: impl FnOnce() -> Result<Value, E>,
     ) -> Result<(Entry, u64), E> {
         self.remove_if_expired(key);
-        let (budget, key_cost) = (&self.guard.keyspace.budget, Key::heap_cost(key));
+        let budget = &self.guard.keyspace.budget;
+        let key_cost = Key::heap_cost(key);
         let charged = memory.saturating_add(KEY_OVERHEAD + key_cost);
         if !budget.try_charge_freeing(charged, &mut self.guard.effects.garbage) {
             return Err(Error::OutOfMemory.into());
@@ -106,7 +108,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
 
     fn insert(&mut self, key: &[u8], entry: Entry, has_bits: bool) {
         if self.guard.recording {
-            let (value, records) = (entry.value.read(), &mut self.guard.effects.records.bytes);
+            let value = entry.value.read();
+            let records = &mut self.guard.effects.records.bytes;
             encode_metadata(self.db, key, &entry, &value, records);
             if has_bits {
                 value.visit_contents(|record| record.encode(records));

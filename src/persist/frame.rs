@@ -65,7 +65,8 @@ pub fn append_unit(out: &mut Vec<u8>, kind: UnitKind, mut unit: &[u8]) {
         if rest.is_empty() {
             return;
         }
-        (kind, unit) = (CONTINUED, rest);
+        kind = CONTINUED;
+        unit = rest;
     }
 }
 
@@ -86,8 +87,9 @@ impl FrameHeader {
 
     fn parse(bytes: &[u8; FRAME_HEADER_BYTES]) -> Option<Self> {
         let mut fields = &bytes[..];
-        let (length, kind, payload_checksum) =
-            (fields.get_u32_le() as usize, fields.get_u8(), fields.get_u32_le());
+        let length = fields.get_u32_le() as usize;
+        let kind = fields.get_u8();
+        let payload_checksum = fields.get_u32_le();
         let is_valid = length <= MAX_PAYLOAD_BYTES
             && kind != 0
             && fields.get_u32_le() == checksum(&bytes[..FRAME_HEADER_BYTES - 4]);

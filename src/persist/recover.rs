@@ -31,8 +31,8 @@ pub struct Recovered {
 impl Recovered {
     /// A warning, if the log had a torn tail.
     pub fn torn_tail_warning(&self) -> Option<String> {
-        let (Self { torn_bytes, intact_bytes, .. }, name) =
-            (self, FileName::Segment(self.next_header.position.segment));
+        let Self { torn_bytes, intact_bytes, .. } = self;
+        let name = FileName::Segment(self.next_header.position.segment);
         (*torn_bytes > 0).then(|| {
             format!("{name} ends in {torn_bytes} torn or zero-filled bytes at offset {intact_bytes}, as a crash leaves them; they are dropped")
         })
@@ -128,7 +128,8 @@ impl Recovery<'_> {
 
     fn load_values(&mut self, units: &mut UnitReader) -> Result<(), Error> {
         let name = FileName::Snapshot;
-        let (mut within_value, mut skipping_to_next_key) = (false, false);
+        let mut within_value = false;
+        let mut skipping_to_next_key = false;
         loop {
             let offset = units.offset();
             let problem = match units.next_unit() {
@@ -164,7 +165,8 @@ impl Recovery<'_> {
             }
             units.skip_damage().map_err(|error| self.disk.error(&name.to_string(), error))?;
             gaps.push(Gap { bytes: offset..units.offset(), key });
-            (within_value, skipping_to_next_key) = (false, true);
+            within_value = false;
+            skipping_to_next_key = true;
         }
     }
 
@@ -226,8 +228,8 @@ impl Recovery<'_> {
                 }
             }
             position.offset += units.offset() - start_offset;
-            (recovered.intact_bytes, recovered.torn_bytes) =
-                (units.offset(), length - units.offset());
+            recovered.intact_bytes = units.offset();
+            recovered.torn_bytes = length - units.offset();
             return Ok(());
         }
     }

@@ -59,7 +59,8 @@ pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, E
         valid_or_unrepairable => return valid_or_unrepairable,
     }
     let names = FileName::list(disk)?;
-    let (keyspace, mut gaps) = (unlogged_keyspace(), Vec::new());
+    let keyspace = unlogged_keyspace();
+    let mut gaps = Vec::new();
     let outcome = recover(disk, &keyspace, Some(&mut gaps));
     let mut notes: Vec<_> = gaps.iter().map(describe_gap).collect();
     let stopped_at = match outcome {
@@ -103,7 +104,8 @@ fn describe_loss(
     offset: u64,
 ) -> io::Result<Vec<String>> {
     let stopped_in = FileName::parse(file).unwrap_or(FileName::Snapshot);
-    let (mut changes, mut keys) = (0_u64, BTreeSet::new());
+    let mut changes = 0_u64;
+    let mut keys = BTreeSet::new();
     // Behind a snapshot's damaged header, all of the snapshot itself was read.
     let unread = names
         .iter()

@@ -192,7 +192,8 @@ impl DiskFile for SimulatedFile {
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let outcome = self.disk.notify_observer(Operation::Write, &self.name);
         let State { files, free_bytes, .. } = &mut *self.disk.0.lock();
-        let (cached, start) = (&mut files[self.index].cached, offset as usize);
+        let cached = &mut files[self.index].cached;
+        let start = offset as usize;
         let wanted = start + if outcome.is_ok() { bytes.len() } else { bytes.len() / 2 };
         let end = free_bytes
             .map_or(wanted, |free_bytes| wanted.min(cached.len() + free_bytes))

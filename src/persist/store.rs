@@ -171,7 +171,8 @@ impl Store {
     /// Turns the log on or off if the options say so, and lifts a refusal that they no longer need.
     pub fn reconcile(&self) -> io::Result<()> {
         let mut counter = self.snapshot_lock.lock();
-        let (wanted, log_is_on) = (self.config.lock().appendonly, self.status.lock().log_is_on);
+        let wanted = self.config.lock().appendonly;
+        let log_is_on = self.status.lock().log_is_on;
         if wanted && !log_is_on {
             self.snapshotter().take_snapshot(&mut counter, &self.closing)?;
         } else if !wanted {
@@ -194,7 +195,8 @@ impl Store {
                 "a reload needs room for a second copy within maxmemory",
             )));
         }
-        let (mut counter, mut effects) = (self.snapshot_lock.lock(), WriteEffects::default());
+        let mut counter = self.snapshot_lock.lock();
+        let mut effects = WriteEffects::default();
         let mut guard =
             ShardGuard::lock(&self.keyspace, ShardSet::ALL, LockMode::Write, &mut effects);
         Snapshotter { locking: ShardLocking::AlreadyLocked(&guard), ..self.snapshotter() }
@@ -262,7 +264,8 @@ impl Store {
     }
 
     fn is_save_due(&self) -> bool {
-        let (status, now) = (self.status(), self.keyspace.clock().now());
+        let status = self.status();
+        let now = self.keyspace.clock().now();
         let may_retry_after =
             |milliseconds| !status.last_failed || now.abs_diff(status.last_attempt) >= milliseconds;
         let changes = self.keyspace.changes() - status.saved_changes;

@@ -192,7 +192,8 @@ impl Workload {
 fn every_acknowledged_item_survives() {
     let rounds: u64 = std::env::var("KILL_ROUNDS").map_or(16, |rounds| rounds.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(rounds);
-    let (mut checked_steps, mut kills_during_snapshots) = (0, 0);
+    let mut checked_steps = 0;
+    let mut kills_during_snapshots = 0;
     for first_round in (0..rounds).step_by(ROUNDS_PER_DIRECTORY as usize) {
         let directory = TempDir::new().unwrap();
         let layout = ["native", "redisbloom"][(first_round / ROUNDS_PER_DIRECTORY) as usize % 2];

@@ -42,7 +42,8 @@ fn a_second_server_on_the_same_directory_is_refused() {
 #[test]
 fn a_server_stays_with_its_directory_when_that_is_moved() {
     let parent = TempDir::new().unwrap();
-    let [path, moved] = ["data", "moved"].map(|name| parent.path().join(name));
+    let path = parent.path().join("data");
+    let moved = parent.path().join("moved");
     let first = Server::start_in(&path, &[]);
     fs::rename(&path, &moved).unwrap();
     let second = Server::start_in(&path, &[]);
@@ -104,7 +105,8 @@ fn shutdown_nosave_skips_the_snapshot() {
 #[test]
 fn a_torn_tail_is_a_warning_and_damage_needs_a_repair() {
     let directory = TempDir::new().unwrap();
-    let (path, log) = (path_str(directory.path()), directory.path().join("mayhold-00000001.wal"));
+    let path = path_str(directory.path());
+    let log = directory.path().join("mayhold-00000001.wal");
     assert!(run(&["verify", path]).1.contains("it holds no mayhold data"));
     let server = Server::start_in(directory.path(), &[]);
     let mut client = server.connect();
@@ -145,7 +147,8 @@ fn a_torn_tail_is_a_warning_and_damage_needs_a_repair() {
 
 /// tests/data/README.md says how the fixtures were made. They must never change.
 fn open_fixture(name: &str) -> (Server, TempDir) {
-    let (directory, fixture) = (TempDir::new().unwrap(), Path::new(DATA).join(name));
+    let directory = TempDir::new().unwrap();
+    let fixture = Path::new(DATA).join(name);
     for entry in fs::read_dir(&fixture).unwrap().map(Result::unwrap) {
         fs::write(directory.path().join(entry.file_name()), fs::read(entry.path()).unwrap())
             .unwrap();

@@ -30,14 +30,17 @@ impl Backlog {
     }
 
     pub(in crate::persist) fn set_limits(&mut self, min_bytes: u64, max_lag_bytes: u64) {
-        (self.min_bytes, self.max_lag_bytes) = (min_bytes, max_lag_bytes.max(min_bytes));
+        self.min_bytes = min_bytes;
+        self.max_lag_bytes = max_lag_bytes.max(min_bytes);
         self.trim();
     }
 
     /// Drops all frames and all followers.
     pub(in crate::persist) fn restart_at(&mut self, offset: u64) {
-        (self.blocks, self.readers) = Default::default();
-        (self.start, self.end) = (offset, offset);
+        self.blocks = VecDeque::new();
+        self.readers = BTreeMap::new();
+        self.start = offset;
+        self.end = offset;
     }
 
     pub(in crate::persist) fn push(&mut self, mut frames: &[u8]) {

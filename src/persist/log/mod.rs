@@ -352,7 +352,8 @@ impl Log {
             if !segment.is_temporary {
                 return Err(self.fail(LogFailure::from_write_error(&error)));
             }
-            (writer.segment, writer.temporary_segment_error) = (None, Some(error));
+            writer.segment = None;
+            writer.temporary_segment_error = Some(error);
         }
         writer.written_lsn += writer.unwritten.len() as u64;
         self.disk_bytes.fetch_add(writer.unwritten.len() as u64, Relaxed);

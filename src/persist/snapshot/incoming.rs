@@ -67,7 +67,8 @@ impl<'a> IncomingSnapshot<'a> {
     /// else may read or write the keys until this returns.
     pub fn install(self, begin: impl FnOnce() -> bool) -> Result<(), InstallError> {
         let IncomingFile { store, file } = &self.file;
-        let (disk, keyspace) = (&store.disk, &store.keyspace);
+        let disk = &store.disk;
+        let keyspace = &store.keyspace;
         let mut counter = store.snapshot_lock.lock();
         let config = store.config.lock().clone();
         let is_persistent = config.appendonly || !config.save.is_empty();
@@ -117,9 +118,12 @@ impl<'a> IncomingSnapshot<'a> {
             }
             Err(error) => _ = store.log.fail(LogFailure::SnapshotFailed(error.to_string().into())),
         }
-        let (changes, mut status) = (keyspace.changes(), store.status.lock());
-        (status.log_is_on, status.snapshot_bytes) = (log_is_on, value_bytes);
-        (status.saved_changes, status.last_save) = (changes, keyspace.clock().now());
+        let changes = keyspace.changes();
+        let mut status = store.status.lock();
+        status.log_is_on = log_is_on;
+        status.snapshot_bytes = value_bytes;
+        status.saved_changes = changes;
+        status.last_save = keyspace.clock().now();
         Ok(())
     }
 }

@@ -47,7 +47,8 @@ impl SegmentCounter {
     /// The header of a snapshot that no segment so far leads into.
     pub fn start_new_log(&mut self) -> FileHeader {
         // The next number may belong to an empty segment that an unfinished rotation left.
-        (self.newest_segment, self.rotated_since_snapshot) = (self.newest_segment + 2, false);
+        self.newest_segment += 2;
+        self.rotated_since_snapshot = false;
         self.header_for(self.newest_segment)
     }
 
@@ -82,7 +83,6 @@ impl Snapshotter<'_, '_> {
     pub fn take_snapshot(
         &self,
         counter: &mut SegmentCounter,
-
         cancelled: &AtomicBool,
     ) -> io::Result<()> {
         let started = Instant::now();
@@ -114,7 +114,8 @@ impl Snapshotter<'_, '_> {
             outcome.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::Interrupted);
         match &outcome {
             Ok(saved) => {
-                (status.saved_changes, status.snapshot_bytes) = (saved.changes, saved.value_bytes);
+                status.saved_changes = saved.changes;
+                status.snapshot_bytes = saved.value_bytes;
                 status.saves += 1;
                 status.last_save = status.last_attempt;
                 info!(
@@ -140,7 +141,6 @@ impl Snapshotter<'_, '_> {
     fn save_with_log(
         &self,
         counter: &mut SegmentCounter,
-
         cancelled: &AtomicBool,
     ) -> io::Result<SavedSnapshot> {
         if !counter.rotated_since_snapshot {
@@ -148,8 +148,8 @@ impl Snapshotter<'_, '_> {
                 self.disk,
                 counter.header_for(counter.newest_segment + 1),
             )?)?;
-            (counter.newest_segment, counter.rotated_since_snapshot) =
-                (counter.newest_segment + 1, true);
+            counter.newest_segment += 1;
+            counter.rotated_since_snapshot = true;
         }
         self.write_and_publish(counter, cancelled)
     }
@@ -157,7 +157,6 @@ impl Snapshotter<'_, '_> {
     fn save_without_log(
         &self,
         counter: &mut SegmentCounter,
-
         cancelled: &AtomicBool,
     ) -> io::Result<SavedSnapshot> {
         let log_is_wanted = self.config.lock().appendonly;
@@ -193,7 +192,6 @@ impl Snapshotter<'_, '_> {
     fn write_and_publish(
         &self,
         counter: &mut SegmentCounter,
-
         cancelled: &AtomicBool,
     ) -> io::Result<SavedSnapshot> {
         let mut writer =
@@ -227,7 +225,6 @@ impl Snapshotter<'_, '_> {
 
     pub fn with_writes_paused<T>(
         &self,
-
         shards: ShardSet,
         run: impl FnOnce(&ShardGuard<'_>) -> T,
     ) -> T {

@@ -42,10 +42,11 @@ fn a_full_disk_refuses_writes_but_serves_checks_until_space_is_freed() {
 fn a_failed_sync_is_resolved_by_a_snapshot_and_never_retried() {
     let server = TestServer::new(ALWAYS);
     server.run("BF.ADD f a");
-    let (failing, first_segment_syncs) =
-        (Arc::new(AtomicBool::new(true)), Arc::new(AtomicUsize::new(0)));
+    let failing = Arc::new(AtomicBool::new(true));
+    let first_segment_syncs = Arc::new(AtomicUsize::new(0));
     server.disk.observe({
-        let (failing, first_segment_syncs) = (failing.clone(), first_segment_syncs.clone());
+        let failing = failing.clone();
+        let first_segment_syncs = first_segment_syncs.clone();
         move |operation, name| {
             first_segment_syncs.fetch_add(
                 usize::from(operation == Operation::Sync && name.starts_with("mayhold-00000001")),
@@ -202,7 +203,8 @@ fn damaged_changes_are_not_copied_into_a_snapshot() {
     let server = TestServer::new(&[]);
     server.run("BF.RESERVE f 0.01 500000");
     server.run(&add_numbers("f", 0..2_000));
-    let (writer, is_done) = (server.clone(), AtomicBool::new(false));
+    let writer = server.clone();
+    let is_done = AtomicBool::new(false);
     server.disk.observe(move |operation, name| {
         if (operation, name) == (Operation::Write, "mayhold.snapshot.tmp")
             && !is_done.swap(true, Relaxed)

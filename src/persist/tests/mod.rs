@@ -34,9 +34,12 @@ fn add_numbers(key: &str, numbers: std::ops::Range<u32>) -> String {
 
 /// One command or transaction, of any kind that writes.
 fn random_write(random: &mut fastrand::Rng) -> String {
-    let [key, other] = [(); 2]
-        .map(|()| random.choice(["a", "b", "c", "a-name-that-is-too-long-to-lie-inline"]).unwrap());
-    let [first, second, third] = [(); 3].map(|()| random.u16(..300));
+    let keys = ["a", "b", "c", "a-name-that-is-too-long-to-lie-inline"];
+    let key = random.choice(keys).unwrap();
+    let other = random.choice(keys).unwrap();
+    let first = random.u16(..300);
+    let second = random.u16(..300);
+    let third = random.u16(..300);
     let command = match random.u8(..32) {
         0 => format!("DEL {key} {other}"),
         1 | 2 => format!("RENAME {key} {other}"),

@@ -159,7 +159,8 @@ fn a_unit_larger_than_a_frame_is_recovered_atomically() {
 fn a_snapshot_holds_only_the_pages_that_were_written() {
     let server = TestServer::new(&["--enable-debug-command", "local"]);
     server.run("BF.RESERVE f 0.01 1000000000; BF.MADD f a b c; EXPIRE f 100");
-    let (before, used) = (server.contents(), server.state.store.keyspace.budget().used());
+    let before = server.contents();
+    let used = server.state.store.keyspace.budget().used();
     assert_eq!(server.run("DEBUG RELOAD; BF.ADD f a; TTL f"), "+OK :0 :100");
     assert_eq!((server.contents(), server.state.store.keyspace.budget().used()), (before, used));
     assert!(server.disk.files_after(Crash::Kill)[SNAPSHOT].len() < 7 * 4_096);

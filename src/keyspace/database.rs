@@ -28,6 +28,23 @@ pub struct Entry {
     pub hits: Counter,
 }
 
+impl Entry {
+    pub(super) fn new(value: Arc<StoredValue>, deadline: Option<NonZeroU64>) -> Self {
+        Self {
+            value,
+            deadline,
+            adds: Counter::default(),
+            checks: Counter::default(),
+            hits: Counter::default(),
+        }
+    }
+
+    /// What the budget is charged for this entry under the name `key`.
+    pub fn memory(&self, key: &[u8]) -> u64 {
+        self.value.read().memory() + KEY_OVERHEAD + Key::heap_cost(key)
+    }
+}
+
 #[derive(Default)]
 pub struct Counter(AtomicU64);
 
@@ -47,23 +64,6 @@ impl Counter {
 impl Clone for Counter {
     fn clone(&self) -> Self {
         Self(self.get().into())
-    }
-}
-
-impl Entry {
-    pub(super) fn new(value: Arc<StoredValue>, deadline: Option<NonZeroU64>) -> Self {
-        Self {
-            value,
-            deadline,
-            adds: Counter::default(),
-            checks: Counter::default(),
-            hits: Counter::default(),
-        }
-    }
-
-    /// What the budget is charged for this entry under the name `key`.
-    pub fn memory(&self, key: &[u8]) -> u64 {
-        self.value.read().memory() + KEY_OVERHEAD + Key::heap_cost(key)
     }
 }
 
@@ -110,9 +110,12 @@ impl Database {
         self.table.is_empty() && self.deadlines.is_empty() && self.window_deadlines.is_empty()
     }
 
-    /// How many keys expire, and the sum of their deadlines.
-    pub fn deadlines(&self) -> (usize, u128) {
-        (self.deadlines.len(), self.deadline_sum)
+    pub fn keys_with_deadline(&self) -> usize {
+        self.deadlines.len()
+    }
+
+    pub fn deadline_sum(&self) -> u128 {
+        self.deadline_sum
     }
 
     pub fn key_heap_cost(&self) -> u64 {

@@ -17,8 +17,13 @@ pub struct DumpRegistry(Mutex<Identities>);
 #[derive(Default)]
 struct Identities {
     /// By address, which the weak handle keeps from being used again.
-    identities: HashMap<usize, (Weak<StoredValue>, u64)>,
+    identities: HashMap<usize, Identity>,
     dumps_begun: u64,
+}
+
+struct Identity {
+    value: Weak<StoredValue>,
+    id: u64,
 }
 
 impl DumpRegistry {
@@ -26,13 +31,15 @@ impl DumpRegistry {
     pub fn origin(&self, entry: &Entry, begins_dump: bool) -> DumpOrigin {
         let Identities { identities, dumps_begun } = &mut *self.0.lock();
         if identities.len() == identities.capacity() {
-            identities.retain(|_, (filter, _)| filter.strong_count() > 0);
+            identities.retain(|_, identity| identity.value.strong_count() > 0);
             identities.reserve(identities.len() + 1);
         }
         *dumps_begun += u64::from(begins_dump);
-        let known = identities.entry(Arc::as_ptr(&entry.value).addr());
-        let (_, filter) =
-            known.or_insert_with(|| (Arc::downgrade(&entry.value), fastrand::u64(..)));
-        DumpOrigin { filter: *filter, dump: *dumps_begun }
+        let slot = identities.entry(Arc::as_ptr(&entry.value).addr());
+        let identity = slot.or_insert_with(|| Identity {
+            value: Arc::downgrade(&entry.value),
+            id: fastrand::u64(..),
+        });
+        DumpOrigin { filter: identity.id, dump: *dumps_begun }
     }
 }

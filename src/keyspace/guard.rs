@@ -74,11 +74,14 @@ impl ShardLock<'_> {
 }
 
 /// The time, which stands still during a hold. It is read only if someone asks for it.
-pub struct LazyTime<'a>(&'a Clock, OnceCell<u64>);
+pub struct LazyTime<'a> {
+    clock: &'a Clock,
+    cached: OnceCell<u64>,
+}
 
 impl LazyTime<'_> {
     pub fn get(&self) -> u64 {
-        *self.1.get_or_init(|| self.0.now())
+        *self.cached.get_or_init(|| self.clock.now())
     }
 }
 
@@ -112,7 +115,7 @@ impl<'a> ShardGuard<'a> {
             remaining &= remaining - 1;
         }
         let recording = mode == LockMode::Write && keyspace.log.is_recording();
-        let now = LazyTime(&keyspace.clock, OnceCell::new());
+        let now = LazyTime { clock: &keyspace.clock, cached: OnceCell::new() };
         Self { keyspace, effects, recording, shards, mode, locks, now }
     }
 
@@ -128,11 +131,6 @@ impl<'a> ShardGuard<'a> {
     #[inline]
     pub fn get(&self, db: Db, key: &[u8]) -> Option<&Entry> {
         self.entry(db, key).filter(|entry| self.is_live(entry))
-    }
-
-    #[inline]
-    pub(super) fn is_live(&self, entry: &Entry) -> bool {
-        entry.deadline.is_none_or(|deadline| deadline.get() >= self.now())
     }
 
     pub fn changes(&self) -> u64 {
@@ -162,6 +160,11 @@ impl<'a> ShardGuard<'a> {
     }
 
     #[inline]
+    pub(super) fn is_live(&self, entry: &Entry) -> bool {
+        entry.deadline.is_none_or(|deadline| deadline.get() >= self.now())
+    }
+
+    #[inline]
     pub(super) fn shard_index(&self, key: &[u8]) -> usize {
         if self.locks.len() > 1 {
             return HashedKey::new(key).shard();
@@ -172,15 +175,6 @@ impl<'a> ShardGuard<'a> {
             "a command must declare its keys"
         );
         self.shards.0.trailing_zeros() as usize
-    }
-
-    #[inline]
-    fn lock_index(&self, shard: usize) -> usize {
-        assert!(self.shards.0 >> shard & 1 == 1, "a command must declare its keys");
-        if self.locks.len() == 1 {
-            return 0;
-        }
-        (self.shards.0 & ((1 << shard) - 1)).count_ones() as usize
     }
 
     #[inline]
@@ -273,6 +267,15 @@ impl<'a> ShardGuard<'a> {
         self.keyspace.budget.charge(Key::heap_cost(to));
         self.database_mut(db, to).insert(to, entry);
         true
+    }
+
+    #[inline]
+    fn lock_index(&self, shard: usize) -> usize {
+        assert!(self.shards.0 >> shard & 1 == 1, "a command must declare its keys");
+        if self.locks.len() == 1 {
+            return 0;
+        }
+        (self.shards.0 & ((1 << shard) - 1)).count_ones() as usize
     }
 }
 

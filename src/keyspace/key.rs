@@ -18,7 +18,10 @@ const HEAP_OVERHEAD: u64 = 32;
 
 #[derive(Clone)]
 pub enum Key {
-    Inline(u8, [u8; INLINE_BYTES]),
+    Inline {
+        length: u8,
+        bytes: [u8; INLINE_BYTES],
+    },
     /// Shared with the index of deadlines, and with snapshots.
     Heap(Arc<[u8]>),
 }
@@ -30,7 +33,7 @@ impl Key {
         }
         let mut bytes = [0; INLINE_BYTES];
         bytes[..key.len()].copy_from_slice(key);
-        Self::Inline(key.len() as u8, bytes)
+        Self::Inline { length: key.len() as u8, bytes }
     }
 
     /// The memory that a key of this name takes outside its table.
@@ -45,7 +48,7 @@ impl Deref for Key {
     #[inline]
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Inline(length, bytes) => &bytes[..usize::from(*length)],
+            Self::Inline { length, bytes } => &bytes[..usize::from(*length)],
             Self::Heap(bytes) => bytes,
         }
     }

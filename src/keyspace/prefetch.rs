@@ -13,12 +13,6 @@ use crate::memory::prefetch;
 /// The most keys that [`prefetch_items`] takes.
 pub const PREFETCH_WINDOW: usize = 128;
 
-fn hash_keys<'k>(
-    keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
-) -> SmallVec<[(HashedKey<'k>, &'k [u8]); PREFETCH_WINDOW]> {
-    keys_and_items.map(|(key, item)| (HashedKey::new(key), item)).collect()
-}
-
 /// Starts to load what adding or checking each item under its key will touch.
 pub fn prefetch_items<'k>(
     guard: &ShardGuard<'_>,
@@ -42,6 +36,12 @@ pub fn lock_and_prefetch_items<'k>(
         db,
         &lookups,
     );
+}
+
+fn hash_keys<'k>(
+    keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
+) -> SmallVec<[(HashedKey<'k>, &'k [u8]); PREFETCH_WINDOW]> {
+    keys_and_items.map(|(key, item)| (HashedKey::new(key), item)).collect()
 }
 
 /// A key leads to its lines through several cache misses, each waiting for the last. Taking

@@ -44,10 +44,9 @@ impl<'g, 'k> DatabaseReader<'g, 'k> {
         let mut deadline_sum = 0;
         for data in self.guard.locked_shards() {
             let database = &data.databases[usize::from(self.db)];
-            let (with_deadline, sum) = database.deadlines();
             stats.keys += database.table().len();
-            stats.with_deadline += with_deadline;
-            deadline_sum += sum;
+            stats.with_deadline += database.keys_with_deadline();
+            deadline_sum += database.deadline_sum();
         }
         let mean_deadline = deadline_sum.checked_div(stats.with_deadline as u128).unwrap_or(0);
         DatabaseStats { mean_ttl: (mean_deadline as u64).saturating_sub(self.guard.now()), ..stats }

@@ -12,8 +12,12 @@ use super::database::Table;
 use super::key::Key;
 use crate::config::Db;
 
-/// The database in which a name is watched, and the flag to raise.
-type Watcher = (Db, Arc<AtomicBool>);
+/// One client's watch on one key.
+struct Watcher {
+    db: Db,
+    /// Shared with the client's `Watch`.
+    dirty: Arc<AtomicBool>,
+}
 
 /// The watches on one shard's keys. They have their own lock, so that ending one needs no shard;
 /// the shard's lock orders the start of a watch against writes.
@@ -26,14 +30,14 @@ pub struct Watchers {
 impl Watchers {
     pub fn add(&self, db: Db, key: Key, dirty: &Arc<AtomicBool>) {
         let mut by_key = self.by_key.lock();
-        by_key.entry(key).or_default().push((db, dirty.clone()));
+        by_key.entry(key).or_default().push(Watcher { db, dirty: dirty.clone() });
         self.has_watchers.store(true, Relaxed);
     }
 
     pub fn remove(&self, key: Key, dirty: &Arc<AtomicBool>) {
         let mut by_key = self.by_key.lock();
         if let Entry::Occupied(mut slot) = by_key.entry(key) {
-            slot.get_mut().retain(|(_, flag)| !Arc::ptr_eq(flag, dirty));
+            slot.get_mut().retain(|watcher| !Arc::ptr_eq(&watcher.dirty, dirty));
             if slot.get().is_empty() {
                 slot.remove();
             }
@@ -64,6 +68,6 @@ impl Watchers {
 fn mark_all_dirty(db: Db, watchers: &[Watcher]) {
     watchers
         .iter()
-        .filter(|(watched, _)| *watched == db)
-        .for_each(|(_, flag)| flag.store(true, Relaxed));
+        .filter(|watcher| watcher.db == db)
+        .for_each(|watcher| watcher.dirty.store(true, Relaxed));
 }

@@ -21,6 +21,13 @@ pub struct ValueAccess<'a, 'r> {
     pub recorder: &'a mut ChangeRecorder<'r>,
 }
 
+/// Whether a new value has contents, which must be logged after its metadata.
+#[derive(PartialEq)]
+enum Contents {
+    Empty,
+    Populated,
+}
+
 /// One database, in the shards that a guard has locked for writing.
 pub struct DatabaseWriter<'g, 'k> {
     guard: &'g mut ShardGuard<'k>,
@@ -41,9 +48,9 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         deadline: Option<NonZeroU64>,
     ) -> Result<(), Error> {
         let now = self.guard.now();
-        let (entry, _) =
+        let entry =
             self.charge_and_build(key, spec.memory(), deadline, || Value::reserved(spec, now))?;
-        self.insert(key, entry, false);
+        self.insert(key, entry, Contents::Empty);
         Ok(())
     }
 
@@ -62,7 +69,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             budget.charge(cost);
         }
         let entry = Entry::new(StoredValue::new(value, budget), deadline);
-        self.insert(key, entry, false);
+        self.insert(key, entry, Contents::Empty);
         Some(Ok(()))
     }
 
@@ -75,49 +82,15 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         deadline: Option<NonZeroU64>,
         build: impl FnOnce() -> Result<Value, E>,
     ) -> Result<(), E> {
-        let (entry, key_cost) = self.charge_and_build(key, memory, deadline, build)?;
+        let entry = self.charge_and_build(key, memory, deadline, build)?;
         if self.guard.recording {
             let bytes = entry.value.read().nonzero_bytes();
             self.guard
                 .charge_for_records(bytes)
-                .inspect_err(|_| self.guard.keyspace.budget.release(key_cost))?;
+                .inspect_err(|_| self.guard.keyspace.budget.release(Key::heap_cost(key)))?;
         }
-        self.insert(key, entry, true);
+        self.insert(key, entry, Contents::Populated);
         Ok(())
-    }
-
-    /// Gives the entry, and what has been charged for its name.
-    fn charge_and_build<E: From<Error>>(
-        &mut self,
-        key: &[u8],
-        memory: u64,
-        deadline: Option<NonZeroU64>,
-        build: impl FnOnce() -> Result<Value, E>,
-    ) -> Result<(Entry, u64), E> {
-        self.remove_if_expired(key);
-        let budget = &self.guard.keyspace.budget;
-        let key_cost = Key::heap_cost(key);
-        let charged = memory.saturating_add(KEY_OVERHEAD + key_cost);
-        if !budget.try_charge_freeing(charged, &mut self.guard.effects.garbage) {
-            return Err(Error::OutOfMemory.into());
-        }
-        let value = build().inspect_err(|_| budget.release(charged))?;
-        budget.release(memory - value.memory());
-        Ok((Entry::new(StoredValue::new(value, budget), deadline), key_cost))
-    }
-
-    fn insert(&mut self, key: &[u8], entry: Entry, has_bits: bool) {
-        if self.guard.recording {
-            let value = entry.value.read();
-            let records = &mut self.guard.effects.records.bytes;
-            encode_metadata(self.db, key, &entry, &value, records);
-            if has_bits {
-                value.visit_contents(|record| record.encode(records));
-            }
-        }
-        self.guard.discard(self.db, key);
-        self.guard.database_mut(self.db, key).insert(key, entry);
-        self.guard.touch(self.db, key, 1);
     }
 
     /// Runs `change` on the key's value, and marks its watchers dirty. Returns `None` if there is
@@ -148,35 +121,6 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         self.modify_without_touching(key, |access| {
             access.value.expire_generations(access.now.get(), access.recorder)
         });
-    }
-
-    /// Returns the outcome of `change`, and how many changes it recorded.
-    #[inline(always)]
-    fn modify_without_touching<T>(
-        &mut self,
-        key: &[u8],
-        change: impl FnOnce(ValueAccess<'_, '_>) -> T,
-    ) -> Option<(T, u64)> {
-        let budget = &*self.guard.keyspace.budget;
-        let is_recording = self.guard.is_recording();
-        let (entry, effects, now) = self.guard.get_with_effects(self.db, key)?;
-        let records = is_recording.then_some(&mut effects.records);
-        let recorder =
-            &mut ChangeRecorder::new(self.db, key, budget, &mut effects.garbage, records);
-        let mut value = entry.value.write();
-        let deadline_before = value.window_deadline();
-        let outcome = change(ValueAccess { entry, value: &mut value, now, recorder });
-        let deadline_after = value.window_deadline();
-        let changes = recorder.changes();
-        drop(value);
-        if deadline_before != deadline_after {
-            self.guard.database_mut(self.db, key).move_window_deadline(
-                key,
-                deadline_before,
-                deadline_after,
-            );
-        }
-        Some((outcome, changes))
     }
 
     /// Tells whether the key existed.
@@ -236,6 +180,68 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             self.guard.record(&[Record::SelectKey { db: self.db, key }, Record::Delete]);
             self.guard.data_mut(self.guard.shard_index(key)).expired_keys += 1;
         }
+    }
+
+    /// Gives the entry, and what has been charged for its name.
+    fn charge_and_build<E: From<Error>>(
+        &mut self,
+        key: &[u8],
+        memory: u64,
+        deadline: Option<NonZeroU64>,
+        build: impl FnOnce() -> Result<Value, E>,
+    ) -> Result<Entry, E> {
+        self.remove_if_expired(key);
+        let budget = &self.guard.keyspace.budget;
+        let charged = memory.saturating_add(KEY_OVERHEAD + Key::heap_cost(key));
+        if !budget.try_charge_freeing(charged, &mut self.guard.effects.garbage) {
+            return Err(Error::OutOfMemory.into());
+        }
+        let value = build().inspect_err(|_| budget.release(charged))?;
+        budget.release(memory - value.memory());
+        Ok(Entry::new(StoredValue::new(value, budget), deadline))
+    }
+
+    fn insert(&mut self, key: &[u8], entry: Entry, contents: Contents) {
+        if self.guard.recording {
+            let value = entry.value.read();
+            let records = &mut self.guard.effects.records.bytes;
+            encode_metadata(self.db, key, &entry, &value, records);
+            if contents == Contents::Populated {
+                value.visit_contents(|record| record.encode(records));
+            }
+        }
+        self.guard.discard(self.db, key);
+        self.guard.database_mut(self.db, key).insert(key, entry);
+        self.guard.touch(self.db, key, 1);
+    }
+
+    /// Returns the outcome of `change`, and how many changes it recorded.
+    #[inline(always)]
+    fn modify_without_touching<T>(
+        &mut self,
+        key: &[u8],
+        change: impl FnOnce(ValueAccess<'_, '_>) -> T,
+    ) -> Option<(T, u64)> {
+        let budget = &*self.guard.keyspace.budget;
+        let is_recording = self.guard.is_recording();
+        let (entry, effects, now) = self.guard.get_with_effects(self.db, key)?;
+        let records = is_recording.then_some(&mut effects.records);
+        let recorder =
+            &mut ChangeRecorder::new(self.db, key, budget, &mut effects.garbage, records);
+        let mut value = entry.value.write();
+        let deadline_before = value.window_deadline();
+        let outcome = change(ValueAccess { entry, value: &mut value, now, recorder });
+        let deadline_after = value.window_deadline();
+        let changes = recorder.changes();
+        drop(value);
+        if deadline_before != deadline_after {
+            self.guard.database_mut(self.db, key).move_window_deadline(
+                key,
+                deadline_before,
+                deadline_after,
+            );
+        }
+        Some((outcome, changes))
     }
 
     fn record_and_touch(&mut self, key: &[u8], record: Record<'_>) {

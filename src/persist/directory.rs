@@ -59,11 +59,6 @@ impl Directory {
     }
 }
 
-fn names_in(directory: &File) -> io::Result<Vec<String>> {
-    let entries = Dir::openat(directory, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
-    entries.into_iter().map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
-}
-
 impl Disk for Directory {
     fn path(&self) -> &Path {
         &self.path
@@ -137,4 +132,9 @@ impl DiskFile for File {
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
     }
+}
+
+fn names_in(directory: &File) -> io::Result<Vec<String>> {
+    let entries = Dir::openat(directory, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+    entries.into_iter().map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
 }

@@ -77,8 +77,9 @@ pub fn recover(
         log_bytes: 0,
     };
     if names.contains(&FileName::Snapshot) {
-        (recovered.next_header.position, recovered.snapshot_bytes) =
-            recovery.load_snapshot(recovery.open(FileName::Snapshot)?.0)?;
+        let snapshot = recovery.load_snapshot(recovery.open(FileName::Snapshot)?.file)?;
+        recovered.next_header.position = snapshot.end;
+        recovered.snapshot_bytes = snapshot.value_bytes;
     }
     let numbers = names
         .iter()
@@ -97,7 +98,7 @@ pub fn load_snapshot_file(
 ) -> Result<u64, Error> {
     let mut effects = WriteEffects::default();
     let replay = Replay::new(keyspace, &mut effects);
-    Ok(Recovery { disk, replay, gaps: None, dataset_id: None }.load_snapshot(file)?.1)
+    Ok(Recovery { disk, replay, gaps: None, dataset_id: None }.load_snapshot(file)?.value_bytes)
 }
 
 struct Recovery<'a> {
@@ -107,9 +108,27 @@ struct Recovery<'a> {
     dataset_id: Option<u64>,
 }
 
+struct OpenFile {
+    file: Arc<dyn DiskFile>,
+    length: u64,
+}
+
+struct LoadedSnapshot {
+    /// The position in the log up to which the snapshot contains all changes.
+    end: SegmentPosition,
+    /// The size of the file up to the end of its values.
+    value_bytes: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum FileEnding {
+    Sealed,
+    /// The file stops without a seal, perhaps within a unit.
+    Open,
+}
+
 impl Recovery<'_> {
-    /// Returns the place where the snapshot ends, and the size of its filters.
-    fn load_snapshot(&mut self, file: Arc<dyn DiskFile>) -> Result<(SegmentPosition, u64), Error> {
+    fn load_snapshot(&mut self, file: Arc<dyn DiskFile>) -> Result<LoadedSnapshot, Error> {
         let name = FileName::Snapshot;
         let header = self.read_header(name, &file);
         let mut units = UnitReader::new(file, HEADER_BYTES);
@@ -121,7 +140,7 @@ impl Recovery<'_> {
         self.load_values(&mut units)?;
         let value_bytes = units.offset();
         match self.load_changes(name, &mut units)? {
-            FileEnding::Sealed => Ok((header?.position, value_bytes)),
+            FileEnding::Sealed => Ok(LoadedSnapshot { end: header?.position, value_bytes }),
             FileEnding::Open => Err(name.damaged(self.disk, units.offset(), ReadError::Torn)),
         }
     }
@@ -177,7 +196,7 @@ impl Recovery<'_> {
         // These will be removed, which must not happen to another server's log.
         for name in obsolete.iter().copied().map(FileName::Segment) {
             if let Err(error @ (Error::Foreign { .. } | Error::Newer { .. })) =
-                self.read_header(name, &self.open(name)?.0)
+                self.read_header(name, &self.open(name)?.file)
             {
                 return Err(error);
             }
@@ -196,7 +215,7 @@ impl Recovery<'_> {
                     file: name.to_string(),
                 });
             }
-            let (file, length) = self.open(name)?;
+            let OpenFile { file, length } = self.open(name)?;
             let start = self.read_header(name, &file)?.position;
             if start.segment != position.segment || start.offset > position.offset {
                 return Err(Error::Foreign { path: self.disk.path().join(name.to_string()) });
@@ -219,7 +238,7 @@ impl Recovery<'_> {
             }
             // The next segment is created before this one is sealed, but stays empty until then.
             for later in live.iter().copied().map(FileName::Segment) {
-                if self.open(later)?.1 > HEADER_BYTES {
+                if self.open(later)?.length > HEADER_BYTES {
                     return Err(name.damaged(
                         self.disk,
                         units.offset(),
@@ -273,11 +292,11 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    fn open(&self, name: FileName) -> Result<(Arc<dyn DiskFile>, u64), Error> {
+    fn open(&self, name: FileName) -> Result<OpenFile, Error> {
         let opened = self
             .disk
             .open(&name.to_string(), false)
-            .and_then(|file| file.len().map(|length| (file, length)));
+            .and_then(|file| file.len().map(|length| OpenFile { file, length }));
         opened.map_err(|error| self.io_error(name, error))
     }
 
@@ -296,11 +315,4 @@ impl Recovery<'_> {
     fn io_error(&self, name: FileName, error: io::Error) -> Error {
         self.disk.error(&name.to_string(), error)
     }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum FileEnding {
-    Sealed,
-    /// The file stops without a seal, perhaps within a unit.
-    Open,
 }

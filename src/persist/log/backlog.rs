@@ -36,14 +36,14 @@ impl Backlog {
     }
 
     /// Drops all frames and all followers.
-    pub(in crate::persist) fn restart_at(&mut self, offset: u64) {
+    pub(super) fn restart_at(&mut self, offset: u64) {
         self.blocks = VecDeque::new();
         self.readers = BTreeMap::new();
         self.start = offset;
         self.end = offset;
     }
 
-    pub(in crate::persist) fn push(&mut self, mut frames: &[u8]) {
+    pub(super) fn push(&mut self, mut frames: &[u8]) {
         if frames.len() as u64 > self.max_lag_bytes {
             return self.restart_at(self.end + frames.len() as u64);
         }

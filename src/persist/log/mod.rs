@@ -46,7 +46,7 @@ pub enum LogFailure {
 }
 
 impl LogFailure {
-    pub(in crate::persist) fn sync_failed(cause: impl ToString) -> Self {
+    fn sync_failed(cause: impl ToString) -> Self {
         Self::Broken("could not be synced", cause.to_string().into())
     }
 
@@ -75,6 +75,15 @@ struct Writer {
     temporary_segment_error: Option<io::Error>,
 }
 
+impl Writer {
+    /// Returns the open segment. If a temporary segment was dropped, returns the error that caused it.
+    fn current_segment(&mut self) -> io::Result<&mut Segment> {
+        self.segment.as_mut().ok_or_else(|| {
+            self.temporary_segment_error.take().unwrap_or(io::ErrorKind::NotFound.into())
+        })
+    }
+}
+
 pub struct Log {
     /// Whether records go to the disk, and whether they go to the backlog.
     logs_to_disk: AtomicBool,
@@ -92,8 +101,8 @@ pub struct Log {
     /// The time up to which all writes are on the disk.
     last_sync_time: AtomicU64,
     /// The size of all segments.
-    pub(in crate::persist) disk_bytes: AtomicU64,
-    pub(in crate::persist) saving: AtomicBool,
+    pub(super) disk_bytes: AtomicU64,
+    pub(super) saving: AtomicBool,
 }
 
 impl RecordLog for Log {
@@ -213,22 +222,22 @@ impl Log {
         self.backlog().restart_at(offset);
     }
 
-    pub(in crate::persist) fn set_fsync_policy(&self, policy: Fsync) {
+    pub(super) fn set_fsync_policy(&self, policy: Fsync) {
         self.fsync_policy.store(policy as u8, Relaxed);
     }
 
     /// Call only while all shards are held, or before anyone is served.
-    pub(in crate::persist) fn set_logs_to_disk(&self, logs_to_disk: bool) {
+    pub(super) fn set_logs_to_disk(&self, logs_to_disk: bool) {
         self.logs_to_disk.store(logs_to_disk, Relaxed);
     }
 
-    pub(in crate::persist) fn end_lsn(&self) -> u64 {
+    pub(super) fn end_lsn(&self) -> u64 {
         self.pending.lock().end_lsn
     }
 
     /// Sends what is appended from now on to `segment`, or nowhere. Earlier records that have not
     /// been written are dropped, so a snapshot must cover them.
-    pub(in crate::persist) fn switch_to(&self, segment: Option<Segment>) {
+    pub(super) fn switch_to(&self, segment: Option<Segment>) {
         let mut writer = self.writer.lock();
         let mut pending = self.pending.lock();
         pending.frames = Vec::new();
@@ -237,7 +246,7 @@ impl Log {
 
     /// Seals the segment and goes on in `next`. The sealed one is synced first, so that a power
     /// cut can tear only the last.
-    pub(in crate::persist) fn rotate(&self, next: Segment) -> io::Result<()> {
+    pub(super) fn rotate(&self, next: Segment) -> io::Result<()> {
         // Writes go on during this sync, which leaves little for the one that they must wait for.
         self.sync().map_err(io::Error::other)?;
         let mut synced_lsn = self.synced_lsn.lock();
@@ -256,14 +265,11 @@ impl Log {
 
     /// Reads back the frames at `positions`, which must lie in the present segment, and gives the
     /// place where they end. The log is made durable that far, since a snapshot will point there.
-    pub(in crate::persist) fn read_back(
-        &self,
-        lsns: Range<u64>,
-    ) -> io::Result<(UnitReader, SegmentPosition)> {
+    pub(super) fn read_back(&self, lsns: Range<u64>) -> io::Result<(UnitReader, SegmentPosition)> {
         let (segment, written_lsn) = {
             let mut writer = self.writer.lock();
             self.write(&mut writer).map_err(io::Error::other)?;
-            (Self::current_segment(&mut writer)?.clone(), writer.written_lsn)
+            (writer.current_segment()?.clone(), writer.written_lsn)
         };
         if !segment.is_temporary {
             self.sync().map_err(io::Error::other)?;
@@ -277,23 +283,23 @@ impl Log {
     }
 
     /// Makes the spool the log, now that a snapshot leads into it.
-    pub(in crate::persist) fn publish_temporary_segment(&self) -> io::Result<()> {
+    pub(super) fn publish_temporary_segment(&self) -> io::Result<()> {
         let mut synced_lsn = self.synced_lsn.lock();
         let mut writer = self.writer.lock();
-        Self::current_segment(&mut writer)?.publish()?;
+        writer.current_segment()?.publish()?;
         *synced_lsn = writer.written_lsn;
         Ok(())
     }
 
     /// Counts only the present segment, once the older ones are gone.
-    pub(in crate::persist) fn recount_disk_bytes(&self) {
+    pub(super) fn recount_disk_bytes(&self) {
         let writer = self.writer.lock();
         self.disk_bytes
             .store(writer.segment.as_ref().map_or(0, |segment| segment.file_bytes), Relaxed);
     }
 
     /// Makes all that has been written durable.
-    pub(in crate::persist) fn sync(&self) -> Result<(), LogFailure> {
+    pub(super) fn sync(&self) -> Result<(), LogFailure> {
         let mut synced_lsn = self.synced_lsn.lock();
         if let Some(failure @ LogFailure::Broken(..)) = self.failure() {
             return Err(failure);
@@ -314,7 +320,7 @@ impl Log {
     }
 
     /// Starts to refuse writes. A failure that only a snapshot mends is never replaced.
-    pub(in crate::persist) fn fail(&self, failure: LogFailure) -> LogFailure {
+    pub(super) fn fail(&self, failure: LogFailure) -> LogFailure {
         let mut current = self.failure.lock();
         if current.is_none() {
             tracing::error!("refusing writes: {failure}");
@@ -326,10 +332,7 @@ impl Log {
         failure
     }
 
-    pub(in crate::persist) fn clear_failure(
-        &self,
-        is_resolved: impl FnOnce(&mut LogFailure) -> bool,
-    ) {
+    pub(super) fn clear_failure(&self, is_resolved: impl FnOnce(&mut LogFailure) -> bool) {
         let mut current = self.failure.lock();
         if current.take_if(is_resolved).is_some() {
             tracing::info!("accepting writes again");
@@ -360,12 +363,6 @@ impl Log {
         writer.unwritten.clear();
         writer.unwritten.shrink_to(KEPT_BUFFER_BYTES);
         Ok(())
-    }
-
-    fn current_segment(writer: &mut Writer) -> io::Result<&mut Segment> {
-        writer.segment.as_mut().ok_or_else(|| {
-            writer.temporary_segment_error.take().unwrap_or(io::ErrorKind::NotFound.into())
-        })
     }
 
     fn must_sync(&self) -> bool {

@@ -10,12 +10,12 @@ use crate::persist::recover::Recovered;
 #[derive(Clone)]
 pub struct Segment {
     disk: Arc<dyn Disk>,
-    pub file: Arc<dyn DiskFile>,
-    pub end: SegmentPosition,
-    pub file_bytes: u64,
+    pub(super) file: Arc<dyn DiskFile>,
+    pub(super) end: SegmentPosition,
+    pub(super) file_bytes: u64,
     /// A spool has only its temporary name, so recovery ignores it. It collects the changes that
     /// a snapshot needs while there is no log.
-    pub is_temporary: bool,
+    pub(super) is_temporary: bool,
 }
 
 impl Segment {
@@ -64,14 +64,14 @@ impl Segment {
 
     /// After a failure Linux keeps the pages readable, but never writes them. The mark tells a
     /// process that starts before the next reboot not to build on them.
-    pub fn sync(&self) -> io::Result<()> {
+    pub(super) fn sync(&self) -> io::Result<()> {
         self.file.sync().inspect_err(|_| {
             _ = self.disk.create(&FileName::Segment(self.end.segment).unsynced_marker())
         })
     }
 
     /// Makes a spool part of the log.
-    pub fn publish(&mut self) -> io::Result<()> {
+    pub(super) fn publish(&mut self) -> io::Result<()> {
         self.file.sync()?;
         FileName::Segment(self.end.segment).publish(&*self.disk)?;
         self.is_temporary = false;
@@ -79,7 +79,7 @@ impl Segment {
     }
 
     /// After an error the end has not moved, so a retry overwrites what was half written.
-    pub fn append(&mut self, frames: &[u8]) -> io::Result<()> {
+    pub(super) fn append(&mut self, frames: &[u8]) -> io::Result<()> {
         self.file.write_all_at(frames, self.file_bytes)?;
         self.file_bytes += frames.len() as u64;
         self.end.offset += frames.len() as u64;

@@ -44,10 +44,6 @@ pub struct IncomingSnapshot<'a> {
     file: IncomingFile<'a>,
 }
 
-fn with_file_path(store: &Store, error: io::Error) -> io::Error {
-    io::Error::other(store.disk.error(INCOMING_SNAPSHOT, error))
-}
-
 impl<'a> IncomingSnapshot<'a> {
     /// Starts the file. The keys and their own files stay as they are until [`Self::install`].
     pub fn create(store: &'a Store) -> io::Result<Self> {
@@ -126,4 +122,8 @@ impl<'a> IncomingSnapshot<'a> {
         status.last_save = keyspace.clock().now();
         Ok(())
     }
+}
+
+fn with_file_path(store: &Store, error: io::Error) -> io::Error {
+    io::Error::other(store.disk.error(INCOMING_SNAPSHOT, error))
 }

@@ -138,6 +138,39 @@ impl Snapshotter<'_, '_> {
         self.status.lock().log_is_on = false;
     }
 
+    pub fn snapshot_keys(&self) -> impl Iterator<Item = SnapshotKeys> {
+        ShardSet::each_shard().flat_map(move |shard| {
+            iter::from_fn(move || self.with_writes_paused(shard, next_snapshot_keys))
+        })
+    }
+
+    pub fn with_writes_paused<T>(
+        &self,
+        shards: ShardSet,
+        run: impl FnOnce(&ShardGuard<'_>) -> T,
+    ) -> T {
+        match self.locking {
+            ShardLocking::AsNeeded => run(&ShardGuard::lock(
+                self.keyspace,
+                shards,
+                LockMode::Read,
+                &mut WriteEffects::default(),
+            )),
+            ShardLocking::AlreadyLocked(guard) => run(guard),
+        }
+    }
+
+    /// Whether a failed snapshot leaves changes with no way to the disk, though one was asked for.
+    pub fn failed_snapshot_stops_writes(&self) -> bool {
+        let config = self.config.lock();
+        config.appendonly || (config.stop_writes_on_bgsave_error && !config.save.is_empty())
+    }
+
+    /// Whether recovery would find every acknowledged change in the log.
+    pub fn log_is_healthy(&self) -> bool {
+        self.status.lock().log_is_on && !matches!(self.log.failure(), Some(LogFailure::Broken(..)))
+    }
+
     fn save_with_log(
         &self,
         counter: &mut SegmentCounter,
@@ -215,38 +248,5 @@ impl Snapshotter<'_, '_> {
         FileName::Snapshot.publish(&**self.disk)?;
         counter.rotated_since_snapshot = false;
         Ok(SavedSnapshot { changes, value_bytes })
-    }
-
-    pub fn snapshot_keys(&self) -> impl Iterator<Item = SnapshotKeys> {
-        ShardSet::each_shard().flat_map(move |shard| {
-            iter::from_fn(move || self.with_writes_paused(shard, next_snapshot_keys))
-        })
-    }
-
-    pub fn with_writes_paused<T>(
-        &self,
-        shards: ShardSet,
-        run: impl FnOnce(&ShardGuard<'_>) -> T,
-    ) -> T {
-        match self.locking {
-            ShardLocking::AsNeeded => run(&ShardGuard::lock(
-                self.keyspace,
-                shards,
-                LockMode::Read,
-                &mut WriteEffects::default(),
-            )),
-            ShardLocking::AlreadyLocked(guard) => run(guard),
-        }
-    }
-
-    /// Whether a failed snapshot leaves changes with no way to the disk, though one was asked for.
-    pub fn failed_snapshot_stops_writes(&self) -> bool {
-        let config = self.config.lock();
-        config.appendonly || (config.stop_writes_on_bgsave_error && !config.save.is_empty())
-    }
-
-    /// Whether recovery would find every acknowledged change in the log.
-    pub fn log_is_healthy(&self) -> bool {
-        self.status.lock().log_is_on && !matches!(self.log.failure(), Some(LogFailure::Broken(..)))
     }
 }

@@ -46,9 +46,15 @@ fn startup_error(files: Files) -> String {
     error
 }
 
+struct Repaired {
+    /// What a server loads from the repaired directory.
+    found: Contents,
+    notes: String,
+}
+
 /// What a server finds after a repair, and what the repair said.
 #[track_caller]
-fn repair_and_open(files: Files) -> (Contents, String) {
+fn repair_and_open(files: Files) -> Repaired {
     let disk = SimulatedDisk::with_files(files.clone());
     let report = repair(disk.clone(), ".old").unwrap();
     let after = disk.files_after(Crash::PowerLoss);
@@ -58,7 +64,7 @@ fn repair_and_open(files: Files) -> (Contents, String) {
     );
     let found = open(after, &[]).unwrap().contents();
     assert_eq!(found, contents(&report.keyspace));
-    (found, report.notes.join("\n"))
+    Repaired { found, notes: report.notes.join("\n") }
 }
 
 #[test]
@@ -86,7 +92,7 @@ fn any_changed_byte_prevents_startup_and_repair_keeps_only_complete_filters() {
                         && message.contains("mayhold verify --repair data")
                 );
 
-                let (found, notes) = repair_and_open(files);
+                let Repaired { found, notes } = repair_and_open(files);
                 assert!(notes.starts_with("Lost: "), "{notes}");
                 let is_subset_of = |state: &Contents| {
                     found.iter().all(|(key, filter)| state.get(key) == Some(filter))
@@ -130,7 +136,7 @@ fn only_the_last_segment_may_end_early() {
         for end in 0..files[name].len() {
             let files = with_changed_file(&files, name, |bytes| bytes.truncate(end));
             assert!(startup_error(files.clone()).starts_with(&format!("data/{name} is damaged")));
-            assert!(repair_and_open(files).1.starts_with("Lost: "));
+            assert!(repair_and_open(files).notes.starts_with("Lost: "));
         }
     }
 }
@@ -144,7 +150,7 @@ fn a_missing_file_is_named() {
         let mut files = files.clone();
         files.remove(name);
         assert!(startup_error(files.clone()).starts_with(&format!("data/{name} is missing")));
-        assert_eq!(repair_and_open(files).0, *kept);
+        assert_eq!(repair_and_open(files).found, *kept);
     }
 }
 
@@ -190,7 +196,7 @@ fn a_newer_format_is_refused_with_its_version() {
 #[test]
 fn repair_names_what_was_lost() {
     let (files, states) = sample_directory();
-    let (found, notes) =
+    let Repaired { found, notes } =
         repair_and_open(with_changed_file(&files, SEALED_SEGMENT, |bytes| bytes[50] ^= 1));
     assert_eq!(found, states[0]);
     assert!(notes.contains("every change from offset 44 of mayhold-00000002.wal on"), "{notes}");
@@ -200,7 +206,7 @@ fn repair_names_what_was_lost() {
     server.run("BF.RESERVE large 0.01 1000000; SELECT 1; BF.ADD small a");
     server.run(&add_numbers("large", 0..3_000));
     server.run("SAVE; BF.ADD large more; SELECT 1; BF.ADD small b");
-    let (found, notes) = repair_and_open(with_changed_file(
+    let Repaired { found, notes } = repair_and_open(with_changed_file(
         &server.disk.files_after(Crash::Kill),
         SNAPSHOT,
         |bytes| bytes[600_000] ^= 1,

@@ -1,4 +1,4 @@
-//! The time of day, which tests can set.
+//! The wall clock, which tests can replace with a manual one.
 
 use std::time::{Instant, SystemTime};
 

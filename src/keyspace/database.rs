@@ -14,7 +14,7 @@ use super::key::{HashedKey, Key, KeyHasher};
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use crate::resp::same_bytes;
 
-/// Entries have positions, which `RANDOMKEY` and a snapshot's cut rest on.
+/// An `IndexMap`, because `RANDOMKEY` and key snapshots address entries by index.
 pub type Table = IndexMap<Key, Entry, KeyHasher>;
 
 #[derive(Clone)]
@@ -22,9 +22,11 @@ pub struct Entry {
     pub value: Arc<StoredValue>,
     /// The last millisecond in which the key exists.
     pub deadline: Option<NonZeroU64>,
-    /// Items that were offered, that were checked, and that checks found. These are not stored.
+    /// The number of items passed to add commands. The three counters are not persisted.
     pub adds: Counter,
+    /// The number of items checked.
     pub checks: Counter,
+    /// The number of checked items that were found.
     pub hits: Counter,
 }
 
@@ -39,12 +41,13 @@ impl Entry {
         }
     }
 
-    /// What the budget is charged for this entry under the name `key`.
+    /// Returns what the budget is charged for this entry when it is stored under `key`.
     pub fn memory(&self, key: &[u8]) -> u64 {
         self.value.read().memory() + KEY_OVERHEAD + Key::heap_cost(key)
     }
 }
 
+/// A statistic that can be updated under a shard's read lock.
 #[derive(Default)]
 pub struct Counter(AtomicU64);
 
@@ -70,24 +73,28 @@ impl Clone for Counter {
 #[derive(Default)]
 pub struct Database {
     table: Table,
+    /// The keys that expire, ordered by deadline.
     deadlines: BTreeSet<(u64, Key)>,
+    /// For the mean TTL in `INFO`.
     deadline_sum: u128,
-    /// Each filter with a window, under the time at which its oldest generation ends.
+    /// The keys of windowed filters, ordered by when their oldest generation expires.
     window_deadlines: BTreeSet<(u64, Key)>,
+    /// The sum of [`Key::heap_cost`] over all keys.
     key_heap_cost: u64,
-    /// Has a lock of its own, so that a snapshot can advance it while checks go on.
+    /// Has its own lock, so that a snapshot can advance it under the shard's read lock.
     key_snapshot: Mutex<KeySnapshot>,
 }
 
-/// The keys that existed at a snapshot's cut, and that it has not taken yet.
+/// The keys that existed when a snapshot started, and that it has not taken yet.
 ///
-/// New keys go to the top of the table, so those of the cut are the ones below a mark. Making a cut
-/// sets that mark, whatever the number of keys, and a removal below it sets one entry aside.
+/// New keys are appended to the table, so the snapshot's keys are those at indexes below
+/// `remaining`. Starting a snapshot only sets that number, however many keys there are. Removing
+/// one of these keys moves a copy of its entry to `removed`.
 #[derive(Default)]
 struct KeySnapshot {
     remaining: usize,
     removed: Vec<(Key, Entry)>,
-    /// The table that the mark applies to, if the database has been emptied since.
+    /// The table that `remaining` refers to, if the database has been flushed or replaced since.
     flushed: Option<Table>,
 }
 
@@ -130,7 +137,8 @@ impl Database {
         self.window_deadlines.first().filter(|(time, _)| *time <= now).map(|(_, key)| key)
     }
 
-    /// Call whenever a filter's `window_deadline` has changed.
+    /// Updates the index of window deadlines. Call whenever a value's `window_deadline` has
+    /// changed.
     pub fn move_window_deadline(&mut self, key: &[u8], from: Option<u64>, to: Option<u64>) {
         let Some((key, _)) = self.table.get_key_value(key) else { return };
         if let Some(time) = from {
@@ -173,7 +181,7 @@ impl Database {
         Some(entry)
     }
 
-    /// Tells whether the key exists. It keeps its position.
+    /// Returns whether the key exists. The entry keeps its index, which a key snapshot relies on.
     pub fn set_deadline(&mut self, key: &[u8], deadline: Option<NonZeroU64>) -> bool {
         let Some((_, key, entry)) = self.table.get_full_mut(key) else {
             return false;
@@ -185,7 +193,8 @@ impl Database {
         true
     }
 
-    /// Puts `replacement` in this one's place, and returns what nobody needs any more.
+    /// Replaces this database, and returns the old one for the caller to drop. A key snapshot in
+    /// progress keeps the old table.
     pub fn replace(&mut self, replacement: Self) -> Self {
         let mut old = std::mem::replace(self, replacement);
         let mut key_snapshot = std::mem::take(old.key_snapshot.get_mut());
@@ -201,8 +210,9 @@ impl Database {
             KeySnapshot { remaining: self.table.len(), ..KeySnapshot::default() };
     }
 
-    /// Takes up to `most` keys of the cut; none once all are taken. A flushed table comes along
-    /// with its last keys, to be dropped outside the locks.
+    /// Takes up to `max_keys` keys of the key snapshot, or all that have been removed since the
+    /// last call. Returns no keys once all are taken. A flushed table is returned with its last
+    /// keys, so that the caller can drop it after unlocking.
     pub fn next_snapshot_keys(&self, max_keys: usize) -> (Vec<(Key, Entry)>, Option<Table>) {
         let KeySnapshot { remaining, removed, flushed } = &mut *self.key_snapshot.lock();
         if !removed.is_empty() {

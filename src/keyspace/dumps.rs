@@ -1,6 +1,7 @@
-//! Telling a filter that is being dumped from one that has taken its place.
+//! Gives each dumped value an id, so that its chunks can be told from those of a value that has
+//! replaced it under the same key.
 //!
-//! Few filters are ever dumped, so their identities are kept here instead of in every filter.
+//! Few values are ever dumped, so the ids are kept here instead of in every value.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -16,7 +17,7 @@ pub struct DumpRegistry(Mutex<Identities>);
 
 #[derive(Default)]
 struct Identities {
-    /// By address, which the weak handle keeps from being used again.
+    /// Keyed by the value's address. The weak handle keeps that address from being reused.
     identities: HashMap<usize, Identity>,
     dumps_begun: u64,
 }
@@ -27,9 +28,11 @@ struct Identity {
 }
 
 impl DumpRegistry {
-    /// The origin of what is read from this filter now.
+    /// Returns the origin for a chunk that is read from this entry now. `begins_dump` is true for
+    /// the first chunk of a dump.
     pub fn origin(&self, entry: &Entry, begins_dump: bool) -> DumpOrigin {
         let Identities { identities, dumps_begun } = &mut *self.0.lock();
+        // Before the map has to grow, remove the values that have been dropped.
         if identities.len() == identities.capacity() {
             identities.retain(|_, identity| identity.value.strong_count() > 0);
             identities.reserve(identities.len() + 1);

@@ -4,7 +4,8 @@ use super::database::Entry;
 use crate::config::Db;
 use crate::value::{Record, Value};
 
-/// Records all of a filter but its bits, as the key's new value.
+/// Encodes the records that create `value` under `key`, with its metadata and deadline but without
+/// its contents (a filter's bits).
 pub fn encode_metadata(db: Db, key: &[u8], entry: &Entry, value: &Value, out: &mut Vec<u8>) {
     Record::SelectKey { db, key }.encode(out);
     Record::Create(value.spec()).encode(out);

@@ -10,7 +10,7 @@ use super::shard::ShardSet;
 use super::writer::DatabaseWriter;
 use crate::config::{DATABASES, Db};
 
-/// How many keys expire under one hold of a shard.
+/// How many keys or windows are expired under one lock acquisition.
 const MAX_EXPIRED_PER_LOCK: usize = 256;
 
 /// Removes some of what has expired in each shard, and returns whether more may be left.

@@ -1,4 +1,4 @@
-//! A hold on some shards. All that is changed under one hold is journalled as one unit.
+//! Locking a set of shards. All changes made under one guard are logged as one atomic unit.
 
 use std::cell::OnceCell;
 
@@ -14,10 +14,11 @@ use crate::filter::Error;
 use crate::memory::{Garbage, TemporaryCharge};
 use crate::value::{Record, RecordBuffer};
 
-/// A filter this large takes long enough to free that other clients would notice.
+/// A value this large takes long enough to free that other clients would notice, so it is freed
+/// after unlocking.
 const MIN_DEFERRED_FREE_BYTES: u64 = 1 << 20;
 
-/// Records lie in the hold's buffer and then in the log's, for a moment in both.
+/// Records are copied from the guard's buffer to the log's, so for a moment they exist twice.
 const RECORD_COPIES: u64 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,20 +28,23 @@ pub enum LockMode {
     Write,
 }
 
-/// What holds leave for their owner to do once the locks are released.
+/// The work that guards leave for their owner to do after unlocking.
 #[derive(Default)]
 pub struct WriteEffects {
-    /// The journal's end when the last write finished, if the journal was recording. Even a write
-    /// that changed nothing notes it, for its answer may rest on another's unwritten change.
+    /// The LSN of the log's end when the last write finished, if the log was recording. Even a
+    /// write that changed nothing sets it, because its reply may depend on another client's
+    /// uncommitted change.
     pub log_end: Option<u64>,
+    /// Large allocations to free after unlocking.
     pub garbage: Garbage,
-    /// For large records, which lie in memory until the log has taken them.
+    /// The charges for large records, which stay in memory until the log has written them.
     pub temporary_charges: Vec<TemporaryCharge>,
     pub(super) records: RecordBuffer,
 }
 
 impl WriteEffects {
-    /// Whether the owner should see to these before it runs more.
+    /// Whether the owner should free the garbage and release the charges before it runs more
+    /// commands.
     pub fn need_cleanup(&self) -> bool {
         !self.garbage.is_empty() || !self.temporary_charges.is_empty()
     }
@@ -73,7 +77,7 @@ impl ShardLock<'_> {
     }
 }
 
-/// The time, which stands still during a hold. It is read only if someone asks for it.
+/// The current time, read from the clock on first use and then fixed for the life of the guard.
 pub struct LazyTime<'a> {
     clock: &'a Clock,
     cached: OnceCell<u64>,
@@ -85,12 +89,15 @@ impl LazyTime<'_> {
     }
 }
 
+/// Keeps a set of shards locked. Dropping it appends its records to the log, and then unlocks.
 pub struct ShardGuard<'a> {
     pub(super) keyspace: &'a Keyspace,
     pub(super) effects: &'a mut WriteEffects,
+    /// Whether changes must be encoded for the log.
     pub(super) recording: bool,
     shards: ShardSet,
     mode: LockMode,
+    /// One for each shard in `shards`, in ascending order.
     locks: SmallVec<[ShardLock<'a>; 1]>,
     now: LazyTime<'a>,
 }
@@ -123,11 +130,12 @@ impl<'a> ShardGuard<'a> {
         self.now.get()
     }
 
-    /// Whether the replies of writes under this hold must wait for the journal.
+    /// Whether writes under this guard are logged, so that their replies must wait for the commit.
     pub fn is_recording(&self) -> bool {
         self.recording
     }
 
+    /// Returns the key's entry, unless it is absent or has expired.
     #[inline]
     pub fn get(&self, db: Db, key: &[u8]) -> Option<&Entry> {
         self.entry(db, key).filter(|entry| self.is_live(entry))
@@ -141,7 +149,8 @@ impl<'a> ShardGuard<'a> {
         self.locked_shards().map(|data| data.expired_keys).sum()
     }
 
-    /// Takes over the keys of [`Keyspace::new_staging`], without recording it. Needs all shards.
+    /// Replaces all keys with those of a keyspace from [`Keyspace::new_staging`], without logging
+    /// the change. All shards must be locked.
     pub fn adopt(&mut self, staging: Keyspace) {
         for (shard, staged) in staging.shards.into_iter().enumerate() {
             for (db, database) in (0..).zip(staged.data.into_inner().databases) {
@@ -150,7 +159,8 @@ impl<'a> ShardGuard<'a> {
         }
     }
 
-    /// Call before recording `bytes` that no client has sent, and that so have met no limit.
+    /// Charges for `bytes` of records that no client has sent, such as the bits of a copied filter,
+    /// which the limits on requests therefore do not bound. Call before recording them.
     pub fn charge_for_records(&mut self, bytes: u64) -> Result<(), Error> {
         if self.recording && bytes > 0 {
             let charge = self.keyspace.charge_temporarily(bytes.saturating_mul(RECORD_COPIES))?;
@@ -188,7 +198,7 @@ impl<'a> ShardGuard<'a> {
         self.locks[index].data_mut()
     }
 
-    /// The held shards, in order.
+    /// Returns the locked shards, in ascending order.
     pub(super) fn locked_shards(&self) -> impl Iterator<Item = &ShardData> + Clone {
         self.locks.iter().map(ShardLock::data)
     }
@@ -202,14 +212,15 @@ impl<'a> ShardGuard<'a> {
         &mut self.data_mut(self.shard_index(key)).databases[usize::from(db)]
     }
 
-    /// The entry, expired or not.
+    /// Returns the key's entry, even if it has expired.
     #[inline]
     pub(super) fn entry(&self, db: Db, key: &[u8]) -> Option<&Entry> {
         let hashed_key = HashedKey::new(key);
         self.database(db, hashed_key).get(hashed_key)
     }
 
-    /// Like [`get`](Self::get), which would keep the effects borrowed.
+    /// Like [`get`](Self::get), but also returns the effects and the time, which could not be
+    /// borrowed beside the result of `get`.
     #[inline]
     pub(super) fn get_with_effects(
         &mut self,
@@ -222,13 +233,14 @@ impl<'a> ShardGuard<'a> {
         self.is_live(entry).then_some((entry, &mut *self.effects, &self.now))
     }
 
-    /// Takes the entry out, expired or not, and stops the charge for its name.
+    /// Removes the entry, expired or not, and releases the charge for its key's heap bytes.
     pub(super) fn take(&mut self, db: Db, key: &[u8]) -> Option<Entry> {
         let entry = self.database_mut(db, key).remove(key)?;
         self.keyspace.budget.release(Key::heap_cost(key));
         Some(entry)
     }
 
+    /// Removes and drops the entry, without logging that. A large value is freed after unlocking.
     pub(super) fn discard(&mut self, db: Db, key: &[u8]) {
         if let Some(entry) = self.take(db, key)
             && entry.memory(key) >= MIN_DEFERRED_FREE_BYTES
@@ -237,7 +249,7 @@ impl<'a> ShardGuard<'a> {
         }
     }
 
-    /// Puts `replacement` in the place of a shard's part of a database.
+    /// Replaces one shard's part of a database. The old part is freed after unlocking.
     pub(super) fn replace_database(&mut self, shard: usize, db: Db, replacement: Database) {
         let old = self.data_mut(shard).databases[usize::from(db)].replace(replacement);
         self.keyspace.budget.release(old.key_heap_cost());
@@ -252,6 +264,7 @@ impl<'a> ShardGuard<'a> {
         }
     }
 
+    /// Adds `changes` to the shard's count, and marks the key's watchers dirty.
     #[inline]
     pub(super) fn touch(&mut self, db: Db, key: &[u8], changes: u64) {
         let shard = self.shard_index(key);
@@ -259,7 +272,7 @@ impl<'a> ShardGuard<'a> {
         self.keyspace.shards[shard].watchers.mark_dirty(db, key);
     }
 
-    /// Tells whether `from` existed.
+    /// Moves an entry to another key, replacing any entry there. Returns whether `from` existed.
     pub(super) fn move_entry(&mut self, db: Db, from: &[u8], to: &[u8]) -> bool {
         let entry = self.take(db, from);
         self.discard(db, to);
@@ -283,7 +296,7 @@ impl Drop for ShardGuard<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.mode == LockMode::Write && std::thread::panicking() && !cfg!(test) {
-            // Memory may no longer match the journal, and the journal is the truth.
+            // Memory may no longer match the log, so abort and let a restart recover from disk.
             std::process::abort();
         }
         if self.recording {

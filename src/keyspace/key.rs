@@ -1,4 +1,5 @@
-//! A key's name, stored so that a short one costs no allocation and no extra cache miss.
+//! Keys and their hashes. A short key is stored inline, so it costs no allocation and no extra
+//! cache miss.
 
 use std::borrow::Borrow;
 use std::cmp::Ordering;
@@ -6,10 +7,11 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
-/// As many as a `ShardSet` has bits.
+/// The number of shards, which is the number of bits in a `ShardSet`.
 pub const SHARDS: usize = 64;
 
-/// Few enough that a cursor is exact in clients that hold it as a double.
+/// The number of `SCAN` positions in a shard. It is small enough that a cursor stays exact in
+/// clients that store it as a double.
 pub const POSITIONS_PER_SHARD: u64 = 1 << 40;
 
 const INLINE_BYTES: usize = 22;
@@ -22,7 +24,7 @@ pub enum Key {
         length: u8,
         bytes: [u8; INLINE_BYTES],
     },
-    /// Shared with the index of deadlines, and with snapshots.
+    /// Shared with the deadline indexes and with key snapshots.
     Heap(Arc<[u8]>),
 }
 
@@ -36,7 +38,7 @@ impl Key {
         Self::Inline { length: key.len() as u8, bytes }
     }
 
-    /// The memory that a key of this name takes outside its table.
+    /// Returns the memory that `key` takes outside its table.
     pub fn heap_cost(key: &[u8]) -> u64 {
         if key.len() > INLINE_BYTES { key.len() as u64 + HEAP_OVERHEAD } else { 0 }
     }
@@ -87,7 +89,7 @@ impl Ord for Key {
     }
 }
 
-/// A name to look up, with its hash.
+/// A key to look up, with its hash.
 #[derive(Clone, Copy)]
 pub struct HashedKey<'a> {
     pub(super) bytes: &'a [u8],
@@ -100,7 +102,8 @@ impl<'a> HashedKey<'a> {
         Self { bytes, hash: KeyHasher.hash_one(bytes) }
     }
 
-    /// Where the name lies in the order of `SCAN`. Each shard has one stretch of that.
+    /// Returns the key's position in `SCAN` order. Each shard owns one contiguous range of
+    /// positions.
     #[inline]
     pub(super) fn scan_position(self) -> u64 {
         self.hash % (POSITIONS_PER_SHARD * SHARDS as u64)
@@ -112,7 +115,8 @@ impl<'a> HashedKey<'a> {
     }
 }
 
-/// The one hasher of names, so that a single hash picks both the shard and the place in its table.
+/// Hashes keys with one seed for the whole process, so that a single hash picks both the shard and
+/// the slot in its table.
 #[derive(Clone, Copy, Default)]
 pub struct KeyHasher;
 

@@ -1,24 +1,27 @@
-//! A snapshot's view of the keyspace: the keys of one instant, handed out while writes go on.
+//! Key snapshots: the keys that existed at one instant, handed out in batches while writes go on.
 //!
-//! Only which keys exist is fixed. Their filters and deadlines may have changed by the time that
-//! they are taken, which the records since the cut set right.
+//! Only the set of keys is fixed. A key's value and deadline may have changed by the time it is
+//! taken. Replaying the records logged since that instant makes the result consistent.
 
 use super::ShardGuard;
 use super::database::{Entry, Table};
 use super::key::Key;
 use crate::config::Db;
 
-/// How many keys are taken under one hold of their shard.
+/// How many keys are taken from a table under one lock acquisition.
 const MAX_KEYS_PER_LOCK: usize = 256;
 
-/// Some keys of a cut. Dropping this may free much, so do it with no lock held.
+/// A batch of keys from a key snapshot. Dropping it may free a lot of memory, so do that with no
+/// lock held.
 pub struct SnapshotKeys {
     pub db: Db,
     pub entries: Vec<(Key, Entry)>,
+    /// A flushed table that was kept only for the snapshot, and is freed with this batch.
     _flushed: Option<Table>,
 }
 
-/// Needs all shards. Every key of the cut must be taken before the next cut.
+/// Starts a key snapshot. `guard` must have all shards locked, and every key of the previous key
+/// snapshot must have been taken.
 pub fn begin_key_snapshot(guard: &ShardGuard<'_>) {
     guard
         .locked_shards()
@@ -26,7 +29,7 @@ pub fn begin_key_snapshot(guard: &ShardGuard<'_>) {
         .for_each(|database| database.begin_key_snapshot());
 }
 
-/// The next keys of the cut that lie in the held shards, if any are left.
+/// Takes the next batch of the key snapshot from the locked shards, if any keys are left there.
 pub fn next_snapshot_keys(guard: &ShardGuard<'_>) -> Option<SnapshotKeys> {
     guard.locked_shards().flat_map(|data| (0..).zip(&data.databases)).find_map(|(db, database)| {
         let (entries, flushed) = database.next_snapshot_keys(MAX_KEYS_PER_LOCK);

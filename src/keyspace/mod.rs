@@ -1,8 +1,23 @@
-//! The named filters: shards, expiry, the memory budget, and the record of every change.
+//! The keys of all databases and their values, split into shards by the hash of the key.
 //!
-//! Locks are taken in this order: shards ascending, then filters, then the journal's buffer.
-//! A command locks the shards of its keys, and a writer holds them until its record is appended.
-//! Each filter has a lock of its own besides, so that a snapshot can read it without its shard.
+//! - `key`, `stored_value`, `database`, `watchers` and `shard` hold the data.
+//! - `guard` locks a set of shards, and appends the changes made under it to the log.
+//! - `reader`, `writer`, `watch`, `prefetch`, `expiry`, `key_snapshot` and `replay` work through a
+//!   guard. `clock`, `encode` and `dumps` are helpers.
+//!
+//! # Lock order
+//!
+//! 1. The store's snapshot lock (see `persist`), for those who need it.
+//! 2. Shards, in ascending order. A command locks the shards of all its keys at once, and a writer
+//!    keeps them until its records are appended to the log.
+//! 3. Values. Each has its own lock, so that a snapshot can read it without locking its shard.
+//!    Values have no order among themselves: `BF.MERGE` locks several in the order of its
+//!    arguments. That cannot deadlock, because a value is write-locked only under its shard's write
+//!    lock, and a snapshot locks one value at a time.
+//! 4. The log's locks, in the order that `persist::log` gives.
+//!
+//! The locks of a shard's watchers, of a database's key snapshot and of the dump registry are
+//! leaves: no other lock is taken while one of them is held.
 
 mod clock;
 mod database;
@@ -47,11 +62,12 @@ use shard::Shard;
 
 const MAX_VISITED_PER_LOCK: usize = 1_024;
 
-/// Where changes go, in the order in which they were made.
+/// Receives the records of all changes, in the order in which they were made.
 pub trait RecordLog: Send + Sync {
-    /// Changes only while all shards are held.
+    /// Whether records are needed. The answer changes only while all shards are locked.
     fn is_recording(&self) -> bool;
-    /// Appends `records`, which may be none, as one atomic unit. Returns the journal's end.
+    /// Appends `records` as one atomic unit, unless they are empty. Returns the LSN of the log's
+    /// end: the number of bytes appended since the process started.
     fn append(&self, records: &[u8]) -> u64;
 }
 
@@ -61,7 +77,7 @@ pub struct Keyspace {
     log: Arc<dyn RecordLog>,
     clock: Clock,
     dumps: DumpRegistry,
-    /// A replica only hides what has expired, and removes it when its primary has.
+    /// A replica only hides expired keys, and removes them when its primary does.
     is_replica: AtomicBool,
 }
 
@@ -78,7 +94,8 @@ impl Keyspace {
         }
     }
 
-    /// An empty keyspace whose contents can later take the place of this one's.
+    /// Returns an empty keyspace that shares this one's budget, log and clock. Data can be loaded
+    /// into it, and then swapped in with [`ShardGuard::adopt`].
     pub fn new_staging(&self) -> Self {
         let staging = Self::new(self.log.clone(), self.clock.clone());
         Self { budget: self.budget.clone(), ..staging }
@@ -88,7 +105,7 @@ impl Keyspace {
         &self.budget
     }
 
-    /// Working memory for as long as the loan is kept.
+    /// Charges `bytes` of working memory to the budget until the result is dropped.
     pub fn charge_temporarily(&self, bytes: u64) -> Result<TemporaryCharge, Error> {
         TemporaryCharge::take(&self.budget, bytes).ok_or(Error::OutOfMemory)
     }
@@ -106,17 +123,18 @@ impl Keyspace {
         ShardSet(1 << HashedKey::new(key).shard())
     }
 
-    /// How many changes have been made since the start.
+    /// Returns the number of changes since startup. This locks each shard in turn.
     pub fn changes(&self) -> u64 {
         self.shards.iter().map(|shard| shard.data.read().changes).sum()
     }
 
-    /// Call while all shards are held.
+    /// Call only while all shards are locked.
     pub fn set_replica(&self, is_replica: bool) {
         self.is_replica.store(is_replica, Relaxed);
     }
 
-    /// Visits every filter, a few under each hold. Keys that move meanwhile may be missed.
+    /// Visits every entry, expired or not, and unlocks the shard between batches. An entry that
+    /// moves within its table meanwhile may be missed or visited twice.
     pub fn for_each_entry(&self, mut visit: impl FnMut(&Entry)) {
         for (shard, db) in
             self.shards.iter().flat_map(|shard| (0..DATABASES).map(move |db| (shard, db)))

@@ -1,4 +1,4 @@
-//! Starting the cache misses of many keys at once, ahead of the commands that will use them.
+//! Prefetching for many keys at once, ahead of the commands that will use them.
 
 use indexmap::map::RawEntryApiV1;
 use smallvec::SmallVec;
@@ -10,10 +10,10 @@ use super::shard::ShardSet;
 use crate::config::Db;
 use crate::memory::prefetch;
 
-/// The most keys that [`prefetch_items`] takes.
+/// The maximum number of keys to pass to [`prefetch_items`].
 pub const PREFETCH_WINDOW: usize = 128;
 
-/// Starts to load what adding or checking each item under its key will touch.
+/// Prefetches the memory that adding or checking each item under its key will touch.
 pub fn prefetch_items<'k>(
     guard: &ShardGuard<'_>,
     db: Db,
@@ -44,12 +44,13 @@ fn hash_keys<'k>(
     keys_and_items.map(|(key, item)| (HashedKey::new(key), item)).collect()
 }
 
-/// A key leads to its lines through several cache misses, each waiting for the last. Taking
-/// one step for all keys before the next lets the misses of different keys overlap.
+/// Getting from a key to its filter's lines takes several dependent cache misses. Doing each step
+/// for all keys before the next step lets the misses of different keys overlap.
 fn prefetch_hashed(guard: &ShardGuard<'_>, db: Db, lookups: &[(HashedKey<'_>, &[u8])]) {
     let mut found = SmallVec::<[_; PREFETCH_WINDOW]>::new();
     for &(key, item) in lookups {
-        // Comparing keys would wait for the entry. A rare wrong guess only wastes a prefetch.
+        // Comparing keys would stall on loading the entry. A rare wrong match only wastes a
+        // prefetch.
         let table = guard.database(db, key).table().raw_entry_v1();
         if let Some((stored_key, entry)) = table.from_hash(key.hash, |_| true) {
             prefetch(stored_key);

@@ -5,7 +5,8 @@ use super::database::{Entry, Table};
 use super::key::{HashedKey, POSITIONS_PER_SHARD, SHARDS};
 use crate::config::Db;
 
-/// A scan goes through a shard in at most this many calls, which keeps all of it linear.
+/// Each `SCAN` call passes over a whole shard, so this limit keeps a full scan linear in the number
+/// of keys.
 const MAX_SCAN_CALLS_PER_SHARD: u64 = 64;
 
 #[derive(Clone, Copy, Default)]
@@ -29,7 +30,7 @@ impl<'g, 'k> DatabaseReader<'g, 'k> {
         Self { guard, db }
     }
 
-    /// Each shard's part of a database.
+    /// Returns the database's table in each shard, expired keys included.
     pub fn tables(self) -> impl Iterator<Item = &'g Table> + Clone {
         self.guard.locked_shards().map(move |data| data.databases[usize::from(self.db)].table())
     }
@@ -66,8 +67,8 @@ impl<'g, 'k> DatabaseReader<'g, 'k> {
 
     /// Visits about `count` keys from `cursor` on, and returns the next cursor, or 0 at the end.
     ///
-    /// A cursor is a position in the order of the names' hashes, so a key is found even if its
-    /// filter is replaced meanwhile. The price is a pass over one shard's names for each call.
+    /// A cursor is a position in the order of the keys' hashes, so a key is found even if its entry
+    /// is moved or replaced meanwhile. The price is a pass over all keys of a shard in each call.
     pub fn scan(
         self,
         mut cursor: u64,
@@ -76,6 +77,7 @@ impl<'g, 'k> DatabaseReader<'g, 'k> {
     ) -> u64 {
         for table in self.tables().skip((cursor / POSITIONS_PER_SHARD) as usize) {
             let keys = table.len() as u64;
+            // Hashes are uniform, so about `count` keys fall in a range of this width.
             let width = count.min(keys).max(1) * (POSITIONS_PER_SHARD / keys.max(1) + 1);
             let shard_end = (cursor + 1).next_multiple_of(POSITIONS_PER_SHARD);
             let range = cursor

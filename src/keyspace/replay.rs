@@ -1,4 +1,4 @@
-//! Applying recorded mutations. This reads no clock and no setting, and knows no memory limit.
+//! Applying logged records. Replay reads no clock and no setting, and ignores the memory limit.
 
 use super::database::{Database, Entry};
 use super::key::{Key, SHARDS};
@@ -10,7 +10,8 @@ use crate::filter::bloom::{ApplyError, BatchBuffers};
 use crate::memory::{Budget, MemoryAccount};
 use crate::value::{Malformed, Record, Value};
 
-/// Why a mutation could not be applied. One that this server recorded can fail only for memory.
+/// Why a record could not be applied. A record that this server wrote can fail only for lack of
+/// memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReplayError {
     #[error(transparent)]
@@ -21,7 +22,7 @@ pub enum ReplayError {
     Filter(#[from] ApplyError),
 }
 
-/// Holds the whole keyspace while mutations are applied to it.
+/// Applies records to a keyspace, and keeps all its shards locked until dropped.
 pub struct Replay<'a> {
     guard: ShardGuard<'a>,
     target: Option<(Db, Key)>,
@@ -37,12 +38,13 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// The key that mutations now apply to.
+    /// Returns the key that records currently apply to, which the last `SelectKey` named.
     pub fn target(&self) -> Option<(Db, &[u8])> {
         self.target.as_ref().map(|(db, key)| (*db, &**key))
     }
 
-    /// Applies a primary's records beside clients. They go into this server's journal as one unit.
+    /// Applies a primary's records on a replica that is serving clients, so watchers are marked
+    /// dirty. The records go into this server's own log as one unit.
     pub fn follow(&mut self, mut records: &[u8]) -> Result<(), ReplayError> {
         while !records.is_empty() {
             let record = Record::decode(&mut records)?;
@@ -64,10 +66,10 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    /// Applies a stored mutation, which is not recorded again.
+    /// Applies a record from a snapshot or the log during recovery, without logging it again.
     pub fn apply(&mut self, record: Record<'_>) -> Result<(), ReplayError> {
         let outcome = self.execute(record);
-        // Nobody is being served, and what was removed must make room for what comes.
+        // No client waits for these shards, so free removed values now to make room for later ones.
         self.guard.effects.garbage.clear();
         outcome
     }
@@ -125,7 +127,7 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// Stored data are never dropped for a limit.
+/// Charges the budget without checking its limit, because stored data must always be loaded.
 struct UnlimitedAccount<'a>(&'a Budget);
 
 impl MemoryAccount for UnlimitedAccount<'_> {

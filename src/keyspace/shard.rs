@@ -17,7 +17,7 @@ impl ShardSet {
     pub const NONE: Self = Self(0);
     pub const ALL: Self = Self(u64::MAX);
 
-    /// Each shard by itself.
+    /// Returns a one-shard set for each shard, in ascending order.
     pub fn each_shard() -> impl Iterator<Item = Self> {
         (0..SHARDS).map(|index| Self(1 << index))
     }
@@ -37,6 +37,7 @@ pub struct Shard {
 
 #[derive(Default)]
 pub struct ShardData {
+    /// The number of changes since startup, which save points are compared with.
     pub changes: u64,
     pub expired_keys: u64,
     pub databases: [Database; DATABASES],

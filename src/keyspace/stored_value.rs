@@ -1,4 +1,5 @@
-//! A filter in the keyspace: locked on its own, and paid for until its last handle drops.
+//! A value in the keyspace. It has its own lock, and stays charged to the budget until its last
+//! handle is dropped.
 
 use std::sync::Arc;
 
@@ -7,8 +8,9 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use crate::memory::{Budget, prefetch};
 use crate::value::Value;
 
-/// What a key costs beside its filter and a long name: its table entry and index slots, the
-/// allocation that holds this struct, and a deadline, so that setting one never needs memory.
+/// What a key costs besides its value and its heap bytes: its table entry and index slots, the
+/// allocation that holds a [`StoredValue`], and a deadline, so that setting a deadline never needs
+/// memory.
 pub(super) const KEY_OVERHEAD: u64 = 256;
 
 pub struct StoredValue {
@@ -16,12 +18,12 @@ pub struct StoredValue {
     budget: Arc<Budget>,
 }
 
-// With its counts and a default filter's three lines, this fills five cache lines of the heap
-// exactly. One more word would cost every small filter a sixth.
+// With the `Arc`'s counts and a default filter's three lines, this fills exactly five cache lines
+// of the heap. One more word would cost every small filter a sixth line.
 const _: () = assert!(size_of::<StoredValue>() <= 88);
 
 impl StoredValue {
-    /// The filter's memory and [`KEY_OVERHEAD`] must have been charged to `budget`.
+    /// The value's memory and [`KEY_OVERHEAD`] must have been charged to `budget`.
     pub(super) fn new(value: Value, budget: &Arc<Budget>) -> Arc<Self> {
         Arc::new(Self { value: RwLock::new(value), budget: budget.clone() })
     }

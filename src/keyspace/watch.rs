@@ -13,7 +13,7 @@ use super::watchers::Watchers;
 use super::{ShardGuard, ShardSet};
 use crate::config::Db;
 
-/// What a watched key costs beside its name: an entry in each of two tables.
+/// What a watched key costs besides its bytes: an entry in each of two tables.
 const WATCH_OVERHEAD: usize = 256;
 
 /// One client's watched keys. Dropping it ends the watch.
@@ -22,6 +22,7 @@ pub struct Watch {
     dirty: Arc<AtomicBool>,
     keys: AHashMap<(Db, Key), Arc<Watchers>>,
     shards: ShardSet,
+    /// The watch becomes dirty once this passes, because a watched key has then expired.
     earliest_deadline: Option<NonZeroU64>,
     memory: usize,
 }
@@ -42,7 +43,7 @@ impl Watch {
         self.memory += Self::cost(key);
     }
 
-    /// The shards to hold while asking [`is_dirty`](Self::is_dirty).
+    /// Returns the shards to lock while calling [`is_dirty`](Self::is_dirty).
     pub fn shards(&self) -> ShardSet {
         self.shards
     }

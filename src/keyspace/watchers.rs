@@ -19,10 +19,11 @@ struct Watcher {
     dirty: Arc<AtomicBool>,
 }
 
-/// The watches on one shard's keys. They have their own lock, so that ending one needs no shard;
-/// the shard's lock orders the start of a watch against writes.
+/// The watches on one shard's keys. They have their own lock, so that a watch can end without
+/// locking the shard. The shard's lock orders the start of a watch against writes.
 #[derive(Default)]
 pub struct Watchers {
+    /// Lets writes skip the lock while no key is watched.
     has_watchers: AtomicBool,
     by_key: Mutex<AHashMap<Key, Vec<Watcher>>>,
 }
@@ -57,7 +58,7 @@ impl Watchers {
         }
     }
 
-    /// Trips the watches on keys that `table` holds.
+    /// Marks dirty the watchers of every key that is in `table`.
     pub fn mark_present_dirty(&self, db: Db, table: &Table) {
         for (_, watchers) in self.by_key.lock().iter().filter(|(key, _)| table.contains_key(*key)) {
             mark_all_dirty(db, watchers);

@@ -12,7 +12,7 @@ use crate::config::Db;
 use crate::filter::Error;
 use crate::value::{ChangeRecorder, Record, Value, ValueSpec};
 
-/// A value that is locked for writing, with all that a change of it needs.
+/// A value that is locked for writing, with everything needed to change it.
 pub struct ValueAccess<'a, 'r> {
     pub entry: &'a Entry,
     pub value: &'a mut Value,
@@ -40,7 +40,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         Self { guard, db }
     }
 
-    /// Puts an empty filter in the place of any other.
+    /// Creates an empty value, replacing any that the key has.
     pub fn create(
         &mut self,
         key: &[u8],
@@ -54,7 +54,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         Ok(())
     }
 
-    /// Empties a filter. It needs no memory, since it gives back at least as much.
+    /// Replaces the key's value with an empty one of the same spec. The memory limit never refuses
+    /// this, since the old value releases at least as much. Returns `None` if there is no such key.
     pub fn clear(&mut self, key: &[u8]) -> Option<Result<(), Error>> {
         let old = self.guard.get(self.db, key)?;
         let budget = &self.guard.keyspace.budget;
@@ -64,7 +65,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             Err(error) => return Some(Err(error)),
         };
         let cost = value.memory() + KEY_OVERHEAD + Key::heap_cost(key);
-        // Trying first frees what earlier clears under this hold have left.
+        // If memory is short, trying first frees the values that earlier clears under this guard
+        // have replaced.
         if !budget.try_charge_freeing(cost, &mut self.guard.effects.garbage) {
             budget.charge(cost);
         }
@@ -73,8 +75,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         Some(Ok(()))
     }
 
-    /// Puts what `build` makes, which may cost up to `memory`, in the place of any other filter.
-    /// After an error nothing has changed.
+    /// Stores the value that `build` returns, replacing any that the key has. The value may take at
+    /// most `memory` bytes. After an error nothing has changed.
     pub fn put<E: From<Error>>(
         &mut self,
         key: &[u8],
@@ -123,7 +125,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         });
     }
 
-    /// Tells whether the key existed.
+    /// Returns whether the key existed.
     pub fn delete(&mut self, key: &[u8]) -> bool {
         self.remove_if_expired(key);
         let exists = self.guard.entry(self.db, key).is_some();
@@ -134,7 +136,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         exists
     }
 
-    /// `from` must exist, and differ from `to`. Only a longer name can fail, for its memory.
+    /// `from` must exist, and differ from `to`. This fails only if the new key needs more memory
+    /// than the rename frees, and the budget refuses it.
     pub fn rename(&mut self, from: &[u8], to: &[u8]) -> Result<(), Error> {
         let budget = &self.guard.keyspace.budget;
         let freed =
@@ -156,7 +159,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         self.record_and_touch(key, Record::Expire { deadline });
     }
 
-    /// Empties a database. Needs all shards.
+    /// Empties the database. The guard must have all shards locked.
     pub fn flush(&mut self) {
         let mut removed = 0;
         for shard in 0..SHARDS {
@@ -173,7 +176,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         }
     }
 
-    /// Watchers are not tripped: each knows its key's deadline.
+    /// Watchers are not marked dirty, because a `Watch` checks its keys' deadlines itself.
     pub(super) fn remove_if_expired(&mut self, key: &[u8]) {
         if self.guard.entry(self.db, key).is_some_and(|entry| !self.guard.is_live(entry)) {
             self.guard.discard(self.db, key);
@@ -182,7 +185,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         }
     }
 
-    /// Gives the entry, and what has been charged for its name.
+    /// Charges the budget for the key and for `memory` bytes, and only then calls `build`. Releases
+    /// what the value did not need, or the whole charge if `build` fails.
     fn charge_and_build<E: From<Error>>(
         &mut self,
         key: &[u8],
@@ -201,6 +205,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         Ok(Entry::new(StoredValue::new(value, budget), deadline))
     }
 
+    /// Records and stores an entry that has been charged for, replacing any that the key has.
     fn insert(&mut self, key: &[u8], entry: Entry, contents: Contents) {
         if self.guard.recording {
             let value = entry.value.read();

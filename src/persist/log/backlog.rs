@@ -1,22 +1,27 @@
-//! The latest frames of the log, in memory, for replicas. All of them share the one copy.
+//! The replication backlog: the latest frames of the log, kept in memory and shared by all
+//! replicas.
 //!
-//! An offset counts the bytes of frames in a primary's history.
+//! Offsets here are replication offsets. They count the bytes of frames that a primary has fed to
+//! its replicas.
 
 use std::collections::{BTreeMap, VecDeque};
 
-/// Blocks never move, so no append has to copy what is there.
+/// The backlog is a queue of blocks of this size, so that an append never copies older frames.
 const BLOCK_BYTES: usize = 128 << 10;
 
 #[derive(Default)]
 pub struct Backlog {
-    /// All but the last are full.
+    /// All blocks but the last are full.
     blocks: VecDeque<Vec<u8>>,
+    /// The offset of the first byte of the first block.
     start: u64,
     end: u64,
-    /// The next offset of each follower that has not been dropped.
+    /// The next offset of each reader, by reader id. A reader that lags too far is removed.
     readers: BTreeMap<u64, u64>,
     last_reader_id: u64,
+    /// How much is kept even if no reader needs it (`repl-backlog-size`).
     min_bytes: u64,
+    /// How far a reader may fall behind (`repl-buffer-limit`).
     max_lag_bytes: u64,
 }
 
@@ -35,7 +40,7 @@ impl Backlog {
         self.trim();
     }
 
-    /// Drops all frames and all followers.
+    /// Drops all frames and all readers.
     pub(super) fn restart_at(&mut self, offset: u64) {
         self.blocks = VecDeque::new();
         self.readers = BTreeMap::new();
@@ -61,7 +66,8 @@ impl Backlog {
         self.trim();
     }
 
-    /// Registers a reader at `offset` and returns its id, if the frames from there on are still kept.
+    /// Registers a reader at `offset` and returns its id, if the frames from there on are still
+    /// kept.
     pub(super) fn add_reader(&mut self, offset: u64) -> Option<u64> {
         (self.start..=self.end).contains(&offset).then(|| {
             self.last_reader_id += 1;
@@ -79,6 +85,8 @@ impl Backlog {
         self.readers.get(&id).copied()
     }
 
+    /// Replaces `out` with the reader's next bytes, up to `until` or the end of a block. Returns
+    /// `None` if the reader has been removed.
     pub(super) fn read(&mut self, id: u64, until: u64, out: &mut Vec<u8>) -> Option<()> {
         let next = self.readers.get_mut(&id)?;
         let distance = (*next - self.start) as usize;
@@ -93,6 +101,7 @@ impl Backlog {
         Some(())
     }
 
+    /// Removes the readers that lag too far, and then the blocks that are no longer needed.
     fn trim(&mut self) {
         let mut needed_from = self.end.saturating_sub(self.min_bytes);
         self.readers.retain(|_, next| self.end - *next <= self.max_lag_bytes);

@@ -1,8 +1,19 @@
-//! The log: records are buffered under the keys' locks, then written and synced for many
-//! connections at once.
+//! The write-ahead log. Records are buffered while their shards are locked, and then written and
+//! synced for many connections at once (group commit).
 //!
-//! A position counts the bytes appended since the process started. Locks are taken in the order
-//! `synced`, `writer`, `pending`, `backlog`, and only the last two are taken under a shard's lock.
+//! `segment` is one file of the log. `backlog` keeps the latest frames in memory, and each replica
+//! reads them through a `backlog_reader`.
+//!
+//! There are three ways to point into the log:
+//!
+//! - An LSN (log sequence number) counts the bytes appended for the disk since the process started.
+//!   It is never stored.
+//! - A [`SegmentPosition`] is a segment number and an offset. File headers store these.
+//! - A replication offset counts the bytes appended to the backlog.
+//!
+//! Locks are taken in the order `synced_lsn`, `writer`, `pending`, `backlog`; `failure` is a leaf.
+//! No shard is locked while any of them is held. The first two are held during I/O, so they are
+//! taken under shard locks only by `Store::reload`, which blocks all clients anyway.
 
 mod backlog;
 mod backlog_reader;
@@ -25,10 +36,12 @@ use crate::config::Fsync;
 use crate::keyspace::{Clock, RecordLog};
 use backlog::Backlog;
 
-/// Under `everysec`. A little short of a second, since the job that syncs wakes only now and then.
+/// The time between syncs under `everysec`. It is a little under a second, because the job that
+/// syncs runs only periodically.
 const SYNC_AFTER_MS: u64 = 900;
-/// Under `everysec`, a disk this far behind makes writes wait for it.
+/// Under `everysec`, writes wait for a sync if the last one is older than this.
 const SYNC_OVERDUE_MS: u64 = 2_000;
+/// A larger buffer is shrunk after use, so that one large write does not pin its memory.
 const KEPT_BUFFER_BYTES: usize = 4 << 20;
 
 /// Why writes are refused.
@@ -37,10 +50,11 @@ pub enum LogFailure {
     /// The disk is full. The records are kept, and writing them is retried.
     #[error("the log cannot be written: {0}")]
     DiskFull(Arc<str>),
-    /// The file is given up, since what it holds is unknown. A snapshot mends this.
+    /// A write or sync failed, so the segment's contents are unknown and it is abandoned. A
+    /// successful snapshot clears this. The fields are what went wrong and its cause.
     #[error("the log {0}: {1}")]
     Broken(&'static str, Arc<str>),
-    /// A snapshot mends this too.
+    /// A snapshot failed while there was no healthy log. A successful snapshot clears this.
     #[error("a snapshot cannot be written: {0}")]
     SnapshotFailed(Arc<str>),
 }
@@ -60,18 +74,21 @@ impl LogFailure {
     }
 }
 
+/// The frames that have been appended, and that the writer has not taken yet.
 #[derive(Default)]
 struct Pending {
     frames: Vec<u8>,
     end_lsn: u64,
 }
 
+/// The state of writing to the current segment.
 #[derive(Default)]
 struct Writer {
     segment: Option<Segment>,
+    /// Frames taken from `Pending`. They stay here after a failed write, for the retry.
     unwritten: Vec<u8>,
     written_lsn: u64,
-    /// Why a spool was dropped. That fails its snapshot, not the clients' writes.
+    /// Why a temporary segment was dropped. That fails its snapshot, not the clients' writes.
     temporary_segment_error: Option<io::Error>,
 }
 
@@ -85,23 +102,28 @@ impl Writer {
 }
 
 pub struct Log {
-    /// Whether records go to the disk, and whether they go to the backlog.
+    /// Whether records go to the disk.
     logs_to_disk: AtomicBool,
+    /// Whether records go to the backlog, for replicas.
     feeding: AtomicBool,
     backlog: Mutex<Backlog>,
     fsync_policy: AtomicU8,
     pending: Mutex<Pending>,
     writer: Mutex<Writer>,
-    /// Held during a sync: the kernel reports a failure to only one of two concurrent ones.
+    /// Locked during a sync, because the kernel reports a failure to only one of two concurrent
+    /// syncs.
     synced_lsn: Mutex<u64>,
+    /// Writes up to this LSN may be acknowledged.
     committed_lsn: AtomicU64,
     failure: Mutex<Option<LogFailure>>,
+    /// Lets commands skip the lock on `failure` while there is none.
     has_failure: AtomicBool,
     clock: Clock,
-    /// The time up to which all writes are on the disk.
+    /// When the last successful sync began, in milliseconds.
     last_sync_time: AtomicU64,
     /// The size of all segments.
     pub(super) disk_bytes: AtomicU64,
+    /// Whether a snapshot is being written, which may make the disk slow.
     pub(super) saving: AtomicBool,
 }
 
@@ -150,7 +172,7 @@ impl Log {
         }
     }
 
-    /// Whether everything before `position` is as safe as `appendfsync` asks.
+    /// Whether everything before `lsn` is as durable as `appendfsync` requires.
     pub fn is_committed(&self, lsn: u64) -> bool {
         self.committed_lsn.load(Acquire) >= lsn
     }
@@ -169,7 +191,8 @@ impl Log {
             || self.must_sync()
     }
 
-    /// Acknowledges all that has been appended, or says why it cannot.
+    /// Commits everything that has been appended: writes it, and syncs if `appendfsync` requires
+    /// that.
     pub fn flush(&self) -> Result<(), LogFailure> {
         let written_lsn = {
             let mut writer = self.writer.lock();
@@ -184,7 +207,7 @@ impl Log {
         Ok(())
     }
 
-    /// To be called several times a second: retries a failed write, and syncs when that is due.
+    /// Retries a failed write, and syncs when that is due. Call several times a second.
     pub fn maintain(&self) {
         {
             let mut writer = self.writer.lock();
@@ -194,7 +217,7 @@ impl Log {
                 self.clear_failure(|failure| matches!(failure, LogFailure::DiskFull(_)));
             }
         }
-        // A failure is kept in `self.failure`, which is all that there is to do about it here.
+        // A failure is stored in `self.failure`, so the results can be ignored.
         let _ = self.flush();
         if self.has_fsync_policy(Fsync::Everysec) && self.ms_since_sync() >= SYNC_AFTER_MS {
             let _ = self.sync();
@@ -205,18 +228,19 @@ impl Log {
         self.backlog.lock()
     }
 
-    /// Whether a replica has come since this server became a primary.
+    /// Whether records go to the backlog. They do once a replica has connected to this primary.
     #[inline]
     pub fn is_feeding(&self) -> bool {
         self.feeding.load(Relaxed)
     }
 
-    /// Call only while all shards are held.
+    /// Call only while all shards are locked.
     pub fn start_feeding(&self) {
         self.feeding.store(true, Relaxed);
     }
 
-    /// Ends a history. The next counts on from `offset`. Call only while all shards are held.
+    /// Stops feeding the backlog and empties it. Replication offsets continue from `offset`. Call
+    /// only while all shards are locked.
     pub fn stop_feeding(&self, offset: u64) {
         self.feeding.store(false, Relaxed);
         self.backlog().restart_at(offset);
@@ -226,7 +250,7 @@ impl Log {
         self.fsync_policy.store(policy as u8, Relaxed);
     }
 
-    /// Call only while all shards are held, or before anyone is served.
+    /// Call only while all shards are locked, or before any client is served.
     pub(super) fn set_logs_to_disk(&self, logs_to_disk: bool) {
         self.logs_to_disk.store(logs_to_disk, Relaxed);
     }
@@ -244,10 +268,11 @@ impl Log {
         *writer = Writer { segment, written_lsn: pending.end_lsn, ..Writer::default() };
     }
 
-    /// Seals the segment and goes on in `next`. The sealed one is synced first, so that a power
-    /// cut can tear only the last.
+    /// Seals the current segment and continues in `next`. The sealed segment is synced first, so
+    /// that a power cut can tear only the last segment.
     pub(super) fn rotate(&self, next: Segment) -> io::Result<()> {
-        // Writes go on during this sync, which leaves little for the one that they must wait for.
+        // Writes go on during this first sync, which leaves little for the second, which blocks
+        // them.
         self.sync().map_err(io::Error::other)?;
         let mut synced_lsn = self.synced_lsn.lock();
         let mut writer = self.writer.lock();
@@ -263,8 +288,9 @@ impl Log {
         Ok(())
     }
 
-    /// Reads back the frames at `positions`, which must lie in the present segment, and gives the
-    /// place where they end. The log is made durable that far, since a snapshot will point there.
+    /// Returns a reader at the start of `lsns`, and the segment position of their end. The range
+    /// must lie in the current segment. Unless that is temporary, it is synced, because a snapshot
+    /// will point to that position.
     pub(super) fn read_back(&self, lsns: Range<u64>) -> io::Result<(UnitReader, SegmentPosition)> {
         let (segment, written_lsn) = {
             let mut writer = self.writer.lock();
@@ -282,7 +308,7 @@ impl Log {
         Ok((units, end))
     }
 
-    /// Makes the spool the log, now that a snapshot leads into it.
+    /// Makes the temporary segment part of the log, now that a snapshot points into it.
     pub(super) fn publish_temporary_segment(&self) -> io::Result<()> {
         let mut synced_lsn = self.synced_lsn.lock();
         let mut writer = self.writer.lock();
@@ -291,7 +317,7 @@ impl Log {
         Ok(())
     }
 
-    /// Counts only the present segment, once the older ones are gone.
+    /// Resets `disk_bytes` to the size of the current segment, after the older ones are removed.
     pub(super) fn recount_disk_bytes(&self) {
         let writer = self.writer.lock();
         self.disk_bytes
@@ -319,7 +345,8 @@ impl Log {
         Ok(())
     }
 
-    /// Starts to refuse writes. A failure that only a snapshot mends is never replaced.
+    /// Starts to refuse writes, and returns `failure`. It does not replace an earlier failure that
+    /// only a snapshot can clear.
     pub(super) fn fail(&self, failure: LogFailure) -> LogFailure {
         let mut current = self.failure.lock();
         if current.is_none() {
@@ -340,6 +367,7 @@ impl Log {
         }
     }
 
+    /// Writes all pending frames to the segment, or discards them if there is no segment.
     fn write(&self, writer: &mut Writer) -> Result<(), LogFailure> {
         {
             let frames = &mut self.pending.lock().frames;
@@ -374,7 +402,7 @@ impl Log {
         self.fsync_policy.load(Relaxed) == policy as u8
     }
 
-    /// A clock that is set back brings a sync forward, like one that is set ahead.
+    /// Uses the absolute difference, so that setting the clock back cannot postpone a sync.
     fn ms_since_sync(&self) -> u64 {
         let last_sync_time = self.last_sync_time.load(Relaxed);
         self.clock.now().abs_diff(last_sync_time)

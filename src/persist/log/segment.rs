@@ -13,8 +13,8 @@ pub struct Segment {
     pub(super) file: Arc<dyn DiskFile>,
     pub(super) end: SegmentPosition,
     pub(super) file_bytes: u64,
-    /// A spool has only its temporary name, so recovery ignores it. It collects the changes that
-    /// a snapshot needs while there is no log.
+    /// A temporary segment has only its temporary file name, so recovery ignores it. It collects
+    /// the changes that a snapshot needs while there is no healthy log.
     pub(super) is_temporary: bool,
 }
 
@@ -38,7 +38,8 @@ impl Segment {
         Ok(segment)
     }
 
-    /// Opens the segment to go on in after a recovery, without its torn tail.
+    /// Reopens the last recovered segment and truncates its torn tail, or creates a segment if
+    /// there was none.
     pub fn resume(disk: &Arc<dyn Disk>, recovered: &Recovered) -> io::Result<Self> {
         let Some((&last, sealed)) = recovered.segments.split_last() else {
             return Self::create(disk, recovered.next_header);
@@ -62,15 +63,16 @@ impl Segment {
         Ok(segment)
     }
 
-    /// After a failure Linux keeps the pages readable, but never writes them. The mark tells a
-    /// process that starts before the next reboot not to build on them.
+    /// After a failed sync, Linux keeps the pages readable but never writes them. So this leaves a
+    /// marker file, which tells a process that starts before the next reboot not to append to this
+    /// log.
     pub(super) fn sync(&self) -> io::Result<()> {
         self.file.sync().inspect_err(|_| {
             _ = self.disk.create(&FileName::Segment(self.end.segment).unsynced_marker())
         })
     }
 
-    /// Makes a spool part of the log.
+    /// Makes a temporary segment part of the log, by syncing it and giving it its final name.
     pub(super) fn publish(&mut self) -> io::Result<()> {
         self.file.sync()?;
         FileName::Segment(self.end.segment).publish(&*self.disk)?;

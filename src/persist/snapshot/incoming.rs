@@ -1,4 +1,4 @@
-//! A snapshot that arrives from elsewhere: written to a file first, then put in place of all keys.
+//! A snapshot received from a primary. It is written to a file first, and then replaces all keys.
 
 use std::io;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::persist::store::Store;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InstallError {
-    /// The keys and their files are as they were.
+    /// The keys and their files are unchanged.
     #[error(transparent)]
     NotStarted(#[from] io::Error),
     /// The former keys have been removed, and the new ones cannot be loaded.
@@ -34,7 +34,7 @@ struct IncomingFile<'a> {
 
 impl Drop for IncomingFile<'_> {
     fn drop(&mut self) {
-        // It is gone already if it became the snapshot.
+        // The file is already gone if it was renamed to become the snapshot.
         let _ = self.store.disk.remove(INCOMING_SNAPSHOT);
     }
 }
@@ -45,7 +45,7 @@ pub struct IncomingSnapshot<'a> {
 }
 
 impl<'a> IncomingSnapshot<'a> {
-    /// Starts the file. The keys and their own files stay as they are until [`Self::install`].
+    /// Creates the file. The keys and the other files stay unchanged until [`Self::install`].
     pub fn create(store: &'a Store) -> io::Result<Self> {
         let created = store.disk.claim().and_then(|()| store.disk.create(INCOMING_SNAPSHOT));
         let file = created.map_err(|error| with_file_path(store, error))?;
@@ -75,7 +75,8 @@ impl<'a> IncomingSnapshot<'a> {
             return Err(io::Error::from(io::ErrorKind::Interrupted).into());
         }
         if is_persistent {
-            // From here a restart finds the new data, since the log lies before their place.
+            // From here on a restart loads the new data, because the snapshot's position is past
+            // all existing segments.
             disk.rename(INCOMING_SNAPSHOT, &FileName::Snapshot.to_string())?;
             *counter = next_counter;
         }
@@ -85,7 +86,7 @@ impl<'a> IncomingSnapshot<'a> {
         (0..DATABASES as Db).for_each(|db| DatabaseWriter::new(&mut guard, db).flush());
         drop(guard);
         effects.garbage.clear();
-        // Loading aside holds no shard, so INFO goes on answering.
+        // Loading into a staging keyspace locks no live shard, so `INFO` keeps answering.
         let staging = keyspace.new_staging();
         let value_bytes =
             load_snapshot_file(&**disk, file.clone(), &staging).map_err(InstallError::KeysLost)?;

@@ -1,4 +1,7 @@
-//! Snapshots: writing one while clients go on, and installing one that has been received.
+//! Snapshots: taking one while clients are served, and installing one received from a primary.
+//!
+//! `writer` encodes the file. `snapshotter` and `incoming` order the steps around it, and report to
+//! `status`.
 
 mod incoming;
 mod snapshotter;

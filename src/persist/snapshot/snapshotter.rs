@@ -1,9 +1,10 @@
-//! The steps of a snapshot, in the order that leaves a loadable directory after each.
+//! The steps of a snapshot, ordered so that a crash after any of them leaves a loadable directory.
 //!
-//! 1. The log moves to a new segment. Without a sound log, a spool takes the changes instead.
-//! 2. The keys are cut, and their filters are copied while writes go on.
-//! 3. The changes since the cut are appended. The file is synced and takes its name.
-//! 4. A spool becomes the log if one is wanted, and the older segments are removed.
+//! 1. The log rotates to a new segment. Without a healthy log, a temporary segment collects the
+//!    changes instead.
+//! 2. A key snapshot starts, and the values of its keys are copied while writes go on.
+//! 3. The changes logged during the copy are appended. The file is synced and renamed.
+//! 4. A temporary segment becomes the log if `appendonly` is on, and older segments are removed.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -25,13 +26,14 @@ use crate::persist::disk::Disk;
 use crate::persist::files::{FileHeader, FileName, SegmentPosition, remove_leftovers};
 use crate::persist::log::{Log, LogFailure, Segment};
 
-/// What one snapshot leaves for the next.
+/// Chooses the number and header of each new segment. It is kept from one snapshot to the next.
 #[derive(Clone)]
 pub struct SegmentCounter {
     dataset_id: u64,
-    /// The number of the newest segment or spool.
+    /// The number of the newest segment, which may be a temporary one.
     newest_segment: u64,
-    /// Set until a snapshot succeeds, so that failed ones do not pile up segments.
+    /// Set from a rotation until a snapshot succeeds, so that failed snapshots do not pile up
+    /// segments.
     rotated_since_snapshot: bool,
 }
 
@@ -44,9 +46,10 @@ impl SegmentCounter {
         }
     }
 
-    /// The header of a snapshot that no segment so far leads into.
+    /// Returns the header for a log that does not continue any existing segment. A snapshot that
+    /// points there makes all existing segments obsolete.
     pub fn start_new_log(&mut self) -> FileHeader {
-        // The next number may belong to an empty segment that an unfinished rotation left.
+        // Skip a number, which may belong to an empty segment that an unfinished rotation left.
         self.newest_segment += 2;
         self.rotated_since_snapshot = false;
         self.header_for(self.newest_segment)
@@ -57,14 +60,17 @@ impl SegmentCounter {
     }
 }
 
-/// How writers are kept out for the instants of a snapshot that need it.
+/// How a snapshot keeps writers out during the steps that need it.
 #[derive(Clone, Copy)]
 pub enum ShardLocking<'a, 'b> {
+    /// Each such step read-locks its shards, and clients write between the steps.
     AsNeeded,
+    /// The caller keeps all shards locked for the whole snapshot.
     AlreadyLocked(&'a ShardGuard<'b>),
 }
 
 struct SavedSnapshot {
+    /// The keyspace's count of changes that the snapshot includes.
     changes: u64,
     value_bytes: u64,
 }
@@ -87,7 +93,7 @@ impl Snapshotter<'_, '_> {
     ) -> io::Result<()> {
         let started = Instant::now();
         {
-            // This one answers a request that is waiting, which has been counted already.
+            // This snapshot serves any waiting request, which `request_save` has already counted.
             let mut status = self.status.lock();
             status.saves_under_way += usize::from(!std::mem::take(&mut status.requested));
         }
@@ -138,12 +144,14 @@ impl Snapshotter<'_, '_> {
         self.status.lock().log_is_on = false;
     }
 
+    /// Returns the batches of the current key snapshot, locking one shard for each batch.
     pub fn snapshot_keys(&self) -> impl Iterator<Item = SnapshotKeys> {
         ShardSet::each_shard().flat_map(move |shard| {
             iter::from_fn(move || self.with_writes_paused(shard, next_snapshot_keys))
         })
     }
 
+    /// Calls `run` while nothing can write to `shards`.
     pub fn with_writes_paused<T>(
         &self,
         shards: ShardSet,
@@ -160,7 +168,8 @@ impl Snapshotter<'_, '_> {
         }
     }
 
-    /// Whether a failed snapshot leaves changes with no way to the disk, though one was asked for.
+    /// Whether the options require writes to be refused after a snapshot fails without a healthy
+    /// log.
     pub fn failed_snapshot_stops_writes(&self) -> bool {
         let config = self.config.lock();
         config.appendonly || (config.stop_writes_on_bgsave_error && !config.save.is_empty())
@@ -204,7 +213,8 @@ impl Snapshotter<'_, '_> {
         };
         let outcome: io::Result<SavedSnapshot> = attempt();
         match &outcome {
-            // A write that met the failure has been told so, and is in the snapshot or the spool.
+            // Every write that hit the failure got an error reply, and its change is now in the
+            // snapshot or the temporary segment.
             Ok(_) => self.log.clear_failure(|failure| !matches!(failure, LogFailure::DiskFull(_))),
             Err(error)
                 if error.kind() != io::ErrorKind::Interrupted
@@ -235,11 +245,11 @@ impl Snapshotter<'_, '_> {
             self.log.end_lsn()
         });
         let mut key_snapshot = self.snapshot_keys();
-        // After a failure the rest is let go, or it would keep removed filters alive.
+        // After a failure, drain the key snapshot, or it would keep removed values alive.
         let value_bytes = writer
             .write_values(key_snapshot.by_ref())
             .inspect_err(|_| key_snapshot.for_each(drop))?;
-        // A transaction that is under way may have set bits that were copied, so it must finish.
+        // A transaction in progress may have set bits that were copied, so wait for it to finish.
         let (changes, end_lsn) =
             self.with_writes_paused(ShardSet::ALL, |guard| (guard.changes(), self.log.end_lsn()));
         let (units, position) = self.log.read_back(start_lsn..end_lsn)?;

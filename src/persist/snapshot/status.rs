@@ -2,20 +2,22 @@
 
 use std::time::Duration;
 
-/// How snapshots have gone. Times are the keyspace's clock's.
+/// The state of snapshots and the log. Times are milliseconds on the keyspace's clock.
 #[derive(Clone, Default)]
 pub struct SaveStatus {
     pub log_is_on: bool,
-    /// From the request for a snapshot to its end.
+    /// The number of snapshots that are running or requested.
     pub saves_under_way: usize,
     pub saves: u64,
     pub last_save: u64,
     pub last_attempt: u64,
     pub last_duration: Option<Duration>,
     pub last_failed: bool,
+    /// The keyspace's count of changes that the last snapshot includes.
     pub saved_changes: u64,
-    /// The size of the filters in the last snapshot.
+    /// The size of the values in the last snapshot.
     pub snapshot_bytes: u64,
     pub log_bytes: u64,
+    /// Whether a background snapshot has been requested and has not started yet.
     pub(in crate::persist) requested: bool,
 }

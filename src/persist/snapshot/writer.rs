@@ -1,7 +1,8 @@
-//! Writing a snapshot file: the filters, then the changes made while they were being copied.
+//! Writing a snapshot file: the values, then the changes made while they were being copied.
 //!
-//! No fork is needed, because a filter's bits only go from 0 to 1. Each is copied piece by piece
-//! while writes go on; whatever bits and counts come along early, the changes set again.
+//! No fork is needed, because a filter's bits only go from 0 to 1. Each value is copied piece by
+//! piece while writes go on. The copy may include some later bits and counts, which is harmless,
+//! because replaying the changes sets them again.
 
 use std::io;
 use std::sync::Arc;
@@ -14,10 +15,11 @@ use crate::persist::disk::DiskFile;
 use crate::persist::files::{FileHeader, FileName, HEADER_BYTES};
 use crate::persist::frame::{ReadError, UnitKind, UnitReader, append_unit};
 
-/// Syncing as it goes keeps a sync of the log from queueing behind gigabytes.
+/// Syncing periodically keeps a sync of the log from queueing behind gigabytes of snapshot.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
 
-/// Gives `emit` the units of the cut's filters, and then their end. No lock is held while it runs.
+/// Passes the units of every value in `key_snapshot` to `emit`, and then a `ValuesEnd` unit. No
+/// value or shard is locked here while `emit` runs.
 pub fn encode_values(
     key_snapshot: impl Iterator<Item = SnapshotKeys>,
     mut emit: impl FnMut(UnitKind, &[u8]) -> io::Result<()>,
@@ -66,7 +68,8 @@ impl<'a> SnapshotWriter<'a> {
         Ok(self.written_bytes + self.frames.len() as u64)
     }
 
-    /// Copies `bytes` of the log. They are checked, for this file will replace the log.
+    /// Copies `bytes` of the log. Their checksums are verified, because this file will replace the
+    /// log.
     pub fn write_changes(&mut self, mut units: UnitReader, bytes: u64) -> io::Result<()> {
         let end = units.offset() + bytes;
         while units.offset() < end {

@@ -16,14 +16,16 @@ use super::disk::{Disk, DiskFile};
 use super::files::FileName;
 
 /// A real directory. The lock is on the directory itself, so taking it writes nothing. Files are
-/// reached through the locked handle, so moving the directory cannot turn them into another's.
+/// opened through the locked handle, so if the directory is moved, this server cannot touch the
+/// files of another that takes over the path.
 pub struct Directory {
     path: PathBuf,
     locked_handle: OnceLock<File>,
 }
 
 impl Directory {
-    /// Locks the directory if it exists. One that does not reads as empty until it is claimed.
+    /// Locks the directory if it exists. A missing directory reads as empty until [`Disk::claim`]
+    /// creates it.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let directory = Self { path: path.into(), locked_handle: OnceLock::new() };
         match directory.lock() {

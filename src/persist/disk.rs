@@ -9,19 +9,19 @@ use super::Error;
 /// One directory.
 pub trait Disk: Send + Sync {
     fn path(&self) -> &Path;
-    /// Makes sure that the directory exists and is this process's to write.
+    /// Creates the directory if it is missing, and locks it for this process.
     fn claim(&self) -> io::Result<()>;
     fn list(&self) -> io::Result<Vec<String>>;
-    /// Opens an empty file for reading and writing, in the place of any of that name.
+    /// Creates an empty file for reading and writing, replacing any file of that name.
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>>;
     fn open(&self, name: &str, writable: bool) -> io::Result<Arc<dyn DiskFile>>;
     fn link(&self, from: &str, to: &str) -> io::Result<()>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
-    /// Makes changes of names durable.
+    /// Syncs the directory, which makes creations, renames and removals durable.
     fn sync(&self) -> io::Result<()>;
 
-    /// An error about the file `name`, or about the directory if that is empty.
+    /// Returns an error about the file `name`, or about the directory if `name` is empty.
     fn error(&self, name: &str, source: io::Error) -> Error {
         Error::Io { path: self.path().join(name).components().collect(), source }
     }

@@ -14,7 +14,8 @@ pub const FORMAT_VERSION: u32 = 1;
 pub const HEADER_BYTES: u64 = 44;
 /// Magic number, version and their checksum: the part that no later version may change.
 const PREAMBLE_BYTES: usize = 16;
-/// Not a temporary name of the usual kind, which the replica's own snapshots would remove.
+/// The file that a replica receives a snapshot into. It does not end in `.tmp`, because the
+/// replica's own snapshots remove such files.
 pub const INCOMING_SNAPSHOT: &str = "mayhold.incoming";
 
 const TEMPORARY_SUFFIX: &str = ".tmp";
@@ -42,12 +43,12 @@ impl FileName {
         Ok(names)
     }
 
-    /// What the file is called until it is whole.
+    /// Returns the name that the file has until it is complete.
     pub fn temporary(self) -> String {
         format!("{self}{TEMPORARY_SUFFIX}")
     }
 
-    /// The empty file which says that a sync of this one has failed.
+    /// Returns the name of the empty marker file which records that a sync of this file failed.
     pub fn unsynced_marker(self) -> String {
         format!("{self}{UNSYNCED_SUFFIX}")
     }
@@ -81,7 +82,7 @@ impl fmt::Display for FileName {
     }
 }
 
-/// Removes temporary files, and the segments that `is_obsolete` picks with their marks.
+/// Removes temporary files, and the segments that `is_obsolete` selects with their marker files.
 pub fn remove_leftovers(disk: &dyn Disk, is_obsolete: impl Fn(u64) -> bool) -> io::Result<()> {
     for name in disk.list()? {
         let is_temporary = name.strip_suffix(TEMPORARY_SUFFIX).and_then(FileName::parse).is_some();
@@ -94,7 +95,7 @@ pub fn remove_leftovers(disk: &dyn Disk, is_obsolete: impl Fn(u64) -> bool) -> i
     Ok(())
 }
 
-/// A point in the log. The offset counts bytes of frames, without the header.
+/// A position in the log's files. The offset counts bytes of frames, without the file header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SegmentPosition {
     pub segment: u64,

@@ -1,4 +1,4 @@
-//! Checksummed frames, and the units that they make up. A unit counts whole or not at all.
+//! Checksummed frames, and the units that they make up. A unit is applied completely or not at all.
 //!
 //! ```text
 //! length: u32 | kind: u8 | payload's CRC: u32 | CRC of those 9 bytes: u32 | payload | 0x0a
@@ -26,13 +26,13 @@ const READ_AHEAD_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UnitKind {
-    /// What one command or transaction changed.
+    /// The records of all changes made under one shard guard.
     Changes = 1,
-    /// Part of a filter in a snapshot, with more to come.
+    /// Part of a value in a snapshot, with more to come.
     ValuePart = 2,
-    /// The last or only part of a filter.
+    /// The last or only part of a value.
     ValueEnd = 3,
-    /// Ends a snapshot's filters. Its changes follow.
+    /// Ends a snapshot's values. Its changes follow.
     ValuesEnd = 4,
     /// Ends a snapshot, or seals a segment.
     End = 5,
@@ -51,6 +51,7 @@ pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
+/// Appends `unit` to `out` as one or more frames.
 pub fn append_unit(out: &mut Vec<u8>, kind: UnitKind, mut unit: &[u8]) {
     let mut kind = kind as u8;
     loop {
@@ -78,7 +79,8 @@ struct FrameHeader {
 }
 
 impl FrameHeader {
-    /// `known` is the kind of the unit's earlier frames, if it has any.
+    /// Returns the kind of the frame's unit, or `None` if the frame is out of place. `earlier_kind`
+    /// is the kind from the unit's earlier frames, if it has any.
     fn unit_kind(&self, earlier_kind: Option<UnitKind>) -> Option<UnitKind> {
         earlier_kind.map_or(UnitKind::from_byte(self.kind), |earlier_kind| {
             (self.kind == CONTINUED).then_some(earlier_kind)
@@ -105,7 +107,8 @@ impl FrameHeader {
 /// The payloads of the units that have been read since the last [`clear`](Self::clear).
 #[derive(Default)]
 pub struct UnitBuffer {
-    /// Its length never falls by itself, so that it need not be zeroed again for every unit.
+    /// Only the first `filled` bytes are valid. `clear` keeps the length, so that the buffer need
+    /// not be zeroed again for every unit.
     bytes: Vec<u8>,
     filled: usize,
 }
@@ -179,7 +182,7 @@ impl UnitBuffer {
         self.bytes.resize(self.bytes.len().max(end + 1), 0);
         stream.read_exact(&mut self.bytes[self.filled..=end]).map_err(FrameError::Io)?;
         let last_byte = self.bytes[end];
-        // With both checksums right, zeros that begin at the closing byte have destroyed nothing.
+        // If both checksums match, a zero-filled tail that starts at the closing byte lost no data.
         if checksum(&self.bytes[self.filled..end]) != header.payload_checksum
             || !matches!(last_byte, CLOSING_BYTE | 0)
         {
@@ -217,12 +220,13 @@ impl UnitReader {
         Self { file, reader, offset, buffer: UnitBuffer::default() }
     }
 
-    /// The end of the last whole unit.
+    /// Returns the file offset of the end of the last complete unit.
     pub fn offset(&self) -> u64 {
         self.offset
     }
 
-    /// After a fault, only [`skip_damage`](Self::skip_damage) can go on.
+    /// Returns `None` at the end of the file. After an error, call
+    /// [`skip_damage`](Self::skip_damage) before reading on.
     pub fn next_unit(&mut self) -> Result<Option<(UnitKind, &[u8])>, ReadError> {
         if self.reader.fill_buf()?.is_empty() {
             return Ok(None);
@@ -237,7 +241,7 @@ impl UnitReader {
         }
     }
 
-    /// Moves on from a faulty unit to the next place where one starts, or to the file's end.
+    /// Skips from a damaged unit to the start of the next unit, or to the end of the file.
     pub fn skip_damage(&mut self) -> io::Result<()> {
         let (mut window, mut offset) = ([0; FRAME_HEADER_BYTES], self.offset + 1);
         let mut bytes = BufReader::new(FileReader { file: self.file.clone(), offset }).bytes();
@@ -256,7 +260,7 @@ impl UnitReader {
         Ok(())
     }
 
-    /// A unit is torn if the file ends within it, or is all zero from the last byte read to its end.
+    /// A unit is torn if the file ends within it, or is all zeros from the last byte read onwards.
     fn classify(&mut self, error: FrameError) -> io::Result<ReadError> {
         Ok(match error {
             FrameError::Io(error) if error.kind() == io::ErrorKind::UnexpectedEof => {

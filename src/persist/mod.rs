@@ -1,8 +1,13 @@
 //! Durability: the log, snapshots and recovery. docs/file-format.md describes the files.
 //!
-//! A directory holds at most one snapshot and the log's segments. The snapshot names the place
-//! in the log where it ends, and each segment but the last is sealed, so a gap always shows.
+//! A directory holds at most one snapshot, and the log's segments. The snapshot names the segment
+//! position where it ends, and each segment but the last is sealed, so a gap is always detected.
 //! Everything here blocks; the server decides on which thread.
+//!
+//! - `disk` abstracts the file system. `directory` is the real one, and `simulated` is for tests.
+//! - `frame` and `files` define the formats, and `recover` loads them.
+//! - `log` and `snapshot` write them.
+//! - `store` ties these to a keyspace for a server, and `repair` for `mayhold verify`.
 
 mod directory;
 mod disk;

@@ -14,16 +14,17 @@ use crate::value::Record;
 
 const OUT_OF_PLACE: &str = "a frame is out of place";
 
-/// What the files add up to.
+/// What recovery learned about the files.
 pub struct Recovered {
-    /// The lineage, and the place where the log goes on.
+    /// The dataset id, and the segment position where the log continues.
     pub next_header: FileHeader,
-    /// The segments that were replayed. The last is the one to go on in.
+    /// The segments that were replayed. The log continues in the last one.
     pub segments: Vec<u64>,
-    /// The size of the last of those, up to the end of its last whole unit.
+    /// The size of the last segment, up to the end of its last complete unit.
     pub intact_bytes: u64,
-    /// What follows there, left by a crash.
+    /// The size of the torn tail that a crash left after `intact_bytes`.
     pub torn_bytes: u64,
+    /// The size of the snapshot's values, or 0 if there is no snapshot.
     pub snapshot_bytes: u64,
     pub log_bytes: u64,
 }
@@ -47,15 +48,17 @@ impl Recovered {
     }
 }
 
-/// A damaged stretch among a snapshot's filters.
+/// A damaged range among a snapshot's values.
 pub struct Gap {
     pub bytes: std::ops::Range<u64>,
-    /// The filter that was being read. Any that started within the gap are lost with their names.
+    /// The key whose value was being read. Values that start within the gap are lost too, and their
+    /// keys are unknown.
     pub key: Option<(Db, Vec<u8>)>,
 }
 
-/// Loads everything, or stops at the first damage with all before it applied. Given `gaps`, it
-/// drops a snapshot's damaged filters, notes them there, and goes on.
+/// Loads the snapshot and the log, or stops at the first damage with everything before it applied.
+/// If `gaps` is given, damaged values in the snapshot are dropped and listed there, and loading
+/// continues.
 pub fn recover(
     disk: &dyn Disk,
     keyspace: &Keyspace,
@@ -90,7 +93,7 @@ pub fn recover(
     Ok(recovered)
 }
 
-/// Loads one snapshot, whatever its name, and gives the size of its filters.
+/// Loads a snapshot from an open file, without any log. Returns the size of its values.
 pub fn load_snapshot_file(
     disk: &dyn Disk,
     file: Arc<dyn DiskFile>,
@@ -105,6 +108,7 @@ struct Recovery<'a> {
     disk: &'a dyn Disk,
     replay: Replay<'a>,
     gaps: Option<&'a mut Vec<Gap>>,
+    /// The id in the first header that was read. All other files must have the same id.
     dataset_id: Option<u64>,
 }
 
@@ -132,7 +136,7 @@ impl Recovery<'_> {
         let name = FileName::Snapshot;
         let header = self.read_header(name, &file);
         let mut units = UnitReader::new(file, HEADER_BYTES);
-        // A repair can use the filters behind a damaged header, though not the log after them.
+        // A repair can use the values after a damaged header, though not the log that follows.
         let header = match header {
             damaged @ Err(Error::Damaged { .. }) if self.gaps.is_some() => damaged,
             other => Ok(other?),
@@ -174,7 +178,7 @@ impl Recovery<'_> {
             let Some(gaps) = &mut self.gaps else {
                 return Err(name.damaged(self.disk, offset, problem));
             };
-            // Half a filter would deny its members.
+            // Delete a partly loaded value: an incomplete filter would give false negatives.
             let key =
                 self.replay.target().filter(|_| within_value).map(|(db, key)| (db, key.to_vec()));
             if key.is_some() {
@@ -193,7 +197,7 @@ impl Recovery<'_> {
         let position = &mut recovered.next_header.position;
         let (obsolete, mut live) =
             numbers.split_at(numbers.partition_point(|&number| number < position.segment));
-        // These will be removed, which must not happen to another server's log.
+        // The caller will remove obsolete segments, so check that they are not another server's.
         for name in obsolete.iter().copied().map(FileName::Segment) {
             if let Err(error @ (Error::Foreign { .. } | Error::Newer { .. })) =
                 self.read_header(name, &self.open(name)?.file)
@@ -201,7 +205,7 @@ impl Recovery<'_> {
                 return Err(error);
             }
         }
-        // A snapshot alone is a backup, or the work of a server without a log.
+        // A snapshot without segments is a backup, or was written with `appendonly no`.
         if live.is_empty() {
             return Ok(());
         }
@@ -281,6 +285,7 @@ impl Recovery<'_> {
                 .and_then(|record| self.replay.apply(record))
             {
                 Ok(()) => {}
+                // During a repair, the record's key may have been lost in a gap.
                 Err(ReplayError::NoSuchKey)
                     if self.gaps.as_ref().is_some_and(|gaps| !gaps.is_empty()) => {}
                 Err(error @ ReplayError::Filter(ApplyError::OutOfMemory)) => {

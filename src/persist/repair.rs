@@ -19,7 +19,7 @@ use crate::keyspace::{
 };
 use crate::value::Record;
 
-/// How many keys one line of a report names.
+/// How many keys one line of a report lists.
 const MAX_LISTED_KEYS: usize = 100;
 
 pub struct VerifyReport {
@@ -48,9 +48,10 @@ pub fn verify(disk: &dyn Disk) -> Result<VerifyReport, Error> {
     })
 }
 
-/// Replaces damaged files with a snapshot of what is provably good: a snapshot's undamaged filters,
-/// and the changes before the first damaged one. Later changes cannot be placed, since the lost
-/// one may have renamed or replaced their filter. The originals stay, with `suffix` added.
+/// Replaces damaged files with a snapshot of what is provably good: the old snapshot's undamaged
+/// values, and the changes before the first damaged one. Later changes cannot be applied, since the
+/// lost change may have renamed or replaced their key. The original files are kept, with `suffix`
+/// added to their names.
 pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, Error> {
     let shared_disk: Arc<dyn Disk> = Arc::new(disk);
     let disk = &*shared_disk;
@@ -96,7 +97,7 @@ fn describe_key(db: Db, key: &[u8]) -> String {
     format!("\"{}\" (db {db})", key.escape_ascii())
 }
 
-/// Says what lies beyond the place where recovery stopped, as far as it can be read.
+/// Describes the changes after the offset where recovery stopped, as far as they can be read.
 fn describe_loss(
     disk: &dyn Disk,
     names: &[FileName],
@@ -106,7 +107,7 @@ fn describe_loss(
     let stopped_in = FileName::parse(file).unwrap_or(FileName::Snapshot);
     let mut changes = 0_u64;
     let mut keys = BTreeSet::new();
-    // Behind a snapshot's damaged header, all of the snapshot itself was read.
+    // If only the snapshot's header is damaged, the rest of the snapshot has been loaded.
     let unread = names
         .iter()
         .filter(|&&name| name >= stopped_in && (name, offset) != (FileName::Snapshot, 0));
@@ -149,7 +150,8 @@ fn describe_loss(
     Ok(notes)
 }
 
-/// Until the new snapshot has its name, the directory is still the damaged one.
+/// Writes `keyspace` as a new snapshot with an empty log. A crash before the snapshot is renamed
+/// leaves the damaged files in effect, so the repair can be run again.
 fn replace_files(
     shared_disk: &Arc<dyn Disk>,
     names: &[FileName],

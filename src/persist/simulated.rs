@@ -25,20 +25,24 @@ pub enum Operation {
 /// What survives when the server stops without warning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Crash {
+    /// The process dies, and everything that was written survives.
     Kill,
-    /// Only what was synced.
+    /// Only synced data and synced directory entries survive.
     PowerLoss,
-    /// Names as they are now, with only the data that were synced.
+    /// All directory entries survive, but only synced data.
     PowerLossKeepingNames,
-    /// Likewise, with half of the other data, and then zeros up to the files' lengths.
+    /// All directory entries and file lengths survive. The first half of a file's unsynced data
+    /// survives too, and the rest reads as zeros.
     PowerLossKeepingLengths,
 }
 
-/// Is called before each change, with the name that the file was opened by. `true` fails it.
+/// Called before each operation, with the name that the file was opened by. Returning `true` makes
+/// the operation fail.
 type Observer = Arc<dyn Fn(Operation, &str) -> bool + Send + Sync>;
 
 #[derive(Default)]
 struct FileContents {
+    /// What reads see: the file as it is in the page cache.
     cached: Vec<u8>,
     synced: Vec<u8>,
     /// As on Linux, a failed sync marks its pages clean, so no later one writes them.
@@ -48,6 +52,7 @@ struct FileContents {
 #[derive(Default)]
 struct State {
     files: Vec<FileContents>,
+    /// The directory: each name's index in `files`.
     names: BTreeMap<String, usize>,
     synced_names: BTreeMap<String, usize>,
     /// How many more bytes fit, if there is a limit.
@@ -188,7 +193,7 @@ impl DiskFile for SimulatedFile {
         )
     }
 
-    /// A write that fails is a short one.
+    /// A write that fails still writes some of its bytes.
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let outcome = self.disk.notify_observer(Operation::Write, &self.name);
         let State { files, free_bytes, .. } = &mut *self.disk.0.lock();
@@ -225,7 +230,8 @@ impl DiskFile for SimulatedFile {
     }
 }
 
-/// The name and bytes of a snapshot or a first segment, with right checksums around any `units`.
+/// Returns the name and bytes of a snapshot or a first segment that holds arbitrary `units` with
+/// valid checksums. Each unit is a kind byte and a payload.
 pub fn framed_file(is_snapshot: bool, units: &[(u8, &[u8])]) -> (String, Vec<u8>) {
     let name = if is_snapshot {
         FileName::Snapshot

@@ -21,14 +21,15 @@ use crate::keyspace::{
     begin_key_snapshot, remove_expired,
 };
 
-/// How long after a failed snapshot the next is tried: sooner if writes are waiting for it.
+/// How long to wait before retrying a failed snapshot.
 const RETRY_MS: u64 = 5_000;
+/// The shorter wait that applies while writes are refused until a snapshot succeeds.
 const URGENT_RETRY_MS: u64 = 1_000;
 
 /// What a shutdown does about a snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FinalSave {
-    /// Takes one if there are save points and no log, or if the log has failed.
+    /// Takes a snapshot if there are save points and no log, or if the log has failed.
     #[default]
     IfNeeded,
     Always,
@@ -40,7 +41,7 @@ pub struct Store {
     pub log: Arc<Log>,
     pub(super) disk: Arc<dyn Disk>,
     pub(super) config: Mutex<Config>,
-    /// Held for the whole of a snapshot, and taken before any shard.
+    /// Allows one snapshot at a time. It is held throughout, and is taken before any shard lock.
     pub(super) snapshot_lock: Mutex<SegmentCounter>,
     pub(super) status: Mutex<SaveStatus>,
     /// Cancels a background snapshot.
@@ -112,7 +113,7 @@ impl Store {
         store.configure(config);
         if config.appendonly && !resumes_log {
             warn!("a sync of the log failed in an earlier run, so a snapshot takes its place");
-            // After a failure, checks are served, and writes refused until a retry succeeds.
+            // If this fails, reads are served, and writes are refused until a retry succeeds.
             let _ = store.reconcile();
         }
         let budget = store.keyspace.budget();
@@ -125,7 +126,7 @@ impl Store {
         Ok(store)
     }
 
-    /// Takes on new options. A change of `appendonly` needs [`reconcile`](Self::reconcile) too.
+    /// Applies new options. A change of `appendonly` needs [`reconcile`](Self::reconcile) too.
     pub fn configure(&self, config: &Config) {
         self.keyspace.budget().set_limit(config.maxmemory.limit());
         self.log.set_fsync_policy(config.appendfsync);
@@ -137,14 +138,16 @@ impl Store {
         SaveStatus { log_bytes: self.log.disk_bytes.load(Relaxed), ..self.status.lock().clone() }
     }
 
-    /// A removal is a write, so while the log refuses those, expired keys are only hidden.
+    /// Removes expired keys. A removal is a write, so while writes are refused, the keys are only
+    /// hidden.
     pub fn remove_expired(&self) {
         while self.log.failure().is_none()
             && remove_expired(&self.keyspace, &mut WriteEffects::default())
         {}
     }
 
-    /// Asks for a snapshot in the background, and tells whether none was under way.
+    /// Requests a background snapshot, and returns whether none was running or requested. If one is
+    /// running, another is queued only with `queue_if_busy`.
     pub fn request_save(&self, queue_if_busy: bool) -> bool {
         let mut status = self.status.lock();
         let idle = status.saves_under_way == 0;
@@ -159,7 +162,8 @@ impl Store {
         self.snapshotter().take_snapshot(&mut self.snapshot_lock.lock(), &AtomicBool::new(false))
     }
 
-    /// To be called several times a second, on a thread that may be busy for long.
+    /// Takes a snapshot if one is due. Call several times a second, on a thread that may block for
+    /// a long time.
     pub fn save_if_due(&self) {
         let mut counter = self.snapshot_lock.lock();
         if self.is_save_due() && !self.closing.load(Relaxed) {
@@ -168,7 +172,8 @@ impl Store {
         }
     }
 
-    /// Turns the log on or off if the options say so, and lifts a refusal that they no longer need.
+    /// Turns the log on or off to match the options, and accepts writes again if the options no
+    /// longer require refusing them.
     pub fn reconcile(&self) -> io::Result<()> {
         let mut counter = self.snapshot_lock.lock();
         let wanted = self.config.lock().appendonly;
@@ -186,7 +191,8 @@ impl Store {
         Ok(())
     }
 
-    /// Saves, and replaces the keys with what the files give back. Nobody is served meanwhile.
+    /// Saves, and then replaces all keys by loading the files (`DEBUG RELOAD`). All shards stay
+    /// locked meanwhile.
     pub fn reload(&self) -> Result<(), Error> {
         let directory_error = |error| self.disk.error("", error);
         let budget = self.keyspace.budget();
@@ -217,20 +223,21 @@ impl Store {
         outcome
     }
 
-    /// Makes everything durable, once nobody writes any more.
+    /// Makes everything durable. Call after all writers have stopped.
     pub fn close(&self, save: FinalSave) -> io::Result<()> {
         self.closing.store(true, Relaxed);
-        // Records that cannot be written were never acknowledged. A failed sync is seen below.
+        // Records that cannot be written were never acknowledged. A failed sync is handled below.
         let _ = self.log.flush();
         let synced = self.log.sync();
         self.save_unsaved_changes(save)?;
         if save == FinalSave::Never { synced.map_err(io::Error::other) } else { Ok(()) }
     }
 
-    /// Takes the keys that exist at one instant, and runs `at_that_instant` while nothing writes.
+    /// Collects the keys that exist at one instant, and calls `while_paused` at that instant, while
+    /// nothing can write.
     ///
-    /// There is one key snapshot at a time, so all its keys are collected at once: a slow reader of
-    /// them must not hold up the snapshots for the disk.
+    /// Only one key snapshot can exist at a time, so all its keys are collected at once. Otherwise
+    /// a slow replica would hold up snapshots to the disk.
     pub fn collect_keys<T>(&self, while_paused: impl FnOnce() -> T) -> (T, Vec<SnapshotKeys>) {
         let _snapshot_lock = self.snapshot_lock.lock();
         let snapshotter = self.snapshotter();
@@ -246,6 +253,8 @@ impl Store {
         Snapshotter { keyspace, log, disk, config, status, locking: ShardLocking::AsNeeded }
     }
 
+    /// Takes a snapshot at shutdown, if `save` calls for one and anything has changed since the
+    /// last.
     fn save_unsaved_changes(&self, save: FinalSave) -> io::Result<()> {
         let mut counter = self.snapshot_lock.lock();
         let config = self.config.lock().clone();
@@ -280,7 +289,7 @@ impl Store {
             .saturating_mul(percentage)
             .max(config.auto_aof_rewrite_min_size.0);
         let log_is_long = status.log_bytes > log_limit.max(HEADER_BYTES);
-        // Most of the snapshot is of filters that have been removed.
+        // Most of the snapshot consists of values that have since been removed.
         let snapshot_is_stale = (status.snapshot_bytes / 2)
             .saturating_sub(self.keyspace.budget().used())
             > config.auto_aof_rewrite_min_size.0 / 2;

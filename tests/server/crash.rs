@@ -1,4 +1,5 @@
-//! `kill -9` at random moments, under concurrent writes, growth, renames, merges, dumps, windows and snapshots.
+//! `kill -9` at random moments, under concurrent writes, growth, renames, merges, dumps, windows
+//! and snapshots.
 //!
 //! `KILL_ROUNDS=1000 cargo test --release --test server crash -- --nocapture` runs a long series.
 
@@ -14,20 +15,21 @@ use crate::support::{Server, wait_until, words};
 /// A directory is used for this many rounds, which keeps the checks of a long series short.
 const ROUNDS_PER_DIRECTORY: u64 = 10;
 
-/// What a client does over and over, until the server dies under it.
+/// What a client does repeatedly, until the server is killed.
 #[derive(Clone, Copy)]
 enum Workload {
     /// Adds batches to a filter that keeps growing.
     Batches,
-    /// Adds the same items as that one, a pipeline at a time, so that many of its answers are 0.
+    /// Adds the same items as `Batches` with pipelined `BF.ADD`s, so that many replies are 0.
     Duplicates,
-    /// Adds to a filter of several megabytes, which takes a snapshot many pieces to copy.
+    /// Adds to a filter of several megabytes, which a snapshot copies in many pieces.
     Large,
     /// Adds to two filters in one transaction.
     Pairs,
-    /// Builds a filter aside, and renames it into the place of the last.
+    /// Builds a filter under another key, and renames it over the previous one.
     Renames,
-    /// Renews one batch in a window and adds another, beside a window that turns four times a second.
+    /// Renews one batch and adds a new one, in a window of an hour and in a window that starts four
+    /// generations a second.
     Windows,
     /// Fills a filter, merges it into another, and clears it.
     Merges,
@@ -47,7 +49,8 @@ const WORKLOADS: [Workload; 9] = [
     Workload::Transfers,
     Workload::Snapshots,
 ];
-/// After this many steps, `Merges` and `Transfers` go on with other keys, which keeps them small.
+/// After this many steps, `Merges` and `Transfers` move to new keys, which keeps their filters
+/// small.
 const STEPS_PER_KEY: u64 = 40;
 
 fn items(step: u64) -> Vec<u64> {
@@ -66,6 +69,7 @@ fn all_found(connection: &mut Connection, key: &str, steps: std::ops::Range<u64>
     })
 }
 
+/// Like `all_found`, for a workload that moves to a new key every `STEPS_PER_KEY` steps.
 fn all_found_in_series(connection: &mut Connection, prefix: &str, steps: u64) -> bool {
     (0..steps).step_by(STEPS_PER_KEY as usize).all(|first| {
         let key = format!("{prefix}{}", first / STEPS_PER_KEY);
@@ -156,7 +160,8 @@ impl Workload {
                     .arg("right")
                     .query(connection)
                     .unwrap();
-                // RedisBloom's small layers have false positives at any rate, which go uncounted.
+                // RedisBloom's small sub-filters have false positives at any error rate, and
+                // `BF.CARD` does not count those items.
                 let is_complete =
                     layout != "native" || [steps * 50, (steps + 1) * 50].contains(&left);
                 assert!(left == right && is_complete, "{left} and {right} after {steps} steps");
@@ -174,7 +179,7 @@ impl Workload {
             }
             Self::Transfers if steps > 0 => {
                 assert!(all_found_in_series(connection, "loaded", steps));
-                // One that was cut off must not deny its members.
+                // A filter whose load was interrupted must not give false negatives.
                 match words("BF.MEXISTS loading").arg(items(steps)).query::<Vec<bool>>(connection) {
                     Ok(found) => assert!(
                         !found.contains(&false)

@@ -145,7 +145,8 @@ fn a_torn_tail_is_a_warning_and_damage_needs_a_repair() {
     );
 }
 
-/// tests/data/README.md says how the fixtures were made. They must never change.
+/// Verifies a copy of a fixture, and starts a server on it. tests/data/README.md says how the
+/// fixtures were made. They must never change.
 fn open_fixture(name: &str) -> (Server, TempDir) {
     let directory = TempDir::new().unwrap();
     let fixture = Path::new(DATA).join(name);
@@ -174,7 +175,7 @@ fn format_version_1_loads_completely() {
     {
         assert_eq!(count_found(&server, db, key, 0..members), members as usize, "{key}");
     }
-    // Its false positives are its bits.
+    // The number of false positives shows that the bits are unchanged.
     assert_eq!(count_found(&server, 0, "grown", 1_000..101_000), 134);
     assert_eq!(server.connect().ask("EXPIRETIME renamed"), ":4102444800");
 }
@@ -206,7 +207,7 @@ fn every_layout_and_dump_of_version_1_loads_completely() {
         assert!(server.connect().ask(&format!("BF.EXISTS {half} 0")).starts_with("-ERR"));
         load(half, "chunk-2");
     }
-    // The numbers of false positives pin the bits.
+    // The numbers of false positives show that the bits are unchanged.
     for (keys, false_positives) in [
         (&["saved-half", "logged-half", "restored-native", "chunked"][..], 322),
         (&["saved-window", "logged-window", "restored-window"], 36),

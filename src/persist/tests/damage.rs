@@ -8,10 +8,12 @@ use crate::testing::contents;
 const SEALED_SEGMENT: &str = "mayhold-00000002.wal";
 const LAST_SEGMENT: &str = "mayhold-00000003.wal";
 
-/// A snapshot, a sealed segment and an open one, with the contents after each logged write.
+/// Returns the files of a snapshot, a sealed segment and an open segment, and the server's contents
+/// at the snapshot and after each later command.
 fn sample_directory() -> (Files, Vec<Contents>) {
     let server = TestServer::new(&["--bf-initial-size", "2"]);
     server.run("BF.MADD a 1 2 3; BF.ADD b 1; EXPIRE b 100; SELECT 2; BF.ADD c 1; SAVE");
+    // The next `SAVE` rotates the log and then fails, which leaves a sealed segment.
     server.disk.observe(|_, name| name.starts_with(SNAPSHOT));
     let mut states = vec![server.contents()];
     for command in [
@@ -36,7 +38,7 @@ fn with_changed_file(files: &Files, name: &str, change: impl FnOnce(&mut Vec<u8>
     files
 }
 
-/// The message of a start that is refused. The files must be left as they were.
+/// Returns the error of a startup that must fail, and checks that the files are unchanged.
 #[track_caller]
 fn startup_error(files: Files) -> String {
     let disk = SimulatedDisk::with_files(files.clone());
@@ -52,7 +54,7 @@ struct Repaired {
     notes: String,
 }
 
-/// What a server finds after a repair, and what the repair said.
+/// Repairs the files, checks that the originals are kept, and starts a server on the result.
 #[track_caller]
 fn repair_and_open(files: Files) -> Repaired {
     let disk = SimulatedDisk::with_files(files.clone());
@@ -74,7 +76,7 @@ fn any_changed_byte_prevents_startup_and_repair_keeps_only_complete_filters() {
         for (offset, &byte) in bytes.iter().enumerate() {
             for other in [byte ^ 1, byte ^ 0x80, 0].into_iter().filter(|&other| other != byte) {
                 let files = with_changed_file(&files, name, |bytes| bytes[offset] = other);
-                // Zero in the place of a frame's closing byte hides nothing.
+                // A frame whose closing byte is zeroed has lost no data, and is accepted.
                 if (byte, other) == (0x0a, 0)
                     && let Ok(server) = open(files.clone(), &[])
                 {

@@ -68,7 +68,7 @@ fn a_failed_sync_is_resolved_by_a_snapshot_and_never_retried() {
     assert_eq!(first_segment_syncs.load(Relaxed), 1);
 }
 
-/// Fails each operation in turn, alone or with the next few.
+/// Fails each disk operation in turn, alone or together with the next three.
 #[test]
 fn no_single_fault_loses_an_acknowledged_add() {
     let script = ["ADD", "SAVE", "ADD", "WAIT", "ADD", "SAVE", "ADD", "WAIT", "WAIT", "ADD"];

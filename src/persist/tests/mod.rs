@@ -32,7 +32,7 @@ fn add_numbers(key: &str, numbers: std::ops::Range<u32>) -> String {
     numbers.fold(format!("BF.MADD {key}"), |command, number| command + " " + &number.to_string())
 }
 
-/// One command or transaction, of any kind that writes.
+/// Returns a random write command or transaction, preceded by a `SELECT`.
 fn random_write(random: &mut fastrand::Rng) -> String {
     let keys = ["a", "b", "c", "a-name-that-is-too-long-to-lie-inline"];
     let key = random.choice(keys).unwrap();

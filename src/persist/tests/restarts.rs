@@ -1,3 +1,5 @@
+//! What is written to an intact disk, when it is written, and what a restart recovers.
+
 use super::*;
 
 #[test]

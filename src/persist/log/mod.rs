@@ -11,9 +11,10 @@
 //! - A [`SegmentPosition`] is a segment number and an offset. File headers store these.
 //! - A replication offset counts the bytes appended to the backlog.
 //!
-//! Locks are taken in the order `synced_lsn`, `writer`, `pending`, `backlog`; `failure` is a leaf.
-//! No shard is locked while any of them is held. The first two are held during I/O, so they are
-//! taken under shard locks only by `Store::reload`, which blocks all clients anyway.
+//! Locks are taken in the order `synced_lsn`, `writer`, then either `pending` and `backlog`, or
+//! `failure`. A thread that holds any of them never waits for a shard. The first two are held
+//! during I/O, so only `Store::reload`, which blocks all clients anyway, takes them under shard
+//! locks.
 
 mod backlog;
 mod backlog_reader;

@@ -48,12 +48,25 @@ fn options_are_whole_words_after_the_key() {
 #[test]
 fn the_defaults_of_new_filters_can_be_changed() {
     let server = TestServer::new(&[]);
-    server.run("BF.ADD old x; CONFIG SET bf-error-rate 0.5 bf-initial-size 7 bf-expansion-factor 3 bf-hash-seed 9; BF.ADD new x");
-    let described = |key: &str| server.contents()[&(0, key.into())].clone();
-    let has_all = |key, parts: [&str; 2]| parts.iter().all(|part| described(key).contains(part));
-    assert!(has_all("old", ["error_rate: 0.01, expansion: 2, seed: 0,", "capacity: 100,"]));
-    assert!(has_all("new", ["error_rate: 0.25, expansion: 3, seed: 9,", "capacity: 7,"]));
-    assert_eq!(server.run("BF.EXISTS old x; BF.EXISTS new x"), ":1 :1");
+    server.run("BF.ADD old x");
+    server.run("CONFIG SET bf-error-rate 0.5 bf-initial-size 7 bf-expansion-factor 3");
+    server.run("CONFIG SET bf-hash-seed 9; BF.ADD new x");
+    assert_eq!(stat::<f64>(&server, "old", "error_rate"), 0.01);
+    // As in RedisBloom, the error rate is capped at 0.25.
+    assert_eq!(stat::<f64>(&server, "new", "error_rate"), 0.25);
+    converse(
+        &server,
+        &[
+            ("BF.INFO old CAPACITY; BF.INFO old EXPANSION", "*1 :100 *1 :2"),
+            ("BF.INFO new CAPACITY; BF.INFO new EXPANSION", "*1 :7 *1 :3"),
+            ("BF.EXISTS old x; BF.EXISTS new x", ":1 :1"),
+            // No command reports a filter's seed, but only filters with the same seed merge.
+            ("BF.ADD seed9 y; BF.MERGE new seed9", ":1 +OK"),
+            ("CONFIG SET bf-hash-seed 0; BF.ADD seed0 y", "+OK :1"),
+            ("BF.MERGE new seed0", "-ERR cannot merge 'seed0': its hash seed differs"),
+            ("BF.RESERVE like-old 0.01 100 EXPANSION 2; BF.MERGE old like-old", "+OK +OK"),
+        ],
+    );
 }
 
 #[test]

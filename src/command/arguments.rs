@@ -6,11 +6,11 @@ use crate::config::Setting;
 use crate::resp::{Args, parse_integer};
 
 /// Longer than any option's name.
-const LONGEST_KEYWORD: usize = 32;
+const MAX_KEYWORD_BYTES: usize = 32;
 
 /// An option in upper case, to match on. What is too long to be one matches nothing.
 pub fn keyword(argument: &[u8]) -> String {
-    String::from_utf8_lossy(&argument[..argument.len().min(LONGEST_KEYWORD)]).to_ascii_uppercase()
+    String::from_utf8_lossy(&argument[..argument.len().min(MAX_KEYWORD_BYTES)]).to_ascii_uppercase()
 }
 
 pub fn integer(argument: &[u8]) -> Result<i64> {
@@ -22,8 +22,9 @@ pub fn float(argument: &[u8]) -> Option<f64> {
 }
 
 /// A whole request as others may see it. What might be a password in the wrong place is hidden too.
-pub fn without_secrets<'a>(command: &Command, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> {
-    let is_open = |name| Setting::find(&keyword(name)).is_some_and(|setting| !setting.is_secret);
+pub fn redacted<'a>(command: &Command, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let is_public_setting =
+        |name| Setting::find(&keyword(name)).is_some_and(|setting| !setting.is_secret);
     args.iter().enumerate().map(move |(index, argument)| {
         let is_secret = match command.name {
             "auth" => index >= 1,
@@ -31,7 +32,9 @@ pub fn without_secrets<'a>(command: &Command, args: Args<'a>) -> impl Iterator<I
             "config|set" if index >= 2 && index % 2 == 0 => {
                 Setting::find(&keyword(argument)).is_none()
             }
-            "config|set" => index >= 2 && !is_open(args.get(index - 1).unwrap_or_default()),
+            "config|set" => {
+                index >= 2 && !is_public_setting(args.get(index - 1).unwrap_or_default())
+            }
             _ => false,
         };
         if is_secret { b"(redacted)" } else { argument }

@@ -13,7 +13,7 @@ pub struct CommandBuffers {
     pub(super) handler_buffers: HandlerBuffers,
     pub(super) queue: RequestQueue,
     /// The queue in batches: the command of each, and its number of requests.
-    pub(super) queued: Vec<(&'static Command, usize)>,
+    pub(super) queued_batches: Vec<(&'static Command, usize)>,
 }
 
 impl CommandBuffers {
@@ -39,18 +39,18 @@ impl CommandBuffers {
 
     pub(super) fn clear_queue(&mut self) {
         self.queue.clear();
-        self.queued.clear();
+        self.queued_batches.clear();
     }
 
     /// The bytes of input that a transaction holds.
     pub fn queued_bytes(&self) -> usize {
-        self.queue.size() + size_of_val(&self.queued[..])
+        self.queue.size() + size_of_val(&self.queued_batches[..])
     }
 
     pub fn memory(&self) -> usize {
         self.handler_buffers.memory()
             + self.effects.memory()
             + self.queue.memory()
-            + self.queued.capacity() * size_of::<(&Command, usize)>()
+            + self.queued_batches.capacity() * size_of::<(&Command, usize)>()
     }
 }

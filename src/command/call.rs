@@ -23,7 +23,7 @@ pub fn call(
         Handler::Plain(function) => {
             context.session.last_command = Some(command.name);
             if let Err(error) =
-                function(context, requests.get(0).skip(command.name_words()), replies)
+                function(context, requests.get(0).skip(command.name_argument_count()), replies)
             {
                 replies.error(&error.0);
             }

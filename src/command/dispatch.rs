@@ -9,7 +9,7 @@ use super::context::{Caller, Context};
 use super::errors::{self, Error, Result};
 use super::flags::{IMMEDIATE, READ};
 use super::gate::{self, Admitted};
-use super::gather::{LastName, Lookahead, gather};
+use super::gather::{CommandCache, Prefetcher, gather};
 use super::monitor::show_to_monitors;
 use super::spec::{Command, Handler};
 use super::timer::CommandTimer;
@@ -28,19 +28,19 @@ pub fn execute(
     pause_at: usize,
 ) -> usize {
     replies.protocol = session.protocol;
-    let (timer, lookahead) = (CommandTimer::new(state, requests), Lookahead::default());
+    let (timer, prefetcher) = (CommandTimer::new(state, requests), Prefetcher::default());
     let mut dispatcher =
-        Dispatcher { state, session, command_buffers, replies, timer, lookahead, done: 0 };
-    let mut last_name = LastName::default();
-    while dispatcher.done < requests.len()
+        Dispatcher { state, session, command_buffers, replies, timer, prefetcher, consumed: 0 };
+    let mut command_cache = CommandCache::default();
+    while dispatcher.consumed < requests.len()
         && dispatcher.replies.unsent().len() < pause_at
-        && !dispatcher.is_interrupted()
+        && !dispatcher.must_pause()
     {
-        let rest = requests.slice(dispatcher.done..requests.len());
-        dispatcher.done += dispatcher.step(last_name.find(rest.get(0)), rest);
+        let rest = requests.slice(dispatcher.consumed..requests.len());
+        dispatcher.consumed += dispatcher.dispatch_batch(command_cache.find(rest.get(0)), rest);
     }
-    dispatcher.stop_timing();
-    dispatcher.done
+    dispatcher.stop_timer();
+    dispatcher.consumed
 }
 
 struct Dispatcher<'a> {
@@ -49,49 +49,58 @@ struct Dispatcher<'a> {
     command_buffers: &'a mut CommandBuffers,
     replies: &'a mut Replies,
     timer: CommandTimer<'a>,
-    lookahead: Lookahead,
+    prefetcher: Prefetcher,
     /// How many requests have been taken.
-    done: usize,
+    consumed: usize,
 }
 
 impl Dispatcher<'_> {
-    fn is_interrupted(&self) -> bool {
+    fn must_pause(&self) -> bool {
         self.session.closing
             || !self.session.deferred.is_empty()
             || self.command_buffers.effects.need_cleanup()
             || self.replies.overflowed()
     }
 
-    fn stop_timing(&mut self) {
+    fn stop_timer(&mut self) {
         self.timer.stop(&self.session.client, self.replies);
     }
 
     /// Takes the first request, and any that can go along with it. Returns how many that was.
-    fn step(&mut self, named: Option<&'static Command>, requests: Requests<'_>) -> usize {
+    fn dispatch_batch(
+        &mut self,
+        top_level: Option<&'static Command>,
+        requests: Requests<'_>,
+    ) -> usize {
         let args = requests.get(0);
-        let admitted = Command::resolve(named, args).and_then(|command| {
+        let admitted = Command::resolve(top_level, args).and_then(|command| {
             gate::admit(self.state, self.session, Caller::Client, command, args)
         });
         let admitted = match admitted {
             Ok(admitted) => admitted,
             Err(error) => {
-                self.stop_timing();
-                if let Ok(command) = Command::resolve(named, args) {
+                self.stop_timer();
+                if let Ok(command) = Command::resolve(top_level, args) {
                     self.state.stats.count_rejected(command.name);
                 }
-                self.refuse(args, error);
+                self.reject(args, error);
                 return 1;
             }
         };
         let command = admitted.command();
         self.session.last_command = Some(command.name);
-        let taken = gather(command, requests);
+        let batch_length = gather(command, requests);
         if self.session.transaction.is_some() && !command.has(IMMEDIATE) {
-            self.stop_timing();
-            self.enqueue(command, requests.slice(0..taken));
-            return taken;
+            self.stop_timer();
+            self.enqueue(command, requests.slice(0..batch_length));
+            return batch_length;
         }
-        self.timer.start(command, self.done..self.done + taken, &self.session.client, self.replies);
+        self.timer.start(
+            command,
+            self.consumed..self.consumed + batch_length,
+            &self.session.client,
+            self.replies,
+        );
         if let Handler::Exec = command.handler {
             self.exec().unwrap_or_else(|error| self.replies.error(&error.0));
             show_to_monitors(
@@ -101,26 +110,26 @@ impl Dispatcher<'_> {
                 command,
                 requests.slice(0..1),
             );
-        } else if let Err(error) = self.run(admitted, taken, requests) {
-            self.timer.reject(taken, &self.session.client, self.replies);
-            (0..taken).for_each(|_| self.replies.error(&error.0));
+        } else if let Err(error) = self.run_batch(admitted, batch_length, requests) {
+            self.timer.reject(batch_length, &self.session.client, self.replies);
+            (0..batch_length).for_each(|_| self.replies.error(&error.0));
         }
-        self.session.traffic.commands += taken as u64;
-        if self.session.transaction.is_none() && !self.command_buffers.queued.is_empty() {
+        self.session.traffic.commands += batch_length as u64;
+        if self.session.transaction.is_none() && !self.command_buffers.queued_batches.is_empty() {
             self.command_buffers.clear_queue();
         }
-        taken
+        batch_length
     }
 
-    fn refuse(&mut self, args: Args<'_>, mut error: Error) {
-        let is = |name: &[u8]| args[0].eq_ignore_ascii_case(name);
+    fn reject(&mut self, args: Args<'_>, mut error: Error) {
+        let is_named = |name: &[u8]| args[0].eq_ignore_ascii_case(name);
         // A web page can make a browser post commands to a local port.
-        if is(b"post") || is(b"host:") {
+        if is_named(b"post") || is_named(b"host:") {
             debug!("closing client {}: it speaks HTTP", self.session.client.id);
             self.session.closing = true;
             return;
         }
-        if is(b"exec") {
+        if is_named(b"exec") {
             (self.session.transaction, self.session.watch) = (None, None);
             self.command_buffers.clear_queue();
             error = error.aborting_transaction();
@@ -131,11 +140,16 @@ impl Dispatcher<'_> {
     }
 
     /// Runs the first `taken` requests, which are one command or one batch, under one hold.
-    fn run(&mut self, admitted: Admitted, taken: usize, requests: Requests<'_>) -> Result {
+    fn run_batch(
+        &mut self,
+        admitted: Admitted,
+        batch_length: usize,
+        requests: Requests<'_>,
+    ) -> Result {
         let command = admitted.command();
         let CommandBuffers { effects, handler_buffers, .. } = self.command_buffers;
         let keyspace = &self.state.store.keyspace;
-        if let Some(window) = self.lookahead.next_window(command, taken, requests) {
+        if let Some(window) = self.prefetcher.next_window(command, batch_length, requests) {
             lock_and_prefetch_items(keyspace, self.session.db, window, effects);
         }
         let shards = command.shards(keyspace, requests.get(0));
@@ -147,14 +161,14 @@ impl Dispatcher<'_> {
             buffers: handler_buffers,
             caller: Caller::Client,
         };
-        call(&mut context, admitted, requests.slice(0..taken), self.replies);
+        call(&mut context, admitted, requests.slice(0..batch_length), self.replies);
         Ok(())
     }
 
     /// Queues one command, or one batch of adds or checks.
     fn enqueue(&mut self, command: &'static Command, requests: Requests<'_>) {
         self.command_buffers.queue.extend(requests);
-        self.command_buffers.queued.push((command, requests.len()));
+        self.command_buffers.queued_batches.push((command, requests.len()));
         if let Some(transaction) = &mut self.session.transaction {
             transaction.length += requests.len();
             transaction.flags |= command.flags;
@@ -169,9 +183,9 @@ impl Dispatcher<'_> {
         let transaction = self.session.transaction.take().ok_or(errors::EXEC_WITHOUT_MULTI)?;
         let watch = self.session.watch.take();
         if transaction.has_errors {
-            return Err(errors::DOOMED_TRANSACTION);
+            return Err(errors::TRANSACTION_HAS_ERRORS);
         }
-        let (CommandBuffers { effects, handler_buffers, queue, queued }, state, replies) =
+        let (CommandBuffers { effects, handler_buffers, queue, queued_batches }, state, replies) =
             (&mut *self.command_buffers, self.state, &mut *self.replies);
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
@@ -181,7 +195,8 @@ impl Dispatcher<'_> {
             replies.null_array();
             return Ok(());
         }
-        let (start, earlier_writes) = (replies.unsent().len(), handler_buffers.uncommitted.len());
+        let (start, uncommitted_before) =
+            (replies.unsent().len(), handler_buffers.uncommitted.len());
         replies.array(transaction.length);
         let mut context = Context {
             state,
@@ -191,17 +206,17 @@ impl Dispatcher<'_> {
             caller: Caller::Transaction,
         };
         let requests = queue.requests();
-        let (mut done, mut lookahead) = (0, Lookahead::default());
+        let (mut consumed, mut prefetcher) = (0, Prefetcher::default());
         let mut timer = CommandTimer::new(state, requests);
-        for &(command, length) in queued.iter() {
-            let range = done..done + length;
+        for &(command, length) in queued_batches.iter() {
+            let range = consumed..consumed + length;
             timer.start(command, range.clone(), &context.session.client, replies);
             if let Some(window) =
-                lookahead.next_window(command, length, requests.slice(done..requests.len()))
+                prefetcher.next_window(command, length, requests.slice(consumed..requests.len()))
             {
                 prefetch_items(context.guard, context.session.db, window);
             }
-            done = range.end;
+            consumed = range.end;
             match gate::admit(
                 state,
                 context.session,
@@ -217,8 +232,8 @@ impl Dispatcher<'_> {
         }
         timer.stop(&context.session.client, replies);
         // The log takes all of it or none, so its reply stands or falls as one.
-        if context.buffers.uncommitted.len() > earlier_writes {
-            context.buffers.uncommitted.truncate(earlier_writes);
+        if context.buffers.uncommitted.len() > uncommitted_before {
+            context.buffers.uncommitted.truncate(uncommitted_before);
             context.mark_uncommitted(start..replies.unsent().len(), 1);
         }
         self.session.traffic.commands += transaction.length as u64;

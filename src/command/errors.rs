@@ -11,7 +11,7 @@ use crate::value::Unavailable;
 use crate::value::dump::DumpError;
 
 /// How much of a client's text an error repeats.
-const QUOTED_BYTES: usize = 128;
+const MAX_QUOTED_BYTES: usize = 128;
 
 #[derive(Clone, Debug)]
 pub struct Error(pub Cow<'static, str>);
@@ -73,8 +73,9 @@ pub const NO_PASSWORD_SET: Error = fixed(
     "ERR AUTH <password> called without any password configured for the default user. \
      Are you sure your configuration is correct?",
 );
-pub const BAD_PROTOCOL: Error = fixed("ERR Protocol version is not an integer or out of range");
-pub const NO_PROTOCOL: Error = fixed("NOPROTO unsupported protocol version");
+pub const PROTOCOL_NOT_AN_INTEGER: Error =
+    fixed("ERR Protocol version is not an integer or out of range");
+pub const UNSUPPORTED_PROTOCOL: Error = fixed("NOPROTO unsupported protocol version");
 pub const NO_SUCH_CLIENT: Error = fixed("ERR No such client");
 pub const INVALID_CLIENT_ID: Error = fixed("ERR Invalid client ID");
 pub const CLIENT_ID_RANGE: Error = fixed("ERR client-id should be greater than 0");
@@ -91,15 +92,15 @@ pub const DISCARD_WITHOUT_MULTI: Error = fixed("ERR DISCARD without MULTI");
 pub const WATCH_IN_MULTI: Error = fixed("ERR WATCH inside MULTI is not allowed");
 pub const TOO_MANY_WATCHES: Error =
     fixed("ERR watching these keys would take more than maxmemory-clients");
-pub const BARRED_FROM_MULTI: Error = fixed("ERR Command not allowed inside a transaction");
-pub const DOOMED_TRANSACTION: Error =
+pub const NOT_ALLOWED_IN_MULTI: Error = fixed("ERR Command not allowed inside a transaction");
+pub const TRANSACTION_HAS_ERRORS: Error =
     fixed("EXECABORT Transaction discarded because of previous errors.");
 
 pub const INVALID_COMMAND: Error = fixed("ERR Invalid command specified");
 pub const INVALID_COMMAND_ARITY: Error =
     fixed("ERR Invalid number of arguments specified for command");
 pub const NO_KEY_ARGUMENTS: Error = fixed("ERR The command has no key arguments");
-pub const SAVE_UNDER_WAY: Error = fixed("ERR Background save already in progress");
+pub const SAVE_IN_PROGRESS: Error = fixed("ERR Background save already in progress");
 pub const NO_SHUTDOWN: Error = fixed("ERR No shutdown in progress.");
 pub const DEBUG_DISABLED: Error = fixed(
     "ERR DEBUG command not allowed. Start the server with enable-debug-command set to \"yes\", \
@@ -143,8 +144,9 @@ pub const CALL_BAD_ARGUMENT: Error =
     fixed("ERR Lua redis lib command arguments must be strings or integers");
 pub const CALL_UNKNOWN: Error = fixed("ERR Unknown Redis command called from script");
 pub const CALL_ARITY: Error = fixed("ERR Wrong number of args calling Redis command from script");
-pub const CALL_BARRED: Error = fixed("ERR This Redis command is not allowed from script");
-pub const CALL_WRITES: Error = fixed("ERR Write commands are not allowed from read-only scripts.");
+pub const CALL_NOT_ALLOWED: Error = fixed("ERR This Redis command is not allowed from script");
+pub const CALL_WRITE_NOT_ALLOWED: Error =
+    fixed("ERR Write commands are not allowed from read-only scripts.");
 
 impl Error {
     pub fn new(text: String) -> Self {
@@ -158,7 +160,7 @@ impl Error {
     pub fn unknown_command(args: Args<'_>) -> Self {
         let mut listed = String::new();
         for argument in args.skip(1).iter() {
-            let Some(room @ 1..) = QUOTED_BYTES.checked_sub(listed.len()) else { break };
+            let Some(room @ 1..) = MAX_QUOTED_BYTES.checked_sub(listed.len()) else { break };
             listed += &format!("'{}' ", quote(&argument[..argument.len().min(room)]));
         }
         let preface = if listed.is_empty() { "" } else { ", with args beginning with: " };
@@ -252,5 +254,5 @@ impl From<Overfull> for Error {
 
 /// The start of a client's text. The reply writer takes care of line breaks.
 pub fn quote(text: &[u8]) -> Cow<'_, str> {
-    String::from_utf8_lossy(&text[..text.len().min(QUOTED_BYTES)])
+    String::from_utf8_lossy(&text[..text.len().min(MAX_QUOTED_BYTES)])
 }

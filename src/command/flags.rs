@@ -6,7 +6,7 @@ pub type Flags = u16;
 pub const WRITE: Flags = 1;
 pub const READ: Flags = 1 << 1;
 /// May need memory, and fail without it.
-pub const GROWS: Flags = 1 << 2;
+pub const DENY_OOM: Flags = 1 << 2;
 pub const FAST: Flags = 1 << 3;
 pub const ADMIN: Flags = 1 << 4;
 /// Allowed before `AUTH`.
@@ -28,6 +28,6 @@ pub const SCRIPT: Flags = 1 << 12;
 
 /// How commands with these flags hold their shards.
 #[inline]
-pub fn mode_of(flags: Flags) -> LockMode {
+pub fn lock_mode(flags: Flags) -> LockMode {
     if flags & (WRITE | EXCLUSIVE) == 0 { LockMode::Read } else { LockMode::Write }
 }

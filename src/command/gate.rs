@@ -7,7 +7,9 @@
 
 use super::context::Caller;
 use super::errors::{self, Error, Result};
-use super::flags::{Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE, mode_of};
+use super::flags::{
+    Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
+};
 use super::session::Session;
 use super::spec::Command;
 use crate::keyspace::{ShardGuard, ShardSet, WriteEffects};
@@ -37,7 +39,7 @@ pub fn admit(
     command: &'static Command,
     args: Args<'_>,
 ) -> Result<Admitted> {
-    if !command.accepts(args.len()) {
+    if !command.accepts_argument_count(args.len()) {
         let is_script = matches!(caller, Caller::Script { .. });
         return Err(if is_script { errors::CALL_ARITY } else { Error::arity(command.name) });
     }
@@ -49,12 +51,14 @@ pub fn admit(
             Err(Error::while_subscribed(command.name))
         }
         Caller::Client if !session.is_in_transaction() => Ok(()),
-        Caller::Client if command.has(NO_MULTI) => Err(errors::BARRED_FROM_MULTI),
+        Caller::Client if command.has(NO_MULTI) => Err(errors::NOT_ALLOWED_IN_MULTI),
         // The role is checked when a command is queued and again when it runs, because an earlier
         // command of the same transaction may be REPLICAOF.
         Caller::Client | Caller::Transaction => check_role(state, command.flags),
-        Caller::Script { .. } if command.has(NO_SCRIPT) => Err(errors::CALL_BARRED),
-        Caller::Script { may_write: false, .. } if command.has(WRITE) => Err(errors::CALL_WRITES),
+        Caller::Script { .. } if command.has(NO_SCRIPT) => Err(errors::CALL_NOT_ALLOWED),
+        Caller::Script { may_write: false, .. } if command.has(WRITE) => {
+            Err(errors::CALL_WRITE_NOT_ALLOWED)
+        }
         // `lock` could not know whether the script would write.
         Caller::Script { has_written: false, .. } => check_server(state, command.flags),
         // After its first write, a script is not stopped halfway.
@@ -71,7 +75,7 @@ pub fn lock<'a>(
     flags: Flags,
     effects: &'a mut WriteEffects,
 ) -> Result<ShardGuard<'a>> {
-    let guard = ShardGuard::lock(&state.store.keyspace, shards, mode_of(flags), effects);
+    let guard = ShardGuard::lock(&state.store.keyspace, shards, lock_mode(flags), effects);
     check_server(state, flags)?;
     Ok(guard)
 }

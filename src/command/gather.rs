@@ -6,7 +6,7 @@ use crate::keyspace::PREFETCH_WINDOW;
 use crate::resp::{Args, Requests, same_bytes};
 
 /// A batch of this many commands hides enough latency by itself.
-const LONG_BATCH: usize = 8;
+const MIN_SELF_PREFETCHING_BATCH: usize = 8;
 
 /// How many requests make one batch with the first, whose row is `first`: if that adds or checks,
 /// the well-formed ones after it with the same command and key.
@@ -14,12 +14,12 @@ const LONG_BATCH: usize = 8;
 pub fn gather(first: &'static Command, requests: Requests<'_>) -> usize {
     let mut length = 1;
     if first.is_batched() {
-        let opening = requests.get(0);
-        let key = &opening[1];
-        visit_item_commands(first, requests, |command, args| {
-            let is_alike = std::ptr::eq(command, first) && same_bytes(&args[1], key);
-            length += usize::from(is_alike);
-            is_alike
+        let first_args = requests.get(0);
+        let key = &first_args[1];
+        visit_following_batchable(first, requests, |command, args| {
+            let is_same_batch = std::ptr::eq(command, first) && same_bytes(&args[1], key);
+            length += usize::from(is_same_batch);
+            is_same_batch
         });
     }
     length
@@ -28,15 +28,16 @@ pub fn gather(first: &'static Command, requests: Requests<'_>) -> usize {
 /// Visits the well-formed adds and checks that follow the first request, whose row is `first`,
 /// for as long as `visit` says so.
 #[inline(always)]
-fn visit_item_commands<'a>(
+fn visit_following_batchable<'a>(
     first: &'static Command,
     requests: Requests<'a>,
     mut visit: impl FnMut(&'static Command, Args<'a>) -> bool,
 ) {
-    let mut last = LastName::of(first, requests.get(0));
+    let mut cache = CommandCache::seeded_with(first, requests.get(0));
     for args in requests.iter().skip(1) {
-        let Some(command) =
-            last.find(args).filter(|command| command.is_batched() && command.accepts(args.len()))
+        let Some(command) = cache
+            .find(args)
+            .filter(|command| command.is_batched() && command.accepts_argument_count(args.len()))
         else {
             return;
         };
@@ -48,14 +49,14 @@ fn visit_item_commands<'a>(
 
 /// The last name that was looked up, since a pipeline mostly repeats it.
 #[derive(Default)]
-pub struct LastName<'a> {
+pub struct CommandCache<'a> {
     name: &'a [u8],
     command: Option<&'static Command>,
 }
 
-impl<'a> LastName<'a> {
+impl<'a> CommandCache<'a> {
     #[inline(always)]
-    fn of(command: &'static Command, args: Args<'a>) -> Self {
+    fn seeded_with(command: &'static Command, args: Args<'a>) -> Self {
         Self { name: args.get(0).unwrap_or_default(), command: Some(command) }
     }
 
@@ -73,12 +74,12 @@ impl<'a> LastName<'a> {
 /// Where each command has another key, or adds and checks alternate, batches are short, and each
 /// would wait for memory alone. So their filters are fetched ahead, a window at a time.
 #[derive(Default)]
-pub struct Lookahead {
+pub struct Prefetcher {
     /// How many of the coming requests the last window covers.
-    covered: usize,
+    prefetched: usize,
 }
 
-impl Lookahead {
+impl Prefetcher {
     /// Call for each batch, with the requests from its start on. Gives keys and items to prefetch.
     #[inline]
     pub fn next_window<'a>(
@@ -87,17 +88,17 @@ impl Lookahead {
         batch_length: usize,
         requests: Requests<'a>,
     ) -> Option<impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a>> {
-        let is_due = self.covered == 0
+        let needs_window = self.prefetched == 0
             && first.is_batched()
-            && batch_length < LONG_BATCH.min(requests.len());
+            && batch_length < MIN_SELF_PREFETCHING_BATCH.min(requests.len());
         let mut length = 1;
-        if is_due {
-            visit_item_commands(first, requests, |_, _| {
+        if needs_window {
+            visit_following_batchable(first, requests, |_, _| {
                 length += 1;
                 length < PREFETCH_WINDOW
             });
         }
-        self.covered = self.covered.max(length).saturating_sub(batch_length);
+        self.prefetched = self.prefetched.max(length).saturating_sub(batch_length);
         let key_and_item = |args: Args<'a>| args.get(1).zip(args.get(2));
         (length > batch_length).then(|| requests.slice(0..length).iter().filter_map(key_and_item))
     }

@@ -15,7 +15,7 @@ const MAX_BETWEEN_STARS: usize = u128::BITS as usize;
 type ByteSet = BitArr!(for 256, in u64);
 
 pub struct Glob {
-    start: Vec<ByteSet>,
+    prefix: Vec<ByteSet>,
     /// What lies between stars, and what follows the last. `None` if there is no star.
     rest: Option<(Vec<Needle>, Vec<ByteSet>)>,
 }
@@ -30,38 +30,43 @@ impl Glob {
         if pattern.len() > MAX_PATTERN_BYTES {
             return Err(too_long());
         }
-        let (mut start, mut needles, mut part) = (None, Vec::new(), Vec::new());
+        let (mut prefix, mut needles, mut segment) = (None, Vec::new(), Vec::new());
         while let Some(&byte) = pattern.split_off_first() {
             match byte {
-                b'*' if start.is_none() => start = Some(std::mem::take(&mut part)),
-                b'*' if part.is_empty() => {}
-                b'*' if part.len() > MAX_BETWEEN_STARS || needles.len() + 1 == MAX_STARS => {
+                b'*' if prefix.is_none() => prefix = Some(std::mem::take(&mut segment)),
+                b'*' if segment.is_empty() => {}
+                b'*' if segment.len() > MAX_BETWEEN_STARS || needles.len() + 1 == MAX_STARS => {
                     return Err(too_long());
                 }
-                b'*' => needles.push(Needle::new(&std::mem::take(&mut part))),
-                b'?' => part.push(!ByteSet::ZERO),
-                b'[' => part.push(class(&mut pattern)),
-                b'\\' => part.push(only(*pattern.split_off_first().unwrap_or(&b'\\'))),
-                _ => part.push(only(byte)),
+                b'*' => needles.push(Needle::new(&std::mem::take(&mut segment))),
+                b'?' => segment.push(!ByteSet::ZERO),
+                b'[' => segment.push(parse_class(&mut pattern)),
+                b'\\' => segment.push(single_byte(*pattern.split_off_first().unwrap_or(&b'\\'))),
+                _ => segment.push(single_byte(byte)),
             }
         }
-        Ok(match start {
-            Some(start) => Self { start, rest: Some((needles, part)) },
-            None => Self { start: part, rest: None },
+        Ok(match prefix {
+            Some(prefix) => Self { prefix, rest: Some((needles, segment)) },
+            None => Self { prefix: segment, rest: None },
         })
     }
 
     pub fn matches(&self, text: &[u8]) -> bool {
-        let Some((needles, end)) = &self.rest else { return fits(&self.start, text) };
-        let Some(end_at) = text.len().checked_sub(end.len()).filter(|&at| at >= self.start.len())
+        let Some((needles, suffix)) = &self.rest else {
+            return matches_exactly(&self.prefix, text);
+        };
+        let Some(suffix_start) =
+            text.len().checked_sub(suffix.len()).filter(|&at| at >= self.prefix.len())
         else {
             return false;
         };
-        fits(&self.start, &text[..self.start.len()])
-            && fits(end, &text[end_at..])
+        matches_exactly(&self.prefix, &text[..self.prefix.len()])
+            && matches_exactly(suffix, &text[suffix_start..])
             && needles
                 .iter()
-                .try_fold(&text[self.start.len()..end_at], |text, needle| needle.skip_past(text))
+                .try_fold(&text[self.prefix.len()..suffix_start], |text, needle| {
+                    needle.skip_past(text)
+                })
                 .is_some()
     }
 }
@@ -69,42 +74,43 @@ impl Glob {
 /// A stretch between two stars, prepared for the shift-and search.
 struct Needle {
     /// For each byte, the places that accept it.
-    places: [u128; 256],
-    last_place: u128,
+    masks: [u128; 256],
+    last_position_mask: u128,
 }
 
 impl Needle {
-    fn new(part: &[ByteSet]) -> Self {
-        let mut places = [0; 256];
-        for (place, set) in part.iter().enumerate() {
-            set.iter_ones().for_each(|byte| places[byte] |= 1 << place);
+    fn new(segment: &[ByteSet]) -> Self {
+        let mut masks = [0; 256];
+        for (position, set) in segment.iter().enumerate() {
+            set.iter_ones().for_each(|byte| masks[byte] |= 1 << position);
         }
-        Self { places, last_place: 1 << (part.len() - 1) }
+        Self { masks, last_position_mask: 1 << (segment.len() - 1) }
     }
 
     /// What follows the first occurrence.
     fn skip_past<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
         let mut matched_up_to = 0;
         let last = text.iter().position(|&byte| {
-            matched_up_to = (matched_up_to << 1 | 1) & self.places[usize::from(byte)];
-            matched_up_to & self.last_place != 0
+            matched_up_to = (matched_up_to << 1 | 1) & self.masks[usize::from(byte)];
+            matched_up_to & self.last_position_mask != 0
         });
         Some(&text[last? + 1..])
     }
 }
 
-fn fits(part: &[ByteSet], text: &[u8]) -> bool {
-    part.len() == text.len() && part.iter().zip(text).all(|(set, &byte)| set[usize::from(byte)])
+fn matches_exactly(segment: &[ByteSet], text: &[u8]) -> bool {
+    segment.len() == text.len()
+        && segment.iter().zip(text).all(|(set, &byte)| set[usize::from(byte)])
 }
 
-fn only(byte: u8) -> ByteSet {
+fn single_byte(byte: u8) -> ByteSet {
     let mut set = ByteSet::ZERO;
     set.set(byte.into(), true);
     set
 }
 
 /// Reads a class up to its `]`, or as Redis does, up to the end of the pattern.
-fn class(pattern: &mut &[u8]) -> ByteSet {
+fn parse_class(pattern: &mut &[u8]) -> ByteSet {
     let negated = pattern.strip_prefix(b"^").map(|rest| *pattern = rest).is_some();
     let mut set = ByteSet::ZERO;
     loop {

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::Session;
-use super::arguments::without_secrets;
+use super::arguments::redacted;
 use super::context::Caller;
 use super::flags::ADMIN;
 use super::spec::Command;
@@ -11,7 +11,7 @@ use crate::resp::Requests;
 use crate::state::{ClientAddress, Monitors};
 
 /// A line is cut off at about this length.
-const LINE_BYTES: usize = 1 << 20;
+const MAX_LINE_BYTES: usize = 1 << 20;
 
 #[inline]
 pub fn show_to_monitors(
@@ -43,10 +43,10 @@ fn send_lines(
     for args in requests.iter() {
         let mut line =
             format!("{}.{:06} [{} {origin}]", now.as_secs(), now.subsec_micros(), session.db);
-        for argument in without_secrets(command, args) {
-            let room = LINE_BYTES.saturating_sub(line.len());
+        for argument in redacted(command, args) {
+            let room = MAX_LINE_BYTES.saturating_sub(line.len());
             push_quoted(&mut line, &argument[..argument.len().min(room)]);
-            if line.len() > LINE_BYTES {
+            if line.len() > MAX_LINE_BYTES {
                 line += " \"(cut off)\"";
                 break;
             }

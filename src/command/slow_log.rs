@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::arguments::without_secrets;
+use super::arguments::redacted;
 use super::errors::quote;
 use super::spec::{Command, Handler};
 use crate::resp::{Args, Requests};
@@ -11,7 +11,7 @@ use crate::state::{Client, SlowLog};
 // As in Redis.
 const MAX_ARGUMENTS: usize = 32;
 
-const ARGUMENT_BYTES: usize = 128;
+const MAX_ARGUMENT_BYTES: usize = 128;
 
 /// Requests that ran together share their time by their numbers of arguments.
 pub fn log_if_slow(
@@ -19,31 +19,30 @@ pub fn log_if_slow(
     client: &Client,
     command: &Command,
     requests: Requests<'_>,
-    took: Duration,
+    elapsed: Duration,
 ) {
-    let (threshold, took) = (u128::from(slow_log.threshold()), took.as_micros());
-    if took < threshold || matches!(command.handler, Handler::Exec) {
+    let (threshold, elapsed) = (u128::from(slow_log.threshold()), elapsed.as_micros());
+    if elapsed < threshold || matches!(command.handler, Handler::Exec) {
         return;
     }
-    let words: usize = requests.iter().map(Args::len).sum();
+    let total_arguments: usize = requests.iter().map(Args::len).sum();
     for args in requests.iter() {
-        let share = took * args.len() as u128 / words as u128;
+        let share = elapsed * args.len() as u128 / total_arguments as u128;
         if share >= threshold {
             let name = quote(client.labels.lock().name.as_bytes()).into();
-            slow_log.add(client, name, abridged(command, args), share as u64);
+            slow_log.add(client, name, truncated_arguments(command, args), share as u64);
         }
     }
 }
 
-fn abridged(command: &Command, args: Args<'_>) -> Vec<Vec<u8>> {
-    let shorten = |argument: &[u8]| match argument.split_at_checked(ARGUMENT_BYTES) {
+fn truncated_arguments(command: &Command, args: Args<'_>) -> Vec<Vec<u8>> {
+    let shorten = |argument: &[u8]| match argument.split_at_checked(MAX_ARGUMENT_BYTES) {
         Some((start, rest @ [_, ..])) => {
             [start, format!("... ({} more bytes)", rest.len()).as_bytes()].concat()
         }
         _ => argument.to_vec(),
     };
-    let mut arguments =
-        Vec::from_iter(without_secrets(command, args).take(MAX_ARGUMENTS).map(shorten));
+    let mut arguments = Vec::from_iter(redacted(command, args).take(MAX_ARGUMENTS).map(shorten));
     if let Some(rest @ 1..) = args.len().checked_sub(MAX_ARGUMENTS) {
         arguments[MAX_ARGUMENTS - 1] = format!("... ({} more arguments)", rest + 1).into();
     }

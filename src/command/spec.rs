@@ -7,14 +7,14 @@ use crate::keyspace::{Keyspace, ShardSet};
 use crate::resp::{Args, Replies, Requests, parse_integer};
 
 /// Gets the arguments after the command's and the subcommand's name.
-pub type Function = fn(&mut Context<'_, '_>, Args<'_>, &mut Replies) -> Result;
+pub type PlainFunction = fn(&mut Context<'_, '_>, Args<'_>, &mut Replies) -> Result;
 
 /// Gets whole requests, names included.
 pub type BatchFunction = fn(&mut Context<'_, '_>, Requests<'_>, &mut Replies);
 
 #[derive(Clone, Copy)]
 pub enum Handler {
-    Plain(Function),
+    Plain(PlainFunction),
     /// An add or a check of the form `name key item...`. It gets all the consecutive requests of
     /// this command on one key, and writes one reply for each.
     Batched(BatchFunction),
@@ -42,13 +42,13 @@ impl Command {
     pub fn subcommand(&self, name: &[u8]) -> Option<&'static Self> {
         self.subcommands
             .iter()
-            .find(|command| command.own_name().as_bytes().eq_ignore_ascii_case(name))
+            .find(|command| command.short_name().as_bytes().eq_ignore_ascii_case(name))
     }
 
     /// The row for a request whose first word is `named`. Its arity is still to be checked.
     #[inline]
-    pub fn resolve(named: Option<&'static Self>, args: Args<'_>) -> Result<&'static Self> {
-        let command = named.ok_or_else(|| Error::unknown_command(args))?;
+    pub fn resolve(top_level: Option<&'static Self>, args: Args<'_>) -> Result<&'static Self> {
+        let command = top_level.ok_or_else(|| Error::unknown_command(args))?;
         match args.get(1) {
             Some(name) if !command.subcommands.is_empty() => command
                 .subcommand(name)
@@ -57,12 +57,12 @@ impl Command {
         }
     }
 
-    pub fn own_name(&self) -> &'static str {
-        self.name.split_once('|').map_or(self.name, |(_, own)| own)
+    pub fn short_name(&self) -> &'static str {
+        self.name.split_once('|').map_or(self.name, |(_, subcommand)| subcommand)
     }
 
     /// How many of a request's words name this command.
-    pub fn name_words(&self) -> usize {
+    pub fn name_argument_count(&self) -> usize {
         1 + usize::from(self.name.contains('|'))
     }
 
@@ -72,11 +72,11 @@ impl Command {
     }
 
     #[inline]
-    pub fn accepts(&self, words: usize) -> bool {
+    pub fn accepts_argument_count(&self, count: usize) -> bool {
         if self.arity < 0 {
-            words >= self.arity.unsigned_abs() as usize
+            count >= self.arity.unsigned_abs() as usize
         } else {
-            words == self.arity as usize
+            count == self.arity as usize
         }
     }
 

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use ahash::AHashMap;
 
 use super::flags::{
-    ADMIN, ALL_KEYS, EXCLUSIVE, FAST, Flags, GROWS, IMMEDIATE, NO_AUTH, NO_MULTI, NO_SCRIPT, READ,
-    SCRIPT, SUBSCRIBER, WRITE,
+    ADMIN, ALL_KEYS, DENY_OOM, EXCLUSIVE, FAST, Flags, IMMEDIATE, NO_AUTH, NO_MULTI, NO_SCRIPT,
+    READ, SCRIPT, SUBSCRIBER, WRITE,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge};
 use super::handlers::{
@@ -29,7 +29,7 @@ const SERVER: Group = Group("server");
 const CLUSTER: Group = Group("cluster");
 
 impl Group {
-    const fn row(
+    const fn command(
         &self,
         name: &'static str,
         arity: i32,
@@ -38,12 +38,12 @@ impl Group {
         usage: &'static str,
         summary: &'static str,
     ) -> Command {
-        let is_for_clients = flags & (ADMIN | NO_AUTH | NO_MULTI | IMMEDIATE | SCRIPT) != 0;
+        let implies_no_script = flags & (ADMIN | NO_AUTH | NO_MULTI | IMMEDIATE | SCRIPT) != 0;
         Command {
             name,
             group: self.0,
             arity,
-            flags: if is_for_clients { flags | NO_SCRIPT } else { flags },
+            flags: if implies_no_script { flags | NO_SCRIPT } else { flags },
             keys: (0, 0),
             usage,
             summary,
@@ -58,218 +58,218 @@ impl Group {
         summary: &'static str,
         subcommands: &'static [Command],
     ) -> Command {
-        Command { subcommands, ..self.row(name, -2, 0, Handler::None, "", summary) }
+        Command { subcommands, ..self.command(name, -2, 0, Handler::None, "", summary) }
     }
 
     const fn help(&self, name: &'static str) -> Command {
-        self.row(name, 2, 0, Plain(describe::help), "", "Lists the subcommands")
+        self.command(name, 2, 0, Plain(describe::help), "", "Lists the subcommands")
     }
 }
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    BLOOM.row("bf.reserve", -4, WRITE | GROWS | FAST, Plain(create::reserve),
+    BLOOM.command("bf.reserve", -4, WRITE | DENY_OOM | FAST, Plain(create::reserve),
         "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds] [NOREFRESH]",
         "Creates an empty filter").keyed(),
-    BLOOM.row("bf.add", 3, WRITE | GROWS | FAST, Batched(items::add), "key item",
+    BLOOM.command("bf.add", 3, WRITE | DENY_OOM | FAST, Batched(items::add), "key item",
         "Adds an item, and tells whether it is new").keyed(),
-    BLOOM.row("bf.madd", -3, WRITE | GROWS, Batched(items::add_many), "key item...",
+    BLOOM.command("bf.madd", -3, WRITE | DENY_OOM, Batched(items::add_many), "key item...",
         "Adds items, and tells of each whether it is new").keyed(),
-    BLOOM.row("bf.insert", -4, WRITE | GROWS, Plain(create::insert),
+    BLOOM.command("bf.insert", -4, WRITE | DENY_OOM, Plain(create::insert),
         "key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] [WINDOW seconds] [NOREFRESH] ITEMS item...",
         "Adds items, creating the filter with these options if it is missing").keyed(),
-    BLOOM.row("bf.exists", 3, READ | FAST, Batched(items::exists), "key item",
+    BLOOM.command("bf.exists", 3, READ | FAST, Batched(items::exists), "key item",
         "Tells whether an item may have been added").keyed(),
-    BLOOM.row("bf.mexists", -3, READ, Batched(items::exists_many), "key item...",
+    BLOOM.command("bf.mexists", -3, READ, Batched(items::exists_many), "key item...",
         "Tells of each item whether it may have been added").keyed(),
-    BLOOM.row("bf.card", 2, READ | FAST, Plain(inspect::card), "key",
+    BLOOM.command("bf.card", 2, READ | FAST, Plain(inspect::card), "key",
         "Counts the adds that found their item new").keyed(),
-    BLOOM.row("bf.info", -2, READ | FAST, Plain(inspect::info), "key [CAPACITY | SIZE | FILTERS | ITEMS | EXPANSION]",
+    BLOOM.command("bf.info", -2, READ | FAST, Plain(inspect::info), "key [CAPACITY | SIZE | FILTERS | ITEMS | EXPANSION]",
         "Describes a filter").keyed(),
-    BLOOM.row("bf.debug", 2, READ, Plain(inspect::debug), "key",
+    BLOOM.command("bf.debug", 2, READ, Plain(inspect::debug), "key",
         "Describes each sub-filter").keyed(),
-    BLOOM.row("bf.stats", 2, READ | FAST, Plain(inspect::stats), "key",
+    BLOOM.command("bf.stats", 2, READ | FAST, Plain(inspect::stats), "key",
         "Gives a filter's rates, fill, memory and use").keyed(),
-    BLOOM.row("bf.clear", 2, WRITE, Plain(create::clear), "key",
+    BLOOM.command("bf.clear", 2, WRITE, Plain(create::clear), "key",
         "Empties a filter, and keeps its parameters and expiry").keyed(),
-    BLOOM.row("bf.merge", -3, WRITE | GROWS, Plain(merge::merge), "destination source...",
+    BLOOM.command("bf.merge", -3, WRITE | DENY_OOM, Plain(merge::merge), "destination source...",
         "Makes a filter the union of itself and others").keys_at(1, -1),
-    BLOOM.row("bf.scandump", 3, READ, Plain(chunks::scan_dump), "key iterator",
+    BLOOM.command("bf.scandump", 3, READ, Plain(chunks::scan_dump), "key iterator",
         "Gives the next chunk of a filter's dump").keyed(),
-    BLOOM.row("bf.loadchunk", 4, WRITE | GROWS, Plain(chunks::load_chunk), "key iterator data",
+    BLOOM.command("bf.loadchunk", 4, WRITE | DENY_OOM, Plain(chunks::load_chunk), "key iterator data",
         "Takes a chunk of a filter's dump").keyed(),
 
-    KEYS.row("del", -2, WRITE, Plain(keys::delete), "key...", "Removes filters").keys_at(1, -1),
-    KEYS.row("unlink", -2, WRITE, Plain(keys::delete), "key...", "The same as DEL").keys_at(1, -1),
-    KEYS.row("exists", -2, READ | FAST, Plain(keys::exists), "key...", "Counts the keys that exist").keys_at(1, -1),
-    KEYS.row("touch", -2, READ | FAST, Plain(keys::exists), "key...", "The same as EXISTS").keys_at(1, -1),
-    KEYS.row("type", 2, READ | FAST, Plain(keys::type_of), "key", "Gives MBbloom-- for a filter, or none").keyed(),
-    KEYS.row("rename", 3, WRITE, Plain(keys::rename), "key newkey",
+    KEYS.command("del", -2, WRITE, Plain(keys::delete), "key...", "Removes filters").keys_at(1, -1),
+    KEYS.command("unlink", -2, WRITE, Plain(keys::delete), "key...", "The same as DEL").keys_at(1, -1),
+    KEYS.command("exists", -2, READ | FAST, Plain(keys::exists), "key...", "Counts the keys that exist").keys_at(1, -1),
+    KEYS.command("touch", -2, READ | FAST, Plain(keys::exists), "key...", "The same as EXISTS").keys_at(1, -1),
+    KEYS.command("type", 2, READ | FAST, Plain(keys::type_of), "key", "Gives MBbloom-- for a filter, or none").keyed(),
+    KEYS.command("rename", 3, WRITE, Plain(keys::rename), "key newkey",
         "Renames a filter, in the place of any of that name").keys_at(1, 2),
-    KEYS.row("renamenx", 3, WRITE | FAST, Plain(keys::rename_if_free), "key newkey",
+    KEYS.command("renamenx", 3, WRITE | FAST, Plain(keys::rename_nx), "key newkey",
         "Renames a filter if the name is free").keys_at(1, 2),
-    KEYS.row("copy", -3, WRITE | GROWS, Plain(transfer::copy), "source destination [DB index] [REPLACE]",
+    KEYS.command("copy", -3, WRITE | DENY_OOM, Plain(transfer::copy), "source destination [DB index] [REPLACE]",
         "Copies a filter, with its expiry").keys_at(1, 2),
-    KEYS.row("dump", 2, READ, Plain(transfer::dump), "key", "Gives a whole filter as one payload").keyed(),
-    KEYS.row("restore", -4, WRITE | GROWS, Plain(transfer::restore),
+    KEYS.command("dump", 2, READ, Plain(transfer::dump), "key", "Gives a whole filter as one payload").keyed(),
+    KEYS.command("restore", -4, WRITE | DENY_OOM, Plain(transfer::restore),
         "key milliseconds payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ count]",
         "Makes a filter of a payload").keyed(),
-    KEYS.row("keys", 2, READ | ALL_KEYS, Plain(keys::keys), "pattern", "Lists the keys that match"),
-    KEYS.row("scan", -2, READ | ALL_KEYS, Plain(keys::scan), "cursor [MATCH pattern] [COUNT count] [TYPE type]",
+    KEYS.command("keys", 2, READ | ALL_KEYS, Plain(keys::keys), "pattern", "Lists the keys that match"),
+    KEYS.command("scan", -2, READ | ALL_KEYS, Plain(keys::scan), "cursor [MATCH pattern] [COUNT count] [TYPE type]",
         "Lists keys a few at a time"),
-    KEYS.row("randomkey", 1, READ | ALL_KEYS, Plain(keys::random_key), "", "Picks a key"),
-    KEYS.row("expire", -3, WRITE | FAST, Plain(expire::expire), "key seconds [NX | XX | GT | LT]",
+    KEYS.command("randomkey", 1, READ | ALL_KEYS, Plain(keys::random_key), "", "Picks a key"),
+    KEYS.command("expire", -3, WRITE | FAST, Plain(expire::expire), "key seconds [NX | XX | GT | LT]",
         "Sets a filter's lifetime").keyed(),
-    KEYS.row("pexpire", -3, WRITE | FAST, Plain(expire::pexpire), "key milliseconds [NX | XX | GT | LT]",
+    KEYS.command("pexpire", -3, WRITE | FAST, Plain(expire::pexpire), "key milliseconds [NX | XX | GT | LT]",
         "Sets a filter's lifetime").keyed(),
-    KEYS.row("expireat", -3, WRITE | FAST, Plain(expire::expire_at), "key unix-time-seconds [NX | XX | GT | LT]",
+    KEYS.command("expireat", -3, WRITE | FAST, Plain(expire::expire_at), "key unix-time-seconds [NX | XX | GT | LT]",
         "Sets when a filter expires").keyed(),
-    KEYS.row("pexpireat", -3, WRITE | FAST, Plain(expire::pexpire_at), "key unix-time-milliseconds [NX | XX | GT | LT]",
+    KEYS.command("pexpireat", -3, WRITE | FAST, Plain(expire::pexpire_at), "key unix-time-milliseconds [NX | XX | GT | LT]",
         "Sets when a filter expires").keyed(),
-    KEYS.row("ttl", 2, READ | FAST, Plain(expire::ttl), "key", "Gives the seconds that a filter has left").keyed(),
-    KEYS.row("pttl", 2, READ | FAST, Plain(expire::pttl), "key", "Gives the milliseconds that a filter has left").keyed(),
-    KEYS.row("expiretime", 2, READ | FAST, Plain(expire::expire_time), "key", "Gives when a filter expires, in seconds").keyed(),
-    KEYS.row("pexpiretime", 2, READ | FAST, Plain(expire::pexpire_time), "key",
+    KEYS.command("ttl", 2, READ | FAST, Plain(expire::ttl), "key", "Gives the seconds that a filter has left").keyed(),
+    KEYS.command("pttl", 2, READ | FAST, Plain(expire::pttl), "key", "Gives the milliseconds that a filter has left").keyed(),
+    KEYS.command("expiretime", 2, READ | FAST, Plain(expire::expire_time), "key", "Gives when a filter expires, in seconds").keyed(),
+    KEYS.command("pexpiretime", 2, READ | FAST, Plain(expire::pexpire_time), "key",
         "Gives when a filter expires, in milliseconds").keyed(),
-    KEYS.row("persist", 2, WRITE | FAST, Plain(expire::persist), "key", "Keeps a filter from expiring").keyed(),
+    KEYS.command("persist", 2, WRITE | FAST, Plain(expire::persist), "key", "Keeps a filter from expiring").keyed(),
 
-    CONNECTION.row("ping", -1, FAST | SUBSCRIBER, Plain(connection::ping), "[message]", "Answers PONG, or the message"),
-    CONNECTION.row("echo", 2, FAST, Plain(connection::echo), "message", "Answers the message"),
-    CONNECTION.row("select", 2, FAST, Plain(connection::select), "index", "Chooses one of the 16 databases"),
-    CONNECTION.row("hello", -1, FAST | NO_AUTH, Plain(connection::hello), "[protover [AUTH username password] [SETNAME name]]",
+    CONNECTION.command("ping", -1, FAST | SUBSCRIBER, Plain(connection::ping), "[message]", "Answers PONG, or the message"),
+    CONNECTION.command("echo", 2, FAST, Plain(connection::echo), "message", "Answers the message"),
+    CONNECTION.command("select", 2, FAST, Plain(connection::select), "index", "Chooses one of the 16 databases"),
+    CONNECTION.command("hello", -1, FAST | NO_AUTH, Plain(connection::hello), "[protover [AUTH username password] [SETNAME name]]",
         "Chooses RESP2 or RESP3, and describes the server"),
-    CONNECTION.row("auth", -2, FAST | NO_AUTH, Plain(connection::auth), "[username] password",
+    CONNECTION.command("auth", -2, FAST | NO_AUTH, Plain(connection::auth), "[username] password",
         "Gives the password; the only user is default"),
-    CONNECTION.row("quit", -1, FAST | NO_AUTH | IMMEDIATE | SUBSCRIBER, Plain(connection::quit), "", "Closes the connection"),
-    CONNECTION.row("reset", 1, FAST | NO_AUTH | IMMEDIATE | SUBSCRIBER, Plain(connection::reset), "", "Makes the connection as new"),
+    CONNECTION.command("quit", -1, FAST | NO_AUTH | IMMEDIATE | SUBSCRIBER, Plain(connection::quit), "", "Closes the connection"),
+    CONNECTION.command("reset", 1, FAST | NO_AUTH | IMMEDIATE | SUBSCRIBER, Plain(connection::reset), "", "Makes the connection as new"),
     CONNECTION.parent("client", "Commands about connections", &[
-        CONNECTION.row("client|id", 2, NO_SCRIPT, Plain(client::id), "", "Gives this connection's id"),
-        CONNECTION.row("client|setname", 3, NO_SCRIPT, Plain(client::set_name), "name", "Names this connection"),
-        CONNECTION.row("client|getname", 2, NO_SCRIPT, Plain(client::get_name), "", "Gives this connection's name"),
-        CONNECTION.row("client|setinfo", 4, NO_SCRIPT, Plain(client::set_info), "<LIB-NAME name | LIB-VER version>",
+        CONNECTION.command("client|id", 2, NO_SCRIPT, Plain(client::id), "", "Gives this connection's id"),
+        CONNECTION.command("client|setname", 3, NO_SCRIPT, Plain(client::set_name), "name", "Names this connection"),
+        CONNECTION.command("client|getname", 2, NO_SCRIPT, Plain(client::get_name), "", "Gives this connection's name"),
+        CONNECTION.command("client|setinfo", 4, NO_SCRIPT, Plain(client::set_info), "<LIB-NAME name | LIB-VER version>",
             "Notes the client's library"),
-        CONNECTION.row("client|info", 2, NO_SCRIPT, Plain(client::info), "", "Describes this connection"),
-        CONNECTION.row("client|list", -2, ADMIN, Plain(client::list), "[TYPE type | ID client-id...]", "Describes connections"),
-        CONNECTION.row("client|kill", -3, ADMIN, Plain(client::kill),
+        CONNECTION.command("client|info", 2, NO_SCRIPT, Plain(client::info), "", "Describes this connection"),
+        CONNECTION.command("client|list", -2, ADMIN, Plain(client::list), "[TYPE type | ID client-id...]", "Describes connections"),
+        CONNECTION.command("client|kill", -3, ADMIN, Plain(client::kill),
             "<address | ID client-id | TYPE type | USER username | ADDR address | LADDR address | SKIPME yes-or-no | MAXAGE seconds>...",
             "Closes connections"),
-        CONNECTION.row("client|tracking", -3, NO_SCRIPT, Plain(client::tracking), "<ON | OFF> [REDIRECT client-id] [OPTIN] [NOLOOP]",
+        CONNECTION.command("client|tracking", -3, NO_SCRIPT, Plain(client::tracking), "<ON | OFF> [REDIRECT client-id] [OPTIN] [NOLOOP]",
             "Succeeds with OPTIN, under which nothing is tracked"),
-        CONNECTION.row("client|caching", 3, NO_SCRIPT, Plain(client::caching), "<YES | NO>", "Is refused: no invalidation is ever sent"),
+        CONNECTION.command("client|caching", 3, NO_SCRIPT, Plain(client::caching), "<YES | NO>", "Is refused: no invalidation is ever sent"),
         CONNECTION.help("client|help"),
     ]),
 
-    TRANSACTIONS.row("multi", 1, FAST | IMMEDIATE, Plain(transaction::multi), "", "Starts to queue commands"),
-    TRANSACTIONS.row("exec", 1, IMMEDIATE, Exec, "", "Runs the queued commands as one"),
-    TRANSACTIONS.row("discard", 1, FAST | IMMEDIATE, Plain(transaction::discard), "", "Drops the queued commands"),
-    TRANSACTIONS.row("watch", -2, FAST | IMMEDIATE, Plain(transaction::watch), "key...",
+    TRANSACTIONS.command("multi", 1, FAST | IMMEDIATE, Plain(transaction::multi), "", "Starts to queue commands"),
+    TRANSACTIONS.command("exec", 1, IMMEDIATE, Exec, "", "Runs the queued commands as one"),
+    TRANSACTIONS.command("discard", 1, FAST | IMMEDIATE, Plain(transaction::discard), "", "Drops the queued commands"),
+    TRANSACTIONS.command("watch", -2, FAST | IMMEDIATE, Plain(transaction::watch), "key...",
         "Makes the next EXEC fail if one of these keys is written to first").keys_at(1, -1),
-    TRANSACTIONS.row("unwatch", 1, FAST | NO_SCRIPT, Plain(transaction::unwatch), "", "Forgets the watched keys"),
+    TRANSACTIONS.command("unwatch", 1, FAST | NO_SCRIPT, Plain(transaction::unwatch), "", "Forgets the watched keys"),
 
-    SCRIPTING.row("eval", -3, SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::eval::<true>), "script numkeys [key...] [argument...]",
+    SCRIPTING.command("eval", -3, SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::eval::<true>), "script numkeys [key...] [argument...]",
         "Runs a Lua script as one atomic step"),
-    SCRIPTING.row("evalsha", -3, SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::eval_digest::<true>), "sha1 numkeys [key...] [argument...]",
+    SCRIPTING.command("evalsha", -3, SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::eval_sha::<true>), "sha1 numkeys [key...] [argument...]",
         "Runs a cached script"),
-    SCRIPTING.row("eval_ro", -3, SCRIPT | ALL_KEYS, Plain(scripts::eval::<false>), "script numkeys [key...] [argument...]",
+    SCRIPTING.command("eval_ro", -3, SCRIPT | ALL_KEYS, Plain(scripts::eval::<false>), "script numkeys [key...] [argument...]",
         "Runs a script that may not write, beside other readers"),
-    SCRIPTING.row("evalsha_ro", -3, SCRIPT | ALL_KEYS, Plain(scripts::eval_digest::<false>), "sha1 numkeys [key...] [argument...]",
+    SCRIPTING.command("evalsha_ro", -3, SCRIPT | ALL_KEYS, Plain(scripts::eval_sha::<false>), "sha1 numkeys [key...] [argument...]",
         "Runs a cached script that may not write"),
     SCRIPTING.parent("script", "Commands about the cache of scripts", &[
-        SCRIPTING.row("script|load", 3, NO_SCRIPT, Plain(scripts::load), "script", "Caches a script, and gives its SHA-1"),
-        SCRIPTING.row("script|exists", -3, NO_SCRIPT, Plain(scripts::exists), "sha1...", "Tells of each script whether it is cached"),
-        SCRIPTING.row("script|flush", -2, NO_SCRIPT, Plain(scripts::flush), "[ASYNC | SYNC]", "Empties the cache"),
-        SCRIPTING.row("script|kill", 2, NO_SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::kill), "",
+        SCRIPTING.command("script|load", 3, NO_SCRIPT, Plain(scripts::load), "script", "Caches a script, and gives its SHA-1"),
+        SCRIPTING.command("script|exists", -3, NO_SCRIPT, Plain(scripts::exists), "sha1...", "Tells of each script whether it is cached"),
+        SCRIPTING.command("script|flush", -2, NO_SCRIPT, Plain(scripts::flush), "[ASYNC | SYNC]", "Empties the cache"),
+        SCRIPTING.command("script|kill", 2, NO_SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::kill), "",
             "Answers NOTBUSY once no script runs; lua-time-limit ends them"),
         SCRIPTING.help("script|help"),
     ]),
 
-    PUBSUB.row("subscribe", -2, NO_MULTI | SUBSCRIBER, Plain(channels::subscribe), "channel...", "Listens to channels"),
-    PUBSUB.row("unsubscribe", -1, NO_MULTI | SUBSCRIBER, Plain(channels::unsubscribe), "[channel...]", "Stops listening to these channels, or to all"),
-    PUBSUB.row("publish", 3, FAST, Plain(channels::publish), "channel message", "Sends a message to this server's subscribers"),
+    PUBSUB.command("subscribe", -2, NO_MULTI | SUBSCRIBER, Plain(channels::subscribe), "channel...", "Listens to channels"),
+    PUBSUB.command("unsubscribe", -1, NO_MULTI | SUBSCRIBER, Plain(channels::unsubscribe), "[channel...]", "Stops listening to these channels, or to all"),
+    PUBSUB.command("publish", 3, FAST, Plain(channels::publish), "channel message", "Sends a message to this server's subscribers"),
 
-    SERVER.row("replicaof", 3, ADMIN | ALL_KEYS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>",
+    SERVER.command("replicaof", 3, ADMIN | ALL_KEYS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>",
         "Follows a primary, or becomes one"),
-    SERVER.row("slaveof", 3, ADMIN | ALL_KEYS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>", "The same as REPLICAOF"),
-    SERVER.row("role", 1, FAST | NO_SCRIPT, Plain(replication::role), "", "Tells whether this is a primary or a replica, and its offset"),
-    SERVER.row("wait", 3, NO_SCRIPT, Plain(replication::wait), "numreplicas milliseconds",
+    SERVER.command("slaveof", 3, ADMIN | ALL_KEYS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>", "The same as REPLICAOF"),
+    SERVER.command("role", 1, FAST | NO_SCRIPT, Plain(replication::role), "", "Tells whether this is a primary or a replica, and its offset"),
+    SERVER.command("wait", 3, NO_SCRIPT, Plain(replication::wait), "numreplicas milliseconds",
         "Waits until so many replicas have this client's writes, and counts those that do"),
-    SERVER.row("mayhold.id", 2, ADMIN | NO_AUTH, Plain(replication::identify), "run-id", "For replicas: tells whether that run id is this server's"),
-    SERVER.row("mayhold.sync", 7, ADMIN | NO_MULTI, Plain(replication::sync), "format run-id history offset host port",
+    SERVER.command("mayhold.id", 2, ADMIN | NO_AUTH, Plain(replication::identify), "run-id", "For replicas: tells whether that run id is this server's"),
+    SERVER.command("mayhold.sync", 7, ADMIN | NO_MULTI, Plain(replication::sync), "format run-id history offset host port",
         "For replicas: turns the connection into a stream of records"),
 
-    SERVER.row("dbsize", 1, READ | FAST | ALL_KEYS, Plain(keys::db_size), "", "Counts the keys"),
-    SERVER.row("flushdb", -1, WRITE | ALL_KEYS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters"),
-    SERVER.row("flushall", -1, WRITE | ALL_KEYS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters"),
+    SERVER.command("dbsize", 1, READ | FAST | ALL_KEYS, Plain(keys::db_size), "", "Counts the keys"),
+    SERVER.command("flushdb", -1, WRITE | ALL_KEYS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters"),
+    SERVER.command("flushall", -1, WRITE | ALL_KEYS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters"),
     SERVER.parent("memory", "Commands about memory", &[
-        SERVER.row("memory|usage", -3, READ, Plain(keys::memory_usage), "key [SAMPLES count]",
+        SERVER.command("memory|usage", -3, READ, Plain(keys::memory_usage), "key [SAMPLES count]",
             "Gives the bytes that a key is charged").keys_at(2, 2),
         SERVER.help("memory|help"),
     ]),
-    SERVER.row("info", -1, ALL_KEYS, Plain(info::info), "[section...]", "Gives figures about the server"),
-    SERVER.row("time", 1, FAST, Plain(admin::time), "", "Gives the server's time"),
+    SERVER.command("info", -1, ALL_KEYS, Plain(info::info), "[section...]", "Gives figures about the server"),
+    SERVER.command("time", 1, FAST, Plain(admin::time), "", "Gives the server's time"),
     SERVER.parent("config", "Commands about options", &[
-        SERVER.row("config|get", -3, ADMIN, Plain(config::get), "pattern...", "Gives the options that match"),
-        SERVER.row("config|set", -4, ADMIN, Plain(config::set), "<option value>...", "Changes options, all or none"),
-        SERVER.row("config|rewrite", 2, ADMIN, Plain(config::rewrite), "", "Writes the options in force to the configuration file"),
-        SERVER.row("config|resetstat", 2, ADMIN | ALL_KEYS, Plain(config::reset_stats), "", "Sets the statistics to zero"),
+        SERVER.command("config|get", -3, ADMIN, Plain(config::get), "pattern...", "Gives the options that match"),
+        SERVER.command("config|set", -4, ADMIN, Plain(config::set), "<option value>...", "Changes options, all or none"),
+        SERVER.command("config|rewrite", 2, ADMIN, Plain(config::rewrite), "", "Writes the options in force to the configuration file"),
+        SERVER.command("config|resetstat", 2, ADMIN | ALL_KEYS, Plain(config::reset_stats), "", "Sets the statistics to zero"),
         SERVER.help("config|help"),
     ]),
     SERVER.parent("slowlog", "Commands about the slow log", &[
-        SERVER.row("slowlog|get", -2, ADMIN, Plain(admin::slow_log), "[count]", "Gives the latest slow commands: 10, so many, or all for -1"),
-        SERVER.row("slowlog|len", 2, ADMIN, Plain(admin::slow_log_length), "", "Counts the slow log's entries"),
-        SERVER.row("slowlog|reset", 2, ADMIN, Plain(admin::clear_slow_log), "", "Empties the slow log"),
+        SERVER.command("slowlog|get", -2, ADMIN, Plain(admin::slow_log), "[count]", "Gives the latest slow commands: 10, so many, or all for -1"),
+        SERVER.command("slowlog|len", 2, ADMIN, Plain(admin::slow_log_length), "", "Counts the slow log's entries"),
+        SERVER.command("slowlog|reset", 2, ADMIN, Plain(admin::clear_slow_log), "", "Empties the slow log"),
         SERVER.help("slowlog|help"),
     ]),
-    SERVER.row("monitor", 1, ADMIN | NO_MULTI, Plain(admin::monitor), "", "Shows every command as it runs"),
+    SERVER.command("monitor", 1, ADMIN | NO_MULTI, Plain(admin::monitor), "", "Shows every command as it runs"),
     Command {
         subcommands: &[
-            SERVER.row("command|count", 2, 0, Plain(describe::count), "", "Counts the commands"),
-            SERVER.row("command|list", 2, 0, Plain(describe::list), "", "Names the commands"),
-            SERVER.row("command|info", -2, 0, Plain(describe::info), "[command...]", "Gives commands' arity, flags and keys"),
-            SERVER.row("command|docs", -2, 0, Plain(describe::docs), "[command...]", "Gives commands' summaries and arguments"),
-            SERVER.row("command|getkeys", -3, 0, Plain(describe::get_keys), "command [argument...]", "Picks out a command's keys"),
+            SERVER.command("command|count", 2, 0, Plain(describe::count), "", "Counts the commands"),
+            SERVER.command("command|list", 2, 0, Plain(describe::list), "", "Names the commands"),
+            SERVER.command("command|info", -2, 0, Plain(describe::info), "[command...]", "Gives commands' arity, flags and keys"),
+            SERVER.command("command|docs", -2, 0, Plain(describe::docs), "[command...]", "Gives commands' summaries and arguments"),
+            SERVER.command("command|getkeys", -3, 0, Plain(describe::get_keys), "command [argument...]", "Picks out a command's keys"),
             SERVER.help("command|help"),
         ],
-        ..SERVER.row("command", -1, 0, Plain(describe::info), "", "The same as COMMAND INFO")
+        ..SERVER.command("command", -1, 0, Plain(describe::info), "", "The same as COMMAND INFO")
     },
     SERVER.parent("module", "Commands about modules", &[
-        SERVER.row("module|list", 2, ADMIN, Plain(connection::modules), "", "Lists bf, for applications that look for it"),
+        SERVER.command("module|list", 2, ADMIN, Plain(connection::modules), "", "Lists bf, for applications that look for it"),
         SERVER.help("module|help"),
     ]),
-    SERVER.row("save", 1, ADMIN | NO_MULTI, Plain(admin::save), "", "Takes a snapshot, and answers when it is on the disk"),
-    SERVER.row("bgsave", -1, ADMIN, Plain(admin::background_save), "[SCHEDULE]", "Starts a snapshot"),
-    SERVER.row("bgrewriteaof", 1, ADMIN, Plain(admin::rewrite_log), "", "Starts a snapshot, which folds the log"),
-    SERVER.row("lastsave", 1, FAST, Plain(admin::last_save), "", "Gives the time of the last snapshot"),
-    SERVER.row("shutdown", -1, ADMIN | NO_MULTI, Plain(admin::shutdown), "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server"),
+    SERVER.command("save", 1, ADMIN | NO_MULTI, Plain(admin::save), "", "Takes a snapshot, and answers when it is on the disk"),
+    SERVER.command("bgsave", -1, ADMIN, Plain(admin::background_save), "[SCHEDULE]", "Starts a snapshot"),
+    SERVER.command("bgrewriteaof", 1, ADMIN, Plain(admin::rewrite_log), "", "Starts a snapshot, which folds the log"),
+    SERVER.command("lastsave", 1, FAST, Plain(admin::last_save), "", "Gives the time of the last snapshot"),
+    SERVER.command("shutdown", -1, ADMIN | NO_MULTI, Plain(admin::shutdown), "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server"),
     SERVER.parent("debug", "Commands for tests, behind enable-debug-command", &[
-        SERVER.row("debug|reload", 2, ADMIN | NO_MULTI, Plain(admin::reload), "", "Takes a snapshot and loads it again"),
-        SERVER.row("debug|panic", 2, ADMIN | NO_MULTI, Plain(admin::panic), "", "Makes this connection panic"),
+        SERVER.command("debug|reload", 2, ADMIN | NO_MULTI, Plain(admin::reload), "", "Takes a snapshot and loads it again"),
+        SERVER.command("debug|panic", 2, ADMIN | NO_MULTI, Plain(admin::panic), "", "Makes this connection panic"),
         SERVER.help("debug|help"),
     ]),
 
-    CLUSTER.row("cluster", -2, 0, Plain(admin::no_cluster), "subcommand...", "Answers that cluster support is disabled"),
-    CLUSTER.row("readonly", 1, FAST, Plain(admin::no_cluster), "", "Answers that cluster support is disabled"),
+    CLUSTER.command("cluster", -2, 0, Plain(admin::no_cluster), "subcommand...", "Answers that cluster support is disabled"),
+    CLUSTER.command("readonly", 1, FAST, Plain(admin::no_cluster), "", "Answers that cluster support is disabled"),
 ];
 
 /// The longest name that the table may hold.
-const NAME_BYTES: usize = 15;
+const MAX_NAME_BYTES: usize = 15;
 
 /// The row of a command, by its name in any case.
 pub fn find_command(name: &[u8]) -> Option<&'static Command> {
     static BY_NAME: LazyLock<AHashMap<u128, &Command>> = LazyLock::new(|| {
         COMMANDS
             .iter()
-            .map(|command| (packed(command.name.as_bytes()).expect("names are short"), command))
+            .map(|command| (pack_name(command.name.as_bytes()).expect("names are short"), command))
             .collect()
     });
-    BY_NAME.get(&packed(name)?).copied()
+    BY_NAME.get(&pack_name(name)?).copied()
 }
 
 /// A name in lower case, with its length, as one number.
-fn packed(name: &[u8]) -> Option<u128> {
-    let mut bytes = [0; NAME_BYTES + 1];
-    bytes[..NAME_BYTES].get_mut(..name.len())?.copy_from_slice(name);
-    bytes[NAME_BYTES] = name.len() as u8;
+fn pack_name(name: &[u8]) -> Option<u128> {
+    let mut bytes = [0; MAX_NAME_BYTES + 1];
+    bytes[..MAX_NAME_BYTES].get_mut(..name.len())?.copy_from_slice(name);
+    bytes[MAX_NAME_BYTES] = name.len() as u8;
     bytes.make_ascii_lowercase();
     Some(u128::from_le_bytes(bytes))
 }

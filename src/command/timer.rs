@@ -10,7 +10,7 @@ use super::spec::Command;
 use crate::resp::{Replies, Requests};
 use crate::state::{Client, ServerState};
 
-struct Run {
+struct Measurement {
     command: &'static Command,
     requests: Range<usize>,
     started: Instant,
@@ -19,12 +19,12 @@ struct Run {
 pub struct CommandTimer<'a> {
     state: &'a ServerState,
     requests: Requests<'a>,
-    run: Option<Run>,
+    current: Option<Measurement>,
 }
 
 impl<'a> CommandTimer<'a> {
     pub fn new(state: &'a ServerState, requests: Requests<'a>) -> Self {
-        Self { state, requests, run: None }
+        Self { state, requests, current: None }
     }
 
     /// Call just before these requests run.
@@ -36,30 +36,30 @@ impl<'a> CommandTimer<'a> {
         client: &Client,
         replies: &mut Replies,
     ) {
-        match &mut self.run {
-            Some(run) if std::ptr::eq(run.command, command) && command.is_batched() => {
-                run.requests.end = requests.end;
+        match &mut self.current {
+            Some(current) if std::ptr::eq(current.command, command) && command.is_batched() => {
+                current.requests.end = requests.end;
             }
             _ => {
                 let started = self.stop(client, replies).unwrap_or_else(Instant::now);
-                self.run = Some(Run { command, requests, started });
+                self.current = Some(Measurement { command, requests, started });
             }
         }
     }
 
     /// Counts the run's last `count` requests as refused instead of run.
     pub fn reject(&mut self, count: usize, client: &Client, replies: &mut Replies) {
-        let Some(run) = &mut self.run else { return };
-        run.requests.end -= count;
-        (0..count).for_each(|_| self.state.stats.count_rejected(run.command.name));
+        let Some(current) = &mut self.current else { return };
+        current.requests.end -= count;
+        (0..count).for_each(|_| self.state.stats.count_rejected(current.command.name));
         self.stop(client, replies);
     }
 
     /// The errors in `replies` are taken for the run's. Gives the time, if it had to be read.
     pub fn stop(&mut self, client: &Client, replies: &mut Replies) -> Option<Instant> {
         let errors = self.state.stats.count_errors(replies.take_errors());
-        let Run { command, requests, started } =
-            self.run.take().filter(|run| !run.requests.is_empty())?;
+        let Measurement { command, requests, started } =
+            self.current.take().filter(|current| !current.requests.is_empty())?;
         let (now, calls) = (Instant::now(), requests.len() as u64);
         self.state.stats.count(command.name, calls, errors.min(calls), now - started);
         log_if_slow(

@@ -21,23 +21,26 @@ pub fn parse(usage: &str) -> Vec<Argument> {
     let spaced = ["[", "]", "<", ">", "..."]
         .iter()
         .fold(usage.to_owned(), |text, mark| text.replace(mark, &format!(" {mark} ")));
-    sequence(&mut spaced.split_whitespace().peekable())
+    parse_sequence(&mut spaced.split_whitespace().peekable())
 }
 
-fn sequence<'a>(words: &mut Peekable<impl Iterator<Item = &'a str>>) -> Vec<Argument> {
+fn parse_sequence<'a>(words: &mut Peekable<impl Iterator<Item = &'a str>>) -> Vec<Argument> {
     let is_name = |word: &&str| word.starts_with(char::is_lowercase);
     let mut arguments = Vec::new();
     while let Some(word) = words.next_if(|word| !["]", ">", "|"].contains(word)) {
         let argument = match word {
-            "[" | "<" => Argument { optional: word == "[", ..alternatives(words) },
-            name if is_name(&name) => value(name),
+            "[" | "<" => Argument { optional: word == "[", ..parse_alternatives(words) },
+            name if is_name(&name) => value_argument(name),
             token => {
                 let bare = Argument {
                     name: token.to_lowercase(),
                     kind: "pure-token",
                     ..Argument::default()
                 };
-                Argument { token: Some(token.into()), ..words.next_if(is_name).map_or(bare, value) }
+                Argument {
+                    token: Some(token.into()),
+                    ..words.next_if(is_name).map_or(bare, value_argument)
+                }
             }
         };
         arguments.push(Argument {
@@ -48,10 +51,10 @@ fn sequence<'a>(words: &mut Peekable<impl Iterator<Item = &'a str>>) -> Vec<Argu
     arguments
 }
 
-fn alternatives<'a>(words: &mut Peekable<impl Iterator<Item = &'a str>>) -> Argument {
-    let mut choices = vec![group("block", sequence(words))];
+fn parse_alternatives<'a>(words: &mut Peekable<impl Iterator<Item = &'a str>>) -> Argument {
+    let mut choices = vec![group("block", parse_sequence(words))];
     while words.next() == Some("|") {
-        choices.push(group("block", sequence(words)));
+        choices.push(group("block", parse_sequence(words)));
     }
     group("oneof", choices)
 }
@@ -64,7 +67,7 @@ fn group(kind: &'static str, mut children: Vec<Argument>) -> Argument {
     Argument { name, kind, children, ..Argument::default() }
 }
 
-fn value(name: &str) -> Argument {
+fn value_argument(name: &str) -> Argument {
     let kind = match name {
         "key" | "newkey" | "source" | "destination" => "key",
         "pattern" => "pattern",
@@ -85,16 +88,16 @@ pub fn write(arguments: &[Argument], replies: &mut Replies) {
         let flags = [(argument.optional, "optional"), (argument.multiple, "multiple")];
         let flags: Vec<_> =
             flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
-        let mut texts = vec![("name", argument.name.as_str()), ("type", argument.kind)];
-        texts.extend(argument.token.as_deref().map(|token| ("token", token)));
+        let mut text_fields = vec![("name", argument.name.as_str()), ("type", argument.kind)];
+        text_fields.extend(argument.token.as_deref().map(|token| ("token", token)));
         let (is_key, is_group) = (argument.kind == "key", !argument.children.is_empty());
         replies.map(
-            texts.len()
+            text_fields.len()
                 + usize::from(is_key)
                 + usize::from(!flags.is_empty())
                 + usize::from(is_group),
         );
-        texts.into_iter().flat_map(<[&str; 2]>::from).for_each(|text| replies.bulk(text));
+        text_fields.into_iter().flat_map(<[&str; 2]>::from).for_each(|text| replies.bulk(text));
         if is_key {
             replies.bulk("key_spec_index");
             replies.integer(0);

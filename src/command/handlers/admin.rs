@@ -18,14 +18,14 @@ pub fn background_save(
     args: Args<'_>,
     replies: &mut Replies,
 ) -> Result {
-    let schedules = args.len() == 1 && keyword(&args[0]) == "SCHEDULE";
-    if !args.is_empty() && !schedules {
+    let may_schedule = args.len() == 1 && keyword(&args[0]) == "SCHEDULE";
+    if !args.is_empty() && !may_schedule {
         return Err(errors::SYNTAX);
     }
-    match (context.state.store.request_save(schedules), schedules) {
+    match (context.state.store.request_save(may_schedule), may_schedule) {
         (true, _) => replies.status("Background saving started"),
         (false, true) => replies.status("Background saving scheduled"),
-        (false, false) => return Err(errors::SAVE_UNDER_WAY),
+        (false, false) => return Err(errors::SAVE_IN_PROGRESS),
     }
     Ok(())
 }
@@ -44,7 +44,7 @@ pub fn last_save(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Repli
     Ok(())
 }
 
-fn may_debug(context: &Context<'_, '_>) -> Result {
+fn check_debug_allowed(context: &Context<'_, '_>) -> Result {
     match context.state.config().enable_debug_command {
         DebugAccess::Yes => Ok(()),
         DebugAccess::Local if context.session.client.peer.remote.is_local() => Ok(()),
@@ -53,25 +53,25 @@ fn may_debug(context: &Context<'_, '_>) -> Result {
 }
 
 pub fn reload(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    may_debug(context)?;
+    check_debug_allowed(context)?;
     context.defer(Deferred::Reload, replies);
     Ok(())
 }
 
 pub fn panic(context: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
-    may_debug(context)?;
+    check_debug_allowed(context)?;
     panic!("client {} sent DEBUG PANIC", context.session.client.id)
 }
 
 pub fn slow_log(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let most = match args.get(0).map(parse_integer) {
+    let max_entries = match args.get(0).map(parse_integer) {
         _ if args.len() > 1 => return Err(Error::arity("slowlog|get")),
         None => 10,
         Some(Some(-1)) => usize::MAX,
         Some(Some(count @ 0..)) => count as usize,
         Some(_) => return Err(errors::BAD_SLOWLOG_COUNT),
     };
-    context.state.slow_log.write(most, replies);
+    context.state.slow_log.write(max_entries, replies);
     Ok(())
 }
 

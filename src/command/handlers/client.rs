@@ -23,14 +23,14 @@ pub fn checked_name(text: &[u8]) -> Result<String> {
     checked_label("Client names", text)
 }
 
-fn relabel(session: &mut Session, change: impl FnOnce(&mut Labels)) {
+fn update_labels(session: &mut Session, change: impl FnOnce(&mut Labels)) {
     let mut labels = session.client.labels.lock();
     change(&mut labels);
     session.label_bytes = labels.name.len() + labels.library.len() + labels.library_version.len();
 }
 
 pub fn rename(session: &mut Session, name: String) {
-    relabel(session, |labels| labels.name = name);
+    update_labels(session, |labels| labels.name = name);
 }
 
 pub fn set_name(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -54,14 +54,14 @@ pub fn set_info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
         _ => return Err(Error::about("Unrecognized option", &args[0])),
     };
     let label = checked_label(&errors::quote(&args[0]), &args[1])?;
-    relabel(context.session, |labels| *field(labels) = label);
+    update_labels(context.session, |labels| *field(labels) = label);
     replies.ok();
     Ok(())
 }
 
 pub fn info(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     context.session.publish_activity(None);
-    replies.verbatim(&describe(&context.session.client));
+    replies.verbatim(&client_info_line(&context.session.client));
     Ok(())
 }
 
@@ -71,8 +71,8 @@ pub fn list(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     match (args.get(0).map(keyword).as_deref(), args.len()) {
         (None, _) => {}
         (Some("TYPE"), 2) => {
-            let kinds = kinds_named(&args[1])?;
-            clients.retain(|client| kinds.contains(&client.client_type()));
+            let types = parse_client_types(&args[1])?;
+            clients.retain(|client| types.contains(&client.client_type()));
         }
         (Some("ID"), 2..) => {
             let ids: Option<ahash::AHashSet<_>> = args.skip(1).iter().map(parse_integer).collect();
@@ -81,12 +81,12 @@ pub fn list(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         }
         _ => return Err(errors::SYNTAX),
     }
-    replies.verbatim(&clients.iter().map(|client| describe(client)).collect::<String>());
+    replies.verbatim(&clients.iter().map(|client| client_info_line(client)).collect::<String>());
     Ok(())
 }
 
 /// The link to a primary is no client here, so `MASTER` names none.
-fn kinds_named(name: &[u8]) -> Result<&'static [ClientType]> {
+fn parse_client_types(name: &[u8]) -> Result<&'static [ClientType]> {
     match keyword(name).as_str() {
         "NORMAL" => Ok(&[ClientType::Normal, ClientType::Blocked, ClientType::Monitor]),
         "PUBSUB" => Ok(&[ClientType::Subscriber]),
@@ -97,7 +97,7 @@ fn kinds_named(name: &[u8]) -> Result<&'static [ClientType]> {
 }
 
 /// The zeros count structures that Redis has and mayhold lacks. Client libraries insist on them.
-fn describe(client: &Client) -> String {
+fn client_info_line(client: &Client) -> String {
     let Peer { remote, local, descriptor } = &client.peer;
     let idle = client.idle().as_secs();
     let activity = client.activity.lock().clone();
@@ -143,7 +143,7 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
         return Ok(());
     }
     // As in Redis, a filter that is given twice counts as it was given last.
-    let (mut id, mut remote, mut local, mut min_age, mut kinds, mut skip_me) =
+    let (mut id, mut remote, mut local, mut min_age, mut types, mut skip_me) =
         (None, None, None, 0, None, true);
     while let Some(option) = args.pop_front() {
         let value = args.pop_front().ok_or(errors::SYNTAX)?;
@@ -153,7 +153,7 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
                     Some(parse_integer(value).filter(|&id| id > 0).ok_or(errors::CLIENT_ID_RANGE)?
                         as u64)
             }
-            ("TYPE", _) => kinds = Some(kinds_named(value)?),
+            ("TYPE", _) => types = Some(parse_client_types(value)?),
             ("USER", _) if value == ONLY_USER => {}
             ("USER", _) => return Err(Error::about("No such user", value)),
             ("ADDR", _) => remote = Some(value),
@@ -167,7 +167,7 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
         }
     }
     clients.retain(|client| {
-        kinds.is_none_or(|kinds| kinds.contains(&client.client_type()))
+        types.is_none_or(|types| types.contains(&client.client_type()))
             && id.is_none_or(|id| id == client.id)
             && remote.is_none_or(|remote| client.peer.remote.matches_text(remote))
             && local.is_none_or(|local| client.peer.local.matches_text(local))
@@ -175,10 +175,11 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
             && !(skip_me && client.id == context.session.client.id)
     });
     clients.iter().for_each(|client| close(context.session, client));
-    let names_link =
-        kinds.is_some_and(<[_]>::is_empty) && (id, remote, local) == (None, None, None);
-    replies
-        .integer(clients.len() + usize::from(names_link && context.state.role.break_link(false)));
+    let targets_primary_link =
+        types.is_some_and(<[_]>::is_empty) && (id, remote, local) == (None, None, None);
+    replies.integer(
+        clients.len() + usize::from(targets_primary_link && context.state.role.break_link(false)),
+    );
     Ok(())
 }
 

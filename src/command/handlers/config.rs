@@ -10,17 +10,17 @@ use crate::config::{Config, Mutability, SETTINGS, Setting};
 const MAX_VALUE_BYTES: usize = 64 << 10;
 
 pub fn get(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let mut chosen = vec![false; SETTINGS.len()];
+    let mut matched = vec![false; SETTINGS.len()];
     for pattern in args.iter() {
         let pattern = Glob::new(&pattern.to_ascii_lowercase())?;
-        chosen
+        matched
             .iter_mut()
             .zip(SETTINGS)
-            .for_each(|(chosen, setting)| *chosen |= pattern.matches(setting.name.as_bytes()));
+            .for_each(|(matched, setting)| *matched |= pattern.matches(setting.name.as_bytes()));
     }
     let config = context.state.config();
-    replies.map(chosen.iter().filter(|&&chosen| chosen).count());
-    for (setting, _) in SETTINGS.iter().zip(chosen).filter(|(_, chosen)| *chosen) {
+    replies.map(matched.iter().filter(|&&matched| matched).count());
+    for (setting, _) in SETTINGS.iter().zip(matched).filter(|(_, matched)| *matched) {
         replies.bulk(setting.name);
         replies.bulk((setting.get)(&config));
     }

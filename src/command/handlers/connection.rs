@@ -91,8 +91,8 @@ pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Re
         None => context.session.protocol,
         Some(Some(2)) => Protocol::Resp2,
         Some(Some(3)) => Protocol::Resp3,
-        Some(Some(_)) => return Err(errors::NO_PROTOCOL),
-        Some(None) => return Err(errors::BAD_PROTOCOL),
+        Some(Some(_)) => return Err(errors::UNSUPPORTED_PROTOCOL),
+        Some(None) => return Err(errors::PROTOCOL_NOT_AN_INTEGER),
     };
     let (mut credentials, mut name) = (None, None);
     while let Some(option) = args.pop_front() {

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::command::flags::{
-    ADMIN, FAST, Flags, GROWS, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
+    ADMIN, DENY_OOM, FAST, Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
 };
 use crate::command::spec::Command;
 use crate::command::table::{COMMANDS, find_command};
@@ -11,7 +11,7 @@ use crate::command::usage;
 const FLAG_NAMES: [(Flags, &str); 9] = [
     (WRITE, "write"),
     (READ, "readonly"),
-    (GROWS, "denyoom"),
+    (DENY_OOM, "denyoom"),
     (ADMIN, "admin"),
     (FAST, "fast"),
     (NO_AUTH, "no_auth"),
@@ -144,7 +144,9 @@ pub fn get_keys(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) 
         Ok(command) if command.keys.0 == 0 && !command.has(SCRIPT) => {
             return Err(errors::NO_KEY_ARGUMENTS);
         }
-        Ok(command) if !command.accepts(args.len()) => return Err(errors::INVALID_COMMAND_ARITY),
+        Ok(command) if !command.accepts_argument_count(args.len()) => {
+            return Err(errors::INVALID_COMMAND_ARITY);
+        }
         Ok(command) => {
             replies.array(command.keys(args).len());
             command.keys(args).for_each(|key| replies.bulk(key));
@@ -165,8 +167,9 @@ pub fn help(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -
         parent.name.to_uppercase()
     ));
     for command in parent.subcommands {
-        replies
-            .status(format!("{} {}", command.own_name().to_uppercase(), command.usage).trim_end());
+        replies.status(
+            format!("{} {}", command.short_name().to_uppercase(), command.usage).trim_end(),
+        );
         replies.status(&format!("    {}.", command.summary));
     }
     Ok(())

@@ -10,12 +10,12 @@ const MILLISECONDS: i64 = 1;
 
 /// How a command counts time.
 #[derive(Clone, Copy)]
-enum Since {
+enum TimeBase {
     Now,
     Epoch,
 }
 
-impl Since {
+impl TimeBase {
     fn milliseconds(self, context: &Context<'_, '_>) -> i64 {
         match self {
             Self::Now => context.guard.now() as i64,
@@ -25,33 +25,37 @@ impl Since {
 }
 
 pub fn expire(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    set(context, args, "expire", SECONDS, Since::Now).map(|done| replies.integer(done))
+    set_expiry(context, args, "expire", SECONDS, TimeBase::Now)
+        .map(|was_set| replies.integer(was_set))
 }
 
 pub fn pexpire(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    set(context, args, "pexpire", MILLISECONDS, Since::Now).map(|done| replies.integer(done))
+    set_expiry(context, args, "pexpire", MILLISECONDS, TimeBase::Now)
+        .map(|was_set| replies.integer(was_set))
 }
 
 pub fn expire_at(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    set(context, args, "expireat", SECONDS, Since::Epoch).map(|done| replies.integer(done))
+    set_expiry(context, args, "expireat", SECONDS, TimeBase::Epoch)
+        .map(|was_set| replies.integer(was_set))
 }
 
 pub fn pexpire_at(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    set(context, args, "pexpireat", MILLISECONDS, Since::Epoch).map(|done| replies.integer(done))
+    set_expiry(context, args, "pexpireat", MILLISECONDS, TimeBase::Epoch)
+        .map(|was_set| replies.integer(was_set))
 }
 
 pub fn ttl(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.integer(get(context, &args[0], SECONDS, Since::Now));
+    replies.integer(get_expiry(context, &args[0], SECONDS, TimeBase::Now));
     Ok(())
 }
 
 pub fn pttl(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.integer(get(context, &args[0], MILLISECONDS, Since::Now));
+    replies.integer(get_expiry(context, &args[0], MILLISECONDS, TimeBase::Now));
     Ok(())
 }
 
 pub fn expire_time(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.integer(get(context, &args[0], SECONDS, Since::Epoch));
+    replies.integer(get_expiry(context, &args[0], SECONDS, TimeBase::Epoch));
     Ok(())
 }
 
@@ -60,7 +64,7 @@ pub fn pexpire_time(
     args: Args<'_>,
     replies: &mut Replies,
 ) -> Result {
-    replies.integer(get(context, &args[0], MILLISECONDS, Since::Epoch));
+    replies.integer(get_expiry(context, &args[0], MILLISECONDS, TimeBase::Epoch));
     Ok(())
 }
 
@@ -75,12 +79,12 @@ pub fn persist(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
 }
 
 /// Tells whether the key exists and the conditions were met.
-fn set(
+fn set_expiry(
     context: &mut Context<'_, '_>,
     args: Args<'_>,
     name: &str,
     unit: i64,
-    since: Since,
+    base: TimeBase,
 ) -> Result<bool> {
     let [mut nx, mut xx, mut gt, mut lt] = [false; 4];
     for option in args.skip(2).iter() {
@@ -100,20 +104,20 @@ fn set(
     }
     let deadline = integer(&args[1])?
         .checked_mul(unit)
-        .and_then(|time| time.checked_add(since.milliseconds(context)));
+        .and_then(|time| time.checked_add(base.milliseconds(context)));
     let deadline = deadline
         .ok_or_else(|| Error::new(format!("ERR invalid expire time in '{name}' command")))?;
     let deadline = deadline.max(0) as u64;
 
     let key = &args[0];
     let Some(entry) = context.get(key) else { return Ok(false) };
-    let is_barred = match entry.deadline {
+    let condition_fails = match entry.deadline {
         None => xx || gt,
-        Some(present) => {
-            nx || (gt && deadline <= present.get()) || (lt && deadline >= present.get())
+        Some(current) => {
+            nx || (gt && deadline <= current.get()) || (lt && deadline >= current.get())
         }
     };
-    if is_barred {
+    if condition_fails {
         return Ok(false);
     }
     if deadline <= context.guard.now() {
@@ -125,9 +129,9 @@ fn set(
 }
 
 /// -2 for a missing key, and -1 for one that does not expire.
-fn get(context: &Context<'_, '_>, key: &[u8], unit: i64, since: Since) -> i128 {
+fn get_expiry(context: &Context<'_, '_>, key: &[u8], unit: i64, base: TimeBase) -> i128 {
     let Some(entry) = context.get(key) else { return -2 };
     let Some(deadline) = entry.deadline else { return -1 };
     let unit = i128::from(unit);
-    (i128::from(deadline.get()) - i128::from(since.milliseconds(context)) + unit / 2) / unit
+    (i128::from(deadline.get()) - i128::from(base.milliseconds(context)) + unit / 2) / unit
 }

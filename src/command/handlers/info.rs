@@ -13,11 +13,11 @@ use crate::config::{DATABASES, Db};
 use crate::keyspace::DatabaseReader;
 use crate::state::{ClientType, LinkState, PrimaryLink, REDIS_VERSION, Replica, VERSION};
 
-type Section = fn(&Context<'_, '_>, &mut Fields);
+type SectionWriter = fn(&Context<'_, '_>, &mut Fields);
 
 /// The section that is not among the default ones.
-const ON_REQUEST: &str = "Commandstats";
-const SECTIONS: [(&str, Section); 12] = [
+const NON_DEFAULT_SECTION: &str = "Commandstats";
+const SECTIONS: [(&str, SectionWriter); 12] = [
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
@@ -26,7 +26,7 @@ const SECTIONS: [(&str, Section); 12] = [
     ("Replication", replication),
     ("CPU", cpu),
     ("Modules", modules),
-    (ON_REQUEST, command_stats),
+    (NON_DEFAULT_SECTION, command_stats),
     ("Errorstats", error_stats),
     ("Cluster", cluster),
     ("Keyspace", keyspace),
@@ -56,12 +56,12 @@ impl Fields {
 
 pub fn info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     context.session.publish_activity(None);
-    let asks_for =
+    let is_requested =
         |name: &str| args.iter().any(|section| section.eq_ignore_ascii_case(name.as_bytes()));
-    let all = asks_for("all") || asks_for("everything");
-    let usual = args.is_empty() || asks_for("default");
-    let is_wanted = |name| all || (usual && name != ON_REQUEST) || asks_for(name);
-    let render = |(name, section): (&str, Section)| {
+    let all = is_requested("all") || is_requested("everything");
+    let defaults = args.is_empty() || is_requested("default");
+    let is_wanted = |name| all || (defaults && name != NON_DEFAULT_SECTION) || is_requested(name);
+    let render = |(name, section): (&str, SectionWriter)| {
         let mut fields = Fields(format!("# {name}\r\n"));
         section(context, &mut fields);
         fields.0
@@ -95,11 +95,11 @@ fn server(context: &Context<'_, '_>, fields: &mut Fields) {
 }
 
 fn clients(context: &Context<'_, '_>, fields: &mut Fields) {
-    let kinds =
+    let types =
         Vec::from_iter(context.state.clients.list().iter().map(|client| client.client_type()));
-    let count = |kind| kinds.iter().filter(|&&other| other == kind).count();
+    let count = |kind| types.iter().filter(|&&other| other == kind).count();
     fields
-        .add("connected_clients", kinds.len() - count(ClientType::Replica))
+        .add("connected_clients", types.len() - count(ClientType::Replica))
         .add("maxclients", context.state.config().maxclients)
         .add("blocked_clients", count(ClientType::Blocked))
         .add("pubsub_clients", count(ClientType::Subscriber));
@@ -124,14 +124,14 @@ fn memory(context: &Context<'_, '_>, fields: &mut Fields) {
 fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
     let store = &context.state.store;
     let status = store.status();
-    let verdict = |failed| if failed { "err" } else { "ok" };
+    let ok_or_err = |failed| if failed { "err" } else { "ok" };
     let saving = status.saves_under_way > 0;
     fields
         .add("loading", u8::from(context.state.role.is_loading()))
         .add("rdb_changes_since_last_save", context.guard.changes() - status.saved_changes)
         .add("rdb_bgsave_in_progress", u8::from(saving))
         .add("rdb_last_save_time", status.last_save / 1_000)
-        .add("rdb_last_bgsave_status", verdict(status.last_failed))
+        .add("rdb_last_bgsave_status", ok_or_err(status.last_failed))
         .add(
             "rdb_last_bgsave_time_sec",
             status.last_duration.map_or(-1, |duration| duration.as_secs() as i64),
@@ -140,8 +140,8 @@ fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
         .add("aof_enabled", u8::from(status.log_is_on))
         .add("aof_rewrite_in_progress", u8::from(saving && status.log_is_on))
         .add("aof_rewrite_scheduled", u8::from(status.saves_under_way > 1 && status.log_is_on))
-        .add("aof_last_bgrewrite_status", verdict(status.last_failed))
-        .add("aof_last_write_status", verdict(store.log.failure().is_some()));
+        .add("aof_last_bgrewrite_status", ok_or_err(status.last_failed))
+        .add("aof_last_write_status", ok_or_err(store.log.failure().is_some()));
     if status.log_is_on {
         fields
             .add("aof_current_size", status.snapshot_bytes + status.log_bytes)
@@ -175,7 +175,7 @@ fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
     let config = state.config().clone();
     fields.add("role", if replication.primary_link.is_some() { "slave" } else { "master" });
     if let Some(primary_link) = &replication.primary_link {
-        link(primary_link, fields);
+        add_primary_link(primary_link, fields);
         // Sentinel must not promote a replica that has nothing whole to serve.
         let priority = if replication.is_loading() { 0 } else { config.replica_priority };
         fields
@@ -209,17 +209,17 @@ fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
         .add("repl_backlog_size", config.repl_backlog_size.0);
 }
 
-fn link(primary_link: &PrimaryLink, fields: &mut Fields) {
-    let silence = primary_link.last_heard.map_or(-1, |heard| heard.elapsed().as_secs() as i64);
+fn add_primary_link(primary_link: &PrimaryLink, fields: &mut Fields) {
+    let idle_seconds = primary_link.last_heard.map_or(-1, |heard| heard.elapsed().as_secs() as i64);
     let is_up = primary_link.link == LinkState::Up;
     fields
         .add("master_host", &primary_link.primary.host)
         .add("master_port", primary_link.primary.port)
         .add("master_link_status", if is_up { "up" } else { "down" })
-        .add("master_last_io_seconds_ago", if is_up { silence } else { -1 })
+        .add("master_last_io_seconds_ago", if is_up { idle_seconds } else { -1 })
         .add("master_sync_in_progress", u8::from(primary_link.link == LinkState::Syncing));
     if !is_up {
-        fields.add("master_link_down_since_seconds", silence);
+        fields.add("master_link_down_since_seconds", idle_seconds);
     }
     if let Some(problem) = &primary_link.problem {
         fields.add("master_link_error", problem.replace(char::is_control, " "));
@@ -227,13 +227,13 @@ fn link(primary_link: &PrimaryLink, fields: &mut Fields) {
 }
 
 fn command_stats(context: &Context<'_, '_>, fields: &mut Fields) {
-    for (name, tally) in context.state.stats.report().commands {
-        let (calls, microseconds) = (tally.calls, tally.nanoseconds as f64 / 1e3);
-        let (each, rejected, failed) =
-            (microseconds / calls.max(1) as f64, tally.rejected, tally.failed);
+    for (name, stats) in context.state.stats.report().commands {
+        let (calls, microseconds) = (stats.calls, stats.nanoseconds as f64 / 1e3);
+        let (per_call, rejected, failed) =
+            (microseconds / calls.max(1) as f64, stats.rejected, stats.failed);
         fields.add(
             &format!("cmdstat_{name}"),
-            format!("calls={calls},usec={microseconds:.0},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}"),
+            format!("calls={calls},usec={microseconds:.0},usec_per_call={per_call:.2},rejected_calls={rejected},failed_calls={failed}"),
         );
     }
 }

@@ -33,11 +33,7 @@ pub fn rename(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
     Ok(())
 }
 
-pub fn rename_if_free(
-    context: &mut Context<'_, '_>,
-    args: Args<'_>,
-    replies: &mut Replies,
-) -> Result {
+pub fn rename_nx(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let from = &args[0];
     let to = &args[1];
     context.get(from).ok_or(errors::NO_SUCH_KEY)?;

@@ -2,11 +2,11 @@ use super::*;
 use crate::command::table::COMMANDS;
 use crate::config::SETTINGS;
 
-const WRONG: &str = "-WRONGPASS invalid username-password pair or user is disabled.";
+const WRONG_PASSWORD: &str = "-WRONGPASS invalid username-password pair or user is disabled.";
 const NO_AUTH: &str = "-NOAUTH Authentication required.";
 
 #[test]
-fn nothing_runs_before_the_password() {
+fn nothing_runs_before_authentication() {
     let server = TestServer::new(&["--requirepass", "abab"]);
     converse(
         &server,
@@ -18,9 +18,9 @@ fn nothing_runs_before_the_password() {
             ),
             (
                 "AUTH ab; AUTH ababab; AUTH ''; AUTH abaa; AUTH other abab; HELLO 3 AUTH default x",
-                &[WRONG; 6].join(" "),
+                &[WRONG_PASSWORD; 6].join(" "),
             ),
-            ("AUTH abab; AUTH wrong; DBSIZE", &format!("+OK {WRONG} :0")),
+            ("AUTH abab; AUTH wrong; DBSIZE", &format!("+OK {WRONG_PASSWORD} :0")),
             ("RESET; PING", &format!("+RESET {NO_AUTH}")),
         ],
     );
@@ -33,7 +33,7 @@ fn nothing_runs_before_the_password() {
 }
 
 #[test]
-fn a_new_password_binds_only_new_connections() {
+fn a_new_password_applies_only_to_new_connections() {
     let server = TestServer::new(&[]);
     assert_eq!(server.run("CONFIG SET requirepass x; PING"), "+OK +PONG");
     assert_eq!(server.run("PING; AUTH x"), format!("{NO_AUTH} +OK"));
@@ -71,7 +71,7 @@ fn config_set_changes_all_or_nothing() {
 }
 
 #[test]
-fn no_invalidation_is_ever_owed() {
+fn tracking_is_refused_if_it_would_need_invalidations() {
     let server = TestServer::new(&[]);
     assert_eq!(server.run("CLIENT TRACKING ON OPTIN NOLOOP; CLIENT TRACKING OFF"), "+OK +OK");
     for command in [
@@ -177,7 +177,7 @@ fn the_reference_has_every_command_and_option() {
             command.subcommands
         }
     });
-    for command in leaves.filter(|command| command.own_name() != "help") {
+    for command in leaves.filter(|command| command.short_name() != "help") {
         let line = format!(
             "{} {}",
             command.name.replace('|', " ").to_uppercase(),

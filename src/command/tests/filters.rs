@@ -137,12 +137,12 @@ fn stats_follow_the_filter() {
         assert_eq!(stat::<f64>(&server, "f", "expected_error_rate"), 0.0);
         let new = add(&server, "f", 0..50_000);
         let hits = found(&server, "f", 49_000..249_000);
-        let figure = |name| stat::<u64>(&server, "f", name);
+        let count = |name| stat::<u64>(&server, "f", name);
         assert_eq!(
-            ["items", "capacity", "sub_filters", "adds", "checks", "hits"].map(figure),
+            ["items", "capacity", "sub_filters", "adds", "checks", "hits"].map(count),
             [new, 60_000, 2, 50_000, 200_000, hits]
         );
-        assert_eq!(server.run("MEMORY USAGE f"), format!(":{}", figure("memory")));
+        assert_eq!(server.run("MEMORY USAGE f"), format!(":{}", count("memory")));
         assert_eq!(stat::<f64>(&server, "f", "fill"), new as f64 / 60_000.0);
         let measured = (hits - 1_000) as f64 / 199_000.0;
         let ratio = stat::<f64>(&server, "f", "expected_error_rate") / measured;

@@ -1,7 +1,7 @@
 use super::*;
 
 /// Calls, refusals and failures.
-fn tally(server: &TestServer, command: &str) -> (u64, u64, u64) {
+fn command_counts(server: &TestServer, command: &str) -> (u64, u64, u64) {
     let info = server.run("INFO commandstats");
     let line = info.split(' ').find_map(|line| line.strip_prefix(&format!("cmdstat_{command}:")));
     let field = |name| {
@@ -36,7 +36,7 @@ fn every_command_is_counted_however_it_ran() {
         ("eval", (1, 0, 1)),
         ("config|set", (1, 0, 0)),
     ] {
-        assert_eq!(tally(&server, command), expected, "{command}");
+        assert_eq!(command_counts(&server, command), expected, "{command}");
     }
     assert!(
         server
@@ -48,14 +48,14 @@ fn every_command_is_counted_however_it_ran() {
 
     server.run("CONFIG RESETSTAT");
     assert_eq!(
-        (tally(&server, "bf.add"), info_field(&server, "total_error_replies")),
+        (command_counts(&server, "bf.add"), info_field(&server, "total_error_replies")),
         ((0, 0, 0), 0)
     );
     assert_eq!(info_field(&server, "total_connections_received"), 3);
 }
 
 #[test]
-fn made_up_error_codes_are_bounded_and_forge_nothing() {
+fn made_up_error_codes_are_bounded_and_cannot_inject_info_fields() {
     let server = TestServer::new(&[]);
     server.run(r#"EVAL "return {err = 'x:count=1\\r\\nrole:slave'}" 0"#);
     (0..200).for_each(|code| _ = server.run(&format!("EVAL \"return {{err = 'E{code} x'}}\" 0")));
@@ -65,7 +65,7 @@ fn made_up_error_codes_are_bounded_and_forge_nothing() {
 }
 
 #[test]
-fn the_slow_log_keeps_the_latest_and_abridges_them() {
+fn the_slow_log_keeps_the_latest_commands_and_truncates_them() {
     let server = TestServer::new(&["--slowlog-log-slower-than", "0", "--slowlog-max-len", "4"]);
     let numbers =
         |range: Range<u32>| Vec::from_iter(range.map(|number| number.to_string())).join(" ");
@@ -90,7 +90,7 @@ fn the_slow_log_keeps_the_latest_and_abridges_them() {
 }
 
 #[test]
-fn no_password_shows() {
+fn passwords_are_redacted_in_the_slow_log_and_the_monitor() {
     let server = TestServer::new(&["--slowlog-log-slower-than", "0"]);
     let mut monitor = server.connect();
     monitor.run("MONITOR");
@@ -133,22 +133,22 @@ fn a_monitor_sees_each_command_as_text() {
 }
 
 #[test]
-fn messages_reach_subscribers_and_never_pass_for_replies() {
+fn messages_reach_subscribers_and_are_never_mistaken_for_replies() {
     let server = TestServer::new(&[]);
-    let (mut old, mut new) = (server.connect(), server.connect());
+    let (mut resp2, mut resp3) = (server.connect(), server.connect());
     assert_eq!(
-        old.run("SUBSCRIBE a b a"),
+        resp2.run("SUBSCRIBE a b a"),
         "*3 $9 subscribe $1 a :1 *3 $9 subscribe $1 b :2 *3 $9 subscribe $1 a :2"
     );
-    assert!(old.run("DBSIZE").starts_with("-ERR Can't execute 'dbsize': only"));
-    assert_eq!(old.run("PING x"), "*2 $4 pong $1 x");
-    assert!(new.run("HELLO 3; SUBSCRIBE a; DBSIZE").ends_with(">3 $9 subscribe $1 a :1 :0"));
+    assert!(resp2.run("DBSIZE").starts_with("-ERR Can't execute 'dbsize': only"));
+    assert_eq!(resp2.run("PING x"), "*2 $4 pong $1 x");
+    assert!(resp3.run("HELLO 3; SUBSCRIBE a; DBSIZE").ends_with(">3 $9 subscribe $1 a :1 :0"));
     assert_eq!(server.run("PUBLISH a hi; PUBLISH c hi"), ":2 :0");
-    assert_eq!(new.run("PING"), ">3 $7 message $1 a $2 hi +PONG");
+    assert_eq!(resp3.run("PING"), ">3 $7 message $1 a $2 hi +PONG");
     assert_eq!(
-        old.run("UNSUBSCRIBE; UNSUBSCRIBE; DBSIZE"),
+        resp2.run("UNSUBSCRIBE; UNSUBSCRIBE; DBSIZE"),
         "*3 $7 message $1 a $2 hi *3 $11 unsubscribe $1 a :1 *3 $11 unsubscribe $1 b :0 *3 $11 unsubscribe $-1 :0 :0"
     );
-    drop(new);
+    drop(resp3);
     assert_eq!(info_field(&server, "pubsub_channels"), 0);
 }

@@ -64,7 +64,7 @@ fn a_refusal_says_why_and_changes_nothing() {
 }
 
 #[test]
-fn a_union_at_its_capacity_merges_keeps_the_rate_and_grows_on() {
+fn a_union_at_its_capacity_merges_keeps_the_rate_and_can_still_grow() {
     let server = TestServer::new(&[]);
     for (key, items) in [("a", 0..70_000), ("b", 30_000..100_000)] {
         server.run(&format!("BF.RESERVE {key} 0.01 100000; EXPIRE {key} 50"));
@@ -77,7 +77,7 @@ fn a_union_at_its_capacity_merges_keeps_the_rate_and_grows_on() {
 }
 
 #[test]
-fn a_merge_trips_only_a_watch_on_its_destination() {
+fn a_merge_marks_only_a_watch_on_its_destination_dirty() {
     let server = TestServer::new(&[]);
     server.run("BF.ADD a 1; BF.ADD b 2");
     converse(

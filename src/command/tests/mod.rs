@@ -43,17 +43,17 @@ fn info_field(server: &TestServer, name: &str) -> u64 {
 }
 
 /// Sends numbers as items, and counts those that are answered with 1.
-fn ones(server: &TestServer, command: &str, key: &str, items: Range<u64>) -> u64 {
+fn count_ones(server: &TestServer, command: &str, key: &str, items: Range<u64>) -> u64 {
     let answers: Vec<u64> = server.call(cmd(command).arg(key).arg(Vec::from_iter(items))).unwrap();
     answers.iter().sum()
 }
 
 fn add(server: &TestServer, key: &str, items: Range<u64>) -> u64 {
-    ones(server, "BF.MADD", key, items)
+    count_ones(server, "BF.MADD", key, items)
 }
 
 fn found(server: &TestServer, key: &str, items: Range<u64>) -> u64 {
-    ones(server, "BF.MEXISTS", key, items)
+    count_ones(server, "BF.MEXISTS", key, items)
 }
 
 /// The share of strangers that pass.

@@ -9,7 +9,7 @@ const VALUE: &str = "07 813016e5a289bef804 0202 0201 0205 0202 020a 047b14ae47e1
                      024080 0200 0510 40444004004040404000044044400040 0202 00";
 const FOOTER: &str = "0e00 3eef8a4ac2fb69d5";
 /// Version 9, and the checksum that Redis takes unchecked.
-const UNCHECKED: &str = "0900 0000000000000000";
+const UNCHECKED_FOOTER: &str = "0900 0000000000000000";
 
 fn bytes(hex: &str) -> Vec<u8> {
     let digits = hex.replace(' ', "");
@@ -77,11 +77,11 @@ fn each_field_of_a_header_is_checked() {
 }
 
 #[test]
-fn a_payload_may_be_compressed_and_must_be_whole() {
+fn a_payload_may_be_compressed_and_must_be_intact() {
     let server = TestServer::new(&[]);
     let restore_with = |from: &str, to: &str| {
         let value = VALUE.replace(from, to);
-        restore(&server, "k", &bytes(&format!("{value} {UNCHECKED}")))
+        restore(&server, "k", &bytes(&format!("{value} {UNCHECKED_FOOTER}")))
     };
     let plain = format!("0510 {BITS}");
     // One literal byte, and a reference that repeats it 15 times, or too few or too many.

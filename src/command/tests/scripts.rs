@@ -45,7 +45,7 @@ fn errors_read_as_in_redis() {
 }
 
 #[test]
-fn commands_for_clients_are_barred() {
+fn connection_and_admin_commands_are_not_allowed() {
     let server = TestServer::new(&[]);
     for command in [
         "'multi'",

@@ -1,7 +1,7 @@
 use super::*;
 
 #[test]
-fn every_write_to_a_watched_key_trips_the_watch() {
+fn every_write_to_a_watched_key_marks_the_watch_dirty() {
     let cases = [
         ("BF.ADD f a", true),
         ("BF.INSERT f ITEMS a", true),
@@ -14,14 +14,14 @@ fn every_write_to_a_watched_key_trips_the_watch() {
         ("BF.EXISTS f a; BF.ADD g a; DEL absent; PERSIST f", false),
         ("SELECT 1; BF.ADD f a; FLUSHDB", false),
     ];
-    for (interference, trips) in cases {
+    for (interference, is_dirty) in cases {
         let server = TestServer::new(&[]);
         let mut client = server.connect();
         client.run("BF.ADD f a; WATCH f absent f");
         server.run(&format!("WATCH f; UNWATCH; {interference}"));
         assert_eq!(
             client.run("MULTI; PING; EXEC"),
-            if trips { "+OK +QUEUED *-1" } else { "+OK +QUEUED *1 +PONG" },
+            if is_dirty { "+OK +QUEUED *-1" } else { "+OK +QUEUED *1 +PONG" },
             "{interference}"
         );
         assert_eq!(client.run("MULTI; EXEC"), "+OK *0");
@@ -29,7 +29,7 @@ fn every_write_to_a_watched_key_trips_the_watch() {
 }
 
 #[test]
-fn expiry_trips_a_watch_only_if_it_comes_after_it() {
+fn expiry_marks_a_watch_dirty_only_if_the_key_was_live_when_watched() {
     for is_removed in [false, true] {
         let server = TestServer::new(&[]);
         let (mut early, mut late) = (server.connect(), server.connect());

@@ -1,10 +1,10 @@
 use super::*;
 
 const WINDOW: u64 = 100_000;
-const LONGEST: u64 = WINDOW * 5 / 4;
+const MAX_LIFETIME: u64 = WINDOW * 5 / 4;
 
 /// At this rate no false positive hides an item that was forgotten.
-fn exact(options: &str) -> TestServer {
+fn server_with_exact_filter(options: &str) -> TestServer {
     let server = TestServer::new(&[]);
     assert_eq!(server.run(&format!("BF.RESERVE w 1e-12 100 WINDOW 100 {options}")), "+OK");
     server
@@ -33,9 +33,9 @@ fn options_are_checked() {
 #[test]
 fn both_bounds_hold_through_bursts_pauses_and_restarts() {
     for (seed, renews) in [(1, true), (2, false), (3, true), (4, false)] {
-        let mut server = exact(if renews { "" } else { "NOREFRESH" });
+        let mut server = server_with_exact_filter(if renews { "" } else { "NOREFRESH" });
         let (mut random, mut started) = (fastrand::Rng::with_seed(seed), [None::<u64>; 600]);
-        let (mut required, mut barred) = (0, 0);
+        let (mut must_be_present, mut must_be_absent) = (0, 0);
         for _ in 0..600 {
             let pause = random.choice([1, 999, 8_000, 24_999, 25_000, 60_000]).unwrap();
             // A check must not depend on the job that frees generations.
@@ -50,59 +50,69 @@ fn both_bounds_hold_through_bursts_pauses_and_restarts() {
                 _ => {}
             }
             let now = server.clock.now();
-            let held: Vec<bool> =
+            let present: Vec<bool> =
                 server.call(cmd("BF.MEXISTS").arg("w").arg(Vec::from_iter(0..600))).unwrap();
-            for (start, &held) in started.iter().zip(&held) {
+            for (start, &present) in started.iter().zip(&present) {
                 let age = start.map_or(u64::MAX, |start| now - start);
-                assert!(if held { age < LONGEST } else { age > WINDOW }, "{held} at {age}");
-                required += u32::from(age <= WINDOW);
-                barred += u32::from(age >= LONGEST);
+                assert!(
+                    if present { age < MAX_LIFETIME } else { age > WINDOW },
+                    "{present} at {age}"
+                );
+                must_be_present += u32::from(age <= WINDOW);
+                must_be_absent += u32::from(age >= MAX_LIFETIME);
             }
-            assert_eq!(stat::<usize>(&server, "w", "items"), held.iter().filter(|&&it| it).count());
+            assert_eq!(
+                stat::<usize>(&server, "w", "items"),
+                present.iter().filter(|&&is_present| is_present).count()
+            );
 
             let count = random.choice([1, 5, 20, 400]).unwrap();
             let items = random.choose_multiple(0..600, count);
             let new: Vec<bool> = server.call(cmd("BF.MADD").arg("w").arg(&items)).unwrap();
             for (item, is_new) in items.into_iter().zip(new) {
-                assert_eq!(is_new, !held[item]);
+                assert_eq!(is_new, !present[item]);
                 if is_new || renews {
                     started[item] = Some(now);
                 }
             }
         }
-        assert!(required > 50_000 && barred > 50_000, "{required} {barred}");
+        assert!(
+            must_be_present > 50_000 && must_be_absent > 50_000,
+            "{must_be_present} {must_be_absent}"
+        );
     }
 }
 
 #[test]
 fn the_bounds_hold_to_the_millisecond() {
     for offset in [0, 1, 24_999, 25_000] {
-        let server = exact("");
+        let server = server_with_exact_filter("");
         server.wait(offset);
         assert_eq!(server.run("BF.ADD w a; BF.ADD w a"), ":1 :0");
         server.wait(WINDOW);
         assert_eq!(server.run("BF.EXISTS w a"), ":1");
-        server.wait(LONGEST - WINDOW);
+        server.wait(MAX_LIFETIME - WINDOW);
         assert_eq!(server.run("BF.EXISTS w a; BF.CARD w; EXISTS w; BF.ADD w a"), ":0 :0 :1 :1");
     }
 }
 
 #[test]
 fn a_renewal_is_logged_and_time_passes_while_the_server_is_down() {
-    let server = exact("");
+    let server = server_with_exact_filter("");
     server.run("BF.MADD w renewed left");
     server.wait(90_000);
     assert_eq!(server.run("BF.ADD w renewed"), ":0");
     server.clock.advance(WINDOW);
     assert_eq!(server.restarted(&[]).run("BF.MEXISTS w renewed left"), "*2 :1 :0");
-    server.clock.advance(LONGEST - WINDOW);
+    server.clock.advance(MAX_LIFETIME - WINDOW);
     assert_eq!(server.restarted(&[]).run("BF.MEXISTS w renewed left"), "*2 :0 :0");
 }
 
 #[test]
-fn a_clock_that_steps_back_forgets_nothing_early() {
-    for (pause, step) in [(0, 1), (30_000, 60_000), (30_000, 9_000_000), (LONGEST, 9_000_000)] {
-        let server = exact("");
+fn a_clock_that_steps_back_expires_nothing_early() {
+    for (pause, step) in [(0, 1), (30_000, 60_000), (30_000, 9_000_000), (MAX_LIFETIME, 9_000_000)]
+    {
+        let server = server_with_exact_filter("");
         server.wait(pause);
         server.run("BF.ADD w before");
         server.clock.set(server.clock.now() - step);
@@ -111,13 +121,18 @@ fn a_clock_that_steps_back_forgets_nothing_early() {
         for server in [&server, &server.restarted(&[])] {
             assert_eq!(server.run("BF.MEXISTS w before after"), "*2 :1 :1");
         }
-        server.wait(step + LONGEST);
+        server.wait(step + MAX_LIFETIME);
         assert_eq!(server.run("BF.MEXISTS w before after"), "*2 :0 :0");
     }
 }
 
 /// Adds `capacity` new items in each of `windows`, and visits the filter after each hundredth.
-fn flow(server: &TestServer, capacity: u64, windows: Range<u64>, mut visit: impl FnMut(u64)) {
+fn add_steadily(
+    server: &TestServer,
+    capacity: u64,
+    windows: Range<u64>,
+    mut visit: impl FnMut(u64),
+) {
     for step in windows.start * 100..windows.end * 100 {
         add(server, "w", step * capacity / 100..(step + 1) * capacity / 100);
         visit(step);
@@ -135,7 +150,7 @@ fn a_steady_flow_holds_the_rate_in_twice_a_plain_filters_memory() {
             "BF.RESERVE w {rate} {capacity} WINDOW 100; BF.RESERVE p {rate} {capacity}"
         ));
         let (plain, mut rates) = (stat::<u64>(&server, "p", "memory"), Vec::new());
-        flow(&server, capacity, 0..4, |step| {
+        add_steadily(&server, capacity, 0..4, |step| {
             let memory: u64 = stat(&server, "w", "memory");
             assert!(memory <= 2 * plain, "{memory} for {plain} at {rate} and {capacity}");
             // All five generations are at their fullest.
@@ -153,19 +168,19 @@ fn a_steady_flow_holds_the_rate_in_twice_a_plain_filters_memory() {
 fn bursts_keep_the_rate_and_their_memory_comes_back() {
     let server = TestServer::new(&[]);
     server.run("BF.RESERVE w 0.01 2000 WINDOW 100");
-    flow(&server, 2_000, 0..2, |_| {});
+    add_steadily(&server, 2_000, 0..2, |_| {});
     let steady: u64 = stat(&server, "w", "memory");
-    for turn in 0..5 {
-        server.wait(if turn == 0 { 0 } else { WINDOW / 4 });
-        add(&server, "w", 1_000_000 + turn * 40_000..1_040_000 + turn * 40_000);
+    for burst in 0..5 {
+        server.wait(if burst == 0 { 0 } else { WINDOW / 4 });
+        add(&server, "w", 1_000_000 + burst * 40_000..1_040_000 + burst * 40_000);
     }
     assert_eq!(found(&server, "w", 1_040_000..1_200_000), 160_000);
     assert!(measured_rate(&server, "w", 300_000) <= 0.01);
     assert!(stat::<u64>(&server, "w", "memory") > 30 * steady);
     server.wait(WINDOW / 4);
-    flow(&server, 2_000, 2..4, |_| {});
+    add_steadily(&server, 2_000, 2..4, |_| {});
     assert_eq!(stat::<u64>(&server, "w", "memory"), steady);
-    server.wait(LONGEST);
+    server.wait(MAX_LIFETIME);
     assert!(server.state.store.keyspace.budget().used() < 1_500);
 }
 
@@ -187,7 +202,7 @@ fn constant_renewal_holds_the_rate_and_costs_memory() {
 
 #[test]
 fn without_memory_for_a_generation_an_add_fails_and_nothing_is_lost() {
-    let server = exact("");
+    let server = server_with_exact_filter("");
     server.run("BF.ADD w a; CONFIG SET maxmemory 1");
     server.wait(WINDOW / 4);
     assert_eq!(server.run("BF.MADD w a b; BF.EXISTS w a"), format!("*2 {OOM} {OOM} :1"));

@@ -20,7 +20,7 @@ pub fn compile(scripts: &ScriptCache, source: &[u8], retention: Retention) -> Re
     let script = match cached {
         Some(script) if retention == Retention::Evictable => return Ok(script),
         Some(script) => script,
-        None => Arc::new(Script { digest, bytecode: bytecode_of(source)? }),
+        None => Arc::new(Script { digest, bytecode: compile_to_bytecode(source)? }),
     };
     if scripts.insert(&script, retention) || retention == Retention::Evictable {
         Ok(script)
@@ -29,7 +29,7 @@ pub fn compile(scripts: &ScriptCache, source: &[u8], retention: Retention) -> Re
     }
 }
 
-fn bytecode_of(source: &[u8]) -> Result<Vec<u8>> {
+fn compile_to_bytecode(source: &[u8]) -> Result<Vec<u8>> {
     // Folding constants can build strings of any size, beyond the reach of the limits.
     Compiler::new().set_optimization_level(0).compile(source).map_err(|error| {
         let message = match error {

@@ -11,18 +11,20 @@ use crate::resp::{Replies, RequestQueue};
 const MAX_DEPTH: usize = 100;
 
 /// The request that a script has spelled. One string can be named many times, hence the limit.
-pub fn request(
-    words: &Table,
+pub fn build_request(
+    arguments: &Table,
     count: usize,
     max_bytes: usize,
     request: &mut RequestQueue,
 ) -> Result {
     request.clear();
     for index in 1..=count {
-        match words.raw_get(index) {
+        match arguments.raw_get(index) {
             Ok(Value::String(text)) => request.push_argument(&text.as_bytes()),
-            Ok(Value::Integer(number)) => request.push_argument(spelled(number as f64).as_bytes()),
-            Ok(Value::Number(number)) => request.push_argument(spelled(number).as_bytes()),
+            Ok(Value::Integer(number)) => {
+                request.push_argument(format_number(number as f64).as_bytes())
+            }
+            Ok(Value::Number(number)) => request.push_argument(format_number(number).as_bytes()),
             Ok(_) => return Err(errors::CALL_BAD_ARGUMENT),
             Err(_) => return Err(errors::SCRIPT_OUT_OF_MEMORY),
         }
@@ -34,7 +36,7 @@ pub fn request(
 }
 
 /// As Redis spells it, or the same script would make another item of the same number.
-fn spelled(number: f64) -> String {
+fn format_number(number: f64) -> String {
     let scientific = format!("{number:e}");
     let Some((mantissa, exponent)) = scientific.split_once('e') else {
         return scientific.to_lowercase();
@@ -52,7 +54,7 @@ fn spelled(number: f64) -> String {
 }
 
 /// `reply` must be one that this server wrote.
-pub fn to_lua(lua: &Lua, reply: &[u8]) -> mlua::Result<Value> {
+pub fn reply_to_lua(lua: &Lua, reply: &[u8]) -> mlua::Result<Value> {
     let frame = decode_range(reply).ok().flatten();
     frame_to_lua(
         lua,
@@ -86,7 +88,7 @@ pub fn text_field(table: &Table, name: &str) -> Result<Option<String>> {
 }
 
 /// A table can hold itself, or another many times over, so every limit is checked on the way.
-pub fn write(vm: &LuaVm, value: &Value, depth: usize, replies: &mut Replies) -> Result {
+pub fn write_reply(vm: &LuaVm, value: &Value, depth: usize, replies: &mut Replies) -> Result {
     match value {
         _ if replies.overflowed() => {}
         Value::Boolean(true) => replies.integer(1),
@@ -103,7 +105,7 @@ pub fn write(vm: &LuaVm, value: &Value, depth: usize, replies: &mut Replies) -> 
             } else {
                 replies.array(table.sequence_values::<Value>().count());
                 for element in table.sequence_values() {
-                    write(
+                    write_reply(
                         vm,
                         &element.map_err(|_| errors::SCRIPT_OUT_OF_MEMORY)?,
                         depth + 1,

@@ -13,25 +13,25 @@ use compile::compile;
 use run::run_script;
 use vm::Invocation;
 
-fn cache(state: &ServerState) -> Result<&ScriptCache> {
+fn enabled_cache(state: &ServerState) -> Result<&ScriptCache> {
     if state.config().enable_scripts { Ok(&state.scripts) } else { Err(errors::SCRIPTS_DISABLED) }
 }
 
-fn run(
+fn eval_with(
     context: &mut Context<'_, '_>,
-    find: impl FnOnce(&ScriptCache) -> Result<Arc<Script>>,
+    get_script: impl FnOnce(&ScriptCache) -> Result<Arc<Script>>,
     may_write: bool,
     args: Args<'_>,
     replies: &mut Replies,
 ) -> Result {
-    let (scripts, words) = (cache(context.state)?, args.skip(2));
+    let (scripts, keys_and_arguments) = (enabled_cache(context.state)?, args.skip(2));
     let key_count = usize::try_from(integer(&args[1])?).map_err(|_| errors::NEGATIVE_KEY_COUNT)?;
-    if key_count > words.len() {
+    if key_count > keys_and_arguments.len() {
         return Err(errors::EXCESS_KEY_COUNT);
     }
     run_script(
         context,
-        Invocation { script: &*find(scripts)?, words, key_count, may_write },
+        Invocation { script: &*get_script(scripts)?, keys_and_arguments, key_count, may_write },
         replies,
     );
     Ok(())
@@ -42,7 +42,7 @@ pub fn eval<const MAY_WRITE: bool>(
     args: Args<'_>,
     replies: &mut Replies,
 ) -> Result {
-    run(
+    eval_with(
         context,
         |scripts| compile(scripts, &args[0], Retention::Evictable),
         MAY_WRITE,
@@ -51,12 +51,12 @@ pub fn eval<const MAY_WRITE: bool>(
     )
 }
 
-pub fn eval_digest<const MAY_WRITE: bool>(
+pub fn eval_sha<const MAY_WRITE: bool>(
     context: &mut Context<'_, '_>,
     args: Args<'_>,
     replies: &mut Replies,
 ) -> Result {
-    run(
+    eval_with(
         context,
         |scripts| scripts.find(&args[0]).ok_or(errors::NO_SUCH_SCRIPT),
         MAY_WRITE,
@@ -67,13 +67,15 @@ pub fn eval_digest<const MAY_WRITE: bool>(
 
 pub fn load(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     replies.bulk(
-        compile(cache(context.state)?, &args[0], Retention::UntilFlushed)?.digest.to_string(),
+        compile(enabled_cache(context.state)?, &args[0], Retention::UntilFlushed)?
+            .digest
+            .to_string(),
     );
     Ok(())
 }
 
 pub fn exists(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let scripts = cache(context.state)?;
+    let scripts = enabled_cache(context.state)?;
     replies.array(args.len());
     args.iter().for_each(|digest| replies.integer(scripts.find(digest).is_some()));
     Ok(())
@@ -84,7 +86,7 @@ pub fn flush(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     {
         return Err(errors::BAD_SCRIPT_FLUSH);
     }
-    cache(context.state)?.clear();
+    enabled_cache(context.state)?.clear();
     replies.ok();
     Ok(())
 }

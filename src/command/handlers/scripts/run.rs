@@ -26,7 +26,7 @@ pub fn run_script(
     invocation: Invocation<'_>,
     replies: &mut Replies,
 ) {
-    let (time, max_bytes) = {
+    let (time_limit, max_bytes) = {
         let config = context.state.config();
         (Duration::from_millis(config.lua_time_limit), config.lua_memory_limit.0 as usize)
     };
@@ -43,13 +43,13 @@ pub fn run_script(
     let mut reply = Replies::limited(replies.protocol, max_bytes);
     let outcome = VM.with(|vm| {
         let vm = vm.as_ref().map_err(Clone::clone)?;
-        vm.within_limits(time, invocation.script.memory_allowance(max_bytes), || {
+        vm.with_limits(time_limit, invocation.script.memory_allowance(max_bytes), || {
             script_run.evaluate(vm, invocation, &mut reply)
         })
     });
     let (has_written, start) = (script_run.has_written, replies.unsent().len());
     (context.caller, context.session.db, context.session.last_command) = before;
-    match outcome.unwrap_or_else(|error| Err(explain(&error))) {
+    match outcome.unwrap_or_else(|error| Err(error_from_mlua(&error))) {
         Ok(()) => replies.append(reply),
         Err(error) => replies.error(&error.0),
     }
@@ -71,27 +71,27 @@ struct ScriptRun<'g, 'a, 'k> {
 
 impl ScriptRun<'_, '_, '_> {
     fn evaluate(&mut self, vm: &LuaVm, invocation: Invocation<'_>, reply: &mut Replies) -> Result {
-        let ending = vm.run(invocation, |words, count| {
+        let ending = vm.run(invocation, |arguments, count| {
             let mut reply = Replies::limited(Protocol::Resp2, self.max_bytes);
-            if let Err(error) = self.invoke(words, count, &mut reply) {
+            if let Err(error) = self.call_command(arguments, count, &mut reply) {
                 reply = Replies::default();
                 reply.error(&error.0);
             }
-            convert::to_lua(&vm.lua, reply.unsent())
+            convert::reply_to_lua(&vm.lua, reply.unsent())
         });
         match ending {
-            Ok(Ok(value)) => convert::write(vm, &value, 0, reply),
+            Ok(Ok(value)) => convert::write_reply(vm, &value, 0, reply),
             _ if vm.is_out_of_time() => Err(errors::SCRIPT_TIMED_OUT),
-            Err(error) => Err(explain(&error)),
-            Ok(Err((problem, line))) => {
-                let (text, digest) = (describe(&problem).0, invocation.script.digest);
+            Err(error) => Err(error_from_mlua(&error)),
+            Ok(Err((raised, line))) => {
+                let (text, digest) = (error_from_lua_value(&raised).0, invocation.script.digest);
                 Err(Error::new(format!("{text} script: {digest}, on @user_script:{line}.")))
             }
         }
     }
 
-    fn invoke(&mut self, words: &Table, count: usize, reply: &mut Replies) -> Result {
-        convert::request(words, count, self.max_bytes, &mut self.request)?;
+    fn call_command(&mut self, arguments: &Table, count: usize, reply: &mut Replies) -> Result {
+        convert::build_request(arguments, count, self.max_bytes, &mut self.request)?;
         let (context, requests) = (&mut *self.context, self.request.requests());
         let args = requests.get(0);
         let command =
@@ -104,34 +104,34 @@ impl ScriptRun<'_, '_, '_> {
             Caller::Script { may_write: self.may_write, has_written: self.has_written };
         let admitted = gate::admit(context.state, context.session, context.caller, command, args)?;
         self.has_written |= command.has(WRITE);
-        let (mut timer, earlier_writes) =
+        let (mut timer, uncommitted_before) =
             (CommandTimer::new(context.state, requests), context.buffers.uncommitted.len());
         timer.start(command, 0..1, &context.session.client, reply);
         call(context, admitted, requests, reply);
         timer.stop(&context.session.client, reply);
         // Those would point into this reply, which the client never sees.
-        context.buffers.uncommitted.truncate(earlier_writes);
+        context.buffers.uncommitted.truncate(uncommitted_before);
         context.session.traffic.commands += 1;
         if reply.overflowed() { Err(errors::SCRIPT_OUT_OF_MEMORY) } else { Ok(()) }
     }
 }
 
-fn describe(problem: &Value) -> Error {
-    match problem {
+fn error_from_lua_value(raised: &Value) -> Error {
+    match raised {
         Value::Table(table) => convert::text_field(table, "err").map_or_else(
             |error| error,
             |text| Error::new(text.unwrap_or("ERR unknown error".into())),
         ),
-        Value::Error(error) => explain(error),
+        Value::Error(error) => error_from_mlua(error),
         Value::String(text) if text == "not enough memory" => errors::SCRIPT_OUT_OF_MEMORY,
         Value::String(text) => Error::new(format!("ERR {}", text.to_string_lossy())),
         other => Error::new(format!("ERR {}", other.to_string().unwrap_or_default())),
     }
 }
 
-fn explain(error: &mlua::Error) -> Error {
+fn error_from_mlua(error: &mlua::Error) -> Error {
     match error {
-        mlua::Error::CallbackError { cause, .. } => explain(cause),
+        mlua::Error::CallbackError { cause, .. } => error_from_mlua(cause),
         mlua::Error::MemoryError(_) => errors::SCRIPT_OUT_OF_MEMORY,
         other => Error::new(format!("ERR {other}")),
     }

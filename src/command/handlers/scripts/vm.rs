@@ -13,14 +13,14 @@ use crate::resp::Args;
 use crate::state::Script;
 
 /// With more than this in use after a script, the garbage is collected at once.
-const KEPT_BYTES: usize = 2 << 20;
-const LOGGED_BYTES: usize = 1 << 10;
+const GC_THRESHOLD_BYTES: usize = 2 << 20;
+const MAX_LOGGED_BYTES: usize = 1 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Invocation<'a> {
     pub script: &'a Script,
     /// The keys, and then the other arguments.
-    pub words: Args<'a>,
+    pub keys_and_arguments: Args<'a>,
     pub key_count: usize,
     pub may_write: bool,
 }
@@ -61,18 +61,18 @@ impl LuaVm {
         has_passed(&self.deadline)
     }
 
-    pub fn within_limits<T>(
+    pub fn with_limits<T>(
         &self,
-        time: Duration,
-        bytes: usize,
+        time_limit: Duration,
+        memory_limit: usize,
         work: impl FnOnce() -> T,
     ) -> mlua::Result<T> {
-        self.lua.set_memory_limit(self.lua.used_memory() + bytes)?;
-        self.deadline.set(Some(Instant::now() + time));
+        self.lua.set_memory_limit(self.lua.used_memory() + memory_limit)?;
+        self.deadline.set(Some(Instant::now() + time_limit));
         let result = work();
         self.deadline.set(None);
         self.lua.set_memory_limit(0)?;
-        if self.lua.used_memory() > KEPT_BYTES {
+        if self.lua.used_memory() > GC_THRESHOLD_BYTES {
             self.lua.gc_collect()?;
         }
         Ok(result)
@@ -82,20 +82,29 @@ impl LuaVm {
     pub fn run(
         &self,
         invocation: Invocation<'_>,
-        mut invoke: impl FnMut(&Table, usize) -> mlua::Result<Value>,
+        mut call_command: impl FnMut(&Table, usize) -> mlua::Result<Value>,
     ) -> mlua::Result<Ending> {
-        let (lua, Invocation { script, words, key_count, .. }) = (&self.lua, invocation);
+        let (lua, Invocation { script, keys_and_arguments, key_count, .. }) =
+            (&self.lua, invocation);
         let chunk =
             lua.load(&script.bytecode[..]).set_mode(ChunkMode::Binary).set_name("@user_script");
         let (keys, arguments) = (lua.create_table()?, lua.create_table()?);
-        for (index, word) in words.iter().enumerate() {
+        for (index, argument) in keys_and_arguments.iter().enumerate() {
             (if index < key_count { &keys } else { &arguments })
-                .raw_push(lua.create_string(word)?)?;
+                .raw_push(lua.create_string(argument)?)?;
         }
         let (succeeded, value, line): (bool, Value, u32) = lua.scope(|scope| {
-            let invoke = scope
-                .create_function_mut(|_, (words, count): (Table, usize)| invoke(&words, count))?;
-            self.runner.call((chunk.into_function()?, invoke, keys, arguments, fastrand::i32(..)))
+            let call_command =
+                scope.create_function_mut(|_, (request, count): (Table, usize)| {
+                    call_command(&request, count)
+                })?;
+            self.runner.call((
+                chunk.into_function()?,
+                call_command,
+                keys,
+                arguments,
+                fastrand::i32(..),
+            ))
         })?;
         // Reading the result takes a little stack, which a script that filled its memory has left none of.
         lua.set_memory_limit(0)?;
@@ -109,7 +118,7 @@ fn has_passed(deadline: &Cell<Option<Instant>>) -> bool {
 
 fn log(_: &Lua, (level, text): (u8, LuaString)) -> mlua::Result<()> {
     let text = text.as_bytes();
-    let text = String::from_utf8_lossy(&text[..text.len().min(LOGGED_BYTES)]);
+    let text = String::from_utf8_lossy(&text[..text.len().min(MAX_LOGGED_BYTES)]);
     match level {
         0 => trace!("a script says {text:?}"),
         1 => debug!("a script says {text:?}"),

@@ -28,7 +28,8 @@ pub fn execute(
     pause_at: usize,
 ) -> usize {
     replies.protocol = session.protocol;
-    let (timer, prefetcher) = (CommandTimer::new(state, requests), Prefetcher::default());
+    let timer = CommandTimer::new(state, requests);
+    let prefetcher = Prefetcher::default();
     let mut dispatcher =
         Dispatcher { state, session, command_buffers, replies, timer, prefetcher, consumed: 0 };
     let mut command_cache = CommandCache::default();
@@ -130,7 +131,8 @@ impl Dispatcher<'_> {
             return;
         }
         if is_named(b"exec") {
-            (self.session.transaction, self.session.watch) = (None, None);
+            self.session.transaction = None;
+            self.session.watch = None;
             self.command_buffers.clear_queue();
             error = error.aborting_transaction();
         } else if let Some(transaction) = &mut self.session.transaction {
@@ -185,8 +187,10 @@ impl Dispatcher<'_> {
         if transaction.has_errors {
             return Err(errors::TRANSACTION_HAS_ERRORS);
         }
-        let (CommandBuffers { effects, handler_buffers, queue, queued_batches }, state, replies) =
-            (&mut *self.command_buffers, self.state, &mut *self.replies);
+        let CommandBuffers { effects, handler_buffers, queue, queued_batches } =
+            &mut *self.command_buffers;
+        let state = self.state;
+        let replies = &mut *self.replies;
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
         let mut guard = gate::lock(state, shards, transaction.flags, effects)
@@ -195,8 +199,8 @@ impl Dispatcher<'_> {
             replies.null_array();
             return Ok(());
         }
-        let (start, uncommitted_before) =
-            (replies.unsent().len(), handler_buffers.uncommitted.len());
+        let start = replies.unsent().len();
+        let uncommitted_before = handler_buffers.uncommitted.len();
         replies.array(transaction.length);
         let mut context = Context {
             state,
@@ -206,7 +210,8 @@ impl Dispatcher<'_> {
             caller: Caller::Transaction,
         };
         let requests = queue.requests();
-        let (mut consumed, mut prefetcher) = (0, Prefetcher::default());
+        let mut consumed = 0;
+        let mut prefetcher = Prefetcher::default();
         let mut timer = CommandTimer::new(state, requests);
         for &(command, length) in queued_batches.iter() {
             let range = consumed..consumed + length;

@@ -30,7 +30,9 @@ impl Glob {
         if pattern.len() > MAX_PATTERN_BYTES {
             return Err(too_long());
         }
-        let (mut prefix, mut needles, mut segment) = (None, Vec::new(), Vec::new());
+        let mut prefix = None;
+        let mut needles = Vec::new();
+        let mut segment = Vec::new();
         while let Some(&byte) = pattern.split_off_first() {
             match byte {
                 b'*' if prefix.is_none() => prefix = Some(std::mem::take(&mut segment)),

@@ -21,7 +21,8 @@ pub fn log_if_slow(
     requests: Requests<'_>,
     elapsed: Duration,
 ) {
-    let (threshold, elapsed) = (u128::from(slow_log.threshold()), elapsed.as_micros());
+    let threshold = u128::from(slow_log.threshold());
+    let elapsed = elapsed.as_micros();
     if elapsed < threshold || matches!(command.handler, Handler::Exec) {
         return;
     }

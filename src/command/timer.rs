@@ -60,7 +60,8 @@ impl<'a> CommandTimer<'a> {
         let errors = self.state.stats.count_errors(replies.take_errors());
         let Measurement { command, requests, started } =
             self.current.take().filter(|current| !current.requests.is_empty())?;
-        let (now, calls) = (Instant::now(), requests.len() as u64);
+        let now = Instant::now();
+        let calls = requests.len() as u64;
         self.state.stats.count(command.name, calls, errors.min(calls), now - started);
         log_if_slow(
             &self.state.slow_log,

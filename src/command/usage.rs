@@ -90,7 +90,8 @@ pub fn write(arguments: &[Argument], replies: &mut Replies) {
             flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
         let mut text_fields = vec![("name", argument.name.as_str()), ("type", argument.kind)];
         text_fields.extend(argument.token.as_deref().map(|token| ("token", token)));
-        let (is_key, is_group) = (argument.kind == "key", !argument.children.is_empty());
+        let is_key = argument.kind == "key";
+        let is_group = !argument.children.is_empty();
         replies.map(
             text_fields.len()
                 + usize::from(is_key)

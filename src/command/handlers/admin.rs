@@ -99,7 +99,9 @@ pub fn monitor(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies
 }
 
 pub fn shutdown(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (mut save, mut force, mut now) = (FinalSave::IfNeeded, false, false);
+    let mut save = FinalSave::IfNeeded;
+    let mut force = false;
+    let mut now = false;
     for option in args.iter() {
         match keyword(option).as_str() {
             "SAVE" if save != FinalSave::Never => save = FinalSave::Always,

@@ -143,8 +143,12 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
         return Ok(());
     }
     // As in Redis, a filter that is given twice counts as it was given last.
-    let (mut id, mut remote, mut local, mut min_age, mut types, mut skip_me) =
-        (None, None, None, 0, None, true);
+    let mut id = None;
+    let mut remote = None;
+    let mut local = None;
+    let mut min_age = 0;
+    let mut types = None;
+    let mut skip_me = true;
     while let Some(option) = args.pop_front() {
         let value = args.pop_front().ok_or(errors::SYNTAX)?;
         match (keyword(option).as_str(), keyword(value).as_str()) {
@@ -194,7 +198,8 @@ fn close(session: &mut Session, client: &Arc<Client>) {
 
 /// Under `OPTIN` only a read that follows `CLIENT CACHING` is tracked, and that is refused.
 pub fn tracking(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (mut rest, mut opts_in) = (args.skip(1), false);
+    let mut rest = args.skip(1);
+    let mut opts_in = false;
     while let Some(option) = rest.pop_front() {
         match keyword(option).as_str() {
             "OPTIN" => opts_in = true,

@@ -35,7 +35,8 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
         (config.appendonly, config.save.is_empty(), config.stop_writes_on_bgsave_error)
     };
     let durability_changed = context.state.reconfigure(|config| {
-        let (before, mut seen) = (durability(config), Vec::new());
+        let before = durability(config);
+        let mut seen = Vec::new();
         while let (Some(name), Some(value)) = (args.pop_front(), args.pop_front()) {
             let setting = Setting::find(&quote(name)).ok_or_else(|| {
                 Error::about("Unknown option or number of arguments for CONFIG SET -", name)

@@ -51,8 +51,11 @@ pub fn reset(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) 
     let session = &mut *context.session;
     session.end_subscriptions_and_monitor(context.state);
     session.deliver_pushes(replies);
-    (session.db, session.transaction, session.watch) = (0, None, None);
-    (session.protocol, replies.protocol) = (Protocol::Resp2, Protocol::Resp2);
+    session.db = 0;
+    session.transaction = None;
+    session.watch = None;
+    session.protocol = Protocol::Resp2;
+    replies.protocol = Protocol::Resp2;
     session.authenticated = context.state.config().requirepass.is_empty();
     replies.status("RESET");
     Ok(())
@@ -94,7 +97,8 @@ pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Re
         Some(Some(_)) => return Err(errors::UNSUPPORTED_PROTOCOL),
         Some(None) => return Err(errors::PROTOCOL_NOT_AN_INTEGER),
     };
-    let (mut credentials, mut name) = (None, None);
+    let mut credentials = None;
+    let mut name = None;
     while let Some(option) = args.pop_front() {
         let mut next =
             || args.pop_front().ok_or_else(|| Error::about("Syntax error in HELLO option", option));
@@ -114,7 +118,8 @@ pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Re
     if let Some(name) = name {
         client::rename(context.session, name);
     }
-    (context.session.protocol, replies.protocol) = (protocol, protocol);
+    context.session.protocol = protocol;
+    replies.protocol = protocol;
 
     replies.map(7);
     ["server", "redis", "version", REDIS_VERSION, "proto"]

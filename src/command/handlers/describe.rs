@@ -119,8 +119,8 @@ pub fn docs(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> R
 fn write_docs(commands: impl ExactSizeIterator<Item = &'static Command>, replies: &mut Replies) {
     replies.map(commands.len());
     for command in commands {
-        let (has_arguments, has_subcommands) =
-            (!command.usage.is_empty(), !command.subcommands.is_empty());
+        let has_arguments = !command.usage.is_empty();
+        let has_subcommands = !command.subcommands.is_empty();
         replies.bulk(command.name);
         replies.map(3 + usize::from(has_arguments) + usize::from(has_subcommands));
         // redis-cli hides what is newer than the server, so `since` is the oldest there is.

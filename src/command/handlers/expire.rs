@@ -86,7 +86,10 @@ fn set_expiry(
     unit: i64,
     base: TimeBase,
 ) -> Result<bool> {
-    let [mut nx, mut xx, mut gt, mut lt] = [false; 4];
+    let mut nx = false;
+    let mut xx = false;
+    let mut gt = false;
+    let mut lt = false;
     for option in args.skip(2).iter() {
         match keyword(option).as_str() {
             "NX" => nx = true,

@@ -107,8 +107,12 @@ fn clients(context: &Context<'_, '_>, fields: &mut Fields) {
 
 fn memory(context: &Context<'_, '_>, fields: &mut Fields) {
     let state = context.state;
-    let (budget, (scripts, script_bytes)) = (state.store.keyspace.budget(), state.scripts.stats());
-    let (maxmemory, backlog) = (state.config().maxmemory.0, state.store.log.backlog().memory());
+    let budget = state.store.keyspace.budget();
+    let (scripts, script_bytes) = state.scripts.stats();
+    let config = state.config();
+    let maxmemory = config.maxmemory.0;
+    let backlog = state.store.log.backlog().memory();
+    drop(config);
     fields
         .add_size("used_memory", budget.used())
         .add_size("used_memory_rss", state.resident_memory.load(Relaxed))
@@ -150,7 +154,8 @@ fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
 }
 
 fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
-    let (clients, stats) = (&context.state.clients, &context.state.stats);
+    let clients = &context.state.clients;
+    let stats = &context.state.stats;
     let (connections, traffic) = clients.totals();
     fields
         .add("total_connections_received", connections)
@@ -171,7 +176,8 @@ fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
 
 fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
     let state = context.state;
-    let (replication, offset) = (state.role.state(), state.role.offset());
+    let replication = state.role.state();
+    let offset = state.role.offset();
     let config = state.config().clone();
     fields.add("role", if replication.primary_link.is_some() { "slave" } else { "master" });
     if let Some(primary_link) = &replication.primary_link {
@@ -228,9 +234,11 @@ fn add_primary_link(primary_link: &PrimaryLink, fields: &mut Fields) {
 
 fn command_stats(context: &Context<'_, '_>, fields: &mut Fields) {
     for (name, stats) in context.state.stats.report().commands {
-        let (calls, microseconds) = (stats.calls, stats.nanoseconds as f64 / 1e3);
-        let (per_call, rejected, failed) =
-            (microseconds / calls.max(1) as f64, stats.rejected, stats.failed);
+        let calls = stats.calls;
+        let microseconds = stats.nanoseconds as f64 / 1e3;
+        let per_call = microseconds / calls.max(1) as f64;
+        let rejected = stats.rejected;
+        let failed = stats.failed;
         fields.add(
             &format!("cmdstat_{name}"),
             format!("calls={calls},usec={microseconds:.0},usec_per_call={per_call:.2},rejected_calls={rejected},failed_calls={failed}"),

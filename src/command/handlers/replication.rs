@@ -44,7 +44,8 @@ pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
 }
 
 pub fn role(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    let (replication, offset) = (context.state.role.state(), context.state.role.offset());
+    let replication = context.state.role.state();
+    let offset = context.state.role.offset();
     if let Some(primary_link) = replication.primary_link {
         replies.array(5);
         replies.bulk("slave");
@@ -97,7 +98,8 @@ pub fn identify(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
 }
 
 pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (state, client) = (context.state, &context.session.client);
+    let state = context.state;
+    let client = &context.session.client;
     if integer(&args[0])? < FORMAT_VERSION.into() {
         return Err(Error::new(format!(
             "ERR this server writes format {FORMAT_VERSION}; upgrade the replica first"

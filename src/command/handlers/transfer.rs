@@ -30,7 +30,9 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
 }
 
 pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (mut replaces, mut is_absolute, mut hint) = (false, false, None);
+    let mut replaces = false;
+    let mut is_absolute = false;
+    let mut hint = None;
     let mut rest = args.skip(3);
     while let Some(option) = rest.pop_front() {
         let option = keyword(option);
@@ -72,7 +74,8 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
 }
 
 pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let (mut db, mut replaces) = (context.session.db, false);
+    let mut db = context.session.db;
+    let mut replaces = false;
     let mut rest = args.skip(2);
     while let Some(option) = rest.pop_front() {
         match keyword(option).as_str() {
@@ -81,7 +84,8 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
             _ => return Err(errors::SYNTAX),
         }
     }
-    let (from, to) = (&args[0], &args[1]);
+    let from = &args[0];
+    let to = &args[1];
     if (db, to) == (context.session.db, from) {
         return Err(errors::SAME_OBJECT);
     }

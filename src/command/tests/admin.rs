@@ -169,7 +169,8 @@ fn the_reference_has_every_command_and_option() {
     let page = |name| {
         std::fs::read_to_string(format!("{}/docs/{name}.md", env!("CARGO_MANIFEST_DIR"))).unwrap()
     };
-    let (commands, options) = (page("commands"), page("configuration"));
+    let commands = page("commands");
+    let options = page("configuration");
     let leaves = COMMANDS.iter().flat_map(|command| {
         if command.subcommands.is_empty() {
             std::slice::from_ref(command)

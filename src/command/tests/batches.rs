@@ -23,7 +23,9 @@ proptest! {
         commands in prop::collection::vec(any_command(), 1..120),
     ) {
         let start = || TestServer::new(&[flags[0], flags[1], "--bf-initial-size", "5"]);
-        let (singly, pipelined, queued) = (start(), start(), start());
+        let singly = start();
+        let pipelined = start();
+        let queued = start();
         let replies: Vec<_> = commands.iter().map(|command| singly.run(command)).collect();
         prop_assert_eq!(pipelined.run(&commands.join(";")), replies.join(" "));
         prop_assert_eq!(pipelined.contents(), singly.contents());

@@ -98,7 +98,8 @@ fn passwords_are_redacted_in_the_slow_log_and_the_monitor() {
         "CONFIG SET timeout 5 requirepass sesame MasterAuth sesame; CONFIG SET requirepas sesame; CONFIG SET timeout requirepass sesame 1; \
          AUTH sesame; AUTH default sesame; MULTI; AUTH sesame; EXEC; HELLO 2 AUTH default sesame; CONFIG SET requirepass ''",
     );
-    let (slow, shown) = (slow_commands(&server).join("\n"), monitor.run("PING"));
+    let slow = slow_commands(&server).join("\n");
+    let shown = monitor.run("PING");
     assert!(
         slow.contains("CONFIG SET timeout 5 requirepass (redacted) MasterAuth (redacted)"),
         "{slow}"
@@ -135,7 +136,8 @@ fn a_monitor_sees_each_command_as_text() {
 #[test]
 fn messages_reach_subscribers_and_are_never_mistaken_for_replies() {
     let server = TestServer::new(&[]);
-    let (mut resp2, mut resp3) = (server.connect(), server.connect());
+    let mut resp2 = server.connect();
+    let mut resp3 = server.connect();
     assert_eq!(
         resp2.run("SUBSCRIBE a b a"),
         "*3 $9 subscribe $1 a :1 *3 $9 subscribe $1 b :2 *3 $9 subscribe $1 a :2"

@@ -42,7 +42,8 @@ fn expired_filters_are_freed_without_being_touched() {
 #[test]
 fn scan_returns_every_key_that_was_there_throughout() {
     for count in [1, 7, 1_000] {
-        let (server, mut random) = (TestServer::new(&[]), fastrand::Rng::with_seed(count));
+        let server = TestServer::new(&[]);
+        let mut random = fastrand::Rng::with_seed(count);
         let mut client = server.connect();
         client.run(
             &(0..1_500)
@@ -50,7 +51,8 @@ fn scan_returns_every_key_that_was_there_throughout() {
                 .collect::<Vec<_>>()
                 .join(";"),
         );
-        let (mut cursor, mut seen) = ("0".to_string(), BTreeSet::new());
+        let mut cursor = "0".to_string();
+        let mut seen = BTreeSet::new();
         loop {
             let reply = client.run(&format!("SCAN {cursor} COUNT {count} MATCH stays*"));
             let words: Vec<_> = reply.split(' ').collect();
@@ -68,7 +70,9 @@ fn scan_returns_every_key_that_was_there_throughout() {
                 client.run(&Vec::from_iter(swaps).join(";"));
             }
             for _ in 0..count.min(200) {
-                let [gone, other, stays] = [(); 3].map(|()| random.usize(..1_500));
+                let gone = random.usize(..1_500);
+                let other = random.usize(..1_500);
+                let stays = random.usize(..1_500);
                 client.run(&format!("DEL goes{gone}; BF.ADD new{other} a; RENAME new{other} new{gone}; EXPIRE stays{stays} 99"));
             }
         }

@@ -40,13 +40,12 @@ fn a_reserve_is_charged_in_full_before_it_is_allocated() {
 
 #[test]
 fn the_budget_is_the_sum_of_the_keys_whatever_happens_to_them() {
-    let (server, mut random) = (
-        TestServer::new(&["--bf-initial-size", "1", "--maxmemory", "4000"]),
-        fastrand::Rng::with_seed(3),
-    );
+    let server = TestServer::new(&["--bf-initial-size", "1", "--maxmemory", "4000"]);
+    let mut random = fastrand::Rng::with_seed(3);
     let keys = ["a", "b", "c", &"d".repeat(23), &"e".repeat(900)];
     for step in 0..3_000 {
-        let [key, other] = [(); 2].map(|()| random.choice(keys).unwrap());
+        let key = random.choice(keys).unwrap();
+        let other = random.choice(keys).unwrap();
         server.run(&match random.u8(..56) {
             0 => "FLUSHALL".into(),
             1..4 => format!("DEL {key}"),
@@ -58,7 +57,8 @@ fn the_budget_is_the_sum_of_the_keys_whatever_happens_to_them() {
             19..22 => format!("DEL {key}; BF.RESERVE {key} 0.1 1 WINDOW 1"),
             22 => format!("CONFIG SET bf-layout {}", ["native", "redisbloom"][step % 2]),
             23..27 if scan_one(&server, key, 0).is_ok() => {
-                let (chunks, payload) = (scan(&server, key), server.call(cmd("DUMP").arg(key)));
+                let chunks = scan(&server, key);
+                let payload = server.call(cmd("DUMP").arg(key));
                 server.run(&format!("DEL {other}"));
                 if let (0, Ok::<Vec<u8>, _>(payload)) = (step % 2, payload) {
                     let _ = restore(&server, other, &payload);

@@ -25,7 +25,8 @@ proptest! {
         for &(from, count) in &sources {
             prop_assert_eq!(found(&server, destination, from..from + count), count);
         }
-        let (counted, union) = (stat::<f64>(&server, destination, "items"), union.len() as f64);
+        let counted = stat::<f64>(&server, destination, "items");
+        let union = union.len() as f64;
         prop_assert!((counted - union).abs() <= 3.0 + union * 0.05, "{counted} for {union}");
         before.insert((0, destination.into()), state(&server, destination));
         prop_assert_eq!(&server.contents(), &before);
@@ -40,8 +41,9 @@ fn a_refusal_says_why_and_changes_nothing() {
     server.run("BF.RESERVE larger 0.01 2000; BF.RESERVE window 0.01 1000 WINDOW 9");
     server.run("CONFIG SET bf-hash-seed 7; BF.RESERVE seeded 0.01 1000");
     server.run("CONFIG SET bf-layout redisbloom; BF.RESERVE classic 0.01 1000");
-    _ = [("a", 0..700), ("b", 700..1_400), ("grown", 0..1_100)]
-        .map(|(key, items)| add(&server, key, items));
+    add(&server, "a", 0..700);
+    add(&server, "b", 700..1_400);
+    add(&server, "grown", 0..1_100);
     load(&server, "loading", &scan(&server, "a")[0]).unwrap();
     let before = server.contents();
     for (source, cause) in [

@@ -34,7 +34,8 @@ fn a_new_filter_has_the_bytes_of_redis() {
 
 #[test]
 fn chunks_may_have_any_size_and_get_the_errors_of_redis() {
-    let (server, bits) = (TestServer::new(&[]), bytes(BITS));
+    let server = TestServer::new(&[]);
+    let bits = bytes(BITS);
     assert_eq!(load(&server, "k", &(17, bits.clone())).unwrap_err(), "ERR not found");
     load(&server, "k", &(1, bytes(HEADER))).unwrap();
     for (chunk, error) in [
@@ -103,7 +104,9 @@ fn old_filters_with_32_bit_hashes_probe_where_redis_does() {
     load(&server, "k", &(1, bytes(&HEADER.replace("05000000", "01000000")))).unwrap();
     load(&server, "k", &(17, vec![0; 16])).unwrap();
     server.run("BF.ADD k foo");
-    let (first, second, mut expected) = (0x23a2_56d0_u64, 0x9fbc_0655_u64, vec![0; 16]);
+    let first = 0x23a2_56d0_u64;
+    let second = 0x9fbc_0655_u64;
+    let mut expected = vec![0; 16];
     for position in (0..8).map(|probe| (first + probe * second) % 128) {
         expected[position as usize / 8] |= 1 << (position % 8);
     }

@@ -32,7 +32,8 @@ fn every_write_to_a_watched_key_marks_the_watch_dirty() {
 fn expiry_marks_a_watch_dirty_only_if_the_key_was_live_when_watched() {
     for is_removed in [false, true] {
         let server = TestServer::new(&[]);
-        let (mut early, mut late) = (server.connect(), server.connect());
+        let mut early = server.connect();
+        let mut late = server.connect();
         early.run("BF.ADD f a; PEXPIRE f 5; WATCH f");
         server.clock.advance(6);
         late.run("WATCH f");

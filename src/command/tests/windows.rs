@@ -34,8 +34,10 @@ fn options_are_checked() {
 fn both_bounds_hold_through_bursts_pauses_and_restarts() {
     for (seed, renews) in [(1, true), (2, false), (3, true), (4, false)] {
         let mut server = server_with_exact_filter(if renews { "" } else { "NOREFRESH" });
-        let (mut random, mut started) = (fastrand::Rng::with_seed(seed), [None::<u64>; 600]);
-        let (mut must_be_present, mut must_be_absent) = (0, 0);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut started = [None::<u64>; 600];
+        let mut must_be_present = 0;
+        let mut must_be_absent = 0;
         for _ in 0..600 {
             let pause = random.choice([1, 999, 8_000, 24_999, 25_000, 60_000]).unwrap();
             // A check must not depend on the job that frees generations.
@@ -149,7 +151,8 @@ fn a_steady_flow_holds_the_rate_in_twice_a_plain_filters_memory() {
         server.run(&format!(
             "BF.RESERVE w {rate} {capacity} WINDOW 100; BF.RESERVE p {rate} {capacity}"
         ));
-        let (plain, mut rates) = (stat::<u64>(&server, "p", "memory"), Vec::new());
+        let plain = stat::<u64>(&server, "p", "memory");
+        let mut rates = Vec::new();
         add_steadily(&server, capacity, 0..4, |step| {
             let memory: u64 = stat(&server, "w", "memory");
             assert!(memory <= 2 * plain, "{memory} for {plain} at {rate} and {capacity}");
@@ -159,7 +162,8 @@ fn a_steady_flow_holds_the_rate_in_twice_a_plain_filters_memory() {
                 assert!(stat::<f64>(&server, "w", "expected_error_rate") <= rate);
             }
         });
-        let (mean, error) = (rates.iter().sum::<f64>() / 12.0, (rate / 240_000.0_f64).sqrt());
+        let mean = rates.iter().sum::<f64>() / 12.0;
+        let error = (rate / 240_000.0_f64).sqrt();
         assert!(mean <= rate + 4.0 * error, "{mean} for {rate} at {capacity}");
     }
 }
@@ -192,10 +196,12 @@ fn constant_renewal_holds_the_rate_and_costs_memory() {
     server.run("BF.RESERVE roomy 0.01 200000 WINDOW 100");
     for _ in 0..8 {
         server.wait(WINDOW / 4);
-        _ = ["w", "roomy"].map(|key| add(&server, key, 0..50_000));
+        add(&server, "w", 0..50_000);
+        add(&server, "roomy", 0..50_000);
     }
-    let [plain, renewed, roomy] =
-        ["p", "w", "roomy"].map(|key| stat::<f64>(&server, key, "memory"));
+    let plain: f64 = stat(&server, "p", "memory");
+    let renewed: f64 = stat(&server, "w", "memory");
+    let roomy: f64 = stat(&server, "roomy", "memory");
     assert_eq!([renewed, roomy].map(|memory| (memory / plain).round()), [14.0, 8.0]);
     assert!(measured_rate(&server, "w", 200_000) <= 0.01);
 }

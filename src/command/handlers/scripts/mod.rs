@@ -24,7 +24,8 @@ fn eval_with(
     args: Args<'_>,
     replies: &mut Replies,
 ) -> Result {
-    let (scripts, keys_and_arguments) = (enabled_cache(context.state)?, args.skip(2));
+    let scripts = enabled_cache(context.state)?;
+    let keys_and_arguments = args.skip(2);
     let key_count = usize::try_from(integer(&args[1])?).map_err(|_| errors::NEGATIVE_KEY_COUNT)?;
     if key_count > keys_and_arguments.len() {
         return Err(errors::EXCESS_KEY_COUNT);

@@ -26,11 +26,13 @@ pub fn run_script(
     invocation: Invocation<'_>,
     replies: &mut Replies,
 ) {
-    let (time_limit, max_bytes) = {
-        let config = context.state.config();
-        (Duration::from_millis(config.lua_time_limit), config.lua_memory_limit.0 as usize)
-    };
-    let before = (context.caller, context.session.db, context.session.last_command);
+    let config = context.state.config();
+    let time_limit = Duration::from_millis(config.lua_time_limit);
+    let max_bytes = config.lua_memory_limit.0 as usize;
+    drop(config);
+    let outer_caller = context.caller;
+    let outer_db = context.session.db;
+    let outer_command = context.session.last_command;
 
     let mut script_run = ScriptRun {
         context,
@@ -47,8 +49,11 @@ pub fn run_script(
             script_run.evaluate(vm, invocation, &mut reply)
         })
     });
-    let (has_written, start) = (script_run.has_written, replies.unsent().len());
-    (context.caller, context.session.db, context.session.last_command) = before;
+    let has_written = script_run.has_written;
+    let start = replies.unsent().len();
+    context.caller = outer_caller;
+    context.session.db = outer_db;
+    context.session.last_command = outer_command;
     match outcome.unwrap_or_else(|error| Err(error_from_mlua(&error))) {
         Ok(()) => replies.append(reply),
         Err(error) => replies.error(&error.0),
@@ -84,7 +89,8 @@ impl ScriptRun<'_, '_, '_> {
             _ if vm.is_out_of_time() => Err(errors::SCRIPT_TIMED_OUT),
             Err(error) => Err(error_from_mlua(&error)),
             Ok(Err((raised, line))) => {
-                let (text, digest) = (error_from_lua_value(&raised).0, invocation.script.digest);
+                let text = error_from_lua_value(&raised).0;
+                let digest = invocation.script.digest;
                 Err(Error::new(format!("{text} script: {digest}, on @user_script:{line}.")))
             }
         }
@@ -92,7 +98,8 @@ impl ScriptRun<'_, '_, '_> {
 
     fn call_command(&mut self, arguments: &Table, count: usize, reply: &mut Replies) -> Result {
         convert::build_request(arguments, count, self.max_bytes, &mut self.request)?;
-        let (context, requests) = (&mut *self.context, self.request.requests());
+        let context = &mut *self.context;
+        let requests = self.request.requests();
         let args = requests.get(0);
         let command =
             Command::resolve(find_command(&args[0]), args).map_err(|_| errors::CALL_UNKNOWN)?;
@@ -104,8 +111,8 @@ impl ScriptRun<'_, '_, '_> {
             Caller::Script { may_write: self.may_write, has_written: self.has_written };
         let admitted = gate::admit(context.state, context.session, context.caller, command, args)?;
         self.has_written |= command.has(WRITE);
-        let (mut timer, uncommitted_before) =
-            (CommandTimer::new(context.state, requests), context.buffers.uncommitted.len());
+        let mut timer = CommandTimer::new(context.state, requests);
+        let uncommitted_before = context.buffers.uncommitted.len();
         timer.start(command, 0..1, &context.session.client, reply);
         call(context, admitted, requests, reply);
         timer.stop(&context.session.client, reply);

@@ -84,11 +84,12 @@ impl LuaVm {
         invocation: Invocation<'_>,
         mut call_command: impl FnMut(&Table, usize) -> mlua::Result<Value>,
     ) -> mlua::Result<Ending> {
-        let (lua, Invocation { script, keys_and_arguments, key_count, .. }) =
-            (&self.lua, invocation);
+        let lua = &self.lua;
+        let Invocation { script, keys_and_arguments, key_count, .. } = invocation;
         let chunk =
             lua.load(&script.bytecode[..]).set_mode(ChunkMode::Binary).set_name("@user_script");
-        let (keys, arguments) = (lua.create_table()?, lua.create_table()?);
+        let keys = lua.create_table()?;
+        let arguments = lua.create_table()?;
         for (index, argument) in keys_and_arguments.iter().enumerate() {
             (if index < key_count { &keys } else { &arguments })
                 .raw_push(lua.create_string(argument)?)?;

@@ -13,7 +13,7 @@ pub struct CommandBuffers {
     pub(super) handler_buffers: HandlerBuffers,
     pub(super) queue: RequestQueue,
     /// The queue in batches: the command of each, and its number of requests.
-    pub(super) queued_batches: Vec<(&'static Command, usize)>,
+    pub(super) queued_batches: Vec<QueuedBatch>,
 }
 
 impl CommandBuffers {
@@ -29,10 +29,9 @@ impl CommandBuffers {
         failure: Option<impl std::fmt::Display>,
     ) {
         if let Some(failure) = failure {
-            replies.replace_with_errors(
-                &self.handler_buffers.uncommitted,
-                &Error::writes_refused(failure).0,
-            );
+            let uncommitted = self.handler_buffers.uncommitted.iter();
+            let ranges = Vec::from_iter(uncommitted.map(|each| (each.bytes.clone(), each.count)));
+            replies.replace_with_errors(&ranges, &Error::writes_refused(failure).0);
         }
         self.handler_buffers.uncommitted.clear();
     }
@@ -51,6 +50,13 @@ impl CommandBuffers {
         self.handler_buffers.memory()
             + self.effects.memory()
             + self.queue.memory()
-            + self.queued_batches.capacity() * size_of::<(&Command, usize)>()
+            + self.queued_batches.capacity() * size_of::<QueuedBatch>()
     }
+}
+
+/// Consecutive requests in a transaction's queue that go to their handler in one call.
+pub(super) struct QueuedBatch {
+    pub command: &'static Command,
+    /// The number of requests. It is 1 unless the command is an add or a check.
+    pub length: usize,
 }

@@ -74,7 +74,7 @@ impl<'k> Context<'_, 'k> {
     #[inline]
     pub fn mark_uncommitted(&mut self, bytes: Range<usize>, count: usize) {
         if self.guard.is_recording() {
-            self.buffers.uncommitted.push((bytes, count));
+            self.buffers.uncommitted.push(UncommittedReplies { bytes, count });
         }
     }
 }
@@ -83,7 +83,7 @@ impl<'k> Context<'_, 'k> {
 #[derive(Default)]
 pub struct HandlerBuffers {
     /// The turn's replies that wait for the log: their bytes, and how many replies those are.
-    pub uncommitted: Vec<(Range<usize>, usize)>,
+    pub uncommitted: Vec<UncommittedReplies>,
     pub items: Vec<Span>,
     pub answers: Vec<bool>,
     pub probes: BatchBuffers,
@@ -96,4 +96,12 @@ impl HandlerBuffers {
             + self.answers.capacity()
             + self.probes.memory()
     }
+}
+
+/// Consecutive replies to writes that the log has not committed yet.
+pub struct UncommittedReplies {
+    /// Where the replies are in the connection's unsent output.
+    pub bytes: Range<usize>,
+    /// How many replies there are. Each becomes one error if the commit fails.
+    pub count: usize,
 }

@@ -3,7 +3,7 @@
 use tracing::debug;
 
 use super::Session;
-use super::buffers::CommandBuffers;
+use super::buffers::{CommandBuffers, QueuedBatch};
 use super::call::call;
 use super::context::{Caller, Context};
 use super::errors::{self, Error, Result};
@@ -170,7 +170,7 @@ impl Dispatcher<'_> {
     /// Queues one command, or one batch of adds or checks.
     fn enqueue(&mut self, command: &'static Command, requests: Requests<'_>) {
         self.command_buffers.queue.extend(requests);
-        self.command_buffers.queued_batches.push((command, requests.len()));
+        self.command_buffers.queued_batches.push(QueuedBatch { command, length: requests.len() });
         if let Some(transaction) = &mut self.session.transaction {
             transaction.length += requests.len();
             transaction.flags |= command.flags;
@@ -213,7 +213,7 @@ impl Dispatcher<'_> {
         let mut consumed = 0;
         let mut prefetcher = Prefetcher::default();
         let mut timer = CommandTimer::new(state, requests);
-        for &(command, length) in queued_batches.iter() {
+        for &QueuedBatch { command, length } in queued_batches.iter() {
             let range = consumed..consumed + length;
             timer.start(command, range.clone(), &context.session.client, replies);
             if let Some(window) =

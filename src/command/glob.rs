@@ -16,8 +16,15 @@ type ByteSet = BitArr!(for 256, in u64);
 
 pub struct Glob {
     prefix: Vec<ByteSet>,
-    /// What lies between stars, and what follows the last. `None` if there is no star.
-    rest: Option<(Vec<Needle>, Vec<ByteSet>)>,
+    /// `None` if the pattern has no star.
+    rest: Option<AfterFirstStar>,
+}
+
+struct AfterFirstStar {
+    /// The segments between stars.
+    needles: Vec<Needle>,
+    /// The segment after the last star.
+    suffix: Vec<ByteSet>,
 }
 
 impl Glob {
@@ -48,13 +55,15 @@ impl Glob {
             }
         }
         Ok(match prefix {
-            Some(prefix) => Self { prefix, rest: Some((needles, segment)) },
+            Some(prefix) => {
+                Self { prefix, rest: Some(AfterFirstStar { needles, suffix: segment }) }
+            }
             None => Self { prefix: segment, rest: None },
         })
     }
 
     pub fn matches(&self, text: &[u8]) -> bool {
-        let Some((needles, suffix)) = &self.rest else {
+        let Some(AfterFirstStar { needles, suffix }) = &self.rest else {
             return matches_exactly(&self.prefix, text);
         };
         let Some(suffix_start) =

@@ -23,6 +23,20 @@ pub enum Handler {
     None,
 }
 
+/// Where a command's keys are among its arguments, as `COMMAND INFO` reports it. The command's name
+/// is at position 0.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct KeyPositions {
+    pub first: i32,
+    /// Inclusive. -1 means the last argument.
+    pub last: i32,
+}
+
+impl KeyPositions {
+    /// For a command without keys, or without keys at fixed positions.
+    pub const NONE: Self = Self { first: 0, last: 0 };
+}
+
 pub struct Command {
     /// In lower case. A subcommand's is `parent|own`.
     pub name: &'static str,
@@ -30,8 +44,7 @@ pub struct Command {
     /// The number of words, names included; if negative, the least number.
     pub arity: i32,
     pub flags: Flags,
-    /// The positions of the first and last key, where -1 is the last word. 0 means no keys.
-    pub keys: (i32, i32),
+    pub key_positions: KeyPositions,
     pub usage: &'static str,
     pub summary: &'static str,
     pub handler: Handler,
@@ -87,11 +100,11 @@ impl Command {
 
     #[inline]
     pub fn keys<'a>(&self, args: Args<'a>) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
-        let (first, count) = match self.keys {
+        let (first, count) = match self.key_positions {
             _ if self.has(SCRIPT) => (3, parse_integer(&args[2]).unwrap_or(0).max(0) as usize),
-            (0, _) => (0, 0),
-            (first, ..0) => (first, usize::MAX),
-            (first, last) => (first, (last - first + 1) as usize),
+            KeyPositions { first: 0, .. } => (0, 0),
+            KeyPositions { first, last: ..0 } => (first, usize::MAX),
+            KeyPositions { first, last } => (first, (last - first + 1) as usize),
         };
         args.skip(first as usize).iter().take(count)
     }
@@ -105,7 +118,7 @@ impl Command {
     }
 
     pub const fn keys_at(self, first: i32, last: i32) -> Self {
-        Self { keys: (first, last), ..self }
+        Self { key_positions: KeyPositions { first, last }, ..self }
     }
 
     pub const fn keyed(self) -> Self {

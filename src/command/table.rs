@@ -13,8 +13,8 @@ use super::handlers::{
     admin, channels, client, config, connection, describe, expire, info, keys, replication,
     scripts, transaction, transfer,
 };
-use super::spec::Command;
 use super::spec::Handler::{self, Batched, Exec, Plain};
+use super::spec::{Command, KeyPositions};
 
 /// Makes the rows of one of Redis's groups of commands.
 struct Group(&'static str);
@@ -44,7 +44,7 @@ impl Group {
             group: self.0,
             arity,
             flags: if implies_no_script { flags | NO_SCRIPT } else { flags },
-            keys: (0, 0),
+            key_positions: KeyPositions::NONE,
             usage,
             summary,
             handler,

@@ -22,10 +22,13 @@ pub fn background_save(
     if !args.is_empty() && !may_schedule {
         return Err(errors::SYNTAX);
     }
-    match (context.state.store.request_save(may_schedule), may_schedule) {
-        (true, _) => replies.status("Background saving started"),
-        (false, true) => replies.status("Background saving scheduled"),
-        (false, false) => return Err(errors::SAVE_IN_PROGRESS),
+    let has_started = context.state.store.request_save(may_schedule);
+    if has_started {
+        replies.status("Background saving started");
+    } else if may_schedule {
+        replies.status("Background saving scheduled");
+    } else {
+        return Err(errors::SAVE_IN_PROGRESS);
     }
     Ok(())
 }

@@ -9,6 +9,24 @@ use crate::config::{Config, Mutability, SETTINGS, Setting};
 /// No option has a longer value, and an error would repeat it.
 const MAX_VALUE_BYTES: usize = 64 << 10;
 
+/// The options that the store must be reconciled with after a change.
+#[derive(PartialEq, Eq)]
+struct Durability {
+    appendonly: bool,
+    has_save_points: bool,
+    stop_writes_on_bgsave_error: bool,
+}
+
+impl Durability {
+    fn of(config: &Config) -> Self {
+        Self {
+            appendonly: config.appendonly,
+            has_save_points: !config.save.is_empty(),
+            stop_writes_on_bgsave_error: config.stop_writes_on_bgsave_error,
+        }
+    }
+}
+
 pub fn get(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let mut matched = vec![false; SETTINGS.len()];
     for pattern in args.iter() {
@@ -31,11 +49,9 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
     if !args.len().is_multiple_of(2) {
         return Err(errors::SYNTAX);
     }
-    let durability = |config: &Config| {
-        (config.appendonly, config.save.is_empty(), config.stop_writes_on_bgsave_error)
-    };
+
     let durability_changed = context.state.reconfigure(|config| {
-        let before = durability(config);
+        let before = Durability::of(config);
         let mut seen = Vec::new();
         while let (Some(name), Some(value)) = (args.pop_front(), args.pop_front()) {
             let setting = Setting::find(&quote(name)).ok_or_else(|| {
@@ -58,7 +74,7 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
             seen.push(setting.name);
             config.changed.insert(setting.name);
         }
-        Ok::<_, Error>(durability(config) != before)
+        Ok::<_, Error>(Durability::of(config) != before)
     })?;
     if durability_changed {
         context.defer(Deferred::ReconcileStore, replies);

@@ -4,7 +4,7 @@ use super::prelude::*;
 use crate::command::flags::{
     ADMIN, DENY_OOM, FAST, Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
 };
-use crate::command::spec::Command;
+use crate::command::spec::{Command, KeyPositions};
 use crate::command::table::{COMMANDS, find_command};
 use crate::command::usage;
 
@@ -69,7 +69,7 @@ fn write_info(command: &Command, replies: &mut Replies) {
             .map(|&(_, name)| name)
             .collect::<Vec<_>>()
     };
-    let (first, last) = command.keys;
+    let KeyPositions { first, last } = command.key_positions;
     replies.array(10);
     replies.bulk(command.name);
     replies.integer(command.arity);
@@ -141,7 +141,7 @@ fn write_docs(commands: impl ExactSizeIterator<Item = &'static Command>, replies
 pub fn get_keys(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     match Command::resolve(find_command(&args[0]), args) {
         Err(_) => return Err(errors::INVALID_COMMAND),
-        Ok(command) if command.keys.0 == 0 && !command.has(SCRIPT) => {
+        Ok(command) if command.key_positions == KeyPositions::NONE && !command.has(SCRIPT) => {
             return Err(errors::NO_KEY_ARGUMENTS);
         }
         Ok(command) if !command.accepts_argument_count(args.len()) => {

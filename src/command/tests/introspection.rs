@@ -8,9 +8,8 @@ fn command_counts(server: &TestServer, command: &str) -> (u64, u64, u64) {
         let value = line?.split(',').find_map(|field| field.strip_prefix(name)?.strip_prefix('='));
         value?.parse().ok()
     };
-    let [calls, rejected, failed] =
-        ["calls", "rejected_calls", "failed_calls"].map(|name| field(name).unwrap_or(0));
-    (calls, rejected, failed)
+    let count = |name| field(name).unwrap_or(0);
+    (count("calls"), count("rejected_calls"), count("failed_calls"))
 }
 
 fn slow_commands(server: &TestServer) -> Vec<String> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use mlua::{Table, Value};
 
 use super::convert;
-use super::vm::{Invocation, LuaVm};
+use super::vm::{Invocation, LuaVm, ScriptOutcome};
 use crate::command::call::call;
 use crate::command::context::{Caller, Context};
 use crate::command::errors::{self, Error, Result};
@@ -76,7 +76,7 @@ struct ScriptRun<'g, 'a, 'k> {
 
 impl ScriptRun<'_, '_, '_> {
     fn evaluate(&mut self, vm: &LuaVm, invocation: Invocation<'_>, reply: &mut Replies) -> Result {
-        let ending = vm.run(invocation, |arguments, count| {
+        let outcome = vm.run(invocation, |arguments, count| {
             let mut reply = Replies::limited(Protocol::Resp2, self.max_bytes);
             if let Err(error) = self.call_command(arguments, count, &mut reply) {
                 reply = Replies::default();
@@ -84,12 +84,12 @@ impl ScriptRun<'_, '_, '_> {
             }
             convert::reply_to_lua(&vm.lua, reply.unsent())
         });
-        match ending {
-            Ok(Ok(value)) => convert::write_reply(vm, &value, 0, reply),
+        match outcome {
+            Ok(ScriptOutcome::Returned(value)) => convert::write_reply(vm, &value, 0, reply),
             _ if vm.is_out_of_time() => Err(errors::SCRIPT_TIMED_OUT),
             Err(error) => Err(error_from_mlua(&error)),
-            Ok(Err((raised, line))) => {
-                let text = error_from_lua_value(&raised).0;
+            Ok(ScriptOutcome::Raised { error, line }) => {
+                let text = error_from_lua_value(&error).0;
                 let digest = invocation.script.digest;
                 Err(Error::new(format!("{text} script: {digest}, on @user_script:{line}.")))
             }

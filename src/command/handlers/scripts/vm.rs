@@ -31,8 +31,14 @@ pub struct LuaVm {
     deadline: Rc<Cell<Option<Instant>>>,
 }
 
-/// How a script ended: with a value, or with an error at a line.
-pub type Ending = Result<Value, (Value, u32)>;
+pub enum ScriptOutcome {
+    Returned(Value),
+    /// The script raised `error`, which can be any Lua value, and did not catch it.
+    Raised {
+        error: Value,
+        line: u32,
+    },
+}
 
 impl LuaVm {
     pub fn new() -> mlua::Result<Self> {
@@ -83,7 +89,7 @@ impl LuaVm {
         &self,
         invocation: Invocation<'_>,
         mut call_command: impl FnMut(&Table, usize) -> mlua::Result<Value>,
-    ) -> mlua::Result<Ending> {
+    ) -> mlua::Result<ScriptOutcome> {
         let lua = &self.lua;
         let Invocation { script, keys_and_arguments, key_count, .. } = invocation;
         let chunk =
@@ -109,7 +115,11 @@ impl LuaVm {
         })?;
         // Reading the result takes a little stack, which a script that filled its memory has left none of.
         lua.set_memory_limit(0)?;
-        Ok(if succeeded { Ok(value) } else { Err((value, line)) })
+        Ok(if succeeded {
+            ScriptOutcome::Returned(value)
+        } else {
+            ScriptOutcome::Raised { error: value, line }
+        })
     }
 }
 

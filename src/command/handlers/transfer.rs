@@ -30,34 +30,14 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
 }
 
 pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let mut replaces = false;
-    let mut is_absolute = false;
-    let mut hint = None;
-    let mut rest = args.skip(3);
-    while let Some(option) = rest.pop_front() {
-        let option = keyword(option);
-        // Redis's hints for eviction are checked, and mean nothing here.
-        let (most, error) = match option.as_str() {
-            "REPLACE" | "ABSTTL" => {
-                *(if option == "REPLACE" { &mut replaces } else { &mut is_absolute }) = true;
-                continue;
-            }
-            "IDLETIME" => (i64::MAX, errors::BAD_IDLE_TIME),
-            "FREQ" => (255, errors::BAD_FREQUENCY),
-            _ => return Err(errors::SYNTAX),
-        };
-        let value = rest.pop_front().filter(|_| *hint.get_or_insert(option.clone()) == option);
-        if !(0..=most).contains(&integer(value.ok_or(errors::SYNTAX)?)?) {
-            return Err(error);
-        }
-    }
+    let options = RestoreOptions::parse(args.skip(3))?;
     let key = &args[0];
     let now = context.guard.now();
-    if !replaces && context.get(key).is_some() {
+    if !options.replace && context.get(key).is_some() {
         return Err(errors::BUSY_KEY);
     }
-    let time = NonZeroU64::new(integer(&args[1])?.try_into().map_err(|_| errors::BAD_TTL)?);
-    let deadline = time.map(|time| time.saturating_add(if is_absolute { 0 } else { now }));
+    let ttl = NonZeroU64::new(integer(&args[1])?.try_into().map_err(|_| errors::BAD_TTL)?);
+    let deadline = ttl.map(|ttl| ttl.saturating_add(if options.absolute_ttl { 0 } else { now }));
     if deadline.is_some_and(|deadline| deadline.get() > i64::MAX as u64) {
         return Err(errors::RESTORE_TTL_RANGE);
     }
@@ -75,11 +55,11 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
 
 pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let mut db = context.session.db;
-    let mut replaces = false;
+    let mut replace = false;
     let mut rest = args.skip(2);
     while let Some(option) = rest.pop_front() {
         match keyword(option).as_str() {
-            "REPLACE" => replaces = true,
+            "REPLACE" => replace = true,
             "DB" => db = database(rest.pop_front().ok_or(errors::SYNTAX)?)?,
             _ => return Err(errors::SYNTAX),
         }
@@ -90,7 +70,7 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         return Err(errors::SAME_OBJECT);
     }
     let source =
-        context.filter(from).ok().filter(|_| replaces || context.guard.get(db, to).is_none());
+        context.filter(from).ok().filter(|_| replace || context.guard.get(db, to).is_none());
     let source = source.map(|entry| (Arc::clone(&entry.value), entry.deadline));
     if let Some((source, deadline)) = &source {
         let source = source.read();
@@ -100,4 +80,43 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     }
     replies.integer(source.is_some());
     Ok(())
+}
+
+#[derive(Default)]
+struct RestoreOptions {
+    replace: bool,
+    /// The TTL argument is a Unix time instead of a duration.
+    absolute_ttl: bool,
+}
+
+impl RestoreOptions {
+    /// `IDLETIME` and `FREQ` are hints for Redis's eviction. They are validated as in Redis, where
+    /// they exclude each other, and then ignored.
+    fn parse(mut args: Args<'_>) -> Result<Self> {
+        let mut options = Self::default();
+        let mut has_idle_time = false;
+        let mut has_frequency = false;
+        while let Some(option) = args.pop_front() {
+            match keyword(option).as_str() {
+                "REPLACE" => options.replace = true,
+                "ABSTTL" => options.absolute_ttl = true,
+                "IDLETIME" if !has_frequency => {
+                    let seconds = integer(args.pop_front().ok_or(errors::SYNTAX)?)?;
+                    if seconds < 0 {
+                        return Err(errors::BAD_IDLE_TIME);
+                    }
+                    has_idle_time = true;
+                }
+                "FREQ" if !has_idle_time => {
+                    let frequency = integer(args.pop_front().ok_or(errors::SYNTAX)?)?;
+                    if !(0..=255).contains(&frequency) {
+                        return Err(errors::BAD_FREQUENCY);
+                    }
+                    has_frequency = true;
+                }
+                _ => return Err(errors::SYNTAX),
+            }
+        }
+        Ok(options)
+    }
 }

@@ -25,28 +25,6 @@ pub fn gather(first: &'static Command, requests: Requests<'_>) -> usize {
     length
 }
 
-/// Visits the well-formed adds and checks that follow the first request, whose row is `first`,
-/// for as long as `visit` says so.
-#[inline(always)]
-fn visit_following_batchable<'a>(
-    first: &'static Command,
-    requests: Requests<'a>,
-    mut visit: impl FnMut(&'static Command, Args<'a>) -> bool,
-) {
-    let mut cache = CommandCache::seeded_with(first, requests.get(0));
-    for args in requests.iter().skip(1) {
-        let Some(command) = cache
-            .find(args)
-            .filter(|command| command.is_batched() && command.accepts_argument_count(args.len()))
-        else {
-            return;
-        };
-        if !visit(command, args) {
-            return;
-        }
-    }
-}
-
 /// The last name that was looked up, since a pipeline mostly repeats it.
 #[derive(Default)]
 pub struct CommandCache<'a> {
@@ -101,5 +79,27 @@ impl Prefetcher {
         self.prefetched = self.prefetched.max(length).saturating_sub(batch_length);
         let key_and_item = |args: Args<'a>| args.get(1).zip(args.get(2));
         (length > batch_length).then(|| requests.slice(0..length).iter().filter_map(key_and_item))
+    }
+}
+
+/// Visits the well-formed adds and checks that follow the first request, whose row is `first`,
+/// for as long as `visit` says so.
+#[inline(always)]
+fn visit_following_batchable<'a>(
+    first: &'static Command,
+    requests: Requests<'a>,
+    mut visit: impl FnMut(&'static Command, Args<'a>) -> bool,
+) {
+    let mut cache = CommandCache::seeded_with(first, requests.get(0));
+    for args in requests.iter().skip(1) {
+        let Some(command) = cache
+            .find(args)
+            .filter(|command| command.is_batched() && command.accepts_argument_count(args.len()))
+        else {
+            return;
+        };
+        if !visit(command, args) {
+            return;
+        }
     }
 }

@@ -15,7 +15,7 @@ use crate::state::{
 
 /// A transaction between `MULTI` and `EXEC`. Its commands are in the connection's scratch.
 #[derive(Default)]
-pub struct Transaction {
+pub(super) struct Transaction {
     pub length: usize,
     pub shards: ShardSet,
     /// Those of all its commands.

@@ -10,7 +10,6 @@ use crate::state::{Client, SlowLog};
 
 // As in Redis.
 const MAX_ARGUMENTS: usize = 32;
-
 const MAX_ARGUMENT_BYTES: usize = 128;
 
 /// Requests that ran together share their time by their numbers of arguments.

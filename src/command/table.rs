@@ -16,6 +16,9 @@ use super::handlers::{
 use super::spec::Handler::{self, Batched, Exec, Plain};
 use super::spec::{Command, KeyPositions};
 
+/// The longest name that the table may hold.
+const MAX_NAME_BYTES: usize = 15;
+
 /// Makes the rows of one of Redis's groups of commands.
 struct Group(&'static str);
 
@@ -250,9 +253,6 @@ pub static COMMANDS: &[Command] = &[
     CLUSTER.command("cluster", -2, 0, Plain(admin::no_cluster), "subcommand...", "Answers that cluster support is disabled"),
     CLUSTER.command("readonly", 1, FAST, Plain(admin::no_cluster), "", "Answers that cluster support is disabled"),
 ];
-
-/// The longest name that the table may hold.
-const MAX_NAME_BYTES: usize = 15;
 
 /// The row of a command, by its name in any case.
 pub fn find_command(name: &[u8]) -> Option<&'static Command> {

@@ -10,12 +10,6 @@ use super::spec::Command;
 use crate::resp::{Replies, Requests};
 use crate::state::{Client, ServerState};
 
-struct Measurement {
-    command: &'static Command,
-    requests: Range<usize>,
-    started: Instant,
-}
-
 pub struct CommandTimer<'a> {
     state: &'a ServerState,
     requests: Requests<'a>,
@@ -72,4 +66,10 @@ impl<'a> CommandTimer<'a> {
         );
         Some(now)
     }
+}
+
+struct Measurement {
+    command: &'static Command,
+    requests: Range<usize>,
+    started: Instant,
 }

@@ -24,6 +24,38 @@ pub fn parse(usage: &str) -> Vec<Argument> {
     parse_sequence(&mut spaced.split_whitespace().peekable())
 }
 
+pub fn write(arguments: &[Argument], replies: &mut Replies) {
+    replies.array(arguments.len());
+    for argument in arguments {
+        let flags = [(argument.optional, "optional"), (argument.multiple, "multiple")];
+        let flags: Vec<_> =
+            flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
+        let mut text_fields = vec![("name", argument.name.as_str()), ("type", argument.kind)];
+        text_fields.extend(argument.token.as_deref().map(|token| ("token", token)));
+        let is_key = argument.kind == "key";
+        let is_group = !argument.children.is_empty();
+        replies.map(
+            text_fields.len()
+                + usize::from(is_key)
+                + usize::from(!flags.is_empty())
+                + usize::from(is_group),
+        );
+        text_fields.into_iter().flat_map(<[&str; 2]>::from).for_each(|text| replies.bulk(text));
+        if is_key {
+            replies.bulk("key_spec_index");
+            replies.integer(0);
+        }
+        if !flags.is_empty() {
+            replies.bulk("flags");
+            replies.status_set(&flags);
+        }
+        if is_group {
+            replies.bulk("arguments");
+            write(&argument.children, replies);
+        }
+    }
+}
+
 fn parse_sequence<'a>(words: &mut Peekable<impl Iterator<Item = &'a str>>) -> Vec<Argument> {
     let is_name = |word: &&str| word.starts_with(char::is_lowercase);
     let mut arguments = Vec::new();
@@ -80,36 +112,4 @@ fn value_argument(name: &str) -> Argument {
         _ => "string",
     };
     Argument { name: name.into(), kind, ..Argument::default() }
-}
-
-pub fn write(arguments: &[Argument], replies: &mut Replies) {
-    replies.array(arguments.len());
-    for argument in arguments {
-        let flags = [(argument.optional, "optional"), (argument.multiple, "multiple")];
-        let flags: Vec<_> =
-            flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
-        let mut text_fields = vec![("name", argument.name.as_str()), ("type", argument.kind)];
-        text_fields.extend(argument.token.as_deref().map(|token| ("token", token)));
-        let is_key = argument.kind == "key";
-        let is_group = !argument.children.is_empty();
-        replies.map(
-            text_fields.len()
-                + usize::from(is_key)
-                + usize::from(!flags.is_empty())
-                + usize::from(is_group),
-        );
-        text_fields.into_iter().flat_map(<[&str; 2]>::from).for_each(|text| replies.bulk(text));
-        if is_key {
-            replies.bulk("key_spec_index");
-            replies.integer(0);
-        }
-        if !flags.is_empty() {
-            replies.bulk("flags");
-            replies.status_set(&flags);
-        }
-        if is_group {
-            replies.bulk("arguments");
-            write(&argument.children, replies);
-        }
-    }
 }

@@ -47,14 +47,6 @@ pub fn last_save(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Repli
     Ok(())
 }
 
-fn check_debug_allowed(context: &Context<'_, '_>) -> Result {
-    match context.state.config().enable_debug_command {
-        DebugAccess::Yes => Ok(()),
-        DebugAccess::Local if context.session.client.peer.remote.is_local() => Ok(()),
-        _ => Err(errors::DEBUG_DISABLED),
-    }
-}
-
 pub fn reload(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     check_debug_allowed(context)?;
     context.defer(Deferred::Reload, replies);
@@ -132,4 +124,12 @@ pub fn time(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Resu
 
 pub fn no_cluster(_: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
     Err(errors::NO_CLUSTER)
+}
+
+fn check_debug_allowed(context: &Context<'_, '_>) -> Result {
+    match context.state.config().enable_debug_command {
+        DebugAccess::Yes => Ok(()),
+        DebugAccess::Local if context.session.client.peer.remote.is_local() => Ok(()),
+        _ => Err(errors::DEBUG_DISABLED),
+    }
 }

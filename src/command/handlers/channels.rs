@@ -4,16 +4,6 @@ use super::prelude::*;
 use crate::command::Session;
 use crate::state::Subscriptions;
 
-fn confirm(kind: &str, channel: Option<&[u8]>, session: &Session, replies: &mut Replies) {
-    replies.push_header(3);
-    replies.bulk(kind);
-    match channel {
-        Some(channel) => replies.bulk(channel),
-        None => replies.null(),
-    }
-    replies.integer(session.subscriptions.len());
-}
-
 pub fn subscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     if !context.session.try_charge(args.iter().map(Subscriptions::cost).sum(), context.state) {
         return Err(errors::TOO_MANY_CHANNELS);
@@ -50,4 +40,14 @@ pub fn unsubscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut 
 pub fn publish(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     replies.integer(context.state.channels.publish(&args[0], &args[1]));
     Ok(())
+}
+
+fn confirm(kind: &str, channel: Option<&[u8]>, session: &Session, replies: &mut Replies) {
+    replies.push_header(3);
+    replies.bulk(kind);
+    match channel {
+        Some(channel) => replies.bulk(channel),
+        None => replies.null(),
+    }
+    replies.integer(session.subscriptions.len());
 }

@@ -12,27 +12,6 @@ pub fn id(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> 
     Ok(())
 }
 
-fn checked_label(what: &str, text: &[u8]) -> Result<String> {
-    let label = str::from_utf8(text).ok().filter(|_| text.iter().all(u8::is_ascii_graphic));
-    label.map(String::from).ok_or_else(|| {
-        Error::new(format!("ERR {what} cannot contain spaces, newlines or special characters."))
-    })
-}
-
-pub fn checked_name(text: &[u8]) -> Result<String> {
-    checked_label("Client names", text)
-}
-
-fn update_labels(session: &mut Session, change: impl FnOnce(&mut Labels)) {
-    let mut labels = session.client.labels.lock();
-    change(&mut labels);
-    session.label_bytes = labels.name.len() + labels.library.len() + labels.library_version.len();
-}
-
-pub fn rename(session: &mut Session, name: String) {
-    update_labels(session, |labels| labels.name = name);
-}
-
 pub fn set_name(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     rename(context.session, checked_name(&args[0])?);
     replies.ok();
@@ -83,55 +62,6 @@ pub fn list(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     }
     replies.verbatim(&clients.iter().map(|client| client_info_line(client)).collect::<String>());
     Ok(())
-}
-
-/// The link to a primary is no client here, so `MASTER` names none.
-fn parse_client_types(name: &[u8]) -> Result<&'static [ClientType]> {
-    match keyword(name).as_str() {
-        "NORMAL" => Ok(&[ClientType::Normal, ClientType::Blocked, ClientType::Monitor]),
-        "PUBSUB" => Ok(&[ClientType::Subscriber]),
-        "REPLICA" | "SLAVE" => Ok(&[ClientType::Replica]),
-        "MASTER" => Ok(&[]),
-        _ => Err(Error::about("Unknown client type", name)),
-    }
-}
-
-/// The zeros count structures that Redis has and mayhold lacks. Client libraries insist on them.
-fn client_info_line(client: &Client) -> String {
-    let Peer { remote, local, descriptor } = &client.peer;
-    let idle = client.idle().as_secs();
-    let activity = client.activity.lock().clone();
-    let Labels { name, library, library_version } = &*client.labels.lock();
-    let flags = [
-        (activity.client_type == ClientType::Monitor, 'O'),
-        (activity.client_type == ClientType::Replica, 'S'),
-        (activity.client_type == ClientType::Subscriber, 'P'),
-        (activity.queued.is_some(), 'x'),
-        (activity.client_type == ClientType::Blocked, 'b'),
-        (matches!(local, ClientAddress::Unix(_)), 'U'),
-    ];
-    let flags: String =
-        flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
-    format!(
-        "id={} addr={remote} laddr={local} fd={descriptor} name={name} age={} idle={idle} flags={} db={} sub={} psub=0 ssub=0 \
-         multi={} watch={} qbuf={} qbuf-free=0 argv-mem=0 obl=0 oll=0 omem={} tot-mem={} events=r cmd={} user=default \
-         redir=-1 resp={} lib-name={library} lib-ver={library_version} tot-net-in={} tot-net-out={} tot-cmds={}\n",
-        client.id,
-        client.connected.elapsed().as_secs(),
-        if flags.is_empty() { "N" } else { &flags },
-        activity.db,
-        activity.subscriptions,
-        activity.queued.map_or(-1, |queued| queued as i64),
-        activity.watched,
-        activity.pending_bytes.input,
-        activity.pending_bytes.replies,
-        client.memory(),
-        activity.last_command.unwrap_or("NULL"),
-        activity.protocol as u8,
-        activity.traffic.bytes_in,
-        activity.traffic.bytes_out,
-        activity.traffic.commands,
-    )
 }
 
 pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Replies) -> Result {
@@ -187,15 +117,6 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
     Ok(())
 }
 
-/// A client that closes itself still gets its reply.
-fn close(session: &mut Session, client: &Arc<Client>) {
-    if client.id == session.client.id {
-        session.closing = true
-    } else {
-        client.advance_to(ClientState::Closing)
-    }
-}
-
 /// Under `OPTIN` only a read that follows `CLIENT CACHING` is tracked, and that is refused.
 pub fn tracking(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let mut rest = args.skip(1);
@@ -219,4 +140,83 @@ pub fn tracking(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) 
 
 pub fn caching(_: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
     Err(errors::NO_CACHING)
+}
+
+pub(super) fn checked_name(text: &[u8]) -> Result<String> {
+    checked_label("Client names", text)
+}
+
+pub(super) fn rename(session: &mut Session, name: String) {
+    update_labels(session, |labels| labels.name = name);
+}
+
+fn checked_label(what: &str, text: &[u8]) -> Result<String> {
+    let label = str::from_utf8(text).ok().filter(|_| text.iter().all(u8::is_ascii_graphic));
+    label.map(String::from).ok_or_else(|| {
+        Error::new(format!("ERR {what} cannot contain spaces, newlines or special characters."))
+    })
+}
+
+fn update_labels(session: &mut Session, change: impl FnOnce(&mut Labels)) {
+    let mut labels = session.client.labels.lock();
+    change(&mut labels);
+    session.label_bytes = labels.name.len() + labels.library.len() + labels.library_version.len();
+}
+
+/// The link to a primary is no client here, so `MASTER` names none.
+fn parse_client_types(name: &[u8]) -> Result<&'static [ClientType]> {
+    match keyword(name).as_str() {
+        "NORMAL" => Ok(&[ClientType::Normal, ClientType::Blocked, ClientType::Monitor]),
+        "PUBSUB" => Ok(&[ClientType::Subscriber]),
+        "REPLICA" | "SLAVE" => Ok(&[ClientType::Replica]),
+        "MASTER" => Ok(&[]),
+        _ => Err(Error::about("Unknown client type", name)),
+    }
+}
+
+/// The zeros count structures that Redis has and mayhold lacks. Client libraries insist on them.
+fn client_info_line(client: &Client) -> String {
+    let Peer { remote, local, descriptor } = &client.peer;
+    let idle = client.idle().as_secs();
+    let activity = client.activity.lock().clone();
+    let Labels { name, library, library_version } = &*client.labels.lock();
+    let flags = [
+        (activity.client_type == ClientType::Monitor, 'O'),
+        (activity.client_type == ClientType::Replica, 'S'),
+        (activity.client_type == ClientType::Subscriber, 'P'),
+        (activity.queued.is_some(), 'x'),
+        (activity.client_type == ClientType::Blocked, 'b'),
+        (matches!(local, ClientAddress::Unix(_)), 'U'),
+    ];
+    let flags: String =
+        flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
+    format!(
+        "id={} addr={remote} laddr={local} fd={descriptor} name={name} age={} idle={idle} flags={} db={} sub={} psub=0 ssub=0 \
+         multi={} watch={} qbuf={} qbuf-free=0 argv-mem=0 obl=0 oll=0 omem={} tot-mem={} events=r cmd={} user=default \
+         redir=-1 resp={} lib-name={library} lib-ver={library_version} tot-net-in={} tot-net-out={} tot-cmds={}\n",
+        client.id,
+        client.connected.elapsed().as_secs(),
+        if flags.is_empty() { "N" } else { &flags },
+        activity.db,
+        activity.subscriptions,
+        activity.queued.map_or(-1, |queued| queued as i64),
+        activity.watched,
+        activity.pending_bytes.input,
+        activity.pending_bytes.replies,
+        client.memory(),
+        activity.last_command.unwrap_or("NULL"),
+        activity.protocol as u8,
+        activity.traffic.bytes_in,
+        activity.traffic.bytes_out,
+        activity.traffic.commands,
+    )
+}
+
+/// A client that closes itself still gets its reply.
+fn close(session: &mut Session, client: &Arc<Client>) {
+    if client.id == session.client.id {
+        session.closing = true
+    } else {
+        client.advance_to(ClientState::Closing)
+    }
 }

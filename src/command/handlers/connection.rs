@@ -8,9 +8,9 @@ use crate::config::{DATABASES, Db};
 use crate::resp::Protocol;
 use crate::state::{REDIS_VERSION, ServerState};
 
-pub const ONLY_USER: &[u8] = b"default";
+pub(super) const ONLY_USER: &[u8] = b"default";
 /// RedisBloom 8.8.0, as Redis spells a module's version.
-pub const MODULE_VERSION: u32 = 80_800;
+pub(super) const MODULE_VERSION: u32 = 80_800;
 
 pub fn ping(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     match args.len() {
@@ -27,11 +27,6 @@ pub fn ping(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
 pub fn echo(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     replies.bulk(&args[0]);
     Ok(())
-}
-
-pub fn database(index: &[u8]) -> Result<Db> {
-    let db = Db::try_from(integer(index)?).ok().filter(|&db| usize::from(db) < DATABASES);
-    db.ok_or(errors::DB_OUT_OF_RANGE)
 }
 
 pub fn select(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -71,22 +66,6 @@ pub fn auth(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     context.session.authenticated = true;
     replies.ok();
     Ok(())
-}
-
-fn check_password(state: &ServerState, user: &[u8], given: &[u8]) -> Result {
-    let config = state.config();
-    let expected = config.requirepass.as_bytes();
-    // The time depends only on the length of what was given, which the client knows.
-    let same_length = given.len().ct_eq(&expected.len());
-    let same = given
-        .iter()
-        .zip(expected.iter().cycle())
-        .fold(same_length, |same, (left, right)| same & left.ct_eq(right));
-    if user == ONLY_USER && (expected.is_empty() || same.into()) {
-        Ok(())
-    } else {
-        Err(errors::WRONG_PASSWORD)
-    }
 }
 
 pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Replies) -> Result {
@@ -141,4 +120,25 @@ pub fn modules(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> R
     ["path", "", "args"].into_iter().for_each(|text| replies.bulk(text));
     replies.array(0);
     Ok(())
+}
+
+pub(super) fn database(index: &[u8]) -> Result<Db> {
+    let db = Db::try_from(integer(index)?).ok().filter(|&db| usize::from(db) < DATABASES);
+    db.ok_or(errors::DB_OUT_OF_RANGE)
+}
+
+fn check_password(state: &ServerState, user: &[u8], given: &[u8]) -> Result {
+    let config = state.config();
+    let expected = config.requirepass.as_bytes();
+    // The time depends only on the length of what was given, which the client knows.
+    let same_length = given.len().ct_eq(&expected.len());
+    let same = given
+        .iter()
+        .zip(expected.iter().cycle())
+        .fold(same_length, |same, (left, right)| same & left.ct_eq(right));
+    if user == ONLY_USER && (expected.is_empty() || same.into()) {
+        Ok(())
+    } else {
+        Err(errors::WRONG_PASSWORD)
+    }
 }

@@ -111,22 +111,6 @@ pub fn flush_all(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Re
     flush(context, 0..DATABASES as Db, args, replies)
 }
 
-/// Memory is always freed off the request path, and before the reply, so the mode changes nothing.
-fn flush(
-    context: &mut Context<'_, '_>,
-    databases: std::ops::Range<Db>,
-    args: Args<'_>,
-    replies: &mut Replies,
-) -> Result {
-    if args.len() > 1 || args.iter().any(|mode| !matches!(keyword(mode).as_str(), "ASYNC" | "SYNC"))
-    {
-        return Err(errors::SYNTAX);
-    }
-    databases.for_each(|db| DatabaseWriter::new(context.guard, db).flush());
-    replies.ok();
-    Ok(())
-}
-
 pub fn memory_usage(
     context: &mut Context<'_, '_>,
     args: Args<'_>,
@@ -141,5 +125,21 @@ pub fn memory_usage(
         Some(entry) => replies.integer(entry.memory(&args[0])),
         None => replies.null(),
     }
+    Ok(())
+}
+
+/// Memory is always freed off the request path, and before the reply, so the mode changes nothing.
+fn flush(
+    context: &mut Context<'_, '_>,
+    databases: std::ops::Range<Db>,
+    args: Args<'_>,
+    replies: &mut Replies,
+) -> Result {
+    if args.len() > 1 || args.iter().any(|mode| !matches!(keyword(mode).as_str(), "ASYNC" | "SYNC"))
+    {
+        return Err(errors::SYNTAX);
+    }
+    databases.for_each(|db| DatabaseWriter::new(context.guard, db).flush());
+    replies.ok();
     Ok(())
 }

@@ -10,17 +10,6 @@ use crate::config::{Primary, parse_host};
 use crate::persist::FORMAT_VERSION;
 use crate::state::{ClientAddress, LinkState, Replica, ReplicationPosition};
 
-fn host(argument: &[u8]) -> Result<String> {
-    str::from_utf8(argument)
-        .ok()
-        .and_then(|text| parse_host(text).ok())
-        .ok_or(errors::BAD_PRIMARY_HOST)
-}
-
-fn port(argument: &[u8]) -> Result<u16> {
-    parse_integer(argument).and_then(|port| port.try_into().ok()).ok_or(errors::BAD_PRIMARY_PORT)
-}
-
 pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     if keyword(&args[0]) == "NO" && keyword(&args[1]) == "ONE" {
         context.state.set_primary(None, context.guard);
@@ -140,4 +129,15 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     context.session.is_replica = true;
     context.defer(Deferred::FeedReplica(backlog_reader), replies);
     Ok(())
+}
+
+fn host(argument: &[u8]) -> Result<String> {
+    str::from_utf8(argument)
+        .ok()
+        .and_then(|text| parse_host(text).ok())
+        .ok_or(errors::BAD_PRIMARY_HOST)
+}
+
+fn port(argument: &[u8]) -> Result<u16> {
+    parse_integer(argument).and_then(|port| port.try_into().ok()).ok_or(errors::BAD_PRIMARY_PORT)
 }

@@ -13,31 +13,6 @@ use compile::compile;
 use run::run_script;
 use vm::Invocation;
 
-fn enabled_cache(state: &ServerState) -> Result<&ScriptCache> {
-    if state.config().enable_scripts { Ok(&state.scripts) } else { Err(errors::SCRIPTS_DISABLED) }
-}
-
-fn eval_with(
-    context: &mut Context<'_, '_>,
-    get_script: impl FnOnce(&ScriptCache) -> Result<Arc<Script>>,
-    may_write: bool,
-    args: Args<'_>,
-    replies: &mut Replies,
-) -> Result {
-    let scripts = enabled_cache(context.state)?;
-    let keys_and_arguments = args.skip(2);
-    let key_count = usize::try_from(integer(&args[1])?).map_err(|_| errors::NEGATIVE_KEY_COUNT)?;
-    if key_count > keys_and_arguments.len() {
-        return Err(errors::EXCESS_KEY_COUNT);
-    }
-    run_script(
-        context,
-        Invocation { script: &*get_script(scripts)?, keys_and_arguments, key_count, may_write },
-        replies,
-    );
-    Ok(())
-}
-
 pub fn eval<const MAY_WRITE: bool>(
     context: &mut Context<'_, '_>,
     args: Args<'_>,
@@ -95,4 +70,29 @@ pub fn flush(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
 /// Its row makes it wait for the locks that any script holds.
 pub fn kill(_: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
     Err(errors::NO_RUNNING_SCRIPT)
+}
+
+fn eval_with(
+    context: &mut Context<'_, '_>,
+    get_script: impl FnOnce(&ScriptCache) -> Result<Arc<Script>>,
+    may_write: bool,
+    args: Args<'_>,
+    replies: &mut Replies,
+) -> Result {
+    let scripts = enabled_cache(context.state)?;
+    let keys_and_arguments = args.skip(2);
+    let key_count = usize::try_from(integer(&args[1])?).map_err(|_| errors::NEGATIVE_KEY_COUNT)?;
+    if key_count > keys_and_arguments.len() {
+        return Err(errors::EXCESS_KEY_COUNT);
+    }
+    run_script(
+        context,
+        Invocation { script: &*get_script(scripts)?, keys_and_arguments, key_count, may_write },
+        replies,
+    );
+    Ok(())
+}
+
+fn enabled_cache(state: &ServerState) -> Result<&ScriptCache> {
+    if state.config().enable_scripts { Ok(&state.scripts) } else { Err(errors::SCRIPTS_DISABLED) }
 }

@@ -8,7 +8,8 @@ use crate::resp::{Args, parse_integer};
 /// Longer than any option's name.
 const MAX_KEYWORD_BYTES: usize = 32;
 
-/// An option in upper case, to match on. What is too long to be one matches nothing.
+/// Returns an argument in upper case, for matching against option names. A long argument is
+/// truncated, and still matches no name.
 pub fn keyword(argument: &[u8]) -> String {
     String::from_utf8_lossy(&argument[..argument.len().min(MAX_KEYWORD_BYTES)]).to_ascii_uppercase()
 }
@@ -21,7 +22,8 @@ pub fn float(argument: &[u8]) -> Option<f64> {
     str::from_utf8(argument).ok()?.parse().ok().filter(|number: &f64| !number.is_nan())
 }
 
-/// A whole request as others may see it. What might be a password in the wrong place is hidden too.
+/// Returns a whole request with its secrets replaced, for `MONITOR` and the slow log. An argument
+/// that might be a misplaced password is replaced too.
 pub fn redacted<'a>(command: &Command, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> {
     let is_public_setting =
         |name| Setting::find(&keyword(name)).is_some_and(|setting| !setting.is_secret);

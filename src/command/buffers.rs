@@ -6,23 +6,27 @@ use super::spec::Command;
 use crate::keyspace::WriteEffects;
 use crate::resp::{Replies, RequestQueue};
 
-/// A connection's working memory. Outside a transaction it holds nothing between turns.
+/// Buffers that are reused from one command to the next. Between turns, their only live contents
+/// are the queue of an open transaction.
 #[derive(Default)]
 pub struct CommandBuffers {
+    /// What writes leave for the connection to commit or free after the shards are unlocked.
     pub effects: WriteEffects,
     pub(super) handler_buffers: HandlerBuffers,
+    /// The requests queued since `MULTI`.
     pub(super) queue: RequestQueue,
-    /// The queue in batches: the command of each, and its number of requests.
+    /// How `queue` divides into batches.
     pub(super) queued_batches: Vec<QueuedBatch>,
 }
 
 impl CommandBuffers {
-    /// The place in the log that the turn's replies wait for, if any of them is a write's.
+    /// Returns the LSN that the log must commit before the turn's replies are sent, or `None` if no
+    /// reply depends on the log.
     pub fn take_commit_lsn(&mut self) -> Option<u64> {
         self.effects.log_end.take().filter(|_| !self.handler_buffers.uncommitted.is_empty())
     }
 
-    /// Settles the replies of the turn's writes: they stand, or all become this error.
+    /// Ends the turn's commit. If it failed, each reply to a write is replaced with an error.
     pub fn finish_commit(
         &mut self,
         replies: &mut Replies,
@@ -41,7 +45,7 @@ impl CommandBuffers {
         self.queued_batches.clear();
     }
 
-    /// The bytes of input that a transaction holds.
+    /// The bytes of input that an open transaction has queued.
     pub fn queued_bytes(&self) -> usize {
         self.queue.size() + size_of_val(&self.queued_batches[..])
     }

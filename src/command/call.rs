@@ -1,4 +1,4 @@
-//! Calling a handler, which is the same for a client, a transaction and a script.
+//! Calls a handler, in the same way for a client, a transaction and a script.
 
 use super::context::Context;
 use super::flags::WRITE;

@@ -1,4 +1,4 @@
-//! What a handler works with.
+//! The context that every handler receives.
 
 use std::mem::discriminant;
 use std::ops::Range;
@@ -11,11 +11,11 @@ use crate::keyspace::{DatabaseReader, DatabaseWriter, Entry, ShardGuard};
 use crate::resp::{Replies, Span};
 use crate::state::ServerState;
 
-/// What a handler works with.
+/// A handler's access to the server, the connection and the locked shards.
 pub struct Context<'a, 'k> {
     pub state: &'a ServerState,
     pub session: &'a mut Session,
-    /// The shards that the command's row in the table asks for.
+    /// Locks at least the shards that the command's entry in the table asks for.
     pub guard: &'a mut ShardGuard<'k>,
     pub buffers: &'a mut HandlerBuffers,
     pub caller: Caller,
@@ -28,7 +28,8 @@ pub enum Caller {
     Client,
     /// From the queue, at `EXEC`.
     Transaction,
-    /// From `redis.call`. `may_write` is false for `EVAL_RO`.
+    /// From `redis.call`. `may_write` is false for `EVAL_RO`, and `has_written` is true once the
+    /// script has called a write command.
     Script { may_write: bool, has_written: bool },
 }
 
@@ -50,19 +51,21 @@ impl<'k> Context<'_, 'k> {
         DatabaseWriter::new(self.guard, self.session.db)
     }
 
+    /// Like [`Self::get`], but a missing key is RedisBloom's "not found" error.
     pub fn filter(&self, key: &[u8]) -> errors::Result<&Entry> {
         self.get(key).ok_or(errors::FILTER_NOT_FOUND)
     }
 
-    /// Leaves `operation`, and its reply, until the locks are released. A transaction's reply cannot
-    /// wait for that, so there the reply is `OK` at once.
+    /// Leaves `operation`, and its reply, to the connection, which runs it after the locks are
+    /// released. A transaction's reply cannot wait that long, so within a transaction the reply is
+    /// an immediate `OK`.
     pub fn defer(&mut self, operation: Deferred, replies: &mut Replies) {
         let has_replied = self.caller != Caller::Client;
         if has_replied {
             replies.ok();
         }
-        // Only a transaction can defer twice, and then only operations without arguments, which
-        // need to run once.
+        // Only a transaction can defer more than one operation. Those that it can defer have no
+        // arguments, so each kind needs to run only once.
         let is_same =
             |call: &DeferredCall| discriminant(&call.operation) == discriminant(&operation);
         if !self.session.deferred.iter().any(is_same) {
@@ -70,7 +73,8 @@ impl<'k> Context<'_, 'k> {
         }
     }
 
-    /// Notes `count` replies of writes, which must not be sent unless the log takes the writes.
+    /// Marks `count` replies, at `bytes` of the unsent output, as replies to writes. They must not
+    /// be sent unless the log commits the writes.
     #[inline]
     pub fn mark_uncommitted(&mut self, bytes: Range<usize>, count: usize) {
         if self.guard.is_recording() {
@@ -79,12 +83,14 @@ impl<'k> Context<'_, 'k> {
     }
 }
 
-/// Working memory, kept from one batch to the next.
+/// Buffers that handlers reuse from one batch to the next.
 #[derive(Default)]
 pub struct HandlerBuffers {
-    /// The turn's replies that wait for the log: their bytes, and how many replies those are.
+    /// The turn's replies that wait for the log, in the order of the output.
     pub uncommitted: Vec<UncommittedReplies>,
+    /// The items of a batch, collected from all its requests.
     pub items: Vec<Span>,
+    /// The result of the add or check for each item of a batch.
     pub answers: Vec<bool>,
     pub probes: BatchBuffers,
 }

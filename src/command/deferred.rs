@@ -10,8 +10,10 @@ use crate::persist::{BacklogReader, FinalSave};
 
 pub enum Deferred {
     Save,
+    /// `DEBUG RELOAD`: takes a snapshot and loads it again.
     Reload,
-    /// Applies a `CONFIG SET` that has turned the log or the save points on or off.
+    /// Applies a `CONFIG SET` that has turned the log, the save points or
+    /// `stop-writes-on-bgsave-error` on or off.
     ReconcileStore,
     RewriteConfig,
     /// With `force`, a failed snapshot does not keep the server up.
@@ -19,14 +21,16 @@ pub enum Deferred {
         save: FinalSave,
         force: bool,
     },
-    /// Becomes a replica, unless a first look at the primary shows that this could never work.
+    /// Becomes a replica, unless a first check of the primary shows that replication could never
+    /// work.
     ReplicaOf(Primary),
-    /// Answers once this many replicas have the client's writes.
+    /// Replies once this many replicas have the client's writes, or at the timeout.
     Wait {
         replicas: usize,
         timeout: Option<Duration>,
     },
-    /// Turns the connection into a replica's link. Without a reader, that starts with a full sync.
+    /// Turns the connection into a replica's link. The replica resumes from the backlog reader if
+    /// there is one, and otherwise gets a full sync.
     FeedReplica(Option<BacklogReader>),
 }
 

@@ -1,4 +1,5 @@
-//! From requests to handlers: the gate, the locks, and transactions.
+//! Runs a connection's requests: finds each command, passes it through the gate, locks its shards
+//! and calls its handler. Also queues and executes transactions.
 
 use tracing::debug;
 
@@ -17,8 +18,9 @@ use crate::keyspace::{lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, Requests};
 use crate::state::ServerState;
 
-/// Runs `requests` in order, and returns how many it took. It stops early once `pause_at` bytes of
-/// replies are unsent, or the connection has something to do: a deferred operation, freeing, or closing.
+/// Runs `requests` in order, and returns how many it consumed. It stops early once `pause_at` bytes
+/// of replies are unsent, or the connection must first run a deferred operation, free memory or
+/// close.
 pub fn execute(
     state: &ServerState,
     session: &mut Session,
@@ -44,6 +46,7 @@ pub fn execute(
     dispatcher.consumed
 }
 
+/// The state of one call of [`execute`].
 struct Dispatcher<'a> {
     state: &'a ServerState,
     session: &'a mut Session,
@@ -51,11 +54,12 @@ struct Dispatcher<'a> {
     replies: &'a mut Replies,
     timer: CommandTimer<'a>,
     prefetcher: Prefetcher,
-    /// How many requests have been taken.
+    /// How many requests have been run, queued or rejected so far.
     consumed: usize,
 }
 
 impl Dispatcher<'_> {
+    /// Whether the connection has something to do before the next command may run.
     fn must_pause(&self) -> bool {
         self.session.closing
             || !self.session.deferred.is_empty()
@@ -67,7 +71,9 @@ impl Dispatcher<'_> {
         self.timer.stop(&self.session.client, self.replies);
     }
 
-    /// Takes the first request, and any that can go along with it. Returns how many that was.
+    /// Runs, queues or rejects the batch that starts with the first request, and returns the
+    /// batch's length. `top_level` is the command that the request's first argument names, if there
+    /// is one.
     fn dispatch_batch(
         &mut self,
         top_level: Option<&'static Command>,
@@ -116,15 +122,19 @@ impl Dispatcher<'_> {
             (0..batch_length).for_each(|_| self.replies.error(&error.0));
         }
         self.session.traffic.commands += batch_length as u64;
+        // The queue is stale once `EXEC`, `DISCARD` or `RESET` has ended the transaction.
         if self.session.transaction.is_none() && !self.command_buffers.queued_batches.is_empty() {
             self.command_buffers.clear_queue();
         }
         batch_length
     }
 
+    /// Replies to a request that is unknown or did not pass the gate. Within a transaction, this
+    /// makes `EXEC` fail.
     fn reject(&mut self, args: Args<'_>, mut error: Error) {
         let is_named = |name: &[u8]| args[0].eq_ignore_ascii_case(name);
-        // A web page can make a browser post commands to a local port.
+        // A web page can make a browser send an HTTP request to a local port, with commands in its
+        // body. As in Redis, the connection closes before those can run.
         if is_named(b"post") || is_named(b"host:") {
             debug!("closing client {}: it speaks HTTP", self.session.client.id);
             self.session.closing = true;
@@ -141,7 +151,8 @@ impl Dispatcher<'_> {
         self.replies.error(&error.0);
     }
 
-    /// Runs the first `taken` requests, which are one command or one batch, under one hold.
+    /// Runs the first `batch_length` requests under one lock acquisition. An error means that the
+    /// gate rejected them all, and that no reply has been written.
     fn run_batch(
         &mut self,
         admitted: Admitted,
@@ -181,6 +192,8 @@ impl Dispatcher<'_> {
         self.replies.queued(requests.len());
     }
 
+    /// Runs the queued transaction, with the shards of all its commands and watched keys locked
+    /// throughout.
     fn exec(&mut self) -> Result {
         let transaction = self.session.transaction.take().ok_or(errors::EXEC_WITHOUT_MULTI)?;
         let watch = self.session.watch.take();
@@ -230,13 +243,15 @@ impl Dispatcher<'_> {
                 requests.get(range.start),
             ) {
                 Err(error) => range.for_each(|_| replies.error(&error.0)),
-                // A client whose replies overflowed is being closed, but its writes are still all or none.
+                // A client whose replies overflowed is about to be closed, so its reads are
+                // skipped. Its writes still run, to keep the transaction atomic.
                 Ok(_) if replies.overflowed() && command.has(READ) => {}
                 Ok(admitted) => call(&mut context, admitted, requests.slice(range), replies),
             }
         }
         timer.stop(&context.session.client, replies);
-        // The log takes all of it or none, so its reply stands or falls as one.
+        // The log commits the transaction as one unit. If that fails, a single error must replace
+        // the whole reply of `EXEC`.
         if context.buffers.uncommitted.len() > uncommitted_before {
             context.buffers.uncommitted.truncate(uncommitted_before);
             context.mark_uncommitted(start..replies.unsent().len(), 1);

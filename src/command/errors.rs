@@ -1,5 +1,5 @@
-//! The catalogue of error replies. Clients match on these texts, so they are Redis's and
-//! RedisBloom's wherever those have one, the ones without an `ERR` included.
+//! The error replies. Clients match on these texts, so each is Redis's or RedisBloom's where they
+//! have an equivalent, even if that lacks the `ERR` prefix.
 
 use std::borrow::Cow;
 
@@ -13,6 +13,7 @@ use crate::value::dump::DumpError;
 /// How much of a client's text an error repeats.
 const MAX_QUOTED_BYTES: usize = 128;
 
+/// The text of an error reply, without the leading `-`.
 #[derive(Clone, Debug)]
 pub struct Error(pub Cow<'static, str>);
 
@@ -190,7 +191,7 @@ impl Error {
         Self::new(format!("MISCONF writes are refused because {cause}"))
     }
 
-    /// What `EXEC` answers when it is itself refused with this error.
+    /// Wraps this error as the reply of an `EXEC` that is itself rejected.
     pub fn aborting_transaction(self) -> Self {
         let cause = self.0.strip_prefix("ERR ").unwrap_or(&self.0);
         Self::new(format!("EXECABORT Transaction discarded because of: {cause}"))
@@ -224,7 +225,8 @@ impl From<ApplyError> for Error {
     }
 }
 
-/// Not `LOADING`, which makes clients take the whole server for unready, and reconnect.
+/// The code is not `LOADING`, which makes clients treat the whole server as not ready, and
+/// reconnect.
 impl From<Unavailable> for Error {
     fn from(error: Unavailable) -> Self {
         Self::new(format!("ERR {error}"))
@@ -252,7 +254,7 @@ impl From<Overfull> for Error {
     }
 }
 
-/// The start of a client's text. The reply writer takes care of line breaks.
+/// Truncates a client's text for use in an error. The reply writer takes care of line breaks.
 pub fn quote(text: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(&text[..text.len().min(MAX_QUOTED_BYTES)])
 }

@@ -1,32 +1,38 @@
-//! The flags of a row in the command table.
+//! The flags of a command in the command table.
 
 use crate::keyspace::LockMode;
 
 pub type Flags = u16;
+/// May change the keyspace. Rejected on a replica, and while the log has failed or there are too
+/// few good replicas.
 pub const WRITE: Flags = 1;
+/// Reads the keyspace without changing it.
 pub const READ: Flags = 1 << 1;
-/// May need memory, and fail without it.
+/// May allocate, and so fail at `maxmemory`. Only `COMMAND` reads this flag: the memory budget does
+/// the refusing.
 pub const DENY_OOM: Flags = 1 << 2;
+/// Reported as `fast` by `COMMAND`. It has no other effect.
 pub const FAST: Flags = 1 << 3;
+/// An administrative command. It is hidden from `MONITOR`.
 pub const ADMIN: Flags = 1 << 4;
 /// Allowed before `AUTH`.
 pub const NO_AUTH: Flags = 1 << 5;
-/// Barred from transactions.
+/// Not allowed in a transaction.
 pub const NO_MULTI: Flags = 1 << 6;
 /// Runs at once within a transaction, instead of being queued.
 pub const IMMEDIATE: Flags = 1 << 7;
-/// Needs every shard, not only those of its keys.
+/// Locks all shards, not only the shards of its keys.
 pub const ALL_KEYS: Flags = 1 << 8;
-/// Barred from scripts.
+/// Not allowed in a script.
 pub const NO_SCRIPT: Flags = 1 << 9;
-/// Locks like a write, without being refused like one.
+/// Takes write locks, but is not rejected where a `WRITE` command would be.
 pub const EXCLUSIVE: Flags = 1 << 10;
 /// Allowed on a RESP2 connection that has subscribed.
 pub const SUBSCRIBER: Flags = 1 << 11;
-/// Runs a script. Its third word counts the keys that follow.
+/// Runs a script. Its keys follow a `numkeys` argument, instead of having fixed positions.
 pub const SCRIPT: Flags = 1 << 12;
 
-/// How commands with these flags hold their shards.
+/// How commands with these flags lock their shards.
 #[inline]
 pub fn lock_mode(flags: Flags) -> LockMode {
     if flags & (WRITE | EXCLUSIVE) == 0 { LockMode::Read } else { LockMode::Write }

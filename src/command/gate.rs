@@ -1,9 +1,9 @@
 //! The gate: every decision on whether a command may run.
 //!
 //! Each request passes [`admit`], whether it comes from a client, a transaction or a script, and a
-//! handler can only be called with the [`Admitted`] that this returns. What can change until the
-//! shards are locked (the role, the disk, the replicas) is checked by [`lock`], once for all that
-//! runs under those locks.
+//! handler can only be called with the [`Admitted`] that this returns. Conditions that can change
+//! until the shards are locked (the role, the log's health, the number of good replicas) are
+//! checked by [`lock`], once for everything that runs under those locks.
 
 use super::context::Caller;
 use super::errors::{self, Error, Result};
@@ -18,8 +18,9 @@ use crate::state::ServerState;
 
 /// Proof that a request has passed the gate.
 ///
-/// It also stands for the rest of the request's batch, which has the same command, key and caller.
-/// So the gate must decide on those alone, apart from the arity, which `gather` checks.
+/// It also covers the rest of the request's batch, which has the same command, key and caller. So
+/// the gate must decide on those three alone, apart from the arity, which `gather` checks for each
+/// request.
 #[derive(Clone, Copy)]
 pub struct Admitted(&'static Command);
 
@@ -30,7 +31,8 @@ impl Admitted {
     }
 }
 
-/// Refusals come in the same order as in Redis.
+/// Decides whether `caller` may run or queue this request. The checks are in Redis's order, so a
+/// request that fails several gets the same error as there.
 #[inline]
 pub fn admit(
     state: &ServerState,

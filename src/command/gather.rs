@@ -1,15 +1,18 @@
-//! Finding the adds and checks of a pipeline that can wait for memory together.
+//! Groups a pipeline's adds and checks into batches, and finds what to prefetch for them, so that
+//! their cache misses overlap.
 
 use super::spec::Command;
 use super::table::find_command;
 use crate::keyspace::PREFETCH_WINDOW;
 use crate::resp::{Args, Requests, same_bytes};
 
-/// A batch of this many commands hides enough latency by itself.
+/// A batch of at least this many requests overlaps enough cache misses by itself, and needs no
+/// [`Prefetcher`].
 const MIN_SELF_PREFETCHING_BATCH: usize = 8;
 
-/// How many requests make one batch with the first, whose row is `first`: if that adds or checks,
-/// the well-formed ones after it with the same command and key.
+/// Returns the length of the batch that starts with the first request, whose command is `first`. An
+/// add or a check is batched with the well-formed requests directly after it that have the same
+/// command and key. Any other command is a batch of one.
 #[inline]
 pub fn gather(first: &'static Command, requests: Requests<'_>) -> usize {
     let mut length = 1;
@@ -25,7 +28,7 @@ pub fn gather(first: &'static Command, requests: Requests<'_>) -> usize {
     length
 }
 
-/// The last name that was looked up, since a pipeline mostly repeats it.
+/// Caches the last lookup in the command table, since a pipeline mostly repeats one command.
 #[derive(Default)]
 pub struct CommandCache<'a> {
     name: &'a [u8],
@@ -38,7 +41,7 @@ impl<'a> CommandCache<'a> {
         Self { name: args.get(0).unwrap_or_default(), command: Some(command) }
     }
 
-    /// The row of the request's first word.
+    /// Returns the command that the request's first argument names.
     #[inline(always)]
     pub fn find(&mut self, args: Args<'a>) -> Option<&'static Command> {
         let name = args.get(0)?;
@@ -49,16 +52,20 @@ impl<'a> CommandCache<'a> {
     }
 }
 
-/// Where each command has another key, or adds and checks alternate, batches are short, and each
-/// would wait for memory alone. So their filters are fetched ahead, a window at a time.
+/// Chooses the keys and items to prefetch across batches.
+///
+/// When each command has a different key, or adds and checks alternate, batches are short and each
+/// would wait for its own cache misses. So the memory for a window of upcoming requests is
+/// prefetched at once.
 #[derive(Default)]
 pub struct Prefetcher {
-    /// How many of the coming requests the last window covers.
+    /// How many of the upcoming requests the last window has already prefetched.
     prefetched: usize,
 }
 
 impl Prefetcher {
-    /// Call for each batch, with the requests from its start on. Gives keys and items to prefetch.
+    /// Returns the keys and items to prefetch now, if any. Call this before each batch, with the
+    /// requests from the batch's start onward and the batch's command as `first`.
     #[inline]
     pub fn next_window<'a>(
         &mut self,
@@ -82,8 +89,8 @@ impl Prefetcher {
     }
 }
 
-/// Visits the well-formed adds and checks that follow the first request, whose row is `first`,
-/// for as long as `visit` says so.
+/// Visits the well-formed adds and checks directly after the first request, whose command is
+/// `first`. Stops at any other request, or when `visit` returns false.
 #[inline(always)]
 fn visit_following_batchable<'a>(
     first: &'static Command,

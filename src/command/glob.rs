@@ -1,7 +1,8 @@
-//! Redis's patterns: `*`, `?`, `[a-z]`, `[^a-z]`, and `\` to escape.
+//! Redis's glob patterns: `*`, `?`, `[a-z]`, `[^a-z]`, and `\` to escape.
 //!
-//! The text between two stars can be matched at its leftmost place, so nothing backtracks, and
-//! that place is found in one pass. Time is linear in the text, whatever the pattern.
+//! Stars split a pattern into segments. It is always safe to match a segment between two stars at
+//! its leftmost occurrence, which one pass finds, so nothing backtracks. Matching takes time linear
+//! in the text, whatever the pattern.
 
 use bitvec::BitArr;
 
@@ -11,10 +12,11 @@ const MAX_PATTERN_BYTES: usize = 64 << 10;
 const MAX_STARS: usize = 1_024;
 const MAX_BETWEEN_STARS: usize = u128::BITS as usize;
 
-/// The bytes that one place of a pattern accepts.
+/// The bytes that one position of a pattern accepts.
 type ByteSet = BitArr!(for 256, in u64);
 
 pub struct Glob {
+    /// The segment before the first star, or the whole pattern if it has no star.
     prefix: Vec<ByteSet>,
     /// `None` if the pattern has no star.
     rest: Option<AfterFirstStar>,
@@ -82,9 +84,9 @@ impl Glob {
     }
 }
 
-/// A stretch between two stars, prepared for the shift-and search.
+/// A segment between two stars, prepared for the shift-and search.
 struct Needle {
-    /// For each byte, the places that accept it.
+    /// For each byte, a bit mask of the positions that accept it.
     masks: [u128; 256],
     last_position_mask: u128,
 }
@@ -98,7 +100,7 @@ impl Needle {
         Self { masks, last_position_mask: 1 << (segment.len() - 1) }
     }
 
-    /// What follows the first occurrence.
+    /// Returns the text after the segment's first occurrence.
     fn skip_past<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
         let mut matched_up_to = 0;
         let last = text.iter().position(|&byte| {
@@ -120,7 +122,8 @@ fn single_byte(byte: u8) -> ByteSet {
     set
 }
 
-/// Reads a class up to its `]`, or as Redis does, up to the end of the pattern.
+/// Consumes a character class up to its `]`. As in Redis, an unclosed class runs to the end of the
+/// pattern.
 fn parse_class(pattern: &mut &[u8]) -> ByteSet {
     let negated = pattern.strip_prefix(b"^").map(|rest| *pattern = rest).is_some();
     let mut set = ByteSet::ZERO;

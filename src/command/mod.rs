@@ -1,7 +1,18 @@
 //! Commands: the table that describes them, the gate that they pass, and their handlers.
 //!
-//! Nothing here awaits or does I/O under a lock. A handler is a plain function of its context,
-//! its arguments and a reply buffer; what must wait is left to the connection as an [`Deferred`].
+//! Nothing here awaits, or does I/O under a lock. A handler is a plain function of its context, its
+//! arguments and a reply buffer. Work that must wait is left to the connection as a [`Deferred`]
+//! operation.
+//!
+//! The layers, from the top:
+//!
+//! - `dispatch` runs a connection's requests. `gather` groups them into batches.
+//! - `table` lists the commands, and `handlers` implements them.
+//! - `gate` decides whether a command may run, and `call` calls its handler. `timer`, `slow_log`
+//!   and `monitor` record what ran.
+//! - `spec` and `flags` define an entry of the table. `context`, `session`, `buffers` and
+//!   `deferred` hold what a handler works with.
+//! - `arguments`, `errors`, `glob` and `usage` are utilities.
 
 mod arguments;
 mod buffers;

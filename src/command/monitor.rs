@@ -1,4 +1,4 @@
-//! `MONITOR`: showing each command to those who have asked for it.
+//! `MONITOR`: formats each command and sends it to the monitoring clients.
 
 use std::time::SystemTime;
 

@@ -13,14 +13,17 @@ use crate::state::{
     Activity, Client, ClientType, PendingBytes, ServerState, Subscriptions, Traffic, WriteOffset,
 };
 
-/// A transaction between `MULTI` and `EXEC`. Its commands are in the connection's scratch.
+/// A transaction between `MULTI` and `EXEC`. Its requests are queued in the connection's
+/// `CommandBuffers`.
 #[derive(Default)]
 pub(super) struct Transaction {
+    /// The number of queued requests.
     pub length: usize,
+    /// The shards that the queued commands must lock.
     pub shards: ShardSet,
-    /// Those of all its commands.
+    /// The union of the queued commands' flags.
     pub flags: Flags,
-    /// A command was refused, so none may run.
+    /// A command was rejected instead of queued, so `EXEC` must fail.
     pub has_errors: bool,
 }
 
@@ -30,7 +33,9 @@ pub struct Session {
     pub pending_bytes: PendingBytes,
     /// What the connection must run before the next command.
     pub deferred: Vec<DeferredCall>,
+    /// The connection is waiting in `WAIT`.
     pub is_blocked: bool,
+    /// The replication offset after the client's last write, which `WAIT` waits for.
     pub last_write: WriteOffset,
     /// No further command is run, and the connection closes once its replies are out.
     pub closing: bool,
@@ -40,6 +45,8 @@ pub struct Session {
     pub(super) transaction: Option<Transaction>,
     pub(super) watch: Option<Box<Watch>>,
     pub(super) last_command: Option<&'static str>,
+    /// The size of the client's name and its library's name and version, cached so that
+    /// [`Self::memory`] need not lock them.
     pub(super) label_bytes: usize,
     pub(super) subscriptions: Subscriptions,
     pub(super) is_monitor: bool,
@@ -78,19 +85,21 @@ impl Session {
         self.transaction.is_some()
     }
 
-    /// What the client has made the session hold.
+    /// The bytes used by the client's labels, watches, subscriptions and undelivered push messages.
     pub fn memory(&self) -> usize {
         let watch = self.watch.as_ref().map_or(0, |watch| watch.memory());
         self.label_bytes + watch + self.subscriptions.memory() + self.client.push_queue.bytes()
     }
 
-    /// Charges for `bytes` more, if they fit within `maxmemory-clients`.
+    /// Charges the client for `bytes` more. Returns false if they do not fit within
+    /// `maxmemory-clients`.
     pub(super) fn try_charge(&self, bytes: usize, state: &ServerState) -> bool {
         let clients = &state.clients;
         self.memory() + bytes <= clients.memory_limit() && clients.charge_more(&self.client, bytes)
     }
 
-    /// Whether replies and messages would be mistaken for each other.
+    /// Whether the client has subscribed over RESP2, where it could not tell most replies from
+    /// messages.
     #[inline]
     pub(super) fn is_resp2_subscriber(&self) -> bool {
         !self.subscriptions.is_empty() && self.protocol == Protocol::Resp2
@@ -101,7 +110,7 @@ impl Session {
         self.client.push_queue.bytes() > 0
     }
 
-    /// Writes what other connections have sent to this one.
+    /// Moves the push messages that other connections have queued for this client into `replies`.
     #[inline]
     pub fn deliver_pushes(&self, replies: &mut Replies) {
         if self.has_pushes() {
@@ -121,7 +130,7 @@ impl Session {
         }
     }
 
-    /// Ends the subscriptions and the monitoring.
+    /// Unsubscribes from all channels, and ends `MONITOR`.
     pub fn end_subscriptions_and_monitor(&mut self, state: &ServerState) {
         for channel in self.subscriptions.names() {
             state.channels.unsubscribe(&self.client, &mut self.subscriptions, &channel);
@@ -141,7 +150,7 @@ impl Session {
         }
     }
 
-    /// Shows other connections what this one is doing.
+    /// Copies the session's state to where other connections can read it, as `CLIENT LIST` does.
     pub fn publish_activity(&self, idle_since: Option<Instant>) {
         *self.client.activity.lock() = Activity {
             client_type: self.client_type(),

@@ -12,7 +12,9 @@ use crate::state::{Client, SlowLog};
 const MAX_ARGUMENTS: usize = 32;
 const MAX_ARGUMENT_BYTES: usize = 128;
 
-/// Requests that ran together share their time by their numbers of arguments.
+/// Logs each request whose share of `elapsed` reaches the threshold. Requests that were timed
+/// together share the time in proportion to their numbers of arguments. `EXEC` is skipped, because
+/// its commands are timed individually.
 pub fn log_if_slow(
     slow_log: &SlowLog,
     client: &Client,

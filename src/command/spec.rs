@@ -1,4 +1,4 @@
-//! What a row of the command table says.
+//! An entry of the command table.
 
 use super::context::Context;
 use super::errors::{Error, Result};
@@ -6,20 +6,21 @@ use super::flags::{ALL_KEYS, Flags, SCRIPT};
 use crate::keyspace::{Keyspace, ShardSet};
 use crate::resp::{Args, Replies, Requests, parse_integer};
 
-/// Gets the arguments after the command's and the subcommand's name.
+/// Receives the arguments after the names of the command and its subcommand.
 pub type PlainFunction = fn(&mut Context<'_, '_>, Args<'_>, &mut Replies) -> Result;
 
-/// Gets whole requests, names included.
+/// Receives whole requests, including the command's name.
 pub type BatchFunction = fn(&mut Context<'_, '_>, Requests<'_>, &mut Replies);
 
 #[derive(Clone, Copy)]
 pub enum Handler {
     Plain(PlainFunction),
-    /// An add or a check of the form `name key item...`. It gets all the consecutive requests of
-    /// this command on one key, and writes one reply for each.
+    /// An add or a check of the form `name key item...`. The function receives all the consecutive
+    /// requests of this command on one key, and writes one reply for each.
     Batched(BatchFunction),
+    /// `EXEC`, which the dispatcher runs itself.
     Exec,
-    /// Only names its subcommands.
+    /// A container such as `CLIENT`, which only has subcommands.
     None,
 }
 
@@ -38,13 +39,15 @@ impl KeyPositions {
 }
 
 pub struct Command {
-    /// In lower case. A subcommand's is `parent|own`.
+    /// In lower case. A subcommand's name has the form `client|list`.
     pub name: &'static str,
+    /// The group that `COMMAND DOCS` reports.
     pub group: &'static str,
-    /// The number of words, names included; if negative, the least number.
+    /// The number of arguments, including the command's name. As in Redis, `-n` means at least `n`.
     pub arity: i32,
     pub flags: Flags,
     pub key_positions: KeyPositions,
+    /// The syntax of the arguments, in the notation that the `usage` module parses.
     pub usage: &'static str,
     pub summary: &'static str,
     pub handler: Handler,
@@ -58,7 +61,8 @@ impl Command {
             .find(|command| command.short_name().as_bytes().eq_ignore_ascii_case(name))
     }
 
-    /// The row for a request whose first word is `named`. Its arity is still to be checked.
+    /// Returns the command or subcommand that a request calls, given the `top_level` command that
+    /// its first argument names. Does not check the arity.
     #[inline]
     pub fn resolve(top_level: Option<&'static Self>, args: Args<'_>) -> Result<&'static Self> {
         let command = top_level.ok_or_else(|| Error::unknown_command(args))?;
@@ -70,15 +74,17 @@ impl Command {
         }
     }
 
+    /// The name without its parent's: `list` for `client|list`.
     pub fn short_name(&self) -> &'static str {
         self.name.split_once('|').map_or(self.name, |(_, subcommand)| subcommand)
     }
 
-    /// How many of a request's words name this command.
+    /// How many of a request's arguments name this command: 2 for a subcommand, and otherwise 1.
     pub fn name_argument_count(&self) -> usize {
         1 + usize::from(self.name.contains('|'))
     }
 
+    /// Whether the command has any of `flags`.
     #[inline]
     pub fn has(&self, flags: Flags) -> bool {
         self.flags & flags != 0
@@ -98,6 +104,7 @@ impl Command {
         matches!(self.handler, Handler::Batched(_))
     }
 
+    /// The keys of a request, whose arity must have been checked.
     #[inline]
     pub fn keys<'a>(&self, args: Args<'a>) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
         let (first, count) = match self.key_positions {
@@ -109,6 +116,7 @@ impl Command {
         args.skip(first as usize).iter().take(count)
     }
 
+    /// The shards that a request must lock.
     #[inline]
     pub fn shards(&self, keyspace: &Keyspace, args: Args<'_>) -> ShardSet {
         if self.has(ALL_KEYS) {
@@ -121,6 +129,7 @@ impl Command {
         Self { key_positions: KeyPositions { first, last }, ..self }
     }
 
+    /// Declares that the argument after the command's name is its only key.
     pub const fn keyed(self) -> Self {
         self.keys_at(1, 1)
     }

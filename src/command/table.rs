@@ -19,7 +19,7 @@ use super::spec::{Command, KeyPositions};
 /// The longest name that the table may hold.
 const MAX_NAME_BYTES: usize = 15;
 
-/// Makes the rows of one of Redis's groups of commands.
+/// One of Redis's command groups. Its methods build the group's entries in the table.
 struct Group(&'static str);
 
 const BLOOM: Group = Group("bf");
@@ -55,6 +55,7 @@ impl Group {
         }
     }
 
+    /// A command that only has subcommands.
     const fn parent(
         &self,
         name: &'static str,
@@ -254,7 +255,7 @@ pub static COMMANDS: &[Command] = &[
     CLUSTER.command("readonly", 1, FAST, Plain(admin::no_cluster), "", "Answers that cluster support is disabled"),
 ];
 
-/// The row of a command, by its name in any case.
+/// Finds a top-level command by its name, ignoring case.
 pub fn find_command(name: &[u8]) -> Option<&'static Command> {
     static BY_NAME: LazyLock<AHashMap<u128, &Command>> = LazyLock::new(|| {
         COMMANDS
@@ -265,7 +266,8 @@ pub fn find_command(name: &[u8]) -> Option<&'static Command> {
     BY_NAME.get(&pack_name(name)?).copied()
 }
 
-/// A name in lower case, with its length, as one number.
+/// Packs a name, in lower case, and its length into one integer, which is cheap to hash and
+/// compare. Returns `None` if the name is too long.
 fn pack_name(name: &[u8]) -> Option<u128> {
     let mut bytes = [0; MAX_NAME_BYTES + 1];
     bytes[..MAX_NAME_BYTES].get_mut(..name.len())?.copy_from_slice(name);

@@ -1,6 +1,7 @@
-//! Timing commands for the statistics and the slow log.
+//! Times commands for the statistics and the slow log.
 //!
-//! Reading the clock costs as much as a check, so a run of the same add or check is timed once.
+//! Reading the clock costs as much as a check, so consecutive requests of the same add or check
+//! command are timed together.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -21,7 +22,9 @@ impl<'a> CommandTimer<'a> {
         Self { state, requests, current: None }
     }
 
-    /// Call just before these requests run.
+    /// Starts to time the requests at these indexes, which are about to run. This extends the
+    /// current measurement if that is of the same add or check command, and otherwise stops it
+    /// first.
     #[inline]
     pub fn start(
         &mut self,
@@ -41,7 +44,8 @@ impl<'a> CommandTimer<'a> {
         }
     }
 
-    /// Counts the run's last `count` requests as refused instead of run.
+    /// Counts the last `count` requests of the current measurement as rejected instead of run, and
+    /// stops the measurement.
     pub fn reject(&mut self, count: usize, client: &Client, replies: &mut Replies) {
         let Some(current) = &mut self.current else { return };
         current.requests.end -= count;
@@ -49,7 +53,9 @@ impl<'a> CommandTimer<'a> {
         self.stop(client, replies);
     }
 
-    /// The errors in `replies` are taken for the run's. Gives the time, if it had to be read.
+    /// Records the current measurement, and counts the errors written to `replies` since the last
+    /// stop as its failed calls. Returns the time if it read the clock, so that the next
+    /// measurement can reuse the reading.
     pub fn stop(&mut self, client: &Client, replies: &mut Replies) -> Option<Instant> {
         let errors = self.state.stats.count_errors(replies.take_errors());
         let Measurement { command, requests, started } =
@@ -68,8 +74,10 @@ impl<'a> CommandTimer<'a> {
     }
 }
 
+/// Consecutive requests of one command that are being timed together.
 struct Measurement {
     command: &'static Command,
+    /// Indexes into the timer's requests.
     requests: Range<usize>,
     started: Instant,
 }

@@ -1,7 +1,8 @@
-//! A command's usage line as the tree that `COMMAND DOCS` gives, from which redis-cli draws hints.
+//! Parses a command's usage line into the argument tree of `COMMAND DOCS`, from which redis-cli
+//! builds its hints.
 //!
 //! `TOKEN` is literal, `name` is a value, `[a | b]` is optional, `<a | b>` is required, and `...`
-//! repeats what stands before it.
+//! repeats what precedes it.
 
 use std::iter::Peekable;
 
@@ -83,6 +84,7 @@ fn parse_sequence<'a>(words: &mut Peekable<impl Iterator<Item = &'a str>>) -> Ve
     arguments
 }
 
+/// Parses the choices after an opening bracket, and consumes the closing bracket.
 fn parse_alternatives<'a>(words: &mut Peekable<impl Iterator<Item = &'a str>>) -> Argument {
     let mut choices = vec![group("block", parse_sequence(words))];
     while words.next() == Some("|") {

@@ -1,4 +1,4 @@
-//! Snapshots, shutdown, the slow log and the server's other own commands.
+//! Server administration: snapshots, shutdown, the slow log, `MONITOR`, `DEBUG` and `TIME`.
 
 use std::time::SystemTime;
 
@@ -108,7 +108,7 @@ pub fn shutdown(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
         }
     }
     if now {
-        // That leaves none to wait for.
+        // Shutdown waits for replicas to catch up. `NOW` skips that by disconnecting them.
         let replicas = context.state.role.state().replicas;
         replicas.iter().for_each(|replica| replica.client.advance_to(ClientState::Closing));
     }

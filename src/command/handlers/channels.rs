@@ -30,7 +30,8 @@ pub fn unsubscribe(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut 
             &mut context.session.subscriptions,
             channel,
         );
-        // A message after the confirmation would pass for the next command's reply.
+        // Deliver queued messages first. After the confirmation, the client would mistake one for
+        // the next command's reply.
         context.session.deliver_pushes(replies);
         confirm("unsubscribe", Some(channel), context.session, replies);
     }
@@ -42,6 +43,8 @@ pub fn publish(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     Ok(())
 }
 
+/// Writes the confirmation of a subscribe or unsubscribe, with the client's number of
+/// subscriptions.
 fn confirm(kind: &str, channel: Option<&[u8]>, session: &Session, replies: &mut Replies) {
     replies.push_header(3);
     replies.bulk(kind);

@@ -72,7 +72,7 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
         replies.ok();
         return Ok(());
     }
-    // As in Redis, a filter that is given twice counts as it was given last.
+    // As in Redis, if a filter is given twice, the last value counts.
     let mut id = None;
     let mut remote = None;
     let mut local = None;
@@ -109,6 +109,7 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
             && !(skip_me && client.id == context.session.client.id)
     });
     clients.iter().for_each(|client| close(context.session, client));
+    // `TYPE MASTER` closes the link to the primary, unless an id or address narrows the filter.
     let targets_primary_link =
         types.is_some_and(<[_]>::is_empty) && (id, remote, local) == (None, None, None);
     replies.integer(
@@ -117,7 +118,8 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
     Ok(())
 }
 
-/// Under `OPTIN` only a read that follows `CLIENT CACHING` is tracked, and that is refused.
+/// mayhold sends no invalidations, so it accepts tracking only with `OPTIN`. In that mode only a
+/// read that follows `CLIENT CACHING` is tracked, and [`caching`] always fails.
 pub fn tracking(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let mut rest = args.skip(1);
     let mut opts_in = false;
@@ -163,7 +165,8 @@ fn update_labels(session: &mut Session, change: impl FnOnce(&mut Labels)) {
     session.label_bytes = labels.name.len() + labels.library.len() + labels.library_version.len();
 }
 
-/// The link to a primary is no client here, so `MASTER` names none.
+/// Returns the client types that a `TYPE` filter selects. `MASTER` selects none, because the link
+/// to the primary is not in the list of clients.
 fn parse_client_types(name: &[u8]) -> Result<&'static [ClientType]> {
     match keyword(name).as_str() {
         "NORMAL" => Ok(&[ClientType::Normal, ClientType::Blocked, ClientType::Monitor]),
@@ -174,7 +177,8 @@ fn parse_client_types(name: &[u8]) -> Result<&'static [ClientType]> {
     }
 }
 
-/// The zeros count structures that Redis has and mayhold lacks. Client libraries insist on them.
+/// Formats one line of `CLIENT LIST`. The constant fields describe structures that only Redis has.
+/// They are included because client libraries require them.
 fn client_info_line(client: &Client) -> String {
     let Peer { remote, local, descriptor } = &client.peer;
     let idle = client.idle().as_secs();

@@ -6,7 +6,7 @@ use crate::command::errors::quote;
 use crate::command::glob::Glob;
 use crate::config::{Config, Mutability, SETTINGS, Setting};
 
-/// No option has a longer value, and an error would repeat it.
+/// No option needs a longer value. The limit also bounds an error that repeats the value.
 const MAX_VALUE_BYTES: usize = 64 << 10;
 
 /// The options that the store must be reconciled with after a change.

@@ -1,4 +1,4 @@
-//! Greeting, authentication and the state of a connection.
+//! The handshake, authentication, and other commands about the connection's own state.
 
 use subtle::ConstantTimeEq;
 
@@ -9,7 +9,7 @@ use crate::resp::Protocol;
 use crate::state::{REDIS_VERSION, ServerState};
 
 pub(super) const ONLY_USER: &[u8] = b"default";
-/// RedisBloom 8.8.0, as Redis spells a module's version.
+/// RedisBloom 8.8.0, in the format in which Redis reports a module's version.
 pub(super) const MODULE_VERSION: u32 = 80_800;
 
 pub fn ping(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -122,6 +122,7 @@ pub fn modules(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> R
     Ok(())
 }
 
+/// Parses a database index.
 pub(super) fn database(index: &[u8]) -> Result<Db> {
     let db = Db::try_from(integer(index)?).ok().filter(|&db| usize::from(db) < DATABASES);
     db.ok_or(errors::DB_OUT_OF_RANGE)
@@ -130,7 +131,8 @@ pub(super) fn database(index: &[u8]) -> Result<Db> {
 fn check_password(state: &ServerState, user: &[u8], given: &[u8]) -> Result {
     let config = state.config();
     let expected = config.requirepass.as_bytes();
-    // The time depends only on the length of what was given, which the client knows.
+    // The comparison's time depends only on the length of `given`, so it reveals nothing about the
+    // password.
     let same_length = given.len().ct_eq(&expected.len());
     let same = given
         .iter()

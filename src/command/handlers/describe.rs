@@ -22,7 +22,7 @@ const FLAG_NAMES: [(Flags, &str); 9] = [
 const CATEGORIES: [(Flags, &str); 4] =
     [(WRITE, "@write"), (READ, "@read"), (ADMIN, "@admin"), (FAST, "@fast")];
 
-/// Finds a command, or a subcommand by `parent|own`.
+/// Finds a command, or a subcommand by a name such as `client|list`.
 fn find(name: &[u8]) -> Option<&'static Command> {
     let mut names = name.splitn(2, |&byte| byte == b'|');
     let command = find_command(names.next()?)?;
@@ -76,8 +76,9 @@ fn write_info(command: &Command, replies: &mut Replies) {
     replies.status_set(&names(&FLAG_NAMES));
     [first, last, first.min(1)].into_iter().for_each(|position| replies.integer(position));
     replies.status_set(&names(&CATEGORIES));
-    // Tips, which are for clusters.
+    // The command tips, which only cluster clients use.
     replies.set(0);
+    // The key specifications.
     replies.set(usize::from(first > 0));
     if first > 0 {
         replies.map(3);
@@ -123,7 +124,8 @@ fn write_docs(commands: impl ExactSizeIterator<Item = &'static Command>, replies
         let has_subcommands = !command.subcommands.is_empty();
         replies.bulk(command.name);
         replies.map(3 + usize::from(has_arguments) + usize::from(has_subcommands));
-        // redis-cli hides what is newer than the server, so `since` is the oldest there is.
+        // redis-cli hides commands that are newer than the server, so `since` is the oldest
+        // version.
         ["summary", command.summary, "since", "1.0.0", "group", command.group]
             .into_iter()
             .for_each(|text| replies.bulk(text));

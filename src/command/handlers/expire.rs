@@ -5,10 +5,11 @@ use std::num::NonZeroU64;
 use super::prelude::*;
 use crate::command::errors::quote;
 
+// The units of a command's time, in milliseconds.
 const SECONDS: i64 = 1_000;
 const MILLISECONDS: i64 = 1;
 
-/// How a command counts time.
+/// What a command's time is relative to.
 #[derive(Clone, Copy)]
 enum TimeBase {
     Now,
@@ -78,7 +79,8 @@ pub fn persist(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     Ok(())
 }
 
-/// Tells whether the key exists and the conditions were met.
+/// Sets the key's deadline, or deletes the key if the deadline has passed. Returns whether the key
+/// exists and the `NX`, `XX`, `GT` and `LT` conditions were met.
 fn set_expiry(
     context: &mut Context<'_, '_>,
     args: Args<'_>,
@@ -131,7 +133,8 @@ fn set_expiry(
     Ok(true)
 }
 
-/// -2 for a missing key, and -1 for one that does not expire.
+/// Returns the key's deadline relative to `base`, rounded to the nearest `unit`. Returns -2 for a
+/// missing key, and -1 for a key that does not expire.
 fn get_expiry(context: &Context<'_, '_>, key: &[u8], unit: i64, base: TimeBase) -> i128 {
     let Some(entry) = context.get(key) else { return -2 };
     let Some(deadline) = entry.deadline else { return -1 };

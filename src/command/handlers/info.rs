@@ -15,7 +15,7 @@ use crate::state::{ClientType, LinkState, PrimaryLink, REDIS_VERSION, Replica, V
 
 type SectionWriter = fn(&Context<'_, '_>, &mut Fields);
 
-/// The section that is not among the default ones.
+/// The only section that a plain `INFO` leaves out.
 const NON_DEFAULT_SECTION: &str = "Commandstats";
 const SECTIONS: [(&str, SectionWriter); 12] = [
     ("Server", server),
@@ -32,6 +32,7 @@ const SECTIONS: [(&str, SectionWriter); 12] = [
     ("Keyspace", keyspace),
 ];
 
+/// The text of one section.
 struct Fields(String);
 
 impl Fields {
@@ -40,6 +41,7 @@ impl Fields {
         self
     }
 
+    /// Adds a size in bytes, and a `_human` field such as `1.50M`.
     fn add_size(&mut self, name: &str, bytes: u64) -> &mut Self {
         let scale = (bytes.max(1).ilog2() / 10).min(4);
         let human = match scale {
@@ -182,7 +184,7 @@ fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
     fields.add("role", if replication.primary_link.is_some() { "slave" } else { "master" });
     if let Some(primary_link) = &replication.primary_link {
         add_primary_link(primary_link, fields);
-        // Sentinel must not promote a replica that has nothing whole to serve.
+        // Sentinel must not promote a replica that has no complete dataset to serve.
         let priority = if replication.is_loading() { 0 } else { config.replica_priority };
         fields
             .add("slave_repl_offset", offset)

@@ -128,7 +128,8 @@ pub fn memory_usage(
     Ok(())
 }
 
-/// Memory is always freed off the request path, and before the reply, so the mode changes nothing.
+/// `ASYNC` and `SYNC` behave alike: memory is always freed after the shards are unlocked, and
+/// before the reply is sent.
 fn flush(
     context: &mut Context<'_, '_>,
     databases: std::ops::Range<Db>,

@@ -1,4 +1,7 @@
-//! The handlers, by family. Each either writes its whole reply, or writes nothing and fails.
+//! The command handlers, with one file or folder for each family of commands.
+//!
+//! A handler either writes its whole reply, or writes nothing and returns an error. `prelude` has
+//! the imports that all handlers share.
 
 pub mod admin;
 pub mod bloom;

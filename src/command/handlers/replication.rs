@@ -1,4 +1,4 @@
-//! Choosing a primary, waiting for replicas, and a replica's greeting.
+//! `REPLICAOF`, `ROLE`, `WAIT`, and the primary's side of a replica's handshake.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -75,17 +75,21 @@ pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     } else if context.buffers.uncommitted.is_empty() {
         context.session.reply_to_wait(context.state, replies);
     } else {
-        // This turn has writes, whose offset is not known yet.
+        // Earlier writes of this turn have no replication offset yet, so no replica can be said to
+        // have them.
         replies.integer(0);
     }
     Ok(())
 }
 
+/// `MAYHOLD.ID`: lets a server detect that it is about to replicate from itself.
 pub fn identify(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     replies.status(if args[0] == *context.state.run_id.as_bytes() { "SAME" } else { "OTHER" });
     Ok(())
 }
 
+/// `MAYHOLD.SYNC format run-id replication-id offset host port`: registers the client as a replica,
+/// and replies whether it can resume or needs a full sync.
 pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let state = context.state;
     let client = &context.session.client;

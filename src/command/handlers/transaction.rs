@@ -1,4 +1,4 @@
-//! Opening and dropping transactions, and watches. Queueing and `EXEC` are part of dispatch.
+//! `MULTI`, `DISCARD`, `WATCH` and `UNWATCH`. Queueing and `EXEC` are in `dispatch`.
 
 use super::prelude::*;
 use crate::keyspace::Watch;
@@ -21,7 +21,8 @@ pub fn watch(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     if context.session.transaction.is_some() {
         return Err(errors::WATCH_IN_MULTI);
     }
-    // A watch is some forty times the size of the argument that asks for it.
+    // Charge first, because a watch takes about forty times the memory of the argument that asks
+    // for it.
     if !context.session.try_charge(args.iter().map(Watch::cost).sum(), context.state) {
         return Err(errors::TOO_MANY_WATCHES);
     }

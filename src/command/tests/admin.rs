@@ -1,3 +1,5 @@
+//! Authentication, `CONFIG`, `CLIENT`, `COMMAND`, and checks over the whole command table.
+
 use super::*;
 use crate::command::table::COMMANDS;
 use crate::config::SETTINGS;

@@ -1,3 +1,5 @@
+//! Batching must not change what adds and checks reply or store.
+
 use proptest::prelude::*;
 
 use super::*;
@@ -16,7 +18,7 @@ fn any_command() -> impl Strategy<Value = String> {
 proptest! {
     #![proptest_config(seeded(96))]
 
-    /// The filter grows, is full, or runs out of memory in the middle of a batch.
+    /// The flags make the filter grow, fill up or run out of memory in the middle of a batch.
     #[test]
     fn a_pipeline_answers_as_its_commands_do_singly(
         flags in prop::sample::select(vec![["--bf-expansion-factor", "2"], ["--bf-expansion-factor", "0"], ["--maxmemory", "500"]]),

@@ -1,6 +1,8 @@
+//! Command statistics, the slow log, `MONITOR` and pub/sub.
+
 use super::*;
 
-/// Calls, refusals and failures.
+/// Returns a command's calls, rejected calls and failed calls, from `INFO commandstats`.
 fn command_counts(server: &TestServer, command: &str) -> (u64, u64, u64) {
     let info = server.run("INFO commandstats");
     let line = info.split(' ').find_map(|line| line.strip_prefix(&format!("cmdstat_{command}:")));

@@ -1,3 +1,5 @@
+//! Expiry, `SCAN` and the other commands on keys.
+
 use std::collections::BTreeSet;
 
 use super::*;

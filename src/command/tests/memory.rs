@@ -1,3 +1,5 @@
+//! `maxmemory`, and the accounting of the memory budget.
+
 use super::*;
 
 #[test]

@@ -1,3 +1,5 @@
+//! `BF.MERGE`.
+
 use proptest::prelude::*;
 
 use super::*;

@@ -1,4 +1,7 @@
-//! Commands on a server whose clock the tests control. `tests/server` covers what needs sockets.
+//! Tests of commands, on an in-process server whose clock the tests control. `tests/server` covers
+//! what needs sockets.
+//!
+//! Each file covers one topic. This file has the helpers that they share.
 
 mod admin;
 mod batches;
@@ -42,25 +45,28 @@ fn info_field(server: &TestServer, name: &str) -> u64 {
         .unwrap()
 }
 
-/// Sends numbers as items, and counts those that are answered with 1.
+/// Sends the numbers as items, and returns how many are answered with 1.
 fn count_ones(server: &TestServer, command: &str, key: &str, items: Range<u64>) -> u64 {
     let answers: Vec<u64> = server.call(cmd(command).arg(key).arg(Vec::from_iter(items))).unwrap();
     answers.iter().sum()
 }
 
+/// Adds the numbers as items, and returns how many were new.
 fn add(server: &TestServer, key: &str, items: Range<u64>) -> u64 {
     count_ones(server, "BF.MADD", key, items)
 }
 
+/// Returns how many of the numbers the filter reports as present.
 fn found(server: &TestServer, key: &str, items: Range<u64>) -> u64 {
     count_ones(server, "BF.MEXISTS", key, items)
 }
 
-/// The share of strangers that pass.
+/// Measures the false-positive rate with `probes` non-members.
 fn measured_rate(server: &TestServer, key: &str, probes: u64) -> f64 {
     found(server, key, 1 << 40..(1 << 40) + probes) as f64 / probes as f64
 }
 
+/// Returns one field of `BF.STATS`.
 fn stat<T: std::str::FromStr<Err: std::fmt::Debug>>(
     server: &TestServer,
     key: &str,
@@ -70,18 +76,20 @@ fn stat<T: std::str::FromStr<Err: std::fmt::Debug>>(
     stats[name].as_ref().unwrap().parse().unwrap()
 }
 
-/// A filter's parameters, expiry, counts and bits.
+/// Returns a filter's parameters, deadline, counts and bits as opaque text, to compare for
+/// equality.
 fn state(server: &TestServer, key: &str) -> String {
     server.contents().remove(&(0, key.into())).unwrap()
 }
 
+/// A reply of `BF.SCANDUMP`: the next iterator, and the data.
 type Chunk = (i64, Vec<u8>);
 
 fn scan_one(server: &TestServer, key: &str, iterator: i64) -> Result<Chunk, String> {
     server.call(cmd("BF.SCANDUMP").arg(key).arg(iterator))
 }
 
-/// The header, and then the chunks.
+/// Returns a filter's whole `BF.SCANDUMP`: the header, and then the chunks.
 fn scan(server: &TestServer, key: &str) -> Vec<Chunk> {
     let next = |iterator| Some(scan_one(server, key, iterator).unwrap()).filter(|next| next.0 != 0);
     std::iter::successors(next(0), |last| next(last.0)).collect()

@@ -1,4 +1,4 @@
-//! RedisBloom's bytes, against what Redis 8.8 wrote.
+//! RedisBloom's dump formats, checked against bytes that Redis 8.8 wrote.
 
 use super::*;
 
@@ -8,7 +8,7 @@ const BITS: &str = "40444004004040404000044044400040";
 const VALUE: &str = "07 813016e5a289bef804 0202 0201 0205 0202 020a 047b14ae47e17a743f 0208 04e9862fb2350e2640 \
                      024080 0200 0510 40444004004040404000044044400040 0202 00";
 const FOOTER: &str = "0e00 3eef8a4ac2fb69d5";
-/// Version 9, and the checksum that Redis takes unchecked.
+/// RDB version 9 and a zero checksum, which Redis accepts without checking.
 const UNCHECKED_FOOTER: &str = "0900 0000000000000000";
 
 fn bytes(hex: &str) -> Vec<u8> {
@@ -85,7 +85,8 @@ fn a_payload_may_be_compressed_and_must_be_intact() {
         restore(&server, "k", &bytes(&format!("{value} {UNCHECKED_FOOTER}")))
     };
     let plain = format!("0510 {BITS}");
-    // One literal byte, and a reference that repeats it 15 times, or too few or too many.
+    // LZF data: one literal byte, and a back reference that should repeat it 15 times. These repeat
+    // it 14 times, repeat it 16 times, and declare a wrong length.
     for packed in ["05c30510 00ff e00500", "05c30510 00ff e00700", "05c30580ffffffff 00ff e00600"] {
         assert_eq!(restore_with(&plain, packed).unwrap_err(), "ERR Bad data format");
     }

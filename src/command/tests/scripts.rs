@@ -1,3 +1,5 @@
+//! Lua scripts: errors, the sandbox, the limits and the cache.
+
 use super::*;
 
 fn eval<T: redis::FromRedisValue>(server: &TestServer, script: &str) -> Result<T, String> {

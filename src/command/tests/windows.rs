@@ -1,9 +1,13 @@
+//! Filters with a window, whose items expire.
+
 use super::*;
 
+/// The filters' window, in milliseconds.
 const WINDOW: u64 = 100_000;
+/// An item is gone after the window plus one generation span.
 const MAX_LIFETIME: u64 = WINDOW * 5 / 4;
 
-/// At this rate no false positive hides an item that was forgotten.
+/// Reserves the filter `w` with an error rate so low that no false positive hides an item's expiry.
 fn server_with_exact_filter(options: &str) -> TestServer {
     let server = TestServer::new(&[]);
     assert_eq!(server.run(&format!("BF.RESERVE w 1e-12 100 WINDOW 100 {options}")), "+OK");
@@ -29,7 +33,8 @@ fn options_are_checked() {
     );
 }
 
-/// A model says of every item whether it must be found, and whether it must not be.
+/// Compares the filter with a model: an item must be present for `WINDOW`, and absent from
+/// `MAX_LIFETIME` on.
 #[test]
 fn both_bounds_hold_through_bursts_pauses_and_restarts() {
     for (seed, renews) in [(1, true), (2, false), (3, true), (4, false)] {
@@ -128,7 +133,8 @@ fn a_clock_that_steps_back_expires_nothing_early() {
     }
 }
 
-/// Adds `capacity` new items in each of `windows`, and visits the filter after each hundredth.
+/// Adds `capacity` new items during each of `windows`, in 100 steps, and calls `visit` after each
+/// step.
 fn add_steadily(
     server: &TestServer,
     capacity: u64,
@@ -188,7 +194,7 @@ fn bursts_keep_the_rate_and_their_memory_comes_back() {
     assert!(server.state.store.keyspace.budget().used() < 1_500);
 }
 
-/// The figures in docs/filter.md.
+/// Checks the figures in docs/filter.md.
 #[test]
 fn constant_renewal_holds_the_rate_and_costs_memory() {
     let server = TestServer::new(&[]);

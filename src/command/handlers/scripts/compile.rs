@@ -1,4 +1,4 @@
-//! From a script's text to its bytecode, through the cache.
+//! Compiles scripts to bytecode, and caches the result.
 
 use std::sync::Arc;
 
@@ -8,9 +8,11 @@ use sha1_smol::Sha1;
 use crate::command::errors::{self, Error, Result};
 use crate::state::{Retention, Script, ScriptCache};
 
-/// Compiling cannot be interrupted, so this bounds it.
+/// Compiling cannot be interrupted, so its time is bounded by limiting the source.
 const MAX_SOURCE_BYTES: usize = 256 << 10;
 
+/// Returns the script from the cache, or compiles and caches it. A full cache is an error only if
+/// the script must be kept until `SCRIPT FLUSH`.
 pub fn compile(scripts: &ScriptCache, source: &[u8], retention: Retention) -> Result<Arc<Script>> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(errors::SCRIPT_TOO_LONG);
@@ -30,7 +32,8 @@ pub fn compile(scripts: &ScriptCache, source: &[u8], retention: Retention) -> Re
 }
 
 fn compile_to_bytecode(source: &[u8]) -> Result<Vec<u8>> {
-    // Folding constants can build strings of any size, beyond the reach of the limits.
+    // Optimization is off, because constant folding can build strings of any size, and the time and
+    // memory limits do not apply to the compiler.
     Compiler::new().set_optimization_level(0).compile(source).map_err(|error| {
         let message = match error {
             mlua::Error::SyntaxError { message, .. } => message,

@@ -1,4 +1,4 @@
-//! Values between Lua and the protocol, by Redis's rules. A script sees RESP2.
+//! Converts values between Lua and RESP, by Redis's rules. A script always sees RESP2 replies.
 
 use mlua::{Lua, Table, Value};
 use redis_protocol::resp2::decode::decode_range;
@@ -8,9 +8,11 @@ use super::vm::LuaVm;
 use crate::command::errors::{self, Result};
 use crate::resp::{Replies, RequestQueue};
 
+/// How deeply the tables in a script's result may nest.
 const MAX_DEPTH: usize = 100;
 
-/// The request that a script has spelled. One string can be named many times, hence the limit.
+/// Fills `request` with the `count` arguments of a `redis.call`. A script can pass one large string
+/// many times, so the size is limited to `max_bytes`.
 pub fn build_request(
     arguments: &Table,
     count: usize,
@@ -35,7 +37,8 @@ pub fn build_request(
     if count == 0 { Err(errors::CALL_WITHOUT_COMMAND) } else { Ok(()) }
 }
 
-/// As Redis spells it, or the same script would make another item of the same number.
+/// Formats a number exactly as Redis does. Otherwise a script would add a different item here than
+/// there for the same number.
 fn format_number(number: f64) -> String {
     let scientific = format!("{number:e}");
     let Some((mantissa, exponent)) = scientific.split_once('e') else {
@@ -53,7 +56,8 @@ fn format_number(number: f64) -> String {
     }
 }
 
-/// `reply` must be one that this server wrote.
+/// Converts a command's reply to a Lua value. `reply` must come from this server: the decoder is
+/// not given untrusted bytes.
 pub fn reply_to_lua(lua: &Lua, reply: &[u8]) -> mlua::Result<Value> {
     let frame = decode_range(reply).ok().flatten();
     frame_to_lua(
@@ -81,13 +85,14 @@ fn frame_to_lua(lua: &Lua, frame: &RangeFrame, reply: &[u8]) -> mlua::Result<Val
     })
 }
 
-/// Reading a table fails only for memory.
+/// Returns the table's field if it is a string. Reading a table can fail only for lack of memory.
 pub fn text_field(table: &Table, name: &str) -> Result<Option<String>> {
     let field: Value = table.raw_get(name).map_err(|_| errors::SCRIPT_OUT_OF_MEMORY)?;
     Ok(field.as_string().map(|text| text.to_string_lossy()))
 }
 
-/// A table can hold itself, or another many times over, so every limit is checked on the way.
+/// Writes a script's result as a reply. A table can contain itself, or another table many times
+/// over, so depth, time and size are checked at each step.
 pub fn write_reply(vm: &LuaVm, value: &Value, depth: usize, replies: &mut Replies) -> Result {
     match value {
         _ if replies.overflowed() => {}

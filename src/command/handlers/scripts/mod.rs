@@ -1,4 +1,8 @@
-//! `EVAL` and its kin.
+//! `EVAL` and related commands.
+//!
+//! The handlers are in this file. `compile` turns a script into cached bytecode. `run` runs it and
+//! dispatches the commands that it calls. `convert` translates values between Lua and RESP. `vm`
+//! holds the Lua state and its limits, and `sandbox.lua` defines what a script can reach.
 
 mod compile;
 mod convert;
@@ -67,11 +71,13 @@ pub fn flush(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     Ok(())
 }
 
-/// Its row makes it wait for the locks that any script holds.
+/// This command locks all shards, so by the time that it runs, any script has ended.
 pub fn kill(_: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
     Err(errors::NO_RUNNING_SCRIPT)
 }
 
+/// Runs the script that `get_script` returns. `args` are the script or its digest, `numkeys`, the
+/// keys and the other arguments.
 fn eval_with(
     context: &mut Context<'_, '_>,
     get_script: impl FnOnce(&ScriptCache) -> Result<Arc<Script>>,
@@ -93,6 +99,7 @@ fn eval_with(
     Ok(())
 }
 
+/// Returns the script cache, or an error if scripting is turned off.
 fn enabled_cache(state: &ServerState) -> Result<&ScriptCache> {
     if state.config().enable_scripts { Ok(&state.scripts) } else { Err(errors::SCRIPTS_DISABLED) }
 }

@@ -1,4 +1,7 @@
-//! Lua scripts. One runs with all shards held, so it is atomic and its writes are one unit.
+//! Runs a script and the commands that it calls.
+//!
+//! All shards stay locked while a script runs, so it is atomic and its writes are logged as one
+//! unit.
 
 use std::time::Duration;
 
@@ -20,7 +23,7 @@ thread_local! {
     static VM: mlua::Result<LuaVm> = LuaVm::new();
 }
 
-/// Writes the script's reply, or its error. The writes that it made stand either way.
+/// Runs a script and writes its reply or its error. An error does not undo the script's writes.
 pub fn run_script(
     context: &mut Context<'_, '_>,
     invocation: Invocation<'_>,
@@ -30,6 +33,7 @@ pub fn run_script(
     let time_limit = Duration::from_millis(config.lua_time_limit);
     let max_bytes = config.lua_memory_limit.0 as usize;
     drop(config);
+    // The script's commands change these three, and the client must not see that.
     let outer_caller = context.caller;
     let outer_db = context.session.db;
     let outer_command = context.session.last_command;
@@ -63,14 +67,16 @@ pub fn run_script(
     }
 }
 
-/// A running script's hold on the server.
+/// The state of a running script.
 struct ScriptRun<'g, 'a, 'k> {
     context: &'g mut Context<'a, 'k>,
     may_write: bool,
     has_written: bool,
     max_bytes: usize,
-    /// The records of its writes wait in memory until the script ends, and are about this size.
+    /// The total size of the script's write requests. It approximates the size of their records,
+    /// which stay in memory until the script ends.
     written_bytes: usize,
+    /// The buffer for the request of the current `redis.call`.
     request: RequestQueue,
 }
 
@@ -96,6 +102,7 @@ impl ScriptRun<'_, '_, '_> {
         }
     }
 
+    /// Runs one command for `redis.call` or `redis.pcall`.
     fn call_command(&mut self, arguments: &Table, count: usize, reply: &mut Replies) -> Result {
         convert::build_request(arguments, count, self.max_bytes, &mut self.request)?;
         let context = &mut *self.context;
@@ -116,13 +123,15 @@ impl ScriptRun<'_, '_, '_> {
         timer.start(command, 0..1, &context.session.client, reply);
         call(context, admitted, requests, reply);
         timer.stop(&context.session.client, reply);
-        // Those would point into this reply, which the client never sees.
+        // The new ranges point into `reply`, which the client never sees. `run_script` marks the
+        // script's own reply instead.
         context.buffers.uncommitted.truncate(uncommitted_before);
         context.session.traffic.commands += 1;
         if reply.overflowed() { Err(errors::SCRIPT_OUT_OF_MEMORY) } else { Ok(()) }
     }
 }
 
+/// Converts a value that a script raised to an error reply.
 fn error_from_lua_value(raised: &Value) -> Error {
     match raised {
         Value::Table(table) => convert::text_field(table, "err").map_or_else(

@@ -1,5 +1,5 @@
--- All that a script can reach. Every table of it is frozen, so a script leaves nothing behind.
--- The result is the function that runs a script.
+-- Everything that a script can reach. All its tables are frozen, so no state outlives a script.
+-- This chunk returns the function that runs a script.
 local sha1hex, log = ...
 local freeze, frame_info, randomseed = table.freeze, debug.info, math.randomseed
 
@@ -11,8 +11,8 @@ local function pick(from, names)
     return picked
 end
 
--- The time limit is checked as Lua code runs and as a pattern backtracks. It is not checked while
--- a search passes over its text, or a sort compares by itself, so those must be kept short.
+-- The time limit is checked while Lua code runs or a pattern backtracks, but not while a search
+-- scans its text or a sort compares natively. So searches are bounded, and sorts compare in Lua.
 local text = pick(string, "byte char find format gmatch gsub len lower match rep reverse sub upper")
 for _, name in { "find", "gmatch", "gsub", "match" } do
     local search = text[name]
@@ -36,7 +36,7 @@ function tables.sort(list, before)
     end)
 end
 
--- Set for each script. It takes a command's words and their number, and gives the reply.
+-- Set for each script. Takes a command's arguments and their count, and returns the reply.
 local invoke
 
 local function is_error(value)
@@ -70,7 +70,7 @@ function redis.error_reply(message)
     return { err = if string.find(message, " ", 1, true) then message else "ERR " .. message }
 end
 
--- Older scripts ask for what is always so.
+-- Older scripts call this to have their effects replicated, which is the only mode here.
 function redis.replicate_commands()
     return true
 end
@@ -79,7 +79,7 @@ local base = pick(_G, "assert error getmetatable ipairs next pairs rawequal rawg
 base._VERSION, base.string, base.table, base.redis = "Lua 5.1", text, freeze(tables), freeze(redis)
 base.math = freeze(pick(math, "abs acos asin atan atan2 ceil cos cosh deg exp floor fmod frexp huge ldexp log log10 max min modf pi pow rad random randomseed sin sinh sqrt tan tanh"))
 
--- As in Redis, a command's error is caught as its text.
+-- As in Redis, pcall returns a command's error as a string instead of a table.
 local function with_text(succeeded, ...)
     if not succeeded and is_error((...)) then
         return false, rawget((...), "err")

@@ -1,4 +1,4 @@
-//! A thread's Lua machine, and the limits on it.
+//! A thread's Lua state, with its time and memory limits.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -12,10 +12,12 @@ use tracing::{debug, info, trace, warn};
 use crate::resp::Args;
 use crate::state::Script;
 
-/// With more than this in use after a script, the garbage is collected at once.
+/// If Lua uses more memory than this after a script, its garbage is collected at once.
 const GC_THRESHOLD_BYTES: usize = 2 << 20;
+/// `redis.log` truncates a message to this length.
 const MAX_LOGGED_BYTES: usize = 1 << 10;
 
+/// A script, and the arguments of one call of it.
 #[derive(Clone, Copy)]
 pub struct Invocation<'a> {
     pub script: &'a Script,
@@ -27,7 +29,9 @@ pub struct Invocation<'a> {
 
 pub struct LuaVm {
     pub lua: Lua,
+    /// The function that `sandbox.lua` returns, which runs a script in the sandbox.
     runner: Function,
+    /// When the running script must end. Shared with Lua's interrupt callback.
     deadline: Rc<Cell<Option<Instant>>>,
 }
 
@@ -67,6 +71,8 @@ impl LuaVm {
         has_passed(&self.deadline)
     }
 
+    /// Calls `work` while Lua is limited to `time_limit`, and to `memory_limit` bytes more than it
+    /// uses now.
     pub fn with_limits<T>(
         &self,
         time_limit: Duration,
@@ -84,7 +90,8 @@ impl LuaVm {
         Ok(result)
     }
 
-    /// `invoke` gets each command that the script calls: its words, and their number.
+    /// Runs a script. `call_command` receives each command that the script calls, as a table of
+    /// arguments and their count.
     pub fn run(
         &self,
         invocation: Invocation<'_>,
@@ -113,7 +120,8 @@ impl LuaVm {
                 fastrand::i32(..),
             ))
         })?;
-        // Reading the result takes a little stack, which a script that filled its memory has left none of.
+        // Lift the memory limit: reading the result needs a little Lua stack, and the script may
+        // have used all its memory.
         lua.set_memory_limit(0)?;
         Ok(if succeeded {
             ScriptOutcome::Returned(value)

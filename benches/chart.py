@@ -5,31 +5,37 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
-ROW = re.compile(r"^\| ([^|]+) \| [^|]+ \| [^|]+ \| \**([\d.]+)×\** \| ([\d.]+)×", re.MULTILINE)
-LEFT, WIDTH, TOP, ROW_HEIGHT = 400, 380, 50, 26
+# Captures the workload in a row's first column, and the ratio in its fourth.
+ROW = re.compile(r"^\| ([^|]+) \| [^|]+ \| [^|]+ \| ([\d.]+)× \|", re.MULTILINE)
+LEFT = 400
+WIDTH = 380
+TOP = 50
+ROW_HEIGHT = 26
+BAR_COLOUR = "#3b7dd8"
 
 
-def draw(rows: list[tuple[str, float, float]]) -> str:
-    scale = WIDTH / max(max(ratio, target) for _, ratio, target in rows)
-    width, height = LEFT + WIDTH + 70, TOP + ROW_HEIGHT * len(rows) + 10
+def draw(rows: list[tuple[str, str]]) -> str:
+    """Each row is a workload and its ratio. The ratio is text, so that its label has the same digits as the table."""
+    scale = WIDTH / max(float(ratio) for _, ratio in rows)
+    width = LEFT + WIDTH + 70
+    height = TOP + ROW_HEIGHT * len(rows) + 10
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="13">',
         f'<rect width="{width}" height="{height}" fill="white"/>',
-        '<text x="12" y="26" font-size="15">Items a second on one core, as a multiple of RedisBloom (black marks are targets)</text>',
+        '<text x="12" y="26" font-size="15">Items per second on one core: mayhold as a multiple of RedisBloom</text>',
     ]
-    for index, (name, ratio, target) in enumerate(rows):
-        y, colour = TOP + index * ROW_HEIGHT, "#3b7dd8" if ratio >= target else "#e0913a"
+    for index, (name, ratio) in enumerate(rows):
+        y = TOP + index * ROW_HEIGHT
+        length = float(ratio) * scale
         parts += [
             f'<text x="{LEFT - 8}" y="{y + 13}" text-anchor="end">{html.escape(name.replace("`", ""))}</text>',
-            f'<rect x="{LEFT}" y="{y}" width="{ratio * scale:.0f}" height="18" fill="{colour}"/>',
-            f'<rect x="{LEFT + target * scale - 1:.0f}" y="{y - 2}" width="2" height="22"/>',
-            f'<text x="{LEFT + max(ratio, target) * scale + 8:.0f}" y="{y + 13}">{ratio:g}×</text>',
+            f'<rect x="{LEFT}" y="{y}" width="{length:.0f}" height="18" fill="{BAR_COLOUR}"/>',
+            f'<text x="{LEFT + length + 8:.0f}" y="{y + 13}">{ratio}×</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])
 
 
 if __name__ == "__main__":
     paragraphs = (DOCS / "performance.md").read_text(encoding="utf-8").split("\n\n")
-    found = ROW.findall(next(paragraph for paragraph in paragraphs if paragraph.startswith("|")))
-    rows = [(name, float(ratio), float(target)) for name, ratio, target in found]
-    (DOCS / "performance.svg").write_text(draw(rows), encoding="utf-8")
+    first_table = next(paragraph for paragraph in paragraphs if paragraph.startswith("|"))
+    (DOCS / "performance.svg").write_text(draw(ROW.findall(first_table)), encoding="utf-8")

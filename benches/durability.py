@@ -1,8 +1,8 @@
-"""What a snapshot and a restart cost: python3 benches/durability.py DIR
+"""Measures the cost of snapshots and restarts: python3 benches/durability.py DIR
 
-Starts the release binary with its data under DIR, which should be on the disk of interest. One client sends
-batches of new items without pause, and a single check after each; a stall shows as the slowest of those.
-Needs Linux, for the peak memory and to evict files from the page cache.
+Starts the release binary with its data under DIR, which should be on the disk that you want to measure. One client
+sends batches of new items without pause, and a single check after each batch. A stall shows up as the slowest request.
+Needs Linux, to read the peak memory and to evict files from the page cache.
 """
 
 import os
@@ -25,7 +25,7 @@ ROUNDS = 5
 class Server:
     def __init__(self, directory: Path) -> None:
         port = free_port()
-        # Snapshots are taken only when asked for, so that each can be watched.
+        # Snapshots are taken only on request, so that each one can be measured.
         flags = ["--port", str(port), "--dir", str(directory), "--save", "", "--auto-aof-rewrite-percentage", "0"]
         started = time.perf_counter()
         self.process = subprocess.Popen([BINARY, *flags], stdout=subprocess.PIPE)
@@ -35,7 +35,7 @@ class Server:
         self.replies = self.socket.makefile("rb")
 
     def exchange(self, request: bytes | bytearray, reply_bytes: int) -> float:
-        """Returns the seconds that it took."""
+        """Sends the request, reads its reply, and returns the elapsed seconds."""
         started = time.perf_counter()
         self.socket.sendall(request)
         reply = self.replies.read(reply_bytes)
@@ -78,7 +78,7 @@ def watch_snapshots(title: str, server: Server, load: Callable[[], float]) -> No
     for _ in range(ROUNDS):
         latencies = [load() for _ in range(2_000)]
         quiet.append(max(latencies))
-        # Resets the peak.
+        # Writing 5 resets the process's peak resident memory (VmHWM).
         Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")
         before, started, latencies = server.memory("VmRSS"), time.perf_counter(), []
         server.ask("BGSAVE")
@@ -129,7 +129,7 @@ def large_filter(directory: Path) -> None:
     server = Server(directory)
     try:
         server.ask(f"BF.RESERVE large 0.01 {GIBIBYTE_CAPACITY}")
-        # Enough to write to every page, so that the snapshot has all of it to save.
+        # Add enough items to write to every page, because a snapshot skips pages that were never written.
         for _ in range(5_000):
             add_to_large(server)
         watch_snapshots("One filter of 1 GiB", server, lambda: add_to_large(server))

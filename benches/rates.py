@@ -1,4 +1,4 @@
-"""Measures error rates in both layouts, and draws docs/rates.svg: python3 benches/rates.py"""
+"""Measures false-positive rates in both layouts, and draws docs/rates.svg: python3 benches/rates.py"""
 
 import math
 import socket
@@ -20,7 +20,7 @@ LEFT, TOP, DECADE_WIDTH, DECADE_HEIGHT = 70, 30, 110, 55
 
 
 def measure(port: int, rate: float, options: list[str], items: int) -> float:
-    """The mean of many filters, with about 200 false positives or more between them."""
+    """Returns the mean false-positive rate of many filters, with enough checks to expect about 200 hits or more in total."""
     client, probes, hits = Redis(port=port), max(20_000, round(1 / rate)), 0
     strangers = b"".join(b"$9\r\nx%08d\r\n" % number for number in range(probes))
     with socket.create_connection(("127.0.0.1", port)) as raw:

@@ -1,6 +1,7 @@
-"""A replica's lag under full load, its cost to the primary, and a full sync: python3 benches/replication.py
+"""Measures a replica's lag under full load, its cost to the primary, and a full sync: python3 benches/replication.py
 
-The primary has core 0. The load and the replica have the other cores. Both servers log, at everysec.
+The primary runs on core 0. The load generator and the replica share the other cores. Both servers have their log on,
+with appendfsync everysec.
 """
 
 import os
@@ -60,7 +61,7 @@ def full_sync() -> None:
     with server(cores="0") as port:
         primary = Redis(port=port)
         primary.execute_command("BF.RESERVE", "large", 0.01, GIBIBYTE_CAPACITY)
-        # Enough to write to every page.
+        # Add enough items to write to every page, because a snapshot skips pages that were never written.
         for start in range(0, 4_000_000, 10_000):
             primary.execute_command("BF.MADD", "large", *range(start, start + 10_000))
         time.sleep(1)

@@ -1,7 +1,7 @@
-"""A long mixed load that checks every answer, and prints the server's memory: python3 benches/soak.py MINUTES
+"""Runs a long mixed load, checks every reply, and prints the server's memory: python3 benches/soak.py MINUTES
 
-Connections come and go, some in the middle of a request. Filters grow, expire, are renamed and removed; scripts,
-subscribers, monitors and scrapes run beside them, snapshots are taken, and a replica follows through broken links.
+Connections come and go, some in the middle of a request. Filters grow, expire, and are renamed and deleted.
+Scripts, subscribers, monitors, metrics scrapes and snapshots run at the same time, and a replica's link is broken repeatedly.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""Starting the release binary for a measurement."""
+"""Starts the release binary for a benchmark."""
 
 import socket
 import subprocess
@@ -18,7 +18,7 @@ def free_port() -> int:
 
 @contextmanager
 def server(*flags: str, cores: str = "") -> Iterator[int]:
-    """Gives the port of a server with a fresh directory."""
+    """Starts a server on an empty temporary directory, and yields its port."""
     port, pinning = free_port(), ["taskset", "-c", cores] if cores else []
     with tempfile.TemporaryDirectory() as directory:
         command = [*pinning, BINARY, "--port", str(port), "--dir", directory, *flags]

@@ -1,10 +1,11 @@
 # A primary, two replicas and three Sentinels: docker compose -f docker/compose.sentinel.yaml up --build
 #
 # Clients join this network, and ask the Sentinels on port 26379 for the primary named "filters". Sentinel
-# hands out addresses, so they are fixed. For real use, put each node and each Sentinel on a machine of its own.
+# returns IP addresses, so the nodes have fixed ones. In production, put each node and each Sentinel on its own machine.
 name: mayhold-sentinel
 
-# Sentinel rewrites each node's file, and its own, at a failover. So they are written once, into the volumes.
+# A failover rewrites the configuration files of the nodes and the Sentinels, so the files live in the volumes
+# and are created only at the first start.
 x-node: &node
   image: mayhold
   pull_policy: never
@@ -33,7 +34,7 @@ x-sentinel: &sentinel
   healthcheck:
     test: [CMD, redis-cli, -p, "26379", ping]
   environment:
-    # A primary that is cut off refuses writes before the Sentinels choose another.
+    # A primary that is cut off from its replicas refuses writes before the Sentinels promote one of them.
     FIRST_CONFIGURATION: |
       sentinel monitor filters 172.29.79.11 6379 2
       sentinel down-after-milliseconds filters 5000
@@ -74,7 +75,7 @@ networks:
   default:
     ipam:
       config:
-        # Clients get their addresses from the upper half.
+        # Clients get their addresses from the upper half of the subnet.
         - { subnet: 172.29.79.0/24, ip_range: 172.29.79.128/25 }
 
 volumes: { node1: {}, node2: {}, node3: {}, sentinel1: {}, sentinel2: {}, sentinel3: {} }

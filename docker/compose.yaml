@@ -8,7 +8,7 @@ services:
       # Only this machine can connect. Set a password before you publish the port more widely.
       - "127.0.0.1:${MAYHOLD_PUBLISHED_PORT:-6379}:6379"
     environment:
-      # Passed on if it is set where you run compose.
+      # This variable is passed to the container if it is set in the shell that runs compose.
       - MAYHOLD_REQUIREPASS
     volumes:
       - data:/data

@@ -9,10 +9,13 @@ LIVE, NEXT = "banned", "banned:next"
 
 
 def load(server: redis.Redis, path: Path) -> None:
-    """Builds aside and swaps, so that no check sees half a list. `mayhold add banned FILE --replace` does the same."""
+    """Builds the filter under a temporary key and renames it, so that no check sees a partly loaded list.
+
+    `mayhold add banned FILE --replace` does the same.
+    """
     entries = path.read_text(encoding="utf-8-sig").split()
     server.delete(NEXT)
-    # A false positive bans someone who is not on the list, so the rate is low: 29 bits an entry.
+    # A false positive bans someone who is not on the list, so the error rate is low. It costs 29 bits per entry.
     server.execute_command("BF.RESERVE", NEXT, 1e-6, max(len(entries), 1), "NONSCALING")
     for start in range(0, len(entries), 1_000):
         server.execute_command("BF.INSERT", NEXT, "NOCREATE", "ITEMS", *entries[start : start + 1_000])

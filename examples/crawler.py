@@ -5,12 +5,12 @@ import sys
 import redis
 
 WEEK = 7 * 24 * 3600
-# The options count only when the filter is missing, so no worker has to go first.
+# BF.INSERT uses these options only if the filter is missing, so no worker has to create it beforehand.
 SEEN = ["crawl:seen", "CAPACITY", 1_000_000, "ERROR", 0.0001, "WINDOW", WEEK, "NOREFRESH"]
 
 
 def fetch(url: str) -> list[str]:
-    """Stands in for a download, and gives the page's links. The site has 1,000 pages, which link to each other."""
+    """Stands in for a download, and returns the page's links. The site has 1,000 pages, which link to each other."""
     site, page = url.rsplit("/", 1)
     return [f"{site}/{number % 1_000}" for number in (int(page) + 1, int(page) * 7, 0)]
 
@@ -19,7 +19,7 @@ def crawl(server: redis.Redis, start: str) -> None:
     links, followed, fetched = [start], 0, 0
     while links:
         followed += len(links)
-        # Of all the workers that add one URL, only one is told that it is new.
+        # If several workers add the same URL, only one of them gets 1.
         answers = server.execute_command("BF.INSERT", *SEEN, "ITEMS", *links)
         if errors := [answer for answer in answers if isinstance(answer, Exception)]:
             raise errors[0]

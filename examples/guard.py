@@ -14,7 +14,7 @@ LIVE, NEXT = "products", "products:next"
 
 
 class Shop:
-    """One for each thread or process."""
+    """A product table with a filter in front of it. Each thread or process needs its own instance."""
 
     def __init__(self, url: str, database: Path) -> None:
         self.server = redis.Redis.from_url(url)
@@ -24,7 +24,7 @@ class Shop:
         self.reads = 0
 
     def find(self, product: int) -> str | None:
-        # Only a clear 0 turns a lookup away. With bf-strict, a missing filter is an error too.
+        # Only a reply of 0 skips the query. Any error falls back to the database, as does a missing filter with bf-strict.
         with suppress(redis.RedisError):
             if not self.server.execute_command("BF.EXISTS", LIVE, product):
                 return None
@@ -33,14 +33,14 @@ class Shop:
         return row[0] if row else None
 
     def create(self, product: int, name: str) -> None:
-        # Before the row, so that no lookup is turned away, even if this process dies in between.
+        # Add the id before the row, so that the filter never rejects an existing row, even if this process dies here.
         self.announce(product)
         self.database.execute("INSERT INTO products VALUES (?, ?)", (product, name))
-        # And after it, for a rebuild that began in between and read the table without it.
+        # Add it again, in case a rebuild began after the first add and read the table before the insert.
         self.announce(product)
 
     def announce(self, product: int) -> None:
-        # One transaction, so that the swap cannot fall between the two. Either filter may be missing.
+        # A transaction keeps the rebuild's rename from running between the two adds. Either filter may be missing.
         transaction = self.server.pipeline(transaction=True)
         for key in (LIVE, NEXT):
             transaction.execute_command("BF.INSERT", key, "NOCREATE", "ITEMS", product)
@@ -50,7 +50,7 @@ class Shop:
                 raise error
 
     def rebuild(self) -> None:
-        """Builds the first filter, or one without the ids that were deleted. Run one rebuild at a time."""
+        """Builds the filter from the table, which drops deleted ids. Run one rebuild at a time."""
         (count,) = self.database.execute("SELECT count(*) FROM products").fetchone()
         self.server.delete(NEXT)
         self.server.execute_command("BF.RESERVE", NEXT, 0.001, 2 * count + 1_000)

@@ -243,7 +243,8 @@ impl UnitReader {
 
     /// Skips from a damaged unit to the start of the next unit, or to the end of the file.
     pub fn skip_damage(&mut self) -> io::Result<()> {
-        let (mut window, mut offset) = ([0; FRAME_HEADER_BYTES], self.offset + 1);
+        let mut window = [0; FRAME_HEADER_BYTES];
+        let mut offset = self.offset + 1;
         let mut bytes = BufReader::new(FileReader { file: self.file.clone(), offset }).bytes();
         let start = loop {
             let Some(byte) = bytes.next() else { break offset };

@@ -31,8 +31,9 @@ fn the_redis_crate_works_in_both_protocols() {
 #[test]
 fn a_client_can_be_listed_and_killed() {
     let server = Server::start(&[]);
-    let (mut admin, mut by_id, mut by_address) =
-        (server.connect(), server.connect(), server.connect());
+    let mut admin = server.connect();
+    let mut by_id = server.connect();
+    let mut by_address = server.connect();
     let id = by_id.ask("CLIENT ID")[1..].to_string();
     assert_eq!(
         [by_id.ask("CLIENT SETNAME victim"), by_id.ask("MULTI"), by_id.ask("PING")],

@@ -22,7 +22,8 @@ fn of_clients_that_add_one_item_at_most_one_is_told_that_it_is_new() {
     ];
     let barrier = Barrier::new(styles.len());
     let race = |(size, style): (usize, &str)| {
-        let (mut connection, mut told) = (server.redis(), Vec::new());
+        let mut connection = server.redis();
+        let mut told = Vec::new();
         for round in Vec::from_iter(0..ITEMS).chunks(1_000) {
             barrier.wait();
             for items in round.chunks(size) {
@@ -61,7 +62,8 @@ fn nobody_sees_half_of_a_transaction_or_of_a_rename() {
     let write = |writer: u32| {
         let mut connection = server.redis();
         for round in 0..1_000 {
-            let (item, next) = (format!("{writer}:{round}"), format!("next{writer}"));
+            let item = format!("{writer}:{round}");
+            let next = format!("next{writer}");
             // Opposite orders of keys, which would deadlock without an order of locks.
             let keys = if writer == 0 { ["left", "right"] } else { ["right", "left"] };
             let mut pipeline = redis::pipe();
@@ -78,7 +80,8 @@ fn nobody_sees_half_of_a_transaction_or_of_a_rename() {
     };
     std::thread::scope(|scope| {
         let writers = [0, 1].map(|writer| scope.spawn(move || write(writer)));
-        let (mut connection, mut look) = (server.redis(), redis::pipe());
+        let mut connection = server.redis();
+        let mut look = redis::pipe();
         look.atomic()
             .cmd("BF.CARD")
             .arg("left")

@@ -15,7 +15,8 @@ fn fill(server: &Server, commands: &[&str]) {
 #[test]
 fn filters_arrive_equal_with_their_expiry() {
     for flags in [&[][..], REDISBLOOM] {
-        let (from, to) = (Server::start(flags), Server::start(&[]));
+        let from = Server::start(flags);
+        let to = Server::start(&[]);
         fill(
             &from,
             &[LARGE, "BF.ADD small a", "BF.INSERT window WINDOW 999 ITEMS a", "BF.ADD lasting a"],
@@ -35,7 +36,8 @@ fn filters_arrive_equal_with_their_expiry() {
 
 #[test]
 fn a_key_in_the_way_stays_unless_it_is_to_be_replaced() {
-    let (from, to) = (Server::start(&[]), Server::start(&[]));
+    let from = Server::start(&[]);
+    let to = Server::start(&[]);
     fill(&from, &[LARGE, "BF.ADD little a", "BF.ADD other a"]);
     fill(&to, &["BF.ADD large old", "BF.ADD little old"]);
     let olds = || ["large", "little"].map(|key| to.connect().ask(&format!("BF.EXISTS {key} old")));
@@ -74,7 +76,8 @@ fn copy_while_changing(from: &Server, to: &Server, mut changes: u32) -> (bool, S
 
 #[test]
 fn a_source_that_changes_is_read_again_or_reported() {
-    let (from, to) = (Server::start(REDISBLOOM), Server::start(&[]));
+    let from = Server::start(REDISBLOOM);
+    let to = Server::start(&[]);
     fill(&from, &[LARGE]);
     let (succeeded, report) = copy_while_changing(&from, &to, 99);
     assert!(!succeeded && report.contains("it kept changing"), "{report}");

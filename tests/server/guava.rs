@@ -9,7 +9,8 @@ const FILE: &[u8] = b"\x01\x03\0\0\0\x02\x80\0\0\0\0\0\0\x03\0\0\0\x10\0\0\0\0";
 
 #[test]
 fn a_file_comes_back_unchanged_and_a_bad_one_is_refused_by_name() {
-    let (server, directory) = (Server::start(&[]), TempDir::new().unwrap());
+    let server = Server::start(&[]);
+    let directory = TempDir::new().unwrap();
     let path = directory.path().join("filter");
     let guava = |action, key| server.tool(&["guava", action, key, path.to_str().unwrap()], "");
     for (bytes, cause) in [

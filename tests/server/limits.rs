@@ -19,7 +19,8 @@ fn unsent_to_first_client(server: &Server) -> u64 {
 #[test]
 fn a_million_commands_can_be_written_before_anything_is_read() {
     let server = Server::start(&["--maxmemory-clients", "1gb"]);
-    let (mut client, (request, reply)) = (server.connect(), echo(100));
+    let mut client = server.connect();
+    let (request, reply) = echo(100);
     client.send(request.repeat(1_000_000));
     client.0.get_ref().shutdown(Shutdown::Write).unwrap();
     // It has stopped running commands, well short of the 108 MB that they would all give.
@@ -33,7 +34,8 @@ fn a_million_commands_can_be_written_before_anything_is_read() {
 fn a_client_that_never_reads_is_cut_off_at_its_input_limit() {
     let server =
         Server::start(&["--client-query-buffer-limit", "1mb", "--maxmemory-clients", "1gb"]);
-    let (mut client, (request, reply)) = (server.connect(), echo(10_000));
+    let mut client = server.connect();
+    let (request, reply) = echo(10_000);
     client.send(request.repeat(15_000));
     assert!(server.info("mem_clients_normal") < 90 << 20);
     let replies = client.rest();
@@ -64,8 +66,8 @@ fn queued_and_unfinished_commands_count_as_input() {
 fn the_largest_client_is_closed_when_all_together_hold_too_much() {
     let server = Server::start(&["--maxmemory-clients", "20mb"]);
     let begin = |megabytes: usize| {
-        let (mut client, request) =
-            (server.connect(), encode(&["BF.ADD", "f", &"x".repeat(megabytes << 20)]));
+        let mut client = server.connect();
+        let request = encode(&["BF.ADD", "f", &"x".repeat(megabytes << 20)]);
         let before = server.info("mem_clients_normal");
         client.send(&request[..request.len() - 1]);
         wait_until(|| {
@@ -95,7 +97,8 @@ fn one_command_cannot_build_a_reply_beyond_the_limit() {
 #[test]
 fn with_little_memory_a_slow_reader_is_paused_not_closed() {
     let server = Server::start(&["--maxmemory-clients", "8mb"]);
-    let (mut client, name) = (server.connect(), "x".repeat(50_000));
+    let mut client = server.connect();
+    let name = "x".repeat(50_000);
     assert_eq!(client.ask(&format!("CLIENT SETNAME {name}")), "+OK");
     client.send("CLIENT GETNAME\r\n".repeat(1_000));
     wait_until(|| unsent_to_first_client(&server) >= 2 << 20);
@@ -119,7 +122,8 @@ fn limits_are_tighter_before_the_password() {
     assert!(flooding.rest().ends_with(TOO_MUCH_INPUT.as_bytes()));
 
     // What follows AUTH in the same packet is not held to them.
-    let (mut client, (request, reply)) = (server.connect(), echo(20_000));
+    let mut client = server.connect();
+    let (request, reply) = echo(20_000);
     client.send([encode(&["AUTH", "secret"]), encode(&["EXISTS"; 20]), request].concat());
     client.expect([b"+OK\r\n:0\r\n", &reply[..]].concat());
 }

@@ -79,7 +79,8 @@ impl Certificates {
 fn the_subcommands_speak_tls() {
     let files = Certificates::new();
     let (server, port) = files.server(&[]);
-    let (url, list) = (format!("rediss://127.0.0.1:{port}"), files.path("list"));
+    let url = format!("rediss://127.0.0.1:{port}");
+    let list = files.path("list");
     fs::write(&list, String::from_iter((0..200_000).map(|number| format!("{number}\n")))).unwrap();
     for arguments in [
         &["ping", "--url", &url][..],
@@ -96,7 +97,8 @@ fn the_subcommands_speak_tls() {
 
 #[test]
 fn certificates_are_checked_both_ways() {
-    let (files, foreign) = (Certificates::new(), Certificates::new());
+    let files = Certificates::new();
+    let foreign = Certificates::new();
     for (setting, [own, none, other]) in
         [("yes", [true, false, false]), ("optional", [true, true, false]), ("no", [true; 3])]
     {
@@ -118,7 +120,8 @@ fn certificates_are_checked_both_ways() {
 
 #[test]
 fn unusable_tls_files_are_named() {
-    let (files, foreign) = (Certificates::new(), Certificates::new());
+    let files = Certificates::new();
+    let foreign = Certificates::new();
     for (certificate, key, cause) in [
         (String::new(), files.path("key"), "TLS needs tls-cert-file"),
         (files.path("none"), files.path("key"), "No such file"),
@@ -160,8 +163,8 @@ fn a_replica_follows_over_tls() {
     let files = Certificates::new();
     let (primary, port) = files.server(&[]);
     let flags = ["--tls-replication", "yes", "--replicaof", "127.0.0.1", &port.to_string()];
-    let ((replica, own_port), (stranger, _)) =
-        (files.server(&flags), Certificates::new().server(&flags));
+    let (replica, own_port) = files.server(&flags);
+    let (stranger, _) = Certificates::new().server(&flags);
     let mut client = primary.connect();
     assert_eq!(
         [
@@ -188,7 +191,8 @@ fn the_unix_socket_has_its_mode_and_outlives_no_server() {
     let rival = || run(&["--port", "0", "--unixsocket", &path]);
     assert!(rival().1.contains("Address already in use"));
 
-    let (mut stream, mut replies) = (UnixStream::connect(&path).unwrap(), String::new());
+    let mut stream = UnixStream::connect(&path).unwrap();
+    let mut replies = String::new();
     stream.write_all(b"CLIENT INFO\r\nQUIT\r\n").unwrap();
     stream.read_to_string(&mut replies).unwrap();
     assert!(
@@ -251,7 +255,8 @@ fn a_panic_ends_one_connection_and_is_logged_as_json() {
         "--log-format",
         "json",
     ]);
-    let (mut client, mut doomed) = (server.connect(), server.connect());
+    let mut client = server.connect();
+    let mut doomed = server.connect();
     client.ask(r#"EVAL "redis.log(redis.LOG_WARNING, 'a\\n\"}')" 0"#);
     doomed.send("DEBUG PANIC\r\n");
     doomed.expect_last("");
@@ -281,7 +286,8 @@ fn running_out_of_descriptors_stops_no_other_connection() {
 #[test]
 fn a_subscriber_gets_mail_at_once_and_is_closed_if_it_reads_none() {
     let server = Server::start(&[]);
-    let (mut publisher, mut subscriber) = (server.connect(), server.connect());
+    let mut publisher = server.connect();
+    let mut subscriber = server.connect();
     subscriber.send("SUBSCRIBE a\r\n");
     subscriber.expect("*3\r\n$9\r\nsubscribe\r\n$1\r\na\r\n:1\r\n");
     let payload = "x".repeat(1 << 20);

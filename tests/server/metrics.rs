@@ -28,8 +28,8 @@ impl Observed {
 
     /// The status and the body.
     fn request(&self, line: &str) -> (u16, String) {
-        let (mut stream, mut response) =
-            (TcpStream::connect(("127.0.0.1", self.port)).unwrap(), String::new());
+        let mut stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
+        let mut response = String::new();
         write!(stream, "{line} HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
         stream.read_to_string(&mut response).unwrap();
         (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())

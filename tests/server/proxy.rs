@@ -32,7 +32,9 @@ impl Proxy {
                     stream.set_nodelay(true).and_then(|()| stream.try_clone()).unwrap()
                 };
                 state.streams.lock().unwrap().extend([copy(&replica), copy(&primary)]);
-                let (from, to, state) = (copy(&primary), copy(&replica), state.clone());
+                let from = copy(&primary);
+                let to = copy(&replica);
+                let state = state.clone();
                 spawn(move || {
                     std::io::copy(&mut replica, &mut primary)
                         .map(|_| primary.shutdown(Shutdown::Both))

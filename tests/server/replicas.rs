@@ -25,7 +25,8 @@ fn add(server: &Server, key: &str, items: Range<u64>) {
 
 /// Every key, with its expiry and its whole state.
 fn contents(server: &Server) -> BTreeMap<(u8, String), (i64, u64)> {
-    let (mut connection, mut contents) = (server.redis(), BTreeMap::new());
+    let mut connection = server.redis();
+    let mut contents = BTreeMap::new();
     for db in 0..2 {
         words(&format!("SELECT {db}")).exec(&mut connection).unwrap();
         for key in words("KEYS *").query::<Vec<String>>(&mut connection).unwrap() {
@@ -57,7 +58,9 @@ fn syncs(primary: &Server) -> (u64, u64) {
 }
 
 fn random_command(random: &mut fastrand::Rng) -> String {
-    let (key, other, item) = (random.u8(..8), random.u8(..8), random.u32(..));
+    let key = random.u8(..8);
+    let other = random.u8(..8);
+    let item = random.u32(..);
     let items =
         Vec::from_iter((0..random.usize(1..400)).map(|_| random.u32(..100_000).to_string()))
             .join(" ");
@@ -75,7 +78,7 @@ fn random_command(random: &mut fastrand::Rng) -> String {
         10 => format!("SELECT {}", item % 2),
         11 => format!("CONFIG SET bf-layout {}", random.choice(["native", "redisbloom"]).unwrap()),
         12 => format!("EVAL redis.call('bf.add',{key},{item})redis.call('rename',{key},{other}) 0"),
-        13 if item % 8 == 0 => random.choice(["FLUSHDB", "BGSAVE"]).unwrap().into(),
+        13 if item.is_multiple_of(8) => random.choice(["FLUSHDB", "BGSAVE"]).unwrap().into(),
         _ => format!("BF.MADD {key} {items}"),
     }
 }
@@ -95,7 +98,8 @@ fn run_random(pipelines: usize, random: &mut fastrand::Rng, connection: &mut red
 #[test]
 fn random_commands_and_broken_links_end_the_same_on_both_sides() {
     for (seed, flags) in [(1, &[][..]), (2, NO_FILES)] {
-        let (mut random, directory) = (fastrand::Rng::with_seed(seed), TempDir::new().unwrap());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let directory = TempDir::new().unwrap();
         let primary = Server::start(&[flags, &["--repl-backlog-size", "200kb"]].concat());
         let proxy = Proxy::to(primary.port);
         let own_flags = [
@@ -107,8 +111,8 @@ fn random_commands_and_broken_links_end_the_same_on_both_sides() {
             "127.0.0.1",
             &proxy.port.to_string(),
         ];
-        let (mut replica, mut connection) =
-            (Server::start_in(directory.path(), &own_flags), primary.redis());
+        let mut replica = Server::start_in(directory.path(), &own_flags);
+        let mut connection = primary.redis();
         for round in 0..12 {
             // How often this one is drawn from depends on timing, so it must not shift the others.
             let mut steady = random.fork();
@@ -156,8 +160,8 @@ fn random_commands_and_broken_links_end_the_same_on_both_sides() {
 
 #[test]
 fn a_short_break_resumes_and_an_interrupted_sync_leaves_the_earlier_data() {
-    let (primary, directory) =
-        (Server::start(&["--repl-backlog-size", "1mb"]), TempDir::new().unwrap());
+    let primary = Server::start(&["--repl-backlog-size", "1mb"]);
+    let directory = TempDir::new().unwrap();
     let proxy = Proxy::to(primary.port);
     let replica =
         Server::start_in(directory.path(), &["--replicaof", "127.0.0.1", &proxy.port.to_string()]);
@@ -307,15 +311,16 @@ fn what_cannot_be_followed_is_named() {
     );
     assert_eq!(client.ask("BF.ADD f a"), ":1");
 
-    let (guarded, replica) =
-        (Server::start(&["--requirepass", "sesame"]), replica_of(redis_port, &[]));
+    let guarded = Server::start(&["--requirepass", "sesame"]);
+    let replica = replica_of(redis_port, &[]);
     let complains_of = |cause| {
         wait_until(|| {
             replica.info_text("master_link_error").contains(cause) && replica.log().contains(cause)
         })
     };
     complains_of("mayhold copy");
-    let (mut client, chained) = (replica.connect(), replica_of(replica.port, &[]));
+    let mut client = replica.connect();
+    let chained = replica_of(replica.port, &[]);
     wait_until(|| chained.info_text("master_link_error").contains("follow its primary"));
     assert_eq!(client.ask(&format!("REPLICAOF 127.0.0.1 {}", guarded.port)), "+OK");
     complains_of("set masterauth");
@@ -328,8 +333,10 @@ fn what_cannot_be_followed_is_named() {
 
 #[test]
 fn an_offset_from_an_earlier_history_is_not_offered_to_sentinel() {
-    let (earlier, later) = (Server::start(&[]), Server::start(&[]));
-    let (replica, proxy) = (replica_of(earlier.port, &[]), Proxy::to(later.port));
+    let earlier = Server::start(&[]);
+    let later = Server::start(&[]);
+    let replica = replica_of(earlier.port, &[]);
+    let proxy = Proxy::to(later.port);
     assert_converges(&earlier, &replica);
     [&earlier, &later].into_iter().for_each(|server| add(server, "f", 0..10_000));
     assert_converges(&earlier, &replica);

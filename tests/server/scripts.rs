@@ -18,7 +18,8 @@ fn a_script_is_atomic_on_undeclared_keys_even_across_a_kill() {
     let directory = TempDir::new().unwrap();
     let flags = ["--io-threads", "2", "--lua-time-limit", "60000"];
     let server = Server::start_in(directory.path(), &flags);
-    let (mut writer, mut reader) = (server.redis(), server.redis());
+    let mut writer = server.redis();
+    let mut reader = server.redis();
     let writing =
         std::thread::spawn(move || (0..).find(|_| eval::<()>(&mut writer, WRITE).is_err()));
     wait_until(|| {

@@ -56,7 +56,8 @@ fn it_warns_when_it_is_exposed_without_a_password() {
 fn a_signal_drains_and_exits_with_zero() {
     for signal in [Signal::SIGTERM, Signal::SIGINT] {
         let mut server = Server::start(&["--shutdown-timeout", "60"]);
-        let (mut idle, mut behind) = (server.connect(), server.connect());
+        let mut idle = server.connect();
+        let mut behind = server.connect();
         let text = "x".repeat(1_000);
         behind.send(encode(&["ECHO", &text]).repeat(30_000));
         wait_until(|| server.info("total_net_input_bytes") > 30_000 * 1_023);
@@ -70,7 +71,8 @@ fn a_signal_drains_and_exits_with_zero() {
 #[test]
 fn a_client_that_never_reads_does_not_hold_up_a_shutdown() {
     let mut server = Server::start(&["--shutdown-timeout", "0"]);
-    let (mut stuck, mut admin) = (server.connect(), server.connect());
+    let mut stuck = server.connect();
+    let mut admin = server.connect();
     stuck.send(encode(&["ECHO", &"x".repeat(30 << 20)]));
     admin.send("PING\r\nSHUTDOWN\r\nPING\r\n");
     admin.expect_last("+PONG\r\n");

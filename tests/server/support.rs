@@ -62,7 +62,8 @@ impl Server {
 
     pub fn start_with(configure: impl Fn(&mut Command)) -> Self {
         loop {
-            let (port, mut command) = (free_port(), mayhold());
+            let port = free_port();
+            let mut command = mayhold();
             configure(&mut command);
             let mut process = command
                 .args(["--port", &port.to_string()])

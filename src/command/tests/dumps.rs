@@ -191,7 +191,8 @@ fn any_changed_byte_of_a_native_dump_is_refused() {
 fn corrupt_fields_pass_the_checks_of_the_fuzz_target() {
     let source = with_every_kind();
     for key in KINDS {
-        let (payload, (_, header)) = (dump(&source, key), scan_one(&source, key, 0).unwrap());
+        let payload = dump(&source, key);
+        let (_, header) = scan_one(&source, key, 0).unwrap();
         let checksum = if key == "redisbloom" { 0 } else { 8 };
         for (mode, body) in
             [(0, &payload[..payload.len() - 10]), (1, &header[..header.len() - checksum])]

@@ -60,9 +60,11 @@ fn the_budget_is_the_sum_of_the_keys_whatever_happens_to_them() {
             22 => format!("CONFIG SET bf-layout {}", ["native", "redisbloom"][step % 2]),
             23..27 if scan_one(&server, key, 0).is_ok() => {
                 let chunks = scan(&server, key);
-                let payload = server.call(cmd("DUMP").arg(key));
+                let payload: Result<Vec<u8>, _> = server.call(cmd("DUMP").arg(key));
                 server.run(&format!("DEL {other}"));
-                if let (0, Ok::<Vec<u8>, _>(payload)) = (step % 2, payload) {
+                if step % 2 == 0
+                    && let Ok(payload) = payload
+                {
                     let _ = restore(&server, other, &payload);
                 }
                 for chunk in chunks.iter().filter(|_| random.u8(..5) > 0) {

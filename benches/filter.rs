@@ -36,7 +36,7 @@ fn filters(criterion: &mut Criterion) {
                 });
             };
         measure("check members", 0, &mut |items| filter.contains_many(items).len());
-        measure("check strangers", FIRST_NON_MEMBER, &mut |items| {
+        measure("check non-members", FIRST_NON_MEMBER, &mut |items| {
             filter.contains_many(items).len()
         });
         measure("check members singly", 0, &mut |items| {

@@ -22,14 +22,14 @@ LEFT, TOP, DECADE_WIDTH, DECADE_HEIGHT = 70, 30, 110, 55
 def measure(port: int, rate: float, options: list[str], items: int) -> float:
     """Returns the mean false-positive rate of many filters, with enough checks to expect about 200 hits or more in total."""
     client, probes, hits = Redis(port=port), max(20_000, round(1 / rate)), 0
-    strangers = b"".join(b"$9\r\nx%08d\r\n" % number for number in range(probes))
+    non_members = b"".join(b"$9\r\nx%08d\r\n" % number for number in range(probes))
     with socket.create_connection(("127.0.0.1", port)) as raw:
         replies = raw.makefile("rb")
         for number in range(FILTERS):
             client.delete("f")
             client.execute_command("BF.RESERVE", "f", rate, 100, *options)
             client.execute_command("BF.MADD", "f", *range(number * items, (number + 1) * items))
-            raw.sendall(b"*%d\r\n$10\r\nBF.MEXISTS\r\n$1\r\nf\r\n" % (probes + 2) + strangers)
+            raw.sendall(b"*%d\r\n$10\r\nBF.MEXISTS\r\n$1\r\nf\r\n" % (probes + 2) + non_members)
             replies.readline()
             hits += replies.read(4 * probes).count(b"1")
     return hits / probes / FILTERS

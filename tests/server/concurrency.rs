@@ -9,7 +9,8 @@ use crate::support::Server;
 #[test]
 fn of_clients_that_add_one_item_at_most_one_is_told_that_it_is_new() {
     const ITEMS: u32 = 30_000;
-    // No false positives at this rate, so exactly one is told; and the filter grows all the while.
+    // There are no false positives at this rate, so exactly one client gets 1 for each item. The
+    // filter keeps growing meanwhile.
     let server =
         Server::start(&["--io-threads", "4", "--bf-error-rate", "1e-15", "--bf-initial-size", "1"]);
     let styles = [
@@ -23,7 +24,7 @@ fn of_clients_that_add_one_item_at_most_one_is_told_that_it_is_new() {
     let barrier = Barrier::new(styles.len());
     let race = |(size, style): (usize, &str)| {
         let mut connection = server.redis();
-        let mut told = Vec::new();
+        let mut added = Vec::new();
         for round in Vec::from_iter(0..ITEMS).chunks(1_000) {
             barrier.wait();
             for items in round.chunks(size) {
@@ -37,22 +38,22 @@ fn of_clients_that_add_one_item_at_most_one_is_told_that_it_is_new() {
                 let found: Vec<bool> =
                     cmd("BF.MEXISTS").arg("f").arg(items).query(&mut connection).unwrap();
                 assert!(!found.contains(&false));
-                told.extend(
+                added.extend(
                     items.iter().zip(answers).filter(|(_, new)| *new).map(|(item, _)| *item),
                 );
             }
         }
-        told
+        added
     };
-    let mut told: Vec<u32> = std::thread::scope(|scope| {
+    let mut added: Vec<u32> = std::thread::scope(|scope| {
         styles
             .map(|style| scope.spawn(move || race(style)))
             .into_iter()
             .flat_map(|racer| racer.join().unwrap())
             .collect()
     });
-    told.sort();
-    assert!(told.into_iter().eq(0..ITEMS));
+    added.sort();
+    assert!(added.into_iter().eq(0..ITEMS));
 }
 
 #[test]
@@ -64,7 +65,7 @@ fn nobody_sees_half_of_a_transaction_or_of_a_rename() {
         for round in 0..1_000 {
             let item = format!("{writer}:{round}");
             let next = format!("next{writer}");
-            // Opposite orders of keys, which would deadlock without an order of locks.
+            // The keys come in opposite orders, which would deadlock without a fixed lock order.
             let keys = if writer == 0 { ["left", "right"] } else { ["right", "left"] };
             let mut pipeline = redis::pipe();
             keys.iter().for_each(|key| _ = pipeline.cmd("BF.ADD").arg(key).arg(&item));
@@ -81,8 +82,9 @@ fn nobody_sees_half_of_a_transaction_or_of_a_rename() {
     std::thread::scope(|scope| {
         let writers = [0, 1].map(|writer| scope.spawn(move || write(writer)));
         let mut connection = server.redis();
-        let mut look = redis::pipe();
-        look.atomic()
+        let mut transaction = redis::pipe();
+        transaction
+            .atomic()
             .cmd("BF.CARD")
             .arg("left")
             .cmd("BF.CARD")
@@ -91,9 +93,10 @@ fn nobody_sees_half_of_a_transaction_or_of_a_rename() {
             .arg("live")
             .arg("member");
         while !writers.iter().all(|writer| writer.is_finished()) {
-            let (left, right, member): (u32, u32, bool) = look.query(&mut connection).unwrap();
+            let (left, right, member): (u32, u32, bool) =
+                transaction.query(&mut connection).unwrap();
             assert_eq!((left, member), (right, true));
         }
-        assert_eq!(look.query(&mut connection), Ok((2_000, 2_000, true)));
+        assert_eq!(transaction.query(&mut connection), Ok((2_000, 2_000, true)));
     });
 }

@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 
 use crate::support::{REDISBLOOM, Server, run, words};
 
-/// Small filters move as payloads, and this one in chunks.
+/// A filter of this size is copied in chunks. Smaller ones are copied with `DUMP` and `RESTORE`.
 const LARGE: &str = "BF.INSERT large CAPACITY 4000000 ITEMS a b";
 
 fn fill(server: &Server, commands: &[&str]) {

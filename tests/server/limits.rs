@@ -1,4 +1,4 @@
-//! No client can take the server down, and none that keeps the limits loses a reply.
+//! No client can take the server down, and a client within the limits loses no reply.
 
 use std::net::Shutdown;
 
@@ -23,7 +23,7 @@ fn a_million_commands_can_be_written_before_anything_is_read() {
     let (request, reply) = echo(100);
     client.send(request.repeat(1_000_000));
     client.0.get_ref().shutdown(Shutdown::Write).unwrap();
-    // It has stopped running commands, well short of the 108 MB that they would all give.
+    // The server has stopped running commands, long before their replies reach 108 MB.
     wait_until(|| unsent_to_first_client(&server) >= 64 << 20);
     assert!(unsent_to_first_client(&server) < 65 << 20);
     assert!(client.rest() == reply.repeat(1_000_000));
@@ -121,7 +121,7 @@ fn limits_are_tighter_before_the_password() {
     flooding.send("PING\r\n".repeat(4_000_000));
     assert!(flooding.rest().ends_with(TOO_MUCH_INPUT.as_bytes()));
 
-    // What follows AUTH in the same packet is not held to them.
+    // The limits for unauthenticated clients do not apply to what follows AUTH in the same packet.
     let mut client = server.connect();
     let (request, reply) = echo(20_000);
     client.send([encode(&["AUTH", "secret"]), encode(&["EXISTS"; 20]), request].concat());

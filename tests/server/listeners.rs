@@ -1,4 +1,4 @@
-//! TLS, the Unix socket, passwords from files, and connections that go wrong by themselves.
+//! TLS, the Unix socket, passwords from files, and failing connections.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::support::{Server, encode, free_port, run, wait_until};
 
-/// An authority, and one certificate of its for 127.0.0.1.
+/// A certificate authority, and a certificate for 127.0.0.1 that it has signed.
 struct Certificates(TempDir);
 
 impl Certificates {
@@ -40,7 +40,7 @@ impl Certificates {
         self.0.path().join(name).display().to_string()
     }
 
-    /// Gives the TLS port too.
+    /// Starts a server with these certificates, and returns it with its TLS port.
     fn server(&self, flags: &[&str]) -> (Server, u16) {
         let directory = TempDir::new_in(&self.0).unwrap().keep();
         let server = Server::start_with(|command| {
@@ -164,7 +164,7 @@ fn a_replica_follows_over_tls() {
     let (primary, port) = files.server(&[]);
     let flags = ["--tls-replication", "yes", "--replicaof", "127.0.0.1", &port.to_string()];
     let (replica, own_port) = files.server(&flags);
-    let (stranger, _) = Certificates::new().server(&flags);
+    let (untrusted, _) = Certificates::new().server(&flags);
     let mut client = primary.connect();
     assert_eq!(
         [
@@ -177,7 +177,7 @@ fn a_replica_follows_over_tls() {
     );
     assert_eq!(replica.dump("f"), primary.dump("f"));
     assert!(primary.info_text("slave0").contains(&format!("port={own_port},")));
-    wait_until(|| stranger.info_text("master_link_error").contains("invalid peer certificate"));
+    wait_until(|| untrusted.info_text("master_link_error").contains("invalid peer certificate"));
 }
 
 #[test]
@@ -256,10 +256,10 @@ fn a_panic_ends_one_connection_and_is_logged_as_json() {
         "json",
     ]);
     let mut client = server.connect();
-    let mut doomed = server.connect();
+    let mut victim = server.connect();
     client.ask(r#"EVAL "redis.log(redis.LOG_WARNING, 'a\\n\"}')" 0"#);
-    doomed.send("DEBUG PANIC\r\n");
-    doomed.expect_last("");
+    victim.send("DEBUG PANIC\r\n");
+    victim.expect_last("");
     assert_eq!(client.ask("BF.ADD f a"), ":1");
     wait_until(|| server.info("connected_clients") == 2 && server.log().contains("DEBUG PANIC"));
     let level = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["level"].clone();

@@ -26,7 +26,7 @@ impl Observed {
         Self { port: server.option("metrics-port").parse().unwrap(), server, _directory: directory }
     }
 
-    /// The status and the body.
+    /// Sends an HTTP request, and returns the status and the body.
     fn request(&self, line: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
         let mut response = String::new();

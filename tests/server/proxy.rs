@@ -23,7 +23,7 @@ impl Proxy {
     pub fn to(primary: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
-        proxy.mend();
+        proxy.restore();
         let state = proxy.state.clone();
         spawn(move || {
             for mut replica in listener.incoming().flatten() {
@@ -45,7 +45,7 @@ impl Proxy {
         proxy
     }
 
-    /// Breaks the link after so many more bytes, and keeps it broken.
+    /// Breaks the link after `bytes` more bytes, and keeps it broken.
     pub fn break_after(&self, bytes: u64) {
         self.state.allowance.store(bytes, SeqCst);
     }
@@ -64,7 +64,7 @@ impl Proxy {
             .for_each(|stream| _ = stream.shutdown(Shutdown::Both));
     }
 
-    pub fn mend(&self) {
+    pub fn restore(&self) {
         self.break_after(u64::MAX);
     }
 }

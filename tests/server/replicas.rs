@@ -52,7 +52,7 @@ fn assert_converges(primary: &Server, replica: &Server) {
     assert_eq!(contents(replica), contents(primary));
 }
 
-/// Full syncs, and resumed ones.
+/// The numbers of full syncs and of partial syncs.
 fn syncs(primary: &Server) -> (u64, u64) {
     (primary.info("sync_full"), primary.info("sync_partial_ok"))
 }
@@ -90,7 +90,7 @@ fn run_random(pipelines: usize, random: &mut fastrand::Rng, connection: &mut red
         if random.bool() {
             commands.atomic();
         }
-        // Many are refused, for a key that is missing or taken.
+        // Many commands fail because a key is missing or exists already, which is fine.
         assert!(!commands.query::<Value>(connection).is_err_and(|error| error.is_io_error()));
     }
 }
@@ -102,7 +102,7 @@ fn random_commands_and_broken_links_end_the_same_on_both_sides() {
         let directory = TempDir::new().unwrap();
         let primary = Server::start(&[flags, &["--repl-backlog-size", "200kb"]].concat());
         let proxy = Proxy::to(primary.port);
-        let own_flags = [
+        let replica_flags = [
             "--bf-initial-size",
             "7",
             "--bf-hash-seed",
@@ -111,25 +111,26 @@ fn random_commands_and_broken_links_end_the_same_on_both_sides() {
             "127.0.0.1",
             &proxy.port.to_string(),
         ];
-        let mut replica = Server::start_in(directory.path(), &own_flags);
+        let mut replica = Server::start_in(directory.path(), &replica_flags);
         let mut connection = primary.redis();
         for round in 0..12 {
-            // How often this one is drawn from depends on timing, so it must not shift the others.
-            let mut steady = random.fork();
+            // The number of commands sent while waiting depends on timing. They get a generator of
+            // their own, so that the other commands are the same in every run.
+            let mut waiting_random = random.fork();
             match round % 4 {
                 0 => proxy.break_after(random.u64(..20_000)),
                 1 => proxy.break_now(),
                 2 => {
                     drop(replica);
-                    replica = Server::start_in(directory.path(), &own_flags);
+                    replica = Server::start_in(directory.path(), &replica_flags);
                 }
                 _ => _ = words("CLIENT KILL TYPE replica").exec(&mut connection),
             }
             // The long break outlasts the backlog. The commands go on while the link recovers.
             run_random(if round % 4 == 1 { 150 } else { 5 }, &mut random, &mut connection);
-            proxy.mend();
+            proxy.restore();
             wait_until(|| {
-                run_random(2, &mut steady, &mut connection);
+                run_random(2, &mut waiting_random, &mut connection);
                 replica.info_text("master_link_status") == "up"
             });
             run_random(20, &mut random, &mut connection);
@@ -137,7 +138,7 @@ fn random_commands_and_broken_links_end_the_same_on_both_sides() {
         }
         assert!(syncs(&primary).0 > 4 && syncs(&primary).1 > 0, "{:?}", syncs(&primary));
         assert!(!replica.log().contains("cannot be applied"), "{}", replica.log());
-        // It has logged all that it has confirmed.
+        // The replica has logged everything that it has acked, so a kill loses none of it.
         assert_eq!(
             redis::pipe()
                 .cmd("BF.ADD")
@@ -168,7 +169,7 @@ fn a_short_break_resumes_and_an_interrupted_sync_leaves_the_earlier_data() {
     assert_converges(&primary, &replica);
     proxy.break_now();
     add(&primary, "f", 0..1_000);
-    proxy.mend();
+    proxy.restore();
     assert_converges(&primary, &replica);
     assert_eq!(syncs(&primary), (1, 1));
 
@@ -223,15 +224,14 @@ fn wait_counts_the_replicas_that_have_the_clients_writes() {
 
     replica.signal(Signal::SIGSTOP);
 
-    // An add that answers 0 rests on another client's.
-
+    // An add that answers 0 depends on another client's add, so WAIT must wait for that one.
     assert_eq!(primary.connect().ask("BF.ADD f b"), ":1");
     client.send("BF.ADD f b\r\nWAIT 1 1\r\nWAIT 1 0\r\nPING\r\n");
     client.expect(":0\r\n:0\r\n");
-    let mut leaver = primary.connect();
-    leaver.send("WAIT 2 0\r\n");
+    let mut disconnecting = primary.connect();
+    disconnecting.send("WAIT 2 0\r\n");
     wait_until(|| primary.info("blocked_clients") == 2);
-    drop(leaver);
+    drop(disconnecting);
     wait_until(|| primary.info("blocked_clients") == 1);
     replica.signal(Signal::SIGCONT);
     client.expect(":1\r\n+PONG\r\n");
@@ -245,27 +245,27 @@ fn a_former_primary_converges_and_restarts_in_its_new_role() {
     let start =
         || Server::start_with(|command| _ = command.arg(&file).env("MAYHOLD_MASTERAUTH", "sesame"));
     let former = start();
-    let heir = replica_of(former.port, &[]);
+    let successor = replica_of(former.port, &[]);
     add(&former, "f", 0..1_000);
-    assert_converges(&former, &heir);
-    assert_eq!(heir.connect().ask("REPLICAOF NO ONE"), "+OK");
-    assert_ne!(heir.info_text("master_replid"), former.info_text("master_replid"));
+    assert_converges(&former, &successor);
+    assert_eq!(successor.connect().ask("REPLICAOF NO ONE"), "+OK");
+    assert_ne!(successor.info_text("master_replid"), former.info_text("master_replid"));
     add(&former, "lost", 0..10);
-    add(&heir, "f", 1_000..2_000);
+    add(&successor, "f", 1_000..2_000);
 
     let mut client = former.connect();
     client.send(format!(
         "MULTI\r\nSLAVEOF 127.0.0.1 {}\r\nCONFIG REWRITE\r\nCLIENT KILL TYPE pubsub\r\nEXEC\r\n",
-        heir.port
+        successor.port
     ));
     client.expect("+OK\r\n+QUEUED\r\n+QUEUED\r\n+QUEUED\r\n*3\r\n+OK\r\n+OK\r\n:0\r\n");
-    assert_converges(&heir, &former);
+    assert_converges(&successor, &former);
     drop(former);
     let text = fs::read_to_string(&file).unwrap();
     assert!(text.starts_with("# Mine.\n") && !text.contains("sesame"), "{text}");
-    add(&heir, "g", 0..10);
+    add(&successor, "g", 0..10);
     let former = start();
-    assert_converges(&heir, &former);
+    assert_converges(&successor, &former);
 
     let mut client = former.connect();
     assert_eq!([client.ask("REPLICAOF NO ONE"), client.ask("CONFIG REWRITE")], ["+OK"; 2]);

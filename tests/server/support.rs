@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 /// Only a test that fails ever waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub const REDISBLOOM: &[&str] = &["--bf-layout", "redisbloom"];
 
@@ -36,7 +36,7 @@ pub fn free_port() -> u16 {
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "the condition never came true");
+        assert!(start.elapsed() < TIMEOUT, "the condition never came true");
         std::thread::sleep(Duration::from_millis(2));
     }
 }
@@ -98,15 +98,15 @@ impl Server {
     pub fn connect(&self) -> Client {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(TIMEOUT)).unwrap();
         Client(BufReader::new(stream))
     }
 
-    /// A connection of the redis crate's.
+    /// Connects with the redis crate.
     pub fn redis(&self) -> redis::Connection {
         let connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
-        connection.set_read_timeout(Some(PATIENCE)).unwrap();
+        connection.set_read_timeout(Some(TIMEOUT)).unwrap();
         connection
     }
 
@@ -138,7 +138,7 @@ impl Server {
         self.info_text(field).parse().unwrap()
     }
 
-    /// Empty if there is no such field.
+    /// Returns a field of `INFO`, or an empty string if there is no such field.
     pub fn info_text(&self, field: &str) -> String {
         let info: redis::InfoDict = redis::cmd("INFO").query(&mut self.redis()).unwrap();
         info.get(field).unwrap_or_default()
@@ -252,7 +252,7 @@ pub fn encode(arguments: &[impl AsRef<[u8]>]) -> Vec<u8> {
     command.get_packed_command()
 }
 
-/// A command of the redis crate's, from words that are separated by spaces.
+/// Builds a command for the redis crate from words that are separated by spaces.
 pub fn words(text: &str) -> redis::Cmd {
     redis::Cmd::new().arg(Vec::from_iter(text.split(' '))).take()
 }

@@ -195,11 +195,10 @@ fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
     if config.min_replicas_to_write > 0 && config.min_replicas_max_lag > 0 {
         fields.add("min_slaves_good_slaves", replication.good_replicas());
     }
-    for (index, Replica { host, port, offset, last_heard, .. }) in
-        replication.replicas.iter().enumerate()
-    {
+    for (index, replica) in replication.replicas.iter().enumerate() {
+        let Replica { host, port, offset, .. } = replica;
         let (state, offset) = offset.map_or(("send_bulk", 0), |offset| ("online", offset));
-        let lag = last_heard.elapsed().as_secs();
+        let lag = replication.lag_of(replica);
         fields.add(
             &format!("slave{index}"),
             format!("ip={host},port={port},state={state},offset={offset},lag={lag}"),

@@ -1,7 +1,7 @@
 //! `REPLICAOF`, `ROLE`, `WAIT`, and the primary's side of a replica's handshake.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::prelude::*;
 use crate::command::context::Caller;
@@ -116,7 +116,7 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         host,
         port: port(&args[5])?,
         offset: None,
-        last_heard: Instant::now(),
+        last_heard: state.clock().instant(),
     };
     let (replication_id, backlog_reader) = state.role.add_replica(replica, &wanted)?;
     if backlog_reader.is_some() {

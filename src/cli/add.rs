@@ -9,7 +9,7 @@ use redis::cmd;
 use super::Result;
 use super::batch::{BatchCommand, Print, ReplyCounts};
 use super::lines::LineReader;
-use super::plan::{capacity, error_rate};
+use super::plan::{parse_capacity, parse_error_rate};
 use super::remote::{Remote, ServerUrl};
 use super::staging::StagedFilter;
 use super::terminal::{pluralize, quoted};
@@ -30,10 +30,10 @@ pub struct Add {
     #[command(flatten)]
     server: ServerUrl,
     /// The error rate of a new filter [default: 0.01]
-    #[arg(long, value_name = "P", value_parser = error_rate)]
+    #[arg(long, value_name = "P", value_parser = parse_error_rate)]
     error_rate: Option<f64>,
     /// The capacity of a new filter [default: the file's number of items, or 100000 for a pipe]
-    #[arg(long, value_name = "N", value_parser = capacity)]
+    #[arg(long, value_name = "N", value_parser = parse_capacity)]
     capacity: Option<u64>,
     /// Print the lines that were not seen before
     #[arg(long)]

@@ -28,7 +28,7 @@ impl Check {
         let lines = LineReader::open(self.file.as_deref())?;
         let mut remote = self.server.connect()?;
         if !remote.has_filter(key)? {
-            return Err(format!("{} has no filter {}", remote.name, quoted(key)).into());
+            return Err(format!("{} has no filter {}", remote.address, quoted(key)).into());
         }
         let command = BatchCommand {
             command: vec![b"BF.MEXISTS".into(), key.into()],

@@ -248,7 +248,7 @@ impl Copier {
             let outcome = self.to.parse_reply(reply).map_err(|error| match error {
                 _ if error.reply_contains("BUSYKEY") => CopyError::Exists,
                 _ if is_native && error.reply_contains("payload version") => {
-                    CopyError::NativeLayout(self.to.name.clone())
+                    CopyError::NativeLayout(self.to.address.clone())
                 }
                 _ => error.into(),
             });
@@ -274,11 +274,11 @@ impl Copier {
             })
         };
         let (mut iterator, header) = read(0)?;
-        let name = self.to.name.clone();
+        let address = self.to.address.clone();
         let mut staging =
             StagedFilter::begin_loading(&mut self.to, iterator, &header).map_err(|error| {
                 if native::is_dump(&header) && error.reply_contains("not found") {
-                    CopyError::NativeLayout(name)
+                    CopyError::NativeLayout(address)
                 } else {
                     error.into()
                 }

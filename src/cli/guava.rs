@@ -172,7 +172,7 @@ impl Export {
         let key = self.key.as_encoded_bytes();
         let mut remote = self.server.connect()?;
         if !remote.has_filter(key)? {
-            return Err(format!("{} has no filter {}", remote.name, quoted(key)).into());
+            return Err(format!("{} has no filter {}", remote.address, quoted(key)).into());
         }
         let (iterator, header): (i64, Vec<u8>) =
             remote.query(cmd("BF.SCANDUMP").arg(key).arg(0))?;

@@ -15,10 +15,10 @@ const ROWS: usize = 8;
 #[derive(clap::Args)]
 pub struct Plan {
     /// How many items it takes before it grows
-    #[arg(long, value_name = "N", value_parser = capacity)]
+    #[arg(long, value_name = "N", value_parser = parse_capacity)]
     capacity: u64,
     /// The share of non-members that it may claim
-    #[arg(long, value_name = "P", default_value = "0.01", value_parser = error_rate)]
+    #[arg(long, value_name = "P", default_value = "0.01", value_parser = parse_error_rate)]
     error_rate: f64,
     /// The factor between the capacities of its sub-filters; 0 is non-scaling
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_EXPANSION)))]
@@ -31,12 +31,12 @@ pub struct Plan {
 }
 
 /// Parses a capacity. Digits may be grouped, as in 1_000_000 or 1,000,000.
-pub fn capacity(text: &str) -> std::result::Result<u64, String> {
+pub fn parse_capacity(text: &str) -> std::result::Result<u64, String> {
     let number = text.replace(['_', ','], "").parse::<i64>().ok().filter(|&number| number > 0);
     number.map(i64::unsigned_abs).ok_or("expected a whole number above 0".into())
 }
 
-pub fn error_rate(text: &str) -> std::result::Result<f64, String> {
+pub fn parse_error_rate(text: &str) -> std::result::Result<f64, String> {
     let rate = text.parse().ok().filter(|rate| 0.0 < *rate && *rate < 1.0);
     rate.ok_or("expected a number between 0 and 1, such as 0.01 for 1%".into())
 }

@@ -103,24 +103,24 @@ impl RemoteError {
 }
 
 pub struct Remote {
-    /// The server's address, without the password.
-    pub name: String,
+    /// The server's address for messages. Unlike its URL, it has no password.
+    pub address: String,
     pub client: Client,
     connection: Connection,
 }
 
 impl Remote {
     pub fn connect(client: Client) -> Result<Self, RemoteError> {
-        let name = client.get_connection_info().addr().to_string();
+        let address = client.get_connection_info().addr().to_string();
         let connection = client.get_connection_with_timeout(CONNECT_TIMEOUT);
-        let connection = connection.map_err(|error| RemoteError::from_redis(&name, &error))?;
-        Ok(Self { name, client, connection })
+        let connection = connection.map_err(|error| RemoteError::from_redis(&address, &error))?;
+        Ok(Self { address, client, connection })
     }
 
     pub fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, RemoteError> {
         command
             .query(&mut self.connection)
-            .map_err(|error| RemoteError::from_redis(&self.name, &error))
+            .map_err(|error| RemoteError::from_redis(&self.address, &error))
     }
 
     pub fn query_pipeline<T: FromRedisValue>(
@@ -129,23 +129,25 @@ impl Remote {
     ) -> Result<T, RemoteError> {
         commands
             .query(&mut self.connection)
-            .map_err(|error| RemoteError::from_redis(&self.name, &error))
+            .map_err(|error| RemoteError::from_redis(&self.address, &error))
     }
 
     pub fn send(&mut self, packed: &[u8]) -> Result<(), RemoteError> {
         self.connection
             .send_packed_command(packed)
-            .map_err(|error| RemoteError::from_redis(&self.name, &error))
+            .map_err(|error| RemoteError::from_redis(&self.address, &error))
     }
 
     /// Reads the next reply. An error reply is returned as a `Value`, not as `Err`.
     pub fn receive(&mut self) -> Result<Value, RemoteError> {
-        self.connection.recv_response().map_err(|error| RemoteError::from_redis(&self.name, &error))
+        self.connection
+            .recv_response()
+            .map_err(|error| RemoteError::from_redis(&self.address, &error))
     }
 
     pub fn parse_reply<T: FromRedisValue>(&self, reply: Value) -> Result<T, RemoteError> {
         let value = reply.extract_error().and_then(|value| Ok(T::from_redis_value(value)?));
-        value.map_err(|error| RemoteError::from_redis(&self.name, &error))
+        value.map_err(|error| RemoteError::from_redis(&self.address, &error))
     }
 
     /// Fails if the key holds a value that is not a filter.

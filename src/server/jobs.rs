@@ -48,7 +48,7 @@ fn repeat(job: &'static Job, server: &Arc<Server>) {
 }
 
 fn sample_command_rate(state: &ServerState) {
-    let (_, traffic) = state.clients.totals();
+    let traffic = state.clients.totals().traffic;
     state.stats.sample_rate(traffic.commands);
 }
 

@@ -9,7 +9,9 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use crate::state::{ClientType, CommandStats, LATENCY_BOUNDS, LinkState, ServerState, VERSION};
+use crate::state::{
+    ClientTotals, ClientType, CommandStats, LATENCY_BOUNDS, LinkState, ServerState, VERSION,
+};
 
 /// The share of its capacity from which a filter is near full.
 const NEAR_FULL: f64 = 0.9;
@@ -124,7 +126,7 @@ fn commands(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
 fn connections(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let clients = &state.clients;
     let max_clients = state.config().maxclients;
-    let (accepted, traffic) = clients.totals();
+    let ClientTotals { accepted, traffic } = clients.totals();
     let connected =
         clients.list().iter().filter(|client| client.client_type() != ClientType::Replica).count();
     page.gauge("clients", connected, "Open connections, without replicas.")?;

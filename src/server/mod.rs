@@ -109,7 +109,7 @@ pub fn run(
 /// Answers the requests that have arrived, lets the replicas catch up, and closes all connections.
 async fn drain(state: &ServerState, workers: &Workers) {
     // Requests that were sent before the signal may still be in the kernel's buffers.
-    let received = || state.clients.totals().1.bytes_in;
+    let received = || state.clients.totals().traffic.bytes_in;
     for _ in 0..INPUT_CHECKS {
         let before = received();
         tokio::time::sleep(INPUT_CHECK_PAUSE).await;

@@ -12,14 +12,21 @@ use tracing::{debug, warn};
 use super::client::{Client, ClientState, ClientType, Peer, Traffic};
 use crate::keyspace::Clock;
 
+/// Counts over all connections, whether they are still open or not.
+#[derive(Clone, Copy, Default)]
+pub struct ClientTotals {
+    pub accepted: u64,
+    pub traffic: Traffic,
+}
+
 #[derive(Default)]
 struct Registry {
     by_id: BTreeMap<u64, Arc<Client>>,
     accepted: u64,
     /// The traffic of clients that have left.
     departed: Traffic,
-    /// The number of connections and their traffic at the last `CONFIG RESETSTAT`.
-    at_reset: (u64, Traffic),
+    /// The totals at the last `CONFIG RESETSTAT`.
+    at_reset: ClientTotals,
 }
 
 impl Registry {
@@ -78,15 +85,19 @@ impl Clients {
             .collect()
     }
 
-    /// How many connections there have been since the last `CONFIG RESETSTAT`, and their traffic.
-    pub fn totals(&self) -> (u64, Traffic) {
+    /// The totals since the last `CONFIG RESETSTAT`.
+    pub fn totals(&self) -> ClientTotals {
         let registry = self.registry.lock();
-        (registry.accepted - registry.at_reset.0, registry.traffic().since(registry.at_reset.1))
+        ClientTotals {
+            accepted: registry.accepted - registry.at_reset.accepted,
+            traffic: registry.traffic().since(registry.at_reset.traffic),
+        }
     }
 
     pub fn reset_totals(&self) {
         let mut registry = self.registry.lock();
-        registry.at_reset = (registry.accepted, registry.traffic());
+        registry.at_reset =
+            ClientTotals { accepted: registry.accepted, traffic: registry.traffic() };
         self.rejected.store(0, Relaxed);
         self.evicted.store(0, Relaxed);
     }

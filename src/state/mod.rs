@@ -18,6 +18,7 @@ pub use channels::Subscriptions;
 pub use client::{
     Activity, Client, ClientAddress, ClientState, ClientType, Labels, Peer, PendingBytes, Traffic,
 };
+pub use clients::ClientTotals;
 pub use monitors::Monitors;
 pub use role::{
     AddReplicaError, LinkState, PrimaryLink, Replica, ReplicationPosition, WriteOffset,

@@ -98,9 +98,11 @@ impl ScriptCache {
         *self.0.write() = Cache::default();
     }
 
-    /// How many scripts there are, and their bytes.
-    pub fn stats(&self) -> (usize, usize) {
-        let cache = self.0.read();
-        (cache.scripts.len(), cache.bytes)
+    pub fn count(&self) -> usize {
+        self.0.read().scripts.len()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.0.read().bytes
     }
 }

@@ -11,7 +11,9 @@ use super::connection::MODULE_VERSION;
 use super::prelude::*;
 use crate::config::{DATABASES, Db};
 use crate::keyspace::DatabaseReader;
-use crate::state::{ClientType, LinkState, PrimaryLink, REDIS_VERSION, Replica, VERSION};
+use crate::state::{
+    ClientTotals, ClientType, LinkState, PrimaryLink, REDIS_VERSION, Replica, VERSION,
+};
 
 type SectionWriter = fn(&Context<'_, '_>, &mut Fields);
 
@@ -110,7 +112,6 @@ fn clients(context: &Context<'_, '_>, fields: &mut Fields) {
 fn memory(context: &Context<'_, '_>, fields: &mut Fields) {
     let state = context.state;
     let budget = state.store.keyspace.budget();
-    let (scripts, script_bytes) = state.scripts.stats();
     let config = state.config();
     let maxmemory = config.maxmemory.0;
     let backlog = state.store.log.backlog().memory();
@@ -121,8 +122,8 @@ fn memory(context: &Context<'_, '_>, fields: &mut Fields) {
         .add_size("used_memory_peak", budget.peak())
         .add_size("maxmemory", maxmemory)
         .add("maxmemory_policy", "noeviction")
-        .add_size("used_memory_scripts", script_bytes as u64)
-        .add("number_of_cached_scripts", scripts)
+        .add_size("used_memory_scripts", state.scripts.memory() as u64)
+        .add("number_of_cached_scripts", state.scripts.count())
         .add("mem_replication_backlog", backlog)
         .add("mem_clients_normal", state.clients.memory());
 }
@@ -158,9 +159,9 @@ fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
 fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
     let clients = &context.state.clients;
     let stats = &context.state.stats;
-    let (connections, traffic) = clients.totals();
+    let ClientTotals { accepted, traffic } = clients.totals();
     fields
-        .add("total_connections_received", connections)
+        .add("total_connections_received", accepted)
         .add("total_commands_processed", traffic.commands)
         .add("instantaneous_ops_per_sec", stats.commands_per_second.load(Relaxed))
         .add("total_net_input_bytes", traffic.bytes_in)

@@ -120,7 +120,7 @@ fn commands_describe_themselves() {
             ),
             (
                 "COMMAND DOCS memory|usage",
-                "*2 $12 memory|usage *8 $7 summary $37 Gives the bytes that a key is charged $5 since $5 1.0.0 $5 group $6 server \
+                "*2 $12 memory|usage *8 $7 summary $52 Returns the bytes that a key counts toward maxmemory $5 since $5 1.0.0 $5 group $6 server \
                  $9 arguments *2 *6 $4 name $3 key $4 type $3 key $14 key_spec_index :0 \
                  *8 $4 name $5 count $4 type $7 integer $5 token $7 SAMPLES $5 flags *1 +optional",
             ),

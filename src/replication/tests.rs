@@ -67,6 +67,25 @@ fn min_replicas_counts_only_replicas_with_a_recent_ack() {
     assert_eq!(primary.run("BF.ADD f c; BF.EXISTS f a"), format!("{NO_REPLICAS} :1"));
     replica.ack(0);
     wait_until(|| primary.run("BF.ADD f c") == ":1");
+    primary.wait(11_000);
+    assert_eq!(
+        primary.run("BF.ADD f d; CONFIG SET min-replicas-to-write 0; BF.ADD f d"),
+        format!("{NO_REPLICAS} +OK :1")
+    );
+}
+
+#[test]
+fn an_idle_replica_keeps_sending_acks() {
+    let primary =
+        TestServer::new(&["--min-replicas-to-write", "1", "--min-replicas-max-lag", "10"]);
+    let replica = TestServer::new(&["--replicaof", "127.0.0.1", &primary.listen().to_string()]);
+    supervise(replica.state.clone(), None).unwrap();
+    for _ in 0..4 {
+        wait_until(|| primary.run("INFO replication").contains("min_slaves_good_slaves:1"));
+        // Every ack so far is now too old to count.
+        primary.wait(11_000);
+    }
+    assert!(primary.run("INFO stats").contains("sync_partial_ok:0"));
 }
 
 #[test]

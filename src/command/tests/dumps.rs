@@ -47,6 +47,18 @@ fn every_kind_survives_dump_restore_and_copy() {
 }
 
 #[test]
+fn a_loading_filter_counts_its_items_as_the_complete_one_does() {
+    let source = with_every_kind();
+    let target = TestServer::new(&[]);
+    target.clock.set(source.clock.now());
+    for key in KINDS {
+        load(&target, key, &scan_one(&source, key, 0).unwrap()).unwrap();
+        let count = format!("BF.CARD {key}");
+        assert_eq!(target.run(&count), source.run(&count), "{key}");
+    }
+}
+
+#[test]
 fn chunks_load_in_any_order_across_restarts_and_nothing_answers_before_the_last() {
     let source = with_every_kind();
     let mut random = fastrand::Rng::with_seed(5);

@@ -37,7 +37,7 @@ impl Verify {
             total += entries.len();
             for (key, entry) in entries {
                 let value = entry.value.read();
-                let summary = value.even_if_loading().bloom()?.summary(0);
+                let summary = value.summary(0);
                 let spec = summary.spec;
                 let remarks = [
                     Some(spec.layout_name())

@@ -171,11 +171,7 @@ fn filters(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let mut near_full = [0.0; 2];
     let mut overgrown = 0_u64;
     keyspace.for_each_entry(|entry| {
-        let Ok(summary) =
-            entry.value.read().even_if_loading().bloom().map(|filter| filter.summary(now))
-        else {
-            return;
-        };
+        let summary = entry.value.read().summary(now);
         let spec = summary.spec;
         let reserved =
             if spec.window().is_some() { summary.capacity() } else { spec.first_size().capacity() };

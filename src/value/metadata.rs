@@ -23,12 +23,12 @@ impl ValueMetadata {
         let empty = match self.spec {
             // A window starts with no generation. Each is counted below, through its records.
             ValueSpec::Bloom(spec) if spec.window().is_some() => spec.overhead(),
-            spec => spec.memory(),
+            ValueSpec::Bloom(spec) => spec.memory(),
         };
         let cost = |record: &ValueRecord<'_>| match record {
             ValueRecord::Bloom(FilterRecord::Grow { size, .. }) => size.memory(),
             ValueRecord::BeginLoad(_) => LOADING_OVERHEAD,
-            _ => 0,
+            ValueRecord::Bloom(_) | ValueRecord::RangeLoaded { .. } => 0,
         };
         self.records.iter().map(cost).fold(empty, u64::saturating_add)
     }

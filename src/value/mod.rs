@@ -1,9 +1,10 @@
 //! What a key holds, and every form in which that is stored or sent.
 //!
-//! The keyspace, the log, snapshots and replication see only a [`Value`] and its records. Only this
-//! module and the handlers of a kind of value know what kinds there are.
+//! The keyspace, the log, snapshots and replication see only a [`Value`] and its records. A `match` on
+//! the kind of a value or a record lists every kind, so that the compiler points out each place that
+//! a new kind must handle.
 //!
-//! - `record` defines and encodes every record, and `recorder` collects those of a command.
+//! - `record` encodes and decodes every record, and `recorder` collects those of a command.
 //! - `loading` tracks a value whose chunks are still arriving.
 //! - `metadata` is a value without its contents (for a filter, its bits).
 //! - `dump` has the formats of `DUMP` and `BF.SCANDUMP`.
@@ -23,7 +24,7 @@ pub use recorder::{ChangeRecorder, RecordBuffer};
 
 use crate::filter;
 use crate::filter::bloom::{
-    ApplyError, BatchBuffers, BloomFilter, FilterRecord, SubFilterId, SubFilterList,
+    ApplyError, BatchBuffers, BloomFilter, FilterRecord, FilterSummary, SubFilterId, SubFilterList,
 };
 use crate::memory::{MemoryAccount, OutOfMemory};
 use loading::LoadProgress;
@@ -78,11 +79,13 @@ impl Value {
 
     /// An empty value that a client has reserved: a window's first generation is allocated at once.
     pub fn reserved(spec: ValueSpec, now: u64) -> Result<Self, filter::Error> {
-        let mut value = Self::new(spec)?;
-        if let Self::Bloom(filter) = &mut value {
-            filter.open_window(now)?;
+        match spec {
+            ValueSpec::Bloom(spec) => {
+                let mut filter = BloomFilter::new(spec)?;
+                filter.open_window(now)?;
+                Ok(Self::Bloom(filter))
+            }
         }
-        Ok(value)
     }
 
     #[inline]
@@ -131,6 +134,14 @@ impl Value {
         }
     }
 
+    /// The figures that the metrics and `mayhold verify` show.
+    pub fn summary(&self, now: u64) -> FilterSummary {
+        match self {
+            Self::Bloom(filter) => filter.summary(now),
+            Self::Loading(loading) => loading.partial.summary(now),
+        }
+    }
+
     /// What the budget is charged for the value.
     pub fn memory(&self) -> u64 {
         match self {
@@ -142,8 +153,9 @@ impl Value {
     /// Starts to load the cache lines that a command on `item` will touch.
     #[inline]
     pub fn prefetch(&self, item: &[u8]) {
-        if let Self::Bloom(filter) = self {
-            filter.prefetch(item);
+        match self {
+            Self::Bloom(filter) => filter.prefetch(item),
+            Self::Loading(_) => {}
         }
     }
 
@@ -209,7 +221,7 @@ impl Value {
     /// How many bytes of contents the records of [`visit_contents`](Self::visit_contents) carry.
     pub fn nonzero_bytes(&self) -> u64 {
         let mut total = 0;
-        self.visit_contents(|record| total += record.contents().len() as u64);
+        self.visit_contents(|record| total += record.contents().map_or(0, <[u8]>::len) as u64);
         total
     }
 

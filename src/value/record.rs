@@ -148,7 +148,8 @@ impl ValueSpec {
 /// A change within one value.
 ///
 /// A snapshot copies values while they change, so a record must also replay correctly over a
-/// value that already has some or all of its effect.
+/// value of which any part already has its effect, or the effect of later records. Setting bits and
+/// overwriting bytes do; "add one" and "remove this item" do not.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ValueRecord<'a> {
     Bloom(FilterRecord<'a>),
@@ -162,9 +163,33 @@ pub enum ValueRecord<'a> {
 }
 
 impl<'a> ValueRecord<'a> {
-    /// The bytes of the value's contents that this record carries, if any.
-    pub fn contents(self) -> &'a [u8] {
-        if let Self::Bloom(FilterRecord::Bits { bytes, .. }) = self { bytes } else { &[] }
+    /// The bytes of the value's contents that this record overwrites, if it is such a record.
+    pub fn contents(self) -> Option<&'a [u8]> {
+        match self {
+            Self::Bloom(FilterRecord::Bits { bytes, .. }) => Some(bytes),
+            Self::Bloom(_) | Self::BeginLoad(_) | Self::RangeLoaded { .. } => None,
+        }
+    }
+
+    /// Returns this record if the metadata in a dump may contain it.
+    pub fn into_dump_metadata(self) -> Option<ValueRecord<'static>> {
+        match self {
+            Self::Bloom(record) => record.into_metadata().map(ValueRecord::Bloom),
+            Self::BeginLoad(_) | Self::RangeLoaded { .. } => None,
+        }
+    }
+
+    /// Whether this record counts as a change towards a save point.
+    pub fn counts_as_change(self) -> bool {
+        match self {
+            // Growth and renewals always come with an add, and dropping an expired generation
+            // changes no answer.
+            Self::Bloom(record) => {
+                matches!(record, FilterRecord::Add { .. } | FilterRecord::Bits { .. })
+            }
+            // These always come with a new value or with contents.
+            Self::BeginLoad(_) | Self::RangeLoaded { .. } => false,
+        }
     }
 
     #[inline]

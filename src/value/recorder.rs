@@ -65,13 +65,7 @@ impl<'a> ChangeRecorder<'a> {
 
     /// Records a change that has been made.
     pub fn record(&mut self, record: ValueRecord<'_>) {
-        // Only new items and new bits count. Growth and renewals always come with an add, load
-        // progress comes with bits, and dropping an expired generation changes no answer.
-        let counts = matches!(
-            record,
-            ValueRecord::Bloom(FilterRecord::Add { .. } | FilterRecord::Bits { .. })
-        );
-        self.changes += u64::from(counts);
+        self.changes += u64::from(record.counts_as_change());
         if let Some(buffer) = self.buffer() {
             record.encode(&mut buffer.bytes);
         }

@@ -22,6 +22,19 @@ pub enum FilterRecord<'a> {
     Renewed { generation: u64, count: u64 },
 }
 
+impl FilterRecord<'_> {
+    /// Returns this record if it carries neither items nor bits.
+    pub fn into_metadata(self) -> Option<FilterRecord<'static>> {
+        Some(match self {
+            Self::Grow { id, size } => FilterRecord::Grow { id, size },
+            Self::Add { id, count, hashes: [] } => FilterRecord::Add { id, count, hashes: &[] },
+            Self::ExpireGenerations { until } => FilterRecord::ExpireGenerations { until },
+            Self::Renewed { generation, count } => FilterRecord::Renewed { generation, count },
+            Self::Add { .. } | Self::Bits { .. } => return None,
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApplyError {
     #[error("a record does not fit its filter")]

@@ -14,7 +14,7 @@ use super::chunk::{Chunk, ScanReply, sub_filters_with_offsets};
 use super::error::Result;
 use super::{CHUNK_BYTES, DumpError, redisbloom};
 use crate::filter::MAX_SUB_FILTERS;
-use crate::filter::bloom::{BloomFilter, FilterRecord, GENERATIONS, SubFilterInfo};
+use crate::filter::bloom::{BloomFilter, GENERATIONS, SubFilterInfo};
 use crate::value::Value;
 use crate::value::loading::DumpOrigin;
 use crate::value::metadata::ValueMetadata;
@@ -155,22 +155,11 @@ pub(super) fn read_value(data: &[u8]) -> Result<(ValueMetadata, &[u8])> {
     let mut metadata =
         ValueMetadata { spec: ValueSpec::decode(&mut encoded)?, records: Vec::new() };
     while !encoded.is_empty() {
-        let ValueRecord::Bloom(record) = ValueRecord::decode(&mut encoded)? else {
+        let record = ValueRecord::decode(&mut encoded)?;
+        if metadata.records.len() == MAX_METADATA_RECORDS {
             return Err(DumpError::BadData);
-        };
-        let record = match record {
-            _ if metadata.records.len() == MAX_METADATA_RECORDS => return Err(DumpError::BadData),
-            FilterRecord::Grow { id, size } => FilterRecord::Grow { id, size },
-            FilterRecord::Add { id, count, hashes: [] } => {
-                FilterRecord::Add { id, count, hashes: &[] }
-            }
-            FilterRecord::ExpireGenerations { until } => FilterRecord::ExpireGenerations { until },
-            FilterRecord::Renewed { generation, count } => {
-                FilterRecord::Renewed { generation, count }
-            }
-            _ => return Err(DumpError::BadData),
-        };
-        metadata.records.push(ValueRecord::Bloom(record));
+        }
+        metadata.records.push(record.into_dump_metadata().ok_or(DumpError::BadData)?);
     }
     // A filter in RedisBloom's layout is refused, because its chunks would be read in RedisBloom's
     // format.

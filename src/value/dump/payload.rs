@@ -95,11 +95,10 @@ impl<'a> Payload<'a> {
             }
             Bits::Records(mut records) => {
                 while !records.is_empty() {
-                    let record @ ValueRecord::Bloom(FilterRecord::Bits { .. }) =
-                        ValueRecord::decode(&mut records)?
-                    else {
+                    let record = ValueRecord::decode(&mut records)?;
+                    if record.contents().is_none() {
                         return Err(DumpError::BadData);
-                    };
+                    }
                     value.apply(record, buffers, &mut ())?;
                 }
             }

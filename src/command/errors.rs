@@ -4,7 +4,8 @@
 use std::borrow::Cow;
 
 use crate::filter;
-use crate::filter::bloom::{ApplyError, NotANumber, Overfull};
+use crate::filter::ApplyError;
+use crate::filter::bloom::{NotANumber, Overfull};
 use crate::resp::Args;
 use crate::state::AddReplicaError;
 use crate::value::Unavailable;

@@ -1,4 +1,4 @@
-//! The limits of a filter, and the errors that name them.
+//! The limits and the errors that all kinds of filter share.
 
 /// A higher error rate is lowered to this one, as in RedisBloom. It would save little memory.
 pub const MAX_ERROR_RATE: f64 = 0.25;
@@ -39,4 +39,20 @@ pub enum Error {
     /// An imported filter's own rules allow no further sub-filter.
     #[error("problem inserting into filter")]
     CannotGrow,
+}
+
+/// Why a record could not be applied to a filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApplyError {
+    #[error("a record does not fit its filter")]
+    Mismatch,
+    #[error("the system refuses the memory for a filter")]
+    OutOfMemory,
+}
+
+/// Once its size is known, creating a filter or a sub-filter can only fail for lack of memory.
+impl From<Error> for ApplyError {
+    fn from(_: Error) -> Self {
+        Self::OutOfMemory
+    }
 }

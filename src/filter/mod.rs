@@ -22,5 +22,5 @@ mod hash;
 pub use bloom::{Filter, Options};
 pub use error::Error;
 
-pub(crate) use error::{MAX_EXPANSION, MAX_SUB_FILTERS};
+pub(crate) use error::{ApplyError, MAX_EXPANSION, MAX_SUB_FILTERS};
 pub(crate) use hash::ItemHash;

@@ -6,9 +6,9 @@ use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use super::writer::DatabaseWriter;
 use super::{Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::config::Db;
-use crate::filter::bloom::{ApplyError, BatchBuffers};
+use crate::filter::ApplyError;
 use crate::memory::{Budget, MemoryAccount};
-use crate::value::{Malformed, Record, Value};
+use crate::value::{ApplyBuffers, Malformed, Record, Value};
 
 /// Why a record could not be applied. A record that this server wrote can fail only for lack of
 /// memory.
@@ -26,7 +26,7 @@ pub enum ReplayError {
 pub struct Replay<'a> {
     guard: ShardGuard<'a>,
     target: Option<(Db, Key)>,
-    buffers: BatchBuffers,
+    buffers: ApplyBuffers,
 }
 
 impl<'a> Replay<'a> {
@@ -34,7 +34,7 @@ impl<'a> Replay<'a> {
         Self {
             guard: ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, effects),
             target: None,
-            buffers: BatchBuffers::default(),
+            buffers: ApplyBuffers::default(),
         }
     }
 

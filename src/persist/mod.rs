@@ -30,5 +30,5 @@ pub use files::FORMAT_VERSION;
 pub use frame::{UnitBuffer, UnitInfo, UnitKind, append_unit};
 pub use log::{BacklogReader, Log, LogFailure};
 pub use repair::{repair, verify};
-pub use snapshot::{IncomingSnapshot, InstallError, encode_values};
+pub use snapshot::{IncomingSnapshot, InstallError, SNAPSHOT_BUFFER_BYTES, encode_values};
 pub use store::{FinalSave, Store};

@@ -8,7 +8,7 @@ use super::disk::{Disk, DiskFile};
 use super::files::{FileHeader, FileName, HEADER_BYTES, SegmentPosition};
 use super::frame::{ReadError, UnitKind, UnitReader};
 use crate::config::Db;
-use crate::filter::bloom::ApplyError;
+use crate::filter::ApplyError;
 use crate::keyspace::{Keyspace, Replay, ReplayError, WriteEffects};
 use crate::value::Record;
 

@@ -5,10 +5,10 @@
 
 use std::io::{self, Read};
 
-use crate::filter::bloom::PIECE_BYTES;
 use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::{
-    BacklogReader, IncomingSnapshot, Store, UnitBuffer, UnitKind, append_unit, encode_values,
+    BacklogReader, IncomingSnapshot, SNAPSHOT_BUFFER_BYTES, Store, UnitBuffer, UnitKind,
+    append_unit, encode_values,
 };
 
 /// Passes the frames of all values to `send`, in whole units. Returns a reader of the changes made
@@ -28,7 +28,7 @@ pub fn stream_values(
     let mut frames = Vec::new();
     encode_values(keys.into_iter(), |kind, unit| {
         append_unit(&mut frames, kind, unit);
-        if frames.len() >= PIECE_BYTES || kind == UnitKind::ValuesEnd {
+        if frames.len() >= SNAPSHOT_BUFFER_BYTES || kind == UnitKind::ValuesEnd {
             backlog_reader.next_offset().ok_or_else(too_slow)?;
             send(std::mem::take(&mut frames))?;
         }

@@ -1,8 +1,9 @@
 //! A value without its contents. It tells how much memory the value needs before any is allocated.
 
 use super::record::{ValueRecord, ValueSpec};
-use super::{LOADING_OVERHEAD, Value};
-use crate::filter::bloom::{ApplyError, BatchBuffers, FilterRecord};
+use super::{ApplyBuffers, LOADING_OVERHEAD, Value};
+use crate::filter::ApplyError;
+use crate::filter::bloom::FilterRecord;
 
 pub struct ValueMetadata {
     pub spec: ValueSpec,
@@ -36,7 +37,7 @@ impl ValueMetadata {
     /// Builds the value with all its contents zero. The caller must have charged [`Self::memory`].
     pub fn build(&self) -> Result<Value, ApplyError> {
         let mut value = Value::new(self.spec)?;
-        let mut buffers = BatchBuffers::default();
+        let mut buffers = ApplyBuffers::default();
         self.records.iter().try_for_each(|&record| value.apply(record, &mut buffers, &mut ()))?;
         Ok(value)
     }
@@ -44,7 +45,7 @@ impl ValueMetadata {
     /// Builds a copy of `source`, whose metadata this must be.
     pub fn build_copy_of(&self, source: &Value) -> Result<Value, ApplyError> {
         let mut copy = self.build()?;
-        let mut buffers = BatchBuffers::default();
+        let mut buffers = ApplyBuffers::default();
         let mut outcome = Ok(());
         source.visit_contents(|record| {
             outcome = outcome.and_then(|()| copy.apply(record, &mut buffers, &mut ()))

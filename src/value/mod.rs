@@ -22,10 +22,10 @@ pub use metadata::ValueMetadata;
 pub use record::{Malformed, Record, ValueRecord, ValueSpec};
 pub use recorder::{ChangeRecorder, RecordBuffer};
 
-use crate::filter;
 use crate::filter::bloom::{
-    ApplyError, BatchBuffers, BloomFilter, FilterRecord, FilterSummary, SubFilterId, SubFilterList,
+    BatchBuffers, BloomFilter, FilterRecord, FilterSummary, SubFilterId, SubFilterList,
 };
+use crate::filter::{self, ApplyError};
 use crate::memory::{MemoryAccount, OutOfMemory};
 use loading::LoadProgress;
 
@@ -57,6 +57,12 @@ pub enum Unavailable {
 pub struct Piece {
     sub_filter: SubFilterId,
     bytes: Range<usize>,
+}
+
+/// Working space that [`Value::apply`] reuses from one record to the next.
+#[derive(Default)]
+pub struct ApplyBuffers {
+    bloom: BatchBuffers,
 }
 
 impl LoadingValue {
@@ -229,12 +235,12 @@ impl Value {
     pub fn apply(
         &mut self,
         record: ValueRecord<'_>,
-        buffers: &mut BatchBuffers,
+        buffers: &mut ApplyBuffers,
         account: &mut impl MemoryAccount,
     ) -> Result<(), ApplyError> {
         match (&mut *self, record) {
             (Self::Bloom(filter), ValueRecord::Bloom(record)) => {
-                filter.apply(record, buffers, account)
+                filter.apply(record, &mut buffers.bloom, account)
             }
             (
                 Self::Loading(loading),

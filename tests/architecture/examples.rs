@@ -82,3 +82,18 @@ fn tokio_in_a_lower_module_is_reported() {
         assert_eq!(report, "src/command/table.rs uses tokio", "{line}");
     }
 }
+
+#[test]
+fn a_kind_of_filter_in_the_keyspace_is_reported() {
+    let sources = [
+        ("src/lib.rs", "mod keyspace; mod filter;"),
+        ("src/keyspace.rs", "use crate::filter::{Error, Filter};"),
+        ("src/filter/mod.rs", "mod bloom; pub use bloom::Filter; pub struct Error;"),
+        ("src/filter/bloom/mod.rs", "pub struct Filter;"),
+    ];
+    let sources = Sources::from(sources.map(|(path, text)| (path.into(), text.into())));
+    assert_eq!(
+        Vec::from_iter(misplaced_filter_kinds(&sources)),
+        ["src/keyspace.rs takes Filter from src/filter/bloom/mod.rs"]
+    );
+}

@@ -33,6 +33,11 @@ fn only_cli_server_and_replication_use_tokio() {
     assert_none(misplaced_tokio);
 }
 
+#[test]
+fn storage_and_replication_name_no_kind_of_filter() {
+    assert_none(misplaced_filter_kinds);
+}
+
 fn assert_none(check: fn(&Sources) -> BTreeSet<String>) {
     let mut sources = Sources::new();
     let mut pending = vec![String::from("src")];
@@ -146,6 +151,24 @@ fn misplaced_tokio(sources: &Sources) -> BTreeSet<String> {
         let mut names = module.references.iter().chain(&module.reexports);
         if !may_use_tokio && names.any(|name| name[0] == "tokio" || name[0].starts_with("tokio_")) {
             violations.insert(format!("{} uses tokio", module.file));
+        }
+    }
+    violations
+}
+
+/// Each kind of filter is a folder in `filter/`. These modules reach them only through `value`.
+fn misplaced_filter_kinds(sources: &Sources) -> BTreeSet<String> {
+    let code = Crate::parse(sources);
+    let mut violations = BTreeSet::new();
+    for (path, module) in &code.modules {
+        let top_level = path.first().map(String::as_str);
+        if !matches!(top_level, Some("keyspace" | "persist" | "state" | "replication")) {
+            continue;
+        }
+        for (file, name) in module.references.iter().flat_map(|name| code.items(path, name, &[])) {
+            if file.strip_prefix("src/filter/").is_some_and(|rest| rest.contains('/')) {
+                violations.insert(format!("{} takes {name} from {file}", module.file));
+            }
         }
     }
     violations

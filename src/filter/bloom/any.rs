@@ -7,12 +7,12 @@ use super::batch::{BatchBuffers, GrowthFailure};
 use super::chain::Filter;
 use super::classic::{ClassicFilter, Funnel};
 use super::observer::FilterObserver;
-use super::record::{ApplyError, FilterRecord};
+use super::record::FilterRecord;
 use super::spec::FilterSpec;
 use super::sub_filter_info::{SubFilterId, SubFilterInfo, SubFilterList, SubFilterSize};
 use super::summary::FilterSummary;
 use super::window::WindowFilter;
-use crate::filter::error::Error;
+use crate::filter::error::{ApplyError, Error};
 use crate::memory::{MemoryAccount, Storage};
 
 /// The rarer variants are boxed, so that they do not make every filter larger.

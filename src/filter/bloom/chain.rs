@@ -13,11 +13,11 @@ use super::kernel;
 use super::observer::FilterObserver;
 use super::options::Options;
 use super::parameters::ChainParameters;
-use super::record::{ApplyError, FilterRecord, require, write_within};
+use super::record::{FilterRecord, require, write_within};
 use super::sizing::NativeSize;
 use super::sub_filter::{Probe, SUB_FILTER_OVERHEAD, SubFilter};
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
-use crate::filter::error::{Error, MAX_SUB_FILTERS};
+use crate::filter::error::{ApplyError, Error, MAX_SUB_FILTERS};
 use crate::filter::hash::{ItemHash, ToHash};
 use crate::memory::{MemoryAccount, OutOfMemory, Storage};
 

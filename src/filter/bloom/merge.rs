@@ -9,9 +9,10 @@ use std::ops::Range;
 use super::any::BloomFilter;
 use super::classic::ClassicLayout;
 use super::observer::FilterObserver;
-use super::record::{ApplyError, FilterRecord};
+use super::record::FilterRecord;
 use super::spec::FilterSpec;
 use super::sub_filter_info::{SubFilterId, SubFilterInfo, SubFilterSize};
+use crate::filter::error::ApplyError;
 
 /// A union counts as within its capacity unless the estimate exceeds that by this many standard
 /// errors.

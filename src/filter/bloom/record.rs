@@ -4,7 +4,7 @@
 //! already has some or all of its effect. That lets a snapshot copy a filter that is changing.
 
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
-use crate::filter::error::Error;
+use crate::filter::error::ApplyError;
 use crate::filter::hash::ItemHash;
 use crate::memory::Storage;
 
@@ -32,21 +32,6 @@ impl FilterRecord<'_> {
             Self::Renewed { generation, count } => FilterRecord::Renewed { generation, count },
             Self::Add { .. } | Self::Bits { .. } => return None,
         })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ApplyError {
-    #[error("a record does not fit its filter")]
-    Mismatch,
-    #[error("the system refuses the memory for a filter")]
-    OutOfMemory,
-}
-
-/// Once its size is known, creating a filter or a sub-filter can only fail for lack of memory.
-impl From<Error> for ApplyError {
-    fn from(_: Error) -> Self {
-        Self::OutOfMemory
     }
 }
 

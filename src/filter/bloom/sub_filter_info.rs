@@ -11,7 +11,7 @@ use crate::memory::split_at_multiples;
 
 /// The maximum size of a piece: the bytes that a snapshot copies under one acquisition of a
 /// filter's lock.
-pub const PIECE_BYTES: usize = 256 << 10;
+const PIECE_BYTES: usize = 256 << 10;
 
 /// Names a sub-filter for as long as it exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

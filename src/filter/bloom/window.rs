@@ -18,11 +18,11 @@ use super::chain::Filter;
 use super::observer::FilterObserver;
 use super::options::Options;
 use super::parameters::{ChainParameters, GENERATIONS};
-use super::record::{ApplyError, FilterRecord, require};
+use super::record::{FilterRecord, require};
 use super::sizing::NativeSize;
 use super::sub_filter::SubFilter;
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
-use crate::filter::error::Error;
+use crate::filter::error::{ApplyError, Error};
 use crate::filter::hash::ItemHash;
 use crate::memory::MemoryAccount;
 

@@ -11,4 +11,4 @@ mod writer;
 pub use incoming::{IncomingSnapshot, InstallError};
 pub use snapshotter::{SegmentCounter, ShardLocking, Snapshotter};
 pub use status::SaveStatus;
-pub use writer::{SnapshotWriter, encode_values};
+pub use writer::{SNAPSHOT_BUFFER_BYTES, SnapshotWriter, encode_values};

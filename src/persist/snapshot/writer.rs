@@ -9,11 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::filter::bloom::PIECE_BYTES;
 use crate::keyspace::{SnapshotKeys, encode_metadata};
 use crate::persist::disk::DiskFile;
 use crate::persist::files::{FileHeader, FileName, HEADER_BYTES};
 use crate::persist::frame::{ReadError, UnitKind, UnitReader, append_unit};
+
+/// How much of a snapshot is collected before it is written or sent.
+pub const SNAPSHOT_BUFFER_BYTES: usize = 256 << 10;
 
 /// Syncing periodically keeps a sync of the log from queueing behind gigabytes of snapshot.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
@@ -34,7 +36,7 @@ pub fn encode_values(
             };
             for piece in pieces {
                 entry.value.read().visit_piece(piece, &mut |record| record.encode(&mut records));
-                if records.len() >= PIECE_BYTES {
+                if records.len() >= SNAPSHOT_BUFFER_BYTES {
                     emit(UnitKind::ValuePart, &records)?;
                     records.clear();
                 }
@@ -94,7 +96,7 @@ impl<'a> SnapshotWriter<'a> {
 
     pub fn write_unit(&mut self, kind: UnitKind, unit: &[u8]) -> io::Result<()> {
         append_unit(&mut self.frames, kind, unit);
-        if self.frames.len() >= PIECE_BYTES { self.flush() } else { Ok(()) }
+        if self.frames.len() >= SNAPSHOT_BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> io::Result<()> {

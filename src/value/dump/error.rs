@@ -2,7 +2,7 @@
 
 use bytes::TryGetError;
 
-use crate::filter::bloom::ApplyError;
+use crate::filter::ApplyError;
 use crate::rdb;
 use crate::value::Unavailable;
 use crate::value::record::Malformed;

@@ -4,11 +4,11 @@ use crc_fast::CrcAlgorithm::Crc64Redis;
 
 use super::error::{DumpError, Result};
 use super::{native, redisbloom};
-use crate::filter::bloom::{BatchBuffers, FilterRecord, SubFilterId};
+use crate::filter::bloom::{FilterRecord, SubFilterId};
 use crate::rdb;
-use crate::value::Value;
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::ValueRecord;
+use crate::value::{ApplyBuffers, Value};
 
 /// A payload ends with a version and a checksum.
 const FOOTER_BYTES: usize = 10;
@@ -83,7 +83,7 @@ impl<'a> Payload<'a> {
 
     fn build_and_fill(&self) -> Result<Value> {
         let mut value = self.metadata.build()?;
-        let buffers = &mut BatchBuffers::default();
+        let buffers = &mut ApplyBuffers::default();
         match self.bits {
             Bits::Strings(ref strings) => {
                 for (index, string) in strings.iter().enumerate() {

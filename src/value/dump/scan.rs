@@ -3,12 +3,12 @@
 use super::chunk::{Chunk, ScanReply};
 use super::error::{DumpError, Result};
 use super::{native, redisbloom};
-use crate::filter::bloom::{BatchBuffers, FilterRecord, SubFilterInfo};
-use crate::value::Value;
+use crate::filter::bloom::{FilterRecord, SubFilterInfo};
 use crate::value::loading::DumpOrigin;
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::ValueRecord;
 use crate::value::recorder::ChangeRecorder;
+use crate::value::{ApplyBuffers, Value};
 
 /// Returns the header or the next chunk. `origin` is called only for a native dump.
 pub fn scan_dump(
@@ -66,7 +66,7 @@ pub fn load_chunk(
     let count = ValueRecord::Bloom(FilterRecord::Add { id, count, hashes: &[] });
     let bits = ValueRecord::Bloom(FilterRecord::Bits { id, offset, bytes });
     let progress = ValueRecord::RangeLoaded { start, end: start + bytes.len() as u64 };
-    let buffers = &mut BatchBuffers::default();
+    let buffers = &mut ApplyBuffers::default();
     // The count and the progress can fail, so they are applied before any bit is written. In the
     // log the progress comes last, since it may complete the value.
     value.apply(count, buffers, recorder)?;

@@ -15,9 +15,9 @@ pub use size::ClassicSize;
 
 use super::batch::{BatchBuffers, GrowthFailure};
 use super::observer::FilterObserver;
-use super::record::{ApplyError, FilterRecord, require, write_within};
+use super::record::{FilterRecord, require, write_within};
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
-use crate::filter::error::Error;
+use crate::filter::error::{ApplyError, Error};
 use crate::filter::hash::ItemHash;
 use crate::memory::{LINE_BYTES, MemoryAccount, OutOfMemory, Storage, prefetch_one_of_many};
 

@@ -1,7 +1,7 @@
 //! Reading a command's arguments.
 
+use super::definition::Command;
 use super::errors::{NOT_AN_INTEGER, Result};
-use super::spec::Command;
 use crate::config::Setting;
 use crate::resp::{Args, parse_integer};
 

@@ -1,8 +1,8 @@
 //! A connection's working memory for running commands.
 
 use super::context::HandlerBuffers;
+use super::definition::Command;
 use super::errors::Error;
-use super::spec::Command;
 use crate::keyspace::WriteEffects;
 use crate::resp::{Replies, RequestQueue};
 

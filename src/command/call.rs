@@ -1,10 +1,10 @@
 //! Calls a handler, in the same way for a client, a transaction and a script.
 
 use super::context::Context;
+use super::definition::Handler;
 use super::flags::WRITE;
 use super::gate::Admitted;
 use super::monitor::show_to_monitors;
-use super::spec::Handler;
 use crate::resp::{Replies, Requests};
 
 /// Calls the handler of one command, or of one batch.

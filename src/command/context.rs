@@ -40,7 +40,7 @@ impl<'k> Context<'_, 'k> {
         self.guard.get(self.session.db, key)
     }
 
-    /// The client's database. The command must have the flag `ALL_KEYS`.
+    /// The client's database. The command must have the flag `ALL_SHARDS`.
     pub fn reader(&self) -> DatabaseReader<'_, 'k> {
         DatabaseReader::new(self.guard, self.session.db)
     }
@@ -52,7 +52,7 @@ impl<'k> Context<'_, 'k> {
     }
 
     /// Like [`Self::get`], but a missing key is RedisBloom's "not found" error.
-    pub fn filter(&self, key: &[u8]) -> errors::Result<&Entry> {
+    pub fn get_or_not_found(&self, key: &[u8]) -> errors::Result<&Entry> {
         self.get(key).ok_or(errors::FILTER_NOT_FOUND)
     }
 
@@ -92,7 +92,7 @@ pub struct HandlerBuffers {
     pub items: Vec<Span>,
     /// The result of the add or check for each item of a batch.
     pub answers: Vec<bool>,
-    pub probes: BatchBuffers,
+    pub batch_buffers: BatchBuffers,
 }
 
 impl HandlerBuffers {
@@ -100,7 +100,7 @@ impl HandlerBuffers {
         size_of_val(&self.uncommitted[..])
             + self.items.capacity() * size_of::<Span>()
             + self.answers.capacity()
-            + self.probes.memory()
+            + self.batch_buffers.memory()
     }
 }
 

@@ -7,12 +7,12 @@ use super::Session;
 use super::buffers::{CommandBuffers, QueuedBatch};
 use super::call::call;
 use super::context::{Caller, Context};
+use super::definition::{Command, Handler};
 use super::errors::{self, Error, Result};
 use super::flags::{IMMEDIATE, READ};
 use super::gate::{self, Admitted};
 use super::gather::{CommandCache, Prefetcher, gather};
 use super::monitor::show_to_monitors;
-use super::spec::{Command, Handler};
 use super::timer::CommandTimer;
 use crate::keyspace::{lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, Requests};
@@ -61,7 +61,7 @@ struct Dispatcher<'a> {
 impl Dispatcher<'_> {
     /// Whether the connection has something to do before the next command may run.
     fn must_pause(&self) -> bool {
-        self.session.closing
+        self.session.close_after_replies
             || !self.session.deferred.is_empty()
             || self.command_buffers.effects.need_cleanup()
             || self.replies.overflowed()
@@ -137,7 +137,7 @@ impl Dispatcher<'_> {
         // body. As in Redis, the connection closes before those can run.
         if is_named(b"post") || is_named(b"host:") {
             debug!("closing client {}: it speaks HTTP", self.session.client.id);
-            self.session.closing = true;
+            self.session.close_after_replies = true;
             return;
         }
         if is_named(b"exec") {
@@ -162,8 +162,8 @@ impl Dispatcher<'_> {
         let command = admitted.command();
         let CommandBuffers { effects, handler_buffers, .. } = self.command_buffers;
         let keyspace = &self.state.store.keyspace;
-        if let Some(window) = self.prefetcher.next_window(command, batch_length, requests) {
-            lock_and_prefetch_items(keyspace, self.session.db, window, effects);
+        if let Some(lookahead) = self.prefetcher.next_lookahead(command, batch_length, requests) {
+            lock_and_prefetch_items(keyspace, self.session.db, lookahead, effects);
         }
         let shards = command.shards(keyspace, requests.get(0));
         let mut guard = gate::lock(self.state, shards, command.flags, effects)?;
@@ -229,10 +229,10 @@ impl Dispatcher<'_> {
         for &QueuedBatch { command, length } in queued_batches.iter() {
             let range = consumed..consumed + length;
             timer.start(command, range.clone(), &context.session.client, replies);
-            if let Some(window) =
-                prefetcher.next_window(command, length, requests.slice(consumed..requests.len()))
+            if let Some(lookahead) =
+                prefetcher.next_lookahead(command, length, requests.slice(consumed..requests.len()))
             {
-                prefetch_items(context.guard, context.session.db, window);
+                prefetch_items(context.guard, context.session.db, lookahead);
             }
             consumed = range.end;
             match gate::admit(

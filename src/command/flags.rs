@@ -22,7 +22,7 @@ pub const NO_MULTI: Flags = 1 << 6;
 /// Runs at once within a transaction, instead of being queued.
 pub const IMMEDIATE: Flags = 1 << 7;
 /// Locks all shards, not only the shards of its keys.
-pub const ALL_KEYS: Flags = 1 << 8;
+pub const ALL_SHARDS: Flags = 1 << 8;
 /// Not allowed in a script.
 pub const NO_SCRIPT: Flags = 1 << 9;
 /// Takes write locks, but is not rejected where a `WRITE` command would be.

@@ -6,12 +6,12 @@
 //! checked by [`lock`], once for everything that runs under those locks.
 
 use super::context::Caller;
+use super::definition::Command;
 use super::errors::{self, Error, Result};
 use super::flags::{
     Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
 };
 use super::session::Session;
-use super::spec::Command;
 use crate::keyspace::{ShardGuard, ShardSet, WriteEffects};
 use crate::resp::Args;
 use crate::state::ServerState;

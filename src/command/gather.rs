@@ -1,9 +1,9 @@
 //! Groups a pipeline's adds and checks into batches, and finds what to prefetch for them, so that
 //! their cache misses overlap.
 
-use super::spec::Command;
+use super::definition::Command;
 use super::table::find_command;
-use crate::keyspace::PREFETCH_WINDOW;
+use crate::keyspace::PREFETCH_LOOKAHEAD;
 use crate::resp::{Args, Requests, same_bytes};
 
 /// A batch of at least this many requests overlaps enough cache misses by itself, and needs no
@@ -55,11 +55,11 @@ impl<'a> CommandCache<'a> {
 /// Chooses the keys and items to prefetch across batches.
 ///
 /// When each command has a different key, or adds and checks alternate, batches are short and each
-/// would wait for its own cache misses. So the memory for a window of upcoming requests is
+/// would wait for its own cache misses. So the memory for many upcoming requests is
 /// prefetched at once.
 #[derive(Default)]
 pub struct Prefetcher {
-    /// How many of the upcoming requests the last window has already prefetched.
+    /// How many of the upcoming requests have already been prefetched.
     prefetched: usize,
 }
 
@@ -67,20 +67,20 @@ impl Prefetcher {
     /// Returns the keys and items to prefetch now, if any. Call this before each batch, with the
     /// requests from the batch's start onward and the batch's command as `first`.
     #[inline]
-    pub fn next_window<'a>(
+    pub fn next_lookahead<'a>(
         &mut self,
         first: &'static Command,
         batch_length: usize,
         requests: Requests<'a>,
     ) -> Option<impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a>> {
-        let needs_window = self.prefetched == 0
+        let needs_lookahead = self.prefetched == 0
             && first.is_batched()
             && batch_length < MIN_SELF_PREFETCHING_BATCH.min(requests.len());
         let mut length = 1;
-        if needs_window {
+        if needs_lookahead {
             visit_following_batchable(first, requests, |_, _| {
                 length += 1;
-                length < PREFETCH_WINDOW
+                length < PREFETCH_LOOKAHEAD
             });
         }
         self.prefetched = self.prefetched.max(length).saturating_sub(batch_length);

@@ -10,7 +10,7 @@
 //! - `table` lists the commands, and `handlers` implements them.
 //! - `gate` decides whether a command may run, and `call` calls its handler. `timer`, `slow_log`
 //!   and `monitor` record what ran.
-//! - `spec` and `flags` define an entry of the table. `context`, `session`, `buffers` and
+//! - `definition` and `flags` describe a row of the table. `context`, `session`, `buffers` and
 //!   `deferred` hold what a handler works with.
 //! - `arguments`, `errors`, `glob` and `usage` are utilities.
 
@@ -19,6 +19,7 @@ mod buffers;
 mod call;
 mod context;
 mod deferred;
+mod definition;
 mod dispatch;
 mod errors;
 mod flags;
@@ -29,7 +30,6 @@ mod handlers;
 mod monitor;
 mod session;
 mod slow_log;
-mod spec;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use super::Session;
 use super::arguments::redacted;
 use super::context::Caller;
+use super::definition::Command;
 use super::flags::ADMIN;
-use super::spec::Command;
 use crate::resp::Requests;
 use crate::state::{ClientAddress, Monitors};
 

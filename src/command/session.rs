@@ -38,7 +38,7 @@ pub struct Session {
     /// The replication offset after the client's last write, which `WAIT` waits for.
     pub last_write: WriteOffset,
     /// No further command is run, and the connection closes once its replies are out.
-    pub closing: bool,
+    pub close_after_replies: bool,
     pub(super) db: Db,
     pub(super) protocol: Protocol,
     pub(super) authenticated: bool,
@@ -50,7 +50,7 @@ pub struct Session {
     pub(super) label_bytes: usize,
     pub(super) subscriptions: Subscriptions,
     pub(super) is_monitor: bool,
-    pub(super) is_replica: bool,
+    pub(super) peer_is_replica: bool,
 }
 
 impl Session {
@@ -62,7 +62,7 @@ impl Session {
             deferred: Vec::new(),
             is_blocked: false,
             last_write: state.role.write_offset(0),
-            closing: false,
+            close_after_replies: false,
             db: 0,
             protocol: Protocol::default(),
             authenticated: state.config().requirepass.is_empty(),
@@ -72,7 +72,7 @@ impl Session {
             label_bytes: 0,
             subscriptions: Subscriptions::default(),
             is_monitor: false,
-            is_replica: false,
+            peer_is_replica: false,
         }
     }
 
@@ -142,7 +142,7 @@ impl Session {
 
     fn client_type(&self) -> ClientType {
         match self {
-            Self { is_replica: true, .. } => ClientType::Replica,
+            Self { peer_is_replica: true, .. } => ClientType::Replica,
             _ if !self.subscriptions.is_empty() => ClientType::Subscriber,
             Self { is_monitor: true, .. } => ClientType::Monitor,
             Self { is_blocked: true, .. } => ClientType::Blocked,

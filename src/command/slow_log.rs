@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::arguments::redacted;
+use super::definition::{Command, Handler};
 use super::errors::quote;
-use super::spec::{Command, Handler};
 use crate::resp::{Args, Requests};
 use crate::state::{Client, SlowLog};
 

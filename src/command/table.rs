@@ -4,8 +4,10 @@ use std::sync::LazyLock;
 
 use ahash::AHashMap;
 
+use super::definition::Handler::{self, Batched, Exec, Plain};
+use super::definition::{Command, KeyPositions};
 use super::flags::{
-    ADMIN, ALL_KEYS, DENY_OOM, EXCLUSIVE, FAST, Flags, IMMEDIATE, NO_AUTH, NO_MULTI, NO_SCRIPT,
+    ADMIN, ALL_SHARDS, DENY_OOM, EXCLUSIVE, FAST, Flags, IMMEDIATE, NO_AUTH, NO_MULTI, NO_SCRIPT,
     READ, SCRIPT, SUBSCRIBER, WRITE,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge};
@@ -13,8 +15,6 @@ use super::handlers::{
     admin, channels, client, config, connection, describe, expire, info, keys, replication,
     scripts, transaction, transfer,
 };
-use super::spec::Handler::{self, Batched, Exec, Plain};
-use super::spec::{Command, KeyPositions};
 
 /// The longest name that the table may hold.
 const MAX_NAME_BYTES: usize = 15;
@@ -118,10 +118,10 @@ pub static COMMANDS: &[Command] = &[
     KEYS.command("restore", -4, WRITE | DENY_OOM, Plain(transfer::restore),
         "key milliseconds payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ count]",
         "Creates a filter from the output of DUMP").keyed(),
-    KEYS.command("keys", 2, READ | ALL_KEYS, Plain(keys::keys), "pattern", "Lists the keys that match"),
-    KEYS.command("scan", -2, READ | ALL_KEYS, Plain(keys::scan), "cursor [MATCH pattern] [COUNT count] [TYPE type]",
+    KEYS.command("keys", 2, READ | ALL_SHARDS, Plain(keys::keys), "pattern", "Lists the keys that match"),
+    KEYS.command("scan", -2, READ | ALL_SHARDS, Plain(keys::scan), "cursor [MATCH pattern] [COUNT count] [TYPE type]",
         "Lists keys a few at a time"),
-    KEYS.command("randomkey", 1, READ | ALL_KEYS, Plain(keys::random_key), "", "Returns a random key"),
+    KEYS.command("randomkey", 1, READ | ALL_SHARDS, Plain(keys::random_key), "", "Returns a random key"),
     KEYS.command("expire", -3, WRITE | FAST, Plain(expire::expire), "key seconds [NX | XX | GT | LT]",
         "Sets a filter's time to live").keyed(),
     KEYS.command("pexpire", -3, WRITE | FAST, Plain(expire::pexpire), "key milliseconds [NX | XX | GT | LT]",
@@ -170,19 +170,19 @@ pub static COMMANDS: &[Command] = &[
         "Makes the next EXEC fail if one of these keys is written to first").keys_at(1, -1),
     TRANSACTIONS.command("unwatch", 1, FAST | NO_SCRIPT, Plain(transaction::unwatch), "", "Forgets the watched keys"),
 
-    SCRIPTING.command("eval", -3, SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::eval::<true>), "script numkeys [key...] [argument...]",
+    SCRIPTING.command("eval", -3, SCRIPT | ALL_SHARDS | EXCLUSIVE, Plain(scripts::eval::<true>), "script numkeys [key...] [argument...]",
         "Runs a Lua script atomically"),
-    SCRIPTING.command("evalsha", -3, SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::eval_sha::<true>), "sha1 numkeys [key...] [argument...]",
+    SCRIPTING.command("evalsha", -3, SCRIPT | ALL_SHARDS | EXCLUSIVE, Plain(scripts::eval_sha::<true>), "sha1 numkeys [key...] [argument...]",
         "Runs a cached script"),
-    SCRIPTING.command("eval_ro", -3, SCRIPT | ALL_KEYS, Plain(scripts::eval::<false>), "script numkeys [key...] [argument...]",
+    SCRIPTING.command("eval_ro", -3, SCRIPT | ALL_SHARDS, Plain(scripts::eval::<false>), "script numkeys [key...] [argument...]",
         "Runs a read-only script, without blocking other readers"),
-    SCRIPTING.command("evalsha_ro", -3, SCRIPT | ALL_KEYS, Plain(scripts::eval_sha::<false>), "sha1 numkeys [key...] [argument...]",
+    SCRIPTING.command("evalsha_ro", -3, SCRIPT | ALL_SHARDS, Plain(scripts::eval_sha::<false>), "sha1 numkeys [key...] [argument...]",
         "Runs a cached read-only script"),
     SCRIPTING.parent("script", "Commands about the cache of scripts", &[
         SCRIPTING.command("script|load", 3, NO_SCRIPT, Plain(scripts::load), "script", "Caches a script, and returns its SHA-1"),
         SCRIPTING.command("script|exists", -3, NO_SCRIPT, Plain(scripts::exists), "sha1...", "Checks for each script whether it is cached"),
         SCRIPTING.command("script|flush", -2, NO_SCRIPT, Plain(scripts::flush), "[ASYNC | SYNC]", "Empties the cache"),
-        SCRIPTING.command("script|kill", 2, NO_SCRIPT | ALL_KEYS | EXCLUSIVE, Plain(scripts::kill), "",
+        SCRIPTING.command("script|kill", 2, NO_SCRIPT | ALL_SHARDS | EXCLUSIVE, Plain(scripts::kill), "",
             "Waits for running scripts and returns NOTBUSY; only lua-time-limit stops a script"),
         SCRIPTING.help("script|help"),
     ]),
@@ -191,9 +191,9 @@ pub static COMMANDS: &[Command] = &[
     PUBSUB.command("unsubscribe", -1, NO_MULTI | SUBSCRIBER, Plain(channels::unsubscribe), "[channel...]", "Stops listening to these channels, or to all"),
     PUBSUB.command("publish", 3, FAST, Plain(channels::publish), "channel message", "Sends a message to this server's subscribers"),
 
-    SERVER.command("replicaof", 3, ADMIN | ALL_KEYS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>",
+    SERVER.command("replicaof", 3, ADMIN | ALL_SHARDS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>",
         "Makes this server a replica, or promotes it to primary"),
-    SERVER.command("slaveof", 3, ADMIN | ALL_KEYS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>", "The same as REPLICAOF"),
+    SERVER.command("slaveof", 3, ADMIN | ALL_SHARDS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>", "The same as REPLICAOF"),
     SERVER.command("role", 1, FAST | NO_SCRIPT, Plain(replication::role), "", "Returns the replication role and offset"),
     SERVER.command("wait", 3, NO_SCRIPT, Plain(replication::wait), "numreplicas milliseconds",
         "Waits until numreplicas replicas have this client's writes, and returns how many do"),
@@ -201,21 +201,21 @@ pub static COMMANDS: &[Command] = &[
     SERVER.command("mayhold.sync", 7, ADMIN | NO_MULTI, Plain(replication::sync), "format run-id replication-id offset host port",
         "For replicas: turns the connection into a stream of records"),
 
-    SERVER.command("dbsize", 1, READ | FAST | ALL_KEYS, Plain(keys::db_size), "", "Counts the keys"),
-    SERVER.command("flushdb", -1, WRITE | ALL_KEYS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters"),
-    SERVER.command("flushall", -1, WRITE | ALL_KEYS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters"),
+    SERVER.command("dbsize", 1, READ | FAST | ALL_SHARDS, Plain(keys::db_size), "", "Counts the keys"),
+    SERVER.command("flushdb", -1, WRITE | ALL_SHARDS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters"),
+    SERVER.command("flushall", -1, WRITE | ALL_SHARDS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters"),
     SERVER.parent("memory", "Commands about memory", &[
         SERVER.command("memory|usage", -3, READ, Plain(keys::memory_usage), "key [SAMPLES count]",
             "Returns the bytes that a key counts toward maxmemory").keys_at(2, 2),
         SERVER.help("memory|help"),
     ]),
-    SERVER.command("info", -1, ALL_KEYS, Plain(info::info), "[section...]", "Returns information and statistics about the server"),
+    SERVER.command("info", -1, ALL_SHARDS, Plain(info::info), "[section...]", "Returns information and statistics about the server"),
     SERVER.command("time", 1, FAST, Plain(admin::time), "", "Returns the server's time"),
     SERVER.parent("config", "Commands about options", &[
         SERVER.command("config|get", -3, ADMIN, Plain(config::get), "pattern...", "Returns the options that match"),
         SERVER.command("config|set", -4, ADMIN, Plain(config::set), "<option value>...", "Changes options atomically"),
         SERVER.command("config|rewrite", 2, ADMIN, Plain(config::rewrite), "", "Writes the current options to the configuration file"),
-        SERVER.command("config|resetstat", 2, ADMIN | ALL_KEYS, Plain(config::reset_stats), "", "Sets the statistics to zero"),
+        SERVER.command("config|resetstat", 2, ADMIN | ALL_SHARDS, Plain(config::reset_stats), "", "Sets the statistics to zero"),
         SERVER.help("config|help"),
     ]),
     SERVER.parent("slowlog", "Commands about the slow log", &[

@@ -6,8 +6,8 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use super::definition::Command;
 use super::slow_log::log_if_slow;
-use super::spec::Command;
 use crate::resp::{Replies, Requests};
 use crate::state::{Client, ServerState};
 

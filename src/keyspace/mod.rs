@@ -46,7 +46,7 @@ pub use encode::encode_metadata;
 pub use expiry::remove_expired;
 pub use guard::{LockMode, ShardGuard, WriteEffects};
 pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
-pub use prefetch::{PREFETCH_WINDOW, lock_and_prefetch_items, prefetch_items};
+pub use prefetch::{PREFETCH_LOOKAHEAD, lock_and_prefetch_items, prefetch_items};
 pub use reader::DatabaseReader;
 pub use replay::{Replay, ReplayError};
 pub use shard::ShardSet;

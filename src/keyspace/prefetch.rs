@@ -11,7 +11,7 @@ use crate::config::Db;
 use crate::memory::prefetch;
 
 /// The maximum number of keys to pass to [`prefetch_items`].
-pub const PREFETCH_WINDOW: usize = 128;
+pub const PREFETCH_LOOKAHEAD: usize = 128;
 
 /// Prefetches the memory that adding or checking each item under its key will touch.
 pub fn prefetch_items<'k>(
@@ -40,14 +40,14 @@ pub fn lock_and_prefetch_items<'k>(
 
 fn hash_keys<'k>(
     keys_and_items: impl Iterator<Item = (&'k [u8], &'k [u8])>,
-) -> SmallVec<[(HashedKey<'k>, &'k [u8]); PREFETCH_WINDOW]> {
+) -> SmallVec<[(HashedKey<'k>, &'k [u8]); PREFETCH_LOOKAHEAD]> {
     keys_and_items.map(|(key, item)| (HashedKey::new(key), item)).collect()
 }
 
 /// Getting from a key to its filter's lines takes several dependent cache misses. Doing each step
 /// for all keys before the next step lets the misses of different keys overlap.
 fn prefetch_hashed(guard: &ShardGuard<'_>, db: Db, lookups: &[(HashedKey<'_>, &[u8])]) {
-    let mut found = SmallVec::<[_; PREFETCH_WINDOW]>::new();
+    let mut found = SmallVec::<[_; PREFETCH_LOOKAHEAD]>::new();
     for &(key, item) in lookups {
         // Comparing keys would stall on loading the entry. A rare wrong match only wastes a
         // prefetch.

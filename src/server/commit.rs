@@ -36,15 +36,15 @@ impl GroupCommit {
         Arc::new(Self { log, flushing: false.into(), flushed: Notify::new() })
     }
 
-    /// Waits until the log has committed everything before `position`.
-    pub async fn commit(self: &Arc<Self>, position: u64) -> Result<(), LogFailure> {
+    /// Waits until the log has committed everything before `lsn`.
+    pub async fn commit(self: &Arc<Self>, lsn: u64) -> Result<(), LogFailure> {
         let log = &self.log;
-        if !log.is_committed(position) {
+        if !log.is_committed(lsn) {
             // Yielding lets the thread's other ready connections append their records first, so
             // that all of them share one write.
             yield_now().await;
         }
-        while !log.is_committed(position) {
+        while !log.is_committed(lsn) {
             let flushed = self.flushed.notified();
             if self.flushing.swap(true, SeqCst) {
                 flushed.await;

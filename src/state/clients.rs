@@ -128,7 +128,7 @@ impl Clients {
     /// Sets the client's charge to `bytes`. Beyond `maxmemory-clients` the largest clients are
     /// closed, which may include this one.
     #[inline]
-    pub fn charge(&self, client: &Client, bytes: usize) {
+    pub fn set_charge(&self, client: &Client, bytes: usize) {
         let before = client.memory();
         if bytes != before {
             client.memory.store(bytes, Relaxed);
@@ -142,7 +142,7 @@ impl Clients {
     /// Adds `bytes` to the client's charge before they are allocated. Returns false if the client
     /// is being closed.
     pub fn charge_more(&self, client: &Client, bytes: usize) -> bool {
-        self.charge(client, client.memory() + bytes);
+        self.set_charge(client, client.memory() + bytes);
         client.state() != ClientState::Closing
     }
 
@@ -179,7 +179,7 @@ mod tests {
         for _ in 0..CLIENTS {
             let address = ClientAddress::Unix("socket".into());
             let peer = Peer { remote: address.clone(), local: address, descriptor: 0 };
-            clients.charge(&clients.register(peer, usize::MAX).unwrap(), 1);
+            clients.set_charge(&clients.register(peer, usize::MAX).unwrap(), 1);
         }
         let start = std::sync::Barrier::new(4);
         std::thread::scope(|scope| {

@@ -219,7 +219,7 @@ fn client_info_line(client: &Client) -> String {
 /// A client that closes itself still gets its reply.
 fn close(session: &mut Session, client: &Arc<Client>) {
     if client.id == session.client.id {
-        session.closing = true
+        session.close_after_replies = true
     } else {
         client.advance_to(ClientState::Closing)
     }

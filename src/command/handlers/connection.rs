@@ -36,7 +36,7 @@ pub fn select(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
 }
 
 pub fn quit(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    context.session.closing = true;
+    context.session.close_after_replies = true;
     replies.ok();
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! `COMMAND` and the `HELP` subcommands: the command table, as replies.
 
 use super::prelude::*;
+use crate::command::definition::{Command, KeyPositions};
 use crate::command::flags::{
     ADMIN, DENY_OOM, FAST, Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
 };
-use crate::command::spec::{Command, KeyPositions};
 use crate::command::table::{COMMANDS, find_command};
 use crate::command::usage;
 

@@ -130,7 +130,7 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
             .fetch_add(u64::from(!wanted.replication_id.is_empty()), Relaxed);
         replies.status(&format!("FULL {replication_id}"));
     }
-    context.session.is_replica = true;
+    context.session.peer_is_replica = true;
     context.defer(Deferred::FeedReplica(backlog_reader), replies);
     Ok(())
 }

@@ -10,7 +10,7 @@ use crate::value::ValueMetadata;
 use crate::value::dump::{self, Payload};
 
 pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let Ok(entry) = context.filter(&args[0]) else {
+    let Some(entry) = context.get(&args[0]) else {
         replies.null();
         return Ok(());
     };
@@ -69,8 +69,7 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     if (db, to) == (context.session.db, from) {
         return Err(errors::SAME_OBJECT);
     }
-    let source =
-        context.filter(from).ok().filter(|_| replace || context.guard.get(db, to).is_none());
+    let source = context.get(from).filter(|_| replace || context.guard.get(db, to).is_none());
     let source = source.map(|entry| (Arc::clone(&entry.value), entry.deadline));
     if let Some((source, deadline)) = &source {
         let source = source.read();

@@ -88,7 +88,7 @@ impl Executor {
         );
         buffers.replies.error(&format!("ERR Protocol error: {protocol_error}"));
         self.server.state.stats.count_errors(buffers.replies.take_errors());
-        self.session.closing = true;
+        self.session.close_after_replies = true;
     }
 
     /// Decodes and runs one turn's requests.
@@ -135,13 +135,13 @@ impl Executor {
         let ConnectionBuffers { command_buffers, replies, .. } = buffers;
         let log = &self.server.state.store.log;
         let garbage = std::mem::take(&mut command_buffers.effects.garbage);
-        if let Some(position) = command_buffers.take_commit_lsn() {
+        if let Some(lsn) = command_buffers.take_commit_lsn() {
             if log.is_feeding() {
                 self.session.last_write = self.server.state.role.write_offset(log.backlog().end());
                 self.server.hub.wake_feeders();
             }
             command_buffers
-                .finish_commit(replies, self.server.group_commit.commit(position).await.err());
+                .finish_commit(replies, self.server.group_commit.commit(lsn).await.err());
         }
         command_buffers.effects.temporary_charges.clear();
         if !garbage.is_empty() {
@@ -177,7 +177,7 @@ impl Executor {
             Outcome::Ok => replies.ok(),
             Outcome::Error(text) if call.has_replied => warn!("after a transaction: {text}"),
             Outcome::Error(text) => replies.error(&text),
-            Outcome::Stopping => self.session.closing = true,
+            Outcome::Stopping => self.session.close_after_replies = true,
         }
     }
 
@@ -199,14 +199,15 @@ impl Executor {
         context: &mut Context<'_>,
     ) -> bool {
         let Mode::Waiting(waiting) = &mut self.mode else { return false };
-        let is_leaving =
-            input_ended || self.session.closing || self.session.client.state() != ClientState::Open;
+        let is_leaving = input_ended
+            || self.session.close_after_replies
+            || self.session.client.state() != ClientState::Open;
         if !is_leaving && waiting.as_mut().poll(context).is_pending() {
             return false;
         }
         self.mode = Mode::Serving;
         self.session.is_blocked = false;
-        if !self.session.closing {
+        if !self.session.close_after_replies {
             self.session.reply_to_wait(&self.server.state, &mut buffers.replies);
             self.server.state.stats.count_errors(buffers.replies.take_errors());
             self.report_protocol_error(buffers);
@@ -218,7 +219,7 @@ impl Executor {
     fn report_protocol_error(&mut self, buffers: &mut ConnectionBuffers) {
         if buffers.executed == 0
             && !self.is_waiting()
-            && !self.session.closing
+            && !self.session.close_after_replies
             && let Some(protocol_error) = buffers.protocol_error
         {
             self.close_with_error(buffers, protocol_error);

@@ -103,7 +103,7 @@ impl Connection {
                 NextStep::Finish => return Ok(()),
                 NextStep::Feed(backlog_reader) => {
                     self.buffers = None;
-                    self.charge(0);
+                    self.set_charge(0);
                     let Server { hub, state, .. } = &*self.executor.server;
                     Box::pin(hub.feed(
                         state,
@@ -148,13 +148,13 @@ impl Connection {
             let is_empty = buffers.input.is_empty() && buffers.replies.unsent().is_empty();
             if is_empty
                 && !self.executor.session.is_in_transaction()
-                && !self.executor.session.closing
+                && !self.executor.session.close_after_replies
             {
                 buffers.return_to_pool();
-                self.charge(0);
+                self.set_charge(0);
                 return step;
             }
-            self.charge(buffers.memory());
+            self.set_charge(buffers.memory());
         }
         self.buffers = Some(buffers);
         step
@@ -170,7 +170,7 @@ impl Connection {
             // Small buffers are charged only when the connection goes to sleep with them, because
             // the counter is shared by all threads.
             if buffers.memory() > POOLED_BYTES {
-                self.charge(buffers.memory());
+                self.set_charge(buffers.memory());
             }
             let client_state = self.executor.session.client.state();
             if client_state == ClientState::Closing {
@@ -180,7 +180,7 @@ impl Connection {
                 self.mark_active();
             }
             if buffers.replies.unsent().len() < PUSH_PAUSE_AT_BYTES
-                && !self.executor.session.closing
+                && !self.executor.session.close_after_replies
             {
                 self.executor.session.deliver_pushes(&mut buffers.replies);
             }
@@ -195,23 +195,23 @@ impl Connection {
             }
             if self.executor.session.has_pushes()
                 && unsent < PUSH_PAUSE_AT_BYTES
-                && !self.executor.session.closing
+                && !self.executor.session.close_after_replies
                 && client_state == ClientState::Open
             {
                 // The wake-up of a push message may have come while there was no room to write it.
                 context.waker().wake_by_ref();
             }
             let has_work = self.executor.has_pending_input
-                && !self.executor.session.closing
+                && !self.executor.session.close_after_replies
                 && !self.executor.is_waiting();
             if has_work && unsent < self.executor.pause_at() {
                 return Poll::Ready(Ok(NextStep::Execute));
             }
             // While draining, the rest of an incomplete request is not waited for.
-            self.executor.session.closing |= !has_work
+            self.executor.session.close_after_replies |= !has_work
                 && !self.executor.is_waiting()
                 && (self.input_ended || client_state == ClientState::Draining);
-            if self.executor.session.closing && is_flushed {
+            if self.executor.session.close_after_replies && is_flushed {
                 return Poll::Ready(Ok(NextStep::Finish));
             }
             if self.input_ended {
@@ -261,14 +261,15 @@ impl Connection {
         self.executor.session.traffic.bytes_in += count as u64;
         self.input_ended = count == 0;
         // A client that is paused for its unread replies is not idle while it is still sending.
-        if self.executor.has_pending_input && !self.executor.session.closing {
+        if self.executor.has_pending_input && !self.executor.session.close_after_replies {
             self.mark_active();
         }
         self.executor.has_pending_input |= count > 0;
-        if !self.executor.session.closing && buffers.input_bytes() > self.input_limit() {
+        if !self.executor.session.close_after_replies && buffers.input_bytes() > self.input_limit()
+        {
             self.executor.close_with_error(buffers, ProtocolError::QueryBufferLimit);
         }
-        if self.executor.session.closing {
+        if self.executor.session.close_after_replies {
             // The input is discarded. It is read only so that a client that is still writing can
             // get on to reading its replies.
             *buffers = ConnectionBuffers {
@@ -283,9 +284,9 @@ impl Connection {
         self.last_active = self.executor.server.state.clock().instant();
     }
 
-    fn charge(&self, buffer_bytes: usize) {
+    fn set_charge(&self, buffer_bytes: usize) {
         let Executor { server, session, .. } = &self.executor;
-        server.state.clients.charge(&session.client, buffer_bytes + session.memory());
+        server.state.clients.set_charge(&session.client, buffer_bytes + session.memory());
     }
 
     fn input_limit(&self) -> usize {

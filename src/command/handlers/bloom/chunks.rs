@@ -4,7 +4,7 @@ use crate::command::handlers::prelude::*;
 use crate::value::dump::{self, DumpError};
 
 pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let entry = context.filter(&args[0])?;
+    let entry = context.get_or_not_found(&args[0])?;
     let iterator = parse_integer(&args[1]).ok_or(errors::SCANDUMP_BAD_ITERATOR)?;
     let origin = || context.state.store.keyspace.dumps().origin(entry, iterator == 0);
     let reply = dump::scan_dump(&entry.value.read(), iterator, origin)?;

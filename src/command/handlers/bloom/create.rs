@@ -122,7 +122,7 @@ pub fn insert(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
 }
 
 pub fn clear(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    context.filter(&args[0])?.value.read().bloom()?;
+    context.get_or_not_found(&args[0])?.value.read().bloom()?;
     context.writer().clear(&args[0]).ok_or(errors::FILTER_NOT_FOUND)??;
     replies.ok();
     Ok(())

@@ -76,7 +76,7 @@ enum Stat {
 
 pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     use Stat::{Absent, Count, Ratio, Text};
-    let entry = context.filter(&args[0])?;
+    let entry = context.get_or_not_found(&args[0])?;
     let summary = summary(context, &args[0])?;
     let spec = summary.spec;
     let window = summary.spec.window();
@@ -111,7 +111,13 @@ pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
 }
 
 fn summary(context: &Context<'_, '_>, key: &[u8]) -> Result<FilterSummary> {
-    Ok(context.filter(key)?.value.read().even_if_loading().bloom()?.summary(context.guard.now()))
+    Ok(context
+        .get_or_not_found(key)?
+        .value
+        .read()
+        .even_if_loading()
+        .bloom()?
+        .summary(context.guard.now()))
 }
 
 /// Formats a number between 0 and 1 as C's `%g` does, with six significant digits.

@@ -143,13 +143,13 @@ fn add_items(
     items: Args<'_>,
     request: impl FnOnce() -> Result<FilterRequest>,
 ) -> Result<Option<GrowthFailure>> {
-    let HandlerBuffers { answers, probes, .. } = context.buffers;
+    let HandlerBuffers { answers, batch_buffers, .. } = context.buffers;
     answers.resize(items.len(), false);
     let db = context.session.db;
     let mut request = Some(request);
     loop {
         let outcome = DatabaseWriter::new(context.guard, db)
-            .modify(key, |access| add_to(access, items, answers, probes));
+            .modify(key, |access| add_to(access, items, answers, batch_buffers));
         if let Some(outcome) = outcome {
             return outcome;
         }
@@ -183,7 +183,7 @@ fn add_to(
 /// Checks `items`, and leaves the answers in the context's buffers.
 #[inline]
 fn check_items(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
-    let HandlerBuffers { answers, probes, .. } = context.buffers;
+    let HandlerBuffers { answers, batch_buffers, .. } = context.buffers;
     answers.resize(items.len(), false);
     let db = context.session.db;
     let Some(entry) = context.guard.get(db, key) else {
@@ -194,7 +194,7 @@ fn check_items(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Re
         items.iter(),
         answers,
         || context.guard.now(),
-        probes,
+        batch_buffers,
     )?;
     entry.checks.add(answers.len());
     entry.hits.add(answers.iter().filter(|&&found| found).count());

@@ -15,7 +15,8 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     // An existing destination comes first, and a filter that is named twice is locked only once.
     let mut values = indexmap::IndexMap::<_, _, ahash::RandomState>::default();
     for key in args.skip(usize::from(!exists)).iter() {
-        let entry = context.filter(key).map_err(|_| Error::about("not found: source", key))?;
+        let entry =
+            context.get_or_not_found(key).map_err(|_| Error::about("not found: source", key))?;
         values.entry(key).or_insert_with(|| Arc::clone(&entry.value));
     }
     let mut guards: Vec<_> = values.values().map(|value| value.read()).collect();

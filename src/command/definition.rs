@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::errors::{Error, Result};
-use super::flags::{ALL_KEYS, Flags, SCRIPT};
+use super::flags::{ALL_SHARDS, Flags, SCRIPT};
 use crate::keyspace::{Keyspace, ShardSet};
 use crate::resp::{Args, Replies, Requests, parse_integer};
 
@@ -119,7 +119,7 @@ impl Command {
     /// The shards that a request must lock.
     #[inline]
     pub fn shards(&self, keyspace: &Keyspace, args: Args<'_>) -> ShardSet {
-        if self.has(ALL_KEYS) {
+        if self.has(ALL_SHARDS) {
             return ShardSet::ALL;
         }
         self.keys(args).fold(ShardSet::NONE, |shards, key| shards.with(keyspace.shard_of(key)))

@@ -99,7 +99,7 @@ impl Import {
         }
         let spec =
             FilterSpec::Classic { layout: ClassicLayout::Guava(self.funnel), first_size: size };
-        let origin = DumpOrigin { filter: fastrand::u64(..), dump: 0 };
+        let origin = DumpOrigin { fingerprint: fastrand::u64(..), dumps_begun: 0 };
         let header = native::write_header(
             &ValueMetadata { spec: ValueSpec::Bloom(spec), records: Vec::new() },
             origin,

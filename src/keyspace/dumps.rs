@@ -43,6 +43,6 @@ impl DumpRegistry {
             value: Arc::downgrade(&entry.value),
             id: fastrand::u64(..),
         });
-        DumpOrigin { filter: identity.id, dump: *dumps_begun }
+        DumpOrigin { fingerprint: identity.id, dumps_begun: *dumps_begun }
     }
 }

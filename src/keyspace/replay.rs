@@ -45,7 +45,7 @@ impl<'a> Replay<'a> {
 
     /// Applies a primary's records on a replica that is serving clients, so watchers are marked
     /// dirty. The records go into this server's own log as one unit.
-    pub fn follow(&mut self, mut records: &[u8]) -> Result<(), ReplayError> {
+    pub fn apply_replicated(&mut self, mut records: &[u8]) -> Result<(), ReplayError> {
         while !records.is_empty() {
             let record = Record::decode(&mut records)?;
             match record {
@@ -67,7 +67,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Applies a record from a snapshot or the log during recovery, without logging it again.
-    pub fn apply(&mut self, record: Record<'_>) -> Result<(), ReplayError> {
+    pub fn apply_recovered(&mut self, record: Record<'_>) -> Result<(), ReplayError> {
         let outcome = self.execute(record);
         // No client waits for these shards, so free removed values now to make room for later ones.
         self.guard.effects.garbage.clear();
@@ -131,7 +131,7 @@ impl<'a> Replay<'a> {
 struct UnlimitedAccount<'a>(&'a Budget);
 
 impl MemoryAccount for UnlimitedAccount<'_> {
-    fn reserve(&mut self, bytes: u64) -> bool {
+    fn try_charge(&mut self, bytes: u64) -> bool {
         self.0.charge(bytes);
         true
     }

@@ -49,7 +49,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
     ) -> Result<(), Error> {
         let now = self.guard.now();
         let entry =
-            self.charge_and_build(key, spec.memory(), deadline, || Value::reserved(spec, now))?;
+            self.charge_and_build(key, spec.memory(), deadline, || Value::new_at(spec, now))?;
         self.insert(key, entry, Contents::Empty);
         Ok(())
     }

@@ -2,16 +2,16 @@
 
 /// Grants memory before it is allocated, and takes it back afterwards.
 pub trait MemoryAccount {
-    /// Returns whether `bytes` may be allocated.
-    fn reserve(&mut self, bytes: u64) -> bool;
-    /// Takes back what has been freed, or was reserved but could not be allocated.
+    /// Charges `bytes` if they may be allocated, and returns whether they may.
+    fn try_charge(&mut self, bytes: u64) -> bool;
+    /// Takes back what has been freed, or was charged but could not be allocated.
     fn release(&mut self, bytes: u64);
 }
 
 /// Grants everything and counts nothing, for a filter outside the server or one whose memory has
 /// already been charged.
 impl MemoryAccount for () {
-    fn reserve(&mut self, _: u64) -> bool {
+    fn try_charge(&mut self, _: u64) -> bool {
         true
     }
 

@@ -50,7 +50,7 @@ impl Storage {
         lines: u64,
         cost: u64,
     ) -> Result<Self, OutOfMemory> {
-        if !account.reserve(cost) {
+        if !account.try_charge(cost) {
             return Err(OutOfMemory);
         }
         Self::allocate(lines).ok_or(OutOfMemory).inspect_err(|_| account.release(cost))

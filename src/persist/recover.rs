@@ -183,7 +183,7 @@ impl Recovery<'_> {
                 self.replay.target().filter(|_| within_value).map(|(db, key)| (db, key.to_vec()));
             if key.is_some() {
                 self.replay
-                    .apply(Record::Delete)
+                    .apply_recovered(Record::Delete)
                     .map_err(|error| name.damaged(self.disk, offset, error))?;
             }
             units.skip_damage().map_err(|error| self.disk.error(&name.to_string(), error))?;
@@ -282,7 +282,7 @@ impl Recovery<'_> {
         while !unit.is_empty() {
             match Record::decode(&mut unit)
                 .map_err(ReplayError::from)
-                .and_then(|record| self.replay.apply(record))
+                .and_then(|record| self.replay.apply_recovered(record))
             {
                 Ok(()) => {}
                 // During a repair, the record's key may have been lost in a gap.

@@ -131,15 +131,15 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
 
     async fn send_snapshot(&mut self) -> io::Result<BacklogReader> {
         let state = self.state.clone();
-        let (sender, mut pieces) = mpsc::channel(2);
+        let (sender, mut receiver) = mpsc::channel(2);
         let encoder = spawn_blocking(move || {
-            stream_values(&state.store, |piece| {
-                sender.blocking_send(piece).map_err(io::Error::other)
+            stream_values(&state.store, |frames| {
+                sender.blocking_send(frames).map_err(io::Error::other)
             })
         });
         loop {
-            match timeout(TICK, pieces.recv()).await {
-                Ok(Some(piece)) => self.writer.write_all(&piece).await?,
+            match timeout(TICK, receiver.recv()).await {
+                Ok(Some(frames)) => self.writer.write_all(&frames).await?,
                 Ok(None) => break,
                 Err(_) => self.send_unit(UnitKind::Changes, &[]).await?,
             }

@@ -17,7 +17,7 @@ use super::{NOT_SYNCED, TICK, describe};
 use crate::config::Primary;
 use crate::keyspace::{Replay, WriteEffects};
 use crate::persist::{FORMAT_VERSION, InstallError, UnitBuffer, UnitInfo, UnitKind};
-use crate::state::{LinkState, ReplicationPosition, ServerState};
+use crate::state::{LinkStatus, ReplicationPosition, ServerState};
 
 /// Units that have arrived together are applied while the shards are locked once, up to about this
 /// size.
@@ -35,14 +35,14 @@ pub fn supervise(state: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io:
         loop {
             let primary;
             (epoch, primary) = state.role.next_epoch(epoch);
-            let replica = ReplicaLink {
+            let follower = Follower {
                 state: state.clone(),
                 tls: tls.clone(),
                 primary,
                 epoch,
                 sync_lock: Arc::clone(&sync_lock),
             };
-            if let Err(error) = thread_builder().spawn(|| replica.run()) {
+            if let Err(error) = thread_builder().spawn(|| follower.run()) {
                 error!("cannot start to follow the primary: {error}");
                 thread::sleep(MAX_RETRY_PAUSE);
                 epoch -= 1;
@@ -53,7 +53,7 @@ pub fn supervise(state: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io:
 }
 
 /// Follows one primary for one epoch.
-struct ReplicaLink {
+struct Follower {
     state: Arc<ServerState>,
     tls: Option<Arc<ClientConfig>>,
     primary: Primary,
@@ -75,7 +75,7 @@ fn epoch_ended() -> io::Error {
     ErrorKind::ConnectionAborted.into()
 }
 
-impl ReplicaLink {
+impl Follower {
     fn run(self) {
         let mut pause = Duration::ZERO;
         while self.state.role.epoch_continues_after(self.epoch, pause) {
@@ -83,16 +83,19 @@ impl ReplicaLink {
             let problem = describe(&error);
             let before = self.state.role.update_link(self.epoch, |primary_link, _| {
                 (
-                    std::mem::replace(&mut primary_link.link, LinkState::Down),
+                    std::mem::replace(&mut primary_link.status, LinkStatus::Down),
                     primary_link.problem.replace(problem.clone()),
                 )
             });
-            let Some((link, last_problem)) = before else { return };
+            let Some((status, last_problem)) = before else { return };
             if last_problem.as_ref() != Some(&problem) {
                 warn!("cannot follow {}: {problem}", self.primary);
             }
-            pause =
-                if link == LinkState::Up { TICK } else { (pause * 2).clamp(TICK, MAX_RETRY_PAUSE) };
+            pause = if status == LinkStatus::Up {
+                TICK
+            } else {
+                (pause * 2).clamp(TICK, MAX_RETRY_PAUSE)
+            };
         }
     }
 
@@ -107,7 +110,7 @@ impl ReplicaLink {
             self.request_sync(&mut link, &replication_id, offset)?
         {
             role.update_link(self.epoch, |primary_link, position| {
-                primary_link.link = LinkState::Syncing;
+                primary_link.status = LinkStatus::Syncing;
                 // Sentinel promotes the replica with the largest offset, and an offset under
                 // another replication id could win wrongly.
                 if let Some(former) =
@@ -212,13 +215,13 @@ impl ReplicaLink {
         let mut replay = (!records.is_empty()).then(|| Replay::new(&store.keyspace, &mut effects));
         store.log.failure().map_or(Ok(()), |failure| Err(unlogged(failure)))?;
         let advanced = role.update_link(self.epoch, |primary_link, position| {
-            primary_link.link = LinkState::Up;
+            primary_link.status = LinkStatus::Up;
             primary_link.problem = None;
             primary_link.last_heard = Some(Instant::now());
             position.iter_mut().for_each(|position| position.offset = offset);
         });
         advanced.ok_or_else(epoch_ended)?;
-        if let Some(Err(error)) = replay.as_mut().map(|replay| replay.follow(records)) {
+        if let Some(Err(error)) = replay.as_mut().map(|replay| replay.apply_replicated(records)) {
             role.forget_position();
             return Err(io::Error::other(format!(
                 "its records cannot be applied, so a new sync is needed: {error}"

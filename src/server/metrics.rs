@@ -10,7 +10,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use crate::state::{
-    ClientTotals, ClientType, CommandStats, LATENCY_BOUNDS, LinkState, ServerState, VERSION,
+    ClientTotals, ClientType, CommandStats, LATENCY_BOUNDS, LinkStatus, ServerState, VERSION,
 };
 
 /// The share of its capacity from which a filter is near full.
@@ -30,7 +30,7 @@ struct ServerCollector(Arc<ServerState>);
 
 impl fmt::Debug for ServerCollector {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("Figures")
+        formatter.write_str("ServerCollector")
     }
 }
 
@@ -228,12 +228,12 @@ fn replication(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let is_loading = replication.is_loading();
     let offsets = || replication.replicas.iter().filter_map(|replica| replica.offset);
     let lag = offset.saturating_sub(offsets().min().unwrap_or(offset));
-    let link = replication.primary_link.as_ref().map(|primary_link| primary_link.link);
+    let link = replication.primary_link.as_ref().map(|primary_link| primary_link.status);
     page.gauge("is_replica", link.is_some(), "Whether this server follows a primary.")?;
     page.gauge("loading", is_loading, "Whether it answers LOADING.")?;
     page.gauge(
         "primary_link_up",
-        link == Some(LinkState::Up),
+        link == Some(LinkStatus::Up),
         "Whether a replica is in touch with its primary.",
     )?;
     page.gauge("replicas", offsets().count(), "Replicas whose sync is whole.")?;

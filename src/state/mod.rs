@@ -21,7 +21,7 @@ pub use client::{
 pub use clients::ClientTotals;
 pub use monitors::Monitors;
 pub use role::{
-    AddReplicaError, LinkState, PrimaryLink, Replica, ReplicationPosition, WriteOffset,
+    AddReplicaError, LinkStatus, PrimaryLink, Replica, ReplicationPosition, WriteOffset,
 };
 pub use scripts::{Retention, Script, ScriptCache};
 pub use server::{REDIS_VERSION, ServerState, VERSION};

@@ -13,10 +13,10 @@ const RANGE_COST: u64 = 48;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DumpOrigin {
     /// A fingerprint of one filter with one set of sub-filters.
-    pub filter: u64,
+    pub fingerprint: u64,
     /// How many dumps the server had begun when the data was read. A chunk that is older than its
     /// header may lack members.
-    pub dump: u64,
+    pub dumps_begun: u64,
 }
 
 /// The byte ranges that have arrived. Offsets count through all the sub-filters' bytes, as if they
@@ -59,7 +59,9 @@ impl LoadProgress {
         account: &mut impl MemoryAccount,
     ) -> Result<(), OutOfMemory> {
         let count_before = self.ranges.len() as u64;
-        if count_before > 0 && self.last_touching(&range).is_none() && !account.reserve(RANGE_COST)
+        if count_before > 0
+            && self.last_touching(&range).is_none()
+            && !account.try_charge(RANGE_COST)
         {
             return Err(OutOfMemory);
         }

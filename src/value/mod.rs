@@ -83,8 +83,8 @@ impl Value {
         }
     }
 
-    /// An empty value that a client has reserved: a window's first generation is allocated at once.
-    pub fn reserved(spec: ValueSpec, now: u64) -> Result<Self, filter::Error> {
+    /// Like [`Self::new`], but also opens a window's first generation, at the time `now`.
+    pub fn new_at(spec: ValueSpec, now: u64) -> Result<Self, filter::Error> {
         match spec {
             ValueSpec::Bloom(spec) => {
                 let mut filter = BloomFilter::new(spec)?;
@@ -276,7 +276,7 @@ impl Value {
         origin: DumpOrigin,
         account: &mut impl MemoryAccount,
     ) -> Result<(), ApplyError> {
-        if !account.reserve(LOADING_OVERHEAD) {
+        if !account.try_charge(LOADING_OVERHEAD) {
             return Err(ApplyError::OutOfMemory);
         }
         let total = self.sub_filters().iter().map(|sub_filter| sub_filter.size.bytes()).sum();

@@ -197,7 +197,7 @@ impl<'a> ValueRecord<'a> {
         match *self {
             Self::Bloom(record) => put_filter_record(out, record),
             Self::BeginLoad(origin) => {
-                put_numbers(out, tag::BEGIN_LOAD, &[origin.filter, origin.dump])
+                put_numbers(out, tag::BEGIN_LOAD, &[origin.fingerprint, origin.dumps_begun])
             }
             Self::RangeLoaded { start, end } => put_numbers(out, tag::RANGE_LOADED, &[start, end]),
         }
@@ -207,8 +207,8 @@ impl<'a> ValueRecord<'a> {
     pub fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         Ok(match input.try_get_u8()? {
             tag::BEGIN_LOAD => Self::BeginLoad(DumpOrigin {
-                filter: input.try_get_u64_le()?,
-                dump: input.try_get_u64_le()?,
+                fingerprint: input.try_get_u64_le()?,
+                dumps_begun: input.try_get_u64_le()?,
             }),
             tag::RANGE_LOADED => {
                 Self::RangeLoaded { start: input.try_get_u64_le()?, end: input.try_get_u64_le()? }

@@ -83,7 +83,7 @@ impl<'a> ChangeRecorder<'a> {
 }
 
 impl MemoryAccount for ChangeRecorder<'_> {
-    fn reserve(&mut self, bytes: u64) -> bool {
+    fn try_charge(&mut self, bytes: u64) -> bool {
         self.budget.try_charge_freeing(bytes, self.garbage)
     }
 

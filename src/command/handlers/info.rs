@@ -12,7 +12,7 @@ use super::prelude::*;
 use crate::config::{DATABASES, Db};
 use crate::keyspace::DatabaseReader;
 use crate::state::{
-    ClientTotals, ClientType, LinkState, PrimaryLink, REDIS_VERSION, Replica, VERSION,
+    ClientTotals, ClientType, LinkStatus, PrimaryLink, REDIS_VERSION, Replica, VERSION,
 };
 
 type SectionWriter = fn(&Context<'_, '_>, &mut Fields);
@@ -219,13 +219,13 @@ fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
 
 fn add_primary_link(primary_link: &PrimaryLink, fields: &mut Fields) {
     let idle_seconds = primary_link.last_heard.map_or(-1, |heard| heard.elapsed().as_secs() as i64);
-    let is_up = primary_link.link == LinkState::Up;
+    let is_up = primary_link.status == LinkStatus::Up;
     fields
         .add("master_host", &primary_link.primary.host)
         .add("master_port", primary_link.primary.port)
         .add("master_link_status", if is_up { "up" } else { "down" })
         .add("master_last_io_seconds_ago", if is_up { idle_seconds } else { -1 })
-        .add("master_sync_in_progress", u8::from(primary_link.link == LinkState::Syncing));
+        .add("master_sync_in_progress", u8::from(primary_link.status == LinkStatus::Syncing));
     if !is_up {
         fields.add("master_link_down_since_seconds", idle_seconds);
     }

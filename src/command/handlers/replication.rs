@@ -8,7 +8,7 @@ use crate::command::context::Caller;
 use crate::command::deferred::Deferred;
 use crate::config::{Primary, parse_host};
 use crate::persist::FORMAT_VERSION;
-use crate::state::{ClientAddress, LinkState, Replica, ReplicationPosition};
+use crate::state::{ClientAddress, LinkStatus, Replica, ReplicationPosition};
 
 pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     if keyword(&args[0]) == "NO" && keyword(&args[1]) == "ONE" {
@@ -40,12 +40,12 @@ pub fn role(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -
         replies.bulk("slave");
         replies.bulk(primary_link.primary.host);
         replies.integer(primary_link.primary.port);
-        replies.bulk(match primary_link.link {
-            LinkState::Down => "connect",
-            LinkState::Syncing => "sync",
-            LinkState::Up => "connected",
+        replies.bulk(match primary_link.status {
+            LinkStatus::Down => "connect",
+            LinkStatus::Syncing => "sync",
+            LinkStatus::Up => "connected",
         });
-        replies.integer(if primary_link.link == LinkState::Up { offset as i64 } else { -1 });
+        replies.integer(if primary_link.status == LinkStatus::Up { offset as i64 } else { -1 });
     } else {
         let describe = |replica: Replica| {
             Some([replica.host, replica.port.to_string(), replica.offset?.to_string()])

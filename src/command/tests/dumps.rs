@@ -20,7 +20,7 @@ fn with_every_kind() -> TestServer {
         spec: ValueSpec::Bloom(FilterSpec::Classic { layout, first_size }),
         records: Vec::new(),
     };
-    let origin = DumpOrigin { filter: 1, dump: 0 };
+    let origin = DumpOrigin { fingerprint: 1, dumps_begun: 0 };
     let first = native::iterator_of(origin, 0);
     let second = native::iterator_of(origin, 1);
     load(&server, "guava", &(first, native::write_header(&metadata, origin))).unwrap();

@@ -129,7 +129,7 @@ fn growth_that_the_account_refuses_changes_nothing() {
     impl MemoryAccount for RefusingAccount {
         fn release(&mut self, _: u64) {}
 
-        fn reserve(&mut self, _: u64) -> bool {
+        fn try_charge(&mut self, _: u64) -> bool {
             false
         }
     }

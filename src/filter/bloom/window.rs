@@ -374,8 +374,8 @@ struct GenerationObserver<'a, O> {
 }
 
 impl<O: FilterObserver> MemoryAccount for GenerationObserver<'_, O> {
-    fn reserve(&mut self, bytes: u64) -> bool {
-        self.observer.reserve(bytes)
+    fn try_charge(&mut self, bytes: u64) -> bool {
+        self.observer.try_charge(bytes)
     }
 
     fn release(&mut self, bytes: u64) {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tracing::info;
 
-pub use replication_state::{LinkState, PrimaryLink, Replica, ReplicationPosition};
+pub use replication_state::{LinkStatus, PrimaryLink, Replica, ReplicationPosition};
 
 use super::id::random_id;
 use super::{Client, ClientState};
@@ -263,7 +263,7 @@ impl Role {
             state.is_stopping |= permanently;
             let Some(primary_link) = state.primary_link.clone() else { return false };
             state.begin_epoch(Some(primary_link.primary));
-            primary_link.link != LinkState::Down
+            primary_link.status != LinkStatus::Down
         })
     }
 

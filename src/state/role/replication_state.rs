@@ -21,7 +21,7 @@ pub struct ReplicationPosition {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum LinkState {
+pub enum LinkStatus {
     Down,
     Syncing,
     Up,
@@ -31,7 +31,7 @@ pub enum LinkState {
 #[derive(Clone)]
 pub struct PrimaryLink {
     pub primary: Primary,
-    pub link: LinkState,
+    pub status: LinkStatus,
     /// Why the link is not up.
     pub problem: Option<String>,
     /// When the link was last seen to work.
@@ -101,7 +101,7 @@ impl ReplicationState {
         let last_heard = self.primary_link.take().and_then(|primary_link| primary_link.last_heard);
         self.primary_link = primary.map(|primary| PrimaryLink {
             primary,
-            link: LinkState::Down,
+            status: LinkStatus::Down,
             problem: None,
             last_heard,
         });

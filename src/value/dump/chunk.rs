@@ -27,9 +27,7 @@ impl ScanReply {
 }
 
 /// Returns each sub-filter with its [`base`](Chunk::base).
-pub fn sub_filters_with_offsets(
-    filter: &BloomFilter,
-) -> impl Iterator<Item = (SubFilterInfo, u64)> {
+pub fn sub_filters_with_bases(filter: &BloomFilter) -> impl Iterator<Item = (SubFilterInfo, u64)> {
     filter.sub_filters().into_iter().scan(0, |end, sub_filter| {
         Some((sub_filter, std::mem::replace(end, *end + sub_filter.size.bytes())))
     })

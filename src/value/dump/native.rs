@@ -10,7 +10,7 @@
 use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::chunk::{Chunk, ScanReply, sub_filters_with_offsets};
+use super::chunk::{Chunk, ScanReply, sub_filters_with_bases};
 use super::error::Result;
 use super::{CHUNK_BYTES, DumpError, redisbloom};
 use crate::filter::MAX_SUB_FILTERS;
@@ -52,7 +52,8 @@ impl<'a> NativeChunk<'a> {
         let (bytes, trailer) =
             verify_checksum(data, iterator as u64)?.split_last_chunk::<24>().ok_or(Malformed)?;
         let mut trailer = &trailer[..];
-        let origin = DumpOrigin { filter: trailer.get_u64_le(), dump: trailer.get_u64_le() };
+        let origin =
+            DumpOrigin { fingerprint: trailer.get_u64_le(), dumps_begun: trailer.get_u64_le() };
         Ok(Self { origin, count: trailer.get_u64_le(), bytes })
     }
 }
@@ -60,7 +61,7 @@ impl<'a> NativeChunk<'a> {
 /// The iterator that comes with chunk `number`, where the header is 0.
 pub fn iterator_of(origin: DumpOrigin, number: usize) -> i64 {
     // The top bit keeps every iterator above the length of its data, as in RedisBloom.
-    ((origin.filter >> 32 | 1 << 31) << CHUNK_NUMBER_BITS) as i64 + number as i64
+    ((origin.fingerprint >> 32 | 1 << 31) << CHUNK_NUMBER_BITS) as i64 + number as i64
 }
 
 /// Whether this is one of our headers or payloads.
@@ -70,19 +71,19 @@ pub fn is_dump(data: &[u8]) -> bool {
 
 pub fn write_header(metadata: &ValueMetadata, origin: DumpOrigin) -> Vec<u8> {
     let mut header = write_metadata(metadata);
-    header.put_u64_le(origin.filter);
-    header.put_u64_le(origin.dump);
+    header.put_u64_le(origin.fingerprint);
+    header.put_u64_le(origin.dumps_begun);
     header.put_u64_le(xxh3_64_with_seed(&header, 0));
     header
 }
 
 pub fn read_header(header: &[u8]) -> Result<(ValueMetadata, DumpOrigin)> {
     check_version(header)?;
-    let (metadata, mut rest) = read_value(verify_checksum(header, 0)?)?;
+    let (metadata, mut rest) = read_metadata(verify_checksum(header, 0)?)?;
     if rest.len() != 16 {
         return Err(DumpError::BadData);
     }
-    Ok((metadata, DumpOrigin { filter: rest.get_u64_le(), dump: rest.get_u64_le() }))
+    Ok((metadata, DumpOrigin { fingerprint: rest.get_u64_le(), dumps_begun: rest.get_u64_le() }))
 }
 
 /// Returns the header if `iterator` is 0, and otherwise the chunk after the one that it came with.
@@ -101,9 +102,9 @@ pub(super) fn scan(
     });
     let fingerprint = xxh3_64_with_seed(
         bytemuck::bytes_of(&ends.map(Option::unwrap_or_default)),
-        identity.filter,
+        identity.fingerprint,
     );
-    let origin = DumpOrigin { filter: fingerprint, ..identity };
+    let origin = DumpOrigin { fingerprint, ..identity };
     if iterator == 0 {
         let data = write_header(&ValueMetadata::of(value), origin);
         return Ok(ScanReply { iterator: iterator_of(origin, 0), data });
@@ -130,7 +131,7 @@ pub(super) fn locate<'a>(
     data: &'a [u8],
 ) -> Result<Chunk<'a>> {
     let NativeChunk { origin, count, bytes } = NativeChunk::read(iterator, data)?;
-    if origin.filter != expected.filter || origin.dump < expected.dump {
+    if origin.fingerprint != expected.fingerprint || origin.dumps_begun < expected.dumps_begun {
         return Err(DumpError::ForeignChunk);
     }
     let position = chunk_number(origin, iterator)
@@ -149,7 +150,7 @@ pub(super) fn write_value(value: &Value) -> Vec<u8> {
 }
 
 /// Returns the metadata at the start of a header or a payload, and the bytes that follow it.
-pub(super) fn read_value(data: &[u8]) -> Result<(ValueMetadata, &[u8])> {
+pub(super) fn read_metadata(data: &[u8]) -> Result<(ValueMetadata, &[u8])> {
     let mut rest = check_version(data)?;
     let mut encoded = get_bytes(&mut rest)?;
     let mut metadata =
@@ -191,7 +192,7 @@ fn check_version(data: &[u8]) -> Result<&[u8]> {
 
 /// Lists the chunks of a dump in order, without their bytes.
 fn chunk_positions(filter: &BloomFilter) -> impl Iterator<Item = Chunk<'static>> {
-    sub_filters_with_offsets(filter).flat_map(|(sub_filter, base)| {
+    sub_filters_with_bases(filter).flat_map(|(sub_filter, base)| {
         let offsets = (0..sub_filter.size.bytes()).step_by(CHUNK_BYTES);
         offsets.map(move |offset| Chunk { sub_filter, base, offset, bytes: &[] })
     })
@@ -210,7 +211,9 @@ fn chunk_number(origin: DumpOrigin, iterator: i64) -> Option<usize> {
 /// Appends the origin, the count and a checksum. The checksum covers the iterator too, so that a
 /// chunk cannot be loaded at another chunk's position.
 fn append_trailer(mut data: Vec<u8>, origin: DumpOrigin, count: u64, iterator: i64) -> Vec<u8> {
-    [origin.filter, origin.dump, count].into_iter().for_each(|field| data.put_u64_le(field));
+    [origin.fingerprint, origin.dumps_begun, count]
+        .into_iter()
+        .for_each(|field| data.put_u64_le(field));
     data.put_u64_le(xxh3_64_with_seed(&data, iterator as u64));
     data
 }

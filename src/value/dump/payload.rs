@@ -59,7 +59,8 @@ impl<'a> Payload<'a> {
             return Err(DumpError::BadFooter);
         }
         let read = if is_native {
-            native::read_value(body).map(|(metadata, records)| (metadata, Bits::Records(records)))
+            native::read_metadata(body)
+                .map(|(metadata, records)| (metadata, Bits::Records(records)))
         } else {
             redisbloom::read_value(body)
                 .map(|(metadata, strings)| (metadata, Bits::Strings(strings)))

@@ -3,7 +3,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::chunk::{Chunk, ScanReply, sub_filters_with_offsets};
+use super::chunk::{Chunk, ScanReply, sub_filters_with_bases};
 use super::{CHUNK_BYTES, DumpError};
 use crate::filter::MAX_SUB_FILTERS;
 use crate::filter::bloom::{
@@ -203,7 +203,7 @@ pub fn read_value(mut body: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>)
 }
 
 fn chunk_at<'a>(filter: &BloomFilter, start: u64, bytes: &'a [u8]) -> Option<Chunk<'a>> {
-    let (sub_filter, base) = sub_filters_with_offsets(filter)
+    let (sub_filter, base) = sub_filters_with_bases(filter)
         .find(|(sub_filter, base)| start < base + sub_filter.size.bytes())?;
     Some(Chunk { sub_filter, base, offset: start - base, bytes })
 }

@@ -124,7 +124,7 @@ impl ClassicFilter {
                         continue;
                     }
                 }
-                let newest = self.sub_filters.last_mut().expect("there is always an array");
+                let newest = self.sub_filters.last_mut().expect("there is always a sub-filter");
                 newest.set(self.layout, hash);
                 newest.count = newest.count.saturating_add(1);
             }

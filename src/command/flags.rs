@@ -1,4 +1,7 @@
 //! The flags of a command in the command table.
+//!
+//! The table adds [`NO_SCRIPT`] to every command that has `ADMIN`, `NO_AUTH`, `NO_MULTI`,
+//! `IMMEDIATE` or `SCRIPT`.
 
 use crate::keyspace::LockMode;
 

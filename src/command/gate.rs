@@ -61,7 +61,8 @@ pub fn admit(
         Caller::Script { may_write: false, .. } if command.has(WRITE) => {
             Err(errors::CALL_WRITE_NOT_ALLOWED)
         }
-        // `lock` could not know whether the script would write.
+        // `EVAL` is not flagged `WRITE`, so `lock` skipped the checks for writes. They are made at
+        // the script's first write instead.
         Caller::Script { has_written: false, .. } => check_server(state, command.flags),
         // After its first write, a script is not stopped halfway.
         Caller::Script { has_written: true, .. } => Ok(()),
@@ -82,8 +83,8 @@ pub fn lock<'a>(
     Ok(guard)
 }
 
-/// Call with the command's shards locked. The role changes, and a failed log stops recording, only
-/// while all shards are locked, so the answer then holds until the command has finished.
+/// Call with the command's shards locked, so that a primary cannot become a replica before the
+/// command has finished. The log can still fail meanwhile, which the commit reports.
 #[inline]
 fn check_server(state: &ServerState, flags: Flags) -> Result {
     check_role(state, flags)?;

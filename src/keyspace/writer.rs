@@ -65,8 +65,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             Err(error) => return Some(Err(error)),
         };
         let cost = value.memory() + KEY_OVERHEAD + Key::heap_cost(key);
-        // If memory is short, trying first frees the values that earlier clears under this guard
-        // have replaced.
+        // Try to charge within the limit first. If memory is short, that frees the values that
+        // earlier clears under this guard have replaced.
         if !budget.try_charge_freeing(cost, &mut self.guard.effects.garbage) {
             budget.charge(cost);
         }

@@ -73,7 +73,7 @@ impl Budget {
         }
     }
 
-    /// Charges for data that exist already, and must be loaded whatever the limit.
+    /// Charges regardless of the limit: for stored data, or where the caller has made room.
     pub fn charge(&self, bytes: u64) {
         self.peak.fetch_max(self.used.fetch_add(bytes, Relaxed) + bytes, Relaxed);
     }

@@ -1,7 +1,7 @@
 //! A full sync: the primary streams a snapshot, and the replica writes it to a file.
 //!
 //! The stream is the units of all values, then the changes that were logged meanwhile, then an
-//! `End` unit with the offset at which the records go on.
+//! `End` unit with the offset at which the live stream of records starts.
 
 use std::io::{self, Read};
 
@@ -41,7 +41,8 @@ pub fn stream_values(
     Ok((backlog_reader, log.backlog().end()))
 }
 
-/// Writes a primary's snapshot to a file. Returns that, and the offset at which the records go on.
+/// Writes a primary's snapshot to a file. Returns it with the offset at which the live stream of
+/// records starts.
 pub fn receive_snapshot<'a>(
     store: &'a Store,
     stream: &mut impl Read,

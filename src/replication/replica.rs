@@ -168,7 +168,7 @@ impl Follower {
         }
     }
 
-    /// Returns the offset at which the records go on.
+    /// Returns the offset at which the live stream of records starts.
     fn full_sync(&self, link: &mut Link, replication_id: String) -> io::Result<u64> {
         let state = &*self.state;
         let epoch = self.epoch;

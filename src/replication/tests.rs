@@ -1,4 +1,4 @@
-//! Links between servers whose clocks the tests control. `tests/server/replicas.rs` uses the binary.
+//! Links between servers whose clocks the tests control. `tests/server` has tests of the binary.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;

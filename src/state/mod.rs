@@ -1,6 +1,6 @@
 //! What all connections share: the clients, channels, statistics, cached scripts and the role.
 //!
-//! Nothing here knows the command table or a reply's text. [`ServerState`] holds all of it.
+//! Nothing here knows the command table or an error reply. [`ServerState`] holds all of it.
 
 mod channels;
 mod client;

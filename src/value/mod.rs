@@ -1,8 +1,8 @@
 //! What a key holds, and every form in which that is stored or sent.
 //!
-//! The keyspace, the log, snapshots and replication see only a [`Value`] and its records. A `match` on
-//! the kind of a value or a record lists every kind, so that the compiler points out each place that
-//! a new kind must handle.
+//! The keyspace, the log, snapshots and replication see only a [`Value`] and its records. A
+//! `match` on the kind of a value or a record lists every kind, so that the compiler points out
+//! each place that a new kind must handle.
 //!
 //! - `record` encodes and decodes every record, and `recorder` collects those of a command.
 //! - `loading` tracks a value whose chunks are still arriving.

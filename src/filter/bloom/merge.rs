@@ -103,12 +103,14 @@ impl Union {
         let capacity = size.capacity();
         let rate = spec.rate_of(0, size);
         let room = match spec {
-            // Guava rounds the number of probes, from which the capacity was worked out.
+            // The capacity was derived from Guava's rounded number of probes, so allow for the
+            // exact number being 0.5 lower.
             FilterSpec::Classic { layout: ClassicLayout::Guava(_), first_size } => {
                 capacity as f64 * f64::from(first_size.probes)
                     / (f64::from(first_size.probes) - 0.5)
             }
-            // The bits also show the adds that were false positives, and were not counted.
+            // The estimate includes adds that were false positives, which the capacity does not
+            // count.
             _ => capacity as f64 * (1.0 + rate / 2.0),
         };
         // Near saturation the standard error grows faster than the estimate, so the margin is

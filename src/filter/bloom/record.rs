@@ -18,7 +18,8 @@ pub enum FilterRecord<'a> {
     Bits { id: SubFilterId, offset: u64, bytes: &'a [u8] },
     /// Drops the generations that were opened up to this time.
     ExpireGenerations { until: u64 },
-    /// Raises the number of a generation's items that a later generation counts too.
+    /// Raises the generation's count of renewed items, which a later generation also has, to
+    /// `count`.
     Renewed { generation: u64, count: u64 },
 }
 

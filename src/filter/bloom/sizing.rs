@@ -18,7 +18,7 @@ use super::kernel::{POSITION_BITS, SECTOR_BITS, SECTORS};
 use crate::filter::error::MAX_CAPACITY;
 use crate::memory::LINE_BYTES;
 
-/// The strictest sub-filter, the 4,096th at 1e-20, is best served by about 23.
+/// A generous bound: the strictest sub-filter (the 4,096th at 1e-20) needs about 23 regions.
 const MAX_REGIONS: u32 = 64;
 /// A line's index and its bit positions come from one 64-bit word, which limits a sub-filter to 4
 /// TiB.

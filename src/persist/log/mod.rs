@@ -94,7 +94,7 @@ struct Writer {
 }
 
 impl Writer {
-    /// Returns the open segment. If a temporary segment was dropped, returns the error that caused it.
+    /// Returns the open segment, or the error for which a temporary segment was dropped.
     fn current_segment(&mut self) -> io::Result<&mut Segment> {
         self.segment.as_mut().ok_or_else(|| {
             self.temporary_segment_error.take().unwrap_or(io::ErrorKind::NotFound.into())

@@ -1,8 +1,7 @@
 //! The `BF.*` commands.
 //!
 //! `items` adds and checks, `create` reserves and clears, `inspect` describes, `merge` forms
-//! unions, and `chunks` dumps and loads. `defaults` has the settings for filters that nobody
-//! reserved.
+//! unions, and `chunks` dumps and loads. `defaults` has the configured settings for new filters.
 
 pub mod chunks;
 pub mod create;

@@ -8,7 +8,7 @@ use super::monitor::show_to_monitors;
 use crate::resp::{Replies, Requests};
 
 /// Calls the handler of one command, or of one batch.
-#[inline]
+#[inline(always)]
 pub fn call(
     context: &mut Context<'_, '_>,
     admitted: Admitted,

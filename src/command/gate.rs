@@ -33,7 +33,8 @@ impl Admitted {
 
 /// Decides whether `caller` may run or queue this request. The checks are in Redis's order, so a
 /// request that fails several gets the same error as there.
-#[inline]
+// Each call site passes one kind of caller, so inlining removes the other arms.
+#[inline(always)]
 pub fn admit(
     state: &ServerState,
     session: &Session,
@@ -85,7 +86,7 @@ pub fn lock<'a>(
 
 /// Call with the command's shards locked, so that a primary cannot become a replica before the
 /// command has finished. The log can still fail meanwhile, which the commit reports.
-#[inline]
+#[inline(always)]
 fn check_server(state: &ServerState, flags: Flags) -> Result {
     check_role(state, flags)?;
     if flags & WRITE == 0 {

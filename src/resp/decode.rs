@@ -86,6 +86,8 @@ pub struct Decoder {
 impl Decoder {
     /// Decodes the requests for one turn. Returns true if decoding stopped at a turn's limit with
     /// input left over. After an error, the requests before the malformed one can still be run.
+    // Inlined into the connection's large future, this loop compiles to more instructions.
+    #[inline(never)]
     pub fn decode(&mut self, input: &mut [u8], limits: Limits) -> Result<bool, ProtocolError> {
         // Before AUTH, decode one request at a time, since running it may change the limits for the
         // next request.

@@ -11,4 +11,4 @@ mod storage;
 pub use account::{MemoryAccount, OutOfMemory};
 pub use budget::{Budget, Garbage, TemporaryCharge};
 pub use prefetch::{prefetch, prefetch_one_of_many};
-pub use storage::{LINE_BYTES, Line, Storage, split_at_multiples};
+pub use storage::{LINE_BYTES, Line, Storage, pieces_of};

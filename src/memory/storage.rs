@@ -43,8 +43,8 @@ pub struct Mapping {
 }
 
 impl Storage {
-    /// Reserves `cost` bytes from `account`, and allocates zeroed lines. On failure nothing stays
-    /// reserved.
+    /// Charges `cost` bytes to `account`, and allocates zeroed lines. On failure nothing stays
+    /// charged. A caller that has charged already passes `()` as the account.
     pub fn allocate_for(
         account: &mut impl MemoryAccount,
         lines: u64,
@@ -162,11 +162,17 @@ impl Storage {
 }
 
 /// Splits `range` at each multiple of `size`.
-pub fn split_at_multiples(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+fn split_at_multiples(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     (range.start / size..range.end.div_ceil(size))
         .map(move |page| range.start.max(page * size)..range.end.min((page + 1) * size))
 }
 
 fn is_zero(small_page: &[u8]) -> bool {
     *small_page == [0; SMALL_PAGE_BYTES][..small_page.len()]
+}
+
+/// Splits an array of `length` bytes into pieces: ranges small enough to copy under a lock.
+pub fn pieces_of(length: u64) -> impl Iterator<Item = Range<usize>> {
+    const PIECE_BYTES: usize = 256 << 10;
+    split_at_multiples(0..length as usize, PIECE_BYTES)
 }

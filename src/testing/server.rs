@@ -7,7 +7,6 @@ use redis::{Cmd, FromRedisValue};
 
 use super::client::{RUNTIME, TestClient};
 use crate::config::{self, DATABASES, Db};
-use crate::filter::bloom::FilterRecord;
 use crate::keyspace::{
     Clock, DatabaseReader, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects,
 };
@@ -15,9 +14,9 @@ use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
 use crate::server::{Connection, JOBS, Server};
 use crate::state::{ClientAddress, Peer, ServerState};
-use crate::value::{ValueMetadata, ValueRecord};
+use crate::value::ValueMetadata;
 
-/// Each key's parameters, deadline, counts and a hash of its bits.
+/// Each key's parameters, deadline, counts and hashes of its contents.
 pub type Contents = BTreeMap<(Db, String), String>;
 
 pub fn contents(keyspace: &Keyspace) -> Contents {
@@ -30,9 +29,9 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
             let ValueMetadata { spec, records } = ValueMetadata::of(&value);
             let mut text = format!("{spec:?} {:?} {records:?}", entry.deadline);
             value.visit_contents(|record| {
-                if let ValueRecord::Bloom(FilterRecord::Bits { id, offset, bytes }) = record {
-                    text += &format!(" {id:?} {offset}:{:x}", xxhash_rust::xxh3::xxh3_64(bytes));
-                }
+                let mut encoded = Vec::new();
+                record.encode(&mut encoded);
+                text += &format!(" {:x}", xxhash_rust::xxh3::xxh3_64(&encoded));
             });
             contents.insert((db, key.escape_ascii().to_string()), text);
         }

@@ -17,16 +17,16 @@ mod recorder;
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 pub use loading::DumpOrigin;
 pub use metadata::ValueMetadata;
 pub use record::{Malformed, Record, ValueRecord, ValueSpec};
 pub use recorder::{ChangeRecorder, RecordBuffer};
 
-use crate::filter::bloom::{
-    BatchBuffers, BloomFilter, FilterRecord, FilterSummary, SubFilterId, SubFilterList,
-};
+use crate::filter::bloom::{BatchBuffers, BloomFilter, FilterRecord, FilterSummary, SubFilterId};
 use crate::filter::{self, ApplyError};
-use crate::memory::{MemoryAccount, OutOfMemory};
+use crate::memory::{MemoryAccount, OutOfMemory, pieces_of};
 use loading::LoadProgress;
 
 /// What a loading value is charged beside its contents: its box, and the first node of its map.
@@ -53,9 +53,15 @@ pub enum Unavailable {
     Loading { missing: u64, total: u64 },
 }
 
+/// Names one of the byte arrays that make up a value's contents.
+#[derive(Clone, Copy)]
+enum ArrayId {
+    Bloom(SubFilterId),
+}
+
 /// A part of a value's contents that is small enough to copy while the value is locked.
 pub struct Piece {
-    sub_filter: SubFilterId,
+    array: ArrayId,
     bytes: Range<usize>,
 }
 
@@ -198,24 +204,24 @@ impl Value {
     /// Lists the pieces of the contents. They borrow nothing, so the value can be unlocked between
     /// pieces.
     pub fn pieces(&self) -> impl Iterator<Item = Piece> + use<> {
-        self.sub_filters().into_iter().flat_map(|sub_filter| {
-            sub_filter.pieces().map(move |bytes| Piece { sub_filter: sub_filter.id, bytes })
-        })
+        self.content_arrays()
+            .into_iter()
+            .flat_map(|(array, length)| pieces_of(length).map(move |bytes| Piece { array, bytes }))
     }
 
     /// Visits the records that write one piece. Pages of zeros need none.
     pub fn visit_piece(&self, piece: Piece, visit: &mut impl FnMut(ValueRecord<'_>)) {
-        match self {
-            Self::Bloom(filter) => {
-                filter.visit_bits(piece.sub_filter, piece.bytes, |offset, bytes| {
+        match (self, piece.array) {
+            (Self::Bloom(filter), ArrayId::Bloom(id)) => {
+                filter.visit_bits(id, piece.bytes, |offset, bytes| {
                     visit(ValueRecord::Bloom(FilterRecord::Bits {
-                        id: piece.sub_filter,
+                        id,
                         offset: offset as u64,
                         bytes,
                     }));
                 })
             }
-            Self::Loading(loading) => loading.partial.visit_piece(piece, visit),
+            (Self::Loading(loading), _) => loading.partial.visit_piece(piece, visit),
         }
     }
 
@@ -264,10 +270,16 @@ impl Value {
         }
     }
 
-    fn sub_filters(&self) -> SubFilterList {
+    /// Lists the byte arrays that hold the value's contents, each with its length. Snapshots, full
+    /// syncs, `COPY` and `DUMP` copy only these and the metadata, and lose anything else.
+    fn content_arrays(&self) -> SmallVec<[(ArrayId, u64); 2]> {
         match self {
-            Self::Bloom(filter) => filter.sub_filters(),
-            Self::Loading(loading) => loading.partial.sub_filters(),
+            Self::Bloom(filter) => filter
+                .sub_filters()
+                .iter()
+                .map(|sub_filter| (ArrayId::Bloom(sub_filter.id), sub_filter.size.bytes()))
+                .collect(),
+            Self::Loading(loading) => loading.partial.content_arrays(),
         }
     }
 
@@ -279,7 +291,7 @@ impl Value {
         if !account.try_charge(LOADING_OVERHEAD) {
             return Err(ApplyError::OutOfMemory);
         }
-        let total = self.sub_filters().iter().map(|sub_filter| sub_filter.size.bytes()).sum();
+        let total = self.content_arrays().iter().map(|(_, length)| length).sum();
         let progress = LoadProgress::new(origin, total);
         *self = Self::Loading(Box::new(LoadingValue { partial: self.take(), progress }));
         self.finish_loading_if_complete(account);

@@ -11,8 +11,9 @@ use super::classic::ClassicLayout;
 use super::observer::FilterObserver;
 use super::record::FilterRecord;
 use super::spec::FilterSpec;
-use super::sub_filter_info::{SubFilterId, SubFilterInfo, SubFilterSize};
+use super::sub_filter_info::{SubFilterId, SubFilterSize};
 use crate::filter::error::ApplyError;
+use crate::memory::pieces_of;
 
 /// A union counts as within its capacity unless the estimate exceeds that by this many standard
 /// errors.
@@ -86,7 +87,7 @@ impl Union {
         let mut ones = 0;
         let mut bytes = 0;
         let mut buffer = Vec::new();
-        for piece in (SubFilterInfo { id: SubFilterId::FIRST, size, count: 0 }).pieces() {
+        for piece in pieces_of(size.bytes()) {
             buffer.clear();
             buffer.resize(piece.len(), 0);
             if or_into(filters, piece, &mut buffer) {
@@ -133,7 +134,7 @@ impl Union {
     ) -> Result<(), ApplyError> {
         let id = SubFilterId::FIRST;
         let mut buffer = Vec::new();
-        for piece in destination.sub_filters()[0].pieces() {
+        for piece in pieces_of(destination.sub_filters()[0].size.bytes()) {
             buffer.clear();
             destination.copy_bytes(id, piece.clone(), &mut buffer);
             if or_into(sources, piece.clone(), &mut buffer) {

@@ -41,6 +41,6 @@ pub use parameters::{ChainParameters, GENERATIONS};
 pub use record::FilterRecord;
 pub use sizing::NativeSize;
 pub use spec::{FilterRequest, FilterSpec};
-pub use sub_filter_info::{SubFilterId, SubFilterInfo, SubFilterList, SubFilterSize};
+pub use sub_filter_info::{SubFilterId, SubFilterInfo, SubFilterSize};
 pub use summary::FilterSummary;
 pub use window::Window;

@@ -1,17 +1,10 @@
 //! The description of a sub-filter of any layout: its id, its size and its count.
 
-use std::ops::Range;
-
 use smallvec::SmallVec;
 
 use super::classic::ClassicSize;
 use super::sizing::NativeSize;
 use super::sub_filter::SUB_FILTER_OVERHEAD;
-use crate::memory::split_at_multiples;
-
-/// The maximum size of a piece: the bytes that a snapshot copies under one acquisition of a
-/// filter's lock.
-const PIECE_BYTES: usize = 256 << 10;
 
 /// Names a sub-filter for as long as it exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,13 +107,6 @@ pub struct SubFilterInfo {
     pub id: SubFilterId,
     pub size: SubFilterSize,
     pub count: u64,
-}
-
-impl SubFilterInfo {
-    /// Splits the sub-filter's bytes into ranges of at most [`PIECE_BYTES`].
-    pub fn pieces(self) -> impl Iterator<Item = Range<usize>> {
-        split_at_multiples(0..self.size.bytes() as usize, PIECE_BYTES)
-    }
 }
 
 pub type SubFilterList = SmallVec<[SubFilterInfo; 2]>;

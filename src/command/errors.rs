@@ -8,7 +8,7 @@ use crate::filter::ApplyError;
 use crate::filter::bloom::{NotANumber, Overfull};
 use crate::resp::Args;
 use crate::state::AddReplicaError;
-use crate::value::Unavailable;
+use crate::value::AccessError;
 use crate::value::dump::DumpError;
 
 /// How much of a client's text an error repeats.
@@ -228,8 +228,8 @@ impl From<ApplyError> for Error {
 
 /// The code is not `LOADING`, which makes clients treat the whole server as not ready, and
 /// reconnect.
-impl From<Unavailable> for Error {
-    fn from(error: Unavailable) -> Self {
+impl From<AccessError> for Error {
+    fn from(error: AccessError) -> Self {
         Self::new(format!("ERR {error}"))
     }
 }

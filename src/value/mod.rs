@@ -48,7 +48,7 @@ pub struct LoadingValue {
 
 /// Why a command cannot use the value of a key that exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unavailable {
+pub enum AccessError {
     #[error("the filter is still loading: {missing} of its {total} bytes have not arrived")]
     Loading { missing: u64, total: u64 },
 }
@@ -76,8 +76,8 @@ impl LoadingValue {
         LOADING_OVERHEAD + self.progress.memory()
     }
 
-    fn unavailable(&self) -> Unavailable {
-        Unavailable::Loading { missing: self.progress.missing(), total: self.progress.total() }
+    fn access_error(&self) -> AccessError {
+        AccessError::Loading { missing: self.progress.missing(), total: self.progress.total() }
     }
 }
 
@@ -101,24 +101,24 @@ impl Value {
     }
 
     #[inline]
-    pub fn bloom(&self) -> Result<&BloomFilter, Unavailable> {
+    pub fn bloom(&self) -> Result<&BloomFilter, AccessError> {
         match self {
             Self::Bloom(filter) => Ok(filter),
-            Self::Loading(loading) => Err(loading.unavailable()),
+            Self::Loading(loading) => Err(loading.access_error()),
         }
     }
 
     #[inline]
-    pub fn bloom_mut(&mut self) -> Result<&mut BloomFilter, Unavailable> {
+    pub fn bloom_mut(&mut self) -> Result<&mut BloomFilter, AccessError> {
         match self {
             Self::Bloom(filter) => Ok(filter),
-            Self::Loading(loading) => Err(loading.unavailable()),
+            Self::Loading(loading) => Err(loading.access_error()),
         }
     }
 
     /// Fails while the value is loading.
-    pub fn complete(&self) -> Result<&Self, Unavailable> {
-        if let Self::Loading(loading) = self { Err(loading.unavailable()) } else { Ok(self) }
+    pub fn complete(&self) -> Result<&Self, AccessError> {
+        if let Self::Loading(loading) = self { Err(loading.access_error()) } else { Ok(self) }
     }
 
     /// The value even if it is still loading. Use this to describe it, never to check an item.

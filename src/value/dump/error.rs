@@ -4,7 +4,7 @@ use bytes::TryGetError;
 
 use crate::filter::ApplyError;
 use crate::rdb;
-use crate::value::Unavailable;
+use crate::value::AccessError;
 use crate::value::record::Malformed;
 
 /// The texts are Redis's and RedisBloom's, where those have one.
@@ -37,7 +37,7 @@ pub enum DumpError {
     #[error("not enough memory")]
     OutOfMemory,
     #[error(transparent)]
-    Unavailable(#[from] Unavailable),
+    Access(#[from] AccessError),
 }
 
 impl DumpError {

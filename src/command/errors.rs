@@ -215,6 +215,7 @@ impl From<DumpError> for Error {
     fn from(error: DumpError) -> Self {
         match error {
             DumpError::OutOfMemory => OUT_OF_MEMORY,
+            DumpError::Access(error) => error.into(),
             _ => Self::new(format!("ERR {error}")),
         }
     }
@@ -226,11 +227,13 @@ impl From<ApplyError> for Error {
     }
 }
 
-/// The code is not `LOADING`, which makes clients treat the whole server as not ready, and
-/// reconnect.
 impl From<AccessError> for Error {
     fn from(error: AccessError) -> Self {
-        Self::new(format!("ERR {error}"))
+        match error {
+            // The code is not `LOADING`, which makes clients treat the whole server as not ready,
+            // and reconnect.
+            AccessError::Loading { .. } => Self::new(format!("ERR {error}")),
+        }
     }
 }
 

@@ -109,7 +109,9 @@ pub fn files(input: &[u8]) {
 fn has_only_small_filters(units: &[(u8, &[u8])]) -> bool {
     units.iter().all(|&(_, mut unit)| {
         std::iter::from_fn(|| Record::decode(&mut unit).ok()).all(|record| match record {
-            Record::Create(ValueSpec::Bloom(spec)) => spec.first_size().bytes() < SMALL_BYTES,
+            Record::Create(spec) => match spec {
+                ValueSpec::Bloom(spec) => spec.first_size().bytes() < SMALL_BYTES,
+            },
             Record::Change(ValueRecord::Bloom(FilterRecord::Grow { size, .. })) => {
                 size.bytes() < SMALL_BYTES
             }

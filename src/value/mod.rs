@@ -146,7 +146,7 @@ impl Value {
         }
     }
 
-    /// The figures that the metrics and `mayhold verify` show.
+    /// The figures of a Bloom filter that the metrics and `mayhold verify` show.
     pub fn summary(&self, now: u64) -> FilterSummary {
         match self {
             Self::Bloom(filter) => filter.summary(now),

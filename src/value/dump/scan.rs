@@ -46,6 +46,8 @@ pub fn load_chunk(
     data: &[u8],
     recorder: &mut ChangeRecorder<'_>,
 ) -> Result {
+    // Only a Bloom filter can be loaded in chunks.
+    value.even_if_loading().bloom()?;
     if iterator <= 0 || (iterator as u64) < data.len() as u64 {
         return Err(DumpError::BadData);
     }

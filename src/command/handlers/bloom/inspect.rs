@@ -4,7 +4,8 @@ use crate::command::handlers::prelude::*;
 use crate::filter::bloom::FilterSummary;
 
 pub fn card(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.integer(summary(context, &args[0]).map_or(0, |summary| summary.items()));
+    let exists = context.get(&args[0]).is_some();
+    replies.integer(if exists { summary(context, &args[0])?.items() } else { 0 });
     Ok(())
 }
 

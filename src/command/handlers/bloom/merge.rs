@@ -25,8 +25,8 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         let cannot_merge = |cause: &dyn std::error::Error| {
             Error::new(format!("ERR cannot merge '{}': {cause}", quote(key)))
         };
-        let filter = value.bloom().map_err(|cause| cannot_merge(&cause))?;
-        check_mergeable(filter, spec).map_err(|cause| cannot_merge(&cause))?;
+        value.complete().map_err(|cause| cannot_merge(&cause))?;
+        check_mergeable(value.bloom()?, spec).map_err(|cause| cannot_merge(&cause))?;
     }
     let union = Union::measure(spec, &bloom_filters(&guards)?)?;
     context.guard.charge_for_records(union.bytes)?;

@@ -163,16 +163,16 @@ impl Error {
         let mut listed = String::new();
         for argument in args.skip(1).iter() {
             let Some(room @ 1..) = MAX_QUOTED_BYTES.checked_sub(listed.len()) else { break };
-            listed += &format!("'{}' ", quote(&argument[..argument.len().min(room)]));
+            listed += &format!("'{}' ", truncated_text(&argument[..argument.len().min(room)]));
         }
         let preface = if listed.is_empty() { "" } else { ", with args beginning with: " };
-        Self::new(format!("ERR unknown command '{}'{preface}{listed}", quote(&args[0])))
+        Self::new(format!("ERR unknown command '{}'{preface}{listed}", truncated_text(&args[0])))
     }
 
     pub fn unknown_subcommand(command: &str, subcommand: &[u8]) -> Self {
         Self::new(format!(
             "ERR unknown subcommand '{}'. Try {} HELP.",
-            quote(subcommand),
+            truncated_text(subcommand),
             command.to_uppercase()
         ))
     }
@@ -185,7 +185,7 @@ impl Error {
 
     /// `ERR`, then `preface`, then the client's `text` in quotes.
     pub fn about(preface: &str, text: &[u8]) -> Self {
-        Self::new(format!("ERR {preface} '{}'", quote(text)))
+        Self::new(format!("ERR {preface} '{}'", truncated_text(text)))
     }
 
     pub fn writes_refused(cause: impl std::fmt::Display) -> Self {
@@ -259,6 +259,6 @@ impl From<Overfull> for Error {
 }
 
 /// Truncates a client's text for use in an error. The reply writer takes care of line breaks.
-pub fn quote(text: &[u8]) -> Cow<'_, str> {
+pub fn truncated_text(text: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(&text[..text.len().min(MAX_QUOTED_BYTES)])
 }

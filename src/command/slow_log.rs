@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::arguments::redacted;
 use super::definition::{Command, Handler};
-use super::errors::quote;
+use super::errors::truncated_text;
 use crate::resp::{Args, Requests};
 use crate::state::{Client, SlowLog};
 
@@ -31,7 +31,7 @@ pub fn log_if_slow(
     for args in requests.iter() {
         let share = elapsed * args.len() as u128 / total_arguments as u128;
         if share >= threshold {
-            let name = quote(client.labels.lock().name.as_bytes()).into();
+            let name = truncated_text(client.labels.lock().name.as_bytes()).into();
             slow_log.add(client, name, truncated_arguments(command, args), share as u64);
         }
     }

@@ -17,8 +17,8 @@ pub enum Protocol {
     Resp3 = 3,
 }
 
-/// The meter is called each time the replies have grown by this many bytes.
-const METER_INTERVAL_BYTES: usize = 256 << 10;
+/// The limiter is called each time the replies have grown by this many bytes.
+const LIMITER_INTERVAL_BYTES: usize = 256 << 10;
 const MAX_ERROR_CODE_BYTES: usize = 32;
 
 /// Enforces a memory limit on replies. The callback receives the growth in bytes since its last
@@ -32,8 +32,8 @@ pub struct Replies {
     pub protocol: Protocol,
     /// A single command can ask for a reply of any size, so the limit is enforced while writing.
     limiter: Option<OutputLimiter>,
-    /// The buffer's length when the meter was last called or set.
-    metered_len: usize,
+    /// The buffer's length when the limiter was last called or set.
+    checked_len: usize,
     overflowed: bool,
     /// The codes (first words) of the errors that have been written, each with a count.
     error_counts: Vec<(String, u64)>,
@@ -57,7 +57,7 @@ impl Replies {
     /// Applies `limiter` to everything that is written from now on.
     pub fn set_limiter(&mut self, limiter: Option<OutputLimiter>) {
         self.limiter = limiter;
-        self.metered_len = self.buffer.len();
+        self.checked_len = self.buffer.len();
     }
 
     pub fn ok(&mut self) {
@@ -270,10 +270,10 @@ impl Replies {
     #[inline]
     fn check_limit(&mut self, count: usize) -> bool {
         let length = self.buffer.len() + count;
-        if length > self.metered_len + METER_INTERVAL_BYTES && !self.overflowed {
+        if length > self.checked_len + LIMITER_INTERVAL_BYTES && !self.overflowed {
             self.overflowed =
-                self.limiter.as_ref().is_some_and(|limiter| !limiter(length - self.metered_len));
-            self.metered_len = length;
+                self.limiter.as_ref().is_some_and(|limiter| !limiter(length - self.checked_len));
+            self.checked_len = length;
         }
         !self.overflowed
     }

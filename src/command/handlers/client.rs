@@ -32,7 +32,7 @@ pub fn set_info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
         "LIB-VER" => |labels| &mut labels.library_version,
         _ => return Err(Error::about("Unrecognized option", &args[0])),
     };
-    let label = checked_label(&errors::quote(&args[0]), &args[1])?;
+    let label = checked_label(&errors::truncated_text(&args[0]), &args[1])?;
     update_labels(context.session, |labels| *field(labels) = label);
     replies.ok();
     Ok(())

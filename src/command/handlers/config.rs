@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::command::deferred::Deferred;
-use crate::command::errors::quote;
+use crate::command::errors::truncated_text;
 use crate::command::glob::Glob;
 use crate::config::{Config, Mutability, SETTINGS, Setting};
 
@@ -54,7 +54,7 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
         let before = Durability::of(config);
         let mut seen = Vec::new();
         while let (Some(name), Some(value)) = (args.pop_front(), args.pop_front()) {
-            let setting = Setting::find(&quote(name)).ok_or_else(|| {
+            let setting = Setting::find(&truncated_text(name)).ok_or_else(|| {
                 Error::about("Unknown option or number of arguments for CONFIG SET -", name)
             })?;
             let outcome = match str::from_utf8(value) {

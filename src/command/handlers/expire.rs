@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use super::prelude::*;
-use crate::command::errors::quote;
+use crate::command::errors::truncated_text;
 
 // The units of a command's time, in milliseconds.
 const SECONDS: i64 = 1_000;
@@ -98,7 +98,12 @@ fn set_expiry(
             "XX" => xx = true,
             "GT" => gt = true,
             "LT" => lt = true,
-            _ => return Err(Error::new(format!("ERR Unsupported option {}", quote(option)))),
+            _ => {
+                return Err(Error::new(format!(
+                    "ERR Unsupported option {}",
+                    truncated_text(option)
+                )));
+            }
         }
     }
     if nx && (xx || gt || lt) {

@@ -101,7 +101,7 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         return Err(errors::LOADING);
     }
     let wanted = ReplicationPosition {
-        replication_id: errors::quote(&args[2]).into(),
+        replication_id: errors::truncated_text(&args[2]).into(),
         offset: integer(&args[3])? as u64,
     };
     let host = match (host(&args[4])?, &client.peer.remote) {
@@ -112,7 +112,7 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     };
     let replica = Replica {
         client: client.clone(),
-        run_id: errors::quote(&args[1]).into(),
+        run_id: errors::truncated_text(&args[1]).into(),
         host,
         port: port(&args[5])?,
         offset: None,

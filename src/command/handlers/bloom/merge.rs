@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLockReadGuard;
 
-use crate::command::errors::quote;
+use crate::command::errors::truncated_text;
 use crate::command::handlers::prelude::*;
 use crate::filter::bloom::{BloomFilter, Union, check_mergeable};
 use crate::value::{Value, ValueSpec};
@@ -23,7 +23,7 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     let spec = guards[0].even_if_loading().bloom()?.spec();
     for (key, value) in values.keys().zip(&guards) {
         let cannot_merge = |cause: &dyn std::error::Error| {
-            Error::new(format!("ERR cannot merge '{}': {cause}", quote(key)))
+            Error::new(format!("ERR cannot merge '{}': {cause}", truncated_text(key)))
         };
         value.complete().map_err(|cause| cannot_merge(&cause))?;
         check_mergeable(value.bloom()?, spec).map_err(|cause| cannot_merge(&cause))?;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::database::Entry;
 use super::stored_value::StoredValue;
-use crate::value::DumpOrigin;
+use crate::value::DumpSource;
 
 #[derive(Default)]
 pub struct DumpRegistry(Mutex<Identities>);
@@ -28,9 +28,9 @@ struct Identity {
 }
 
 impl DumpRegistry {
-    /// Returns the origin for a chunk that is read from this entry now. `begins_dump` is true for
+    /// Returns the source of a chunk that is read from this entry now. `begins_dump` is true for
     /// the first chunk of a dump.
-    pub fn origin(&self, entry: &Entry, begins_dump: bool) -> DumpOrigin {
+    pub fn source(&self, entry: &Entry, begins_dump: bool) -> DumpSource {
         let Identities { identities, dumps_begun } = &mut *self.0.lock();
         // Before the map has to grow, remove the values that have been dropped.
         if identities.len() == identities.capacity() {
@@ -43,6 +43,6 @@ impl DumpRegistry {
             value: Arc::downgrade(&entry.value),
             id: fastrand::u64(..),
         });
-        DumpOrigin { fingerprint: identity.id, dumps_begun: *dumps_begun }
+        DumpSource { value_id: identity.id, dumps_begun: *dumps_begun }
     }
 }

@@ -8,6 +8,15 @@ use crate::memory::{MemoryAccount, OutOfMemory};
 /// The memory of one entry in the map of ranges, with its share of half-empty nodes.
 const RANGE_COST: u64 = 48;
 
+/// Identifies the stored value that a dump reads.
+#[derive(Clone, Copy)]
+pub struct DumpSource {
+    /// Random, and different for a value that replaces this one under the same key.
+    pub value_id: u64,
+    /// How many dumps the server has begun.
+    pub dumps_begun: u64,
+}
+
 /// Identifies the dump that a native chunk belongs to. RedisBloom's chunks carry no origin, and get
 /// the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

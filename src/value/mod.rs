@@ -19,7 +19,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-pub use loading::DumpOrigin;
+pub use loading::{DumpOrigin, DumpSource};
 pub use metadata::ValueMetadata;
 pub use record::{Malformed, Record, ValueRecord, ValueSpec};
 pub use recorder::{ChangeRecorder, RecordBuffer};

@@ -16,7 +16,7 @@ use super::{CHUNK_BYTES, DumpError, redisbloom};
 use crate::filter::MAX_SUB_FILTERS;
 use crate::filter::bloom::{BloomFilter, GENERATIONS, SubFilterInfo};
 use crate::value::Value;
-use crate::value::loading::DumpOrigin;
+use crate::value::loading::{DumpOrigin, DumpSource};
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::{Malformed, ValueRecord, ValueSpec, get_bytes, put_bytes};
 
@@ -91,21 +91,19 @@ pub fn read_header(header: &[u8]) -> Result<(ValueMetadata, DumpOrigin)> {
 pub(super) fn scan(
     value: &Value,
     iterator: i64,
-    identify: impl FnOnce() -> DumpOrigin,
+    source: impl FnOnce() -> DumpSource,
 ) -> Result<ScanReply> {
     let filter = value.bloom()?;
-    let identity = identify();
+    let DumpSource { value_id, dumps_begun } = source();
     // Sub-filters are only appended at the end or dropped from the front, so the first and the last
     // identify the whole set.
     let sub_filters = filter.sub_filters();
     let ends = [sub_filters.first(), sub_filters.last()].map(|sub_filter| {
         sub_filter.map(|sub_filter| [sub_filter.id.generation, sub_filter.id.index as u64])
     });
-    let fingerprint = xxh3_64_with_seed(
-        bytemuck::bytes_of(&ends.map(Option::unwrap_or_default)),
-        identity.fingerprint,
-    );
-    let origin = DumpOrigin { fingerprint, ..identity };
+    let fingerprint =
+        xxh3_64_with_seed(bytemuck::bytes_of(&ends.map(Option::unwrap_or_default)), value_id);
+    let origin = DumpOrigin { fingerprint, dumps_begun };
     if iterator == 0 {
         let data = write_header(&ValueMetadata::of(value), origin);
         return Ok(ScanReply { iterator: iterator_of(origin, 0), data });

@@ -4,22 +4,22 @@ use super::chunk::{Chunk, ScanReply};
 use super::error::{DumpError, Result};
 use super::{native, redisbloom};
 use crate::filter::bloom::{FilterRecord, SubFilterInfo};
-use crate::value::loading::DumpOrigin;
+use crate::value::loading::{DumpOrigin, DumpSource};
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::ValueRecord;
 use crate::value::recorder::ChangeRecorder;
 use crate::value::{ApplyBuffers, Value};
 
-/// Returns the header or the next chunk. `origin` is called only for a native dump.
+/// Returns the header or the next chunk. `source` is called only for a native dump.
 pub fn scan_dump(
     value: &Value,
     iterator: i64,
-    origin: impl FnOnce() -> DumpOrigin,
+    source: impl FnOnce() -> DumpSource,
 ) -> Result<ScanReply> {
     if redisbloom::is_format_of(value.spec()) {
         Ok(redisbloom::scan(value.bloom()?, iterator))
     } else {
-        native::scan(value, iterator, origin)
+        native::scan(value, iterator, source)
     }
 }
 

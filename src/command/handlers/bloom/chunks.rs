@@ -6,8 +6,8 @@ use crate::value::dump::{self, DumpError};
 pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let entry = context.get_or_not_found(&args[0])?;
     let iterator = parse_integer(&args[1]).ok_or(errors::SCANDUMP_BAD_ITERATOR)?;
-    let origin = || context.state.store.keyspace.dumps().origin(entry, iterator == 0);
-    let reply = dump::scan_dump(&entry.value.read(), iterator, origin)?;
+    let source = || context.state.store.keyspace.dumps().source(entry, iterator == 0);
+    let reply = dump::scan_dump(&entry.value.read(), iterator, source)?;
     replies.array(2);
     replies.integer(reply.iterator);
     replies.bulk(reply.data);

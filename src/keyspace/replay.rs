@@ -60,7 +60,16 @@ impl<'a> Replay<'a> {
                 | (Record::Rename { to: key }, &Some((db, _))) => {
                     self.guard.touch(db, key, 1);
                 }
-                _ => {}
+                // `SelectKey` has already touched their key, and `flush` touches its own keys.
+                (
+                    Record::Create(_)
+                    | Record::Change(_)
+                    | Record::Expire { .. }
+                    | Record::Delete
+                    | Record::Flush { .. },
+                    _,
+                )
+                | (Record::Rename { .. }, None) => {}
             }
         }
         Ok(())

@@ -174,13 +174,17 @@ impl Value {
     /// When the oldest generation of a window expires, if the value has one.
     #[inline]
     pub fn window_deadline(&self) -> Option<u64> {
-        if let Self::Bloom(filter) = self { filter.window_deadline() } else { None }
+        match self {
+            Self::Bloom(filter) => filter.window_deadline(),
+            Self::Loading(_) => None,
+        }
     }
 
     /// Frees the generations whose window has passed.
     pub fn expire_generations(&mut self, now: u64, recorder: &mut ChangeRecorder<'_>) {
-        if let Self::Bloom(filter) = self {
-            filter.expire_generations(now, recorder);
+        match self {
+            Self::Bloom(filter) => filter.expire_generations(now, recorder),
+            Self::Loading(_) => {}
         }
     }
 

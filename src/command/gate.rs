@@ -1,4 +1,4 @@
-//! The gate: every decision on whether a command may run.
+//! The gate: the checks that all commands share, which decide whether a caller may run one now.
 //!
 //! Each request passes [`admit`], whether it comes from a client, a transaction or a script, and a
 //! handler can only be called with the [`Admitted`] that this returns. Conditions that can change

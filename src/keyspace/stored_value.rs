@@ -18,8 +18,9 @@ pub struct StoredValue {
     budget: Arc<Budget>,
 }
 
-// With the `Arc`'s counts and a default filter's three lines, this fills exactly five cache lines
-// of the heap. One more word would cost every small filter a sixth line.
+// A default filter makes two allocations: this one, in an `Arc`, and 192 bytes of bits that start
+// on a cache line. With the allocator's headers they fill 320 bytes, or exactly five cache lines.
+// One more word would cost every small filter a sixth line.
 const _: () = assert!(size_of::<StoredValue>() <= 88);
 
 impl StoredValue {

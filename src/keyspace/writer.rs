@@ -17,7 +17,8 @@ pub struct ValueAccess<'a, 'r> {
     pub entry: &'a Entry,
     pub value: &'a mut Value,
     pub now: &'a LazyTime<'a>,
-    /// Every change must be reported here, or it is neither charged nor logged.
+    /// Charge growth to this before allocating (`try_charge`), and `record` each change after
+    /// making it. Recording charges nothing.
     pub recorder: &'a mut ChangeRecorder<'r>,
 }
 

@@ -29,7 +29,7 @@ const URGENT_RETRY_MS: u64 = 1_000;
 /// What a shutdown does about a snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FinalSave {
-    /// Takes a snapshot if there are save points and no log, or if the log has failed.
+    /// Takes a snapshot if there are save points and no log, or if the log is broken.
     #[default]
     IfNeeded,
     Always,

@@ -171,7 +171,8 @@ impl Value {
         }
     }
 
-    /// When the oldest generation of a window expires, if the value has one.
+    /// The first millisecond in which the oldest generation of a window has expired, if the value
+    /// has one.
     #[inline]
     pub fn window_deadline(&self) -> Option<u64> {
         match self {

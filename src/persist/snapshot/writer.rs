@@ -1,8 +1,8 @@
 //! Writing a snapshot file: the values, then the changes made while they were being copied.
 //!
-//! No fork is needed, because a filter's bits only go from 0 to 1. Each value is copied piece by
-//! piece while writes go on. The copy may include some later bits and counts, which is harmless,
-//! because replaying the changes sets them again.
+//! No fork is needed. Each value is copied piece by piece while writes go on, so the copy may
+//! include some later changes. That is harmless, because every record replays correctly over a
+//! value that already has its effect, or that of later records.
 
 use std::io;
 use std::sync::Arc;

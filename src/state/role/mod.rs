@@ -1,8 +1,9 @@
 //! Whether this server is a primary or a replica, and what it knows of the other side.
 //!
 //! The network links belong to `crate::replication`. A new *epoch* begins whenever the primary
-//! changes or its link is broken on purpose. The thread of a link belongs to one epoch, and can
-//! change nothing here once that has ended, so a stale link cannot overwrite a newer one.
+//! changes or its link is broken on purpose. The thread of a link belongs to one epoch, so a stale
+//! link cannot overwrite a newer one. Once its epoch has ended, the thread can only finish
+//! installing a snapshot, if it had begun to.
 
 mod replication_state;
 
@@ -91,6 +92,8 @@ impl Role {
         self.flags.load(Relaxed) & IS_REPLICA != 0
     }
 
+    /// Whether commands on keys answer `LOADING`: a replica does not have its primary's data yet,
+    /// or the snapshot of a full sync is being installed.
     pub fn is_loading(&self) -> bool {
         self.flags.load(Relaxed) & IS_LOADING != 0
     }

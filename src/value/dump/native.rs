@@ -60,8 +60,8 @@ impl<'a> NativeChunk<'a> {
 
 /// The iterator that comes with chunk `number`, where the header is 0.
 pub fn iterator_of(origin: DumpOrigin, number: usize) -> i64 {
-    // Set the top bit, because `BF.LOADCHUNK`, as in RedisBloom, refuses an iterator that is
-    // smaller than the length of its data.
+    // Set the fingerprint's top bit, because `BF.LOADCHUNK`, as in RedisBloom, refuses an iterator
+    // that is smaller than the length of its data.
     ((origin.fingerprint >> 32 | 1 << 31) << CHUNK_NUMBER_BITS) as i64 + number as i64
 }
 

@@ -1,9 +1,11 @@
 //! The gate: the checks that all commands share, which decide whether a caller may run one now.
 //!
-//! Each request passes [`admit`], whether it comes from a client, a transaction or a script, and a
-//! handler can only be called with the [`Admitted`] that this returns. Conditions that can change
-//! until the shards are locked (the role, the log's health, the number of good replicas) are
-//! checked by [`lock`], once for everything that runs under those locks.
+//! Each request, or the first of each batch, passes [`admit`], whether it comes from a client, a
+//! transaction or a script. A handler can only be called with the [`Admitted`] that this returns.
+//!
+//! [`lock`] checks the conditions that can change until the shards are locked: the role, the log's
+//! health and the number of good replicas. [`admit`] checks the role again for each command of a
+//! transaction, and all three at a script's first write.
 
 use super::context::Caller;
 use super::definition::Command;
@@ -31,8 +33,8 @@ impl Admitted {
     }
 }
 
-/// Decides whether `caller` may run or queue this request. The checks are in Redis's order, so a
-/// request that fails several gets the same error as there.
+/// Decides whether `caller` may run or queue this request. A request that fails several checks gets
+/// the error of the first, so clients can see their order.
 // Each call site passes one kind of caller, so inlining removes the other arms.
 #[inline(always)]
 pub fn admit(

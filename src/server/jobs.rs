@@ -41,7 +41,8 @@ fn repeat(job: &'static Job, server: &Arc<Server>) {
         loop {
             tokio::time::sleep(job.pause).await;
             let server = server.clone();
-            // If the job panics, the panic is printed and the job runs again at its next tick.
+            // A job that panics runs again at its next tick. Only a panic under a shard's write
+            // lock aborts the process.
             let _ = spawn_blocking(move || (job.run)(&server.state)).await;
         }
     });

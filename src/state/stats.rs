@@ -1,5 +1,5 @@
-//! Counts of commands, their times and their errors. Each thread counts in a stripe of its own, so
-//! that threads do not contend, and a report adds the stripes up.
+//! Counts of commands, their times and their errors. Threads count commands in separate stripes, so
+//! they rarely contend, and a report adds the stripes up. Error codes share one lock.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,7 +20,8 @@ const MAX_ERROR_CODES: usize = 128;
 pub struct CommandStats {
     pub calls: u64,
     pub nanoseconds: u64,
-    /// Refused before they ran. These are not among the calls.
+    /// Requests from a client that the gate refused. These are not among the calls. A command that
+    /// it refuses within `EXEC` counts as a failed call, and one within a script is not counted.
     pub rejected: u64,
     pub failed: u64,
 }

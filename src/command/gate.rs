@@ -1,7 +1,8 @@
 //! The gate: the checks that all commands share, which decide whether a caller may run one now.
 //!
-//! Each request, or the first of each batch, passes [`admit`], whether it comes from a client, a
-//! transaction or a script. A handler can only be called with the [`Admitted`] that this returns.
+//! Each request passes [`admit`], whether it comes from a client, a transaction or a script. A
+//! batch (consecutive adds, or consecutive lookups, on one key) passes it once. A handler can only
+//! be called with the [`Admitted`] that it returns.
 //!
 //! [`lock`] checks the conditions that can change until the shards are locked: the role, the log's
 //! health and the number of good replicas. [`admit`] checks the role again for each command of a
@@ -33,8 +34,8 @@ impl Admitted {
     }
 }
 
-/// Decides whether `caller` may run or queue this request. A request that fails several checks gets
-/// the error of the first, so clients can see their order.
+/// Decides whether `caller` may run or queue this request. Keep the order of the checks: a request
+/// that fails several gets the first one's error, so reordering them changes replies.
 // Each call site passes one kind of caller, so inlining removes the other arms.
 #[inline(always)]
 pub fn admit(

@@ -1,5 +1,5 @@
 //! Counts of commands, their times and their errors. Threads count commands in separate stripes, so
-//! they rarely contend, and a report adds the stripes up. Error codes share one lock.
+//! they rarely contend, and a report adds the stripes up. Errors are counted under one lock.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,8 +20,8 @@ const MAX_ERROR_CODES: usize = 128;
 pub struct CommandStats {
     pub calls: u64,
     pub nanoseconds: u64,
-    /// Requests from a client that the gate refused. These are not among the calls. A command that
-    /// it refuses within `EXEC` counts as a failed call, and one within a script is not counted.
+    /// Refused before they ran or were queued, and so not among the calls. A refusal while `EXEC`
+    /// runs counts as a failed call instead. A command refused in a script is not counted.
     pub rejected: u64,
     pub failed: u64,
 }

@@ -15,21 +15,31 @@ use super::Error;
 use super::disk::{Disk, DiskFile};
 use super::files::FileName;
 
-/// A real directory. The lock is on the directory itself, so taking it writes nothing. Files are
-/// opened through the locked handle, so if the directory is moved, this server cannot touch the
+/// An empty file that is locked together with the directory. NFS keeps a directory's lock local to
+/// one host, but passes a file's on to the file server.
+const LOCK_FILE: &str = "mayhold.lock";
+
+/// A real directory. Locking it writes nothing until [`Disk::claim`] creates the lock file. Files
+/// are opened through the locked handle, so if the directory is moved, this server cannot touch the
 /// files of another that takes over the path.
 pub struct Directory {
     path: PathBuf,
     locked_handle: OnceLock<File>,
+    lock_file: OnceLock<File>,
 }
 
 impl Directory {
     /// Locks the directory if it exists. A missing directory reads as empty until [`Disk::claim`]
     /// creates it.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let directory = Self { path: path.into(), locked_handle: OnceLock::new() };
-        match directory.lock() {
-            Ok(handle) => Ok(Self { locked_handle: handle.into(), ..directory }),
+        let directory =
+            Self { path: path.into(), locked_handle: OnceLock::new(), lock_file: OnceLock::new() };
+        let locked = directory.lock().and_then(|handle| {
+            directory.locked_handle.get_or_init(|| handle);
+            directory.take_lock_file(OFlag::empty())
+        });
+        match locked {
+            Ok(()) => Ok(directory),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(directory),
             Err(error) => Err(directory.error("", error)),
         }
@@ -37,39 +47,31 @@ impl Directory {
 
     fn lock(&self) -> io::Result<File> {
         let handle = File::open(&self.path)?;
-        match handle.try_lock() {
-            Ok(()) => Ok(handle),
-            Err(TryLockError::WouldBlock) => Err(io::Error::other(
-                "another mayhold is using this directory; give each server its own --dir",
-            )),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+        handle.try_lock().map_err(explain_lock_error)?;
+        Ok(handle)
     }
 
-    fn handle(&self) -> io::Result<&File> {
-        self.locked_handle.get().ok_or(io::ErrorKind::NotFound.into())
+    fn take_lock_file(&self, flags: OFlag) -> io::Result<()> {
+        use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
+        let file = match self.open_file(LOCK_FILE, flags | OFlag::O_RDWR) {
+            Ok(file) => file.try_lock().map(|()| file),
+            // A backup may be read-only. On NFS, a file that is open only for reading can take only
+            // a shared lock, which still conflicts with a server's.
+            Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => {
+                match self.open_file(LOCK_FILE, OFlag::O_RDONLY) {
+                    Ok(file) => file.try_lock_shared().map(|()| file),
+                    Err(_) if flags.is_empty() => return Ok(()),
+                    Err(_) => return Err(error),
+                }
+            }
+            Err(error) => return Err(error),
+        };
+        let file = file.map_err(explain_lock_error)?;
+        self.lock_file.get_or_init(|| file);
+        Ok(())
     }
 
-    fn open_with(&self, name: &str, flags: OFlag) -> io::Result<Arc<dyn DiskFile>> {
-        let file = openat(
-            self.handle()?,
-            name,
-            flags | OFlag::O_CLOEXEC,
-            Mode::from_bits_truncate(0o666),
-        )?;
-        Ok(Arc::new(File::from(file)))
-    }
-}
-
-impl Disk for Directory {
-    fn path(&self) -> &Path {
-        &self.path
-    }
-
-    fn claim(&self) -> io::Result<()> {
-        if self.locked_handle.get().is_some() {
-            return Ok(());
-        }
+    fn create_and_lock(&self) -> io::Result<()> {
         let missing_levels = self.path.ancestors().take_while(|path| !path.exists()).count();
         fs::create_dir_all(&self.path)?;
         for parent in self.path.ancestors().skip(1).take(missing_levels) {
@@ -82,6 +84,35 @@ impl Disk for Directory {
             ));
         }
         self.locked_handle.get_or_init(|| handle);
+        Ok(())
+    }
+
+    fn handle(&self) -> io::Result<&File> {
+        self.locked_handle.get().ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn open_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
+        let mode = Mode::from_bits_truncate(0o666);
+        Ok(openat(self.handle()?, name, flags | OFlag::O_CLOEXEC, mode)?.into())
+    }
+
+    fn open_with(&self, name: &str, flags: OFlag) -> io::Result<Arc<dyn DiskFile>> {
+        Ok(Arc::new(self.open_file(name, flags)?))
+    }
+}
+
+impl Disk for Directory {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn claim(&self) -> io::Result<()> {
+        if self.locked_handle.get().is_none() {
+            self.create_and_lock()?;
+        }
+        if self.lock_file.get().is_none() {
+            self.take_lock_file(OFlag::O_CREAT)?;
+        }
         Ok(())
     }
 
@@ -133,6 +164,15 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+}
+
+fn explain_lock_error(error: TryLockError) -> io::Error {
+    match error {
+        TryLockError::WouldBlock => io::Error::other(
+            "another mayhold is using this directory; give each server its own --dir",
+        ),
+        TryLockError::Error(error) => error,
     }
 }
 

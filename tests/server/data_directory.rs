@@ -39,6 +39,20 @@ fn a_second_server_on_the_same_directory_is_refused() {
     );
 }
 
+/// Over NFS, the lock on this file is all that one host sees of a server on another.
+#[test]
+fn the_lock_file_alone_keeps_a_second_server_out() {
+    let directory = TempDir::new().unwrap();
+    let server = Server::start_in(directory.path(), &[]);
+    let lock_file = fs::File::open(directory.path().join("mayhold.lock")).unwrap();
+    assert!(lock_file.try_lock().is_err());
+    drop(server);
+    lock_file.lock().unwrap();
+    let in_use = "another mayhold is using this directory";
+    assert!(startup_error(directory.path()).contains(in_use));
+    assert!(run(&["verify", "--repair", path_str(directory.path())]).1.contains(in_use));
+}
+
 #[test]
 fn a_server_stays_with_its_directory_when_that_is_moved() {
     let parent = TempDir::new().unwrap();

@@ -187,3 +187,18 @@ fn strict_refuses_a_missing_filter_unless_the_command_sizes_it() {
     assert_eq!(server.run("BF.EXISTS f a; BF.ADD f a"), "-ERR not found -ERR not found");
     assert_eq!(server.run("CONFIG SET bf-strict no; BF.EXISTS f a; BF.ADD f a"), "+OK :0 :1");
 }
+
+#[test]
+fn reserve_takes_an_expansion_without_its_keyword() {
+    for flags in [&[], REDISBLOOM] {
+        converse(
+            &TestServer::new(flags),
+            &[
+                ("BF.RESERVE a 0.01 1000 4; BF.INFO a EXPANSION", "+OK *1 :4"),
+                ("BF.RESERVE b 0.01 1000 4 NONSCALING; BF.INFO b EXPANSION", "+OK *1 $-1"),
+                ("BF.RESERVE c 0.01 1000 -1", "-ERR expansion must be in the range [0, 32768]"),
+                ("BF.RESERVE c 0.01 1000 4 4", "-ERR unknown option '4'"),
+            ],
+        );
+    }
+}

@@ -49,6 +49,11 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
             .ok_or(filter::Error::Capacity)?;
     let mut shared = SharedOptions::default();
     let mut rest = args.skip(3);
+    // The .NET client sends the expansion without its keyword, even together with `NONSCALING`.
+    let bare_expansion = rest.get(0).and_then(parse_integer).map(as_expansion);
+    let bare_expansion =
+        bare_expansion.map(|factor| factor.ok_or(filter::Error::Expansion)).transpose()?;
+    rest = rest.skip(usize::from(bare_expansion.is_some()));
     while let Some(option) = rest.pop_front() {
         match keyword(option).as_str() {
             "NONSCALING" => shared.non_scaling = true,
@@ -65,6 +70,7 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     if shared.non_scaling && matches!(shared.expansion, Some(1..)) {
         return Err(errors::NONSCALING_EXPANDS);
     }
+    shared.expansion = shared.expansion.or(bare_expansion.filter(|_| !shared.non_scaling));
     let request = shared.apply_to(request)?;
     let key = &args[0];
     if context.get(key).is_some() {

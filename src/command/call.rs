@@ -33,6 +33,7 @@ pub fn call(
         ),
     }
     if command.has(WRITE) {
+        context.session.note_write(context.state);
         context.mark_uncommitted(start..replies.unsent().len(), requests.len());
     }
 }

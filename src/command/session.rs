@@ -37,6 +37,8 @@ pub struct Session {
     pub is_blocked: bool,
     /// The replication offset after the client's last write, which `WAIT` waits for.
     pub last_write: WriteOffset,
+    /// Until the client writes, a demotion loses nothing of its own, and so does not fail `WAIT`.
+    pub(super) has_written: bool,
     /// No further command is run, and the connection closes once its replies are out.
     pub close_after_replies: bool,
     pub(super) db: Db,
@@ -62,6 +64,7 @@ impl Session {
             deferred: Vec::new(),
             is_blocked: false,
             last_write: state.role.write_offset(0),
+            has_written: false,
             close_after_replies: false,
             db: 0,
             protocol: Protocol::default(),
@@ -119,12 +122,19 @@ impl Session {
         }
     }
 
+    /// Call after each write, whether it is logged or not.
+    #[inline]
+    pub(super) fn note_write(&mut self, state: &ServerState) {
+        self.has_written = true;
+        self.last_write = state.role.renewed_offset(self.last_write);
+    }
+
     /// Writes the reply of `WAIT`.
     pub fn reply_to_wait(&mut self, state: &ServerState, replies: &mut Replies) {
         match state.role.count_replicas_with(self.last_write) {
             Some(count) => replies.integer(count),
             None => {
-                self.last_write = state.role.write_offset(0);
+                self.has_written = false;
                 replies.error(&errors::WAIT_AFTER_DEMOTION.0);
             }
         }

@@ -70,6 +70,9 @@ pub fn wait(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         0 => None,
         milliseconds => Some(Duration::from_millis(milliseconds as u64)),
     };
+    if !context.session.has_written {
+        context.session.last_write = context.state.role.write_offset(0);
+    }
     if context.caller == Caller::Client {
         context.defer(Deferred::Wait { replicas, timeout }, replies);
     } else if context.buffers.uncommitted.is_empty() {

@@ -82,9 +82,24 @@ fn bad_arguments_change_no_role() {
 fn wait_confirms_nothing_from_before_a_demotion() {
     let server = TestServer::new(&[]);
     let mut client = server.connect();
+    client.run("BF.ADD f a");
     server.run("REPLICAOF localhost 1");
     let mut later = server.connect();
     server.run("REPLICAOF NO ONE");
     assert!(client.run("WAIT 0 0").starts_with("-UNBLOCKED"));
     assert_eq!([client.run("WAIT 0 0"), later.run("WAIT 0 0")], [":0"; 2]);
+}
+
+#[test]
+fn a_demotion_fails_wait_only_if_it_came_after_the_last_write() {
+    for appendonly in ["yes", "no"] {
+        converse(
+            &TestServer::new(&["--appendonly", appendonly]),
+            &[
+                ("REPLICAOF localhost 1; REPLICAOF NO ONE; WAIT 0 10", "+OK +OK :0"),
+                ("BF.ADD k a; REPLICAOF localhost 1; REPLICAOF NO ONE", ":1 +OK +OK"),
+                ("BF.ADD k b; WAIT 0 10", ":1 :0"),
+            ],
+        );
+    }
 }

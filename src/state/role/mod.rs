@@ -190,6 +190,12 @@ impl Role {
         WriteOffset { demotions: self.demotions.load(Relaxed), offset }
     }
 
+    /// Returns `write`, or a fresh offset if this server has been demoted since.
+    #[inline]
+    pub fn renewed_offset(&self, write: WriteOffset) -> WriteOffset {
+        if write.demotions == self.demotions.load(Relaxed) { write } else { self.write_offset(0) }
+    }
+
     /// How many replicas have acknowledged `write`, or `None` if this server has been demoted
     /// since.
     pub fn count_replicas_with(&self, write: WriteOffset) -> Option<usize> {

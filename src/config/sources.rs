@@ -74,12 +74,7 @@ fn read_variables(
     let mut unknown = Vec::new();
     for (variable, value) in variables {
         let Some(name) = variable.strip_prefix(VARIABLE_PREFIX) else { continue };
-        // If a Kubernetes Service is named mayhold, every pod gets variables of these forms. They
-        // are not meant as options.
-        if name.starts_with("SERVICE_")
-            || name.starts_with("PORT_")
-            || (name == "PORT" && value.contains("://"))
-        {
+        if is_service_link(name, &value) {
             continue;
         }
         match Setting::find(&name.replace('_', "-")) {
@@ -92,6 +87,18 @@ fn read_variables(
         }
     }
     Ok(unknown)
+}
+
+/// For each Service, Kubernetes gives every pod variables that start with the Service's name. With a
+/// name such as mayhold or mayhold-metrics they look like options. `name` is without the prefix.
+fn is_service_link(name: &str, value: &str) -> bool {
+    let parts = Vec::from_iter(name.split('_'));
+    let is_link = |pair: &[&str]| match pair {
+        ["SERVICE", "HOST" | "PORT"] => true,
+        ["PORT", number] => number.parse::<u16>().is_ok(),
+        _ => false,
+    };
+    parts.windows(2).any(is_link) || (parts.ends_with(&["PORT"]) && value.contains("://"))
 }
 
 fn read_flags(config: &mut Config, flags: &[String]) -> Result<(), Error> {

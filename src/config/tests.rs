@@ -63,6 +63,12 @@ fn kubernetes_variables_are_skipped_and_unknown_variables_are_reported() {
         ("MAYHOLD_PORT", "tcp://10.0.0.11:6379"),
         ("MAYHOLD_PORT_6379_TCP_PROTO", "tcp"),
         ("MAYHOLD_SERVICE_PORT", "6379"),
+        ("MAYHOLD_METRICS_PORT", "tcp://10.0.0.12:9379"),
+        ("MAYHOLD_METRICS_PORT_9379_TCP", "tcp://10.0.0.12:9379"),
+        ("MAYHOLD_METRICS_SERVICE_HOST", "10.0.0.12"),
+        ("MAYHOLD_TLS_PORT", "tcp://10.0.0.13:6380"),
+        ("MAYHOLD_TLS_SERVICE_PORT_REDIS", "6380"),
+        ("MAYHOLD_REPLICA_ANNOUNCE_PORT", "udp://[fd00::1]:6379"),
         ("MAYHOLD_REQUIREPAS", "x"),
     ];
     let (config, unknown) = load_with(None, &variables, &[]).unwrap();

@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 use redis::{InfoDict, Value, cmd};
 
 use super::Result;
-use super::remote::{Certificates, Remote, RemoteError, URL_FORM};
+use super::remote::{ConnectOptions, Remote, RemoteError, URL_FORM};
 use super::staging::{self, StagedFilter};
 
 use super::terminal::{pluralize, progress_bar, quoted};
@@ -39,7 +39,7 @@ pub struct CopyFilters {
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
-    certificates: Certificates,
+    connect_options: ConnectOptions,
 }
 
 /// Why one filter was not copied.
@@ -95,9 +95,8 @@ struct Copier {
 
 impl CopyFilters {
     pub fn run(self) -> Result {
-        let connect = |url| Remote::connect(self.certificates.client(url)?);
-        let mut from = connect(&self.from)?;
-        let mut to = connect(&self.to)?;
+        let mut from = self.connect_options.connect(&self.from)?;
+        let mut to = self.connect_options.connect(&self.to)?;
         if database_id(&mut from)?
             .is_some_and(|source| database_id(&mut to).is_ok_and(|other| other == Some(source)))
         {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Result;
-use super::remote::{Certificates, URL_FORM};
+use super::remote::{ConnectOptions, URL_FORM, describe_failure, open_connection};
 use crate::config;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -15,7 +15,7 @@ pub struct Ping {
     #[arg(long, value_name = URL_FORM)]
     url: Option<String>,
     #[command(flatten)]
-    certificates: Certificates,
+    connect_options: ConnectOptions,
 }
 
 impl Ping {
@@ -27,12 +27,9 @@ impl Ping {
                 format!("redis://127.0.0.1:{}", config::load(&[], port)?.0.port)
             }
         };
-        let client = self.certificates.client(&url)?;
-        let ping = || {
-            let mut connection = client.get_connection_with_timeout(TIMEOUT)?;
-            connection.set_read_timeout(Some(TIMEOUT))?;
-            redis::cmd("PING").query::<String>(&mut connection)
-        };
+        let client = self.connect_options.client(&url)?;
+        let timeout = self.connect_options.timeout_or(TIMEOUT);
+        let ping = || redis::cmd("PING").query::<String>(&mut open_connection(&client, timeout)?);
         match ping() {
             Ok(reply) => println!("{reply}"),
             // A health check need not know the password to see that the server is up.
@@ -41,7 +38,7 @@ impl Ping {
             }
             Err(error) => {
                 let server = client.get_connection_info().addr();
-                let cause = config::with_tls_advice(error);
+                let cause = describe_failure(&error);
                 return Err(format!("no answer from {server}: {cause}").into());
             }
         }

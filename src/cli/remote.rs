@@ -11,7 +11,9 @@ use redis::{
 use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
 
 pub const URL_FORM: &str = "redis[s]://[:PASSWORD@]HOST[:PORT][/DB]";
+pub const TIMED_OUT: &str = "it did not answer in time (see --timeout)";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct ServerUrl {
@@ -19,12 +21,15 @@ pub struct ServerUrl {
     #[arg(long, value_name = URL_FORM, default_value = "redis://127.0.0.1:6379")]
     url: String,
     #[command(flatten)]
-    certificates: Certificates,
+    connect_options: ConnectOptions,
 }
 
-/// For `rediss://`, under redis-cli's names.
+// The options for `rediss://` have redis-cli's names.
 #[derive(Clone, Default, clap::Args)]
-pub struct Certificates {
+pub struct ConnectOptions {
+    /// Give up when the server has been silent for this long [default: 60, or 3 for ping]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: Option<u32>,
     /// The authorities that sign the server's certificate [default: the system's]
     #[arg(long, value_name = "FILE", help_heading = "TLS")]
     cacert: Option<String>,
@@ -36,7 +41,19 @@ pub struct Certificates {
     private_key: Option<String>,
 }
 
-impl Certificates {
+impl ConnectOptions {
+    pub fn timeout(&self) -> Duration {
+        self.timeout_or(DEFAULT_TIMEOUT)
+    }
+
+    pub fn timeout_or(&self, default: Duration) -> Duration {
+        self.timeout.map_or(default, |seconds| Duration::from_secs(seconds.into()))
+    }
+
+    pub fn connect(&self, url: &str) -> Result<Remote, RemoteError> {
+        Remote::connect(self.client(url)?, self.timeout())
+    }
+
     /// Builds a TLS configuration for connections that bypass the redis crate. Requires `--cacert`.
     pub fn rustls_config(&self) -> Result<Arc<rustls::ClientConfig>, TlsError> {
         let [ca_file, certificate, key] =
@@ -68,9 +85,22 @@ impl Certificates {
     }
 }
 
+/// Opens a connection on which no read or write waits longer than `timeout`.
+pub fn open_connection(client: &Client, timeout: Duration) -> Result<Connection, RedisError> {
+    let connection = client.get_connection_with_timeout(CONNECT_TIMEOUT.min(timeout))?;
+    connection.set_read_timeout(Some(timeout))?;
+    connection.set_write_timeout(Some(timeout))?;
+    Ok(connection)
+}
+
+/// Says why a connection failed. The system calls a timeout "temporarily unavailable".
+pub fn describe_failure(error: &RedisError) -> String {
+    if error.is_timeout() { TIMED_OUT.into() } else { with_tls_advice(error) }
+}
+
 impl ServerUrl {
     pub fn connect(&self) -> Result<Remote, RemoteError> {
-        Remote::connect(self.certificates.client(&self.url)?)
+        self.connect_options.connect(&self.url)
     }
 }
 
@@ -97,7 +127,7 @@ impl RemoteError {
                 let text = [Some(first.code()), first.details()].into_iter().flatten();
                 Self::ErrorReply { server, text: text.collect::<Vec<_>>().join(" ") }
             }
-            _ => Self::Unusable { server, cause: with_tls_advice(error) },
+            _ => Self::Unusable { server, cause: describe_failure(error) },
         }
     }
 }
@@ -110,9 +140,9 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn connect(client: Client) -> Result<Self, RemoteError> {
+    fn connect(client: Client, timeout: Duration) -> Result<Self, RemoteError> {
         let address = client.get_connection_info().addr().to_string();
-        let connection = client.get_connection_with_timeout(CONNECT_TIMEOUT);
+        let connection = open_connection(&client, timeout);
         let connection = connection.map_err(|error| RemoteError::from_redis(&address, &error))?;
         Ok(Self { address, client, connection })
     }

@@ -5,12 +5,14 @@ use std::sync::Once;
 use parking_lot::Mutex;
 use redis::{Client, Cmd, cmd};
 
-use super::remote::{Remote, RemoteError};
+use super::remote::{Remote, RemoteError, open_connection};
 use super::terminal::{INTERRUPTED_STATUS, on_interrupt};
 
 /// The temporary key expires, so that it is cleaned up even if this process is killed.
 const TTL_SECONDS: u64 = 24 * 60 * 60;
 pub const KEY_PREFIX: &str = "mayhold:staging:";
+
+const CLEANUP_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// The server and the temporary key that the Ctrl-C handler must delete.
 static IN_PROGRESS: Mutex<Option<(Client, String)>> = Mutex::new(None);
@@ -89,8 +91,7 @@ fn remove_and_exit() {
     // The lock is held until the process exits, so that no new temporary key is created.
     let in_progress = IN_PROGRESS.lock();
     if let Some((client, key)) = &*in_progress {
-        let _ = client
-            .get_connection()
+        let _ = open_connection(client, CLEANUP_TIMEOUT)
             .and_then(|mut connection| cmd("DEL").arg(key).exec(&mut connection));
     }
     std::process::exit(INTERRUPTED_STATUS);

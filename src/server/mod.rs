@@ -58,6 +58,8 @@ pub fn run(
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     // With a handler, a write past `ulimit -f` fails like any other instead of killing the process.
     let _file_too_large = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
+    // As in Redis, closing the terminal does not stop the server.
+    let _hangup = signal(SignalKind::hangup())?;
     let store = Store::open(Directory::open(&config.dir)?, &config, Clock::System)?;
     listen::fit_descriptor_limit(&mut config);
     listen::warn_if_exposed(&listeners, &config);

@@ -1,5 +1,8 @@
 //! Starting and stopping.
 
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
+
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
@@ -69,6 +72,15 @@ fn a_signal_drains_and_exits_with_zero() {
 }
 
 #[test]
+fn a_hangup_does_not_stop_the_server() {
+    let mut server = Server::start(&[]);
+    server.signal(Signal::SIGHUP);
+    assert_eq!(server.connect().ask("PING"), "+PONG");
+    server.signal(Signal::SIGTERM);
+    assert!(server.wait().success());
+}
+
+#[test]
 fn a_client_that_never_reads_does_not_hold_up_a_shutdown() {
     let mut server = Server::start(&["--shutdown-timeout", "0"]);
     let mut stuck = server.connect();
@@ -95,4 +107,33 @@ fn ping_tells_whether_a_server_is_up() {
     let unused = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
     unused.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
     assert!(!ping("", unused.local_addr().unwrap().as_socket().unwrap().port()).0);
+}
+
+#[test]
+fn every_subcommand_gives_up_on_a_server_that_falls_silent() {
+    // It answers the handshake of the redis crate, which is two `CLIENT SETINFO`, and nothing more.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let greet = |mut socket: TcpStream| socket.write_all(b"+OK\r\n+OK\r\n").map(|()| socket);
+        Vec::from_iter(listener.incoming().flatten().map(greet))
+    });
+    let directory = TempDir::new().unwrap();
+    let file = directory.path().join("filter");
+    let list = concat!(env!("CARGO_MANIFEST_DIR"), "/README.md");
+    std::thread::scope(|scope| {
+        for arguments in [
+            vec!["add", "k", list, "--url", &url],
+            vec!["check", "k", list, "--url", &url],
+            vec!["guava", "export", "k", file.to_str().unwrap(), "--url", &url],
+            vec!["ping", "--url", &url],
+            vec!["copy", &url, &url],
+            vec!["bench", &url],
+        ] {
+            scope.spawn(move || {
+                let (succeeded, output) = run(&[&arguments[..], &["--timeout", "1"]].concat());
+                assert!(!succeeded && output.contains("did not answer in time"), "{output}");
+            });
+        }
+    });
 }

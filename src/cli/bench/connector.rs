@@ -1,6 +1,7 @@
 //! Opens the connections that carry the benchmark's load.
 
 use std::io;
+use std::time::Duration;
 
 use redis::{ConnectionAddr, ConnectionInfo};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
@@ -8,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use crate::cli::Result;
-use crate::cli::remote::Certificates;
+use crate::cli::remote::ConnectOptions;
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
@@ -19,14 +20,16 @@ pub struct Connector {
     port: u16,
     tls: Option<TlsConnector>,
     handshake: redis::Pipeline,
+    /// How long the server may be silent.
+    pub timeout: Duration,
 }
 
 impl Connector {
-    pub fn new(info: &ConnectionInfo, certificates: &Certificates) -> Result<Self> {
+    pub fn new(info: &ConnectionInfo, connect_options: &ConnectOptions) -> Result<Self> {
         let (host, port, tls) = match info.addr().clone() {
             ConnectionAddr::Tcp(host, port) => (host, port, None),
             ConnectionAddr::TcpTls { host, port, .. } => {
-                (host, port, Some(certificates.rustls_config()?.into()))
+                (host, port, Some(connect_options.rustls_config()?.into()))
             }
             _ => return Err("only redis:// and rediss:// URLs can be measured".into()),
         };
@@ -36,7 +39,7 @@ impl Connector {
             handshake.cmd("AUTH").arg(settings.username()).arg(password);
         }
         handshake.cmd("SELECT").arg(settings.db());
-        Ok(Self { host, port, tls, handshake })
+        Ok(Self { host, port, tls, handshake, timeout: connect_options.timeout() })
     }
 
     /// Opens a connection, authenticates, and selects the database.

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::connector::{Connector, Stream, send};
 use super::template::Template;
+use crate::cli::remote::TIMED_OUT;
 
 /// Items from this number on are never added.
 const FIRST_NON_MEMBER: u64 = 1 << 62;
@@ -96,7 +97,11 @@ impl Load {
     pub fn run(self, connector: &Connector) -> io::Result<Stats> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let streams: Vec<_> = (0..self.connections)
-            .map(|_| runtime.block_on(connector.connect()))
+            .map(|_| {
+                let connected = runtime
+                    .block_on(async { timeout(connector.timeout, connector.connect()).await });
+                connected.map_err(|_| io::Error::other(TIMED_OUT))?
+            })
             .collect::<io::Result<_>>()?;
         let start = Instant::now();
         let run = Arc::new(Run { load: self, start, next: 0.into(), has_failed: false.into() });
@@ -104,7 +109,11 @@ impl Load {
             let connections: JoinSet<_> =
                 streams.into_iter().map(|stream| run_connection(run.clone(), stream)).collect();
             let mut total = Stats::default();
-            for stats in connections.join_all().await {
+            let all_stats = tokio::select! {
+                all_stats = connections.join_all() => all_stats,
+                () = run.until_stalled(connector.timeout) => return Err(io::Error::other(TIMED_OUT)),
+            };
+            for stats in all_stats {
                 total.add(stats?);
             }
             io::Result::Ok(total)
@@ -146,6 +155,20 @@ struct Run {
     /// The index of the next request.
     next: AtomicU64,
     has_failed: AtomicBool,
+}
+
+impl Run {
+    /// Ends when no request has been answered for `limit`. A timeout on each request would slow
+    /// the load down.
+    async fn until_stalled(&self, limit: Duration) {
+        loop {
+            let before = self.next.load(Relaxed);
+            tokio::time::sleep(limit).await;
+            if self.next.load(Relaxed) == before {
+                return;
+            }
+        }
+    }
 }
 
 /// Returns only when the server has finished this connection's requests, even after an error.
@@ -228,7 +251,7 @@ mod tests {
     use std::net::TcpListener;
 
     use super::*;
-    use crate::cli::remote::Certificates;
+    use crate::cli::remote::ConnectOptions;
 
     #[test]
     fn a_failed_load_waits_for_requests_in_flight() {
@@ -238,7 +261,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let client = redis::Client::open(format!("redis://{}", listener.local_addr().unwrap()));
         let connector =
-            Connector::new(client.unwrap().get_connection_info(), &Certificates::default());
+            Connector::new(client.unwrap().get_connection_info(), &ConnectOptions::default());
         let template = Template::pipeline("BF.ADD", "f", 1);
         let request_bytes = template.request.len();
         let server = std::thread::spawn(move || {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use clap::builder::PossibleValuesParser;
 
 use super::Result;
-use super::remote::{Certificates, URL_FORM};
+use super::remote::{ConnectOptions, URL_FORM};
 use memory::FOOTPRINTS;
 use target::Target;
 use workloads::WORKLOADS;
@@ -40,7 +40,7 @@ pub struct Bench {
     #[arg(long, value_delimiter = ',', value_parser = benchmark_names())]
     only: Vec<String>,
     #[command(flatten)]
-    certificates: Certificates,
+    connect_options: ConnectOptions,
 }
 
 fn benchmark_names() -> PossibleValuesParser {
@@ -65,7 +65,7 @@ impl Bench {
         let mut targets: Vec<_> = self
             .urls
             .iter()
-            .map(|url| Target::connect(url, &self.certificates, self.items, self.seconds))
+            .map(|url| Target::connect(url, &self.connect_options, self.items, self.seconds))
             .collect::<Result<_>>()?;
         let is_chosen = |name: &str, by_default| {
             if self.only.is_empty() {

@@ -8,12 +8,11 @@ use super::connector::Connector;
 use super::load::{Items, Load, Stats};
 use super::template::{Template, numbered_key};
 use crate::cli::Result;
-use crate::cli::remote::Certificates;
+use crate::cli::remote::{ConnectOptions, describe_failure, open_connection};
 
 pub const BATCH_ITEMS: usize = 1_000;
 pub const PIPELINE_DEPTH: usize = 100;
 const ERROR_RATE: f64 = 0.01;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Half of a default filter's capacity.
 const ITEMS_PER_SMALL_FILTER: u64 = 50;
 
@@ -60,16 +59,16 @@ pub struct Target {
 impl Target {
     pub fn connect(
         url: &str,
-        certificates: &Certificates,
+        connect_options: &ConnectOptions,
         items: u64,
         duration: Duration,
     ) -> Result<Self> {
-        let client = certificates.client(url)?;
-        let connector = Connector::new(client.get_connection_info(), certificates)?;
+        let client = connect_options.client(url)?;
+        let connector = Connector::new(client.get_connection_info(), connect_options)?;
         let address = client.get_connection_info().addr().to_string();
-        let connect_error = |error| format!("cannot use {address}: {error}");
+        let connect_error = |error| format!("cannot use {address}: {}", describe_failure(&error));
         let mut control =
-            client.get_connection_with_timeout(CONNECT_TIMEOUT).map_err(connect_error)?;
+            open_connection(&client, connect_options.timeout()).map_err(connect_error)?;
         let server: InfoDict =
             cmd("INFO").arg("server").query(&mut control).map_err(connect_error)?;
         let version = |name: &str| {

@@ -170,8 +170,8 @@ impl Database {
                 .extend(table.get_index(index).map(|(key, entry)| (key.clone(), entry.clone())));
         }
         let (owned_key, entry) = table.swap_remove_index(index)?;
-        if table.len() < table.capacity() / 8 {
-            table.shrink_to(table.len() * 2);
+        if table.len() < table.capacity() / 4 {
+            table.shrink_to(table.len() + table.len() / 2);
         }
         self.unindex_deadline(&owned_key, entry.deadline);
         if let Some(time) = entry.value.read().window_deadline() {

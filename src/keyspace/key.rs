@@ -7,6 +7,8 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
+use crate::memory::allocated_bytes;
+
 /// The number of shards, which is the number of bits in a `ShardSet`.
 pub const SHARDS: usize = 64;
 
@@ -15,8 +17,8 @@ pub const SHARDS: usize = 64;
 pub const POSITIONS_PER_SHARD: u64 = 1 << 40;
 
 const INLINE_BYTES: usize = 22;
-/// An `Arc`'s counts, and the allocator's header and rounding.
-const HEAP_OVERHEAD: u64 = 32;
+/// An `Arc`'s two counts.
+const HEAP_OVERHEAD: u64 = 16;
 
 #[derive(Clone)]
 pub enum Key {
@@ -40,7 +42,7 @@ impl Key {
 
     /// Returns the memory that `key` takes outside its table.
     pub fn heap_cost(key: &[u8]) -> u64 {
-        if key.len() > INLINE_BYTES { key.len() as u64 + HEAP_OVERHEAD } else { 0 }
+        if key.len() > INLINE_BYTES { allocated_bytes(key.len() as u64 + HEAP_OVERHEAD) } else { 0 }
     }
 }
 

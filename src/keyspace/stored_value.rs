@@ -18,10 +18,9 @@ pub struct StoredValue {
     budget: Arc<Budget>,
 }
 
-// A default filter makes two allocations: this one, in an `Arc`, and 192 bytes of bits that start
-// on a cache line. With the allocator's headers they fill 320 bytes, or exactly five cache lines.
-// One more word would cost every small filter a sixth line.
-const _: () = assert!(size_of::<StoredValue>() <= 88);
+// In its `Arc` this takes a block of 112 bytes. The allocator's next size is 128, which every small
+// filter would pay.
+const _: () = assert!(size_of::<StoredValue>() <= 96);
 
 impl StoredValue {
     /// The value's memory and [`KEY_OVERHEAD`] must have been charged to `budget`.

@@ -4,6 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::allocator::fragmented_bytes;
+
+/// Fragmentation up to this many bytes, plus a share of the limit, is not counted against the limit.
+const TOLERATED_FRAGMENTATION_BYTES: u64 = 8 << 20;
+const TOLERATED_FRAGMENTATION_DIVISOR: u64 = 32;
+/// A charge of this size is worth a fresh measurement of the fragmentation.
+const LARGE_CHARGE_BYTES: u64 = 1 << 20;
+
 /// How far temporary charges may exceed the limit, so that commands such as `DUMP` still work on a
 /// full server.
 const TEMPORARY_HEADROOM_BYTES: u64 = 128 << 20;
@@ -17,13 +25,22 @@ pub struct Budget {
     used: AtomicU64,
     /// The sum of all live [`TemporaryCharge`]s, which is not part of `used`.
     temporary: AtomicU64,
+    /// Memory that deleted values have left between live ones, beyond what is tolerated. It stays
+    /// resident, so it counts against the limit until new values of the same size have filled it.
+    fragmentation: AtomicU64,
     peak: AtomicU64,
     limit: AtomicU64,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { used: 0.into(), temporary: 0.into(), peak: 0.into(), limit: u64::MAX.into() }
+        Self {
+            used: 0.into(),
+            temporary: 0.into(),
+            fragmentation: 0.into(),
+            peak: 0.into(),
+            limit: u64::MAX.into(),
+        }
     }
 }
 
@@ -49,11 +66,27 @@ impl Budget {
         self.limit.store(bytes, Relaxed);
     }
 
+    pub fn fragmentation(&self) -> u64 {
+        self.fragmentation.load(Relaxed)
+    }
+
+    /// Call several times a second.
+    pub fn measure_fragmentation(&self) {
+        let tolerated =
+            TOLERATED_FRAGMENTATION_BYTES + self.limit() / TOLERATED_FRAGMENTATION_DIVISOR;
+        self.fragmentation.store(fragmented_bytes().saturating_sub(tolerated), Relaxed);
+    }
+
     /// Charges `bytes` if they fit within the limit. A charge of zero bytes always succeeds.
     #[must_use]
     pub fn try_charge(&self, bytes: u64) -> bool {
+        let is_in_doubt =
+            self.fragmentation() > 0 && self.used().saturating_add(bytes) > self.usable();
+        if bytes >= LARGE_CHARGE_BYTES || is_in_doubt {
+            self.measure_fragmentation();
+        }
         let add_if_fits =
-            |used: u64| used.checked_add(bytes).filter(|&total| total <= self.limit());
+            |used: u64| used.checked_add(bytes).filter(|&total| total <= self.usable());
         bytes == 0
             || self
                 .used
@@ -80,6 +113,11 @@ impl Budget {
 
     pub fn release(&self, bytes: u64) {
         self.used.fetch_sub(bytes, Relaxed);
+    }
+
+    /// How far `used` may rise now.
+    fn usable(&self) -> u64 {
+        self.limit().saturating_sub(self.fragmentation())
     }
 }
 

@@ -1,14 +1,17 @@
 //! The memory budget, and where a filter's bytes come from. Nothing here knows what the bytes mean.
 //!
 //! `budget` counts memory against `maxmemory`, and `account` is the trait through which a filter
-//! asks for it. `storage` allocates the bytes, and `prefetch` loads them into the cache.
+//! asks for it. `storage` allocates the bytes, and `prefetch` loads them into the cache. `allocator`
+//! knows what an allocation really costs.
 
 mod account;
+mod allocator;
 mod budget;
 mod prefetch;
 mod storage;
 
 pub use account::{MemoryAccount, OutOfMemory};
+pub use allocator::{allocated_bytes, release_free_pages};
 pub use budget::{Budget, Garbage, TemporaryCharge};
 pub use prefetch::{prefetch, prefetch_one_of_many};
 pub use storage::{LINE_BYTES, Line, Storage, pieces_of};

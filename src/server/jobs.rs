@@ -8,6 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::handle::Server;
 use crate::config::resident_memory;
+use crate::memory::release_free_pages;
 use crate::state::ServerState;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -25,6 +26,7 @@ pub const JOBS: &[Job] = &[
     Job { pause: TICK, run: |state| state.store.log.maintain() },
     Job { pause: TICK, run: |state| state.store.save_if_due() },
     Job { pause: TICK, run: |state| state.role.refresh() },
+    Job { pause: TICK, run: return_freed_memory },
     Job { pause: SLOW_TICK, run: sample_command_rate },
     Job { pause: SLOW_TICK, run: close_idle_clients },
     Job { pause: SLOW_TICK, run: sample_memory },
@@ -46,6 +48,11 @@ fn repeat(job: &'static Job, server: &Arc<Server>) {
             let _ = spawn_blocking(move || (job.run)(&server.state)).await;
         }
     });
+}
+
+fn return_freed_memory(state: &ServerState) {
+    release_free_pages();
+    state.store.keyspace.budget().measure_fragmentation();
 }
 
 fn sample_command_rate(state: &ServerState) {

@@ -21,17 +21,13 @@ impl ValueMetadata {
 
     /// An upper bound on the memory that the value will be charged.
     pub fn memory(&self) -> u64 {
-        let empty = match self.spec {
-            // A window starts with no generation. Each is counted below, through its records.
-            ValueSpec::Bloom(spec) if spec.window().is_some() => spec.overhead(),
-            ValueSpec::Bloom(spec) => spec.memory(),
-        };
         let cost = |record: &ValueRecord<'_>| match record {
-            ValueRecord::Bloom(FilterRecord::Grow { size, .. }) => size.memory(),
+            // The spec's memory covers the first sub-filter of each generation.
+            ValueRecord::Bloom(FilterRecord::Grow { id, size }) if id.index > 0 => size.charge(),
             ValueRecord::BeginLoad(_) => LOADING_OVERHEAD,
             ValueRecord::Bloom(_) | ValueRecord::RangeLoaded { .. } => 0,
         };
-        self.records.iter().map(cost).fold(empty, u64::saturating_add)
+        self.records.iter().map(cost).fold(self.spec.memory(), u64::saturating_add)
     }
 
     /// Builds the value with all its contents zero. The caller must have charged [`Self::memory`].

@@ -13,6 +13,7 @@ mod metrics;
 mod proxy;
 mod replay;
 mod replicas;
+mod resident;
 mod scripts;
 mod startup;
 mod support;

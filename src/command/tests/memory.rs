@@ -93,3 +93,18 @@ fn clears_within_a_transaction_do_not_pile_up() {
     server.run(&format!("BF.RESERVE f 0.01 1500000; MULTI; {} EXEC", "BF.CLEAR f;".repeat(20)));
     assert!(info_field(&server, "used_memory_peak") < 5 << 20);
 }
+
+#[test]
+fn a_window_keeps_the_memory_of_generations_that_are_not_open() {
+    let server = TestServer::new(&["--maxmemory", "10mb"]);
+    assert_eq!(server.run("BF.RESERVE w 0.01 1000000 WINDOW 2; BF.ADD w banned"), "+OK :1");
+    let reserved = info_field(&server, "used_memory");
+    assert!(server.run("BF.RESERVE p 0.01 7200000").starts_with("-OOM"));
+    server.run(&format!("CONFIG SET maxmemory {reserved}"));
+    for (pause, is_new) in [(600, 0), (600, 0), (600, 0), (600, 0), (600, 0), (9_000, 1)] {
+        server.wait(pause);
+        assert_eq!(info_field(&server, "used_memory"), reserved);
+        assert_eq!(server.run("BF.ADD w banned; BF.EXISTS w banned"), format!(":{is_new} :1"));
+    }
+    assert_eq!(info_field(&server.restarted(&[]), "used_memory"), reserved);
+}

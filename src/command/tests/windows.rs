@@ -157,10 +157,11 @@ fn a_steady_flow_holds_the_rate_in_twice_a_plain_filters_memory() {
         server.run(&format!(
             "BF.RESERVE w {rate} {capacity} WINDOW 100; BF.RESERVE p {rate} {capacity}"
         ));
-        let plain = stat::<u64>(&server, "p", "memory");
+        let size = |key| server.call::<(u64,)>(cmd("BF.INFO").arg(key).arg("SIZE")).unwrap().0;
+        let plain = size("p");
         let mut rates = Vec::new();
         add_steadily(&server, capacity, 0..4, |step| {
-            let memory: u64 = stat(&server, "w", "memory");
+            let memory = size("w");
             assert!(memory <= 2 * plain, "{memory} for {plain} at {rate} and {capacity}");
             // All five generations are at their fullest.
             if step > 100 && step % 25 == 24 {
@@ -191,7 +192,7 @@ fn bursts_keep_the_rate_and_their_memory_comes_back() {
     add_steadily(&server, 2_000, 2..4, |_| {});
     assert_eq!(stat::<u64>(&server, "w", "memory"), steady);
     server.wait(MAX_LIFETIME);
-    assert!(server.state.store.keyspace.budget().used() < 1_500);
+    assert_eq!(server.state.store.keyspace.budget().used(), steady);
 }
 
 /// Checks the figures in docs/filter.md.
@@ -213,10 +214,10 @@ fn constant_renewal_holds_the_rate_and_costs_memory() {
 }
 
 #[test]
-fn without_memory_for_a_generation_an_add_fails_and_nothing_is_lost() {
-    let server = server_with_exact_filter("");
-    server.run("BF.ADD w a; CONFIG SET maxmemory 1");
+fn a_renewal_that_needs_the_generation_to_grow_fails_without_memory_and_loses_nothing() {
+    let server = TestServer::new(&[]);
+    server.run("BF.RESERVE w 1e-9 4 WINDOW 100; BF.MADD w a b c; CONFIG SET maxmemory 1");
     server.wait(WINDOW / 4);
-    assert_eq!(server.run("BF.MADD w a b; BF.EXISTS w a"), format!("*2 {OOM} {OOM} :1"));
-    assert_eq!(server.run("CONFIG SET maxmemory 1mb; BF.MADD w a b"), "+OK *2 :0 :1");
+    assert_eq!(server.run("BF.MADD w a b d; BF.EXISTS w b"), format!("*3 :0 {OOM} {OOM} :1"));
+    assert_eq!(server.run("CONFIG SET maxmemory 1mb; BF.MADD w b d"), "+OK *2 :0 :1");
 }

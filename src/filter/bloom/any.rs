@@ -72,10 +72,11 @@ impl BloomFilter {
 
     pub fn memory(&self) -> u64 {
         match self {
-            Self::Native(filter) => filter.memory(),
-            _ => {
+            Self::Native(filter) => filter.charge(),
+            Self::Windowed(filter) => self.spec().overhead() + filter.charge(),
+            Self::Classic(_) => {
                 let sub_filters: u64 =
-                    self.sub_filters().iter().map(|sub_filter| sub_filter.size.memory()).sum();
+                    self.sub_filters().iter().map(|sub_filter| sub_filter.size.charge()).sum();
                 self.spec().overhead() + sub_filters
             }
         }

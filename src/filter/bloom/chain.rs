@@ -106,6 +106,11 @@ impl Filter {
         self.chain.iter().map(|sub_filter| sub_filter.size().bytes() + SUB_FILTER_OVERHEAD).sum()
     }
 
+    /// What a server's budget is charged for the sub-filters.
+    pub(super) fn charge(&self) -> u64 {
+        self.chain.iter().map(|sub_filter| SubFilterSize::Native(sub_filter.size()).charge()).sum()
+    }
+
     pub(super) fn with_first_size(
         parameters: ChainParameters,
         size: NativeSize,
@@ -230,7 +235,7 @@ impl Filter {
 
     fn append(&mut self, size: NativeSize, account: &mut impl MemoryAccount) -> Result<(), Error> {
         let storage =
-            Storage::allocate_for(account, size.lines(), SubFilterSize::Native(size).memory())
+            Storage::allocate_for(account, size.lines(), SubFilterSize::Native(size).charge())
                 .map_err(|OutOfMemory| Error::OutOfMemory)?;
         self.chain.reserve_exact(1);
         self.chain.push(SubFilter::new(size, storage));

@@ -152,15 +152,15 @@ impl FilterSpec {
     pub fn overhead(self) -> u64 {
         match self {
             Self::Native { .. } => 0,
-            Self::Windowed { .. } => window::OVERHEAD,
+            Self::Windowed { .. } => window::CHARGED_OVERHEAD,
             Self::Classic { .. } => CLASSIC_OVERHEAD,
         }
     }
 
-    /// The memory that a filter is charged until it grows. For a window, this assumes that all
-    /// generations are open.
+    /// The memory that a filter is charged until it grows. A window is charged for all its
+    /// generations, whether they are open or not.
     pub fn memory(self) -> u64 {
         let chains = if self.window().is_some() { GENERATIONS as u64 } else { 1 };
-        self.overhead() + chains * self.first_size().memory()
+        self.overhead() + chains * self.first_size().charge()
     }
 }

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::classic::ClassicSize;
 use super::sizing::NativeSize;
 use super::sub_filter::SUB_FILTER_OVERHEAD;
+use crate::memory::{LINE_BYTES, allocated_bytes};
 
 /// Names a sub-filter for as long as it exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +47,15 @@ impl SubFilterSize {
         }
     }
 
-    /// The memory that the sub-filter is charged.
+    /// The memory that the sub-filter is charged: [`Self::memory`], and what the allocator adds by
+    /// rounding its size up.
+    pub fn charge(self) -> u64 {
+        let line_bytes = self.bytes().next_multiple_of(LINE_BYTES as u64);
+        self.memory() + (allocated_bytes(line_bytes) - line_bytes)
+    }
+
+    /// The memory that the sub-filter asks for. The sizes of windows depend on it, so it must not
+    /// vary with the allocator.
     pub fn memory(self) -> u64 {
         match self {
             Self::Native(size) => size.bytes() + SUB_FILTER_OVERHEAD,

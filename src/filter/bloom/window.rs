@@ -24,11 +24,17 @@ use super::sub_filter::SubFilter;
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
 use crate::filter::error::{ApplyError, Error};
 use crate::filter::hash::ItemHash;
-use crate::memory::MemoryAccount;
+use crate::memory::{MemoryAccount, allocated_bytes};
 
 const SPANS_PER_WINDOW: u64 = GENERATIONS as u64 - 1;
 /// The memory of a [`WindowFilter`], less its inline sub-filters, which are charged separately.
-pub const OVERHEAD: u64 = (size_of::<WindowFilter>() - GENERATIONS * size_of::<SubFilter>()) as u64;
+const OVERHEAD: u64 = (size_of::<WindowFilter>() - GENERATIONS * size_of::<SubFilter>()) as u64;
+/// An entry in the owner's index of window deadlines, whose nodes may be half empty.
+const DEADLINE_BYTES: u64 = 64;
+/// Like [`OVERHEAD`], with the allocator's rounding and the deadline.
+pub const CHARGED_OVERHEAD: u64 = allocated_bytes(size_of::<WindowFilter>() as u64)
+    - (GENERATIONS * size_of::<SubFilter>()) as u64
+    + DEADLINE_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
@@ -114,6 +120,19 @@ impl WindowFilter {
         }
     }
 
+    /// What the budget is charged for the generations. Each one's first sub-filter stays charged
+    /// while the generation does not exist, so that other filters cannot take its memory.
+    pub(super) fn charge(&self) -> u64 {
+        let reserved = self.reserved_per_generation();
+        let growth =
+            self.generations.iter().map(|generation| generation.filter.charge() - reserved);
+        GENERATIONS as u64 * reserved + growth.sum::<u64>()
+    }
+
+    fn reserved_per_generation(&self) -> u64 {
+        SubFilterSize::Native(self.first_size).charge()
+    }
+
     /// Returns when the oldest generation expires.
     pub(super) fn window_deadline(&self) -> Option<u64> {
         self.generations.first().map(|oldest| self.window.end_of(oldest.opened))
@@ -196,7 +215,7 @@ impl WindowFilter {
             // If the clock has stepped back, the generation is dated later, so that it does not
             // count as expired already.
             let generation = now.max(self.expired_until.checked_add(1).ok_or(Error::CannotGrow)?);
-            self.open_generation(generation, observer)?;
+            self.open_generation(generation)?;
             let id = SubFilterId { generation, index: 0 };
             let size = SubFilterSize::Native(self.first_size);
             observer.changed(FilterRecord::Grow { id, size });
@@ -232,7 +251,7 @@ impl WindowFilter {
             (Some(generation), _) => generation.filter.apply(record, buffers, account),
             (None, FilterRecord::Grow { id, size: SubFilterSize::Native(size) }) => {
                 require(id.index == 0 && self.can_open(opened, size))?;
-                Ok(self.open_generation(opened, account)?)
+                Ok(self.open_generation(opened)?)
             }
             (None, _) => Err(ApplyError::Mismatch),
         }
@@ -241,9 +260,10 @@ impl WindowFilter {
     fn expire_until(&mut self, until: u64, account: &mut impl MemoryAccount) {
         self.expired_until = self.expired_until.max(until);
         let ended = self.generations.partition_point(|generation| generation.opened <= until);
+        let reserved = self.reserved_per_generation();
         self.generations
             .drain(..ended)
-            .for_each(|expired| account.release(expired.filter.memory()));
+            .for_each(|expired| account.release(expired.filter.charge() - reserved));
     }
 
     /// Validates the time and the size of a new generation that a record asks for.
@@ -253,12 +273,8 @@ impl WindowFilter {
             && self.closed_generations(opened) == self.generations.len()
     }
 
-    fn open_generation(
-        &mut self,
-        opened: u64,
-        account: &mut impl MemoryAccount,
-    ) -> Result<(), Error> {
-        let filter = Filter::with_first_size(self.parameters, self.first_size, account)?;
+    fn open_generation(&mut self, opened: u64) -> Result<(), Error> {
+        let filter = Filter::with_first_size(self.parameters, self.first_size, &mut ())?;
         self.generations.push(Generation { opened, renewed: 0, filter });
         Ok(())
     }

@@ -166,8 +166,9 @@ impl ClassicFilter {
     }
 
     fn append(&mut self, size: ClassicSize, account: &mut impl MemoryAccount) -> Result<(), Error> {
-        let storage = Storage::allocate_for(account, size.lines(), size.memory())
-            .map_err(|OutOfMemory| Error::OutOfMemory)?;
+        let storage =
+            Storage::allocate_for(account, size.lines(), SubFilterSize::Classic(size).charge())
+                .map_err(|OutOfMemory| Error::OutOfMemory)?;
         self.sub_filters.reserve_exact(1);
         self.sub_filters.push(ClassicSubFilter { size, count: 0, storage });
         Ok(())

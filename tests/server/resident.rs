@@ -1,0 +1,108 @@
+//! Resident memory follows the limits, whatever the data and the clients are like.
+
+use std::io::BufRead;
+
+use crate::support::{Server, wait_until};
+
+const MIB: u64 = 1 << 20;
+
+/// Reads a size in bytes from the process's status, such as `VmRSS`.
+fn status_bytes(server: &Server, field: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process_id())).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1_024
+}
+
+/// A server whose limits are given in MiB.
+fn start(maxmemory: u64, clients: u64, flags: &[&str]) -> Server {
+    let limits = [format!("--maxmemory={maxmemory}mb"), format!("--maxmemory-clients={clients}mb")];
+    let fixed = [&limits[0], &limits[1], "--io-threads=2", "--appendonly=no", "--save="];
+    Server::start(&[&fixed, flags].concat())
+}
+
+#[track_caller]
+fn assert_peak_within_bound(server: &Server) {
+    let limits = ["maxmemory", "maxmemory-clients"].map(|name| server.option(name).parse::<u64>());
+    let bound = limits.into_iter().map(Result::unwrap).sum::<u64>() * 11 / 10 + 48 * MIB;
+    let peak = status_bytes(server, "VmHWM");
+    assert!(peak <= bound, "{} MiB are resident, of {} allowed", peak / MIB, bound / MIB);
+}
+
+/// Sends the command for each number, in pipelines, until one gets `OOM`. Returns how many did not.
+fn send_each(
+    server: &Server,
+    numbers: std::ops::Range<u64>,
+    command: impl Fn(u64) -> String,
+) -> u64 {
+    let mut client = server.connect();
+    let mut succeeded = 0;
+    for first in numbers.clone().step_by(500) {
+        let batch = first..numbers.end.min(first + 500);
+        client
+            .send(String::from_iter(batch.clone().map(|number| command(number) + "\n")) + "PING\n");
+        let replies =
+            (&mut client.0).lines().map(Result::unwrap).take_while(|line| line != "+PONG");
+        let errors = Vec::from_iter(replies.filter(|line| line.starts_with('-')));
+        succeeded += (batch.end - batch.start).saturating_sub(errors.len() as u64);
+        if let Some(error) = errors.first() {
+            assert!(error.starts_with("-OOM"), "{error}");
+            break;
+        }
+    }
+    succeeded
+}
+
+fn fill(server: &Server, command: impl Fn(u64) -> String) -> u64 {
+    send_each(server, 0..u64::MAX, command)
+}
+
+#[test]
+fn freed_memory_goes_back_to_the_system() {
+    let server = start(400, 10, &[]);
+    for is_flushed in [true, false] {
+        send_each(&server, 0..300_000, |number| format!("BF.ADD k{number} a"));
+        assert!(status_bytes(&server, "VmRSS") > 100 * MIB);
+        if is_flushed {
+            assert_eq!(server.connect().ask("FLUSHALL"), "+OK");
+        } else {
+            send_each(&server, 0..300_000, |number| format!("PEXPIRE k{number} 1"));
+        }
+        wait_until(|| status_bytes(&server, "VmRSS") < 40 * MIB);
+    }
+}
+
+#[test]
+fn gaps_between_filters_count_against_the_limit_but_can_be_refilled() {
+    let server = start(200, 1, &[]);
+    let reserve = |number| format!("BF.RESERVE k{number} 0.01 3000");
+    let count = fill(&server, reserve);
+    let delete_half = || send_each(&server, 0..count / 2, |number| format!("DEL k{}", 2 * number));
+    delete_half();
+    assert_eq!(send_each(&server, 0..count / 2, |number| reserve(2 * number)), count / 2);
+    delete_half();
+    fill(&server, |number| format!("BF.RESERVE large{number} 0.01 100000"));
+    assert_peak_within_bound(&server);
+}
+
+#[test]
+fn filters_of_any_shape_take_no_more_than_they_are_charged() {
+    let long_key = "k".repeat(1_010);
+    let items = String::from_iter((0..40).map(|item| format!(" {item}")));
+    for (layout, key, options) in [
+        ("native", "k", "CAPACITY 1 WINDOW 600 ITEMS a".to_string()),
+        ("native", "k", format!("CAPACITY 1 EXPANSION 1 ITEMS{items}")),
+        ("native", "k", "CAPACITY 1 ITEMS a".into()),
+        ("native", "k", "CAPACITY 3000 ITEMS a".into()),
+        ("native", &long_key, "ITEMS a".into()),
+        ("redisbloom", "k", "CAPACITY 1 ITEMS a b c".into()),
+    ] {
+        let server = start(60, 1, &["--bf-layout", layout]);
+        let insert =
+            |number| format!("BF.INSERT {key}{number} {options}\nEXPIRE {key}{number} 600");
+        send_each(&server, 0..500, insert);
+        let before = status_bytes(&server, "VmRSS") - server.info("used_memory");
+        send_each(&server, 500..u64::MAX, insert);
+        let grown = status_bytes(&server, "VmRSS") - before;
+        assert!(grown <= 66 * MIB, "{layout} {options}: {} MiB", grown / MIB);
+    }
+}

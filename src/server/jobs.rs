@@ -1,10 +1,10 @@
-//! The background jobs. Each has its own loop, so that a slow job delays no other.
+//! The background jobs. Each has a thread of its own from the start, so that a slow job delays no
+//! other, and none depends on a thread that the system may later refuse.
 
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-
-use tokio::task::spawn_blocking;
+use std::{io, thread};
 
 use super::handle::Server;
 use crate::config::resident_memory;
@@ -17,7 +17,6 @@ const SLOW_TICK: Duration = Duration::from_millis(500);
 
 pub struct Job {
     pause: Duration,
-    /// Runs on a thread that may block.
     pub run: fn(&ServerState),
 }
 
@@ -32,22 +31,23 @@ pub const JOBS: &[Job] = &[
     Job { pause: SLOW_TICK, run: sample_memory },
 ];
 
-pub fn start(server: &Arc<Server>) {
-    JOBS.iter().for_each(|job| repeat(job, server));
+/// The threads run until the process ends.
+pub fn start(server: &Server) -> io::Result<()> {
     sample_memory(&server.state);
+    for job in JOBS {
+        let state = server.state.clone();
+        thread::Builder::new().name("mayhold-job".into()).spawn(move || repeat(job, &state))?;
+    }
+    Ok(())
 }
 
-fn repeat(job: &'static Job, server: &Arc<Server>) {
-    let server = server.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(job.pause).await;
-            let server = server.clone();
-            // A job that panics runs again at its next tick. Only a panic under a shard's write
-            // lock aborts the process.
-            let _ = spawn_blocking(move || (job.run)(&server.state)).await;
-        }
-    });
+fn repeat(job: &Job, state: &ServerState) {
+    loop {
+        thread::sleep(job.pause);
+        // A job that panics runs again at its next tick. Only a panic under a shard's write lock
+        // aborts the process.
+        let _ = catch_unwind(AssertUnwindSafe(|| (job.run)(state)));
+    }
 }
 
 fn return_freed_memory(state: &ServerState) {

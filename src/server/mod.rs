@@ -72,8 +72,8 @@ pub fn run(
     });
     let server = Server::new(ServerState::new(config, store, set_log_level), check_primary, stop);
     replication::supervise(server.state.clone(), tls.client)?;
+    jobs::start(&server)?;
     let outcome = runtime.block_on(async {
-        jobs::start(&server);
         let addresses: Vec<_> = listeners.iter().map(ToString::to_string).collect();
         let mut acceptors: JoinSet<()> = listeners
             .into_iter()

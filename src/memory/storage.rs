@@ -5,12 +5,10 @@ use std::ops::Range;
 use bitvec::boxed::BitBox;
 use bitvec::vec::BitVec;
 use bytemuck::{Pod, Zeroable};
-use memmap2::MmapMut;
 
 use super::account::{MemoryAccount, OutOfMemory};
+use super::pages::{HUGE_PAGE_BYTES, Pages, SMALL_PAGE_BYTES};
 
-const HUGE_PAGE_BYTES: usize = 2 << 20;
-const SMALL_PAGE_BYTES: usize = 4 << 10;
 const HUGE_PAGE_LINES: usize = HUGE_PAGE_BYTES / LINE_BYTES;
 
 pub const LINE_BYTES: usize = size_of::<Line>();
@@ -26,15 +24,12 @@ pub enum Storage {
     Mapped(Box<Mapping>),
 }
 
-/// An anonymous map, whose pages cost nothing until they are written.
+/// Pages, and which of them have been written.
 ///
 /// Unwritten pages are never read either. A read maps the kernel's shared zero page, and on Linux
 /// 5.8 to 6.12 a later write then splits that huge page into small pages permanently.
 pub struct Mapping {
-    map: MmapMut,
-    /// Where the first huge page starts in `map`.
-    start: usize,
-    bytes: usize,
+    pages: Pages,
     /// One bit for each whole huge page, set until the page is first written. The bytes after the
     /// last whole huge page lie in small pages, and are not tracked.
     unwritten: BitBox,
@@ -64,30 +59,17 @@ impl Storage {
             block.resize(lines, Line::zeroed());
             return Some(Self::Heap(block.into_boxed_slice()));
         }
-        let bytes = lines.checked_mul(LINE_BYTES)?;
-        let map = MmapMut::map_anon(bytes.checked_add(HUGE_PAGE_BYTES)?).ok()?;
-        let start = map.as_ptr().align_offset(HUGE_PAGE_BYTES);
-        let pages = lines / HUGE_PAGE_LINES;
-        // A kernel without huge pages refuses the advice, and the filter is only slower.
-        #[cfg(target_os = "linux")]
-        let _ = map.advise_range(memmap2::Advice::HugePage, start, pages * HUGE_PAGE_BYTES);
-        let unwritten = BitVec::repeat(true, pages).into_boxed_bitslice();
-        Some(Self::Mapped(Box::new(Mapping {
-            map,
-            start,
-            bytes,
-            unwritten,
-            unwritten_pages: pages,
-        })))
+        let pages = Pages::allocate(lines.checked_mul(LINE_BYTES)?)?;
+        let unwritten_pages = lines / HUGE_PAGE_LINES;
+        let unwritten = BitVec::repeat(true, unwritten_pages).into_boxed_bitslice();
+        Some(Self::Mapped(Box::new(Mapping { pages, unwritten, unwritten_pages })))
     }
 
     #[inline(always)]
     pub fn lines(&self) -> &[Line] {
         match self {
             Self::Heap(lines) => lines,
-            Self::Mapped(mapping) => {
-                bytemuck::cast_slice(&mapping.map[mapping.start..][..mapping.bytes])
-            }
+            Self::Mapped(mapping) => bytemuck::cast_slice(&mapping.pages),
         }
     }
 
@@ -96,9 +78,7 @@ impl Storage {
     pub fn lines_mut(&mut self) -> &mut [Line] {
         match self {
             Self::Heap(lines) => lines,
-            Self::Mapped(mapping) => {
-                bytemuck::cast_slice_mut(&mut mapping.map[mapping.start..][..mapping.bytes])
-            }
+            Self::Mapped(mapping) => bytemuck::cast_slice_mut(&mut mapping.pages),
         }
     }
 
@@ -154,7 +134,7 @@ impl Storage {
         if self.is_unwritten(line)
             && let Self::Mapped(mapping) = self
         {
-            mapping.map[mapping.start + line * LINE_BYTES] = 0;
+            mapping.pages[line * LINE_BYTES] = 0;
             mapping.unwritten.set(line / HUGE_PAGE_LINES, false);
             mapping.unwritten_pages -= 1;
         }

@@ -106,3 +106,58 @@ fn filters_of_any_shape_take_no_more_than_they_are_charged() {
         assert!(grown <= 66 * MIB, "{layout} {options}: {} MiB", grown / MIB);
     }
 }
+
+#[test]
+fn only_the_whole_huge_pages_of_a_sub_filter_may_be_huge() {
+    // A kernel that is built without huge pages records no advice.
+    if !std::fs::exists("/sys/kernel/mm/transparent_hugepage").unwrap() {
+        return;
+    }
+    let server = start(400, 10, &[]);
+    let unadvised_and_huge = || {
+        let areas =
+            std::fs::read_to_string(format!("/proc/{}/smaps", server.process_id())).unwrap();
+        let sizes = areas.lines().filter_map(|line| line.strip_prefix("Size:")?.strip_suffix("kB"));
+        let flags = areas.lines().filter(|line| line.starts_with("VmFlags:"));
+        let areas = sizes.map(|size| size.trim().parse::<u64>().unwrap() * 1_024).zip(flags);
+        let total = |wanted: fn(&str) -> bool| -> u64 {
+            areas.clone().filter(|(_, flags)| wanted(flags)).map(|(size, _)| size).sum()
+        };
+        (
+            total(|flags| {
+                flags.contains(" wr") && !flags.contains(" nh") && !flags.contains(" hg")
+            }),
+            total(|flags| flags.contains(" hg")),
+        )
+    };
+    assert_eq!(server.connect().ask("PING"), "+PONG");
+    let (unadvised_before, _) = unadvised_and_huge();
+    send_each(&server, 0..100, |number| format!("BF.RESERVE k{number} 0.01 1600000"));
+    send_each(&server, 0..100, |number| format!("BF.RESERVE heap{number} 0.01 1000000"));
+    let (unadvised, huge) = unadvised_and_huge();
+    assert!(unadvised < unadvised_before + 32 * MIB, "{unadvised_before} to {unadvised}");
+    assert_eq!(huge, 100 * 2 * MIB);
+}
+
+#[test]
+fn more_large_filters_than_linux_has_memory_areas_are_saved_and_loaded() {
+    let directory = tempfile::TempDir::new().unwrap();
+    let flags = ["--maxmemory", "0"];
+    let server = Server::start_in(directory.path(), &flags);
+    let reserve = |number| format!("BF.RESERVE k{number} 0.01 1560000");
+    assert_eq!(send_each(&server, 0..100_000, reserve), 100_000);
+    assert!(server.info("used_memory") > 100_000 * 2 * MIB);
+    send_each(&server, 0..40_000, |number| format!("DEL k{}", 2 * number + 1));
+    let mut client = server.connect();
+    assert_eq!(
+        ["BF.ADD k0 a", "BF.ADD k99999 a", "SAVE"].map(|text| client.ask(text)),
+        [":1", ":1", "+OK"]
+    );
+    let areas = std::fs::read_to_string(format!("/proc/{}/maps", server.process_id())).unwrap();
+    assert!(areas.lines().count() < 15_000);
+    drop(server);
+    let server = Server::start_in(directory.path(), &flags);
+    let mut client = server.connect();
+    let commands = ["DBSIZE", "BF.EXISTS k0 a", "BF.EXISTS k99999 a", "BF.EXISTS k99999 b"];
+    assert_eq!(commands.map(|text| client.ask(text)), [":60000", ":1", ":1", ":0"]);
+}

@@ -5,6 +5,7 @@ use super::definition::Handler;
 use super::flags::WRITE;
 use super::gate::Admitted;
 use super::monitor::show_to_monitors;
+use super::shortage::explain_shortage;
 use crate::resp::{Replies, Requests};
 
 /// Calls the handler of one command, or of one batch.
@@ -25,7 +26,8 @@ pub fn call(
             if let Err(error) =
                 function(context, requests.get(0).skip(command.name_argument_count()), replies)
             {
-                replies.error(&error.0);
+                let key = command.keys(requests.get(0)).next().unwrap_or_default();
+                replies.error(&explain_shortage(context, key, error).0);
             }
         }
         Handler::Exec | Handler::None => unreachable!(

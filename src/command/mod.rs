@@ -9,7 +9,7 @@
 //! - `dispatch` runs a connection's requests. `gather` groups them into batches.
 //! - `table` lists the commands, and `handlers` implements them.
 //! - `gate` decides whether a command may run, and `call` calls its handler. `timer`, `slow_log`
-//!   and `monitor` record what ran.
+//!   and `monitor` record what ran, and `shortage` what did not fit.
 //! - `definition` and `flags` describe a row of the table. `context`, `session`, `buffers` and
 //!   `deferred` hold what a handler works with.
 //! - `arguments`, `errors`, `glob` and `usage` are utilities.
@@ -29,6 +29,7 @@ mod glob;
 mod handlers;
 mod monitor;
 mod session;
+mod shortage;
 mod slow_log;
 mod table;
 #[cfg(test)]

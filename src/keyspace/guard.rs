@@ -11,7 +11,7 @@ use super::shard::ShardData;
 use super::{Clock, Keyspace, ShardSet};
 use crate::config::Db;
 use crate::filter::Error;
-use crate::memory::{Garbage, TemporaryCharge};
+use crate::memory::{Garbage, Shortage, TemporaryCharge};
 use crate::value::{Record, RecordBuffer};
 
 /// A value this large takes long enough to free that other clients would notice, so it is freed
@@ -39,6 +39,8 @@ pub struct WriteEffects {
     pub garbage: Garbage,
     /// The charges for large records, which stay in memory until the log has written them.
     pub temporary_charges: Vec<TemporaryCharge>,
+    /// Why the last `Error::OutOfMemory` came about, if the budget was its cause.
+    pub(super) shortage: Option<Shortage>,
     pub(super) records: RecordBuffer,
 }
 
@@ -163,10 +165,31 @@ impl<'a> ShardGuard<'a> {
     /// which the limits on requests therefore do not bound. Call before recording them.
     pub fn charge_for_records(&mut self, bytes: u64) -> Result<(), Error> {
         if self.recording && bytes > 0 {
-            let charge = self.keyspace.charge_temporarily(bytes.saturating_mul(RECORD_COPIES))?;
+            let charge =
+                self.charge_temporarily("logging the change", bytes.saturating_mul(RECORD_COPIES))?;
             self.effects.temporary_charges.push(charge);
         }
         Ok(())
+    }
+
+    /// Charges `bytes` of working memory, for `what`, until the result is dropped.
+    pub fn charge_temporarily(
+        &mut self,
+        what: &'static str,
+        bytes: u64,
+    ) -> Result<TemporaryCharge, Error> {
+        TemporaryCharge::take(&self.keyspace.budget, bytes).ok_or_else(|| self.refuse(what, bytes))
+    }
+
+    /// Returns the cause of the last `Error::OutOfMemory`, if the budget was its cause.
+    pub fn take_shortage(&mut self) -> Option<Shortage> {
+        self.effects.shortage.take()
+    }
+
+    /// Notes that `bytes` for `what` do not fit, and returns the error.
+    pub(super) fn refuse(&mut self, what: &'static str, bytes: u64) -> Error {
+        self.effects.shortage = Some(Shortage { what, bytes });
+        Error::OutOfMemory
     }
 
     #[inline]

@@ -54,8 +54,7 @@ pub use watch::Watch;
 pub use writer::{DatabaseWriter, ValueAccess};
 
 use crate::config::DATABASES;
-use crate::filter::Error;
-use crate::memory::{Budget, TemporaryCharge};
+use crate::memory::Budget;
 use dumps::DumpRegistry;
 use key::{HashedKey, SHARDS};
 use shard::Shard;
@@ -103,11 +102,6 @@ impl Keyspace {
 
     pub fn budget(&self) -> &Budget {
         &self.budget
-    }
-
-    /// Charges `bytes` of working memory to the budget until the result is dropped.
-    pub fn charge_temporarily(&self, bytes: u64) -> Result<TemporaryCharge, Error> {
-        TemporaryCharge::take(&self.budget, bytes).ok_or(Error::OutOfMemory)
     }
 
     pub fn dumps(&self) -> &DumpRegistry {

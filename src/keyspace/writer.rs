@@ -145,7 +145,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             Key::heap_cost(from) + self.guard.entry(self.db, to).map_or(0, |_| Key::heap_cost(to));
         let growth = Key::heap_cost(to).saturating_sub(freed);
         if !budget.try_charge(growth) {
-            return Err(Error::OutOfMemory);
+            return Err(self.guard.refuse("the new key", growth));
         }
         self.guard.move_entry(self.db, from, to);
         budget.release(growth);
@@ -199,7 +199,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         let budget = &self.guard.keyspace.budget;
         let charged = memory.saturating_add(KEY_OVERHEAD + Key::heap_cost(key));
         if !budget.try_charge_freeing(charged, &mut self.guard.effects.garbage) {
-            return Err(Error::OutOfMemory.into());
+            return Err(self.guard.refuse("the filter", charged).into());
         }
         let value = build().inspect_err(|_| budget.release(charged))?;
         budget.release(memory - value.memory());
@@ -239,6 +239,9 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         let outcome = change(ValueAccess { entry, value: &mut value, now, recorder });
         let deadline_after = value.window_deadline();
         let changes = recorder.changes();
+        if let Some(shortage) = recorder.shortage() {
+            effects.shortage = Some(shortage);
+        }
         drop(value);
         if deadline_before != deadline_after {
             self.guard.database_mut(self.db, key).move_window_deadline(

@@ -66,6 +66,11 @@ impl Budget {
         self.limit.store(bytes, Relaxed);
     }
 
+    /// How many more bytes can be charged now.
+    pub fn free(&self) -> u64 {
+        self.usable().saturating_sub(self.used())
+    }
+
     pub fn fragmentation(&self) -> u64 {
         self.fragmentation.load(Relaxed)
     }

@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, thread};
 
+use tracing::warn;
+
 use super::handle::Server;
 use crate::config::resident_memory;
 use crate::memory::release_free_pages;
@@ -27,6 +29,7 @@ pub const JOBS: &[Job] = &[
     Job { pause: TICK, run: |state| state.role.refresh() },
     Job { pause: TICK, run: return_freed_memory },
     Job { pause: SLOW_TICK, run: sample_command_rate },
+    Job { pause: SLOW_TICK, run: report_shortages },
     Job { pause: SLOW_TICK, run: close_idle_clients },
     Job { pause: SLOW_TICK, run: sample_memory },
 ];
@@ -58,6 +61,12 @@ fn return_freed_memory(state: &ServerState) {
 fn sample_command_rate(state: &ServerState) {
     let traffic = state.clients.totals().traffic;
     state.stats.sample_rate(traffic.commands);
+}
+
+fn report_shortages(state: &ServerState) {
+    if let Some(report) = state.shortages.take_report(state.clock().instant()) {
+        warn!("{report}");
+    }
 }
 
 fn close_idle_clients(state: &ServerState) {

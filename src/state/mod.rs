@@ -11,6 +11,7 @@ mod push;
 mod role;
 mod scripts;
 mod server;
+mod shortages;
 mod slow_log;
 mod stats;
 

@@ -13,6 +13,7 @@ use super::id::random_id;
 use super::monitors::Monitors;
 use super::role::Role;
 use super::scripts::ScriptCache;
+use super::shortages::Shortages;
 use super::slow_log::SlowLog;
 use super::stats::Stats;
 use crate::config::{self, Config, LogLevel, Primary};
@@ -33,6 +34,7 @@ pub struct ServerState {
     pub started: Instant,
     pub run_id: String,
     pub slow_log: SlowLog,
+    pub shortages: Shortages,
     pub monitors: Monitors,
     pub channels: Channels,
     pub scripts: ScriptCache,
@@ -58,6 +60,7 @@ impl ServerState {
             role: Role::new(config.replicaof.clone(), store.log.clone(), clock.clone()),
             stats: Stats::default(),
             slow_log: SlowLog::default(),
+            shortages: Shortages::default(),
             monitors: Monitors::default(),
             channels: Channels::default(),
             scripts: ScriptCache::default(),

@@ -4,7 +4,7 @@ use super::record::{Record, ValueRecord};
 use crate::config::Db;
 use crate::filter::ItemHash;
 use crate::filter::bloom::{FilterObserver, FilterRecord, SubFilterId};
-use crate::memory::{Budget, Garbage, MemoryAccount};
+use crate::memory::{Budget, Garbage, MemoryAccount, Shortage};
 
 /// A larger buffer is shrunk after use, so that one large command does not pin its memory.
 const KEPT_RECORD_BYTES: usize = 256 << 10;
@@ -38,6 +38,7 @@ pub struct ChangeRecorder<'a> {
     /// Written only before the first change, so that adding duplicates logs nothing.
     select_key: Option<Record<'a>>,
     changes: u64,
+    shortage: Option<Shortage>,
 }
 
 impl<'a> ChangeRecorder<'a> {
@@ -55,12 +56,18 @@ impl<'a> ChangeRecorder<'a> {
             records,
             select_key: Some(Record::SelectKey { db, key }),
             changes: 0,
+            shortage: None,
         }
     }
 
     /// How many changes count towards a save point.
     pub fn changes(&self) -> u64 {
         self.changes
+    }
+
+    /// The last growth that the budget refused.
+    pub fn shortage(&self) -> Option<Shortage> {
+        self.shortage
     }
 
     /// Records a change that has been made.
@@ -84,7 +91,11 @@ impl<'a> ChangeRecorder<'a> {
 
 impl MemoryAccount for ChangeRecorder<'_> {
     fn try_charge(&mut self, bytes: u64) -> bool {
-        self.budget.try_charge_freeing(bytes, self.garbage)
+        let fits = self.budget.try_charge_freeing(bytes, self.garbage);
+        if !fits {
+            self.shortage = Some(Shortage { what: "growing the filter", bytes });
+        }
+        fits
     }
 
     fn release(&mut self, bytes: u64) {

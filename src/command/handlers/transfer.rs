@@ -14,17 +14,14 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         replies.null();
         return Ok(());
     };
-    let value = entry.value.read();
+    let stored = Arc::clone(&entry.value);
+    let value = stored.read();
     let bytes = dump::payload_bytes(value.complete()?);
     if bytes > context.state.clients.memory_limit() as u64 {
         return Err(errors::DUMP_TOO_LARGE);
     }
-    let _charge = context
-        .state
-        .store
-        .keyspace
-        .charge_temporarily(bytes)
-        .map_err(|_| errors::DUMP_TOO_LARGE)?;
+    let _charge =
+        context.guard.charge_temporarily("the reply", bytes).map_err(|_| errors::DUMP_TOO_LARGE)?;
     replies.bulk(dump::write_payload(&value)?);
     Ok(())
 }
@@ -45,7 +42,9 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     if deadline.is_some_and(|deadline| deadline.get() < now) {
         context.writer().delete(key);
     } else {
-        let _charge = context.state.store.keyspace.charge_temporarily(payload.working_memory())?;
+        let _charge = context
+            .guard
+            .charge_temporarily("decompressing the payload", payload.working_memory())?;
         let build = || Ok::<_, Error>(payload.build()?);
         context.writer().put(key, payload.metadata.memory(), deadline, build)?;
     }

@@ -223,8 +223,16 @@ fn loads_over_the_memory_limit_are_refused_and_charge_nothing() {
     let source = with_every_kind();
     let target = TestServer::new(&["--maxmemory", "1000"]);
     for key in KINDS {
-        assert_eq!(restore(&target, key, &dump(&source, key)).unwrap_err(), OOM[1..]);
-        assert_eq!(load(&target, key, &scan(&source, key)[0]).unwrap_err(), OOM[1..]);
+        assert!(
+            restore(&target, key, &dump(&source, key))
+                .unwrap_err()
+                .starts_with("OOM the filter needs")
+        );
+        assert!(
+            load(&target, key, &scan(&source, key)[0])
+                .unwrap_err()
+                .starts_with("OOM the filter needs")
+        );
     }
     assert_eq!(target.state.store.keyspace.budget().used(), 0);
 }

@@ -29,12 +29,15 @@ fn a_reserve_is_charged_in_full_before_it_is_allocated() {
         &server,
         &[
             ("BF.RESERVE f 0.01 5000000000; BF.ADD f a; BF.EXISTS f a", "+OK :1 :1"),
-            ("BF.RESERVE g 0.01 5000000000", OOM),
+            (
+                "BF.RESERVE g 0.01 5000000000",
+                "-OOM the filter needs 6742372672 bytes, and 'maxmemory' leaves 773820096",
+            ),
             ("DEL f; BF.RESERVE g 0.01 5000000000", ":1 +OK"),
             ("MULTI; DEL g; BF.RESERVE g 0.01 5000000000; EXEC", "+OK +QUEUED +QUEUED *2 :1 +OK"),
             (
                 "CONFIG SET maxmemory 0; BF.RESERVE h 0.01 1000000000000000000",
-                &format!("+OK {OOM}"),
+                "+OK -OOM the filter needs more memory than the system can allocate",
             ),
         ],
     );
@@ -107,4 +110,24 @@ fn a_window_keeps_the_memory_of_generations_that_are_not_open() {
         assert_eq!(server.run("BF.ADD w banned; BF.EXISTS w banned"), format!(":{is_new} :1"));
     }
     assert_eq!(info_field(&server.restarted(&[]), "used_memory"), reserved);
+}
+
+#[test]
+fn a_sub_filter_that_does_not_fit_is_named_in_the_reply_and_seldom_in_the_log() {
+    let server = TestServer::new(&["--maxmemory", "1000"]);
+    let cause = "growing the filter needs 1856 bytes, and 'maxmemory' leaves 616";
+    assert_eq!(
+        server.run(r#"BF.RESERVE "a\nb" 0.01 1 EXPANSION 1000; BF.MADD "a\nb" x y"#),
+        format!("+OK *2 :1 -OOM {cause}")
+    );
+    let report = || server.state.shortages.take_report(server.clock.instant());
+    let line = format!(r#"out of memory for "a\nb" in db 0: {cause}"#);
+    assert_eq!(report(), Some(line.clone()));
+    for command in [r#"BF.ADD "a\nb" y"#, r#"BF.INSERT "a\nb" ITEMS y"#, r#"BF.ADD "a\nb" z"#] {
+        assert!(server.run(command).ends_with(cause), "{command}");
+    }
+    server.clock.advance(9_999);
+    assert_eq!(report(), None);
+    server.clock.advance(1);
+    assert_eq!(report(), Some(line + "; 2 more refusals followed"));
 }

@@ -6,6 +6,7 @@
 use super::defaults::{allow_unreserved, default_request};
 use crate::command::context::HandlerBuffers;
 use crate::command::handlers::prelude::*;
+use crate::command::shortage::explain_shortage;
 use crate::filter;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
 use crate::keyspace::{DatabaseWriter, ValueAccess};
@@ -33,6 +34,13 @@ enum Operation {
 enum ReplyForm {
     Single,
     Array,
+}
+
+/// A [`GrowthFailure`], with the reply that each refused item gets.
+#[derive(Clone, Copy)]
+struct Refusal<'a> {
+    failure: GrowthFailure,
+    error: &'a Error,
 }
 
 pub fn add(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
@@ -80,7 +88,9 @@ pub(super) fn add_and_reply(
     replies: &mut Replies,
 ) -> Result {
     let failure = add_items(context, key, items, || request)?;
-    write_reply(&context.buffers.answers, ReplyForm::Array, failure, replies);
+    let error = failure.map(|failure| explain_shortage(context, key, failure.error.into()));
+    let refusal = failure.zip(error.as_ref()).map(|(failure, error)| Refusal { failure, error });
+    write_reply(&context.buffers.answers, ReplyForm::Array, refusal, replies);
     Ok(())
 }
 
@@ -115,8 +125,15 @@ fn run(
     };
     context.buffers.items = spans;
     match outcome {
-        Ok(failure) => write_replies(form, requests, &context.buffers.answers, failure, replies),
-        Err(error) if requests.len() == 1 => replies.error(&error.0),
+        Ok(None) => write_replies(form, requests, &context.buffers.answers, None, replies),
+        Ok(Some(failure)) => {
+            let refusal =
+                Refusal { failure, error: &explain_shortage(context, key, failure.error.into()) };
+            write_replies(form, requests, &context.buffers.answers, Some(refusal), replies);
+        }
+        Err(error) if requests.len() == 1 => {
+            replies.error(&explain_shortage(context, key, error).0)
+        }
         // Nothing has been changed, and the error may concern only some of the requests.
         Err(_) => run_singly(context, form, requests, replies),
     }
@@ -207,25 +224,20 @@ fn write_replies(
     form: CommandForm,
     requests: Requests<'_>,
     answers: &[bool],
-    failure: Option<GrowthFailure>,
+    refusal: Option<Refusal<'_>>,
     replies: &mut Replies,
 ) {
-    if failure.is_none() && form.reply == ReplyForm::Single {
+    if refusal.is_none() && form.reply == ReplyForm::Single {
         return replies.booleans(answers);
     }
     let mut start = 0;
     for args in requests.iter() {
         let end = start + args.len() - FIRST_ITEM;
-        let relative = |failure: GrowthFailure| GrowthFailure {
-            first_failed: failure.first_failed.saturating_sub(start),
-            ..failure
-        };
-        write_reply(
-            &answers[start..end],
-            form.reply,
-            failure.filter(|failure| failure.first_failed < end).map(relative),
-            replies,
-        );
+        let mut own_refusal = refusal.filter(|refusal| refusal.failure.first_failed < end);
+        if let Some(Refusal { failure, .. }) = &mut own_refusal {
+            failure.first_failed = failure.first_failed.saturating_sub(start);
+        }
+        write_reply(&answers[start..end], form.reply, own_refusal, replies);
         start = end;
     }
 }
@@ -235,9 +247,10 @@ fn write_replies(
 fn write_reply(
     answers: &[bool],
     form: ReplyForm,
-    failure: Option<GrowthFailure>,
+    refusal: Option<Refusal<'_>>,
     replies: &mut Replies,
 ) {
+    let failure = refusal.map(|refusal| refusal.failure);
     let (answered, mut after) =
         answers.split_at(failure.map_or(answers.len(), |failure| failure.first_failed));
     if failure.is_some_and(|failure| failure.error == filter::Error::Full) {
@@ -247,8 +260,7 @@ fn write_reply(
         replies.array(answered.len() + after.len());
     }
     replies.booleans(answered);
-    if let Some(failure) = failure {
-        let error = Error::from(failure.error);
+    if let Some(Refusal { error, .. }) = refusal {
         for &failed in after {
             if failed { replies.error(&error.0) } else { replies.booleans(&[false]) }
         }

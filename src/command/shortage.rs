@@ -1,0 +1,29 @@
+//! Turns the bare `OOM` error into one that says what did not fit.
+
+use super::context::Context;
+use super::errors::{self, Error, truncated_text};
+use crate::memory::Shortage;
+
+/// Returns `error`, with its cause if it is the bare `OOM`. `key` is for the server log.
+#[cold]
+pub fn explain_shortage(context: &mut Context<'_, '_>, key: &[u8], error: Error) -> Error {
+    let shortage = context.guard.take_shortage();
+    if error.0 != errors::OUT_OF_MEMORY.0 {
+        return error;
+    }
+    let budget = context.state.store.keyspace.budget();
+    let cause = match shortage {
+        Some(Shortage { what, bytes }) => {
+            let lost = match budget.fragmentation() {
+                0 => String::new(),
+                lost => format!(", after {lost} that lie in gaps between filters"),
+            };
+            format!("{what} needs {bytes} bytes, and 'maxmemory' leaves {}{lost}", budget.free())
+        }
+        None => "the filter needs more memory than the system can allocate".into(),
+    };
+    let db = context.session.db;
+    context.state.shortages.note(|| format!("{:?} in db {db}: {cause}", truncated_text(key)));
+    // Redis's text is kept where it is true.
+    if budget.used() > budget.limit() { error } else { Error::new(format!("OOM {cause}")) }
+}

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::allocator::fragmented_bytes;
+use super::allocator::{fragmented_bytes, release_free_pages};
 
 /// Fragmentation up to this many bytes, plus a share of the limit, is not counted against the limit.
 const TOLERATED_FRAGMENTATION_BYTES: u64 = 8 << 20;
 const TOLERATED_FRAGMENTATION_DIVISOR: u64 = 32;
-/// A charge of this size is worth a fresh measurement of the fragmentation.
-const LARGE_CHARGE_BYTES: u64 = 1 << 20;
+/// After this much has been released, the next charge first makes sure that it is really free.
+const RECLAIM_AFTER_BYTES: u64 = 4 << 20;
 
 /// How far temporary charges may exceed the limit, so that commands such as `DUMP` still work on a
 /// full server.
@@ -28,6 +28,7 @@ pub struct Budget {
     /// Memory that deleted values have left between live ones, beyond what is tolerated. It stays
     /// resident, so it counts against the limit until new values of the same size have filled it.
     fragmentation: AtomicU64,
+    released_since_reclaim: AtomicU64,
     peak: AtomicU64,
     limit: AtomicU64,
 }
@@ -38,6 +39,7 @@ impl Default for Budget {
             used: 0.into(),
             temporary: 0.into(),
             fragmentation: 0.into(),
+            released_since_reclaim: 0.into(),
             peak: 0.into(),
             limit: u64::MAX.into(),
         }
@@ -75,8 +77,11 @@ impl Budget {
         self.fragmentation.load(Relaxed)
     }
 
-    /// Call several times a second.
-    pub fn measure_fragmentation(&self) {
+    /// Gives free pages back to the system, and measures the fragmentation that is left. Call several
+    /// times a second.
+    pub fn reclaim(&self) {
+        release_free_pages();
+        self.released_since_reclaim.store(0, Relaxed);
         let tolerated =
             TOLERATED_FRAGMENTATION_BYTES + self.limit() / TOLERATED_FRAGMENTATION_DIVISOR;
         self.fragmentation.store(fragmented_bytes().saturating_sub(tolerated), Relaxed);
@@ -87,8 +92,8 @@ impl Budget {
     pub fn try_charge(&self, bytes: u64) -> bool {
         let is_in_doubt =
             self.fragmentation() > 0 && self.used().saturating_add(bytes) > self.usable();
-        if bytes >= LARGE_CHARGE_BYTES || is_in_doubt {
-            self.measure_fragmentation();
+        if is_in_doubt || self.released_since_reclaim.load(Relaxed) > RECLAIM_AFTER_BYTES {
+            self.reclaim();
         }
         let add_if_fits =
             |used: u64| used.checked_add(bytes).filter(|&total| total <= self.usable());
@@ -118,6 +123,7 @@ impl Budget {
 
     pub fn release(&self, bytes: u64) {
         self.used.fetch_sub(bytes, Relaxed);
+        self.released_since_reclaim.fetch_add(bytes, Relaxed);
     }
 
     /// How far `used` may rise now.

@@ -10,7 +10,6 @@ use tracing::warn;
 
 use super::handle::Server;
 use crate::config::resident_memory;
-use crate::memory::release_free_pages;
 use crate::state::ServerState;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -27,7 +26,7 @@ pub const JOBS: &[Job] = &[
     Job { pause: TICK, run: |state| state.store.log.maintain() },
     Job { pause: TICK, run: |state| state.store.save_if_due() },
     Job { pause: TICK, run: |state| state.role.refresh() },
-    Job { pause: TICK, run: return_freed_memory },
+    Job { pause: TICK, run: |state| state.store.keyspace.budget().reclaim() },
     Job { pause: SLOW_TICK, run: sample_command_rate },
     Job { pause: SLOW_TICK, run: report_shortages },
     Job { pause: SLOW_TICK, run: close_idle_clients },
@@ -51,11 +50,6 @@ fn repeat(job: &Job, state: &ServerState) {
         // aborts the process.
         let _ = catch_unwind(AssertUnwindSafe(|| (job.run)(state)));
     }
-}
-
-fn return_freed_memory(state: &ServerState) {
-    release_free_pages();
-    state.store.keyspace.budget().measure_fragmentation();
 }
 
 fn sample_command_rate(state: &ServerState) {

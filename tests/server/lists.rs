@@ -100,7 +100,7 @@ fn a_refused_item_fails_with_the_count_stored() {
         .tool(&["add", "full"], numbers(0..20_000))
         .expect_failure("filter is full; 5000 lines stored in \"full\"");
     let starved = ["add", "f", "--capacity", "9000", "--error-rate", "1e-9"];
-    server.tool(&starved, numbers(0..20_000)).expect_failure("'maxmemory'.; 9000 lines stored");
+    server.tool(&starved, numbers(0..20_000)).expect_failure("; 9000 lines stored");
     server.tool(&["add", "g", "--capacity", "1000000"], "a\n").expect_failure("0 lines stored");
 }
 

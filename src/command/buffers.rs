@@ -50,6 +50,17 @@ impl CommandBuffers {
         self.queue.size() + size_of_val(&self.queued_batches[..])
     }
 
+    /// Frees what is kept only for reuse.
+    pub fn shrink(&mut self) {
+        let uncommitted = std::mem::take(&mut self.handler_buffers.uncommitted);
+        self.handler_buffers = HandlerBuffers { uncommitted, ..HandlerBuffers::default() };
+        self.effects.shrink();
+        if self.queued_batches.is_empty() {
+            self.queue = RequestQueue::default();
+            self.queued_batches = Vec::new();
+        }
+    }
+
     pub fn memory(&self) -> usize {
         self.handler_buffers.memory()
             + self.effects.memory()

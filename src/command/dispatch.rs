@@ -16,7 +16,7 @@ use super::monitor::show_to_monitors;
 use super::timer::CommandTimer;
 use crate::keyspace::{lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, Requests};
-use crate::state::ServerState;
+use crate::state::{ClientState, ServerState};
 
 /// Runs `requests` in order, and returns how many it consumed. It stops early once `pause_at` bytes
 /// of replies are unsent, or the connection must first run a deferred operation, free memory or
@@ -65,6 +65,7 @@ impl Dispatcher<'_> {
             || !self.session.deferred.is_empty()
             || self.command_buffers.effects.need_cleanup()
             || self.replies.overflowed()
+            || self.session.client.state() == ClientState::Closing
     }
 
     fn stop_timer(&mut self) {

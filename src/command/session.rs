@@ -53,6 +53,8 @@ pub struct Session {
     pub(super) subscriptions: Subscriptions,
     pub(super) is_monitor: bool,
     pub(super) peer_is_replica: bool,
+    /// How much of the client's charge is for [`Self::memory`].
+    charged: usize,
 }
 
 impl Session {
@@ -76,6 +78,7 @@ impl Session {
             subscriptions: Subscriptions::default(),
             is_monitor: false,
             peer_is_replica: false,
+            charged: 0,
         }
     }
 
@@ -94,11 +97,23 @@ impl Session {
         self.label_bytes + watch + self.subscriptions.memory() + self.client.push_queue.bytes()
     }
 
-    /// Charges the client for `bytes` more. Returns false if they do not fit within
-    /// `maxmemory-clients`.
-    pub(super) fn try_charge(&self, bytes: usize, state: &ServerState) -> bool {
-        let clients = &state.clients;
-        self.memory() + bytes <= clients.memory_limit() && clients.charge_more(&self.client, bytes)
+    /// Sets the client's charge to the session's memory, and `buffer_bytes` for its connection.
+    #[inline]
+    pub fn set_charge(&mut self, buffer_bytes: usize, state: &ServerState) {
+        self.charged = self.memory();
+        state.clients.set_charge(&self.client, buffer_bytes + self.charged);
+    }
+
+    /// Charges the client so that [`Self::memory`] may grow by `bytes`. Returns false if they do
+    /// not fit within `maxmemory-clients`.
+    pub(super) fn try_charge(&mut self, bytes: usize, state: &ServerState) -> bool {
+        let needed = self.memory() + bytes;
+        if needed > state.clients.memory_limit() {
+            return false;
+        }
+        let growth = needed.saturating_sub(self.charged);
+        self.charged += growth;
+        state.clients.charge_more(&self.client, growth)
     }
 
     /// Whether the client has subscribed over RESP2, where it could not tell most replies from

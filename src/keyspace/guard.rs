@@ -51,6 +51,11 @@ impl WriteEffects {
         !self.garbage.is_empty() || !self.temporary_charges.is_empty()
     }
 
+    /// Frees what is kept only for reuse.
+    pub fn shrink(&mut self) {
+        self.records = RecordBuffer::default();
+    }
+
     pub fn memory(&self) -> usize {
         self.records.memory()
     }

@@ -1,15 +1,15 @@
 //! A byte queue that tracks its memory use.
 
-use bytes::BytesMut;
-
 /// An allocation up to this size is kept for reuse, even if it is mostly empty.
 const MAX_RETAINED_BYTES: usize = 1 << 20;
+/// From this size on, the allocator gives a block fresh pages, which are resident only once they are
+/// written. A smaller block may get pages that are resident already.
+const LARGE_BYTES: usize = 4 << 20;
+const MIN_CAPACITY: usize = 256;
 
-/// The buffer keeps its own read offset, because `BytesMut::advance` would hide the consumed bytes
-/// from `capacity`, and so from the limits on client memory.
 #[derive(Default)]
 pub struct Buffer {
-    bytes: BytesMut,
+    bytes: Vec<u8>,
     consumed: usize,
     /// The greatest length that `bytes` has had in this allocation, as of the last compaction.
     high_water: usize,
@@ -36,9 +36,10 @@ impl Buffer {
         &mut self.bytes[self.consumed..]
     }
 
-    /// Returns the underlying storage, for appending.
+    /// Returns the underlying storage, with room to append `count` bytes.
     #[inline]
-    pub fn tail(&mut self) -> &mut BytesMut {
+    pub fn tail(&mut self, count: usize) -> &mut Vec<u8> {
+        reserve_sparingly(&mut self.bytes, count);
         &mut self.bytes
     }
 
@@ -55,21 +56,82 @@ impl Buffer {
         if self.consumed < self.len() || count == 0 {
             return;
         }
+        self.compact();
         if self.memory() > MAX_RETAINED_BYTES {
-            *self = Self { bytes: BytesMut::from(self.as_slice()), consumed: 0, high_water: 0 };
-        } else {
-            self.high_water = self.memory();
-            let remaining = self.len();
-            self.bytes.copy_within(self.consumed.., 0);
-            self.bytes.truncate(remaining);
-            self.consumed = 0;
+            self.shrink();
         }
     }
 
-    /// Returns how many bytes of the allocation have been written to. The capacity beyond them is
-    /// not resident, so it is not counted.
+    /// Frees the spare capacity, if that is most of the allocation.
+    pub fn shrink(&mut self) {
+        if self.len() <= self.memory() / 2 {
+            self.compact();
+            self.bytes.shrink_to_fit();
+            self.high_water = 0;
+        }
+    }
+
+    /// Returns how many bytes of the allocation may be resident.
     #[inline]
     pub fn memory(&self) -> usize {
-        self.high_water.max(self.bytes.len())
+        match self.bytes.capacity() {
+            capacity @ ..LARGE_BYTES => capacity,
+            _ => self.high_water.max(self.bytes.len()),
+        }
+    }
+
+    fn compact(&mut self) {
+        self.high_water = self.high_water.max(self.bytes.len());
+        self.bytes.drain(..std::mem::take(&mut self.consumed));
+    }
+}
+
+/// Like `Vec::reserve`, but for bytes that count against a limit. A small vector gets little spare
+/// capacity, and a large one is never resident twice while it moves.
+#[inline]
+pub fn reserve_sparingly(bytes: &mut Vec<u8>, additional: usize) {
+    if bytes.capacity() - bytes.len() < additional {
+        grow(bytes, additional);
+    }
+}
+
+#[cold]
+fn grow(bytes: &mut Vec<u8>, additional: usize) {
+    let length = bytes.len();
+    if length < LARGE_BYTES {
+        return bytes.reserve_exact(additional.max(MIN_CAPACITY) + length / 4);
+    }
+    let mut larger = vec![0; length + additional.max(length)];
+    larger.truncate(length);
+    while !bytes.is_empty() {
+        let piece = bytes.len().saturating_sub(LARGE_BYTES)..bytes.len();
+        larger[piece.clone()].copy_from_slice(&bytes[piece.clone()]);
+        bytes.truncate(piece.start);
+        bytes.shrink_to_fit();
+    }
+    *bytes = larger;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_come_out_as_they_went_in_while_the_buffer_grows_and_shrinks() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut source = vec![0; 40 << 20];
+        random.fill(&mut source);
+        let mut buffer = Buffer::default();
+        let mut held = 0..0;
+        while held.end < 38 << 20 {
+            let count = random.usize(..2 << 20);
+            buffer.tail(count).extend_from_slice(&source[held.end..][..count]);
+            held.end += count;
+            let count = if random.u8(..12) == 0 { held.len() * 3 / 4 } else { count / 8 };
+            buffer.consume(count);
+            held.start += count;
+            assert!(buffer.as_slice() == &source[held.clone()]);
+            assert!(buffer.memory() >= held.len());
+        }
     }
 }

@@ -43,6 +43,8 @@ pub enum ProtocolError {
     UnauthenticatedBulkLength,
     #[error("more unprocessed or queued input than client-query-buffer-limit allows")]
     QueryBufferLimit,
+    #[error("more unprocessed or queued input than maxmemory-clients allows")]
+    ClientMemoryLimit,
 }
 
 #[derive(Clone, Copy)]
@@ -149,6 +151,13 @@ impl Decoder {
     /// Like `size`, but also counts the spare capacity that is kept between turns.
     pub fn memory(&self) -> usize {
         self.size().max(self.spans.capacity().min(MAX_RETAINED_SPANS) * size_of::<Span>())
+            + self.requests.capacity() * size_of::<Range<u32>>()
+    }
+
+    /// Frees spare capacity.
+    pub fn shrink(&mut self) {
+        self.spans.shrink_to(2 * self.spans.len());
+        self.requests.shrink_to_fit();
     }
 
     /// A fast path for pipelines, where requests such as `BF.ADD key item` usually differ only in

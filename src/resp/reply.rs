@@ -214,6 +214,11 @@ impl Replies {
         self.buffer.memory()
     }
 
+    /// Frees spare capacity.
+    pub fn shrink(&mut self) {
+        self.buffer.shrink();
+    }
+
     #[inline]
     fn by_protocol<T>(&self, resp2: T, resp3: T) -> T {
         if self.protocol == Protocol::Resp2 { resp2 } else { resp3 }
@@ -242,14 +247,14 @@ impl Replies {
             .expect("there is room for the encoder's own estimate");
         // The estimate is one byte too long for some integers just below a power of ten, such as
         // 999999999999999.
-        let bytes = self.buffer.tail();
+        let bytes = self.buffer.tail(0);
         bytes.truncate(bytes.len() - (estimate - written));
     }
 
     #[inline]
     fn raw(&mut self, bytes: &[u8]) {
         if self.check_limit(bytes.len()) {
-            self.buffer.tail().extend_from_slice(bytes);
+            self.buffer.tail(bytes.len()).extend_from_slice(bytes);
         }
     }
 
@@ -258,7 +263,7 @@ impl Replies {
     #[inline]
     fn append_zeroed(&mut self, count: usize) -> Option<&mut [u8]> {
         self.check_limit(count).then(|| {
-            let bytes = self.buffer.tail();
+            let bytes = self.buffer.tail(count);
             let start = bytes.len();
             bytes.resize(start + count, 0);
             &mut bytes[start..]

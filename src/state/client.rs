@@ -1,5 +1,6 @@
 //! One connected client, as other connections see it.
 
+use std::any::Any;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -142,6 +143,9 @@ pub struct Client {
     pub push_queue: PushQueue,
     /// What the client is charged against `maxmemory-clients`.
     pub(super) memory: AtomicUsize,
+    /// The connection's buffers while it waits. An eviction frees them at once, since the connection
+    /// may not run again until many others have taken more memory.
+    parked: Mutex<Option<Box<dyn Any + Send>>>,
     state: AtomicU8,
     waker: Mutex<Option<Waker>>,
 }
@@ -158,6 +162,7 @@ impl Client {
             labels: Mutex::default(),
             push_queue: PushQueue::default(),
             memory: 0.into(),
+            parked: Mutex::default(),
             state: (ClientState::Open as u8).into(),
             waker: Mutex::default(),
         }
@@ -188,6 +193,19 @@ impl Client {
 
     pub fn memory(&self) -> usize {
         self.memory.load(Relaxed)
+    }
+
+    /// Keeps the connection's buffers until [`Self::unpark`], unless the client is being closed.
+    pub fn park(&self, buffers: Box<dyn Any + Send>) {
+        let mut parked = self.parked.lock();
+        if self.state() != ClientState::Closing {
+            *parked = Some(buffers);
+        }
+    }
+
+    /// Returns `None` if the client is being closed, and its buffers have been freed.
+    pub fn unpark(&self) -> Option<Box<dyn Any + Send>> {
+        self.parked.lock().take()
     }
 
     pub fn client_type(&self) -> ClientType {

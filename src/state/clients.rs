@@ -12,6 +12,8 @@ use tracing::{debug, warn};
 use super::client::{Client, ClientState, ClientType, Peer, Traffic};
 use crate::keyspace::Clock;
 
+const MAX_UNSHRUNK_BYTES: usize = 16 << 20;
+
 /// Counts over all connections, whether they are still open or not.
 #[derive(Clone, Copy, Default)]
 pub struct ClientTotals {
@@ -69,6 +71,7 @@ impl Clients {
 
     pub fn remove(&self, client: &Client) {
         self.memory.fetch_sub(client.memory.swap(0, Relaxed), Relaxed);
+        drop(client.unpark());
         let mut registry = self.registry.lock();
         registry.by_id.remove(&client.id);
         registry.departed.add(client.activity.lock().traffic);
@@ -120,6 +123,11 @@ impl Clients {
         self.memory_limit.load(Relaxed)
     }
 
+    /// Whether clients together hold so much that each should free its spare capacity.
+    pub fn should_shrink(&self, more_bytes: usize) -> bool {
+        self.memory() + more_bytes > MAX_UNSHRUNK_BYTES.min(self.memory_limit() / 4)
+    }
+
     pub fn set_memory_limit(&self, bytes: usize) {
         self.memory_limit.store(bytes, Relaxed);
         self.evict_down_to_limit();
@@ -129,9 +137,8 @@ impl Clients {
     /// closed, which may include this one.
     #[inline]
     pub fn set_charge(&self, client: &Client, bytes: usize) {
-        let before = client.memory();
-        if bytes != before {
-            client.memory.store(bytes, Relaxed);
+        if bytes != client.memory() {
+            let before = client.memory.swap(bytes, Relaxed);
             self.memory.fetch_add(bytes.wrapping_sub(before), Relaxed);
             if bytes > before && self.memory() > self.memory_limit() {
                 self.evict_down_to_limit();
@@ -161,6 +168,8 @@ impl Clients {
             );
             self.evicted.fetch_add(1, Relaxed);
             largest.advance_to(ClientState::Closing);
+            drop(largest.unpark());
+            self.set_charge(&largest, 0);
             total -= memory;
         }
     }

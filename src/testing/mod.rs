@@ -38,7 +38,7 @@ pub fn decode_in_pieces(
     let mut input = Buffer::default();
     let mut requests = Vec::new();
     for piece in bytes.chunks(step) {
-        input.tail().extend_from_slice(piece);
+        input.tail(piece.len()).extend_from_slice(piece);
         loop {
             let outcome = decoder.decode(input.as_mut_slice(), limits);
             requests.extend(owned(decoder.requests(input.as_slice())));

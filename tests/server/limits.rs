@@ -157,3 +157,11 @@ fn the_memory_of_a_deleted_filter_is_free_for_the_next_command() {
     client.expect("+OK\r\n:1\r\n".repeat(20));
     assert!(client.ask("BF.RESERVE f 0.01 1000000000000000000").starts_with("-OOM "));
 }
+
+#[test]
+fn a_request_beyond_the_limit_for_all_clients_gets_an_error_that_names_it() {
+    let server = Server::start(&["--maxmemory-clients", "5mb"]);
+    let mut client = server.connect();
+    client.send(echo(16 << 20).0);
+    client.expect_last(&TOO_MUCH_INPUT.replace("client-query-buffer-limit", "maxmemory-clients"));
+}

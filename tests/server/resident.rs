@@ -161,3 +161,21 @@ fn more_large_filters_than_linux_has_memory_areas_are_saved_and_loaded() {
     let commands = ["DBSIZE", "BF.EXISTS k0 a", "BF.EXISTS k99999 a", "BF.EXISTS k99999 b"];
     assert_eq!(commands.map(|text| client.ask(text)), [":60000", ":1", ":1", ":0"]);
 }
+
+#[test]
+fn half_a_request_takes_little_memory_and_all_of_it_is_counted() {
+    let server = start(1, 4, &["--requirepass", "secret"]);
+    let before = status_bytes(&server, "VmRSS");
+    let begin = |_| {
+        let mut client = server.connect();
+        assert!(client.ask("PING").starts_with("-NOAUTH"));
+        client.send("*2\r\n$4\r\nAU");
+        client
+    };
+    let mut clients = Vec::from_iter((0..400).map(begin));
+    for client in &mut clients {
+        client.send("TH\r\n$6\r\nsecret\r\n*1\r\n$4");
+        client.expect("+OK\r\n");
+    }
+    assert!(status_bytes(&server, "VmHWM") < before + 12 * MIB);
+}

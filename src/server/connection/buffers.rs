@@ -9,13 +9,18 @@ use crate::resp::{Buffer, Decoder, ProtocolError, Replies};
 
 /// A set that has grown beyond this is freed instead of kept.
 pub const POOLED_BYTES: usize = 1 << 20;
-/// Several sets can be in use at once, because a connection keeps its set while it waits for the
-/// log.
-const POOLED_SETS: usize = 64;
+/// How much a thread's pool may hold. Several sets can be in use at once, because a connection keeps
+/// its set while it waits for the log.
+const POOL_BYTES: usize = 2 << 20;
 
 thread_local! {
-    #[expect(clippy::vec_box, reason = "a set moves in and out for every request")]
-    static POOL: RefCell<Vec<Box<ConnectionBuffers>>> = const { RefCell::new(Vec::new()) };
+    static POOL: RefCell<Pool> = const { RefCell::new(Pool { sets: Vec::new(), bytes: 0 }) };
+}
+
+struct Pool {
+    /// Each set, with its memory.
+    sets: Vec<(Box<ConnectionBuffers>, usize)>,
+    bytes: usize,
 }
 
 #[derive(Default)]
@@ -32,14 +37,35 @@ pub struct ConnectionBuffers {
 
 impl ConnectionBuffers {
     pub fn take_from_pool() -> Box<Self> {
-        POOL.with_borrow_mut(Vec::pop).unwrap_or_default()
+        POOL.with_borrow_mut(|pool| {
+            let (set, memory) = pool.sets.pop().unwrap_or_default();
+            pool.bytes -= memory;
+            set
+        })
     }
 
     /// The set must hold no input, no replies and no transaction.
     pub fn return_to_pool(self: Box<Self>) {
-        if self.memory() <= POOLED_BYTES {
-            POOL.with_borrow_mut(|pool| pool.extend((pool.len() < POOLED_SETS).then_some(self)));
-        }
+        let memory = size_of::<Self>() + self.memory();
+        POOL.with_borrow_mut(|pool| {
+            if memory <= POOLED_BYTES && pool.bytes + memory <= POOL_BYTES {
+                pool.sets.push((self, memory));
+                pool.bytes += memory;
+            }
+        });
+    }
+
+    /// Frees what is kept only for reuse.
+    pub fn shrink(&mut self) {
+        self.input.shrink();
+        self.decoder.shrink();
+        self.command_buffers.shrink();
+        self.replies.shrink();
+    }
+
+    /// Drops everything but the replies, for a connection that will run no more commands.
+    pub fn discard_input(&mut self) {
+        *self = Self { replies: std::mem::take(&mut self.replies), ..Self::default() };
     }
 
     /// What counts against `client-query-buffer-limit`.

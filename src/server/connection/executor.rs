@@ -13,7 +13,7 @@ use tracing::{debug, warn};
 use super::buffers::ConnectionBuffers;
 use crate::command::{Deferred, DeferredCall, Session, execute};
 use crate::persist::BacklogReader;
-use crate::resp::{Limits, OutputLimiter, ProtocolError, Replies};
+use crate::resp::{Limits, OutputLimiter, ProtocolError};
 use crate::server::blocking::{self, Outcome};
 use crate::server::handle::Server;
 use crate::state::{Client, ClientState};
@@ -50,13 +50,36 @@ impl Executor {
         Self { server, session, has_pending_input: false, limiter, mode: Mode::Serving }
     }
 
-    /// Afterwards the replies in `buffers` are final, and may be sent.
-    pub async fn take_turn(&mut self, buffers: &mut ConnectionBuffers) {
+    /// Afterwards the replies in the buffers are final, and may be sent.
+    pub async fn take_turn(
+        &mut self,
+        mut buffers: Box<ConnectionBuffers>,
+    ) -> Box<ConnectionBuffers> {
         self.session.publish_activity(None);
         buffers.replies.set_limiter(Some(self.limiter.clone()));
-        self.run_pending_input(buffers);
-        self.finish_turn(buffers).await;
+        self.run_pending_input(&mut buffers);
+        let mut buffers = self.finish_turn(buffers).await;
         buffers.replies.set_limiter(None);
+        buffers
+    }
+
+    /// Charges the client for its buffers, and puts them where an eviction can free them. Call
+    /// before every wait.
+    pub fn park(&mut self, mut buffers: Box<ConnectionBuffers>) {
+        if self.server.state.clients.should_shrink(buffers.memory()) {
+            buffers.shrink();
+        }
+        self.set_charge(buffers.memory());
+        self.session.client.park(buffers);
+    }
+
+    /// The buffers are empty if the client has been closed meanwhile.
+    pub fn unpark(&self) -> Box<ConnectionBuffers> {
+        self.session.client.unpark().and_then(|parked| parked.downcast().ok()).unwrap_or_default()
+    }
+
+    pub fn set_charge(&mut self, buffer_bytes: usize) {
+        self.session.set_charge(buffer_bytes, &self.server.state);
     }
 
     /// Whether the client is blocked in `WAIT`.
@@ -131,33 +154,54 @@ impl Executor {
 
     /// Does what must happen before the replies may be sent: the commit, freeing, and deferred
     /// operations.
-    async fn finish_turn(&mut self, buffers: &mut ConnectionBuffers) {
-        let ConnectionBuffers { command_buffers, replies, .. } = buffers;
-        let log = &self.server.state.store.log;
-        let garbage = std::mem::take(&mut command_buffers.effects.garbage);
-        if let Some(lsn) = command_buffers.take_commit_lsn() {
+    async fn finish_turn(&mut self, mut buffers: Box<ConnectionBuffers>) -> Box<ConnectionBuffers> {
+        let effects = &mut buffers.command_buffers.effects;
+        let garbage = std::mem::take(&mut effects.garbage);
+        let temporary_charges = std::mem::take(&mut effects.temporary_charges);
+        if let Some(lsn) = buffers.command_buffers.take_commit_lsn() {
+            let log = &self.server.state.store.log;
             if log.is_feeding() {
                 self.session.last_write = self.server.state.role.write_offset(log.backlog().end());
                 self.server.hub.wake_feeders();
             }
-            command_buffers
-                .finish_commit(replies, self.server.group_commit.commit(lsn).await.err());
+            let mut failure = None;
+            if !log.is_committed(lsn) {
+                self.park(buffers);
+                failure = self.server.group_commit.commit(lsn).await.err();
+                buffers = self.unpark();
+            }
+            buffers.command_buffers.finish_commit(&mut buffers.replies, failure);
         }
-        command_buffers.effects.temporary_charges.clear();
+        drop(temporary_charges);
         if !garbage.is_empty() {
             // Freeing is awaited, so that the client's next command finds the memory available.
+            self.park(buffers);
             let _ = spawn_blocking(|| drop(garbage)).await;
+            buffers = self.unpark();
         }
-        for call in std::mem::take(&mut self.session.deferred) {
-            self.run_deferred(call, replies).await;
+        for DeferredCall { operation, has_replied } in std::mem::take(&mut self.session.deferred) {
+            self.park(buffers);
+            let outcome = self.run_deferred(operation).await;
+            buffers = self.unpark();
+            match outcome {
+                None => {}
+                Some(Outcome::Ok) if has_replied => {}
+                Some(Outcome::Ok) => buffers.replies.ok(),
+                Some(Outcome::Error(text)) if has_replied => warn!("after a transaction: {text}"),
+                Some(Outcome::Error(text)) => buffers.replies.error(&text),
+                Some(Outcome::Stopping) => self.session.close_after_replies = true,
+            }
         }
-        self.server.state.stats.count_errors(replies.take_errors());
-        self.report_protocol_error(buffers);
+        self.server.state.stats.count_errors(buffers.replies.take_errors());
+        self.report_protocol_error(&mut buffers);
+        buffers
     }
 
-    async fn run_deferred(&mut self, call: DeferredCall, replies: &mut Replies) {
+    /// Returns `None` for an operation that goes on while the connection reads and writes, and that
+    /// its loop therefore takes over.
+    async fn run_deferred(&mut self, operation: Deferred) -> Option<Outcome> {
         let server = &self.server;
-        let outcome = match call.operation {
+        Some(match operation {
             Deferred::Save => blocking::run(server, blocking::save).await,
             Deferred::Reload => blocking::run(server, blocking::reload).await,
             Deferred::ReconcileStore => blocking::run(server, blocking::reconcile_store).await,
@@ -168,17 +212,15 @@ impl Executor {
             Deferred::ReplicaOf(primary) => {
                 blocking::run(server, |server| blocking::become_replica(server, primary)).await
             }
-            // These two go on while the connection reads and writes, so its loop takes them over.
-            Deferred::Wait { replicas, timeout } => return self.start_wait(replicas, timeout),
-            Deferred::FeedReplica(reader) => return self.mode = Mode::BecomingLink(reader),
-        };
-        match outcome {
-            Outcome::Ok if call.has_replied => {}
-            Outcome::Ok => replies.ok(),
-            Outcome::Error(text) if call.has_replied => warn!("after a transaction: {text}"),
-            Outcome::Error(text) => replies.error(&text),
-            Outcome::Stopping => self.session.close_after_replies = true,
-        }
+            Deferred::Wait { replicas, timeout } => {
+                self.start_wait(replicas, timeout);
+                return None;
+            }
+            Deferred::FeedReplica(reader) => {
+                self.mode = Mode::BecomingLink(reader);
+                return None;
+            }
+        })
     }
 
     fn start_wait(&mut self, replicas: usize, limit: Option<Duration>) {

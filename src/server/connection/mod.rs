@@ -8,6 +8,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -44,8 +45,9 @@ enum NextStep {
 
 pub struct Connection {
     executor: Executor,
-    /// `None` while the connection is idle, and has returned its buffers to the thread's pool.
-    buffers: Option<Box<ConnectionBuffers>>,
+    /// The buffers are with the client, where an eviction can free them. Otherwise a waiting
+    /// connection is idle, and has returned them to the thread's pool.
+    is_parked: bool,
     /// The client has closed its side. It still gets all its replies.
     input_ended: bool,
     /// This connection has taken a turn, and the thread has not run any other since.
@@ -58,7 +60,7 @@ impl Connection {
         Self {
             last_active: server.state.clock().instant(),
             executor: Executor::new(server, client),
-            buffers: None,
+            is_parked: false,
             input_ended: false,
             must_yield: false,
         }
@@ -97,13 +99,16 @@ impl Connection {
     }
 
     async fn run_until_closed(&mut self, stream: &mut impl Stream) -> io::Result<()> {
+        let mut in_hand = None;
         loop {
-            match poll_fn(|context| self.poll_next_step(stream, context)).await? {
-                NextStep::Execute => self.take_turn().await,
+            let (step, buffers) =
+                poll_fn(|context| self.poll_next_step(stream, context, &mut in_hand)).await?;
+            match step {
+                NextStep::Execute => in_hand = Some(self.take_turn(buffers).await),
                 NextStep::Finish => return Ok(()),
                 NextStep::Feed(backlog_reader) => {
-                    self.buffers = None;
-                    self.set_charge(0);
+                    drop(buffers);
+                    self.executor.set_charge(0);
                     let Server { hub, state, .. } = &*self.executor.server;
                     Box::pin(hub.feed(
                         state,
@@ -118,46 +123,49 @@ impl Connection {
         }
     }
 
-    async fn take_turn(&mut self) {
+    async fn take_turn(&mut self, mut buffers: Box<ConnectionBuffers>) -> Box<ConnectionBuffers> {
         // A client that never pauses must not keep the thread's other connections waiting.
         if std::mem::replace(&mut self.must_yield, true) {
+            self.executor.park(buffers);
             yield_now().await;
+            buffers = self.executor.unpark();
         }
-        let buffers = self.buffers.as_mut().expect("pending input lies in the buffers");
-        self.executor.take_turn(buffers).await;
+        let buffers = self.executor.take_turn(buffers).await;
         self.mark_active();
         self.executor.session.publish_activity(Some(self.last_active));
+        buffers
     }
 
-    /// Writes and reads until there is something to do. An idle connection returns its buffers to
-    /// the pool.
+    /// Writes and reads until there is something to do. `in_hand` has the buffers if the last turn
+    /// has just returned them.
     fn poll_next_step(
         &mut self,
         stream: &mut impl Stream,
         context: &mut Context<'_>,
-    ) -> Poll<io::Result<NextStep>> {
-        let mut buffers = self.buffers.take().unwrap_or_else(ConnectionBuffers::take_from_pool);
-        let step = self.poll_io(&mut buffers, stream, context);
-        if step.is_pending() {
-            self.must_yield = false;
-            self.executor.session.pending_bytes = PendingBytes {
-                input: buffers.input_bytes(),
-                replies: buffers.replies.unsent().len(),
-            };
-            self.executor.session.publish_activity(Some(self.last_active));
-            let is_empty = buffers.input.is_empty() && buffers.replies.unsent().is_empty();
-            if is_empty
-                && !self.executor.session.is_in_transaction()
-                && !self.executor.session.close_after_replies
-            {
-                buffers.return_to_pool();
-                self.set_charge(0);
-                return step;
-            }
-            self.set_charge(buffers.memory());
+        in_hand: &mut Option<Box<ConnectionBuffers>>,
+    ) -> Poll<io::Result<(NextStep, Box<ConnectionBuffers>)>> {
+        let mut buffers = match in_hand.take() {
+            Some(buffers) => buffers,
+            None if std::mem::take(&mut self.is_parked) => self.executor.unpark(),
+            None => ConnectionBuffers::take_from_pool(),
+        };
+        if let Poll::Ready(step) = self.poll_io(&mut buffers, stream, context)? {
+            return Poll::Ready(Ok((step, buffers)));
         }
-        self.buffers = Some(buffers);
-        step
+        self.must_yield = false;
+        let session = &mut self.executor.session;
+        session.pending_bytes =
+            PendingBytes { input: buffers.input_bytes(), replies: buffers.replies.unsent().len() };
+        session.publish_activity(Some(self.last_active));
+        let is_empty = buffers.input.is_empty() && buffers.replies.unsent().is_empty();
+        self.is_parked = !is_empty || session.is_in_transaction() || session.close_after_replies;
+        if self.is_parked {
+            self.executor.park(buffers);
+        } else {
+            buffers.return_to_pool();
+            self.executor.set_charge(0);
+        }
+        Poll::Pending
     }
 
     fn poll_io(
@@ -167,10 +175,10 @@ impl Connection {
         context: &mut Context<'_>,
     ) -> Poll<io::Result<NextStep>> {
         loop {
-            // Small buffers are charged only when the connection goes to sleep with them, because
-            // the counter is shared by all threads.
+            // Small buffers are charged only when the connection waits with them, because the
+            // counter is shared by all threads.
             if buffers.memory() > POOLED_BYTES {
-                self.set_charge(buffers.memory());
+                self.charge_for_large(buffers);
             }
             let client_state = self.executor.session.client.state();
             if client_state == ClientState::Closing {
@@ -248,8 +256,7 @@ impl Connection {
         stream: &mut impl Stream,
         context: &mut Context<'_>,
     ) -> Poll<io::Result<()>> {
-        let tail = buffers.input.tail();
-        tail.reserve(READ_BYTES);
+        let tail = buffers.input.tail(READ_BYTES);
         let count = match std::task::ready!(
             pin!(stream.read_buf(&mut tail.limit(READ_BYTES))).poll(context)
         ) {
@@ -272,10 +279,7 @@ impl Connection {
         if self.executor.session.close_after_replies {
             // The input is discarded. It is read only so that a client that is still writing can
             // get on to reading its replies.
-            *buffers = ConnectionBuffers {
-                replies: std::mem::take(&mut buffers.replies),
-                ..ConnectionBuffers::default()
-            };
+            buffers.discard_input();
         }
         Poll::Ready(Ok(()))
     }
@@ -284,9 +288,22 @@ impl Connection {
         self.last_active = self.executor.server.state.clock().instant();
     }
 
-    fn set_charge(&self, buffer_bytes: usize) {
-        let Executor { server, session, .. } = &self.executor;
-        server.state.clients.set_charge(&session.client, buffer_bytes + session.memory());
+    /// A client whose input alone passes `maxmemory-clients` is told so, which an eviction would
+    /// not do.
+    fn charge_for_large(&mut self, buffers: &mut ConnectionBuffers) {
+        let clients = &self.executor.server.state.clients;
+        if buffers.memory() > clients.memory_limit() {
+            buffers.shrink();
+        }
+        if buffers.memory() > clients.memory_limit()
+            && buffers.replies.memory() < POOLED_BYTES
+            && !self.executor.session.close_after_replies
+        {
+            clients.evicted.fetch_add(1, Relaxed);
+            self.executor.close_with_error(buffers, ProtocolError::ClientMemoryLimit);
+            buffers.discard_input();
+        }
+        self.executor.set_charge(buffers.memory());
     }
 
     fn input_limit(&self) -> usize {

@@ -268,6 +268,7 @@ impl Copier {
                 self.from.query::<(i64, Vec<u8>)>(cmd("BF.SCANDUMP").arg(key).arg(iterator));
             chunk.map_err(|error| match error {
                 _ if iterator == 0 && error.reply_contains("not found") => CopyError::Gone,
+                _ if error.reply_contains("maxmemory-clients") => error.into(),
                 RemoteError::ErrorReply { .. } if iterator != 0 => CopyError::Changed,
                 _ => error.into(),
             })

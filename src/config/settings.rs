@@ -102,12 +102,25 @@ macro_rules! setting {
 
 const MAX_SECONDS: u64 = i32::MAX as u64;
 
+/// A percentage gives at least this much, so that even a small container can move a filter in
+/// chunks of 16 MiB.
+const MIN_DERIVED_CLIENT_MEMORY: u64 = 32 << 20;
+
 /// Rejects tiny limits. A value whose unit was left out by mistake would disconnect every client,
 /// leaving no way to correct it.
 fn parse_client_memory(text: &str) -> Result<MemoryLimit, String> {
-    Some(MemoryLimit::parse(text)?)
-        .filter(|memory| memory.limit() >= 1 << 20)
-        .ok_or("argument must be 0 or at least 1mb".into())
+    with_client_floor(MemoryLimit::parse(text)?, text.ends_with('%'))
+}
+
+pub(super) fn with_client_floor(
+    memory: MemoryLimit,
+    is_percentage: bool,
+) -> Result<MemoryLimit, String> {
+    match memory.limit() {
+        ..MIN_DERIVED_CLIENT_MEMORY if is_percentage => Ok(MemoryLimit(MIN_DERIVED_CLIENT_MEMORY)),
+        bytes if bytes < 1 << 20 => Err("argument must be 0 or at least 1mb".into()),
+        _ => Ok(memory),
+    }
 }
 
 /// Rejects an empty file, which would otherwise turn authentication off.
@@ -160,7 +173,7 @@ pub static SETTINGS: &[Setting] = &[
     setting!("maxmemory" = "80%", Mutable, maxmemory,
         "Memory limit for filters and keys: a size, a percentage of the machine's or container's memory, or 0 for no limit"),
     setting!("maxmemory-clients" = "10%", Mutable, maxmemory_clients with parse_client_memory,
-        "Memory limit for all client buffers, in the same form as maxmemory; above it, the largest client is disconnected"),
+        "Memory limit for all client buffers, in the same form as maxmemory, where a percentage gives at least 32mb; above it, the largest client is disconnected"),
     setting!("maxclients" = "10000", Mutable, maxclients in 1..=u32::MAX as usize,
         "Maximum number of open connections"),
     setting!("timeout" = "0", Mutable, timeout in 0..=MAX_SECONDS,

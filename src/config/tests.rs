@@ -144,3 +144,12 @@ fn save_lines_accumulate_within_a_source() {
     assert_eq!(save(b"save 900 1", &["--save", "60", "1", "--save", "5 6"]), "60 1 5 6");
     assert_eq!(save(b"save 900 1", &["--save", ""]), "");
 }
+
+#[test]
+fn a_tenth_of_a_small_container_is_raised_to_hold_a_chunk() {
+    let floored = |bytes, is_percentage| {
+        settings::with_client_floor(value::MemoryLimit(bytes), is_percentage).unwrap().0
+    };
+    assert_eq!(floored(12_800_000, true), 32 << 20);
+    assert_eq!([floored(12_800_000, false), floored(0, true)], [12_800_000, 0]);
+}

@@ -19,6 +19,7 @@ pub enum Protocol {
 
 /// The limiter is called each time the replies have grown by this many bytes.
 const LIMITER_INTERVAL_BYTES: usize = 256 << 10;
+const MAX_BULK_FRAMING_BYTES: usize = 32;
 const MAX_ERROR_CODE_BYTES: usize = 32;
 
 /// Enforces a memory limit on replies. The callback receives the growth in bytes since its last
@@ -118,6 +119,25 @@ impl Replies {
 
     pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
         self.frame(&Frame::BulkString(bytes.as_ref()));
+    }
+
+    /// Writes a bulk string that `write` appends in place, so that a large one never exists twice.
+    /// `max_bytes` is charged first. After an error nothing has been written.
+    pub fn bulk_in_place<E>(
+        &mut self,
+        max_bytes: usize,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if !self.check_limit(max_bytes) {
+            return Ok(());
+        }
+        let bytes = self.buffer.tail(max_bytes + MAX_BULK_FRAMING_BYTES);
+        let start = bytes.len();
+        write(bytes).inspect_err(|_| bytes.truncate(start))?;
+        let header = format!("${}\r\n", bytes.len() - start);
+        bytes.splice(start..start, header.into_bytes());
+        bytes.extend_from_slice(b"\r\n");
+        Ok(())
     }
 
     pub fn bulks(&mut self, elements: &[impl AsRef<[u8]>]) {

@@ -85,3 +85,23 @@ fn a_source_that_changes_is_read_again_or_reported() {
     assert!(copy_while_changing(&from, &to, 1).0);
     assert_eq!(to.connect().ask("BF.EXISTS large late0"), ":1");
 }
+
+#[test]
+fn chunks_fit_the_smallest_default_limit_and_a_lower_one_is_named() {
+    let limited = |limit| Server::start(&["--maxmemory-clients", limit]);
+    let (from, to, small) = (limited("32mb"), limited("32mb"), limited("12mb"));
+    let mut client = from.connect();
+    assert_eq!(
+        ["BF.RESERVE f 0.01 30000000", "BF.ADD f a"].map(|text| client.ask(text)),
+        ["+OK", ":1"]
+    );
+    assert!(run(&["copy", &from.url(), &to.url()]).0);
+    assert_eq!(to.connect().ask("BF.EXISTS f a"), ":1");
+    let assert_names_limit = |source: &Server, destination: &Server| {
+        let (succeeded, output) = run(&["copy", "--replace", &source.url(), &destination.url()]);
+        assert!(!succeeded && output.contains("maxmemory-clients"), "{output}");
+    };
+    assert_names_limit(&from, &small);
+    assert_eq!(client.ask("CONFIG SET maxmemory-clients 12mb"), "+OK");
+    assert_names_limit(&from, &to);
+}

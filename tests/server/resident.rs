@@ -2,7 +2,7 @@
 
 use std::io::BufRead;
 
-use crate::support::{Server, wait_until};
+use crate::support::{Server, wait_until, words};
 
 const MIB: u64 = 1 << 20;
 
@@ -178,4 +178,24 @@ fn half_a_request_takes_little_memory_and_all_of_it_is_counted() {
         client.expect("+OK\r\n");
     }
     assert!(status_bytes(&server, "VmHWM") < before + 12 * MIB);
+}
+
+#[test]
+fn clients_that_ask_for_dumps_and_do_not_read_stay_within_the_bound() {
+    let server = start(45, 50, &["--appendonly", "yes"]);
+    assert_eq!(server.connect().ask("BF.RESERVE f 0.01 30000000"), "+OK");
+    send_each(&server, 0..30_000, |number| format!("BF.ADD f {number}"));
+    let (iterator, _): (i64, Vec<u8>) =
+        words("BF.SCANDUMP f 0").query(&mut server.redis()).unwrap();
+    let chunk = format!("BF.SCANDUMP f {iterator}\n");
+    // The add makes the connection wait for the log with its reply in hand.
+    for request in
+        [chunk.repeat(2), format!("BF.ADD g {iterator}\nDEL g\n{chunk}"), "DUMP f\n".into()]
+    {
+        let evicted = server.info("evicted_clients");
+        let mut clients = Vec::from_iter((0..50).map(|_| server.connect()));
+        clients.iter_mut().for_each(|client| client.send(&request));
+        wait_until(|| server.info("evicted_clients") >= evicted + 45);
+        assert_peak_within_bound(&server);
+    }
 }

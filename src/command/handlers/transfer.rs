@@ -14,16 +14,13 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         replies.null();
         return Ok(());
     };
-    let stored = Arc::clone(&entry.value);
-    let value = stored.read();
-    let bytes = dump::payload_bytes(value.complete()?);
-    if bytes > context.state.clients.memory_limit() as u64 {
+    entry.value.read().complete()?;
+    let read = || entry.value.read();
+    let bytes = dump::payload_bytes(read) as usize;
+    if bytes > context.state.clients.memory_limit() {
         return Err(errors::DUMP_TOO_LARGE);
     }
-    let _charge =
-        context.guard.charge_temporarily("the reply", bytes).map_err(|_| errors::DUMP_TOO_LARGE)?;
-    replies.bulk(dump::write_payload(&value)?);
-    Ok(())
+    Ok(replies.bulk_in_place(bytes, |out| dump::write_payload(read, out))?)
 }
 
 pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {

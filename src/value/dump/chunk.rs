@@ -16,14 +16,24 @@ pub struct Chunk<'a> {
 }
 
 /// A reply of `BF.SCANDUMP`: a header or a chunk, and the iterator to pass to the next call.
-pub struct ScanReply {
+pub struct ScanReply<'a> {
     pub iterator: i64,
-    pub data: Vec<u8>,
+    /// The length of the data, which is known before any of it is copied.
+    pub length: usize,
+    pub append_data: Box<AppendData<'a>>,
 }
 
-impl ScanReply {
+type AppendData<'a> = dyn FnOnce(&mut Vec<u8>) + 'a;
+
+impl ScanReply<'_> {
+    pub(super) fn header(iterator: i64, header: Vec<u8>) -> Self {
+        Self { iterator, length: header.len(), append_data: Box::new(|out| out.extend(header)) }
+    }
+
     /// Ends a dump.
-    pub(super) const END: Self = Self { iterator: 0, data: Vec::new() };
+    pub(super) fn end() -> Self {
+        Self::header(0, Vec::new())
+    }
 }
 
 /// Returns each sub-filter with its [`base`](Chunk::base).

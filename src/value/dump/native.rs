@@ -7,6 +7,8 @@
 //! its [`DumpOrigin`], so a load refuses a chunk that was read before the header, and so could lack
 //! members.
 
+use std::ops::Deref;
+
 use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -31,6 +33,7 @@ const VERSION: u16 = 1;
 /// The iterator's bits for the chunk number. With the fingerprint's 32 that makes 53, so an
 /// iterator stays exact in clients that hold it as a double.
 const CHUNK_NUMBER_BITS: u32 = 21;
+const TRAILER_BYTES: usize = 32;
 /// Two for each sub-filter, and a few for each generation.
 const MAX_METADATA_RECORDS: usize = GENERATIONS * (2 * MAX_SUB_FILTERS + 2);
 
@@ -45,7 +48,9 @@ pub struct NativeChunk<'a> {
 
 impl<'a> NativeChunk<'a> {
     pub fn write(&self, iterator: i64) -> Vec<u8> {
-        append_trailer(self.bytes.to_vec(), self.origin, self.count, iterator)
+        let mut data = self.bytes.to_vec();
+        append_trailer(&mut data, 0, self.origin, self.count, iterator);
+        data
     }
 
     pub fn read(iterator: i64, data: &'a [u8]) -> Result<Self> {
@@ -92,7 +97,7 @@ pub(super) fn scan(
     value: &Value,
     iterator: i64,
     source: impl FnOnce() -> DumpSource,
-) -> Result<ScanReply> {
+) -> Result<ScanReply<'_>> {
     let filter = value.bloom()?;
     let DumpSource { value_id, dumps_begun } = source();
     // Sub-filters are only appended at the end or dropped from the front, so the first and the last
@@ -106,20 +111,26 @@ pub(super) fn scan(
     let origin = DumpOrigin { fingerprint, dumps_begun };
     if iterator == 0 {
         let data = write_header(&ValueMetadata::of(value), origin);
-        return Ok(ScanReply { iterator: iterator_of(origin, 0), data });
+        return Ok(ScanReply::header(iterator_of(origin, 0), data));
     }
     if iterator < 0 {
-        return Ok(ScanReply::END);
+        return Ok(ScanReply::end());
     }
     let sent = chunk_number(origin, iterator).ok_or(DumpError::Changed)?;
     let Some(Chunk { sub_filter, offset, .. }) = chunk_positions(filter).nth(sent) else {
-        return Ok(ScanReply::END);
+        return Ok(ScanReply::end());
     };
-    let mut data = Vec::new();
-    let start = offset as usize;
-    filter.copy_bytes(sub_filter.id, start..start + chunk_length(sub_filter, offset), &mut data);
+    let range = offset as usize..offset as usize + chunk_length(sub_filter, offset);
     let iterator = iterator + 1;
-    Ok(ScanReply { iterator, data: append_trailer(data, origin, sub_filter.count, iterator) })
+    Ok(ScanReply {
+        iterator,
+        length: range.len() + TRAILER_BYTES,
+        append_data: Box::new(move |out| {
+            let start = out.len();
+            filter.copy_bytes(sub_filter.id, range, out);
+            append_trailer(out, start, origin, sub_filter.count, iterator);
+        }),
+    })
 }
 
 /// Validates a chunk against the origin of its header, and finds its position in `filter`.
@@ -142,10 +153,16 @@ pub(super) fn locate<'a>(
     Ok(Chunk { sub_filter: SubFilterInfo { count, ..sub_filter }, base, offset, bytes })
 }
 
-pub(super) fn write_value(value: &Value) -> Vec<u8> {
-    let mut out = write_metadata(&ValueMetadata::of(value));
-    value.visit_contents(|record| record.encode(&mut out));
-    out
+pub(super) fn write_value<V: Deref<Target = Value>>(
+    read: impl Fn() -> V,
+    out: &mut Vec<u8>,
+) -> Result {
+    let value = read();
+    out.extend(write_metadata(&ValueMetadata::of(value.complete()?)));
+    let pieces = value.pieces();
+    drop(value);
+    pieces.for_each(|piece| read().visit_piece(piece, &mut |record| record.encode(out)));
+    Ok(())
 }
 
 /// Returns the metadata at the start of a header or a payload, and the bytes that follow it.
@@ -207,14 +224,13 @@ fn chunk_number(origin: DumpOrigin, iterator: i64) -> Option<usize> {
     number.filter(|number| number >> CHUNK_NUMBER_BITS == 0)
 }
 
-/// Appends the origin, the count and a checksum. The checksum covers the iterator too, so that a
-/// chunk cannot be loaded at another chunk's position.
-fn append_trailer(mut data: Vec<u8>, origin: DumpOrigin, count: u64, iterator: i64) -> Vec<u8> {
+/// Appends the origin, the count and a checksum to the chunk that begins at `start`. The checksum
+/// covers the iterator too, so that a chunk cannot be loaded at another chunk's position.
+fn append_trailer(out: &mut Vec<u8>, start: usize, origin: DumpOrigin, count: u64, iterator: i64) {
     [origin.fingerprint, origin.dumps_begun, count]
         .into_iter()
-        .for_each(|field| data.put_u64_le(field));
-    data.put_u64_le(xxh3_64_with_seed(&data, iterator as u64));
-    data
+        .for_each(|field| out.put_u64_le(field));
+    out.put_u64_le(xxh3_64_with_seed(&out[start..], iterator as u64));
 }
 
 /// Returns `data` without its trailing checksum, if that matches.

@@ -1,5 +1,7 @@
 //! A whole value in one string, as `DUMP` writes it and `RESTORE` reads it.
 
+use std::ops::Deref;
+
 use crc_fast::CrcAlgorithm::Crc64Redis;
 
 use super::error::{DumpError, Result};
@@ -13,20 +15,40 @@ use crate::value::{ApplyBuffers, Value};
 /// A payload ends with a version and a checksum.
 const FOOTER_BYTES: usize = 10;
 
-/// Estimates the length of the result of [`write_payload`].
-pub fn payload_bytes(value: &Value) -> u64 {
-    if redisbloom::is_format_of(value.spec()) { value.memory() } else { value.nonzero_bytes() }
+/// More than a record takes beside its contents, in either format.
+const RECORD_OVERHEAD: u64 = 128;
+
+/// Returns a little more than the length that [`write_payload`] appends.
+pub fn payload_bytes<V: Deref<Target = Value>>(read: impl Fn() -> V) -> u64 {
+    let value = read();
+    let mut total = 2 * RECORD_OVERHEAD;
+    value.visit_metadata(&mut |_| total += RECORD_OVERHEAD);
+    if redisbloom::is_format_of(value.spec()) {
+        return total + value.memory();
+    }
+    let pieces = value.pieces();
+    drop(value);
+    let mut count = |record: ValueRecord<'_>| {
+        total += RECORD_OVERHEAD + record.contents().map_or(0, <[u8]>::len) as u64;
+    };
+    pieces.for_each(|piece| read().visit_piece(piece, &mut count));
+    total
 }
 
-pub fn write_payload(value: &Value) -> Result<Vec<u8>> {
-    let (mut payload, version) = if redisbloom::is_format_of(value.spec()) {
-        (redisbloom::write_value(value.bloom()?), redisbloom::WRITTEN_RDB_VERSION)
+/// Appends the payload to `out`. `read` locks the value, and is called anew for each piece.
+pub fn write_payload<V: Deref<Target = Value>>(read: impl Fn() -> V, out: &mut Vec<u8>) -> Result {
+    let start = out.len();
+    let spec = read().spec();
+    let version = if redisbloom::is_format_of(spec) {
+        redisbloom::write_value(read, out)?;
+        redisbloom::WRITTEN_RDB_VERSION
     } else {
-        (native::write_value(value.complete()?), native::RDB_VERSION)
+        native::write_value(read, out)?;
+        native::RDB_VERSION
     };
-    payload.extend(version.to_le_bytes());
-    payload.extend(crc_fast::checksum(Crc64Redis, &payload).to_le_bytes());
-    Ok(payload)
+    out.extend(version.to_le_bytes());
+    out.extend(crc_fast::checksum(Crc64Redis, &out[start..]).to_le_bytes());
+    Ok(())
 }
 
 /// A parsed payload of `DUMP`. Its value has not been allocated yet.

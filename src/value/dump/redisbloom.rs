@@ -1,6 +1,8 @@
 //! RedisBloom's dump formats: the header and chunks of `BF.SCANDUMP`, and the module value in a
 //! payload of `DUMP`.
 
+use std::ops::Deref;
+
 use bytes::{Buf, BufMut};
 
 use super::chunk::{Chunk, ScanReply, sub_filters_with_bases};
@@ -9,7 +11,9 @@ use crate::filter::MAX_SUB_FILTERS;
 use crate::filter::bloom::{
     BloomFilter, ClassicLayout, ClassicSize, FilterRecord, FilterSpec, SubFilterId, SubFilterSize,
 };
+use crate::memory::pieces_of;
 use crate::rdb::{self, RdbString};
+use crate::value::Value;
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::{Malformed, ValueRecord, ValueSpec};
 
@@ -88,19 +92,22 @@ pub fn is_format_of(spec: ValueSpec) -> bool {
 
 /// Returns the header if `iterator` is 0, and otherwise the next chunk. An iterator is one more
 /// than an offset into the concatenation of all sub-filters' bytes.
-pub fn scan(filter: &BloomFilter, iterator: i64) -> ScanReply {
+pub fn scan(filter: &BloomFilter, iterator: i64) -> ScanReply<'_> {
     if iterator == 0 {
-        return ScanReply { iterator: 1, data: write_header(&ChainHeader::of(filter)) };
+        return ScanReply::header(1, write_header(&ChainHeader::of(filter)));
     }
     let Some(chunk) = u64::try_from(iterator).ok().and_then(|next| chunk_at(filter, next - 1, &[]))
     else {
-        return ScanReply::END;
+        return ScanReply::end();
     };
     let start = chunk.offset as usize;
     let end = chunk.sub_filter.size.bytes() as usize;
-    let mut data = Vec::new();
-    filter.copy_bytes(chunk.sub_filter.id, start..end.min(start + CHUNK_BYTES), &mut data);
-    ScanReply { iterator: iterator + data.len() as i64, data }
+    let range = start..end.min(start + CHUNK_BYTES);
+    ScanReply {
+        iterator: iterator + range.len() as i64,
+        length: range.len(),
+        append_data: Box::new(move |out| filter.copy_bytes(chunk.sub_filter.id, range, out)),
+    }
 }
 
 /// Finds a chunk's position in `filter`. The iterator that comes with a chunk marks its end.
@@ -144,26 +151,32 @@ pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
         .metadata()
 }
 
-pub fn write_value(filter: &BloomFilter) -> Vec<u8> {
-    let ChainHeader { total_items, flags, expansion, sub_filters } = ChainHeader::of(filter);
-    let mut out = vec![MODULE_VALUE];
-    rdb::put_length(&mut out, MODULE_ID | NEWEST_ENCODING);
+pub fn write_value<V: Deref<Target = Value>>(
+    read: impl Fn() -> V,
+    out: &mut Vec<u8>,
+) -> Result<(), DumpError> {
+    let ChainHeader { total_items, flags, expansion, sub_filters } =
+        ChainHeader::of(read().bloom()?);
+    out.push(MODULE_VALUE);
+    rdb::put_length(out, MODULE_ID | NEWEST_ENCODING);
     for field in [total_items, sub_filters.len() as u64, flags.into(), expansion.into()] {
-        rdb::put_unsigned(&mut out, field);
+        rdb::put_unsigned(out, field);
     }
     for (index, SubFilterHeader { size, count }) in sub_filters.into_iter().enumerate() {
-        rdb::put_unsigned(&mut out, size.capacity);
-        rdb::put_double(&mut out, size.error_rate);
-        rdb::put_unsigned(&mut out, size.probes);
-        rdb::put_double(&mut out, size.bits_per_item);
-        rdb::put_unsigned(&mut out, size.bytes * 8);
-        rdb::put_unsigned(&mut out, size.log2);
-        rdb::start_string(&mut out, size.bytes);
-        filter.copy_bytes(SubFilterId::of(index), 0..size.bytes as usize, &mut out);
-        rdb::put_unsigned(&mut out, count);
+        rdb::put_unsigned(out, size.capacity);
+        rdb::put_double(out, size.error_rate);
+        rdb::put_unsigned(out, size.probes);
+        rdb::put_double(out, size.bits_per_item);
+        rdb::put_unsigned(out, size.bytes * 8);
+        rdb::put_unsigned(out, size.log2);
+        rdb::start_string(out, size.bytes);
+        for piece in pieces_of(size.bytes) {
+            read().bloom()?.copy_bytes(SubFilterId::of(index), piece, out);
+        }
+        rdb::put_unsigned(out, count);
     }
-    rdb::put_length(&mut out, rdb::END);
-    out
+    rdb::put_length(out, rdb::END);
+    Ok(())
 }
 
 /// Returns the metadata, and each sub-filter's bits.

@@ -15,7 +15,7 @@ pub fn scan_dump(
     value: &Value,
     iterator: i64,
     source: impl FnOnce() -> DumpSource,
-) -> Result<ScanReply> {
+) -> Result<ScanReply<'_>> {
     if redisbloom::is_format_of(value.spec()) {
         Ok(redisbloom::scan(value.bloom()?, iterator))
     } else {

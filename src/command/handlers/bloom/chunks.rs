@@ -7,11 +7,17 @@ pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Re
     let entry = context.get_or_not_found(&args[0])?;
     let iterator = parse_integer(&args[1]).ok_or(errors::SCANDUMP_BAD_ITERATOR)?;
     let source = || context.state.store.keyspace.dumps().source(entry, iterator == 0);
-    let reply = dump::scan_dump(&entry.value.read(), iterator, source)?;
+    let value = entry.value.read();
+    let reply = dump::scan_dump(&value, iterator, source)?;
+    if reply.length > context.state.clients.memory_limit() {
+        return Err(errors::CHUNK_TOO_LARGE);
+    }
     replies.array(2);
     replies.integer(reply.iterator);
-    replies.bulk(reply.data);
-    Ok(())
+    replies.bulk_in_place(reply.length, |out| {
+        (reply.append_data)(out);
+        Ok(())
+    })
 }
 
 pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {

@@ -1,12 +1,17 @@
 //! Calls a handler, in the same way for a client, a transaction and a script.
 
 use super::context::Context;
-use super::definition::Handler;
-use super::flags::WRITE;
+use super::definition::{Command, Handler};
+use super::flags::{READ, SCRIPT, WRITE};
 use super::gate::Admitted;
 use super::monitor::show_to_monitors;
 use super::shortage::explain_shortage;
 use crate::resp::{Replies, Requests};
+
+/// A larger request takes more than a few milliseconds.
+pub const MAX_QUICK_BYTES: usize = 4 << 20;
+/// Commands that work on no keys, such as `COMMAND DOCS`, spend far longer on each argument.
+const MAX_QUICK_NAMES: usize = 256;
 
 /// Calls the handler of one command, or of one batch.
 #[inline(always)]
@@ -18,6 +23,9 @@ pub fn call(
 ) {
     let command = admitted.command();
     show_to_monitors(&context.state.monitors, context.session, context.caller, command, requests);
+    if is_long(command, requests) {
+        context.begin_long_work();
+    }
     let start = replies.unsent().len();
     match command.handler {
         Handler::Batched(function) => function(context, requests, replies),
@@ -38,4 +46,10 @@ pub fn call(
         context.session.note_write(context.state);
         context.mark_uncommitted(start..replies.unsent().len(), requests.len());
     }
+}
+
+#[inline(always)]
+fn is_long(command: &Command, requests: Requests<'_>) -> bool {
+    requests.extent() > MAX_QUICK_BYTES
+        || (!command.has(READ | WRITE | SCRIPT) && requests.get(0).len() > MAX_QUICK_NAMES)
 }

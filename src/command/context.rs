@@ -56,6 +56,14 @@ impl<'k> Context<'_, 'k> {
         self.get(key).ok_or(errors::FILTER_NOT_FOUND)
     }
 
+    /// Call before work that may take more than a few milliseconds. The thread's other connections
+    /// then go on elsewhere, and commands that need these shards wait without blocking a thread.
+    #[cold]
+    pub fn begin_long_work(&mut self) {
+        self.guard.hold_long();
+        self.session.begin_long_work();
+    }
+
     /// Leaves `operation`, and its reply, to the connection, which runs it after the locks are
     /// released. A transaction's reply cannot wait that long, so within a transaction the reply is
     /// an immediate `OK`.

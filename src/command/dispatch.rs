@@ -3,24 +3,24 @@
 
 use tracing::debug;
 
-use super::Session;
 use super::buffers::{CommandBuffers, QueuedBatch};
-use super::call::call;
+use super::call::{MAX_QUICK_BYTES, call};
 use super::context::{Caller, Context};
 use super::definition::{Command, Handler};
-use super::errors::{self, Error, Result};
-use super::flags::{IMMEDIATE, READ};
-use super::gate::{self, Admitted};
+use super::errors::{self, Error};
+use super::flags::{Flags, IMMEDIATE, READ, SCRIPT};
+use super::gate::{self, Admitted, Denied};
 use super::gather::{CommandCache, Prefetcher, gather};
 use super::monitor::show_to_monitors;
-use super::timer::CommandTimer;
+use super::session::{HeldUp, Session};
+use super::timer::{CommandTimer, TimeSlice};
 use crate::keyspace::{lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, Requests};
 use crate::state::{ClientState, ServerState};
 
 /// Runs `requests` in order, and returns how many it consumed. It stops early once `pause_at` bytes
-/// of replies are unsent, or the connection must first run a deferred operation, free memory or
-/// close.
+/// of replies are unsent, or the connection must first run a deferred operation, free memory,
+/// close, or let others go first.
 pub fn execute(
     state: &ServerState,
     session: &mut Session,
@@ -35,12 +35,21 @@ pub fn execute(
     let mut dispatcher =
         Dispatcher { state, session, command_buffers, replies, timer, prefetcher, consumed: 0 };
     let mut command_cache = CommandCache::default();
+    let mut time_slice = TimeSlice::default();
     while dispatcher.consumed < requests.len()
         && dispatcher.replies.unsent().len() < pause_at
         && !dispatcher.must_pause()
     {
         let rest = requests.slice(dispatcher.consumed..requests.len());
-        dispatcher.consumed += dispatcher.dispatch_batch(command_cache.find(rest.get(0)), rest);
+        let top_level = command_cache.find(rest.get(0));
+        dispatcher.consumed += dispatcher.dispatch_batch(top_level, rest);
+        // A whole turn of adds and checks is quick, so they need not read the clock.
+        if dispatcher.consumed < requests.len()
+            && !top_level.is_some_and(Command::is_batched)
+            && time_slice.is_over(state)
+        {
+            break;
+        }
     }
     dispatcher.stop_timer();
     dispatcher.consumed
@@ -62,6 +71,8 @@ impl Dispatcher<'_> {
     /// Whether the connection has something to do before the next command may run.
     fn must_pause(&self) -> bool {
         self.session.close_after_replies
+            || self.session.held_up.is_some()
+            || self.session.did_long_work
             || !self.session.deferred.is_empty()
             || self.command_buffers.effects.need_cleanup()
             || self.replies.overflowed()
@@ -73,7 +84,7 @@ impl Dispatcher<'_> {
     }
 
     /// Runs, queues or rejects the batch that starts with the first request, and returns the
-    /// batch's length. `top_level` is the command that the request's first argument names, if there
+    /// batch's length, or 0 if it is held up. `top_level` is the command that the request's first argument names, if there
     /// is one.
     fn dispatch_batch(
         &mut self,
@@ -110,17 +121,24 @@ impl Dispatcher<'_> {
             self.replies,
         );
         if let Handler::Exec = command.handler {
-            self.exec().unwrap_or_else(|error| self.replies.error(&error.0));
-            show_to_monitors(
-                &self.state.monitors,
-                self.session,
-                Caller::Client,
-                command,
-                requests.slice(0..1),
-            );
-        } else if let Err(error) = self.run_batch(admitted, batch_length, requests) {
-            self.timer.reject(batch_length, &self.session.client, self.replies);
-            (0..batch_length).for_each(|_| self.replies.error(&error.0));
+            let flags =
+                self.session.transaction.as_ref().map_or(0, |transaction| transaction.flags);
+            match self.exec() {
+                Ok(()) => {}
+                Err(Denied::HeldUp) => return self.hold_up(flags, batch_length),
+                Err(Denied::Refused(error)) => self.replies.error(&error.0),
+            }
+            let exec = requests.slice(0..1);
+            show_to_monitors(&self.state.monitors, self.session, Caller::Client, command, exec);
+        } else {
+            match self.run_batch(admitted, batch_length, requests) {
+                Ok(()) => {}
+                Err(Denied::HeldUp) => return self.hold_up(command.flags, batch_length),
+                Err(Denied::Refused(error)) => {
+                    self.timer.reject(batch_length, &self.session.client, self.replies);
+                    (0..batch_length).for_each(|_| self.replies.error(&error.0));
+                }
+            }
         }
         self.session.traffic.commands += batch_length as u64;
         // The queue is stale once `EXEC`, `DISCARD` or `RESET` has ended the transaction.
@@ -128,6 +146,18 @@ impl Dispatcher<'_> {
             self.command_buffers.clear_queue();
         }
         batch_length
+    }
+
+    /// Ends the turn before a batch that must wait. Returns how many requests that consumes.
+    #[cold]
+    fn hold_up(&mut self, flags: Flags, batch_length: usize) -> usize {
+        self.timer.cancel(batch_length);
+        self.session.held_up.get_or_insert(if flags & SCRIPT == 0 {
+            HeldUp::Quick
+        } else {
+            HeldUp::MaybeLong
+        });
+        0
     }
 
     /// Replies to a request that is unknown or did not pass the gate. Within a transaction, this
@@ -153,13 +183,13 @@ impl Dispatcher<'_> {
     }
 
     /// Runs the first `batch_length` requests under one lock acquisition. An error means that the
-    /// gate rejected them all, and that no reply has been written.
+    /// gate denied them all, and that no reply has been written.
     fn run_batch(
         &mut self,
         admitted: Admitted,
         batch_length: usize,
         requests: Requests<'_>,
-    ) -> Result {
+    ) -> Result<(), Denied> {
         let command = admitted.command();
         let CommandBuffers { effects, handler_buffers, .. } = self.command_buffers;
         let keyspace = &self.state.store.keyspace;
@@ -195,11 +225,11 @@ impl Dispatcher<'_> {
 
     /// Runs the queued transaction, with the shards of all its commands and watched keys locked
     /// throughout.
-    fn exec(&mut self) -> Result {
+    fn exec(&mut self) -> Result<(), Denied> {
         let transaction = self.session.transaction.take().ok_or(errors::EXEC_WITHOUT_MULTI)?;
         let watch = self.session.watch.take();
         if transaction.has_errors {
-            return Err(errors::TRANSACTION_HAS_ERRORS);
+            return Err(errors::TRANSACTION_HAS_ERRORS.into());
         }
         let CommandBuffers { effects, handler_buffers, queue, queued_batches } =
             &mut *self.command_buffers;
@@ -207,8 +237,15 @@ impl Dispatcher<'_> {
         let replies = &mut *self.replies;
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
-        let mut guard = gate::lock(state, shards, transaction.flags, effects)
-            .map_err(Error::aborting_transaction)?;
+        let mut guard = match gate::lock(state, shards, transaction.flags, effects) {
+            Ok(guard) => guard,
+            Err(Denied::Refused(error)) => return Err(error.aborting_transaction().into()),
+            Err(Denied::HeldUp) => {
+                self.session.transaction = Some(transaction);
+                self.session.watch = watch;
+                return Err(Denied::HeldUp);
+            }
+        };
         if watch.is_some_and(|watch| watch.is_dirty(&guard)) {
             replies.null_array();
             return Ok(());
@@ -227,7 +264,14 @@ impl Dispatcher<'_> {
         let mut consumed = 0;
         let mut prefetcher = Prefetcher::default();
         let mut timer = CommandTimer::new(state, requests);
+        let mut time_slice = TimeSlice::default();
+        if queue.size() > MAX_QUICK_BYTES {
+            context.begin_long_work();
+        }
         for &QueuedBatch { command, length } in queued_batches.iter() {
+            if !command.is_batched() && time_slice.is_over(state) {
+                context.begin_long_work();
+            }
             let range = consumed..consumed + length;
             timer.start(command, range.clone(), &context.session.client, replies);
             if let Some(lookahead) =

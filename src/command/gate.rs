@@ -74,6 +74,19 @@ pub fn admit(
     Ok(Admitted(command))
 }
 
+/// Why commands do not run now.
+pub enum Denied {
+    Refused(Error),
+    /// Other clients' long work is in the way. Nothing has been done, so try again later.
+    HeldUp,
+}
+
+impl From<Error> for Denied {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
 /// Locks `shards` for commands with these flags, if the server can run such commands now.
 #[inline]
 pub fn lock<'a>(
@@ -81,8 +94,9 @@ pub fn lock<'a>(
     shards: ShardSet,
     flags: Flags,
     effects: &'a mut WriteEffects,
-) -> Result<ShardGuard<'a>> {
-    let guard = ShardGuard::lock(&state.store.keyspace, shards, lock_mode(flags), effects);
+) -> std::result::Result<ShardGuard<'a>, Denied> {
+    let guard = ShardGuard::try_lock(&state.store.keyspace, shards, lock_mode(flags), effects)
+        .ok_or(Denied::HeldUp)?;
     check_server(state, flags)?;
     Ok(guard)
 }

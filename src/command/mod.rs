@@ -40,4 +40,4 @@ mod usage;
 pub use buffers::CommandBuffers;
 pub use deferred::{Deferred, DeferredCall};
 pub use dispatch::execute;
-pub use session::Session;
+pub use session::{HeldUp, Session};

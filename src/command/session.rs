@@ -27,12 +27,26 @@ pub(super) struct Transaction {
     pub has_errors: bool,
 }
 
+/// Why the client's next request cannot run yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HeldUp {
+    Quick,
+    /// The request may be long work itself, so it lets the quick ones go first.
+    MaybeLong,
+}
+
 pub struct Session {
     pub client: Arc<Client>,
     pub traffic: Traffic,
     pub pending_bytes: PendingBytes,
     /// What the connection must run before the next command.
     pub deferred: Vec<DeferredCall>,
+    /// The next request has met other clients' long work. The connection must wait, and try again.
+    pub held_up: Option<HeldUp>,
+    /// This turn has done long work, so it ends, and others go before the next.
+    pub did_long_work: bool,
+    /// Moves the thread's other connections to another thread.
+    pub(super) hand_off_thread: fn(),
     /// The connection is waiting in `WAIT`.
     pub is_blocked: bool,
     /// The replication offset after the client's last write, which `WAIT` waits for.
@@ -58,12 +72,15 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(client: Arc<Client>, state: &ServerState) -> Self {
+    pub fn new(client: Arc<Client>, state: &ServerState, hand_off_thread: fn()) -> Self {
         Self {
             client,
             traffic: Traffic::default(),
             pending_bytes: PendingBytes::default(),
             deferred: Vec::new(),
+            held_up: None,
+            did_long_work: false,
+            hand_off_thread,
             is_blocked: false,
             last_write: state.role.write_offset(0),
             has_written: false,
@@ -134,6 +151,12 @@ impl Session {
         if self.has_pushes() {
             replies.protocol = self.protocol;
             self.client.push_queue.empty_into(replies);
+        }
+    }
+
+    pub(super) fn begin_long_work(&mut self) {
+        if !std::mem::replace(&mut self.did_long_work, true) {
+            (self.hand_off_thread)();
         }
     }
 

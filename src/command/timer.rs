@@ -4,7 +4,7 @@
 //! command are timed together.
 
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::definition::Command;
 use super::slow_log::log_if_slow;
@@ -44,6 +44,11 @@ impl<'a> CommandTimer<'a> {
         }
     }
 
+    /// Takes back the last `count` requests of the current measurement, which have not run.
+    pub fn cancel(&mut self, count: usize) {
+        self.current.iter_mut().for_each(|current| current.requests.end -= count);
+    }
+
     /// Counts the last `count` requests of the current measurement as rejected instead of run, and
     /// stops the measurement.
     pub fn reject(&mut self, count: usize, client: &Client, replies: &mut Replies) {
@@ -80,4 +85,20 @@ struct Measurement {
     /// Indexes into the timer's requests.
     requests: Range<usize>,
     started: Instant,
+}
+
+/// Tells when a series of commands has run for long, although each may be quick.
+#[derive(Default)]
+pub struct TimeSlice {
+    started: Option<Instant>,
+}
+
+impl TimeSlice {
+    const LENGTH: Duration = Duration::from_millis(5);
+
+    /// Starts the slice at the first call.
+    pub fn is_over(&mut self, state: &ServerState) -> bool {
+        let now = state.clock().instant();
+        now.saturating_duration_since(*self.started.get_or_insert(now)) > Self::LENGTH
+    }
 }

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Keyspace;
 use super::database::Database;
-use super::guard::{LockMode, ShardGuard, WriteEffects};
+use super::guard::{ShardGuard, WriteEffects};
 use super::key::Key;
+use super::locks::LockMode;
 use super::shard::ShardSet;
 use super::writer::DatabaseWriter;
 use crate::config::{DATABASES, Db};

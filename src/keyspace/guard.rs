@@ -2,11 +2,10 @@
 
 use std::cell::OnceCell;
 
-use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
-use smallvec::SmallVec;
-
 use super::database::{Database, Entry};
 use super::key::{HashedKey, Key};
+use super::locks::{LockMode, ShardLock, ShardLocks, lock_shards, try_lock_shards};
+use super::long_hold::LongHold;
 use super::shard::ShardData;
 use super::{Clock, Keyspace, ShardSet};
 use crate::config::Db;
@@ -20,13 +19,6 @@ const MIN_DEFERRED_FREE_BYTES: u64 = 1 << 20;
 
 /// Records are copied from the guard's buffer to the log's, so for a moment they exist twice.
 const RECORD_COPIES: u64 = 2;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum LockMode {
-    #[default]
-    Read,
-    Write,
-}
 
 /// The work that guards leave for their owner to do after unlocking.
 #[derive(Default)]
@@ -61,29 +53,6 @@ impl WriteEffects {
     }
 }
 
-enum ShardLock<'a> {
-    Read(RwLockReadGuard<'a, ShardData>),
-    Write(RwLockWriteGuard<'a, ShardData>),
-}
-
-impl ShardLock<'_> {
-    #[inline]
-    fn data(&self) -> &ShardData {
-        match self {
-            Self::Read(data) => data,
-            Self::Write(data) => data,
-        }
-    }
-
-    #[inline]
-    fn data_mut(&mut self) -> &mut ShardData {
-        match self {
-            Self::Read(_) => panic!("a command that writes must be declared so"),
-            Self::Write(data) => data,
-        }
-    }
-}
-
 /// The current time, read from the clock on first use and then fixed for the life of the guard.
 pub struct LazyTime<'a> {
     clock: &'a Clock,
@@ -104,33 +73,50 @@ pub struct ShardGuard<'a> {
     pub(super) recording: bool,
     shards: ShardSet,
     mode: LockMode,
-    /// One for each shard in `shards`, in ascending order.
-    locks: SmallVec<[ShardLock<'a>; 1]>,
+    long_hold: Option<LongHold>,
+    locks: ShardLocks<'a>,
     now: LazyTime<'a>,
 }
 
 impl<'a> ShardGuard<'a> {
-    /// Locks in ascending order, so that two guards cannot deadlock.
-    #[inline]
+    /// Waits as long as it takes, so it is not for a thread that serves connections.
     pub fn lock(
         keyspace: &'a Keyspace,
         shards: ShardSet,
         mode: LockMode,
         effects: &'a mut WriteEffects,
     ) -> Self {
-        let mut locks = SmallVec::new();
-        let mut remaining = shards.0;
-        while remaining != 0 {
-            let data = &keyspace.shards[remaining.trailing_zeros() as usize].data;
-            locks.push(match mode {
-                LockMode::Read => ShardLock::Read(data.read()),
-                LockMode::Write => ShardLock::Write(data.write()),
-            });
-            remaining &= remaining - 1;
-        }
+        Self::new(keyspace, shards, mode, lock_shards(keyspace, shards, mode), effects)
+    }
+
+    /// Waits only for holders that are quick. Returns `None` if a long hold is in the way.
+    #[inline]
+    pub fn try_lock(
+        keyspace: &'a Keyspace,
+        shards: ShardSet,
+        mode: LockMode,
+        effects: &'a mut WriteEffects,
+    ) -> Option<Self> {
+        Some(Self::new(keyspace, shards, mode, try_lock_shards(keyspace, shards, mode)?, effects))
+    }
+
+    #[inline]
+    fn new(
+        keyspace: &'a Keyspace,
+        shards: ShardSet,
+        mode: LockMode,
+        locks: ShardLocks<'a>,
+        effects: &'a mut WriteEffects,
+    ) -> Self {
         let recording = mode == LockMode::Write && keyspace.log.is_recording();
         let now = LazyTime { clock: &keyspace.clock, cached: OnceCell::new() };
-        Self { keyspace, effects, recording, shards, mode, locks, now }
+        Self { keyspace, effects, recording, shards, mode, long_hold: None, locks, now }
+    }
+
+    /// Tells other threads that these shards will stay locked for long.
+    pub fn hold_long(&mut self) {
+        let Self { long_hold, keyspace, shards, .. } = self;
+        long_hold.get_or_insert_with(|| LongHold::new(&keyspace.long_holds, *shards)).begin();
     }
 
     pub fn now(&self) -> u64 {

@@ -1,7 +1,8 @@
 //! The keys of all databases and their values, split into shards by the hash of the key.
 //!
 //! - `key`, `stored_value`, `database`, `watchers` and `shard` hold the data.
-//! - `guard` locks a set of shards, and appends the changes made under it to the log.
+//! - `guard` locks a set of shards, through `locks`, and appends the changes made under it to the
+//!   log. `long_hold` marks the shards that are not worth waiting for.
 //! - `reader`, `writer`, `watch`, `prefetch`, `expiry`, `key_snapshot` and `replay` work through a
 //!   guard. `clock`, `encode` and `dumps` are helpers.
 //!
@@ -27,6 +28,8 @@ mod expiry;
 mod guard;
 mod key;
 mod key_snapshot;
+mod locks;
+mod long_hold;
 mod prefetch;
 mod reader;
 mod replay;
@@ -44,8 +47,9 @@ pub use clock::Clock;
 pub use database::Entry;
 pub use encode::encode_metadata;
 pub use expiry::remove_expired;
-pub use guard::{LockMode, ShardGuard, WriteEffects};
+pub use guard::{ShardGuard, WriteEffects};
 pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
+pub use locks::LockMode;
 pub use prefetch::{PREFETCH_LOOKAHEAD, lock_and_prefetch_items, prefetch_items};
 pub use reader::DatabaseReader;
 pub use replay::{Replay, ReplayError};
@@ -57,6 +61,7 @@ use crate::config::DATABASES;
 use crate::memory::Budget;
 use dumps::DumpRegistry;
 use key::{HashedKey, SHARDS};
+use long_hold::LongHolds;
 use shard::Shard;
 
 const MAX_VISITED_PER_LOCK: usize = 1_024;
@@ -72,6 +77,7 @@ pub trait RecordLog: Send + Sync {
 
 pub struct Keyspace {
     shards: Box<[Shard]>,
+    long_holds: Arc<LongHolds>,
     budget: Arc<Budget>,
     log: Arc<dyn RecordLog>,
     clock: Clock,
@@ -85,6 +91,7 @@ impl Keyspace {
         let shards = (0..SHARDS).map(|_| Shard::default()).collect();
         Self {
             shards,
+            long_holds: Arc::default(),
             budget: Arc::default(),
             log,
             clock,

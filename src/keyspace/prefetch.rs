@@ -4,8 +4,9 @@ use indexmap::map::RawEntryApiV1;
 use smallvec::SmallVec;
 
 use super::Keyspace;
-use super::guard::{LockMode, ShardGuard, WriteEffects};
+use super::guard::{ShardGuard, WriteEffects};
 use super::key::HashedKey;
+use super::locks::LockMode;
 use super::shard::ShardSet;
 use crate::config::Db;
 use crate::memory::prefetch;
@@ -31,11 +32,9 @@ pub fn lock_and_prefetch_items<'k>(
 ) {
     let lookups = hash_keys(keys_and_items);
     let shards = lookups.iter().fold(0, |shards, (key, _)| shards | 1 << key.shard());
-    prefetch_hashed(
-        &ShardGuard::lock(keyspace, ShardSet(shards), LockMode::Read, effects),
-        db,
-        &lookups,
-    );
+    if let Some(guard) = ShardGuard::try_lock(keyspace, ShardSet(shards), LockMode::Read, effects) {
+        prefetch_hashed(&guard, db, &lookups);
+    }
 }
 
 fn hash_keys<'k>(

@@ -10,6 +10,9 @@ use crate::filter::ApplyError;
 use crate::memory::{Budget, MemoryAccount};
 use crate::value::{ApplyBuffers, Malformed, Record, Value};
 
+/// Applying more records than this keeps the shards locked for long.
+const MAX_QUICK_BYTES: usize = 4 << 20;
+
 /// Why a record could not be applied. A record that this server wrote can fail only for lack of
 /// memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,6 +49,9 @@ impl<'a> Replay<'a> {
     /// Applies a primary's records on a replica that is serving clients, so watchers are marked
     /// dirty. The records go into this server's own log as one unit.
     pub fn apply_replicated(&mut self, mut records: &[u8]) -> Result<(), ReplayError> {
+        if records.len() > MAX_QUICK_BYTES {
+            self.guard.hold_long();
+        }
         while !records.is_empty() {
             let record = Record::decode(&mut records)?;
             match record {

@@ -22,6 +22,17 @@ impl ShardSet {
         (0..SHARDS).map(|index| Self(1 << index))
     }
 
+    /// Returns the indexes of the shards, in ascending order.
+    #[inline]
+    pub(super) fn indexes(self) -> impl Iterator<Item = usize> {
+        let mut remaining = self.0;
+        std::iter::from_fn(move || {
+            let index = (remaining != 0).then(|| remaining.trailing_zeros() as usize)?;
+            remaining &= remaining - 1;
+            Some(index)
+        })
+    }
+
     pub fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }

@@ -205,6 +205,7 @@ impl Store {
         let mut effects = WriteEffects::default();
         let mut guard =
             ShardGuard::lock(&self.keyspace, ShardSet::ALL, LockMode::Write, &mut effects);
+        guard.hold_long();
         Snapshotter { locking: ShardLocking::AlreadyLocked(&guard), ..self.snapshotter() }
             .take_snapshot(&mut counter, &self.closing)
             .map_err(directory_error)?;

@@ -110,6 +110,15 @@ impl<'a> Requests<'a> {
         })
     }
 
+    /// Returns how many bytes of input lie between the first argument's start and the last one's
+    /// end. There must be a request.
+    #[inline]
+    pub fn extent(self) -> usize {
+        let first = self.spans[self.requests[0].start as usize];
+        let last = self.spans[self.requests[self.len() - 1].end as usize - 1];
+        (last.end - first.start) as usize
+    }
+
     /// Returns `spans`, which may come from any of these requests, as one argument list.
     #[inline]
     pub fn args_from_spans(self, spans: &'a [Span]) -> Args<'a> {

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use super::commit::GroupCommit;
 use crate::config::Primary;
@@ -18,6 +18,8 @@ pub struct Server {
     pub state: Arc<ServerState>,
     pub group_commit: Arc<GroupCommit>,
     pub hub: ReplicaHub,
+    /// Wakes the connections that were held up by long work.
+    pub(super) long_work_ended: Notify,
     /// A field, so that in-process tests and the fuzzer connect to no host that a command names.
     pub(super) check_primary: PrimaryCheck,
     pub(super) stop: mpsc::UnboundedSender<FinalSave>,
@@ -35,6 +37,7 @@ impl Server {
             state: state.into(),
             group_commit,
             hub: ReplicaHub::default(),
+            long_work_ended: Notify::new(),
             check_primary,
             stop,
         })

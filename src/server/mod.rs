@@ -1,7 +1,7 @@
 //! The running server: listeners, connections, background jobs and shutdown.
 //!
 //! The main thread accepts connections (`listen`, `accept`) and starts the background `jobs`. Each
-//! I/O thread (`workers`) has a single-threaded runtime of its own and keeps the connections that
+//! I/O thread (`workers`) has a runtime of its own and keeps the connections that
 //! it is given, so a request is read, run and answered without waking another thread. A
 //! `connection` waits for the log in `commit`, and hands slow work to `blocking`.
 
@@ -23,6 +23,7 @@ mod workers;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -50,7 +51,7 @@ pub fn run(
     mut config: Config,
     set_log_level: impl Fn(LogLevel) + Send + Sync + 'static,
 ) -> Result<(), Error> {
-    let runtime = workers::runtime()?;
+    let runtime = Builder::new_current_thread().enable_all().thread_name("mayhold-disk").build()?;
     let _context = runtime.enter();
     let tls = Tls::load(&config)?;
     // Clients that connect while the data load wait in the listeners' queues.

@@ -1,15 +1,32 @@
 //! The I/O threads.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Builder, Handle, RuntimeFlavor};
+use tokio::task::block_in_place;
 
 /// Lua's compiler recurses as deeply as a script nests.
 const STACK_BYTES: usize = 8 << 20;
+/// If the system refuses a new thread, the old one keeps its connections.
+const HAND_OFF_TIMEOUT: Duration = Duration::from_millis(100);
 
-pub fn runtime() -> io::Result<Runtime> {
-    Builder::new_current_thread().enable_all().thread_name("mayhold-disk").build()
+/// Moves this I/O thread's other connections to another thread, so that the current task may go on
+/// for long without awaiting. The task rejoins them when it next awaits.
+///
+/// A script is known to be long only while it runs, when it is too late to move the script itself.
+pub fn hand_off_thread() {
+    let Ok(runtime) = Handle::try_current() else { return };
+    if runtime.runtime_flavor() == RuntimeFlavor::MultiThread {
+        // `block_in_place` offers the runtime to another thread, and takes it back at the end only if
+        // none has accepted. A task that has run proves that one has.
+        block_in_place(|| {
+            let (has_run, wait) = mpsc::channel();
+            runtime.spawn(async move { has_run.send(()) });
+            let _ = wait.recv_timeout(HAND_OFF_TIMEOUT);
+        });
+    }
 }
 
 struct Worker {
@@ -25,12 +42,15 @@ impl Workers {
     /// The threads run until the process ends.
     pub fn start(count: usize) -> io::Result<Self> {
         let start = |index| {
-            let runtime = runtime()?;
+            // It has one worker, but only this kind of runtime can change its thread.
+            let runtime = Builder::new_multi_thread()
+                .worker_threads(1)
+                .enable_all()
+                .thread_name(format!("mayhold-io-{index}"))
+                .thread_stack_size(STACK_BYTES)
+                .build()?;
             let worker = Worker { runtime: runtime.handle().clone(), load: Arc::default() };
-            let thread = std::thread::Builder::new().name(format!("mayhold-io-{index}"));
-            thread
-                .stack_size(STACK_BYTES)
-                .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+            std::mem::forget(runtime);
             Ok(worker)
         };
         (0..count).map(start).collect::<io::Result<_>>().map(Self)

@@ -75,6 +75,16 @@ impl TestClient {
         &self.received
     }
 
+    /// Returns the replies of commands that were held up, once there are any.
+    pub fn await_replies(&mut self) -> String {
+        loop {
+            match self.run("") {
+                replies if replies.is_empty() && self.connection.is_some() => self.signal.wait(),
+                replies => return replies,
+            }
+        }
+    }
+
     /// Whether the server has closed the connection.
     pub fn is_closed(&mut self) -> bool {
         self.send(&[]);

@@ -49,6 +49,7 @@ pub fn info(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> R
     replies.array(args.len());
     for name in args.iter() {
         match find(name) {
+            _ if replies.overflowed() => break,
             Some(command) => write_info(command, replies),
             None => replies.null(),
         }
@@ -120,6 +121,9 @@ pub fn docs(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> R
 fn write_docs(commands: impl ExactSizeIterator<Item = &'static Command>, replies: &mut Replies) {
     replies.map(commands.len());
     for command in commands {
+        if replies.overflowed() {
+            return;
+        }
         let has_arguments = !command.usage.is_empty();
         let has_subcommands = !command.subcommands.is_empty();
         replies.bulk(command.name);

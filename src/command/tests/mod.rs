@@ -9,6 +9,7 @@ mod dumps;
 mod filters;
 mod introspection;
 mod keys;
+mod long_work;
 mod memory;
 mod merges;
 mod redis_formats;

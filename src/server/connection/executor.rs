@@ -7,15 +7,16 @@ use std::task::Context;
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::buffers::ConnectionBuffers;
-use crate::command::{Deferred, DeferredCall, Session, execute};
+use crate::command::{Deferred, DeferredCall, HeldUp, Session, execute};
 use crate::persist::BacklogReader;
 use crate::resp::{Limits, OutputLimiter, ProtocolError};
 use crate::server::blocking::{self, Outcome};
 use crate::server::handle::Server;
+use crate::server::workers::hand_off_thread;
 use crate::state::{Client, ClientState};
 
 /// With this many reply bytes unsent, no more commands run. Reading goes on, because a client that
@@ -24,10 +25,20 @@ const PAUSE_AT_BYTES: usize = 64 << 20;
 
 const UNAUTHENTICATED_PAUSE_AT_BYTES: usize = 64 << 10;
 
+/// After long work, and before a request that may be long, the clients that were held up get this
+/// much time to themselves.
+pub const PAUSE_FOR_OTHERS: Duration = Duration::from_millis(2);
+/// A request that is held up is tried again when long work ends. Other causes wake nobody, so it is
+/// also tried after a pause, which doubles up to the longest.
+const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(64);
+
 pub enum Mode {
     Serving,
     /// In `WAIT`, until this future ends. Input is read meanwhile, to notice a client that leaves.
     Waiting(Pin<Box<dyn Future<Output = ()> + Send>>),
+    /// The next request has met long work, and is tried again when this future ends.
+    HeldUp(Pin<Box<dyn Future<Output = ()> + Send>>),
     /// The client is a replica. Its link starts once the replies have been sent.
     BecomingLink(Option<BacklogReader>),
 }
@@ -40,14 +51,22 @@ pub struct Executor {
     pub mode: Mode,
     /// Charges growing replies to the client, and stops them once the client is evicted.
     limiter: OutputLimiter,
+    retry_pause: Duration,
 }
 
 impl Executor {
     pub fn new(server: Arc<Server>, client: Arc<Client>) -> Self {
-        let session = Session::new(client.clone(), &server.state);
+        let session = Session::new(client.clone(), &server.state, hand_off_thread);
         let state = server.state.clone();
         let limiter = Arc::new(move |bytes| state.clients.charge_more(&client, bytes));
-        Self { server, session, has_pending_input: false, limiter, mode: Mode::Serving }
+        Self {
+            server,
+            session,
+            has_pending_input: false,
+            limiter,
+            mode: Mode::Serving,
+            retry_pause: FIRST_RETRY_PAUSE,
+        }
     }
 
     /// Afterwards the replies in the buffers are final, and may be sent.
@@ -58,6 +77,13 @@ impl Executor {
         self.session.publish_activity(None);
         buffers.replies.set_limiter(Some(self.limiter.clone()));
         self.run_pending_input(&mut buffers);
+        if self.session.did_long_work {
+            self.server.long_work_ended.notify_waiters();
+        }
+        match self.session.held_up.take() {
+            Some(held_up) => self.wait_to_retry(held_up),
+            None => self.retry_pause = FIRST_RETRY_PAUSE,
+        }
         let mut buffers = self.finish_turn(buffers).await;
         buffers.replies.set_limiter(None);
         buffers
@@ -82,9 +108,13 @@ impl Executor {
         self.session.set_charge(buffer_bytes, &self.server.state);
     }
 
-    /// Whether the client is blocked in `WAIT`.
+    /// Whether the client is blocked in `WAIT`, or held up.
     pub fn is_waiting(&self) -> bool {
-        matches!(self.mode, Mode::Waiting(_))
+        matches!(self.mode, Mode::Waiting(_) | Mode::HeldUp(_))
+    }
+
+    pub fn is_held_up(&self) -> bool {
+        matches!(self.mode, Mode::HeldUp(_))
     }
 
     /// How many unsent reply bytes stop this client's commands from running.
@@ -126,7 +156,7 @@ impl Executor {
             replies,
         } = buffers;
         let mut has_more = true;
-        if *executed == 0 {
+        if *executed == 0 && protocol_error.is_none() {
             let limits = Limits {
                 max_bulk_len: state.argument_limit(),
                 authenticated: self.session.is_authenticated(state),
@@ -223,6 +253,18 @@ impl Executor {
         })
     }
 
+    fn wait_to_retry(&mut self, held_up: HeldUp) {
+        let server = self.server.clone();
+        let pause = self.retry_pause;
+        self.retry_pause = LONGEST_RETRY_PAUSE.min(2 * pause);
+        self.mode = Mode::HeldUp(Box::pin(async move {
+            let _ = timeout(pause, server.long_work_ended.notified()).await;
+            if held_up == HeldUp::MaybeLong {
+                sleep(PAUSE_FOR_OTHERS).await;
+            }
+        }));
+    }
+
     fn start_wait(&mut self, replicas: usize, limit: Option<Duration>) {
         let server = self.server.clone();
         let written = self.session.last_write;
@@ -233,13 +275,19 @@ impl Executor {
         }));
     }
 
-    /// Answers a `WAIT` that is over, or whose client is leaving. Returns whether it did.
+    /// Answers a `WAIT` that is over, or whose client is leaving, and returns whether it did. Also
+    /// lets a request that was held up be tried again.
     pub fn end_wait_if_due(
         &mut self,
         buffers: &mut ConnectionBuffers,
         input_ended: bool,
         context: &mut Context<'_>,
     ) -> bool {
+        if let Mode::HeldUp(pause) = &mut self.mode
+            && pause.as_mut().poll(context).is_ready()
+        {
+            self.mode = Mode::Serving;
+        }
         let Mode::Waiting(waiting) = &mut self.mode else { return false };
         let is_leaving = input_ended
             || self.session.close_after_replies

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use bytes::BufMut;
 use tokio::io::AsyncReadExt;
 use tokio::task::yield_now;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::handle::Server;
@@ -26,7 +26,7 @@ use crate::resp::ProtocolError;
 use crate::server::stream::linger;
 use crate::state::{Client, ClientState, ClientType, PendingBytes};
 use buffers::{ConnectionBuffers, POOLED_BYTES};
-use executor::{Executor, Mode};
+use executor::{Executor, Mode, PAUSE_FOR_OTHERS};
 
 const READ_BYTES: usize = 128 << 10;
 const UNAUTHENTICATED_INPUT_BYTES: usize = 1 << 20;
@@ -125,9 +125,14 @@ impl Connection {
 
     async fn take_turn(&mut self, mut buffers: Box<ConnectionBuffers>) -> Box<ConnectionBuffers> {
         // A client that never pauses must not keep the thread's other connections waiting.
-        if std::mem::replace(&mut self.must_yield, true) {
+        let did_long_work = std::mem::take(&mut self.executor.session.did_long_work);
+        if std::mem::replace(&mut self.must_yield, true) || did_long_work {
             self.executor.park(buffers);
-            yield_now().await;
+            if did_long_work {
+                sleep(PAUSE_FOR_OTHERS).await
+            } else {
+                yield_now().await
+            }
             buffers = self.executor.unpark();
         }
         let buffers = self.executor.take_turn(buffers).await;
@@ -153,10 +158,12 @@ impl Connection {
             return Poll::Ready(Ok((step, buffers)));
         }
         self.must_yield = false;
+        let is_held_up = self.executor.is_held_up();
         let session = &mut self.executor.session;
         session.pending_bytes =
             PendingBytes { input: buffers.input_bytes(), replies: buffers.replies.unsent().len() };
-        session.publish_activity(Some(self.last_active));
+        // A client that is held up is not idle, and must not meet `timeout`.
+        session.publish_activity((!is_held_up).then_some(self.last_active));
         let is_empty = buffers.input.is_empty() && buffers.replies.unsent().is_empty();
         self.is_parked = !is_empty || session.is_in_transaction() || session.close_after_replies;
         if self.is_parked {
@@ -222,7 +229,9 @@ impl Connection {
             if self.executor.session.close_after_replies && is_flushed {
                 return Poll::Ready(Ok(NextStep::Finish));
             }
-            if self.input_ended {
+            // A client that streams requests must not reach its input limit because of another's work.
+            let is_backed_up = self.executor.is_held_up() && buffers.input.len() >= READ_BYTES;
+            if self.input_ended || is_backed_up {
                 return Poll::Pending;
             }
             std::task::ready!(self.receive(buffers, stream, context))?;

@@ -10,6 +10,7 @@ use bytes::{Buf, BufMut, TryGetError};
 
 use super::loading::DumpOrigin;
 use crate::config::{DATABASES, Db};
+use crate::filter::ItemHash;
 use crate::filter::bloom::{
     ChainParameters, ClassicLayout, ClassicSize, FilterRecord, FilterSpec, Funnel, NativeSize,
     SubFilterId, SubFilterSize, Window,
@@ -247,6 +248,16 @@ fn put_filter_record(out: &mut Vec<u8>, record: FilterRecord<'_>) {
             put_numbers(out, tag::RENEWED, &[generation, count])
         }
     }
+}
+
+/// Appends `hashes` to the `Add` record that ends `out`, whose own hashes begin at `start`, and gives
+/// it a new count.
+pub fn extend_add(out: &mut Vec<u8>, start: usize, count: u64, hashes: &[ItemHash]) {
+    out.put_slice(bytemuck::cast_slice(hashes));
+    let length = (out.len() - start) as u32;
+    let mut fields = &mut out[start - size_of::<u64>() - size_of::<u32>()..];
+    fields.put_u64_le(count);
+    fields.put_u32_le(length);
 }
 
 /// Reads the fields that follow `tag`. `generation` is 0 unless `tag::IN_GENERATION` came before.

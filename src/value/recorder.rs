@@ -1,13 +1,20 @@
 //! Charging a value's growth and encoding its changes for the log, while a command modifies it.
 
-use super::record::{Record, ValueRecord};
+use std::ops::Range;
+
+use super::record::{Record, ValueRecord, extend_add};
 use crate::config::Db;
 use crate::filter::ItemHash;
 use crate::filter::bloom::{FilterObserver, FilterRecord, SubFilterId};
 use crate::memory::{Budget, Garbage, MemoryAccount, Shortage};
+use crate::resp::reserve_sparingly;
 
 /// A larger buffer is shrunk after use, so that one large command does not pin its memory.
 const KEPT_RECORD_BYTES: usize = 256 << 10;
+/// An `Add` record is not extended beyond this, which keeps its length within its field.
+const MAX_EXTENDED_BYTES: usize = 1 << 20;
+/// More than a record takes beside its key, hashes or bits.
+const RECORD_OVERHEAD: usize = 64;
 
 /// Encoded records that are waiting to be appended to the log.
 #[derive(Default)]
@@ -15,11 +22,22 @@ pub struct RecordBuffer {
     pub bytes: Vec<u8>,
     /// Working space for picking the new items out of a batch.
     new_hashes: Vec<ItemHash>,
+    last_add: Option<LastAdd>,
+}
+
+/// Where the latest `Add` record lies in the buffer. If nothing follows it, the next add to the same
+/// sub-filter extends it, so that a script's loop logs only the hash of each item.
+struct LastAdd {
+    db: Db,
+    key: Range<usize>,
+    id: SubFilterId,
+    hashes: Range<usize>,
 }
 
 impl RecordBuffer {
     #[inline]
     pub fn clear(&mut self) {
+        self.last_add = None;
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_RECORD_BYTES);
     }
@@ -35,8 +53,11 @@ pub struct ChangeRecorder<'a> {
     garbage: &'a mut Garbage,
     /// `None` while neither the disk nor a replica needs records.
     records: Option<&'a mut RecordBuffer>,
-    /// Written only before the first change, so that adding duplicates logs nothing.
-    select_key: Option<Record<'a>>,
+    db: Db,
+    key: &'a [u8],
+    /// Where the key lies in the buffer. It is written only before the first change, so that adding
+    /// duplicates logs nothing.
+    selected_key: Option<Range<usize>>,
     changes: u64,
     shortage: Option<Shortage>,
 }
@@ -50,14 +71,7 @@ impl<'a> ChangeRecorder<'a> {
         garbage: &'a mut Garbage,
         records: Option<&'a mut RecordBuffer>,
     ) -> Self {
-        Self {
-            budget,
-            garbage,
-            records,
-            select_key: Some(Record::SelectKey { db, key }),
-            changes: 0,
-            shortage: None,
-        }
+        Self { budget, garbage, records, db, key, selected_key: None, changes: 0, shortage: None }
     }
 
     /// How many changes count towards a save point.
@@ -73,17 +87,30 @@ impl<'a> ChangeRecorder<'a> {
     /// Records a change that has been made.
     pub fn record(&mut self, record: ValueRecord<'_>) {
         self.changes += u64::from(record.counts_as_change());
-        if let Some(buffer) = self.buffer() {
+        if let Some(buffer) = self.buffer(record.contents().map_or(0, <[u8]>::len)) {
             record.encode(&mut buffer.bytes);
         }
     }
 
-    /// Returns the buffer for the next record, after selecting the key if that is still to do.
+    /// Returns the buffer for a record with `bytes` of hashes or bits, after selecting the key if
+    /// that is still to do.
     #[inline]
-    fn buffer(&mut self) -> Option<&mut RecordBuffer> {
+    fn buffer(&mut self, bytes: usize) -> Option<&mut RecordBuffer> {
         let buffer = self.records.as_deref_mut()?;
-        if let Some(select_key) = self.select_key.take() {
-            select_key.encode(&mut buffer.bytes);
+        reserve_sparingly(&mut buffer.bytes, bytes + self.key.len() + RECORD_OVERHEAD);
+        if self.selected_key.is_none() {
+            self.selected_key = match &buffer.last_add {
+                Some(last)
+                    if (last.hashes.end, last.db) == (buffer.bytes.len(), self.db)
+                        && buffer.bytes[last.key.clone()] == *self.key =>
+                {
+                    Some(last.key.clone())
+                }
+                _ => {
+                    Record::SelectKey { db: self.db, key: self.key }.encode(&mut buffer.bytes);
+                    Some(buffer.bytes.len() - self.key.len()..buffer.bytes.len())
+                }
+            };
         }
         Some(buffer)
     }
@@ -112,7 +139,12 @@ impl FilterObserver for ChangeRecorder<'_> {
     fn added(&mut self, id: SubFilterId, count: u64, hashes: &[ItemHash], new: &[bool]) {
         let added = new.iter().filter(|&&new| new).count();
         self.changes += added as u64;
-        let Some(RecordBuffer { bytes, new_hashes }) = self.buffer() else { return };
+        self.buffer(added * size_of::<ItemHash>());
+        let (Some(RecordBuffer { bytes, new_hashes, last_add }), Some(key)) =
+            (self.records.as_deref_mut(), self.selected_key.clone())
+        else {
+            return;
+        };
         let hashes = if added == hashes.len() {
             hashes
         } else {
@@ -121,6 +153,19 @@ impl FilterObserver for ChangeRecorder<'_> {
                 .extend(hashes.iter().zip(new).filter(|(_, new)| **new).map(|(hash, _)| hash));
             new_hashes
         };
-        ValueRecord::Bloom(FilterRecord::Add { id, count, hashes }).encode(bytes);
+        match last_add {
+            Some(last)
+                if (last.hashes.end, last.id) == (bytes.len(), id)
+                    && last.hashes.len() < MAX_EXTENDED_BYTES =>
+            {
+                extend_add(bytes, last.hashes.start, count, hashes);
+                last.hashes.end = bytes.len();
+            }
+            _ => {
+                ValueRecord::Bloom(FilterRecord::Add { id, count, hashes }).encode(bytes);
+                let hashes = bytes.len() - size_of_val(hashes)..bytes.len();
+                *last_add = Some(LastAdd { db: self.db, key, id, hashes });
+            }
+        }
     }
 }

@@ -98,6 +98,15 @@ pub fn lock<'a>(
     let guard = ShardGuard::try_lock(&state.store.keyspace, shards, lock_mode(flags), effects)
         .ok_or(Denied::HeldUp)?;
     check_server(state, flags)?;
+    // After a failure the log stays congested, and a script must still get to its own error.
+    let log = &state.store.log;
+    if flags & (WRITE | SCRIPT) != 0
+        && guard.is_recording()
+        && log.is_congested()
+        && log.failure().is_none()
+    {
+        return Err(Denied::HeldUp);
+    }
     Ok(guard)
 }
 

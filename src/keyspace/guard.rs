@@ -17,8 +17,8 @@ use crate::value::{Record, RecordBuffer};
 /// after unlocking.
 const MIN_DEFERRED_FREE_BYTES: u64 = 1 << 20;
 
-/// Records are copied from the guard's buffer to the log's, so for a moment they exist twice.
-const RECORD_COPIES: u64 = 2;
+/// Fewer records than this need no charge, because the log bounds how much it has not written.
+const MIN_CHARGED_RECORD_BYTES: u64 = 1 << 20;
 
 /// The work that guards leave for their owner to do after unlocking.
 #[derive(Default)]
@@ -152,12 +152,12 @@ impl<'a> ShardGuard<'a> {
         }
     }
 
-    /// Charges for `bytes` of records that no client has sent, such as the bits of a copied filter,
-    /// which the limits on requests therefore do not bound. Call before recording them.
+    /// Charges for `bytes` of records, which stay in memory until the log has written them. Call
+    /// before recording them.
+    #[inline]
     pub fn charge_for_records(&mut self, bytes: u64) -> Result<(), Error> {
-        if self.recording && bytes > 0 {
-            let charge =
-                self.charge_temporarily("logging the change", bytes.saturating_mul(RECORD_COPIES))?;
+        if self.recording && bytes >= MIN_CHARGED_RECORD_BYTES {
+            let charge = self.charge_temporarily("logging the change", bytes)?;
             self.effects.temporary_charges.push(charge);
         }
         Ok(())
@@ -315,7 +315,7 @@ impl Drop for ShardGuard<'_> {
         }
         if self.recording {
             let records = &mut self.effects.records;
-            self.effects.log_end = Some(self.keyspace.log.append(&records.bytes));
+            self.effects.log_end = Some(self.keyspace.log.append(&mut records.bytes));
             records.clear();
         }
     }

@@ -71,8 +71,9 @@ pub trait RecordLog: Send + Sync {
     /// Whether records are needed. The answer changes only while all shards are locked.
     fn is_recording(&self) -> bool;
     /// Appends `records` as one atomic unit, unless they are empty. Returns the LSN of the log's
-    /// end: the number of bytes appended since the process started.
-    fn append(&self, records: &[u8]) -> u64;
+    /// end: the number of bytes appended since the process started. It may take the vector, or leave
+    /// anything in it.
+    fn append(&self, records: &mut Vec<u8>) -> u64;
 }
 
 pub struct Keyspace {

@@ -12,9 +12,9 @@ const TOLERATED_FRAGMENTATION_DIVISOR: u64 = 32;
 /// After this much has been released, the next charge first makes sure that it is really free.
 const RECLAIM_AFTER_BYTES: u64 = 4 << 20;
 
-/// How far temporary charges may exceed the limit, so that commands such as `DUMP` still work on a
-/// full server.
-const TEMPORARY_HEADROOM_BYTES: u64 = 128 << 20;
+/// How far temporary charges may exceed the limit, so that large batches still work on a full
+/// server.
+const TEMPORARY_HEADROOM_BYTES: u64 = 24 << 20;
 
 /// Removed values, which stay charged until they are dropped. Freeing much memory is slow, so it is
 /// normally done after the locks are released.
@@ -128,7 +128,8 @@ impl Budget {
 
     /// How far `used` may rise now.
     fn usable(&self) -> u64 {
-        self.limit().saturating_sub(self.fragmentation())
+        let borrowed = self.temporary.load(Relaxed).saturating_sub(TEMPORARY_HEADROOM_BYTES);
+        self.limit().saturating_sub(self.fragmentation() + borrowed)
     }
 }
 
@@ -143,8 +144,10 @@ impl TemporaryCharge {
     /// Returns `None` if all temporary charges together would exceed the free memory plus the
     /// headroom.
     pub fn take(budget: &Arc<Budget>, bytes: u64) -> Option<Self> {
-        let free =
-            budget.limit().saturating_sub(budget.used()).saturating_add(TEMPORARY_HEADROOM_BYTES);
+        let free = budget
+            .limit()
+            .saturating_sub(budget.used() + budget.fragmentation())
+            .saturating_add(TEMPORARY_HEADROOM_BYTES);
         let add_if_fits =
             |temporary: u64| temporary.checked_add(bytes).filter(|&total| total <= free);
         budget.temporary.fetch_update(Relaxed, Relaxed, add_if_fits).ok()?;

@@ -9,13 +9,17 @@
 //! that a crash filled with zeros.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
 use super::disk::{DiskFile, FileReader};
+use crate::resp::reserve_sparingly;
 
 const FRAME_HEADER_BYTES: usize = 13;
+/// The header and the closing byte.
+const FRAMING_BYTES: usize = FRAME_HEADER_BYTES + 1;
 const MAX_PAYLOAD_BYTES: usize = 1 << 20;
 const CLOSING_BYTE: u8 = 0x0a;
 /// Set in the kind of a unit's last frame.
@@ -52,23 +56,55 @@ pub fn checksum(bytes: &[u8]) -> u32 {
 }
 
 /// Appends `unit` to `out` as one or more frames.
-pub fn append_unit(out: &mut Vec<u8>, kind: UnitKind, mut unit: &[u8]) {
-    let mut kind = kind as u8;
-    loop {
-        let (payload, rest) = unit.split_at(unit.len().min(MAX_PAYLOAD_BYTES));
-        let start = out.len();
-        out.put_u32_le(payload.len() as u32);
-        out.put_u8(if rest.is_empty() { kind | ENDS_UNIT } else { kind });
-        out.put_u32_le(checksum(payload));
-        out.put_u32_le(checksum(&out[start..]));
-        out.put_slice(payload);
+pub fn append_unit(out: &mut Vec<u8>, kind: UnitKind, unit: &[u8]) {
+    for index in 0..frame_count(unit.len()) {
+        let payload = payload_range(index, unit.len());
+        out.put_slice(&frame_header(kind, &payload, unit.len(), &unit[payload.clone()]));
+        out.put_slice(&unit[payload]);
         out.put_u8(CLOSING_BYTE);
-        if rest.is_empty() {
-            return;
-        }
-        kind = CONTINUED;
-        unit = rest;
     }
+}
+
+/// Turns a unit into its frames, without a second copy of it.
+pub fn frame_in_place(kind: UnitKind, unit: &mut Vec<u8>) {
+    let length = unit.len();
+    let added = frame_count(length) * FRAMING_BYTES;
+    reserve_sparingly(unit, added);
+    unit.resize(length + added, 0);
+    for index in (0..frame_count(length)).rev() {
+        let payload = payload_range(index, length);
+        let header = frame_header(kind, &payload, length, &unit[payload.clone()]);
+        let start = payload.start + index * FRAMING_BYTES;
+        unit.copy_within(payload.clone(), start + FRAME_HEADER_BYTES);
+        unit[start..][..FRAME_HEADER_BYTES].copy_from_slice(&header);
+        unit[start + FRAME_HEADER_BYTES + payload.len()] = CLOSING_BYTE;
+    }
+}
+
+fn frame_count(unit_bytes: usize) -> usize {
+    unit_bytes.div_ceil(MAX_PAYLOAD_BYTES).max(1)
+}
+
+fn payload_range(index: usize, unit_bytes: usize) -> Range<usize> {
+    index * MAX_PAYLOAD_BYTES..unit_bytes.min((index + 1) * MAX_PAYLOAD_BYTES)
+}
+
+/// The header for `payload`, which is `range` of its unit.
+fn frame_header(
+    kind: UnitKind,
+    range: &Range<usize>,
+    unit_bytes: usize,
+    payload: &[u8],
+) -> [u8; FRAME_HEADER_BYTES] {
+    let kind = if range.start == 0 { kind as u8 } else { CONTINUED };
+    let mut header = [0; FRAME_HEADER_BYTES];
+    let mut fields = &mut header[..];
+    fields.put_u32_le(payload.len() as u32);
+    fields.put_u8(if range.end == unit_bytes { kind | ENDS_UNIT } else { kind });
+    fields.put_u32_le(checksum(payload));
+    let (fields, own_checksum) = header.split_at_mut(FRAME_HEADER_BYTES - 4);
+    own_checksum.copy_from_slice(&checksum(fields).to_le_bytes());
+    header
 }
 
 struct FrameHeader {
@@ -276,5 +312,22 @@ impl UnitReader {
     fn rest_is_zero(&mut self) -> io::Result<bool> {
         let first_nonzero = self.reader.by_ref().bytes().find(|byte| !matches!(byte, Ok(0)));
         Ok(first_nonzero.transpose()?.is_none())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn framing_in_place_gives_the_same_bytes() {
+        for length in [0, 1, MAX_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES + 1, 5 * MAX_PAYLOAD_BYTES] {
+            let mut unit = vec![0; length];
+            fastrand::Rng::with_seed(1).fill(&mut unit);
+            let mut frames = Vec::new();
+            append_unit(&mut frames, UnitKind::Changes, &unit);
+            frame_in_place(UnitKind::Changes, &mut unit);
+            assert!(unit == frames, "{length}");
+        }
     }
 }

@@ -10,7 +10,7 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, reserve_sparingly};
 pub use compare::same_bytes;
 pub use decode::{Decoder, Limits, ProtocolError};
 pub use number::parse_integer;

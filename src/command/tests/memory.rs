@@ -131,3 +131,16 @@ fn a_sub_filter_that_does_not_fit_is_named_in_the_reply_and_seldom_in_the_log() 
     server.clock.advance(1);
     assert_eq!(report(), Some(line + "; 2 more refusals followed"));
 }
+
+#[test]
+fn the_records_of_a_huge_batch_need_free_memory() {
+    let server = TestServer::new(&["--maxmemory", "3mb"]);
+    server.run("BF.RESERVE f 0.01 2000000");
+    let mut huge = cmd("BF.MADD");
+    huge.arg("f").arg(vec![""; 2_000_000]);
+    let error = server.call::<()>(&mut huge).unwrap_err();
+    assert!(error.starts_with("OOM logging the change needs 32000000 bytes"), "{error}");
+    assert_eq!(server.run("BF.CARD f"), ":0");
+    assert!(add(&server, "f", 0..300_000) > 299_000);
+    assert_eq!(server.restarted(&[]).contents(), server.contents());
+}

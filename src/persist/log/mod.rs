@@ -1,7 +1,7 @@
 //! The write-ahead log. Records are buffered while their shards are locked, and then written and
 //! synced for many connections at once (group commit).
 //!
-//! `segment` is one file of the log. `backlog` keeps the latest frames in memory, and each replica
+//! `queue` holds the frames until they are written, and `segment` is one file. `backlog` keeps the latest frames in memory, and each replica
 //! reads them through a `backlog_reader`.
 //!
 //! There are three ways to point into the log:
@@ -18,6 +18,7 @@
 
 mod backlog;
 mod backlog_reader;
+mod queue;
 mod segment;
 
 use std::io;
@@ -32,18 +33,22 @@ pub use backlog_reader::BacklogReader;
 pub use segment::Segment;
 
 use super::files::SegmentPosition;
-use super::frame::{UnitKind, UnitReader, append_unit};
+use super::frame::{UnitKind, UnitReader, append_unit, frame_in_place};
 use crate::config::Fsync;
 use crate::keyspace::{Clock, RecordLog};
 use backlog::Backlog;
+use queue::FrameQueue;
 
 /// The time between syncs under `everysec`. It is a little under a second, because the job that
 /// syncs runs only periodically.
 const SYNC_AFTER_MS: u64 = 900;
 /// Under `everysec`, writes wait for a sync if the last one is older than this.
 const SYNC_OVERDUE_MS: u64 = 2_000;
-/// A larger buffer is shrunk after use, so that one large write does not pin its memory.
-const KEPT_BUFFER_BYTES: usize = 4 << 20;
+/// A larger unit is too slow to checksum and copy under the log's lock, or to write on a thread that
+/// serves connections.
+const MAX_SMALL_UNIT_BYTES: usize = 2 << 20;
+/// With this much not written yet, further writes wait, so that a slow disk cannot fill the memory.
+const MAX_UNWRITTEN_BYTES: u64 = 8 << 20;
 
 /// Why writes are refused.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -75,20 +80,12 @@ impl LogFailure {
     }
 }
 
-/// The frames that have been appended, and that the writer has not taken yet.
-#[derive(Default)]
-struct Pending {
-    frames: Vec<u8>,
-    end_lsn: u64,
-}
-
 /// The state of writing to the current segment.
 #[derive(Default)]
 struct Writer {
     segment: Option<Segment>,
-    /// Frames taken from `Pending`. They stay here after a failed write, for the retry.
-    unwritten: Vec<u8>,
-    written_lsn: u64,
+    /// Frames taken from `pending`. They stay here after a failed write, for the retry.
+    unwritten: FrameQueue,
     /// Why a temporary segment was dropped. That fails its snapshot, not the clients' writes.
     temporary_segment_error: Option<io::Error>,
 }
@@ -109,8 +106,13 @@ pub struct Log {
     feeding: AtomicBool,
     backlog: Mutex<Backlog>,
     fsync_policy: AtomicU8,
-    pending: Mutex<Pending>,
+    /// The frames that have been appended, and that the writer has not taken yet.
+    pending: Mutex<FrameQueue>,
+    /// Changes only under the lock of `pending`.
+    end_lsn: AtomicU64,
     writer: Mutex<Writer>,
+    /// Changes only under the lock of `writer`.
+    written_lsn: AtomicU64,
     /// Locked during a sync, because the kernel reports a failure to only one of two concurrent
     /// syncs.
     synced_lsn: Mutex<u64>,
@@ -134,22 +136,30 @@ impl RecordLog for Log {
         self.logs_to_disk.load(Relaxed) || self.is_feeding()
     }
 
-    fn append(&self, records: &[u8]) -> u64 {
-        let mut pending = self.pending.lock();
-        if !records.is_empty() {
-            let start = pending.frames.len();
-            append_unit(&mut pending.frames, UnitKind::Changes, records);
-            if self.is_feeding() {
-                self.backlog().push(&pending.frames[start..]);
-            }
-            if self.logs_to_disk.load(Relaxed) {
-                pending.end_lsn += (pending.frames.len() - start) as u64;
-            } else {
-                pending.frames.truncate(start);
-                pending.frames.shrink_to(KEPT_BUFFER_BYTES);
-            }
+    fn append(&self, records: &mut Vec<u8>) -> u64 {
+        let is_large = records.len() > MAX_SMALL_UNIT_BYTES;
+        if is_large {
+            frame_in_place(UnitKind::Changes, records);
         }
-        pending.end_lsn
+        let mut pending = self.pending.lock();
+        let start = pending.open.len();
+        if !is_large && !records.is_empty() {
+            append_unit(&mut pending.open, UnitKind::Changes, records);
+        }
+        let frames = if is_large { &records[..] } else { &pending.open[start..] };
+        if self.is_feeding() && !frames.is_empty() {
+            self.backlog().push(frames);
+        }
+        if !self.logs_to_disk.load(Relaxed) {
+            pending.open.truncate(start);
+            return self.end_lsn();
+        }
+        let end_lsn = self.end_lsn() + frames.len() as u64;
+        self.end_lsn.store(end_lsn, Relaxed);
+        if is_large {
+            pending.push_large(std::mem::take(records));
+        }
+        end_lsn
     }
 }
 
@@ -161,7 +171,9 @@ impl Log {
             backlog: Mutex::default(),
             fsync_policy: (Fsync::default() as u8).into(),
             pending: Mutex::default(),
+            end_lsn: 0.into(),
             writer: Mutex::default(),
+            written_lsn: 0.into(),
             synced_lsn: Mutex::default(),
             committed_lsn: 0.into(),
             failure: Mutex::default(),
@@ -183,10 +195,17 @@ impl Log {
         if self.has_failure.load(Acquire) { self.failure.lock().clone() } else { None }
     }
 
+    /// Whether writes must wait until the disk has caught up.
+    #[inline]
+    pub fn is_congested(&self) -> bool {
+        self.unwritten_bytes() > MAX_UNWRITTEN_BYTES
+    }
+
     /// Whether [`flush`](Self::flush) may have to wait for the disk. If not, it only copies into
     /// the page cache, which is quicker than handing it to another thread.
     pub fn flush_may_wait(&self) -> bool {
         self.saving.load(Relaxed)
+            || self.unwritten_bytes() > MAX_SMALL_UNIT_BYTES as u64
             || self.synced_lsn.is_locked()
             || self.writer.is_locked()
             || self.must_sync()
@@ -199,7 +218,7 @@ impl Log {
             let mut writer = self.writer.lock();
             self.failure().map_or(Ok(()), Err)?;
             self.write(&mut writer)?;
-            writer.written_lsn
+            self.written_lsn.load(Relaxed)
         };
         if self.must_sync() {
             self.sync()?;
@@ -257,7 +276,7 @@ impl Log {
     }
 
     pub(super) fn end_lsn(&self) -> u64 {
-        self.pending.lock().end_lsn
+        self.end_lsn.load(Relaxed)
     }
 
     /// Sends what is appended from now on to `segment`, or nowhere. Earlier records that have not
@@ -265,8 +284,9 @@ impl Log {
     pub(super) fn switch_to(&self, segment: Option<Segment>) {
         let mut writer = self.writer.lock();
         let mut pending = self.pending.lock();
-        pending.frames = Vec::new();
-        *writer = Writer { segment, written_lsn: pending.end_lsn, ..Writer::default() };
+        *pending = FrameQueue::default();
+        *writer = Writer { segment, ..Writer::default() };
+        self.written_lsn.store(self.end_lsn(), Relaxed);
     }
 
     /// Seals the current segment and continues in `next`. The sealed segment is synced first, so
@@ -284,7 +304,7 @@ impl Log {
         // A half-written seal is harmless: it is shorter than the next frame, which overwrites it.
         sealed.append(&seal)?;
         sealed.sync().inspect_err(|error| _ = self.fail(LogFailure::sync_failed(error)))?;
-        *synced_lsn = writer.written_lsn;
+        *synced_lsn = self.written_lsn.load(Relaxed);
         writer.segment = Some(next);
         Ok(())
     }
@@ -296,7 +316,7 @@ impl Log {
         let (segment, written_lsn) = {
             let mut writer = self.writer.lock();
             self.write(&mut writer).map_err(io::Error::other)?;
-            (writer.current_segment()?.clone(), writer.written_lsn)
+            (writer.current_segment()?.clone(), self.written_lsn.load(Relaxed))
         };
         if !segment.is_temporary {
             self.sync().map_err(io::Error::other)?;
@@ -314,7 +334,7 @@ impl Log {
         let mut synced_lsn = self.synced_lsn.lock();
         let mut writer = self.writer.lock();
         writer.current_segment()?.publish()?;
-        *synced_lsn = writer.written_lsn;
+        *synced_lsn = self.written_lsn.load(Relaxed);
         Ok(())
     }
 
@@ -334,7 +354,7 @@ impl Log {
         let now = self.clock.now();
         let writer = self.writer.lock();
         let segment = writer.segment.clone().filter(|segment| !segment.is_temporary);
-        let written_lsn = writer.written_lsn;
+        let written_lsn = self.written_lsn.load(Relaxed);
         drop(writer);
         if let Some(segment) = segment
             && written_lsn > *synced_lsn
@@ -370,28 +390,27 @@ impl Log {
 
     /// Writes all pending frames to the segment, or discards them if there is no segment.
     fn write(&self, writer: &mut Writer) -> Result<(), LogFailure> {
-        {
-            let frames = &mut self.pending.lock().frames;
-            if writer.unwritten.is_empty() {
-                std::mem::swap(&mut writer.unwritten, frames);
-            } else {
-                writer.unwritten.append(frames);
+        let Writer { segment, unwritten, temporary_segment_error } = writer;
+        self.pending.lock().move_to(unwritten);
+        unwritten.drain(|frames| {
+            if let Some(open_segment) = segment
+                && let Err(error) = open_segment.append(frames)
+            {
+                if !open_segment.is_temporary {
+                    return Err(self.fail(LogFailure::from_write_error(&error)));
+                }
+                *segment = None;
+                *temporary_segment_error = Some(error);
             }
-        }
-        if let Some(segment) = &mut writer.segment
-            && let Err(error) = segment.append(&writer.unwritten)
-        {
-            if !segment.is_temporary {
-                return Err(self.fail(LogFailure::from_write_error(&error)));
-            }
-            writer.segment = None;
-            writer.temporary_segment_error = Some(error);
-        }
-        writer.written_lsn += writer.unwritten.len() as u64;
-        self.disk_bytes.fetch_add(writer.unwritten.len() as u64, Relaxed);
-        writer.unwritten.clear();
-        writer.unwritten.shrink_to(KEPT_BUFFER_BYTES);
-        Ok(())
+            self.written_lsn.fetch_add(frames.len() as u64, Relaxed);
+            self.disk_bytes.fetch_add(frames.len() as u64, Relaxed);
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn unwritten_bytes(&self) -> u64 {
+        self.end_lsn().saturating_sub(self.written_lsn.load(Relaxed))
     }
 
     fn must_sync(&self) -> bool {

@@ -7,8 +7,8 @@ use super::defaults::{allow_unreserved, default_request};
 use crate::command::context::HandlerBuffers;
 use crate::command::handlers::prelude::*;
 use crate::command::shortage::explain_shortage;
-use crate::filter;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
+use crate::filter::{self, ItemHash};
 use crate::keyspace::{DatabaseWriter, ValueAccess};
 use crate::resp::Requests;
 use crate::value::ValueSpec;
@@ -160,6 +160,7 @@ fn add_items(
     items: Args<'_>,
     request: impl FnOnce() -> Result<FilterRequest>,
 ) -> Result<Option<GrowthFailure>> {
+    context.guard.charge_for_records((items.len() * size_of::<ItemHash>()) as u64)?;
     let HandlerBuffers { answers, batch_buffers, .. } = context.buffers;
     answers.resize(items.len(), false);
     let db = context.session.db;

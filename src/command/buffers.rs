@@ -3,6 +3,8 @@
 use super::context::HandlerBuffers;
 use super::definition::Command;
 use super::errors::Error;
+use super::flags::DENY_OOM;
+use crate::filter::ItemHash;
 use crate::keyspace::WriteEffects;
 use crate::resp::{Replies, RequestQueue};
 
@@ -74,4 +76,23 @@ pub(super) struct QueuedBatch {
     pub command: &'static Command,
     /// The number of requests. It is 1 unless the command is an add or a check.
     pub length: usize,
+}
+
+/// Estimates the bytes of records that the adds and creations of a transaction will log.
+pub(super) fn estimate_records(queue: &RequestQueue, batches: &[QueuedBatch]) -> u64 {
+    const BYTES_PER_BATCH: usize = 64;
+    let mut requests = queue.requests().iter();
+    let mut total = 0;
+    for batch in batches {
+        let mut key_bytes = 0;
+        let mut items = 0;
+        for args in requests.by_ref().take(batch.length) {
+            key_bytes = args.get(1).map_or(0, <[u8]>::len);
+            items += args.len().saturating_sub(2);
+        }
+        if batch.command.has(DENY_OOM) {
+            total += BYTES_PER_BATCH + key_bytes + items * size_of::<ItemHash>();
+        }
+    }
+    total as u64
 }

@@ -3,7 +3,7 @@
 
 use tracing::debug;
 
-use super::buffers::{CommandBuffers, QueuedBatch};
+use super::buffers::{CommandBuffers, QueuedBatch, estimate_records};
 use super::call::{MAX_QUICK_BYTES, call};
 use super::context::{Caller, Context};
 use super::definition::{Command, Handler};
@@ -13,6 +13,7 @@ use super::gate::{self, Admitted, Denied};
 use super::gather::{CommandCache, Prefetcher, gather};
 use super::monitor::show_to_monitors;
 use super::session::{HeldUp, Session};
+use super::shortage::explain_shortage;
 use super::timer::{CommandTimer, TimeSlice};
 use crate::keyspace::{lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, Requests};
@@ -250,9 +251,6 @@ impl Dispatcher<'_> {
             replies.null_array();
             return Ok(());
         }
-        let start = replies.unsent().len();
-        let uncommitted_before = handler_buffers.uncommitted.len();
-        replies.array(transaction.length);
         let mut context = Context {
             state,
             session: self.session,
@@ -260,14 +258,20 @@ impl Dispatcher<'_> {
             buffers: handler_buffers,
             caller: Caller::Transaction,
         };
+        if queue.size() > MAX_QUICK_BYTES {
+            context.begin_long_work();
+            context.guard.charge_for_records(estimate_records(queue, queued_batches)).map_err(
+                |error| explain_shortage(&mut context, b"", error.into()).aborting_transaction(),
+            )?;
+        }
+        let start = replies.unsent().len();
+        let uncommitted_before = context.buffers.uncommitted.len();
+        replies.array(transaction.length);
         let requests = queue.requests();
         let mut consumed = 0;
         let mut prefetcher = Prefetcher::default();
         let mut timer = CommandTimer::new(state, requests);
         let mut time_slice = TimeSlice::default();
-        if queue.size() > MAX_QUICK_BYTES {
-            context.begin_long_work();
-        }
         for &QueuedBatch { command, length } in queued_batches.iter() {
             if !command.is_batched() && time_slice.is_over(state) {
                 context.begin_long_work();

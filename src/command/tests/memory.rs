@@ -144,3 +144,14 @@ fn the_records_of_a_huge_batch_need_free_memory() {
     assert!(add(&server, "f", 0..300_000) > 299_000);
     assert_eq!(server.restarted(&[]).contents(), server.contents());
 }
+
+#[test]
+fn the_records_of_a_huge_transaction_need_free_memory() {
+    let server = TestServer::new(&["--maxmemory", "1mb"]);
+    let keys = ["a", "b"].map(|name| name.repeat(10_000));
+    let adds =
+        String::from_iter((0..3_000).map(|item| format!("BF.ADD {} {item};", keys[item % 2])));
+    let replies = server.run(&format!("MULTI; {adds} EXEC; DBSIZE"));
+    assert!(replies.contains("EXECABORT Transaction discarded because of: OOM logging the change"));
+    assert!(replies.ends_with(" :0"));
+}

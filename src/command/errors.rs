@@ -7,7 +7,7 @@ use crate::filter;
 use crate::filter::ApplyError;
 use crate::filter::bloom::{NotANumber, Overfull};
 use crate::resp::Args;
-use crate::state::AddReplicaError;
+use crate::state::{AddReplicaError, KillError};
 use crate::value::AccessError;
 use crate::value::dump::DumpError;
 
@@ -15,7 +15,7 @@ use crate::value::dump::DumpError;
 const MAX_QUOTED_BYTES: usize = 128;
 
 /// The text of an error reply, without the leading `-`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(pub Cow<'static, str>);
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -136,6 +136,17 @@ pub const EXCESS_KEY_COUNT: Error =
     fixed("ERR Number of keys can't be greater than number of args");
 pub const BAD_SCRIPT_FLUSH: Error = fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option");
 pub const NO_RUNNING_SCRIPT: Error = fixed("NOTBUSY No scripts in execution right now.");
+pub const SCRIPT_HAS_WRITTEN: Error = fixed(
+    "UNKILLABLE Sorry the script already executed write commands against the dataset. You can either wait the script \
+     termination or kill the server in a hard way using the SHUTDOWN NOSAVE command.",
+);
+pub const BUSY: Error =
+    fixed("BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.");
+pub const SCRIPT_KILLED: Error = fixed("ERR Script killed by user with SCRIPT KILL...");
+pub const SCRIPT_ABANDONED: Error =
+    fixed("ERR the script was ended because its connection is closing");
+pub const WRITING_SCRIPT_TIMED_OUT: Error =
+    fixed("ERR the script was ended at lua-write-time-limit");
 pub const SCRIPT_TOO_LONG: Error = fixed("ERR a script may have at most 256 KiB");
 pub const SCRIPT_CACHE_FULL: Error =
     fixed("OOM the loaded scripts have reached 16 MiB; SCRIPT FLUSH makes room");
@@ -250,6 +261,15 @@ impl From<AddReplicaError> for Error {
         match error {
             AddReplicaError::IsReplica => CHAINED_REPLICA,
             AddReplicaError::TooManyReplicas => TOO_MANY_REPLICAS,
+        }
+    }
+}
+
+impl From<KillError> for Error {
+    fn from(error: KillError) -> Self {
+        match error {
+            KillError::NoneRunning => NO_RUNNING_SCRIPT,
+            KillError::HasWritten => SCRIPT_HAS_WRITTEN,
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use crate::keyspace::LockMode;
 
-pub type Flags = u16;
+pub type Flags = u32;
 /// May change the keyspace. Rejected on a replica, and while the log has failed or there are too
 /// few good replicas.
 pub const WRITE: Flags = 1;
@@ -34,6 +34,9 @@ pub const EXCLUSIVE: Flags = 1 << 10;
 pub const SUBSCRIBER: Flags = 1 << 11;
 /// Runs a script. Its keys follow a `numkeys` argument, instead of having fixed positions.
 pub const SCRIPT: Flags = 1 << 12;
+/// Tells clients and Sentinel whether the server is well, so it fails while writes are refused because
+/// of the disk, or a script is busy.
+pub const HEALTH_CHECK: Flags = 1 << 13;
 
 /// How commands with these flags lock their shards.
 #[inline]

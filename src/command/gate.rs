@@ -12,7 +12,7 @@ use super::context::Caller;
 use super::definition::Command;
 use super::errors::{self, Error, Result};
 use super::flags::{
-    Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
+    Flags, HEALTH_CHECK, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
 };
 use super::session::Session;
 use crate::keyspace::{ShardGuard, ShardSet, WriteEffects};
@@ -95,8 +95,15 @@ pub fn lock<'a>(
     flags: Flags,
     effects: &'a mut WriteEffects,
 ) -> std::result::Result<ShardGuard<'a>, Denied> {
+    let held_up =
+        || if state.long_scripts.is_busy() { errors::BUSY.into() } else { Denied::HeldUp };
+    if flags & SCRIPT != 0 && has_most_long_scripts(state) {
+        return Err(held_up());
+    } else if flags & HEALTH_CHECK != 0 && state.long_scripts.is_busy() {
+        return Err(errors::BUSY.into());
+    }
     let guard = ShardGuard::try_lock(&state.store.keyspace, shards, lock_mode(flags), effects)
-        .ok_or(Denied::HeldUp)?;
+        .ok_or_else(held_up)?;
     check_server(state, flags)?;
     // After a failure the log stays congested, and a script must still get to its own error.
     let log = &state.store.log;
@@ -108,6 +115,12 @@ pub fn lock<'a>(
         return Err(Denied::HeldUp);
     }
     Ok(guard)
+}
+
+/// Each long script has a thread and its memory, so their number is limited.
+fn has_most_long_scripts(state: &ServerState) -> bool {
+    let count = state.long_scripts.count();
+    count > 0 && count >= state.config().io_threads
 }
 
 /// Call with the command's shards locked, so that a primary cannot become a replica before the

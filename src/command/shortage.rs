@@ -8,7 +8,7 @@ use crate::memory::Shortage;
 #[cold]
 pub fn explain_shortage(context: &mut Context<'_, '_>, key: &[u8], error: Error) -> Error {
     let shortage = context.guard.take_shortage();
-    if error.0 != errors::OUT_OF_MEMORY.0 {
+    if error != errors::OUT_OF_MEMORY {
         return error;
     }
     let budget = context.state.store.keyspace.budget();

@@ -7,8 +7,8 @@ use ahash::AHashMap;
 use super::definition::Handler::{self, Batched, Exec, Plain};
 use super::definition::{Command, KeyPositions};
 use super::flags::{
-    ADMIN, ALL_SHARDS, DENY_OOM, EXCLUSIVE, FAST, Flags, IMMEDIATE, NO_AUTH, NO_MULTI, NO_SCRIPT,
-    READ, SCRIPT, SUBSCRIBER, WRITE,
+    ADMIN, ALL_SHARDS, DENY_OOM, EXCLUSIVE, FAST, Flags, HEALTH_CHECK, IMMEDIATE, NO_AUTH,
+    NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge};
 use super::handlers::{
@@ -137,7 +137,7 @@ pub static COMMANDS: &[Command] = &[
         "Returns a filter's expiry time in Unix milliseconds").keyed(),
     KEYS.command("persist", 2, WRITE | FAST, Plain(expire::persist), "key", "Removes a filter's expiry").keyed(),
 
-    CONNECTION.command("ping", -1, FAST | SUBSCRIBER, Plain(connection::ping), "[message]", "Returns PONG, or the message"),
+    CONNECTION.command("ping", -1, FAST | SUBSCRIBER | HEALTH_CHECK, Plain(connection::ping), "[message]", "Returns PONG, or the message"),
     CONNECTION.command("echo", 2, FAST, Plain(connection::echo), "message", "Returns the message"),
     CONNECTION.command("select", 2, FAST, Plain(connection::select), "index", "Chooses one of the 16 databases"),
     CONNECTION.command("hello", -1, FAST | NO_AUTH, Plain(connection::hello), "[protover [AUTH username password] [SETNAME name]]",
@@ -182,8 +182,8 @@ pub static COMMANDS: &[Command] = &[
         SCRIPTING.command("script|load", 3, NO_SCRIPT, Plain(scripts::load), "script", "Caches a script, and returns its SHA-1"),
         SCRIPTING.command("script|exists", -3, NO_SCRIPT, Plain(scripts::exists), "sha1...", "Checks for each script whether it is cached"),
         SCRIPTING.command("script|flush", -2, NO_SCRIPT, Plain(scripts::flush), "[ASYNC | SYNC]", "Empties the cache"),
-        SCRIPTING.command("script|kill", 2, NO_SCRIPT | ALL_SHARDS | EXCLUSIVE, Plain(scripts::kill), "",
-            "Waits for running scripts and returns NOTBUSY; only lua-time-limit stops a script"),
+        SCRIPTING.command("script|kill", 2, NO_SCRIPT, Plain(scripts::kill), "",
+            "Ends the running scripts, unless one has written"),
         SCRIPTING.help("script|help"),
     ]),
 

@@ -58,6 +58,8 @@ pub struct Config {
     pub slowlog_max_len: usize,
     pub enable_scripts: bool,
     pub lua_time_limit: u64,
+    pub lua_write_time_limit: u64,
+    pub busy_reply_threshold: u64,
     pub lua_memory_limit: ByteSize,
     pub replicaof: Option<Primary>,
     pub masterauth_file: String,

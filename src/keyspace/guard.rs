@@ -1,9 +1,10 @@
 //! Locking a set of shards. All changes made under one guard are logged as one atomic unit.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 
 use super::database::{Database, Entry};
-use super::key::{HashedKey, Key};
+use super::key::{HashedKey, Key, KeyHasher};
 use super::locks::{LockMode, ShardLock, ShardLocks, lock_shards, try_lock_shards};
 use super::long_hold::LongHold;
 use super::shard::ShardData;
@@ -19,6 +20,8 @@ const MIN_DEFERRED_FREE_BYTES: u64 = 1 << 20;
 
 /// Fewer records than this need no charge, because the log bounds how much it has not written.
 const MIN_CHARGED_RECORD_BYTES: u64 = 1 << 20;
+
+pub(super) type KeySet = HashSet<(Db, Key), KeyHasher>;
 
 /// The work that guards leave for their owner to do after unlocking.
 #[derive(Default)]
@@ -71,6 +74,8 @@ pub struct ShardGuard<'a> {
     pub(super) effects: &'a mut WriteEffects,
     /// Whether changes must be encoded for the log.
     pub(super) recording: bool,
+    /// The keys whose values were created since [`Self::track_created`], under their present names.
+    pub(super) created: Option<Box<KeySet>>,
     shards: ShardSet,
     mode: LockMode,
     long_hold: Option<LongHold>,
@@ -110,13 +115,43 @@ impl<'a> ShardGuard<'a> {
     ) -> Self {
         let recording = mode == LockMode::Write && keyspace.log.is_recording();
         let now = LazyTime { clock: &keyspace.clock, cached: OnceCell::new() };
-        Self { keyspace, effects, recording, shards, mode, long_hold: None, locks, now }
+        Self {
+            keyspace,
+            effects,
+            recording,
+            created: None,
+            shards,
+            mode,
+            long_hold: None,
+            locks,
+            now,
+        }
     }
 
     /// Tells other threads that these shards will stay locked for long.
     pub fn hold_long(&mut self) {
         let Self { long_hold, keyspace, shards, .. } = self;
         long_hold.get_or_insert_with(|| LongHold::new(&keyspace.long_holds, *shards)).begin();
+    }
+
+    /// Returns a hold on these shards that has not begun, for work that finds out that it is long
+    /// where it cannot reach the guard.
+    pub fn prepare_long_hold(&self) -> LongHold {
+        LongHold::new(&self.keyspace.long_holds, self.shards)
+    }
+
+    /// Starts to note which values are created, for [`Self::take_created`].
+    pub fn track_created(&mut self) {
+        self.created = Some(Box::default());
+    }
+
+    pub fn take_created(&mut self) -> impl Iterator<Item = (Db, Key)> + use<> {
+        self.created.take().into_iter().flat_map(|keys| *keys)
+    }
+
+    /// The size of the records that have been made under this guard.
+    pub fn record_bytes(&self) -> usize {
+        self.effects.records.bytes.len()
     }
 
     pub fn now(&self) -> u64 {

@@ -50,6 +50,7 @@ pub use expiry::remove_expired;
 pub use guard::{ShardGuard, WriteEffects};
 pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
 pub use locks::LockMode;
+pub use long_hold::LongHold;
 pub use prefetch::{PREFETCH_LOOKAHEAD, lock_and_prefetch_items, prefetch_items};
 pub use reader::DatabaseReader;
 pub use replay::{Replay, ReplayError};

@@ -52,6 +52,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         let entry =
             self.charge_and_build(key, spec.memory(), deadline, || Value::new_at(spec, now))?;
         self.insert(key, entry, Contents::Empty);
+        self.set_created(key, true);
         Ok(())
     }
 
@@ -93,6 +94,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
                 .inspect_err(|_| self.guard.keyspace.budget.release(Key::heap_cost(key)))?;
         }
         self.insert(key, entry, Contents::Populated);
+        self.set_created(key, true);
         Ok(())
     }
 
@@ -133,6 +135,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         if exists {
             self.guard.discard(self.db, key);
             self.record_and_touch(key, Record::Delete);
+            self.set_created(key, false);
         }
         exists
     }
@@ -151,6 +154,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         budget.release(growth);
         self.record_and_touch(from, Record::Rename { to });
         self.guard.touch(self.db, to, 0);
+        let was_created = self.set_created(from, false);
+        self.set_created(to, was_created);
         Ok(())
     }
 
@@ -172,6 +177,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             }
         }
         if removed > 0 {
+            self.guard.created.iter_mut().for_each(|keys| keys.retain(|(db, _)| *db != self.db));
             self.guard.data_mut(0).changes += removed;
             self.guard.record(&[Record::Flush { db: self.db }]);
         }
@@ -251,6 +257,15 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             );
         }
         Some((outcome, changes))
+    }
+
+    /// Notes whether the key's value is one that the guard has seen created, and returns whether it
+    /// was.
+    fn set_created(&mut self, key: &[u8], is_created: bool) -> bool {
+        self.guard.created.as_mut().is_some_and(|keys| {
+            let key = (self.db, Key::new(key));
+            if is_created { !keys.insert(key) } else { keys.remove(&key) }
+        })
     }
 
     fn record_and_touch(&mut self, key: &[u8], record: Record<'_>) {

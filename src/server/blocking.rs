@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 use tracing::error;
@@ -49,10 +50,14 @@ pub fn rewrite_config(server: &Server) -> Outcome {
 }
 
 pub fn shut_down(server: &Server, save: FinalSave, force: bool) -> Outcome {
+    let is_urgent = save == FinalSave::Never || force;
+    let grace = if is_urgent { 0 } else { server.state.config().shutdown_timeout };
+    server.state.long_scripts.begin_stop(Duration::from_secs(grace));
     let save = match server.state.store.prepare_close(save) {
         Ok(()) => save,
         Err(_) if force => FinalSave::Never,
         Err(error) => {
+            server.state.long_scripts.cancel_stop();
             error!(
                 "not shutting down, since data would be lost ({error}); SHUTDOWN NOSAVE overrides this"
             );

@@ -6,6 +6,7 @@ mod channels;
 mod client;
 mod clients;
 mod id;
+mod long_scripts;
 mod monitors;
 mod push;
 mod role;
@@ -20,6 +21,7 @@ pub use client::{
     Activity, Client, ClientAddress, ClientState, ClientType, Labels, Peer, PendingBytes, Traffic,
 };
 pub use clients::ClientTotals;
+pub use long_scripts::{KillError, LongScript, LongScripts};
 pub use monitors::Monitors;
 pub use role::{
     AddReplicaError, LinkStatus, PrimaryLink, Replica, ReplicationPosition, WriteOffset,

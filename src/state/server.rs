@@ -1,6 +1,7 @@
 //! The state that all connections share.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Instant;
@@ -10,6 +11,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use super::channels::Channels;
 use super::clients::Clients;
 use super::id::random_id;
+use super::long_scripts::LongScripts;
 use super::monitors::Monitors;
 use super::role::Role;
 use super::scripts::ScriptCache;
@@ -38,6 +40,7 @@ pub struct ServerState {
     pub monitors: Monitors,
     pub channels: Channels,
     pub scripts: ScriptCache,
+    pub long_scripts: Arc<LongScripts>,
     config: RwLock<Config>,
     /// Held during `CONFIG REWRITE`, so that two never write the file at once.
     rewriting: Mutex<()>,
@@ -64,6 +67,7 @@ impl ServerState {
             monitors: Monitors::default(),
             channels: Channels::default(),
             scripts: ScriptCache::default(),
+            long_scripts: Arc::default(),
             rewriting: Mutex::default(),
             store,
             clients: Clients::new(clock),

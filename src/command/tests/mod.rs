@@ -9,6 +9,7 @@ mod dumps;
 mod filters;
 mod introspection;
 mod keys;
+mod long_scripts;
 mod long_work;
 mod memory;
 mod merges;

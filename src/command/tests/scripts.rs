@@ -156,7 +156,6 @@ fn the_memory_limit_covers_values_requests_and_replies() {
         "return #('a'):rep(2^29)",
         "local t = {} while true do t[#t + 1] = {} end",
         &format!("{many} return t"),
-        &format!("{many} for i = 1, 100 do redis.call('del', s) end"),
         &format!("local s, x = ('a'):rep(2^20 * 1.5) {}", "x = s < s ".repeat(2_000)),
         &format!("{many} return redis.call('exists', unpack(t))"),
     ] {

@@ -1,10 +1,12 @@
 //! Converts values between Lua and RESP, by Redis's rules. A script always sees RESP2 replies.
 
+use std::cell::RefCell;
+
 use mlua::{Lua, Table, Value};
 use redis_protocol::resp2::decode::decode_range;
 use redis_protocol::resp2::types::RangeFrame;
 
-use super::vm::LuaVm;
+use super::watchdog::Watchdog;
 use crate::command::errors::{self, Result};
 use crate::resp::{Replies, RequestQueue};
 
@@ -93,7 +95,12 @@ pub fn text_field(table: &Table, name: &str) -> Result<Option<String>> {
 
 /// Writes a script's result as a reply. A table can contain itself, or another table many times
 /// over, so depth, time and size are checked at each step.
-pub fn write_reply(vm: &LuaVm, value: &Value, depth: usize, replies: &mut Replies) -> Result {
+pub fn write_reply(
+    watchdog: &RefCell<Watchdog>,
+    value: &Value,
+    depth: usize,
+    replies: &mut Replies,
+) -> Result {
     match value {
         _ if replies.overflowed() => {}
         Value::Boolean(true) => replies.integer(1),
@@ -101,8 +108,8 @@ pub fn write_reply(vm: &LuaVm, value: &Value, depth: usize, replies: &mut Replie
         Value::Number(number) => replies.integer(*number as i64),
         Value::String(text) => replies.bulk(&*text.as_bytes()),
         Value::Table(_) if depth == MAX_DEPTH => return Err(errors::SCRIPT_REPLY_TOO_DEEP),
-        Value::Table(_) if vm.is_out_of_time() => return Err(errors::SCRIPT_TIMED_OUT),
         Value::Table(table) => {
+            watchdog.borrow_mut().check()?;
             if let Some(error) = text_field(table, "err")? {
                 replies.error(&error);
             } else if let Some(status) = text_field(table, "ok")? {
@@ -111,7 +118,7 @@ pub fn write_reply(vm: &LuaVm, value: &Value, depth: usize, replies: &mut Replie
                 replies.array(table.sequence_values::<Value>().count());
                 for element in table.sequence_values() {
                     write_reply(
-                        vm,
+                        watchdog,
                         &element.map_err(|_| errors::SCRIPT_OUT_OF_MEMORY)?,
                         depth + 1,
                         replies,

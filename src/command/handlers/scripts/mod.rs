@@ -2,12 +2,13 @@
 //!
 //! The handlers are in this file. `compile` turns a script into cached bytecode. `run` runs it and
 //! dispatches the commands that it calls. `convert` translates values between Lua and RESP. `vm`
-//! holds the Lua state and its limits, and `sandbox.lua` defines what a script can reach.
+//! holds the Lua state, `watchdog` keeps the time, and `sandbox.lua` defines what a script can reach.
 
 mod compile;
 mod convert;
 mod run;
 mod vm;
+mod watchdog;
 
 use std::sync::Arc;
 
@@ -71,9 +72,10 @@ pub fn flush(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     Ok(())
 }
 
-/// This command locks all shards, so by the time that it runs, any script has ended.
-pub fn kill(_: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
-    Err(errors::NO_RUNNING_SCRIPT)
+pub fn kill(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    context.state.long_scripts.kill()?;
+    replies.ok();
+    Ok(())
 }
 
 /// Runs the script that `get_script` returns. `args` are the script or its digest, `numkeys`, the
@@ -95,8 +97,7 @@ fn eval_with(
         context,
         Invocation { script: &*get_script(scripts)?, keys_and_arguments, key_count, may_write },
         replies,
-    );
-    Ok(())
+    )
 }
 
 /// Returns the script cache, or an error if scripting is turned off.

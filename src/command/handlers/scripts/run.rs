@@ -3,86 +3,121 @@
 //! All shards stay locked while a script runs, so it is atomic and its writes are logged as one
 //! unit.
 
-use std::time::Duration;
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use mlua::{Table, Value};
 
 use super::convert;
 use super::vm::{Invocation, LuaVm, ScriptOutcome};
+use super::watchdog::Watchdog;
 use crate::command::call::call;
 use crate::command::context::{Caller, Context};
 use crate::command::definition::Command;
 use crate::command::errors::{self, Error, Result};
 use crate::command::flags::WRITE;
 use crate::command::gate;
+use crate::command::shortage::explain_shortage;
 use crate::command::table::find_command;
 use crate::command::timer::CommandTimer;
+use crate::keyspace::DatabaseWriter;
 use crate::resp::{Protocol, Replies, RequestQueue};
 
 thread_local! {
     static VM: mlua::Result<LuaVm> = LuaVm::new();
 }
 
-/// Runs a script and writes its reply or its error. An error does not undo the script's writes.
+/// Beyond `lua-memory-limit`, a script's records are charged in steps of this size.
+const RECORD_CHARGE_BYTES: usize = 4 << 20;
+
+/// Runs a script and writes its reply or its error. An error does not undo the script's writes,
+/// except that a script which is cut short leaves no filter that it has created.
 pub fn run_script(
     context: &mut Context<'_, '_>,
     invocation: Invocation<'_>,
     replies: &mut Replies,
-) {
-    let config = context.state.config();
-    let time_limit = Duration::from_millis(config.lua_time_limit);
-    let max_bytes = config.lua_memory_limit.0 as usize;
-    drop(config);
+) -> Result {
+    let max_bytes = context.state.config().lua_memory_limit.0 as usize;
+    // Arguments may take half of the script's own memory. The rest is borrowed from `maxmemory`.
+    let allowance = invocation.script.memory_allowance(max_bytes);
+    let borrowed = invocation.short_argument_memory().saturating_sub(allowance / 2);
+    let _charge = (borrowed > 0)
+        .then(|| context.guard.charge_temporarily("passing the arguments", borrowed as u64))
+        .transpose()?;
     // The script's commands change these three, and the client must not see that.
     let outer_caller = context.caller;
     let outer_db = context.session.db;
     let outer_command = context.session.last_command;
 
+    let watchdog = Rc::new(RefCell::new(Watchdog::new(context)));
+    context.guard.track_created();
     let mut script_run = ScriptRun {
+        allowed_record_bytes: context.guard.record_bytes() + max_bytes,
         context,
+        watchdog: &watchdog,
         may_write: invocation.may_write,
-        has_written: false,
         max_bytes,
-        written_bytes: 0,
+        has_returned: false,
         request: RequestQueue::default(),
     };
     let mut reply = Replies::limited(replies.protocol, max_bytes);
     let outcome = VM.with(|vm| {
         let vm = vm.as_ref().map_err(Clone::clone)?;
-        vm.with_limits(time_limit, invocation.script.memory_allowance(max_bytes), || {
+        vm.with_memory_limit(allowance + borrowed, || {
             script_run.evaluate(vm, invocation, &mut reply)
         })
     });
-    let has_written = script_run.has_written;
+    let outcome = outcome.unwrap_or_else(|error| Err(error_from_mlua(&error)));
+    let has_returned = script_run.has_returned;
+    let watchdog = watchdog.borrow();
+    if watchdog.is_long() {
+        context.begin_long_work();
+    }
+    // An application may take a filter that exists for one that is fully loaded.
+    let created = context.guard.take_created();
+    if !has_returned
+        && (watchdog.ending().is_some() || outcome.as_ref().is_err_and(is_lack_of_memory))
+    {
+        created.for_each(|(db, key)| _ = DatabaseWriter::new(context.guard, db).delete(&key));
+    }
     let start = replies.unsent().len();
     context.caller = outer_caller;
     context.session.db = outer_db;
     context.session.last_command = outer_command;
-    match outcome.unwrap_or_else(|error| Err(error_from_mlua(&error))) {
+    match outcome {
         Ok(()) => replies.append(reply),
         Err(error) => replies.error(&error.0),
     }
-    if has_written {
+    if watchdog.has_written() {
         context.mark_uncommitted(start..replies.unsent().len(), 1);
     }
+    Ok(())
+}
+
+/// Whether a script has failed at `lua-memory-limit` or at `maxmemory`.
+fn is_lack_of_memory(error: &Error) -> bool {
+    error.0.starts_with("OOM ") || error.0.starts_with(&*errors::SCRIPT_OUT_OF_MEMORY.0)
 }
 
 /// The state of a running script.
 struct ScriptRun<'g, 'a, 'k> {
     context: &'g mut Context<'a, 'k>,
+    watchdog: &'g Rc<RefCell<Watchdog>>,
     may_write: bool,
-    has_written: bool,
     max_bytes: usize,
-    /// The total size of the script's write requests. It approximates the size of their records,
-    /// which stay in memory until the script ends.
-    written_bytes: usize,
+    /// How large the guard's records may get without a further charge. They stay in memory until
+    /// the script ends.
+    allowed_record_bytes: usize,
+    /// The script has run to its end, although its reply may still fail.
+    has_returned: bool,
     /// The buffer for the request of the current `redis.call`.
     request: RequestQueue,
 }
 
 impl ScriptRun<'_, '_, '_> {
     fn evaluate(&mut self, vm: &LuaVm, invocation: Invocation<'_>, reply: &mut Replies) -> Result {
-        let outcome = vm.run(invocation, |arguments, count| {
+        let watchdog = self.watchdog;
+        let outcome = vm.run(invocation, watchdog, |arguments, count| {
             let mut reply = Replies::limited(Protocol::Resp2, self.max_bytes);
             if let Err(error) = self.call_command(arguments, count, &mut reply) {
                 reply = Replies::default();
@@ -90,11 +125,15 @@ impl ScriptRun<'_, '_, '_> {
             }
             convert::reply_to_lua(&vm.lua, reply.unsent())
         });
-        match outcome {
-            Ok(ScriptOutcome::Returned(value)) => convert::write_reply(vm, &value, 0, reply),
-            _ if vm.is_out_of_time() => Err(errors::SCRIPT_TIMED_OUT),
-            Err(error) => Err(error_from_mlua(&error)),
-            Ok(ScriptOutcome::Raised { error, line }) => {
+        let ending = watchdog.borrow().ending();
+        match (outcome, ending) {
+            (_, Some(error)) => Err(error),
+            (Ok(ScriptOutcome::Returned(value)), None) => {
+                self.has_returned = true;
+                convert::write_reply(watchdog, &value, 0, reply)
+            }
+            (Err(error), None) => Err(error_from_mlua(&error)),
+            (Ok(ScriptOutcome::Raised { error, line }), None) => {
                 let text = error_from_lua_value(&error).0;
                 let digest = invocation.script.digest;
                 Err(Error::new(format!("{text} script: {digest}, on @user_script:{line}.")))
@@ -110,14 +149,20 @@ impl ScriptRun<'_, '_, '_> {
         let args = requests.get(0);
         let command =
             Command::resolve(find_command(&args[0]), args).map_err(|_| errors::CALL_UNKNOWN)?;
-        self.written_bytes += if command.has(WRITE) { self.request.size() } else { 0 };
-        if self.written_bytes > self.max_bytes {
-            return Err(errors::SCRIPT_OUT_OF_MEMORY);
-        }
-        context.caller =
-            Caller::Script { may_write: self.may_write, has_written: self.has_written };
+        let has_written = self.watchdog.borrow().has_written();
+        context.caller = Caller::Script { may_write: self.may_write, has_written };
         let admitted = gate::admit(context.state, context.session, context.caller, command, args)?;
-        self.has_written |= command.has(WRITE);
+        if command.has(WRITE) {
+            while context.guard.record_bytes() > self.allowed_record_bytes {
+                if let Err(error) = context.guard.charge_for_records(RECORD_CHARGE_BYTES as u64) {
+                    let key = command.keys(args).next().unwrap_or_default();
+                    let error = explain_shortage(context, key, error.into());
+                    return Err(self.watchdog.borrow_mut().end(error));
+                }
+                self.allowed_record_bytes += RECORD_CHARGE_BYTES;
+            }
+            self.watchdog.borrow_mut().begin_write()?;
+        }
         let mut timer = CommandTimer::new(context.state, requests);
         let uncommitted_before = context.buffers.uncommitted.len();
         timer.start(command, 0..1, &context.session.client, reply);

@@ -1,14 +1,14 @@
-//! A thread's Lua state, with its time and memory limits.
+//! A thread's Lua state, with its memory limit.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
 
 use mlua::chunk::ChunkMode;
 use mlua::{Function, Lua, LuaOptions, LuaString, StdLib, Table, Value, VmState};
 use sha1_smol::Sha1;
 use tracing::{debug, info, trace, warn};
 
+use super::watchdog::Watchdog;
 use crate::resp::Args;
 use crate::state::Script;
 
@@ -27,12 +27,28 @@ pub struct Invocation<'a> {
     pub may_write: bool,
 }
 
+impl Invocation<'_> {
+    /// The memory that Lua needs for the short arguments. It is twice their size, because Lua lets
+    /// as much garbage pile up as it has live data. Long arguments are left out, since the memory
+    /// limit also bounds how long one instruction can take.
+    pub fn short_argument_memory(&self) -> usize {
+        const MAX_SHORT_BYTES: usize = 1 << 10;
+        // A string's header and rounding, and its slots in the table and among Lua's strings.
+        const OVERHEAD: usize = 64;
+        let lengths = self.keys_and_arguments.iter().map(<[u8]>::len);
+        lengths
+            .filter(|&length| length <= MAX_SHORT_BYTES)
+            .map(|length| 2 * (length + OVERHEAD))
+            .sum()
+    }
+}
+
 pub struct LuaVm {
     pub lua: Lua,
     /// The function that `sandbox.lua` returns, which runs a script in the sandbox.
     runner: Function,
-    /// When the running script must end. Shared with Lua's interrupt callback.
-    deadline: Rc<Cell<Option<Instant>>>,
+    /// The running script's watchdog. Shared with Lua's interrupt callback.
+    watchdog: Rc<RefCell<Option<Rc<RefCell<Watchdog>>>>>,
 }
 
 pub enum ScriptOutcome {
@@ -54,35 +70,27 @@ impl LuaVm {
         })?;
         let sandbox = lua.load(include_str!("sandbox.lua")).set_name("=sandbox");
         let runner = sandbox.call((sha1hex, lua.create_function(log)?))?;
-        let vm = Self { lua, runner, deadline: Rc::default() };
-        let deadline = vm.deadline.clone();
+        let vm = Self { lua, runner, watchdog: Rc::default() };
+        let watchdog = vm.watchdog.clone();
         // A script that catches this error gets it again at its next call, loop or return.
-        vm.lua.set_interrupt(move |_| {
-            if has_passed(&deadline) {
-                Err(mlua::Error::runtime("out of time"))
-            } else {
-                Ok(VmState::Continue)
+        vm.lua.set_interrupt(move |_| match &*watchdog.borrow() {
+            Some(watchdog) if watchdog.borrow_mut().check().is_err() => {
+                Err(mlua::Error::runtime("the script must end"))
             }
+            _ => Ok(VmState::Continue),
         });
         Ok(vm)
     }
 
-    pub fn is_out_of_time(&self) -> bool {
-        has_passed(&self.deadline)
-    }
-
-    /// Calls `work` while Lua is limited to `time_limit`, and to `memory_limit` bytes more than it
-    /// uses now.
-    pub fn with_limits<T>(
+    /// Calls `work` while Lua is limited to `memory_limit` bytes more than it uses now.
+    pub fn with_memory_limit<T>(
         &self,
-        time_limit: Duration,
         memory_limit: usize,
         work: impl FnOnce() -> T,
     ) -> mlua::Result<T> {
         self.lua.set_memory_limit(self.lua.used_memory() + memory_limit)?;
-        self.deadline.set(Some(Instant::now() + time_limit));
         let result = work();
-        self.deadline.set(None);
+        self.watchdog.take();
         self.lua.set_memory_limit(0)?;
         if self.lua.used_memory() > GC_THRESHOLD_BYTES {
             self.lua.gc_collect()?;
@@ -95,18 +103,21 @@ impl LuaVm {
     pub fn run(
         &self,
         invocation: Invocation<'_>,
+        watchdog: &Rc<RefCell<Watchdog>>,
         mut call_command: impl FnMut(&Table, usize) -> mlua::Result<Value>,
     ) -> mlua::Result<ScriptOutcome> {
         let lua = &self.lua;
         let Invocation { script, keys_and_arguments, key_count, .. } = invocation;
         let chunk =
             lua.load(&script.bytecode[..]).set_mode(ChunkMode::Binary).set_name("@user_script");
-        let keys = lua.create_table()?;
-        let arguments = lua.create_table()?;
+        let keys = lua.create_table_with_capacity(key_count, 0)?;
+        let arguments = lua.create_table_with_capacity(keys_and_arguments.len() - key_count, 0)?;
         for (index, argument) in keys_and_arguments.iter().enumerate() {
             (if index < key_count { &keys } else { &arguments })
                 .raw_push(lua.create_string(argument)?)?;
         }
+        watchdog.borrow_mut().start();
+        self.watchdog.replace(Some(watchdog.clone()));
         let (succeeded, value, line): (bool, Value, u32) = lua.scope(|scope| {
             let call_command =
                 scope.create_function_mut(|_, (request, count): (Table, usize)| {
@@ -129,10 +140,6 @@ impl LuaVm {
             ScriptOutcome::Raised { error: value, line }
         })
     }
-}
-
-fn has_passed(deadline: &Cell<Option<Instant>>) -> bool {
-    deadline.get().is_some_and(|deadline| Instant::now() > deadline)
 }
 
 fn log(_: &Lua, (level, text): (u8, LuaString)) -> mlua::Result<()> {

@@ -1,0 +1,119 @@
+//! Scripts that load much, or run for long.
+
+use std::thread;
+
+use super::*;
+
+const ENDLESS: &str = "EVAL 'while true do end' 0";
+const BUSY: &str =
+    "-BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.";
+const PATIENT: &[&str] = &["--lua-time-limit", "60000", "--busy-reply-threshold", "1"];
+
+/// Sends `commands` from another thread, and runs `meanwhile` once a script has become busy.
+fn while_busy(server: &TestServer, commands: &str, meanwhile: impl FnOnce()) -> String {
+    thread::scope(|scope| {
+        let script = scope.spawn(|| server.run(commands));
+        while !server.state.long_scripts.is_busy() {
+            assert!(!script.is_finished(), "{}", script.join().unwrap());
+            thread::yield_now();
+        }
+        meanwhile();
+        script.join().unwrap()
+    })
+}
+
+#[test]
+fn a_script_that_has_written_gets_a_time_limit_of_its_own() {
+    let server = TestServer::new(&["--lua-time-limit", "100", "--lua-memory-limit", "1mb"]);
+    let warm = "for n=1,300000 do redis.call('BF.ADD',KEYS[1],n) end \
+                return redis.call('EXPIRE',KEYS[1],600)";
+    assert_eq!(server.call(cmd("EVAL").arg(warm).arg(1).arg("w")), Ok(1));
+    let restarted = server.restarted(&[]);
+    assert_eq!(restarted.run("TTL w"), ":600");
+    assert_eq!(found(&restarted, "w", 1..300_001), 300_000);
+    assert!(info_field(&server, "aof_current_size") < 300_000 * 17);
+}
+
+#[test]
+fn a_million_arguments_fit_the_default_limits() {
+    let server = TestServer::new(&[]);
+    let load =
+        "for _, item in ipairs(ARGV) do redis.call('BF.ADD', KEYS[1], item) end return #ARGV";
+    let item = |number| format!("https://example.com/a/rather/long/path/{number}");
+    let items = Vec::from_iter((0..1_000_000).map(item));
+    assert_eq!(server.call(cmd("EVAL").arg(load).arg(1).arg("f").arg(&items)), Ok(1_000_000));
+    assert_eq!(server.run(&format!("BF.EXISTS f {}", item(999_999))), ":1");
+    server.run("CONFIG SET maxmemory 10mb");
+    let error = server.call::<()>(cmd("EVAL").arg(load).arg(1).arg("f").arg(&items)).unwrap_err();
+    assert!(error.starts_with("OOM passing the arguments"), "{error}");
+}
+
+#[test]
+fn a_limit_that_ends_a_script_removes_the_filters_that_it_created() {
+    let begin = "redis.call('bf.add', 'old', 'b') redis.call('bf.add', 'new', 'a') \
+                 redis.call('bf.add', 'staged', 'a') redis.call('rename', 'staged', 'renamed') \
+                 redis.call('bf.add', 'kept', 'a') redis.call('rename', 'older', 'kept') \
+                 redis.call('copy', 'old', 'copied', 'db', 3)";
+    let log_much = "local key = ('k'):rep(1e5) redis.call('bf.add', key, 'a') \
+                    while true do redis.pcall('expire', key, 9) end";
+    for (write_time_limit, rest, cause) in [
+        ("50", "while true do end", "ERR the script was ended at lua-write-time-limit"),
+        (
+            "60000",
+            "local t = {} while true do t[#t + 1] = {} end",
+            "ERR the script was ended at lua-memory-limit",
+        ),
+        ("60000", "redis.call('bf.reserve', 'huge', 0.01, 1e9)", "OOM the filter needs"),
+        ("60000", log_much, "OOM logging the change"),
+    ] {
+        let server = TestServer::new(&["--maxmemory", "1mb", "--lua-memory-limit", "2mb"]);
+        server
+            .run(&format!("CONFIG SET lua-time-limit 49 lua-write-time-limit {write_time_limit}"));
+        server.run("BF.ADD old a; BF.ADD older a");
+        let error =
+            server.call::<()>(cmd("EVAL").arg(format!("{begin} {rest}")).arg(0)).unwrap_err();
+        assert!(error.starts_with(cause), "{error}");
+        assert_eq!(
+            Vec::from_iter(server.contents().into_keys()),
+            [(0, "kept".into()), (0, "old".into())]
+        );
+        assert_eq!(server.run("BF.MEXISTS old a b"), "*2 :1 :1");
+        assert_eq!(server.restarted(&[]).contents(), server.contents());
+    }
+}
+
+#[test]
+fn others_get_busy_and_can_kill_a_script_that_has_not_written() {
+    let server = TestServer::new(PATIENT);
+    let reply = while_busy(&server, ENDLESS, || {
+        let aborted = format!("-EXECABORT Transaction discarded because of: {}", &BUSY[1..]);
+        assert_eq!(
+            server.run("BF.ADD f a; PING; MULTI; EXISTS f; EXEC; SCRIPT KILL"),
+            format!("{BUSY} {BUSY} +OK +QUEUED {aborted} +OK")
+        );
+    });
+    assert_eq!(reply, "-ERR Script killed by user with SCRIPT KILL...");
+    assert_eq!(
+        server.run("PING; SCRIPT KILL"),
+        "+PONG -NOTBUSY No scripts in execution right now."
+    );
+}
+
+#[test]
+fn only_a_shutdown_ends_a_script_that_has_written() {
+    let server = TestServer::new(PATIENT);
+    let script = r#"EVAL "redis.call('bf.add', 'f', 'a') while true do end" 0"#;
+    while_busy(&server, script, || {
+        assert!(server.run("SCRIPT KILL").starts_with("-UNKILLABLE"));
+        server.run("SHUTDOWN NOSAVE");
+    });
+    assert_eq!(server.restarted(&[]).run("DBSIZE"), ":0");
+}
+
+#[test]
+fn a_killed_clients_scripts_end_with_it() {
+    let server = TestServer::new(PATIENT);
+    let pipeline = format!("{ENDLESS}; BF.ADD f a; {ENDLESS}");
+    while_busy(&server, &pipeline, || assert_eq!(server.run("CLIENT KILL ID 1"), ":1"));
+    assert_eq!(server.run("DBSIZE"), ":0");
+}

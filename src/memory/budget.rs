@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
+
 use super::allocator::{fragmented_bytes, release_free_pages};
 
 /// Fragmentation up to this many bytes, plus a share of the limit, is not counted against the limit.
@@ -80,11 +82,15 @@ impl Budget {
     /// Gives free pages back to the system, and measures the fragmentation that is left. Call several
     /// times a second.
     pub fn reclaim(&self) {
+        // The allocator would return at once while another thread's pages are still resident.
+        static RECLAIMING: Mutex<()> = Mutex::new(());
+        let _only_one = RECLAIMING.lock();
+        let released = self.released_since_reclaim.load(Relaxed);
         release_free_pages();
-        self.released_since_reclaim.store(0, Relaxed);
         let tolerated =
             TOLERATED_FRAGMENTATION_BYTES + self.limit() / TOLERATED_FRAGMENTATION_DIVISOR;
         self.fragmentation.store(fragmented_bytes().saturating_sub(tolerated), Relaxed);
+        self.released_since_reclaim.fetch_sub(released, Relaxed);
     }
 
     /// Charges `bytes` if they fit within the limit. A charge of zero bytes always succeeds.

@@ -2,9 +2,11 @@
 
 use super::context::Context;
 use super::definition::{Command, Handler};
+use super::errors::HELD_UP;
 use super::flags::{READ, SCRIPT, WRITE};
 use super::gate::Admitted;
 use super::monitor::show_to_monitors;
+use super::session::HeldUp;
 use super::shortage::explain_shortage;
 use crate::resp::{Replies, Requests};
 
@@ -31,11 +33,16 @@ pub fn call(
         Handler::Batched(function) => function(context, requests, replies),
         Handler::Plain(function) => {
             context.session.last_command = Some(command.name);
-            if let Err(error) =
-                function(context, requests.get(0).skip(command.name_argument_count()), replies)
-            {
-                let key = command.keys(requests.get(0)).next().unwrap_or_default();
-                replies.error(&explain_shortage(context, key, error).0);
+            match function(context, requests.get(0).skip(command.name_argument_count()), replies) {
+                Ok(()) if context.buffers.continuation.is_some() => return,
+                Ok(()) => {}
+                Err(error) if error == HELD_UP => {
+                    return context.session.held_up = Some(HeldUp::MaybeLong);
+                }
+                Err(error) => {
+                    let key = command.keys(requests.get(0)).next().unwrap_or_default();
+                    replies.error(&explain_shortage(context, key, error).0);
+                }
             }
         }
         Handler::Exec | Handler::None => unreachable!(

@@ -7,8 +7,8 @@ use super::deferred::{Deferred, DeferredCall};
 use super::errors;
 use super::session::Session;
 use crate::filter::bloom::BatchBuffers;
-use crate::keyspace::{DatabaseReader, DatabaseWriter, Entry, ShardGuard};
-use crate::resp::{Replies, Span};
+use crate::keyspace::{DatabaseReader, DatabaseWriter, Entry, ShardGuard, WriteEffects};
+use crate::resp::{Args, Replies, Span};
 use crate::state::ServerState;
 
 /// A handler's access to the server, the connection and the locked shards.
@@ -20,6 +20,19 @@ pub struct Context<'a, 'k> {
     pub buffers: &'a mut HandlerBuffers,
     pub caller: Caller,
 }
+
+/// What a [`Continuation`] works with: a [`Context`] without locked shards.
+pub struct Unlocked<'a> {
+    pub state: &'a ServerState,
+    pub session: &'a mut Session,
+    pub effects: &'a mut WriteEffects,
+    pub buffers: &'a mut HandlerBuffers,
+}
+
+/// The rest of a handler's work, which runs once its shards are unlocked, and writes the reply. It
+/// receives the handler's arguments again.
+pub type Continuation =
+    Box<dyn FnOnce(Unlocked<'_>, Args<'_>, &mut Replies) -> errors::Result + Send>;
 
 /// Where a request comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,6 +114,7 @@ pub struct HandlerBuffers {
     /// The result of the add or check for each item of a batch.
     pub answers: Vec<bool>,
     pub batch_buffers: BatchBuffers,
+    pub continuation: Option<Continuation>,
 }
 
 impl HandlerBuffers {

@@ -5,7 +5,7 @@ use tracing::debug;
 
 use super::buffers::{CommandBuffers, QueuedBatch, estimate_records};
 use super::call::{MAX_QUICK_BYTES, call};
-use super::context::{Caller, Context};
+use super::context::{Caller, Context, Unlocked};
 use super::definition::{Command, Handler};
 use super::errors::{self, Error};
 use super::flags::{Flags, IMMEDIATE, READ, SCRIPT};
@@ -199,6 +199,7 @@ impl Dispatcher<'_> {
         }
         let shards = command.shards(keyspace, requests.get(0));
         let mut guard = gate::lock(self.state, shards, command.flags, effects)?;
+        gate::check_claims(self.state, command, requests.get(0))?;
         let mut context = Context {
             state: self.state,
             session: self.session,
@@ -207,6 +208,25 @@ impl Dispatcher<'_> {
             caller: Caller::Client,
         };
         call(&mut context, admitted, requests.slice(0..batch_length), self.replies);
+        drop(guard);
+        if let Some(continuation) = handler_buffers.continuation.take() {
+            let unlocked = Unlocked {
+                state: self.state,
+                session: self.session,
+                effects,
+                buffers: handler_buffers,
+            };
+            let args = requests.get(0).skip(command.name_argument_count());
+            match continuation(unlocked, args, self.replies) {
+                Ok(()) => {}
+                Err(error) if error == errors::HELD_UP => return Err(Denied::HeldUp),
+                Err(error) => self.replies.error(&error.0),
+            }
+        }
+        if self.session.held_up.is_some() {
+            return Err(Denied::HeldUp);
+        }
+        self.session.conflicts = 0;
         Ok(())
     }
 
@@ -238,7 +258,15 @@ impl Dispatcher<'_> {
         let replies = &mut *self.replies;
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
-        let mut guard = match gate::lock(state, shards, transaction.flags, effects) {
+        let locked = gate::lock(state, shards, transaction.flags, effects).and_then(|guard| {
+            let mut next = 0;
+            for &QueuedBatch { command, length } in queued_batches.iter() {
+                gate::check_claims(state, command, queue.requests().get(next))?;
+                next += length;
+            }
+            Ok(guard)
+        });
+        let mut guard = match locked {
             Ok(guard) => guard,
             Err(Denied::Refused(error)) => return Err(error.aborting_transaction().into()),
             Err(Denied::HeldUp) => {

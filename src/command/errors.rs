@@ -24,6 +24,9 @@ const fn fixed(text: &'static str) -> Error {
     Error(Cow::Borrowed(text))
 }
 
+/// Never sent. A handler that has changed nothing returns it to be called again later.
+pub const HELD_UP: Error = fixed("held up");
+
 pub const SYNTAX: Error = fixed("ERR syntax error");
 pub const NOT_AN_INTEGER: Error = fixed("ERR value is not an integer or out of range");
 pub const OUT_OF_MEMORY: Error = fixed("OOM command not allowed when used memory > 'maxmemory'.");
@@ -80,6 +83,7 @@ pub const NO_PASSWORD_SET: Error = fixed(
 pub const PROTOCOL_NOT_AN_INTEGER: Error =
     fixed("ERR Protocol version is not an integer or out of range");
 pub const UNSUPPORTED_PROTOCOL: Error = fixed("NOPROTO unsupported protocol version");
+pub const CONNECTION_CLOSING: Error = fixed("ERR the connection is closing");
 pub const NO_SUCH_CLIENT: Error = fixed("ERR No such client");
 pub const INVALID_CLIENT_ID: Error = fixed("ERR Invalid client ID");
 pub const CLIENT_ID_RANGE: Error = fixed("ERR client-id should be greater than 0");

@@ -15,7 +15,7 @@ use super::flags::{
     Flags, HEALTH_CHECK, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
 };
 use super::session::Session;
-use crate::keyspace::{ShardGuard, ShardSet, WriteEffects};
+use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::resp::Args;
 use crate::state::ServerState;
 
@@ -115,6 +115,21 @@ pub fn lock<'a>(
         return Err(Denied::HeldUp);
     }
     Ok(guard)
+}
+
+/// Holds up a request that may write to a key which another command works on in steps. Call with
+/// the request's shards locked.
+#[inline]
+pub fn check_claims(
+    state: &ServerState,
+    command: &Command,
+    args: Args<'_>,
+) -> std::result::Result<(), Denied> {
+    let claims = state.store.keyspace.claims();
+    let is_claimed = !claims.is_empty()
+        && lock_mode(command.flags) == LockMode::Write
+        && claims.include_any(command.keys(args));
+    if is_claimed { Err(Denied::HeldUp) } else { Ok(()) }
 }
 
 /// Each long script has a thread and its memory, so their number is limited.

@@ -7,7 +7,8 @@
 //! The layers, from the top:
 //!
 //! - `dispatch` runs a connection's requests. `gather` groups them into batches.
-//! - `table` lists the commands, and `handlers` implements them.
+//! - `table` lists the commands, and `handlers` implements them. `steps` serves those that work
+//!   on large values.
 //! - `gate` decides whether a command may run, and `call` calls its handler. `timer`, `slow_log`
 //!   and `monitor` record what ran, and `shortage` what did not fit.
 //! - `definition` and `flags` describe a row of the table. `context`, `session`, `buffers` and
@@ -31,6 +32,7 @@ mod monitor;
 mod session;
 mod shortage;
 mod slow_log;
+mod steps;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -45,6 +45,8 @@ pub struct Session {
     pub held_up: Option<HeldUp>,
     /// This turn has done long work, so it ends, and others go before the next.
     pub did_long_work: bool,
+    /// How often the next request has been begun in steps, and given up because its keys changed.
+    pub(super) conflicts: u8,
     /// Moves the thread's other connections to another thread.
     pub(super) hand_off_thread: fn(),
     /// The connection is waiting in `WAIT`.
@@ -80,6 +82,7 @@ impl Session {
             deferred: Vec::new(),
             held_up: None,
             did_long_work: false,
+            conflicts: 0,
             hand_off_thread,
             is_blocked: false,
             last_write: state.role.write_offset(0),

@@ -157,6 +157,12 @@ impl Database {
         self.table.insert(owned_key, entry);
     }
 
+    /// Like [`Self::insert`], but nothing of the entry expires until its deadline is set again. The
+    /// key must be short enough to lie inline.
+    pub fn insert_unindexed(&mut self, key: &[u8], entry: Entry) {
+        self.table.insert(Key::new(key), entry);
+    }
+
     pub fn remove(&mut self, key: &[u8]) -> Option<Entry> {
         let table = &mut self.table;
         let key_snapshot = self.key_snapshot.get_mut();
@@ -235,8 +241,9 @@ impl Database {
     }
 
     fn unindex_deadline(&mut self, key: &Key, deadline: Option<NonZeroU64>) {
-        if let Some(deadline) = deadline {
-            self.deadlines.remove(&(deadline.get(), key.clone()));
+        if let Some(deadline) = deadline
+            && self.deadlines.remove(&(deadline.get(), key.clone()))
+        {
             self.deadline_sum -= u128::from(deadline.get());
         }
     }

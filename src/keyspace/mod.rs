@@ -5,6 +5,7 @@
 //!   log. `long_hold` marks the shards that are not worth waiting for.
 //! - `reader`, `writer`, `watch`, `prefetch`, `expiry`, `key_snapshot` and `replay` work through a
 //!   guard. `clock`, `encode` and `dumps` are helpers.
+//! - `claims` and `staging` serve commands that work on large values in steps.
 //!
 //! # Lock order
 //!
@@ -17,9 +18,10 @@
 //!    lock, and a snapshot locks one value at a time.
 //! 4. The log's locks, in the order that `persist::log` gives.
 //!
-//! The locks of a shard's watchers, of a database's key snapshot and of the dump registry are
+//! The locks of a shard's watchers, of a database's key snapshot, of the claims and of the dump registry are
 //! leaves: no other lock is taken while one of them is held.
 
+mod claims;
 mod clock;
 mod database;
 mod dumps;
@@ -34,6 +36,7 @@ mod prefetch;
 mod reader;
 mod replay;
 mod shard;
+mod staging;
 mod stored_value;
 mod watch;
 mod watchers;
@@ -43,6 +46,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use claims::{Claim, Claims};
 pub use clock::Clock;
 pub use database::Entry;
 pub use encode::encode_metadata;
@@ -55,6 +59,8 @@ pub use prefetch::{PREFETCH_LOOKAHEAD, lock_and_prefetch_items, prefetch_items};
 pub use reader::DatabaseReader;
 pub use replay::{Replay, ReplayError};
 pub use shard::ShardSet;
+pub use staging::{Reservation, StagedValue};
+pub use stored_value::StoredValue;
 pub use watch::Watch;
 pub use writer::{DatabaseWriter, ValueAccess};
 
@@ -80,6 +86,7 @@ pub trait RecordLog: Send + Sync {
 pub struct Keyspace {
     shards: Box<[Shard]>,
     long_holds: Arc<LongHolds>,
+    claims: Arc<Claims>,
     budget: Arc<Budget>,
     log: Arc<dyn RecordLog>,
     clock: Clock,
@@ -94,6 +101,7 @@ impl Keyspace {
         Self {
             shards,
             long_holds: Arc::default(),
+            claims: Arc::default(),
             budget: Arc::default(),
             log,
             clock,
@@ -111,6 +119,11 @@ impl Keyspace {
 
     pub fn budget(&self) -> &Budget {
         &self.budget
+    }
+
+    #[inline]
+    pub fn claims(&self) -> &Arc<Claims> {
+        &self.claims
     }
 
     pub fn dumps(&self) -> &DumpRegistry {

@@ -1,5 +1,7 @@
 //! A value without its contents. It tells how much memory the value needs before any is allocated.
 
+use std::ops::Deref;
+
 use super::record::{ValueRecord, ValueSpec};
 use super::{ApplyBuffers, LOADING_OVERHEAD, Value};
 use crate::filter::ApplyError;
@@ -38,14 +40,20 @@ impl ValueMetadata {
         Ok(value)
     }
 
-    /// Builds a copy of `source`, whose metadata this must be.
-    pub fn build_copy_of(&self, source: &Value) -> Result<Value, ApplyError> {
+    /// Builds a copy of the value whose metadata this is. `read` locks that value, and is called anew
+    /// for each piece.
+    pub fn build_copy_of<V: Deref<Target = Value>>(
+        &self,
+        read: impl Fn() -> V,
+    ) -> Result<Value, ApplyError> {
         let mut copy = self.build()?;
         let mut buffers = ApplyBuffers::default();
         let mut outcome = Ok(());
-        source.visit_contents(|record| {
-            outcome = outcome.and_then(|()| copy.apply(record, &mut buffers, &mut ()))
-        });
+        for piece in copy.pieces() {
+            read().visit_piece(piece, &mut |record| {
+                outcome = outcome.and_then(|()| copy.apply(record, &mut buffers, &mut ()))
+            });
+        }
         outcome.map(|()| copy)
     }
 }

@@ -60,6 +60,7 @@ enum ArrayId {
 }
 
 /// A part of a value's contents that is small enough to copy while the value is locked.
+#[derive(Clone)]
 pub struct Piece {
     array: ArrayId,
     bytes: Range<usize>,

@@ -1,25 +1,53 @@
 //! `DUMP`, `RESTORE` and `COPY`: moving a whole value of any kind.
 
+use std::iter::once;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use super::connection::database;
 use super::prelude::*;
-use crate::keyspace::DatabaseWriter;
+use crate::command::Session;
+use crate::command::steps::{MAX_QUICK_VALUE_BYTES, Steps, claim_if_large};
+use crate::keyspace::{DatabaseWriter, Reservation, ShardSet, StoredValue};
+use crate::state::{ClientState, ServerState};
 use crate::value::ValueMetadata;
-use crate::value::dump::{self, Payload};
+use crate::value::dump::{self, DumpError, Payload};
+
+const DECOMPRESSING: &str = "decompressing the payload";
 
 pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let Some(entry) = context.get(&args[0]) else {
         replies.null();
         return Ok(());
     };
-    entry.value.read().complete()?;
-    let read = || entry.value.read();
-    let bytes = dump::payload_bytes(read) as usize;
-    if bytes > context.state.clients.memory_limit() {
+    let value = Arc::clone(&entry.value);
+    let bytes = value.read().complete()?.memory();
+    let Some(keys) = claim_if_large(context, bytes, once((context.session.db, &args[0])))? else {
+        return write_dump(&value, context.state, context.session, replies);
+    };
+    // If the value changes despite the claim, as on a replica, the dump still has every item that was
+    // added before it began.
+    keys.continue_with(context, move |steps, _, replies| {
+        write_dump(&value, steps.unlocked.state, steps.unlocked.session, replies)
+    });
+    Ok(())
+}
+
+fn write_dump(
+    value: &StoredValue,
+    state: &ServerState,
+    session: &Session,
+    replies: &mut Replies,
+) -> Result {
+    let bytes = dump::payload_bytes(|| value.read()) as usize;
+    if bytes > state.clients.memory_limit() {
         return Err(errors::DUMP_TOO_LARGE);
     }
+    // An evicted client must not go on to fill memory that has been given to others.
+    let read = || match session.client.state() {
+        ClientState::Closing => Err(DumpError::OutOfMemory),
+        ClientState::Open | ClientState::Draining => Ok(value.read()),
+    };
     Ok(replies.bulk_in_place(bytes, |out| dump::write_payload(read, out))?)
 }
 
@@ -35,18 +63,54 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     if deadline.is_some_and(|deadline| deadline.get() > i64::MAX as u64) {
         return Err(errors::RESTORE_TTL_RANGE);
     }
-    let payload = Payload::read(&args[2])?;
-    if deadline.is_some_and(|deadline| deadline.get() < now) {
+    // Even the checksum of a large payload takes long.
+    let is_short = args[2].len() as u64 <= MAX_QUICK_VALUE_BYTES;
+    let payload = is_short.then(|| Payload::read(&args[2])).transpose()?;
+    let bytes = payload.as_ref().map_or(args[2].len() as u64, |payload| payload.metadata.memory());
+    let has_expired = deadline.is_some_and(|deadline| deadline.get() < now);
+    if let Some(keys) = claim_if_large(context, bytes, once((context.session.db, key)))? {
+        keys.continue_with(context, move |steps, args, replies| {
+            let payload = Payload::read(&args[2])?;
+            if !has_expired {
+                return restore_in_steps(steps, &args[0], &payload, deadline, replies);
+            }
+            steps.finish(ShardSet::NONE, replies, |context, replies| {
+                context.writer().delete(&args[0]);
+                replies.ok();
+                Ok(())
+            })
+        });
+        return Ok(());
+    }
+    let payload = payload.map_or_else(|| Payload::read(&args[2]), Ok)?;
+    if has_expired {
         context.writer().delete(key);
     } else {
-        let _charge = context
-            .guard
-            .charge_temporarily("decompressing the payload", payload.working_memory())?;
+        let _charge = context.guard.charge_temporarily(DECOMPRESSING, payload.working_memory())?;
         let build = || Ok::<_, Error>(payload.build()?);
         context.writer().put(key, payload.metadata.memory(), deadline, build)?;
     }
     replies.ok();
     Ok(())
+}
+
+fn restore_in_steps(
+    steps: &mut Steps<'_>,
+    key: &[u8],
+    payload: &Payload<'_>,
+    deadline: Option<NonZeroU64>,
+    replies: &mut Replies,
+) -> Result {
+    let (reservation, charge) = steps.with_keys(key, |context| {
+        let reservation = Reservation::take(context.guard, key, payload.metadata.memory())?;
+        Ok((
+            reservation,
+            context.guard.charge_temporarily(DECOMPRESSING, payload.working_memory())?,
+        ))
+    })?;
+    let staged = reservation.fill(steps.unlocked.session.db, payload.build()?);
+    drop(charge);
+    steps.store(staged, key, deadline, replies, |_, replies| replies.ok())
 }
 
 pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -66,14 +130,28 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         return Err(errors::SAME_OBJECT);
     }
     let source = context.get(from).filter(|_| replace || context.guard.get(db, to).is_none());
-    let source = source.map(|entry| (Arc::clone(&entry.value), entry.deadline));
-    if let Some((source, deadline)) = &source {
-        let source = source.read();
-        let metadata = ValueMetadata::of(source.complete()?);
-        let build = || Ok::<_, Error>(metadata.build_copy_of(&source)?);
-        DatabaseWriter::new(context.guard, db).put(to, metadata.memory(), *deadline, build)?;
-    }
-    replies.integer(source.is_some());
+    let Some((source, deadline)) = source.map(|entry| (Arc::clone(&entry.value), entry.deadline))
+    else {
+        replies.integer(0);
+        return Ok(());
+    };
+    let metadata = ValueMetadata::of(source.read().complete()?);
+    let memory = metadata.memory();
+    let both = [(context.session.db, from), (db, to)];
+    let Some(keys) = claim_if_large(context, memory, both.into_iter())? else {
+        let build = || Ok::<_, Error>(metadata.build_copy_of(|| source.read())?);
+        DatabaseWriter::new(context.guard, db).put(to, memory, deadline, build)?;
+        replies.integer(1);
+        return Ok(());
+    };
+    let reservation = Reservation::take(context.guard, to, memory)?;
+    keys.continue_with(context, move |steps, args, replies| {
+        let copy = metadata.build_copy_of(|| source.read())?;
+        drop(source);
+        steps.store(reservation.fill(db, copy), &args[1], deadline, replies, |_, replies| {
+            replies.integer(1)
+        })
+    });
     Ok(())
 }
 

@@ -4,7 +4,7 @@
 //! share items, so the union's count is estimated from the number of set bits. A union that holds
 //! too many items for its error rate is refused before anything is written.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 use super::any::BloomFilter;
 use super::classic::ClassicLayout;
@@ -95,7 +95,44 @@ impl Union {
                 bytes += buffer.len() as u64;
             }
         }
-        let counts = filters.iter().map(|filter| filter.sub_filters()[0].count);
+        let counts = Vec::from_iter(filters.iter().map(|filter| filter.sub_filters()[0].count));
+        Ok(Self { count: Self::count_if_sound(spec, ones, &counts)?, bytes })
+    }
+
+    /// Builds the union as a new filter. `read` locks the source at an index below `sources`, and
+    /// is called anew for each piece. Each source must have passed [`check_mergeable`].
+    pub fn build<F: Deref<Target = BloomFilter>, E: From<Overfull> + From<ApplyError>>(
+        spec: FilterSpec,
+        sources: usize,
+        read: impl Fn(usize) -> F,
+    ) -> Result<BloomFilter, E> {
+        let id = SubFilterId::FIRST;
+        let mut union = BloomFilter::new(spec).map_err(ApplyError::from)?;
+        let mut ones = 0;
+        let mut buffer = Vec::new();
+        for piece in pieces_of(spec.first_size().bytes()) {
+            buffer.clear();
+            buffer.resize(piece.len(), 0);
+            let has_ones = (0..sources).fold(false, |any, source| {
+                any | or_into(&[&read(source)], piece.clone(), &mut buffer)
+            });
+            if has_ones {
+                ones += count_ones(&buffer);
+                let offset = piece.start as u64;
+                union
+                    .apply_and_record(FilterRecord::Bits { id, offset, bytes: &buffer }, &mut ())?;
+            }
+        }
+        let counts = Vec::from_iter((0..sources).map(|source| read(source).sub_filters()[0].count));
+        let count = Self::count_if_sound(spec, ones, &counts)?;
+        union.apply_and_record(FilterRecord::Add { id, count, hashes: &[] }, &mut ())?;
+        Ok(union)
+    }
+
+    /// Returns the item count of a union with `ones` set bits, whose sources have `counts`.
+    fn count_if_sound(spec: FilterSpec, ones: u64, counts: &[u64]) -> Result<u64, Overfull> {
+        let size = spec.first_size();
+        let counts = counts.iter().copied();
         let largest = counts.clone().max().unwrap_or(0);
         let sum = counts.fold(0, u64::saturating_add);
         let estimate = size.estimate(ones);
@@ -122,7 +159,7 @@ impl Union {
         if !meets_rate {
             return Err(Overfull { items, capacity });
         }
-        Ok(Self { count: if spec.funnel().is_some() { items } else { items.min(capacity) }, bytes })
+        Ok(if spec.funnel().is_some() { items } else { items.min(capacity) })
     }
 
     /// Makes `destination` the union of itself and `sources`, which [`Self::measure`] has approved.

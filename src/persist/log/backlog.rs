@@ -30,6 +30,11 @@ impl Backlog {
         self.end
     }
 
+    /// The next offset of the slowest reader, if that has used up half of the lag that it may have.
+    pub fn lagging_offset(&self) -> Option<u64> {
+        self.readers.values().copied().min().filter(|next| self.end - next > self.max_lag_bytes / 2)
+    }
+
     pub fn memory(&self) -> usize {
         self.blocks.len() * BLOCK_BYTES
     }

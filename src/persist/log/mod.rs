@@ -346,7 +346,7 @@ impl Log {
     }
 
     /// Makes all that has been written durable.
-    pub(super) fn sync(&self) -> Result<(), LogFailure> {
+    pub fn sync(&self) -> Result<(), LogFailure> {
         let mut synced_lsn = self.synced_lsn.lock();
         if let Some(failure @ LogFailure::Broken(..)) = self.failure() {
             return Err(failure);

@@ -154,14 +154,16 @@ pub(super) fn locate<'a>(
 }
 
 pub(super) fn write_value<V: Deref<Target = Value>>(
-    read: impl Fn() -> V,
+    read: impl Fn() -> Result<V>,
     out: &mut Vec<u8>,
 ) -> Result {
-    let value = read();
+    let value = read()?;
     out.extend(write_metadata(&ValueMetadata::of(value.complete()?)));
     let pieces = value.pieces();
     drop(value);
-    pieces.for_each(|piece| read().visit_piece(piece, &mut |record| record.encode(out)));
+    for piece in pieces {
+        read()?.visit_piece(piece, &mut |record| record.encode(out));
+    }
     Ok(())
 }
 

@@ -35,10 +35,14 @@ pub fn payload_bytes<V: Deref<Target = Value>>(read: impl Fn() -> V) -> u64 {
     total
 }
 
-/// Appends the payload to `out`. `read` locks the value, and is called anew for each piece.
-pub fn write_payload<V: Deref<Target = Value>>(read: impl Fn() -> V, out: &mut Vec<u8>) -> Result {
+/// Appends the payload to `out`. `read` locks the value, and is called anew for each piece; its
+/// error ends the work.
+pub fn write_payload<V: Deref<Target = Value>>(
+    read: impl Fn() -> Result<V>,
+    out: &mut Vec<u8>,
+) -> Result {
     let start = out.len();
-    let spec = read().spec();
+    let spec = read()?.spec();
     let version = if redisbloom::is_format_of(spec) {
         redisbloom::write_value(read, out)?;
         redisbloom::WRITTEN_RDB_VERSION

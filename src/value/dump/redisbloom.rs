@@ -152,11 +152,11 @@ pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
 }
 
 pub fn write_value<V: Deref<Target = Value>>(
-    read: impl Fn() -> V,
+    read: impl Fn() -> Result<V, DumpError>,
     out: &mut Vec<u8>,
 ) -> Result<(), DumpError> {
     let ChainHeader { total_items, flags, expansion, sub_filters } =
-        ChainHeader::of(read().bloom()?);
+        ChainHeader::of(read()?.bloom()?);
     out.push(MODULE_VALUE);
     rdb::put_length(out, MODULE_ID | NEWEST_ENCODING);
     for field in [total_items, sub_filters.len() as u64, flags.into(), expansion.into()] {
@@ -171,7 +171,7 @@ pub fn write_value<V: Deref<Target = Value>>(
         rdb::put_unsigned(out, size.log2);
         rdb::start_string(out, size.bytes);
         for piece in pieces_of(size.bytes) {
-            read().bloom()?.copy_bytes(SubFilterId::of(index), piece, out);
+            read()?.bloom()?.copy_bytes(SubFilterId::of(index), piece, out);
         }
         rdb::put_unsigned(out, count);
     }

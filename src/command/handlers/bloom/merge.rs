@@ -6,7 +6,9 @@ use parking_lot::RwLockReadGuard;
 
 use crate::command::errors::truncated_text;
 use crate::command::handlers::prelude::*;
+use crate::command::steps::{ClaimedKeys, claim_if_large};
 use crate::filter::bloom::{BloomFilter, Union, check_mergeable};
+use crate::keyspace::{Reservation, StoredValue};
 use crate::value::{Value, ValueSpec};
 
 pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -28,6 +30,26 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         value.complete().map_err(|cause| cannot_merge(&cause))?;
         check_mergeable(value.bloom()?, spec).map_err(|cause| cannot_merge(&cause))?;
     }
+    let db = context.session.db;
+    let bytes = spec.memory().saturating_mul(values.len() as u64);
+    if let Some(keys) = claim_if_large(context, bytes, args.iter().map(|key| (db, key)))? {
+        match Reservation::take(context.guard, destination, spec.memory()) {
+            Ok(reservation) => {
+                drop(guards);
+                merge_in_steps(
+                    context,
+                    keys,
+                    reservation,
+                    values.into_values().collect(),
+                    destination,
+                );
+                return Ok(());
+            }
+            // Without room for a second filter, an existing one can still be changed in place.
+            Err(_) if exists => context.begin_long_work(),
+            Err(error) => return Err(error.into()),
+        }
+    }
     let union = Union::measure(spec, &bloom_filters(&guards)?)?;
     context.guard.charge_for_records(union.bytes)?;
     if exists {
@@ -42,6 +64,43 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     merged.ok_or(errors::FILTER_NOT_FOUND)??;
     replies.ok();
     Ok(())
+}
+
+/// Builds the union as a new filter, which then takes the destination's place.
+fn merge_in_steps(
+    context: &mut Context<'_, '_>,
+    keys: ClaimedKeys,
+    reservation: Reservation,
+    sources: Vec<Arc<StoredValue>>,
+    destination: &[u8],
+) {
+    let deadline = context.get(destination).and_then(|entry| entry.deadline);
+    keys.continue_with(context, move |steps, args, replies| {
+        let read = |index: usize| {
+            RwLockReadGuard::map(sources[index].read(), |value| {
+                value.bloom().expect("a whole filter stays whole")
+            })
+        };
+        let spec = read(0).spec();
+        let union = Union::build::<_, Error>(spec, sources.len(), read)?;
+        let counters = steps.with_keys(&args[0], |context| {
+            Ok(context.get(&args[0]).map(|entry| {
+                [&entry.adds, &entry.checks, &entry.hits].map(|counter| counter.get())
+            }))
+        })?;
+        drop(sources);
+        let staged = reservation.fill(steps.unlocked.session.db, Value::Bloom(union));
+        steps.store(staged, &args[0], deadline, replies, |context, replies| {
+            if let Some((entry, counts)) = context.get(&args[0]).zip(counters) {
+                let counters = [&entry.adds, &entry.checks, &entry.hits];
+                counters
+                    .iter()
+                    .zip(counts)
+                    .for_each(|(counter, count)| counter.add(count as usize));
+            }
+            replies.ok();
+        })
+    });
 }
 
 fn bloom_filters<'a>(values: &'a [RwLockReadGuard<'_, Value>]) -> Result<Vec<&'a BloomFilter>> {

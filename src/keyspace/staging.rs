@@ -1,0 +1,113 @@
+//! Storing a large value atomically, without a large unit in the log.
+//!
+//! The value is put under a random key that has already expired, so no client sees it. Its contents
+//! are logged in many small units, between those of other clients, and a last unit renames it. After
+//! a crash or a failover before that, the key is removed like any other that has expired.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use super::Keyspace;
+use super::database::Entry;
+use super::encode::encode_metadata;
+use super::guard::ShardGuard;
+use super::key::Key;
+use super::shard::ShardSet;
+use super::stored_value::{KEY_OVERHEAD, StoredValue};
+use super::writer::DatabaseWriter;
+use crate::config::Db;
+use crate::filter::Error;
+use crate::memory::Budget;
+use crate::value::{Piece, Record, Value};
+
+const LONG_AGO: Option<NonZeroU64> = Some(NonZeroU64::MIN);
+
+/// Memory that is charged for a value that has not been built yet.
+pub struct Reservation {
+    budget: Arc<Budget>,
+    bytes: u64,
+}
+
+impl Reservation {
+    /// Charges for a value of at most `memory` bytes under `key`.
+    pub fn take(guard: &mut ShardGuard<'_>, key: &[u8], memory: u64) -> Result<Self, Error> {
+        let bytes = memory.saturating_add(KEY_OVERHEAD + Key::heap_cost(key));
+        if !guard.keyspace.budget.try_charge(bytes) {
+            return Err(guard.refuse("the filter", bytes));
+        }
+        Ok(Self { budget: guard.keyspace.budget.clone(), bytes })
+    }
+
+    pub fn fill(mut self, db: Db, value: Value) -> StagedValue {
+        self.bytes -= value.memory() + KEY_OVERHEAD;
+        // The name is short enough to lie inline, and so needs no charge.
+        let name = Key::new(format!("staged:{:015x}", fastrand::u64(..1 << 60)).as_bytes());
+        StagedValue { db, name, value: StoredValue::new(value, &self.budget) }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.budget.release(self.bytes);
+    }
+}
+
+/// Each method that takes a guard needs the [`shard`](Self::shard) locked for writing.
+pub struct StagedValue {
+    db: Db,
+    name: Key,
+    value: Arc<StoredValue>,
+}
+
+impl StagedValue {
+    pub fn shard(&self, keyspace: &Keyspace) -> ShardSet {
+        keyspace.shard_of(&self.name)
+    }
+
+    /// Returns the pieces that must be logged. If nothing is recorded now, there are none: whoever
+    /// needs records later begins with a snapshot, which has the whole value.
+    pub fn insert(&self, guard: &mut ShardGuard<'_>) -> Vec<Piece> {
+        let entry = Entry::new(self.value.clone(), LONG_AGO);
+        let mut pieces = Vec::new();
+        if guard.recording {
+            let value = self.value.read();
+            encode_metadata(self.db, &self.name, &entry, &value, &mut guard.effects.records.bytes);
+            pieces.extend(value.pieces());
+        }
+        guard.database_mut(self.db, &self.name).insert_unindexed(&self.name, entry);
+        pieces
+    }
+
+    /// Whether the value is still under its key, which a flush would have removed.
+    pub fn is_in_place(&self, guard: &ShardGuard<'_>) -> bool {
+        guard.entry(self.db, &self.name).is_some_and(|entry| Arc::ptr_eq(&entry.value, &self.value))
+    }
+
+    /// The value must be in place. Returns the size of the records.
+    pub fn log(&self, guard: &mut ShardGuard<'_>, pieces: impl Iterator<Item = Piece>) -> usize {
+        guard.record(&[Record::SelectKey { db: self.db, key: &self.name }]);
+        let value = self.value.read();
+        for piece in pieces {
+            value.visit_piece(piece, &mut |record| guard.record(&[Record::Change(record)]));
+        }
+        guard.record_bytes()
+    }
+
+    /// Moves the value to `key`, whose shard must be locked too. The value must be in place.
+    pub fn publish(&self, guard: &mut ShardGuard<'_>, key: &[u8], deadline: Option<NonZeroU64>) {
+        DatabaseWriter::new(guard, self.db).remove_if_expired(key);
+        guard.move_entry(self.db, &self.name, key);
+        guard.record(&[
+            Record::SelectKey { db: self.db, key: &self.name },
+            Record::Rename { to: key },
+        ]);
+        DatabaseWriter::new(guard, self.db).set_deadline(key, deadline);
+    }
+
+    /// Leaves the value to the removal of expired keys.
+    pub fn abandon(&self, guard: &mut ShardGuard<'_>) {
+        if self.is_in_place(guard) {
+            guard.database_mut(self.db, &self.name).set_deadline(&self.name, LONG_AGO);
+        }
+    }
+}

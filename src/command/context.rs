@@ -53,7 +53,7 @@ impl<'k> Context<'_, 'k> {
         self.guard.get(self.session.db, key)
     }
 
-    /// The client's database. The command must have the flag `ALL_SHARDS`.
+    /// The client's database, in the shards that are locked.
     pub fn reader(&self) -> DatabaseReader<'_, 'k> {
         DatabaseReader::new(self.guard, self.session.db)
     }

@@ -8,14 +8,14 @@ use super::call::{MAX_QUICK_BYTES, call};
 use super::context::{Caller, Context, Unlocked};
 use super::definition::{Command, Handler};
 use super::errors::{self, Error};
-use super::flags::{Flags, IMMEDIATE, READ, SCRIPT};
+use super::flags::{Flags, IMMEDIATE, READ, SCRIPT, SHARD_BY_SHARD};
 use super::gate::{self, Admitted, Denied};
 use super::gather::{CommandCache, Prefetcher, gather};
 use super::monitor::show_to_monitors;
 use super::session::{HeldUp, Session};
 use super::shortage::explain_shortage;
 use super::timer::{CommandTimer, TimeSlice};
-use crate::keyspace::{lock_and_prefetch_items, prefetch_items};
+use crate::keyspace::{ShardSet, lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, Requests};
 use crate::state::{ClientState, ServerState};
 
@@ -197,7 +197,11 @@ impl Dispatcher<'_> {
         if let Some(lookahead) = self.prefetcher.next_lookahead(command, batch_length, requests) {
             lock_and_prefetch_items(keyspace, self.session.db, lookahead, effects);
         }
-        let shards = command.shards(keyspace, requests.get(0));
+        let shards = if command.has(SHARD_BY_SHARD) {
+            ShardSet::NONE
+        } else {
+            command.shards(keyspace, requests.get(0))
+        };
         let mut guard = gate::lock(self.state, shards, command.flags, effects)?;
         gate::check_claims(self.state, command, requests.get(0))?;
         let mut context = Context {

@@ -37,6 +37,9 @@ pub const SCRIPT: Flags = 1 << 12;
 /// Tells clients and Sentinel whether the server is well, so it fails while writes are refused because
 /// of the disk, or a script is busy.
 pub const HEALTH_CHECK: Flags = 1 << 13;
+/// With `ALL_SHARDS`: locks the shards itself, one at a time, unless a transaction or a script has
+/// them all.
+pub const SHARD_BY_SHARD: Flags = 1 << 14;
 
 /// How commands with these flags lock their shards.
 #[inline]

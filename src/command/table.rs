@@ -8,7 +8,7 @@ use super::definition::Handler::{self, Batched, Exec, Plain};
 use super::definition::{Command, KeyPositions};
 use super::flags::{
     ADMIN, ALL_SHARDS, DENY_OOM, EXCLUSIVE, FAST, Flags, HEALTH_CHECK, IMMEDIATE, NO_AUTH,
-    NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE,
+    NO_MULTI, NO_SCRIPT, READ, SCRIPT, SHARD_BY_SHARD, SUBSCRIBER, WRITE,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge};
 use super::handlers::{
@@ -119,7 +119,7 @@ pub static COMMANDS: &[Command] = &[
         "key milliseconds payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ count]",
         "Creates a filter from the output of DUMP").keyed(),
     KEYS.command("keys", 2, READ | ALL_SHARDS, Plain(keys::keys), "pattern", "Lists the keys that match"),
-    KEYS.command("scan", -2, READ | ALL_SHARDS, Plain(keys::scan), "cursor [MATCH pattern] [COUNT count] [TYPE type]",
+    KEYS.command("scan", -2, READ | ALL_SHARDS | SHARD_BY_SHARD, Plain(keys::scan), "cursor [MATCH pattern] [COUNT count] [TYPE type]",
         "Lists keys a few at a time"),
     KEYS.command("randomkey", 1, READ | ALL_SHARDS, Plain(keys::random_key), "", "Returns a random key"),
     KEYS.command("expire", -3, WRITE | FAST, Plain(expire::expire), "key seconds [NX | XX | GT | LT]",
@@ -209,7 +209,7 @@ pub static COMMANDS: &[Command] = &[
             "Returns the bytes that a key counts toward maxmemory").keys_at(2, 2),
         SERVER.help("memory|help"),
     ]),
-    SERVER.command("info", -1, ALL_SHARDS, Plain(info::info), "[section...]", "Returns information and statistics about the server"),
+    SERVER.command("info", -1, ALL_SHARDS | SHARD_BY_SHARD, Plain(info::info), "[section...]", "Returns information and statistics about the server"),
     SERVER.command("time", 1, FAST, Plain(admin::time), "", "Returns the server's time"),
     SERVER.parent("config", "Commands about options", &[
         SERVER.command("config|get", -3, ADMIN, Plain(config::get), "pattern...", "Returns the options that match"),

@@ -8,7 +8,7 @@ use super::key::{HashedKey, Key, KeyHasher};
 use super::locks::{LockMode, ShardLock, ShardLocks, lock_shards, try_lock_shards};
 use super::long_hold::LongHold;
 use super::shard::ShardData;
-use super::{Clock, Keyspace, ShardSet};
+use super::{Clock, Keyspace, KeyspaceStats, ShardSet};
 use crate::config::Db;
 use crate::filter::Error;
 use crate::memory::{Garbage, Shortage, TemporaryCharge};
@@ -173,8 +173,43 @@ impl<'a> ShardGuard<'a> {
         self.locked_shards().map(|data| data.changes).sum()
     }
 
-    pub fn expired_keys(&self) -> u64 {
-        self.locked_shards().map(|data| data.expired_keys).sum()
+    /// The guard must have all shards locked, or none. With none, this locks each in turn. If long
+    /// work has one, it returns the last such call's result, so a job calls it regularly.
+    pub fn stats(&self) -> KeyspaceStats {
+        let mut stats = KeyspaceStats::default();
+        if self.shards != ShardSet::NONE {
+            self.locked_shards().for_each(|data| stats.add_shard(data));
+            return stats;
+        }
+        for shard in ShardSet::each_shard() {
+            match try_lock_shards(self.keyspace, shard, LockMode::Read) {
+                Some(locks) => stats.add_shard(locks[0].data()),
+                None => return self.keyspace.last_stats.lock().clone(),
+            }
+        }
+        self.keyspace.last_stats.lock().clone_from(&stats);
+        stats
+    }
+
+    /// Unlocks all shards, and read-locks `shards` instead. Returns false, with nothing locked, if a
+    /// long hold is in the way. The guard must be for reading.
+    #[must_use]
+    pub fn try_move_to(&mut self, shards: ShardSet) -> bool {
+        assert_eq!(self.mode, LockMode::Read);
+        self.long_hold = None;
+        self.locks.clear();
+        let locks = try_lock_shards(self.keyspace, shards, self.mode);
+        self.shards = if locks.is_some() { shards } else { ShardSet::NONE };
+        self.locks = locks.unwrap_or_default();
+        self.shards == shards
+    }
+
+    /// Like [`Self::try_move_to`], but waits as long as it takes.
+    pub fn move_to(&mut self, shards: ShardSet) {
+        if !self.try_move_to(shards) {
+            self.locks = lock_shards(self.keyspace, shards, self.mode);
+            self.shards = shards;
+        }
     }
 
     /// Replaces all keys with those of a keyspace from [`Keyspace::new_staging`], without logging

@@ -37,6 +37,7 @@ mod reader;
 mod replay;
 mod shard;
 mod staging;
+mod stats;
 mod stored_value;
 mod watch;
 mod watchers;
@@ -45,6 +46,8 @@ mod writer;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
 
 pub use claims::{Claim, Claims};
 pub use clock::Clock;
@@ -56,10 +59,11 @@ pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
 pub use locks::LockMode;
 pub use long_hold::LongHold;
 pub use prefetch::{PREFETCH_LOOKAHEAD, lock_and_prefetch_items, prefetch_items};
-pub use reader::DatabaseReader;
+pub use reader::{DatabaseReader, ScanStep};
 pub use replay::{Replay, ReplayError};
 pub use shard::ShardSet;
 pub use staging::{Reservation, StagedValue};
+pub use stats::KeyspaceStats;
 pub use stored_value::StoredValue;
 pub use watch::Watch;
 pub use writer::{DatabaseWriter, ValueAccess};
@@ -91,6 +95,8 @@ pub struct Keyspace {
     log: Arc<dyn RecordLog>,
     clock: Clock,
     dumps: DumpRegistry,
+    /// The statistics when they could last be read.
+    last_stats: Mutex<KeyspaceStats>,
     /// A replica only hides expired keys, and removes them when its primary does.
     is_replica: AtomicBool,
 }
@@ -106,6 +112,7 @@ impl Keyspace {
             log,
             clock,
             dumps: DumpRegistry::default(),
+            last_stats: Mutex::default(),
             is_replica: false.into(),
         }
     }

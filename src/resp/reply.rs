@@ -201,6 +201,21 @@ impl Replies {
         self.header(type_byte, length);
     }
 
+    /// Writes `body`, and then puts what `header` writes in front of it. This suits an array whose
+    /// length is known only at its end.
+    pub fn with_late_header<T>(
+        &mut self,
+        body: impl FnOnce(&mut Self) -> T,
+        header: impl FnOnce(&mut Self, T),
+    ) {
+        let start = self.buffer.len();
+        let outcome = body(self);
+        let end = self.buffer.len();
+        header(self, outcome);
+        let header_bytes = self.buffer.len() - end;
+        self.buffer.as_mut_slice()[start..].rotate_right(header_bytes);
+    }
+
     /// Replaces replies that are already written with errors. Each entry is a byte range of the
     /// unsent output and the number of replies in that range. The ranges must be in ascending
     /// order.

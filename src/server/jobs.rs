@@ -10,6 +10,7 @@ use tracing::warn;
 
 use super::handle::Server;
 use crate::config::resident_memory;
+use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::state::ServerState;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -31,6 +32,7 @@ pub const JOBS: &[Job] = &[
     Job { pause: SLOW_TICK, run: report_shortages },
     Job { pause: SLOW_TICK, run: close_idle_clients },
     Job { pause: SLOW_TICK, run: sample_memory },
+    Job { pause: SLOW_TICK, run: sample_keyspace },
 ];
 
 /// The threads run until the process ends.
@@ -72,4 +74,10 @@ fn close_idle_clients(state: &ServerState) {
 
 fn sample_memory(state: &ServerState) {
     state.resident_memory.store(resident_memory().unwrap_or(0), Relaxed);
+}
+
+/// Gives `INFO` recent counts to show while long work has a shard.
+fn sample_keyspace(state: &ServerState) {
+    let effects = &mut WriteEffects::default();
+    ShardGuard::lock(&state.store.keyspace, ShardSet::NONE, LockMode::Read, effects).stats();
 }

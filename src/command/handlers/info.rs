@@ -9,8 +9,6 @@ use nix::sys::time::TimeVal;
 
 use super::connection::MODULE_VERSION;
 use super::prelude::*;
-use crate::config::{DATABASES, Db};
-use crate::keyspace::DatabaseReader;
 use crate::state::{
     ClientTotals, ClientType, LinkStatus, PrimaryLink, REDIS_VERSION, Replica, VERSION,
 };
@@ -135,7 +133,10 @@ fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
     let saving = status.saves_under_way > 0;
     fields
         .add("loading", u8::from(context.state.role.is_loading()))
-        .add("rdb_changes_since_last_save", context.guard.changes() - status.saved_changes)
+        .add(
+            "rdb_changes_since_last_save",
+            context.guard.stats().changes.saturating_sub(status.saved_changes),
+        )
         .add("rdb_bgsave_in_progress", u8::from(saving))
         .add("rdb_last_save_time", status.last_save / 1_000)
         .add("rdb_last_bgsave_status", ok_or_err(status.last_failed))
@@ -170,7 +171,10 @@ fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
         .add("sync_full", stats.full_syncs.load(Relaxed))
         .add("sync_partial_ok", stats.resumed_syncs.load(Relaxed))
         .add("sync_partial_err", stats.refused_resumes.load(Relaxed))
-        .add("expired_keys", context.guard.expired_keys() - stats.expired_at_reset.load(Relaxed))
+        .add(
+            "expired_keys",
+            context.guard.stats().expired_keys.saturating_sub(stats.expired_at_reset.load(Relaxed)),
+        )
         .add("evicted_keys", 0)
         .add("evicted_clients", clients.evicted.load(Relaxed))
         .add("pubsub_channels", context.state.channels.count())
@@ -275,14 +279,15 @@ fn cluster(_: &Context<'_, '_>, fields: &mut Fields) {
 }
 
 fn keyspace(context: &Context<'_, '_>, fields: &mut Fields) {
-    for db in 0..DATABASES as Db {
-        let stats = DatabaseReader::new(context.guard, db).stats();
+    for (db, stats) in context.guard.stats().databases.into_iter().enumerate() {
         if stats.keys > 0 {
             fields.add(
                 &format!("db{db}"),
                 format!(
                     "keys={},expires={},avg_ttl={}",
-                    stats.keys, stats.with_deadline, stats.mean_ttl
+                    stats.keys,
+                    stats.with_deadline,
+                    stats.mean_ttl(context.guard.now())
                 ),
             );
         }

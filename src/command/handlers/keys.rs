@@ -1,11 +1,14 @@
 //! Commands on keys and databases.
 
 use super::prelude::*;
+use crate::command::context::Caller;
 use crate::command::glob::Glob;
 use crate::config::{DATABASES, Db};
-use crate::keyspace::DatabaseWriter;
+use crate::keyspace::{DatabaseWriter, ScanStep, ShardSet};
 
 const DEFAULT_SCAN_COUNT: u64 = 10;
+/// Listing more keys than this is long work.
+const MAX_QUICK_KEYS: usize = 50_000;
 
 pub fn delete(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     replies.integer(args.iter().filter(|key| context.writer().delete(key)).count());
@@ -47,7 +50,25 @@ pub fn rename_nx(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Re
 
 pub fn keys(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let pattern = Glob::new(&args[0])?;
-    replies.bulks(&context.reader().keys().filter(|key| pattern.matches(key)).collect::<Vec<_>>());
+    let write_locked_keys = |context: &Context<'_, '_>, replies: &mut Replies| {
+        let matching = context.reader().keys().filter(|key| pattern.matches(key));
+        matching.inspect(|key| replies.bulk(key)).count()
+    };
+    let is_long = context.reader().key_count() > MAX_QUICK_KEYS;
+    if is_long {
+        context.begin_long_work();
+    }
+    let write_keys = |replies: &mut Replies| {
+        if !is_long || context.caller != Caller::Client {
+            return write_locked_keys(context, replies);
+        }
+        let write_shard = |shard| {
+            context.guard.move_to(shard);
+            write_locked_keys(context, replies)
+        };
+        ShardSet::each_shard().map(write_shard).sum()
+    };
+    replies.with_late_header(write_keys, Replies::array);
     Ok(())
 }
 
@@ -75,17 +96,40 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         }
     }
     let pattern = Glob::new(pattern.unwrap_or(b"*"))?;
-    let mut found = Vec::new();
-    let next = context.reader().scan(cursor, count, |key, entry| {
-        let has_type =
-            |name: &[u8]| name.eq_ignore_ascii_case(entry.value.read().type_name().as_bytes());
-        if type_name.is_none_or(has_type) && pattern.matches(key) {
-            found.push(key);
+    let mut step = ScanStep { cursor, count };
+    let is_client = context.caller == Caller::Client;
+    if is_client && !context.guard.try_move_to(step.shard().unwrap_or_default()) {
+        return Err(errors::HELD_UP);
+    }
+    let write_keys = |replies: &mut Replies| {
+        let mut found = 0;
+        while step.shard().is_some() {
+            if (count - step.count) as usize + context.reader().key_count().min(step.count as usize)
+                > MAX_QUICK_KEYS
+            {
+                context.begin_long_work();
+            }
+            step = context.reader().scan(step, |key, entry| {
+                let has_type = |name: &[u8]| {
+                    name.eq_ignore_ascii_case(entry.value.read().type_name().as_bytes())
+                };
+                if type_name.is_none_or(has_type) && pattern.matches(key) {
+                    replies.bulk(key);
+                    found += 1;
+                }
+            });
+            // `COUNT` is only a hint, so the call may end before a shard that long work has.
+            if is_client && !context.guard.try_move_to(step.shard().unwrap_or_default()) {
+                break;
+            }
         }
+        (step.reply_cursor(), found)
+    };
+    replies.with_late_header(write_keys, |replies, (cursor, found)| {
+        replies.array(2);
+        replies.bulk(cursor.to_string());
+        replies.array(found);
     });
-    replies.array(2);
-    replies.bulk(next.to_string());
-    replies.bulks(&found);
     Ok(())
 }
 
@@ -98,7 +142,7 @@ pub fn random_key(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Repl
 }
 
 pub fn db_size(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    replies.integer(context.reader().stats().keys);
+    replies.integer(context.reader().key_count());
     Ok(())
 }
 

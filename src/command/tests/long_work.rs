@@ -1,7 +1,9 @@
 //! Long work holds up only its own keys.
 
+use std::collections::HashSet;
+
 use super::*;
-use crate::keyspace::{LockMode, ShardGuard, WriteEffects};
+use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
 
 /// Returns a key that does not share the shard of `key`.
 fn key_in_another_shard(server: &TestServer, key: &str) -> String {
@@ -39,4 +41,35 @@ fn a_command_behind_long_work_waits_without_its_thread_or_other_shards() {
         [":1 +PONG", "*1 :1", ":2", ":1 -ERR Protocol error: invalid multibulk length"]
     );
     assert!(server.run("INFO commandstats").contains("cmdstat_dbsize:calls=1,"));
+}
+
+#[test]
+fn info_answers_and_scan_goes_as_far_as_it_can_beside_long_work() {
+    let server = TestServer::new(&[]);
+    server.run(&String::from_iter((0..1_000).map(|number| format!("BF.ADD k{number} a;"))));
+    server.wait(0);
+    let last_shard = ShardSet::each_shard().last().unwrap();
+    let mut names = (0..).map(|number| format!("k{number}"));
+    let held = names.find(|key| server.state.store.keyspace.shard_of(key.as_bytes()) == last_shard);
+    let scan = |cursor| {
+        server.call::<(u64, Vec<String>)>(cmd("SCAN").arg(cursor).arg("COUNT").arg(9_999)).unwrap()
+    };
+    let (cursor, mut keys) = while_held(&server, &held.unwrap(), || {
+        assert!(server.run("INFO keyspace").contains("db0:keys=1000,"));
+        scan(0)
+    });
+    assert!(cursor > 0 && keys.len() > 900);
+    keys.extend(scan(cursor).1);
+    assert_eq!((keys.len(), HashSet::<_>::from_iter(&keys).len()), (1_000, 1_000));
+}
+
+#[test]
+fn many_keys_are_each_listed_once() {
+    let server = TestServer::new(&[]);
+    server.run(&String::from_iter((0..60_000).map(|number| format!("BF.ADD k{number} a;"))));
+    let listed: Vec<String> = server.call(cmd("KEYS").arg("k*")).unwrap();
+    let scanned: (u64, Vec<String>) =
+        server.call(cmd("SCAN").arg(0).arg("COUNT").arg(i64::MAX)).unwrap();
+    assert_eq!((listed.len(), scanned.0, scanned.1.len()), (60_000, 0, 60_000));
+    assert_eq!(HashSet::<_>::from_iter(listed), HashSet::from_iter(scanned.1));
 }

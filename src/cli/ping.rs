@@ -36,6 +36,10 @@ impl Ping {
             Err(error) if error.code() == Some("NOAUTH") => {
                 println!("The server is up, and asks for a password.")
             }
+            // A restart would not help these, and would interrupt the checks that are still served.
+            Err(error) if matches!(error.code(), Some("MISCONF" | "BUSY")) => {
+                println!("The server is up, but says: {}", error.detail().unwrap_or_default())
+            }
             Err(error) => {
                 let server = client.get_connection_info().addr();
                 let cause = describe_failure(&error);

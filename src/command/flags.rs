@@ -1,7 +1,7 @@
 //! The flags of a command in the command table.
 //!
 //! The table adds [`NO_SCRIPT`] to every command that has `ADMIN`, `NO_AUTH`, `NO_MULTI`,
-//! `IMMEDIATE` or `SCRIPT`.
+//! `IMMEDIATE` or `SCRIPT`, and [`NEEDS_DISK_SPACE`] to every `WRITE` command without `DELETE`.
 
 use crate::keyspace::LockMode;
 
@@ -40,6 +40,10 @@ pub const HEALTH_CHECK: Flags = 1 << 13;
 /// With `ALL_SHARDS`: locks the shards itself, one at a time, unless a transaction or a script has
 /// them all.
 pub const SHARD_BY_SHARD: Flags = 1 << 14;
+/// With `WRITE`: only removes keys.
+pub const DELETE: Flags = 1 << 15;
+/// Rejected while the disk is nearly full.
+pub const NEEDS_DISK_SPACE: Flags = 1 << 16;
 
 /// How commands with these flags lock their shards.
 #[inline]

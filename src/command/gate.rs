@@ -12,7 +12,8 @@ use super::context::Caller;
 use super::definition::Command;
 use super::errors::{self, Error, Result};
 use super::flags::{
-    Flags, HEALTH_CHECK, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
+    Flags, HEALTH_CHECK, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER,
+    WRITE, lock_mode,
 };
 use super::session::Session;
 use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
@@ -143,11 +144,14 @@ fn has_most_long_scripts(state: &ServerState) -> bool {
 #[inline(always)]
 fn check_server(state: &ServerState, flags: Flags) -> Result {
     check_role(state, flags)?;
-    if flags & WRITE == 0 {
-        Ok(())
-    } else if let Some(failure) = state.store.log.failure() {
+    if flags & (WRITE | HEALTH_CHECK) == 0 {
+        return Ok(());
+    }
+    let log = &state.store.log;
+    let only_deletes = flags & (NEEDS_DISK_SPACE | HEALTH_CHECK) == 0;
+    if let Some(failure) = if only_deletes { log.failure() } else { log.failure_for_growth() } {
         Err(Error::writes_refused(failure))
-    } else if state.role.lacks_replicas() {
+    } else if flags & WRITE != 0 && state.role.lacks_replicas() {
         Err(errors::NO_REPLICAS)
     } else {
         Ok(())

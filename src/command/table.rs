@@ -7,8 +7,9 @@ use ahash::AHashMap;
 use super::definition::Handler::{self, Batched, Exec, Plain};
 use super::definition::{Command, KeyPositions};
 use super::flags::{
-    ADMIN, ALL_SHARDS, DENY_OOM, EXCLUSIVE, FAST, Flags, HEALTH_CHECK, IMMEDIATE, NO_AUTH,
-    NO_MULTI, NO_SCRIPT, READ, SCRIPT, SHARD_BY_SHARD, SUBSCRIBER, WRITE,
+    ADMIN, ALL_SHARDS, DELETE, DENY_OOM, EXCLUSIVE, FAST, Flags, HEALTH_CHECK, IMMEDIATE,
+    NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SHARD_BY_SHARD, SUBSCRIBER,
+    WRITE,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge};
 use super::handlers::{
@@ -36,17 +37,22 @@ impl Group {
         &self,
         name: &'static str,
         arity: i32,
-        flags: Flags,
+        mut flags: Flags,
         handler: Handler,
         usage: &'static str,
         summary: &'static str,
     ) -> Command {
-        let implies_no_script = flags & (ADMIN | NO_AUTH | NO_MULTI | IMMEDIATE | SCRIPT) != 0;
+        if flags & (ADMIN | NO_AUTH | NO_MULTI | IMMEDIATE | SCRIPT) != 0 {
+            flags |= NO_SCRIPT;
+        }
+        if flags & (WRITE | DELETE) == WRITE {
+            flags |= NEEDS_DISK_SPACE;
+        }
         Command {
             name,
             group: self.0,
             arity,
-            flags: if implies_no_script { flags | NO_SCRIPT } else { flags },
+            flags,
             key_positions: KeyPositions::NONE,
             usage,
             summary,
@@ -103,8 +109,8 @@ pub static COMMANDS: &[Command] = &[
     BLOOM.command("bf.loadchunk", 4, WRITE | DENY_OOM, Plain(chunks::load_chunk), "key iterator data",
         "Loads a chunk of a filter's dump").keyed(),
 
-    KEYS.command("del", -2, WRITE, Plain(keys::delete), "key...", "Removes filters").keys_at(1, -1),
-    KEYS.command("unlink", -2, WRITE, Plain(keys::delete), "key...", "The same as DEL").keys_at(1, -1),
+    KEYS.command("del", -2, WRITE | DELETE, Plain(keys::delete), "key...", "Removes filters").keys_at(1, -1),
+    KEYS.command("unlink", -2, WRITE | DELETE, Plain(keys::delete), "key...", "The same as DEL").keys_at(1, -1),
     KEYS.command("exists", -2, READ | FAST, Plain(keys::exists), "key...", "Counts the keys that exist").keys_at(1, -1),
     KEYS.command("touch", -2, READ | FAST, Plain(keys::exists), "key...", "The same as EXISTS").keys_at(1, -1),
     KEYS.command("type", 2, READ | FAST, Plain(keys::type_of), "key", "Returns MBbloom-- for a filter, or none").keyed(),
@@ -202,8 +208,8 @@ pub static COMMANDS: &[Command] = &[
         "For replicas: turns the connection into a stream of records"),
 
     SERVER.command("dbsize", 1, READ | FAST | ALL_SHARDS, Plain(keys::db_size), "", "Counts the keys"),
-    SERVER.command("flushdb", -1, WRITE | ALL_SHARDS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters"),
-    SERVER.command("flushall", -1, WRITE | ALL_SHARDS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters"),
+    SERVER.command("flushdb", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters"),
+    SERVER.command("flushall", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters"),
     SERVER.parent("memory", "Commands about memory", &[
         SERVER.command("memory|usage", -3, READ, Plain(keys::memory_usage), "key [SAMPLES count]",
             "Returns the bytes that a key counts toward maxmemory").keys_at(2, 2),

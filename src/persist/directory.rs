@@ -9,10 +9,11 @@ use std::sync::{Arc, OnceLock};
 use nix::dir::Dir;
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::Mode;
-use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
+use nix::sys::statvfs::fstatvfs;
+use nix::unistd::{UnlinkatFlags, geteuid, linkat, unlinkat};
 
 use super::Error;
-use super::disk::{Disk, DiskFile};
+use super::disk::{Disk, DiskFile, Space};
 use super::files::FileName;
 
 /// An empty file that is locked together with the directory. NFS keeps a directory's lock local to
@@ -142,6 +143,16 @@ impl Disk for Directory {
 
     fn sync(&self) -> io::Result<()> {
         self.locked_handle.get().map_or(Ok(()), File::sync_all)
+    }
+
+    // The counts have 32 bits on some platforms.
+    #[allow(clippy::useless_conversion)]
+    fn space(&self) -> Option<Space> {
+        let stats = fstatvfs(self.locked_handle.get()?).ok()?;
+        let bytes = |blocks| u64::from(blocks).saturating_mul(stats.fragment_size().into());
+        // Some file systems keep blocks that only root may use.
+        let free = if geteuid().is_root() { stats.blocks_free() } else { stats.blocks_available() };
+        (stats.blocks() > 0).then(|| Space { total: bytes(stats.blocks()), free: bytes(free) })
     }
 }
 

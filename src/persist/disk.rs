@@ -6,6 +6,13 @@ use std::sync::Arc;
 
 use super::Error;
 
+/// The size of a file system, and how much of it this process can still fill, in bytes.
+#[derive(Clone, Copy)]
+pub struct Space {
+    pub total: u64,
+    pub free: u64,
+}
+
 /// One directory.
 pub trait Disk: Send + Sync {
     fn path(&self) -> &Path;
@@ -20,6 +27,8 @@ pub trait Disk: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     /// Syncs the directory, which makes creations, renames and removals durable.
     fn sync(&self) -> io::Result<()>;
+    /// `None` if the file system does not say.
+    fn space(&self) -> Option<Space>;
 
     /// Returns an error about the file `name`, or about the directory if `name` is empty.
     fn error(&self, name: &str, source: io::Error) -> Error {

@@ -6,7 +6,7 @@
 //!
 //! - `disk` abstracts the file system. `directory` is the real one, and `simulated` is for tests.
 //! - `frame` and `files` define the formats, and `recover` loads them.
-//! - `log` and `snapshot` write them.
+//! - `log` and `snapshot` write them, and `space` shares a small disk between the two.
 //! - `store` ties these to a keyspace for a server, and `repair` for `mayhold verify`.
 
 mod directory;
@@ -20,6 +20,7 @@ mod repair;
 #[cfg(any(test, feature = "internals"))]
 pub mod simulated;
 mod snapshot;
+mod space;
 mod store;
 #[cfg(test)]
 mod tests;

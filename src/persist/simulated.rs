@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::disk::{Disk, DiskFile};
+use super::disk::{Disk, DiskFile, Space};
 use super::files::{FileHeader, FileName, SegmentPosition};
 use super::frame::{UnitKind, append_unit};
 
@@ -55,9 +55,18 @@ struct State {
     /// The directory: each name's index in `files`.
     names: BTreeMap<String, usize>,
     synced_names: BTreeMap<String, usize>,
-    /// How many more bytes fit, if there is a limit.
+    /// How many more bytes can be written, under a quota that [`Disk::space`] does not show.
     free_bytes: Option<usize>,
+    capacity: Option<usize>,
     observer: Option<Observer>,
+}
+
+impl State {
+    fn space(&self) -> Option<Space> {
+        let total = self.capacity?;
+        let used = self.names.values().map(|&index| self.files[index].cached.len()).sum();
+        Some(Space { total: total as u64, free: total.saturating_sub(used) as u64 })
+    }
 }
 
 #[derive(Clone, Default)]
@@ -97,6 +106,10 @@ impl SimulatedDisk {
 
     pub fn set_free_bytes(&self, free_bytes: Option<usize>) {
         self.0.lock().free_bytes = free_bytes;
+    }
+
+    pub fn set_capacity(&self, bytes: usize) {
+        self.0.lock().capacity = Some(bytes);
     }
 
     pub fn observe(&self, observer: impl Fn(Operation, &str) -> bool + Send + Sync + 'static) {
@@ -172,6 +185,10 @@ impl Disk for SimulatedDisk {
         state.synced_names = state.names.clone();
         Ok(())
     }
+
+    fn space(&self) -> Option<Space> {
+        self.0.lock().space()
+    }
 }
 
 struct SimulatedFile {
@@ -196,13 +213,14 @@ impl DiskFile for SimulatedFile {
     /// A write that fails still writes some of its bytes.
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let outcome = self.disk.notify_observer(Operation::Write, &self.name);
-        let State { files, free_bytes, .. } = &mut *self.disk.0.lock();
+        let mut state = self.disk.0.lock();
+        let room = state.space().map(|space| space.free as usize);
+        let State { files, free_bytes, .. } = &mut *state;
         let cached = &mut files[self.index].cached;
         let start = offset as usize;
         let wanted = start + if outcome.is_ok() { bytes.len() } else { bytes.len() / 2 };
-        let end = free_bytes
-            .map_or(wanted, |free_bytes| wanted.min(cached.len() + free_bytes))
-            .max(start);
+        let limits = room.into_iter().chain(*free_bytes);
+        let end = limits.map(|room| cached.len() + room).fold(wanted, usize::min).max(start);
         *free_bytes = free_bytes
             .map(|free_bytes| free_bytes.saturating_sub(end.saturating_sub(cached.len())));
         cached.resize(cached.len().max(end), 0);

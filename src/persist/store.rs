@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::disk::Disk;
 use super::files::{FileName, HEADER_BYTES, INCOMING_SNAPSHOT, remove_leftovers};
 use super::log::{LogFailure, Segment};
 use super::recover::recover;
 use super::snapshot::{SaveStatus, SegmentCounter, ShardLocking, Snapshotter};
+use super::space::{SpacePlan, Usage};
 use super::{Error, Log};
 use crate::config::Config;
 use crate::keyspace::{
@@ -46,6 +47,8 @@ pub struct Store {
     pub(super) status: Mutex<SaveStatus>,
     /// Cancels a background snapshot.
     pub(super) closing: AtomicBool,
+    /// As last logged. Its lock also allows one plan for the disk's space at a time.
+    was_nearly_full: Mutex<bool>,
 }
 
 impl Store {
@@ -109,6 +112,7 @@ impl Store {
             snapshot_lock: Mutex::new(SegmentCounter::new(recovered.next_header)),
             status: Mutex::new(status),
             closing: false.into(),
+            was_nearly_full: Mutex::default(),
         };
         store.configure(config);
         if config.appendonly && !resumes_log {
@@ -116,6 +120,7 @@ impl Store {
             // If this fails, reads are served, and writes are refused until a retry succeeds.
             let _ = store.reconcile();
         }
+        store.plan_space();
         let budget = store.keyspace.budget();
         if budget.used() > budget.limit() {
             warn!(
@@ -159,7 +164,48 @@ impl Store {
     }
 
     pub fn save(&self) -> io::Result<()> {
-        self.snapshotter().take_snapshot(&mut self.snapshot_lock.lock(), &AtomicBool::new(false))
+        let mut counter = self.snapshot_lock.lock();
+        let outcome = self.snapshotter().take_snapshot(&mut counter, &AtomicBool::new(false));
+        self.plan_space();
+        outcome
+    }
+
+    /// Looks at the disk's free space, and tells the log how far it may grow. Call several times a
+    /// second. Returns whether the log should be rewritten now, for lack of space.
+    pub fn plan_space(&self) -> bool {
+        let mut was_nearly_full = self.was_nearly_full.lock();
+        let log = &self.log;
+        let status = self.status();
+        // Read before the free space, so that a write between the two is counted twice, not missed.
+        let lsn = log.written_lsn();
+        let memory = self.keyspace.budget().used();
+        let usage = Usage { log: status.log_bytes, last_snapshot: status.snapshot_bytes, memory };
+        let space = self.disk.space().filter(|_| status.log_is_on);
+        let plan = space.map(|space| SpacePlan::new(space, usage));
+        log.refuse_growth_from(plan.as_ref().map(|plan| lsn.saturating_add(plan.refuse_after)));
+        let can_rewrite = self.config.lock().auto_aof_rewrite_percentage > 0
+            && !status.last_failed
+            && !self.closing.load(Relaxed);
+        if !can_rewrite {
+            log.pause_past(None);
+        } else if !log.saving.load(Relaxed) {
+            // During a snapshot the earlier plan stays, because it has allowed for that file.
+            log.pause_past(plan.as_ref().and_then(|plan| plan.pause_after?.checked_add(lsn)));
+        }
+        // A huge batch of adds takes more room in the log than its filter does in a snapshot.
+        if let Some(LogFailure::DiskFull(cause)) = log.failure()
+            && space.is_some_and(|space| (memory..log.unwritten_bytes()).contains(&space.free))
+        {
+            log.fail(LogFailure::Broken("cannot be written", cause));
+        }
+        match (std::mem::replace(&mut *was_nearly_full, log.is_nearly_full()), *was_nearly_full) {
+            (false, true) => {
+                error!("refusing writes other than deletes: {}", LogFailure::NearlyFull)
+            }
+            (true, false) => info!("the disk has room again"),
+            _ => {}
+        }
+        plan.is_some_and(|plan| plan.is_rewrite_due)
     }
 
     /// Takes a snapshot if one is due. Call several times a second, on a thread that may block for
@@ -169,6 +215,7 @@ impl Store {
         if self.is_save_due() && !self.closing.load(Relaxed) {
             // A failure is logged and kept in the status.
             let _ = self.snapshotter().take_snapshot(&mut counter, &self.closing);
+            self.plan_space();
         }
     }
 
@@ -188,6 +235,7 @@ impl Store {
                     || !self.snapshotter().failed_snapshot_stops_writes()
             });
         }
+        self.plan_space();
         Ok(())
     }
 
@@ -274,6 +322,7 @@ impl Store {
     }
 
     fn is_save_due(&self) -> bool {
+        let lacks_space = self.plan_space();
         let status = self.status();
         let now = self.keyspace.clock().now();
         let may_retry_after =
@@ -295,10 +344,10 @@ impl Store {
             .saturating_sub(self.keyspace.budget().used())
             > config.auto_aof_rewrite_min_size.0 / 2;
         let needs_rewrite =
-            status.log_is_on && percentage > 0 && (log_is_long || snapshot_is_stale);
+            status.log_is_on && percentage > 0 && (log_is_long || snapshot_is_stale || lacks_space);
         match self.log.failure() {
             _ if status.requested => true,
-            Some(LogFailure::DiskFull(_)) => false,
+            Some(LogFailure::DiskFull(_) | LogFailure::NearlyFull) => false,
             Some(LogFailure::Broken(..) | LogFailure::SnapshotFailed(_)) => {
                 may_retry_after(URGENT_RETRY_MS)
             }

@@ -24,6 +24,7 @@ use crate::state::{LinkStatus, ReplicationPosition, ServerState};
 const APPLY_BYTES: usize = 128 << 10;
 /// The pause before a retry doubles from a tick up to this.
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(1);
+const CONGESTION_PAUSE: Duration = Duration::from_millis(5);
 
 /// Follows whichever primary the server is given, until the process ends.
 pub fn supervise(state: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io::Result<()> {
@@ -211,6 +212,11 @@ impl Follower {
         let store = &self.state.store;
         let role = &self.state.role;
         let unlogged = |failure| io::Error::other(format!("on this server, {failure}"));
+        // On a small disk, a snapshot must first make room.
+        while store.log.is_congested()
+            && store.log.failure().is_none()
+            && role.epoch_continues_after(self.epoch, CONGESTION_PAUSE)
+        {}
         let mut effects = WriteEffects::default();
         let mut replay = (!records.is_empty()).then(|| Replay::new(&store.keyspace, &mut effects));
         store.log.failure().map_or(Ok(()), |failure| Err(unlogged(failure)))?;

@@ -25,6 +25,7 @@ pub struct Job {
 pub const JOBS: &[Job] = &[
     Job { pause: TICK, run: |state| state.store.remove_expired() },
     Job { pause: TICK, run: |state| state.store.log.maintain() },
+    Job { pause: TICK, run: |state| _ = state.store.plan_space() },
     Job { pause: TICK, run: |state| state.store.save_if_due() },
     Job { pause: TICK, run: |state| state.role.refresh() },
     Job { pause: TICK, run: |state| state.store.keyspace.budget().reclaim() },

@@ -204,7 +204,7 @@ fn persistence(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     page.gauge("log_size_bytes", status.log_bytes, "The size of the log.")?;
     page.gauge(
         "disk_refuses_writes",
-        store.log.failure().is_some(),
+        store.log.failure_for_growth().is_some(),
         "Whether writes are refused because of the disk.",
     )?;
     page.counter("snapshots", status.saves, "Snapshots taken.")?;

@@ -149,7 +149,7 @@ fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
         .add("aof_rewrite_in_progress", u8::from(saving && status.log_is_on))
         .add("aof_rewrite_scheduled", u8::from(status.saves_under_way > 1 && status.log_is_on))
         .add("aof_last_bgrewrite_status", ok_or_err(status.last_failed))
-        .add("aof_last_write_status", ok_or_err(store.log.failure().is_some()));
+        .add("aof_last_write_status", ok_or_err(store.log.failure_for_growth().is_some()));
     if status.log_is_on {
         fields
             .add("aof_current_size", status.snapshot_bytes + status.log_bytes)

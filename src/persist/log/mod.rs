@@ -56,6 +56,9 @@ pub enum LogFailure {
     /// The disk is full. The records are kept, and writing them is retried.
     #[error("the log cannot be written: {0}")]
     DiskFull(Arc<str>),
+    /// The rest of the disk is kept for deletes. Only [`Log::failure_for_growth`] returns this.
+    #[error("the disk is nearly full; free some space, or delete filters")]
+    NearlyFull,
     /// A write or sync failed, so the segment's contents are unknown and it is abandoned. A
     /// successful snapshot clears this. The fields are what went wrong and its cause.
     #[error("the log {0}: {1}")]
@@ -118,6 +121,10 @@ pub struct Log {
     synced_lsn: Mutex<u64>,
     /// Writes up to this LSN may be acknowledged.
     committed_lsn: AtomicU64,
+    /// Past this LSN, writes wait until a snapshot has made room on the disk.
+    pause_lsn: AtomicU64,
+    /// From this LSN on, the disk is nearly full.
+    refuse_lsn: AtomicU64,
     failure: Mutex<Option<LogFailure>>,
     /// Lets commands skip the lock on `failure` while there is none.
     has_failure: AtomicBool,
@@ -176,6 +183,8 @@ impl Log {
             written_lsn: 0.into(),
             synced_lsn: Mutex::default(),
             committed_lsn: 0.into(),
+            pause_lsn: u64::MAX.into(),
+            refuse_lsn: u64::MAX.into(),
             failure: Mutex::default(),
             has_failure: false.into(),
             last_sync_time: clock.now().into(),
@@ -195,10 +204,17 @@ impl Log {
         if self.has_failure.load(Acquire) { self.failure.lock().clone() } else { None }
     }
 
-    /// Whether writes must wait until the disk has caught up.
+    /// Why writes other than deletes are refused.
+    #[inline]
+    pub fn failure_for_growth(&self) -> Option<LogFailure> {
+        self.failure().or_else(|| self.is_nearly_full().then_some(LogFailure::NearlyFull))
+    }
+
+    /// Whether writes must wait until the disk has caught up, or a snapshot has made room.
     #[inline]
     pub fn is_congested(&self) -> bool {
         self.unwritten_bytes() > MAX_UNWRITTEN_BYTES
+            || self.end_lsn() > self.pause_lsn.load(Relaxed)
     }
 
     /// Whether [`flush`](Self::flush) may have to wait for the disk. If not, it only copies into
@@ -277,6 +293,23 @@ impl Log {
 
     pub(super) fn end_lsn(&self) -> u64 {
         self.end_lsn.load(Relaxed)
+    }
+
+    pub(super) fn written_lsn(&self) -> u64 {
+        self.written_lsn.load(Relaxed)
+    }
+
+    pub(super) fn pause_past(&self, lsn: Option<u64>) {
+        self.pause_lsn.store(lsn.unwrap_or(u64::MAX), Relaxed);
+    }
+
+    pub(super) fn refuse_growth_from(&self, lsn: Option<u64>) {
+        self.refuse_lsn.store(lsn.unwrap_or(u64::MAX), Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn is_nearly_full(&self) -> bool {
+        self.end_lsn() >= self.refuse_lsn.load(Relaxed)
     }
 
     /// Sends what is appended from now on to `segment`, or nowhere. Earlier records that have not
@@ -409,7 +442,7 @@ impl Log {
     }
 
     #[inline]
-    fn unwritten_bytes(&self) -> u64 {
+    pub(super) fn unwritten_bytes(&self) -> u64 {
         self.end_lsn().saturating_sub(self.written_lsn.load(Relaxed))
     }
 

@@ -82,7 +82,10 @@ impl Segment {
 
     /// After an error the end has not moved, so a retry overwrites what was half written.
     pub(super) fn append(&mut self, frames: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(frames, self.file_bytes)?;
+        // On a full disk, what was half written takes the room that a snapshot may need.
+        self.file
+            .write_all_at(frames, self.file_bytes)
+            .inspect_err(|_| _ = self.file.truncate(self.file_bytes))?;
         self.file_bytes += frames.len() as u64;
         self.end.offset += frames.len() as u64;
         Ok(())

@@ -18,11 +18,12 @@ fn a_full_disk_refuses_writes_but_serves_checks_until_space_is_freed() {
         server.run("BF.ADD f a");
         server.disk.set_free_bytes(Some(free_bytes));
         assert_eq!(
-            server.run("BF.ADD f b; BF.EXISTS f a; PING; MULTI; BF.ADD f c; EXEC; BF.ADD f b"),
-            format!("{DISK_FULL} :1 +PONG +OK +QUEUED {DISK_FULL} {DISK_FULL}")
+            server.run("BF.ADD f b; BF.EXISTS f a; MULTI; BF.ADD f c; EXEC; BF.ADD f b"),
+            format!("{DISK_FULL} :1 +OK +QUEUED {DISK_FULL} {DISK_FULL}")
         );
         let before = server.contents();
         server.wait(10_000);
+        assert_eq!(server.run("PING"), DISK_FULL);
         assert_eq!(
             server.run("BF.EXISTS f a; BF.ADD f b; BF.ADD f d; BF.EXISTS f d; DEL f; MULTI; BF.ADD f e; EXEC"),
             format!(":1 {DISK_FULL} {DISK_FULL} :0 {DISK_FULL} +OK +QUEUED -EXECABORT Transaction discarded because of: {}", &DISK_FULL[1..])
@@ -33,7 +34,7 @@ fn a_full_disk_refuses_writes_but_serves_checks_until_space_is_freed() {
 
         server.disk.set_free_bytes(None);
         server.wait(100);
-        assert_eq!(server.run("BF.ADD f b; BF.ADD f d"), ":0 :1");
+        assert_eq!(server.run("BF.ADD f b; BF.ADD f d; PING"), ":0 :1 +PONG");
         assert_eq!(restart(&server, Crash::PowerLoss, &[]).contents(), server.contents());
     }
 }

@@ -4,6 +4,7 @@ mod crashes;
 mod damage;
 mod faults;
 mod restarts;
+mod small_disks;
 
 use std::collections::BTreeMap;
 

@@ -1,0 +1,87 @@
+//! A disk that is smaller than the log would grow.
+
+use super::*;
+use crate::persist::disk::Disk;
+
+const CAPACITY: usize = 2 << 20;
+const NEARLY_FULL: &str = "-MISCONF writes are refused because the disk is nearly full; free some space, or delete filters";
+
+fn on_small_disk(files: Files) -> TestServer {
+    let disk = SimulatedDisk::with_files(files);
+    disk.set_capacity(CAPACITY);
+    TestServer::open(disk, &[]).unwrap()
+}
+
+/// Adds batches of 1,000 items to `key` until one is refused, and returns how many were not.
+fn add_batches(server: &TestServer, key: &str, batches: std::ops::Range<u32>) -> usize {
+    let is_accepted = |batch: &u32| {
+        server.wait(1_000);
+        server.run(&add_numbers(key, batch * 1_000..(batch + 1) * 1_000)).starts_with('*')
+    };
+    batches.take_while(is_accepted).count()
+}
+
+#[test]
+fn the_log_is_rewritten_while_there_is_still_room() {
+    let server = on_small_disk(Files::new());
+    server.run("BF.RESERVE f 0.01 400000");
+    // The filter takes a quarter of the disk, and its adds would fill it three times.
+    assert_eq!(add_batches(&server, "f", 0..400), 400);
+    let status = server.state.store.status();
+    assert!(!status.last_failed && (5..40).contains(&status.saves), "{}", status.saves);
+    assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+}
+
+#[test]
+fn writes_that_outrun_the_rewrite_wait_for_it() {
+    let server = on_small_disk(Files::new());
+    server.run("BF.RESERVE f 0.01 400000");
+    server.wait(0);
+    let mut client = server.connect();
+    let mut replies =
+        (0..400).map(|batch| client.run(&add_numbers("f", batch * 1_000..(batch + 1) * 1_000)));
+    assert_eq!(replies.find(|reply| !reply.starts_with('*')).unwrap(), "");
+    assert_eq!(server.run("BF.EXISTS f 1; PING"), ":1 +PONG");
+    server.wait(0);
+    assert!(client.await_replies().starts_with("*1000 "));
+}
+
+#[test]
+fn a_disk_that_filters_have_filled_still_takes_deletes_even_after_a_restart() {
+    let server = on_small_disk(Files::new());
+    server.run("BF.ADD small a; BF.RESERVE f 0.000001 500000");
+    assert!(add_batches(&server, "f", 0..500) < 500);
+    for server in [on_small_disk(server.disk.files_after(Crash::Kill)), server] {
+        server.wait(10_000);
+        assert_eq!(
+            server.run("BF.ADD small b; EXPIRE f 9; PING; BF.EXISTS f 1"),
+            format!("{NEARLY_FULL} {NEARLY_FULL} {NEARLY_FULL} :1")
+        );
+        assert!(server.run("MULTI; DEL f; BF.ADD small b; EXEC").contains("-EXECABORT"));
+        assert_eq!(server.run("DEL f"), ":1");
+        server.wait(10_000);
+        assert_eq!(server.run("BF.ADD small b; PING; SAVE"), ":1 +PONG +OK");
+        assert!(server.disk.space().unwrap().free as usize > CAPACITY / 10 * 9);
+        assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+    }
+}
+
+#[test]
+fn a_snapshot_replaces_a_change_that_is_too_large_for_the_log() {
+    let server = on_small_disk(Files::new());
+    server.run("BF.RESERVE f 0.01 200000");
+    let load = r#"EVAL "for n=1,200000 do redis.call('BF.ADD','f',n) end" 0"#;
+    assert!(server.run(load).starts_with("-MISCONF"));
+    server.wait(1_000);
+    assert_eq!(server.run("BF.ADD g a; BF.EXISTS f 200000"), ":1 :1");
+    assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+}
+
+#[test]
+fn a_disk_that_others_have_filled_is_not_rewritten_again_and_again() {
+    let server = on_small_disk([("other".into(), vec![0; CAPACITY - 50_000])].into());
+    (0..5).for_each(|_| server.wait(10_000));
+    assert_eq!(server.run("BF.ADD f a"), NEARLY_FULL);
+    assert_eq!(server.state.store.status().saves, 0);
+    assert_eq!(server.run("CONFIG SET appendonly no; BF.ADD f a"), "+OK :1");
+}

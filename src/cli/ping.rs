@@ -40,6 +40,9 @@ impl Ping {
             Err(error) if matches!(error.code(), Some("MISCONF" | "BUSY")) => {
                 println!("The server is up, but says: {}", error.detail().unwrap_or_default())
             }
+            Err(error) if error.code() == Some("LOADING") => {
+                return Err("the server is still loading its data".into());
+            }
             Err(error) => {
                 let server = client.get_connection_info().addr();
                 let cause = describe_failure(&error);

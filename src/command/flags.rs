@@ -44,6 +44,8 @@ pub const SHARD_BY_SHARD: Flags = 1 << 14;
 pub const DELETE: Flags = 1 << 15;
 /// Rejected while the disk is nearly full.
 pub const NEEDS_DISK_SPACE: Flags = 1 << 16;
+/// Answers `LOADING` until the server has loaded its files, although it reads no key.
+pub const AFTER_STARTUP: Flags = 1 << 17;
 
 /// How commands with these flags lock their shards.
 #[inline]

@@ -12,8 +12,8 @@ use super::context::Caller;
 use super::definition::Command;
 use super::errors::{self, Error, Result};
 use super::flags::{
-    Flags, HEALTH_CHECK, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SUBSCRIBER,
-    WRITE, lock_mode,
+    AFTER_STARTUP, Flags, HEALTH_CHECK, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, READ,
+    SCRIPT, SUBSCRIBER, WRITE, lock_mode,
 };
 use super::session::Session;
 use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
@@ -162,7 +162,10 @@ fn check_server(state: &ServerState, flags: Flags) -> Result {
 fn check_role(state: &ServerState, flags: Flags) -> Result {
     if flags & WRITE != 0 && state.role.is_replica() {
         Err(errors::READ_ONLY)
-    } else if flags & (READ | WRITE | SCRIPT) != 0 && state.role.is_loading() {
+    } else if state.role.is_loading()
+        && (flags & (READ | WRITE | SCRIPT) != 0
+            || (flags & AFTER_STARTUP != 0 && state.role.is_starting()))
+    {
         Err(errors::LOADING)
     } else {
         Ok(())

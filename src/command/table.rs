@@ -7,9 +7,9 @@ use ahash::AHashMap;
 use super::definition::Handler::{self, Batched, Exec, Plain};
 use super::definition::{Command, KeyPositions};
 use super::flags::{
-    ADMIN, ALL_SHARDS, DELETE, DENY_OOM, EXCLUSIVE, FAST, Flags, HEALTH_CHECK, IMMEDIATE,
-    NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SHARD_BY_SHARD, SUBSCRIBER,
-    WRITE,
+    ADMIN, AFTER_STARTUP, ALL_SHARDS, DELETE, DENY_OOM, EXCLUSIVE, FAST, Flags, HEALTH_CHECK,
+    IMMEDIATE, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SHARD_BY_SHARD,
+    SUBSCRIBER, WRITE,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge};
 use super::handlers::{
@@ -143,7 +143,7 @@ pub static COMMANDS: &[Command] = &[
         "Returns a filter's expiry time in Unix milliseconds").keyed(),
     KEYS.command("persist", 2, WRITE | FAST, Plain(expire::persist), "key", "Removes a filter's expiry").keyed(),
 
-    CONNECTION.command("ping", -1, FAST | SUBSCRIBER | HEALTH_CHECK, Plain(connection::ping), "[message]", "Returns PONG, or the message"),
+    CONNECTION.command("ping", -1, FAST | SUBSCRIBER | HEALTH_CHECK | AFTER_STARTUP, Plain(connection::ping), "[message]", "Returns PONG, or the message"),
     CONNECTION.command("echo", 2, FAST, Plain(connection::echo), "message", "Returns the message"),
     CONNECTION.command("select", 2, FAST, Plain(connection::select), "index", "Chooses one of the 16 databases"),
     CONNECTION.command("hello", -1, FAST | NO_AUTH, Plain(connection::hello), "[protover [AUTH username password] [SETNAME name]]",
@@ -197,9 +197,9 @@ pub static COMMANDS: &[Command] = &[
     PUBSUB.command("unsubscribe", -1, NO_MULTI | SUBSCRIBER, Plain(channels::unsubscribe), "[channel...]", "Stops listening to these channels, or to all"),
     PUBSUB.command("publish", 3, FAST, Plain(channels::publish), "channel message", "Sends a message to this server's subscribers"),
 
-    SERVER.command("replicaof", 3, ADMIN | ALL_SHARDS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>",
+    SERVER.command("replicaof", 3, ADMIN | AFTER_STARTUP | ALL_SHARDS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>",
         "Makes this server a replica, or promotes it to primary"),
-    SERVER.command("slaveof", 3, ADMIN | ALL_SHARDS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>", "The same as REPLICAOF"),
+    SERVER.command("slaveof", 3, ADMIN | AFTER_STARTUP | ALL_SHARDS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>", "The same as REPLICAOF"),
     SERVER.command("role", 1, FAST | NO_SCRIPT, Plain(replication::role), "", "Returns the replication role and offset"),
     SERVER.command("wait", 3, NO_SCRIPT, Plain(replication::wait), "numreplicas milliseconds",
         "Waits until numreplicas replicas have this client's writes, and returns how many do"),
@@ -219,8 +219,8 @@ pub static COMMANDS: &[Command] = &[
     SERVER.command("time", 1, FAST, Plain(admin::time), "", "Returns the server's time"),
     SERVER.parent("config", "Commands about options", &[
         SERVER.command("config|get", -3, ADMIN, Plain(config::get), "pattern...", "Returns the options that match"),
-        SERVER.command("config|set", -4, ADMIN, Plain(config::set), "<option value>...", "Changes options atomically"),
-        SERVER.command("config|rewrite", 2, ADMIN, Plain(config::rewrite), "", "Writes the current options to the configuration file"),
+        SERVER.command("config|set", -4, ADMIN | AFTER_STARTUP, Plain(config::set), "<option value>...", "Changes options atomically"),
+        SERVER.command("config|rewrite", 2, ADMIN | AFTER_STARTUP, Plain(config::rewrite), "", "Writes the current options to the configuration file"),
         SERVER.command("config|resetstat", 2, ADMIN | ALL_SHARDS, Plain(config::reset_stats), "", "Sets the statistics to zero"),
         SERVER.help("config|help"),
     ]),
@@ -246,13 +246,13 @@ pub static COMMANDS: &[Command] = &[
         SERVER.command("module|list", 2, ADMIN, Plain(connection::modules), "", "Lists bf, for applications that look for it"),
         SERVER.help("module|help"),
     ]),
-    SERVER.command("save", 1, ADMIN | NO_MULTI, Plain(admin::save), "", "Takes a snapshot, and replies when it is on disk"),
-    SERVER.command("bgsave", -1, ADMIN, Plain(admin::background_save), "[SCHEDULE]", "Starts a snapshot"),
-    SERVER.command("bgrewriteaof", 1, ADMIN, Plain(admin::rewrite_log), "", "Starts a snapshot, which replaces the log written so far"),
+    SERVER.command("save", 1, ADMIN | AFTER_STARTUP | NO_MULTI, Plain(admin::save), "", "Takes a snapshot, and replies when it is on disk"),
+    SERVER.command("bgsave", -1, ADMIN | AFTER_STARTUP, Plain(admin::background_save), "[SCHEDULE]", "Starts a snapshot"),
+    SERVER.command("bgrewriteaof", 1, ADMIN | AFTER_STARTUP, Plain(admin::rewrite_log), "", "Starts a snapshot, which replaces the log written so far"),
     SERVER.command("lastsave", 1, FAST, Plain(admin::last_save), "", "Returns the time of the last snapshot"),
     SERVER.command("shutdown", -1, ADMIN | NO_MULTI, Plain(admin::shutdown), "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server"),
     SERVER.parent("debug", "Commands for tests, behind enable-debug-command", &[
-        SERVER.command("debug|reload", 2, ADMIN | NO_MULTI, Plain(admin::reload), "", "Takes a snapshot and loads it again"),
+        SERVER.command("debug|reload", 2, ADMIN | AFTER_STARTUP | NO_MULTI, Plain(admin::reload), "", "Takes a snapshot and loads it again"),
         SERVER.command("debug|panic", 2, ADMIN | NO_MULTI, Plain(admin::panic), "", "Makes this connection panic"),
         SERVER.help("debug|help"),
     ]),

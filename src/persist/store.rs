@@ -52,17 +52,37 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn open(disk: impl Disk + 'static, config: &Config, clock: Clock) -> Result<Self, Error> {
-        let disk: Arc<dyn Disk> = Arc::new(disk);
+    /// Returns a store without keys, which must not be changed or saved until [`Self::load`] has
+    /// succeeded.
+    pub fn new(disk: impl Disk + 'static, clock: Clock) -> Self {
+        let log = Arc::new(Log::new(clock.clone()));
+        Self {
+            keyspace: Keyspace::new(log.clone(), clock),
+            log,
+            disk: Arc::new(disk),
+            config: Mutex::default(),
+            snapshot_lock: Mutex::default(),
+            status: Mutex::default(),
+            closing: false.into(),
+            was_nearly_full: Mutex::default(),
+        }
+    }
+
+    /// Loads the files, and opens the log. Call once, after [`Self::configure`].
+    pub fn load(&self) -> Result<(), Error> {
+        let Self { keyspace, log, disk, .. } = self;
+        let config = self.config.lock().clone();
         let is_persistent = config.appendonly || !config.save.is_empty();
         let directory_error = |error| disk.error("", error);
         if is_persistent {
             disk.claim().map_err(directory_error)?;
         }
         let started = Instant::now();
-        let log = Arc::new(Log::new(clock.clone()));
-        let keyspace = Keyspace::new(log.clone(), clock);
-        let recovered = recover(&*disk, &keyspace, None)?;
+        // Loading into a staging keyspace locks no live shard, so clients get their answers.
+        let staging = keyspace.new_staging();
+        let recovered = recover(&**disk, &staging, None)?;
+        ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, &mut WriteEffects::default())
+            .adopt(staging);
         for warning in recovered
             .torn_tail_warning()
             .into_iter()
@@ -84,7 +104,7 @@ impl Store {
         if is_persistent {
             // An earlier process may have died between publishing a snapshot and syncing its name.
             disk.sync().map_err(directory_error)?;
-            remove_leftovers(&*disk, |number| !recovered.segments.contains(&number))
+            remove_leftovers(&**disk, |number| !recovered.segments.contains(&number))
                 .map_err(directory_error)?;
         }
         if names.iter().any(|name| name == INCOMING_SNAPSHOT) {
@@ -94,41 +114,31 @@ impl Store {
             |&number: &u64| names.contains(&FileName::Segment(number).unsynced_marker());
         let resumes_log = config.appendonly && !recovered.segments.iter().any(had_failed_sync);
         if resumes_log {
-            log.switch_to(Some(Segment::resume(&disk, &recovered).map_err(directory_error)?));
+            log.switch_to(Some(Segment::resume(disk, &recovered).map_err(directory_error)?));
             log.set_logs_to_disk(true);
             log.disk_bytes.store(recovered.log_bytes, Relaxed);
         }
-        let status = SaveStatus {
+        *self.status.lock() = SaveStatus {
             log_is_on: resumes_log,
             last_save: keyspace.clock().now(),
             snapshot_bytes: recovered.snapshot_bytes,
             ..SaveStatus::default()
         };
-        let store = Self {
-            keyspace,
-            log,
-            disk,
-            config: Mutex::default(),
-            snapshot_lock: Mutex::new(SegmentCounter::new(recovered.next_header)),
-            status: Mutex::new(status),
-            closing: false.into(),
-            was_nearly_full: Mutex::default(),
-        };
-        store.configure(config);
+        *self.snapshot_lock.lock() = SegmentCounter::new(recovered.next_header);
         if config.appendonly && !resumes_log {
             warn!("a sync of the log failed in an earlier run, so a snapshot takes its place");
             // If this fails, reads are served, and writes are refused until a retry succeeds.
-            let _ = store.reconcile();
+            let _ = self.reconcile();
         }
-        store.plan_space();
-        let budget = store.keyspace.budget();
+        self.plan_space();
+        let budget = keyspace.budget();
         if budget.used() > budget.limit() {
             warn!(
                 "the data take {} bytes, more than maxmemory: nothing is dropped, but nothing can grow",
                 budget.used()
             );
         }
-        Ok(store)
+        Ok(())
     }
 
     /// Applies new options. A change of `appendonly` needs [`reconcile`](Self::reconcile) too.

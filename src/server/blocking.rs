@@ -50,6 +50,11 @@ pub fn rewrite_config(server: &Server) -> Outcome {
 }
 
 pub fn shut_down(server: &Server, save: FinalSave, force: bool) -> Outcome {
+    // A snapshot now would replace the files with an empty keyspace.
+    if server.state.role.is_starting() {
+        let _ = server.stop.send(FinalSave::IfNeeded);
+        return Outcome::Stopping;
+    }
     let is_urgent = save == FinalSave::Never || force;
     let grace = if is_urgent { 0 } else { server.state.config().shutdown_timeout };
     server.state.long_scripts.begin_stop(Duration::from_secs(grace));

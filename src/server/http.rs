@@ -39,6 +39,9 @@ async fn exchange(stream: &mut TcpStream, state: Arc<ServerState>) -> io::Result
         ("GET" | "HEAD", Some("/metrics")) => {
             ("200 OK", spawn_blocking(|| metrics::render(state)).await?)
         }
+        ("GET" | "HEAD", Some("/ready")) if state.role.is_starting() => {
+            ("503 Service Unavailable", "loading the data\n".into())
+        }
         ("GET" | "HEAD", Some("/ready")) if state.role.is_loading() => {
             ("503 Service Unavailable", "waiting for the primary's data\n".into())
         }

@@ -20,13 +20,15 @@ mod stream;
 mod tests;
 mod workers;
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Builder;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 pub use error::Error;
@@ -42,6 +44,9 @@ use crate::state::{ClientState, ClientType, ServerState, VERSION};
 use handle::PrimaryCheck;
 use workers::Workers;
 
+/// For this long, clients wait in the listeners' queues, so that a small server never answers
+/// `LOADING`.
+const QUICK_START: Duration = Duration::from_millis(200);
 /// A shutdown keeps serving while input still arrives, but for at most this many checks.
 const INPUT_CHECKS: usize = 25;
 const INPUT_CHECK_PAUSE: Duration = Duration::from_millis(20);
@@ -54,14 +59,13 @@ pub fn run(
     let runtime = Builder::new_current_thread().enable_all().thread_name("mayhold-disk").build()?;
     let _context = runtime.enter();
     let tls = Tls::load(&config)?;
-    // Clients that connect while the data load wait in the listeners' queues.
     let listeners = listen::bind(&config, &tls)?;
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     // With a handler, a write past `ulimit -f` fails like any other instead of killing the process.
     let _file_too_large = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
     // As in Redis, closing the terminal does not stop the server.
     let _hangup = signal(SignalKind::hangup())?;
-    let store = Store::open(Directory::open(&config.dir)?, &config, Clock::System)?;
+    let store = Store::new(Directory::open(&config.dir)?, Clock::System);
     listen::fit_descriptor_limit(&mut config);
     listen::warn_if_exposed(&listeners, &config);
 
@@ -72,26 +76,38 @@ pub fn run(
         replication::check_primary(state, link_tls.as_ref(), primary)
     });
     let server = Server::new(ServerState::new(config, store, set_log_level), check_primary, stop);
-    replication::supervise(server.state.clone(), tls.client)?;
-    jobs::start(&server)?;
     let outcome = runtime.block_on(async {
-        let addresses: Vec<_> = listeners.iter().map(ToString::to_string).collect();
+        let state = server.state.clone();
+        let mut loading = spawn_blocking(move || state.store.load());
+        let mut loaded = timeout(QUICK_START, &mut loading).await.ok();
+        let addresses = Vec::from_iter(listeners.iter().map(ToString::to_string)).join(" and ");
         let mut acceptors: JoinSet<()> = listeners
             .into_iter()
             .map(|listener| accept::run(listener, server.clone(), workers.clone()))
             .collect();
-        info!(
-            "mayhold {VERSION} is listening on {}. Ready to accept connections",
-            addresses.join(" and ")
-        );
+        if loaded.is_none() {
+            info!("loading the data, and answering LOADING on {addresses} meanwhile");
+            tokio::select! {
+                outcome = loading => loaded = Some(outcome),
+                _ = stop_requests.recv() => {}
+                () = next_signal(&mut signals) => {}
+            }
+        }
+        let Some(loaded) = loaded else {
+            info!("shutting down before the data are loaded");
+            return Ok(());
+        };
+        loaded.map_err(io::Error::from)??;
+        server.state.role.end_startup();
+        replication::supervise(server.state.clone(), tls.client)?;
+        jobs::start(&server)?;
+        info!("mayhold {VERSION} is listening on {addresses}. Ready to accept connections");
 
         let save = loop {
-            let [terminate, interrupt] = &mut signals;
             tokio::select! {
                 biased;
                 Some(save) = stop_requests.recv() => break save,
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
+                () = next_signal(&mut signals) => {}
             }
             blocking::run(&server, |server| {
                 blocking::shut_down(server, FinalSave::IfNeeded, false)
@@ -107,6 +123,13 @@ pub fn run(
     std::mem::forget(server);
     runtime.shutdown_background();
     outcome
+}
+
+async fn next_signal([terminate, interrupt]: &mut [Signal; 2]) {
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
 }
 
 /// Answers the requests that have arrived, lets the replicas catch up, and closes all connections.
@@ -140,7 +163,7 @@ async fn drain(state: &ServerState, workers: &Workers) {
     };
     let limit = Duration::from_secs(state.config().shutdown_timeout);
     let finished = until(|| clients() == 0 && lagging_replicas() == 0);
-    if tokio::time::timeout(limit, finished).await.is_err() {
+    if timeout(limit, finished).await.is_err() {
         warn!(
             "leaving {} clients without their replies, and {} replicas behind",
             clients(),

@@ -53,14 +53,25 @@ impl TestServer {
     }
 
     pub fn open(disk: SimulatedDisk, flags: &[&str]) -> Result<Self, persist::Error> {
+        let server = Self::starting(disk, flags);
+        server.finish_starting()?;
+        Ok(server)
+    }
+
+    /// Returns a server that has not loaded its files yet.
+    pub fn starting(disk: SimulatedDisk, flags: &[&str]) -> Self {
         let (config, _) =
             config::load(&flags.iter().map(|&flag| flag.into()).collect::<Vec<_>>(), []).unwrap();
         let clock = Clock::manual();
-        let store = Store::open(disk.clone(), &config, clock.clone())?;
+        let store = Store::new(disk.clone(), clock.clone());
         let (stop, _) = tokio::sync::mpsc::unbounded_channel();
         let server =
             Server::new(ServerState::new(config, store, |_| {}), Box::new(|_, _| None), stop);
-        Ok(Self { state: server.state.clone(), disk, clock, server })
+        Self { state: server.state.clone(), disk, clock, server }
+    }
+
+    pub fn finish_starting(&self) -> Result<(), persist::Error> {
+        self.state.store.load().map(|()| self.state.role.end_startup())
     }
 
     pub fn connect(&self) -> TestClient {

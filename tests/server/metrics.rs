@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use nix::sys::signal::Signal;
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
 use tempfile::TempDir;
 
 use crate::support::{Server, free_port, words};
@@ -16,8 +19,11 @@ struct Observed {
 
 impl Observed {
     fn start(flags: &[&str]) -> Self {
-        let directory = TempDir::new().unwrap();
-        let server = Server::start_with(|command| {
+        Self::start_until("Ready to accept connections", TempDir::new().unwrap(), flags)
+    }
+
+    fn start_until(message: &str, directory: TempDir, flags: &[&str]) -> Self {
+        let server = Server::start_until(message, |command| {
             command
                 .args(flags)
                 .args(["--metrics-port", &free_port().to_string(), "--dir"])
@@ -95,4 +101,25 @@ fn a_server_is_ready_once_it_can_answer() {
         ["GET /", "POST /metrics", "\0"].map(|line| observed.request(line).0),
         [404, 400, 400]
     );
+}
+
+#[test]
+fn a_server_that_is_loading_says_so_and_can_be_stopped() {
+    for by_signal in [false, true] {
+        // Opening a pipe that nobody writes to never ends.
+        let directory = TempDir::new().unwrap();
+        mkfifo(&directory.path().join("mayhold.snapshot"), Mode::S_IRWXU).unwrap();
+        let mut observed = Observed::start_until("answering LOADING", directory, &[]);
+        assert_eq!(observed.request("GET /ready"), (503, "loading the data\n".into()));
+        assert_eq!(observed.series()["loading"], 1.0);
+        let server = &mut observed.server;
+        assert!(server.connect().ask("BF.EXISTS f a").starts_with("-LOADING"));
+        server.tool(&["ping"], "").expect_failure("still loading");
+        if by_signal {
+            server.signal(Signal::SIGTERM);
+        } else {
+            assert_eq!(server.connect().ask("SHUTDOWN SAVE"), "");
+        }
+        assert!(server.wait().success());
+    }
 }

@@ -61,6 +61,11 @@ impl Server {
     }
 
     pub fn start_with(configure: impl Fn(&mut Command)) -> Self {
+        Self::start_until("Ready to accept connections", configure)
+    }
+
+    /// Returns once the server has logged `message`.
+    pub fn start_until(message: &str, configure: impl Fn(&mut Command)) -> Self {
         loop {
             let port = free_port();
             let mut command = mayhold();
@@ -76,11 +81,7 @@ impl Server {
             let log = Arc::new(Mutex::new(String::new()));
             let keep =
                 |log: &Mutex<String>, line: &str| *log.lock().unwrap() += &format!("{line}\n");
-            if lines
-                .by_ref()
-                .inspect(|line| keep(&log, line))
-                .any(|line| line.contains("Ready to accept connections"))
-            {
+            if lines.by_ref().inspect(|line| keep(&log, line)).any(|line| line.contains(message)) {
                 let rest = log.clone();
                 std::thread::spawn(move || lines.for_each(|line| keep(&rest, &line)));
                 return Self { process, port, log, _directory: None };

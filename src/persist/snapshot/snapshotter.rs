@@ -27,7 +27,7 @@ use crate::persist::files::{FileHeader, FileName, SegmentPosition, remove_leftov
 use crate::persist::log::{Log, LogFailure, Segment};
 
 /// Chooses the number and header of each new segment. It is kept from one snapshot to the next.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct SegmentCounter {
     dataset_id: u64,
     /// The number of the newest segment, which may be a temporary one.

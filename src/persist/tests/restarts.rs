@@ -168,3 +168,24 @@ fn a_snapshot_holds_only_the_pages_that_were_written() {
     assert!(server.disk.files_after(Crash::Kill)[SNAPSHOT].len() < 7 * 4_096);
     assert!(TestServer::new(&[]).run("DEBUG RELOAD").starts_with("-ERR DEBUG command not allowed"));
 }
+
+#[test]
+fn until_the_files_are_loaded_no_command_denies_an_item_or_touches_them() {
+    let stopped = TestServer::new(&[]);
+    stopped.run("BF.ADD f a; SAVE; BF.ADD f b");
+    let files = stopped.disk.files_after(Crash::Kill);
+    let disk = SimulatedDisk::with_files(files.clone());
+    let server = TestServer::starting(disk, &["--enable-debug-command", "yes"]);
+    let mut client = server.connect();
+    let refused = "PING; BF.EXISTS f a; BF.ADD f c; DBSIZE; SCAN 0; FLUSHALL; EVAL 'return 1' 0; SAVE; BGSAVE; \
+        BGREWRITEAOF; DEBUG RELOAD; CONFIG SET appendonly no; REPLICAOF NO ONE; MAYHOLD.SYNC 9 a b 0 h 1";
+    for command in refused.split(';') {
+        assert!(client.run(command).starts_with("-LOADING"), "{command}");
+    }
+    assert!(client.run("MULTI; BGSAVE; EXEC").contains("-EXECABORT"));
+    assert!(client.run("SELECT 0; INFO persistence").contains("loading:1"));
+    assert_eq!(server.run("SHUTDOWN SAVE"), "");
+    assert_eq!(server.disk.files_after(Crash::Kill), files);
+    server.finish_starting().unwrap();
+    assert_eq!(client.run("PING; BF.MEXISTS f a b"), "+PONG *2 :1 :1");
+}

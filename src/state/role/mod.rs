@@ -22,7 +22,7 @@ use super::{Client, ClientState};
 use crate::config::{Config, Primary};
 use crate::keyspace::Clock;
 use crate::persist::{BacklogReader, Log};
-use replication_state::{IS_LOADING, IS_REPLICA, LACKS_REPLICAS, ReplicationState};
+use replication_state::{IS_LOADING, IS_REPLICA, IS_STARTING, LACKS_REPLICAS, ReplicationState};
 
 /// The replication offset at which a client's last write ends, for `WAIT`. It means nothing once
 /// the server has been a replica since, so it carries the count of demotions.
@@ -57,6 +57,7 @@ impl Role {
             replicas: Vec::new(),
             replication_id: random_id(),
             position: None,
+            is_starting: true,
             is_installing: false,
             is_stopping: false,
             epoch: 0,
@@ -92,8 +93,17 @@ impl Role {
         self.flags.load(Relaxed) & IS_REPLICA != 0
     }
 
-    /// Whether commands on keys answer `LOADING`: a replica does not have its primary's data yet,
-    /// or the snapshot of a full sync is being installed.
+    pub fn is_starting(&self) -> bool {
+        self.flags.load(Relaxed) & IS_STARTING != 0
+    }
+
+    /// Call when the server's files have been loaded.
+    pub fn end_startup(&self) {
+        self.update(|state| state.is_starting = false);
+    }
+
+    /// Whether commands on keys answer `LOADING`: the server is starting, a replica does not have
+    /// its primary's data yet, or the snapshot of a full sync is being installed.
     pub fn is_loading(&self) -> bool {
         self.flags.load(Relaxed) & IS_LOADING != 0
     }

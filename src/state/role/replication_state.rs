@@ -11,6 +11,7 @@ use crate::state::client::Client;
 pub const IS_REPLICA: u8 = 1;
 pub const IS_LOADING: u8 = 1 << 1;
 pub const LACKS_REPLICAS: u8 = 1 << 2;
+pub const IS_STARTING: u8 = 1 << 3;
 
 /// A position in a primary's stream of records. An offset means something only under its
 /// replication id.
@@ -62,6 +63,8 @@ pub struct ReplicationState {
     /// How far this server, as a replica, has applied its primary's records. `None` until its first
     /// full sync is complete.
     pub position: Option<ReplicationPosition>,
+    /// The server's own files are still being loaded.
+    pub(super) is_starting: bool,
     /// A primary's snapshot is replacing the keys.
     pub(super) is_installing: bool,
     /// The server is shutting down, and makes no new link.
@@ -74,7 +77,9 @@ pub struct ReplicationState {
 
 impl ReplicationState {
     pub fn is_loading(&self) -> bool {
-        self.is_installing || (self.primary_link.is_some() && self.position.is_none())
+        self.is_starting
+            || self.is_installing
+            || (self.primary_link.is_some() && self.position.is_none())
     }
 
     /// The whole seconds since a replica's last ack.
@@ -95,6 +100,7 @@ impl ReplicationState {
         (u8::from(self.primary_link.is_some()) * IS_REPLICA)
             | (u8::from(self.is_loading()) * IS_LOADING)
             | (u8::from(lacks_replicas) * LACKS_REPLICAS)
+            | (u8::from(self.is_starting) * IS_STARTING)
     }
 
     pub(super) fn begin_epoch(&mut self, primary: Option<Primary>) {

@@ -2,6 +2,8 @@
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::database::{Database, Entry};
 use super::key::{HashedKey, Key, KeyHasher};
@@ -326,9 +328,12 @@ impl<'a> ShardGuard<'a> {
 
     /// Removes and drops the entry, without logging that. A large value is freed after unlocking.
     pub(super) fn discard(&mut self, db: Db, key: &[u8]) {
-        if let Some(entry) = self.take(db, key)
-            && entry.memory(key) >= MIN_DEFERRED_FREE_BYTES
-        {
+        let Some(entry) = self.take(db, key) else { return };
+        let memory = entry.memory(key);
+        if Arc::strong_count(&entry.value) > 1 {
+            self.keyspace.pinned_bytes.fetch_add(memory, Relaxed);
+        }
+        if memory >= MIN_DEFERRED_FREE_BYTES {
             self.effects.garbage.push(Box::new(entry));
         }
     }

@@ -44,8 +44,8 @@ mod watchers;
 mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
@@ -97,6 +97,7 @@ pub struct Keyspace {
     dumps: DumpRegistry,
     /// The statistics when they could last be read.
     last_stats: Mutex<KeyspaceStats>,
+    pinned_bytes: AtomicU64,
     /// A replica only hides expired keys, and removes them when its primary does.
     is_replica: AtomicBool,
 }
@@ -113,6 +114,7 @@ impl Keyspace {
             clock,
             dumps: DumpRegistry::default(),
             last_stats: Mutex::default(),
+            pinned_bytes: 0.into(),
             is_replica: false.into(),
         }
     }
@@ -149,6 +151,12 @@ impl Keyspace {
     /// Returns the number of changes since startup. This locks each shard in turn.
     pub fn changes(&self) -> u64 {
         self.shards.iter().map(|shard| shard.data.read().changes).sum()
+    }
+
+    /// A running total of the memory of values that were removed while a snapshot may have needed
+    /// them. A flush counts all memory that was in use.
+    pub fn pinned_bytes(&self) -> u64 {
+        self.pinned_bytes.load(Relaxed)
     }
 
     /// Call only while all shards are locked.

@@ -2,6 +2,7 @@
 //! key's watchers dirty, and is recorded for the log.
 
 use std::num::NonZeroU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::database::{Database, Entry};
 use super::encode::encode_metadata;
@@ -177,6 +178,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             }
         }
         if removed > 0 {
+            let keyspace = self.guard.keyspace;
+            keyspace.pinned_bytes.fetch_add(keyspace.budget.used(), Relaxed);
             self.guard.created.iter_mut().for_each(|keys| keys.retain(|(db, _)| *db != self.db));
             self.guard.data_mut(0).changes += removed;
             self.guard.record(&[Record::Flush { db: self.db }]);

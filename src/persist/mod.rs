@@ -29,7 +29,7 @@ pub use directory::Directory;
 pub use error::Error;
 pub use files::FORMAT_VERSION;
 pub use frame::{UnitBuffer, UnitInfo, UnitKind, append_unit};
-pub use log::{BacklogReader, Log, LogFailure};
+pub use log::{BacklogReader, Log, LogFailure, SpoolingReader};
 pub use repair::{repair, verify};
 pub use snapshot::{IncomingSnapshot, InstallError, SNAPSHOT_BUFFER_BYTES, encode_values};
 pub use store::{FinalSave, Store};

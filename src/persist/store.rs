@@ -11,7 +11,7 @@ use tracing::{error, info, warn};
 
 use super::disk::Disk;
 use super::files::{FileName, HEADER_BYTES, INCOMING_SNAPSHOT, remove_leftovers};
-use super::log::{LogFailure, Segment};
+use super::log::{BacklogReader, LogFailure, Segment, SpoolingReader};
 use super::recover::recover;
 use super::snapshot::{SaveStatus, SegmentCounter, ShardLocking, Snapshotter};
 use super::space::{SpacePlan, Usage};
@@ -305,6 +305,11 @@ impl Store {
             while_paused()
         });
         (outcome, snapshotter.snapshot_keys().collect())
+    }
+
+    /// Lets a reader keep the frames that it has not read in this store's directory.
+    pub fn spooling_reader(&self, backlog_reader: BacklogReader) -> SpoolingReader {
+        SpoolingReader::new(backlog_reader, self.disk.clone())
     }
 
     pub(super) fn snapshotter(&self) -> Snapshotter<'_, '_> {

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tracing::{info, warn};
 
-use super::full_sync::stream_values;
+use super::full_sync::{Chunk, send_full_sync};
 use super::{NOT_SYNCED, TICK, describe};
 use crate::persist::{BacklogReader, UnitKind, append_unit};
 use crate::state::{Client, ClientState, ServerState, WriteOffset};
@@ -55,7 +55,7 @@ impl ReplicaHub {
     pub async fn feed(
         &self,
         state: &Arc<ServerState>,
-        client: &Client,
+        client: &Arc<Client>,
         backlog_reader: Option<BacklogReader>,
         stream: impl AsyncRead + AsyncWrite,
     ) {
@@ -73,7 +73,7 @@ impl ReplicaHub {
             biased;
             () = closed => info!("closing the link to the replica at {remote}"),
             Err(error) = self.read_acks(state, client, reader) => warn!("lost the replica at {remote}: {}", describe(&error)),
-            Err(error) = feeder.run(backlog_reader) => warn!("dropping the replica at {remote}: {}", describe(&error)),
+            Err(error) = feeder.run(client, backlog_reader) => warn!("dropping the replica at {remote}: {}", describe(&error)),
         }
     }
 
@@ -108,10 +108,14 @@ struct Feeder<'a, W> {
 }
 
 impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
-    async fn run(mut self, backlog_reader: Option<BacklogReader>) -> io::Result<()> {
+    async fn run(
+        mut self,
+        client: &Arc<Client>,
+        backlog_reader: Option<BacklogReader>,
+    ) -> io::Result<()> {
         let backlog_reader = match backlog_reader {
             Some(backlog_reader) => backlog_reader,
-            None => self.send_snapshot().await?,
+            None => self.run_full_sync(client.clone()).await?,
         };
         // Adds of duplicates wake this loop without sending anything. So the heartbeat has a timer
         // of its own, which a wake-up does not restart.
@@ -129,25 +133,26 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
         }
     }
 
-    async fn send_snapshot(&mut self) -> io::Result<BacklogReader> {
+    async fn run_full_sync(&mut self, client: Arc<Client>) -> io::Result<BacklogReader> {
         let state = self.state.clone();
-        let (sender, mut receiver) = mpsc::channel(2);
-        let encoder = spawn_blocking(move || {
-            stream_values(&state.store, |frames| {
-                sender.blocking_send(frames).map_err(io::Error::other)
-            })
-        });
-        loop {
-            match timeout(TICK, receiver.recv()).await {
-                Ok(Some(frames)) => self.writer.write_all(&frames).await?,
-                Ok(None) => break,
-                Err(_) => self.send_unit(UnitKind::Changes, &[]).await?,
+        let (channel, mut chunks) = mpsc::channel(2);
+        let sender = spawn_blocking(move || send_full_sync(&state, &client, channel));
+        let forwarding = async {
+            let mut is_between_units = true;
+            loop {
+                match timeout(TICK, chunks.recv()).await {
+                    Ok(Some(Chunk { bytes, ends_unit })) => {
+                        self.writer.write_all(&bytes).await?;
+                        self.writer.flush().await?;
+                        is_between_units = ends_unit;
+                    }
+                    Ok(None) => return Ok(()),
+                    Err(_) if is_between_units => self.send_unit(UnitKind::Changes, &[]).await?,
+                    Err(_) => {}
+                }
             }
-        }
-        let (backlog_reader, end) = encoder.await??;
-        self.send_records(&backlog_reader, end).await?;
-        self.send_unit(UnitKind::End, &end.to_le_bytes()).await?;
-        Ok(backlog_reader)
+        };
+        tokio::try_join!(async { sender.await? }, forwarding).map(|(reader, ())| reader)
     }
 
     /// `end` must be the end of a unit.

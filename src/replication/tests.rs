@@ -2,10 +2,12 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::supervise;
+use crate::persist::simulated::Operation;
 use crate::persist::{UnitBuffer, UnitKind};
 use crate::testing::TestServer;
 
@@ -31,6 +33,13 @@ struct ScriptedReplica {
 impl ScriptedReplica {
     /// Connects, and reads the full sync.
     fn of(primary: &TestServer) -> Self {
+        let mut replica = Self::begin(primary);
+        while replica.read_unit() != UnitKind::End {}
+        replica
+    }
+
+    /// Connects, and reads only the first unit of the full sync that is not a heartbeat.
+    fn begin(primary: &TestServer) -> Self {
         let mut link = BufReader::new(TcpStream::connect(("127.0.0.1", primary.listen())).unwrap());
         link.get_ref().set_read_timeout(Some(TIMEOUT)).unwrap();
         link.get_mut().write_all(b"MAYHOLD.SYNC 1 scripted '' 0 '' 1\r\n").unwrap();
@@ -38,7 +47,7 @@ impl ScriptedReplica {
         link.read_line(&mut reply).unwrap();
         assert!(reply.starts_with("+FULL"), "{reply}");
         let mut replica = Self { link, unit: UnitBuffer::default() };
-        while replica.read_unit() != UnitKind::End {}
+        while replica.read_unit() == UnitKind::Changes {}
         replica
     }
 
@@ -132,4 +141,80 @@ fn expiry_and_windows_follow_the_primary() {
     assert_eq!(replica.run("DBSIZE"), ":1");
     let used = |server: &TestServer| server.state.store.keyspace.budget().used();
     assert_eq!(used(&replica), used(&primary));
+}
+
+/// A primary whose snapshot is too large for a socket's buffers.
+fn large_primary() -> TestServer {
+    let primary = TestServer::new(&[
+        "--appendonly",
+        "no",
+        "--repl-backlog-size",
+        "16kb",
+        "--repl-buffer-limit",
+        "1mb",
+    ]);
+    primary.run("BF.RESERVE f 0.01 40000000");
+    (0..100).for_each(|batch| add_batch(&primary, batch));
+    primary
+}
+
+/// Logs 16 KB.
+fn add_batch(primary: &TestServer, batch: u32) {
+    let items = Vec::from_iter(batch * 1_000..(batch + 1) * 1_000);
+    primary.call::<Vec<bool>>(redis::cmd("BF.MADD").arg("f").arg(items)).unwrap();
+}
+
+#[test]
+fn a_full_sync_survives_more_changes_than_the_buffer_holds() {
+    let primary = large_primary();
+    let replica = TestServer::new(&["--replicaof", "127.0.0.1", &primary.listen().to_string()]);
+    // The replica waits for this at its first write, and then for the other before it loads.
+    let [receiving, loading] = [(); 2].map(|()| Arc::new(Mutex::new(())));
+    let gates = [receiving.lock().unwrap(), loading.lock().unwrap()];
+    let (receiving, loading) = (receiving.clone(), loading.clone());
+    replica.disk.observe(move |operation, _| {
+        match operation {
+            Operation::Write => drop(receiving.lock()),
+            Operation::Rename => drop(loading.lock()),
+            _ => {}
+        }
+        false
+    });
+    supervise(replica.state.clone(), None).unwrap();
+    let log = &primary.state.store.log;
+    wait_until(|| log.is_feeding());
+    for (gate, batches) in gates.into_iter().zip([100..400, 400..1_400]) {
+        for batch in batches {
+            add_batch(&primary, batch);
+            wait_until(|| log.backlog().lagging_offset().is_none());
+        }
+        drop(gate);
+    }
+    wait_until(|| replica.state.role.offset() == primary.state.role.offset());
+    wait_until(|| replica.contents() == primary.contents());
+    assert!(primary.run("INFO stats").contains("sync_full:1 sync_partial_ok:0"));
+}
+
+#[test]
+fn without_a_disk_for_its_changes_a_full_sync_has_only_the_buffer() {
+    let primary = large_primary();
+    primary.disk.set_free_bytes(Some(300_000));
+    let _frozen = ScriptedReplica::begin(&primary);
+    (100..200).for_each(|batch| add_batch(&primary, batch));
+    wait_until(|| primary.state.role.state().replicas.is_empty());
+    assert!(primary.state.store.log.backlog().memory() < 1 << 20);
+}
+
+#[test]
+fn a_frozen_replica_does_not_keep_deleted_filters_in_memory() {
+    for removal in ["DEL f", "FLUSHALL", "PEXPIRE f 1"] {
+        let primary = large_primary();
+        let _frozen = [(); 2].map(|()| ScriptedReplica::begin(&primary));
+        primary.run(removal);
+        wait_until(|| {
+            primary.wait(1_000);
+            primary.state.store.keyspace.budget().used() == 0
+        });
+        wait_until(|| primary.state.role.state().replicas.is_empty());
+    }
 }

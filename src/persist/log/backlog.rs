@@ -35,6 +35,10 @@ impl Backlog {
         self.readers.values().copied().min().filter(|next| self.end - next > self.max_lag_bytes / 2)
     }
 
+    pub(super) fn max_lag_bytes(&self) -> u64 {
+        self.max_lag_bytes
+    }
+
     pub fn memory(&self) -> usize {
         self.blocks.len() * BLOCK_BYTES
     }

@@ -23,6 +23,12 @@ impl BacklogReader {
         self.log.backlog().next_offset_of(self.id)
     }
 
+    /// How far the reader is behind, and how far it may be.
+    pub(super) fn lag_and_limit(&self) -> Option<(u64, u64)> {
+        let backlog = self.log.backlog();
+        Some((backlog.end() - backlog.next_offset_of(self.id)?, backlog.max_lag_bytes()))
+    }
+
     /// Puts the next bytes before `until` into `out`. They need not end at a frame's end. Returns
     /// `None` once the reader has fallen too far behind.
     pub fn read(&self, until: u64, out: &mut Vec<u8>) -> Option<()> {

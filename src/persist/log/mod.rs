@@ -1,8 +1,9 @@
 //! The write-ahead log. Records are buffered while their shards are locked, and then written and
 //! synced for many connections at once (group commit).
 //!
-//! `queue` holds the frames until they are written, and `segment` is one file. `backlog` keeps the latest frames in memory, and each replica
-//! reads them through a `backlog_reader`.
+//! `queue` holds the frames until they are written, and `segment` is one file. `backlog` keeps the
+//! latest frames in memory. Each replica reads them through a `backlog_reader`, and during its full
+//! sync through a `spool` as well.
 //!
 //! There are three ways to point into the log:
 //!
@@ -20,6 +21,7 @@ mod backlog;
 mod backlog_reader;
 mod queue;
 mod segment;
+mod spool;
 
 use std::io;
 use std::ops::Range;
@@ -31,6 +33,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub use backlog_reader::BacklogReader;
 pub use segment::Segment;
+pub use spool::SpoolingReader;
 
 use super::files::SegmentPosition;
 use super::frame::{UnitKind, UnitReader, append_unit, frame_in_place};

@@ -196,6 +196,12 @@ impl Role {
         });
     }
 
+    /// Whether the replica on this connection has completed its full sync.
+    pub fn is_synced(&self, client: &Client) -> bool {
+        let replicas = &self.state.lock().replicas;
+        replicas.iter().any(|replica| replica.client.id == client.id && replica.offset.is_some())
+    }
+
     pub fn write_offset(&self, offset: u64) -> WriteOffset {
         WriteOffset { demotions: self.demotions.load(Relaxed), offset }
     }

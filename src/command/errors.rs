@@ -33,6 +33,10 @@ pub const OUT_OF_MEMORY: Error = fixed("OOM command not allowed when used memory
 pub const NO_SUCH_KEY: Error = fixed("ERR no such key");
 pub const INVALID_CURSOR: Error = fixed("ERR invalid cursor");
 pub const DB_OUT_OF_RANGE: Error = fixed("ERR DB index is out of range");
+pub const BAD_FIRST_DB: Error = fixed("ERR invalid first DB index");
+pub const BAD_SECOND_DB: Error = fixed("ERR invalid second DB index");
+pub const OLD_REPLICA: Error =
+    fixed("ERR a replica runs an older mayhold that does not know this command; upgrade it first");
 pub const NX_WITH_OTHERS: Error =
     fixed("ERR NX and XX, GT or LT options at the same time are not compatible");
 pub const GT_WITH_LT: Error = fixed("ERR GT and LT options at the same time are not compatible");

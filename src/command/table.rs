@@ -13,8 +13,8 @@ use super::flags::{
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge};
 use super::handlers::{
-    admin, channels, client, config, connection, describe, expire, info, keys, replication,
-    scripts, transaction, transfer,
+    admin, channels, client, config, connection, databases, describe, expire, info, keys,
+    replication, scripts, transaction, transfer,
 };
 
 /// The longest name that the table may hold.
@@ -118,6 +118,8 @@ pub static COMMANDS: &[Command] = &[
         "Renames a filter, and overwrites the new key if it exists").keys_at(1, 2),
     KEYS.command("renamenx", 3, WRITE | FAST, Plain(keys::rename_nx), "key newkey",
         "Renames a filter, unless the new key exists").keys_at(1, 2),
+    KEYS.command("move", 3, WRITE | FAST, Plain(databases::move_key), "key db",
+        "Moves a filter to another database, unless the key exists there").keyed(),
     KEYS.command("copy", -3, WRITE | DENY_OOM, Plain(transfer::copy), "source destination [DB index] [REPLACE]",
         "Copies a filter, with its expiry").keys_at(1, 2),
     KEYS.command("dump", 2, READ, Plain(transfer::dump), "key", "Serializes a filter").keyed(),
@@ -208,6 +210,7 @@ pub static COMMANDS: &[Command] = &[
         "For replicas: turns the connection into a stream of records"),
 
     SERVER.command("dbsize", 1, READ | FAST | ALL_SHARDS, Plain(keys::db_size), "", "Counts the keys"),
+    SERVER.command("swapdb", 3, WRITE | FAST | ALL_SHARDS, Plain(databases::swap), "index1 index2", "Exchanges the keys of two databases"),
     SERVER.command("flushdb", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters"),
     SERVER.command("flushall", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters"),
     SERVER.parent("memory", "Commands about memory", &[

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::key::{HashedKey, Key, KeyHasher};
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
+use crate::config::Db;
 use crate::resp::same_bytes;
 
 /// An `IndexMap`, because `RANDOMKEY` and key snapshots address entries by index.
@@ -92,6 +93,8 @@ pub struct Database {
 /// one of these keys moves a copy of its entry to `removed`.
 #[derive(Default)]
 struct KeySnapshot {
+    /// The database's number when the snapshot started, which a swap may have changed since.
+    db: Db,
     remaining: usize,
     removed: Vec<(Key, Entry)>,
     /// The table that `remaining` refers to, if the database has been flushed or replaced since.
@@ -211,16 +214,20 @@ impl Database {
         old
     }
 
-    pub fn begin_key_snapshot(&self) {
+    pub fn begin_key_snapshot(&self, db: Db) {
         *self.key_snapshot.lock() =
-            KeySnapshot { remaining: self.table.len(), ..KeySnapshot::default() };
+            KeySnapshot { db, remaining: self.table.len(), ..KeySnapshot::default() };
+    }
+
+    pub fn number_in_key_snapshot(&self) -> Db {
+        self.key_snapshot.lock().db
     }
 
     /// Takes up to `max_keys` keys of the key snapshot, or all that have been removed since the
     /// last call. Returns no keys once all are taken. A flushed table is returned with its last
     /// keys, so that the caller can drop it after unlocking.
     pub fn next_snapshot_keys(&self, max_keys: usize) -> (Vec<(Key, Entry)>, Option<Table>) {
-        let KeySnapshot { remaining, removed, flushed } = &mut *self.key_snapshot.lock();
+        let KeySnapshot { remaining, removed, flushed, .. } = &mut *self.key_snapshot.lock();
         if !removed.is_empty() {
             return (std::mem::take(removed), None);
         }

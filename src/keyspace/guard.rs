@@ -362,12 +362,12 @@ impl<'a> ShardGuard<'a> {
     }
 
     /// Moves an entry to another key, replacing any entry there. Returns whether `from` existed.
-    pub(super) fn move_entry(&mut self, db: Db, from: &[u8], to: &[u8]) -> bool {
-        let entry = self.take(db, from);
-        self.discard(db, to);
+    pub(super) fn move_entry(&mut self, from: (Db, &[u8]), (db, key): (Db, &[u8])) -> bool {
+        let entry = self.take(from.0, from.1);
+        self.discard(db, key);
         let Some(entry) = entry else { return false };
-        self.keyspace.budget.charge(Key::heap_cost(to));
-        self.database_mut(db, to).insert(to, entry);
+        self.keyspace.budget.charge(Key::heap_cost(key));
+        self.database_mut(db, key).insert(key, entry);
         true
     }
 

@@ -25,14 +25,18 @@ pub struct SnapshotKeys {
 pub fn begin_key_snapshot(guard: &ShardGuard<'_>) {
     guard
         .locked_shards()
-        .flat_map(|data| &data.databases)
-        .for_each(|database| database.begin_key_snapshot());
+        .flat_map(|data| (0..).zip(&data.databases))
+        .for_each(|(db, database)| database.begin_key_snapshot(db));
 }
 
 /// Takes the next batch of the key snapshot from the locked shards, if any keys are left there.
 pub fn next_snapshot_keys(guard: &ShardGuard<'_>) -> Option<SnapshotKeys> {
-    guard.locked_shards().flat_map(|data| (0..).zip(&data.databases)).find_map(|(db, database)| {
+    guard.locked_shards().flat_map(|data| &data.databases).find_map(|database| {
         let (entries, flushed) = database.next_snapshot_keys(MAX_KEYS_PER_LOCK);
-        (!entries.is_empty()).then_some(SnapshotKeys { db, entries, _flushed: flushed })
+        (!entries.is_empty()).then(|| SnapshotKeys {
+            db: database.number_in_key_snapshot(),
+            entries,
+            _flushed: flushed,
+        })
     })
 }

@@ -56,6 +56,9 @@ impl<'a> Replay<'a> {
             let record = Record::decode(&mut records)?;
             match record {
                 Record::Flush { db } => DatabaseWriter::new(&mut self.guard, db).flush(),
+                Record::SwapDatabases(first, second) => {
+                    DatabaseWriter::new(&mut self.guard, first).swap_with(second)
+                }
                 _ => {
                     self.execute(record)?;
                     self.guard.record(&[record]);
@@ -66,16 +69,18 @@ impl<'a> Replay<'a> {
                 | (Record::Rename { to: key }, &Some((db, _))) => {
                     self.guard.touch(db, key, 1);
                 }
-                // `SelectKey` has already touched their key, and `flush` touches its own keys.
+                (Record::Move { to }, Some((_, key))) => self.guard.touch(to, key, 1),
+                // `SelectKey` has already touched their key, or they touch their own keys.
                 (
                     Record::Create(_)
                     | Record::Change(_)
                     | Record::Expire { .. }
                     | Record::Delete
-                    | Record::Flush { .. },
+                    | Record::Flush { .. }
+                    | Record::SwapDatabases(..),
                     _,
                 )
-                | (Record::Rename { .. }, None) => {}
+                | (Record::Rename { .. } | Record::Move { .. }, None) => {}
             }
         }
         Ok(())
@@ -126,7 +131,16 @@ impl<'a> Replay<'a> {
             }
             Record::Rename { to } => {
                 let (db, key) = target?;
-                require_key(guard.move_entry(db, key, to))?;
+                require_key(guard.move_entry((db, key), (db, to)))?;
+            }
+            Record::Move { to } => {
+                let (db, key) = target?;
+                require_key(guard.move_entry((db, key), (to, key)))?;
+            }
+            Record::SwapDatabases(first, second) => {
+                (0..SHARDS).for_each(|shard| {
+                    guard.data_mut(shard).databases.swap(first.into(), second.into())
+                });
             }
             Record::Delete => {
                 let (db, key) = target?;

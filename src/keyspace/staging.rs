@@ -15,7 +15,7 @@ use super::key::Key;
 use super::shard::ShardSet;
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use super::writer::DatabaseWriter;
-use crate::config::Db;
+use crate::config::{DATABASES, Db};
 use crate::filter::Error;
 use crate::memory::Budget;
 use crate::value::{Piece, Record, Value};
@@ -78,7 +78,8 @@ impl StagedValue {
         pieces
     }
 
-    /// Whether the value is still under its key, which a flush would have removed.
+    /// Whether the value is still under its key, which a flush or a swap of databases would have
+    /// changed.
     pub fn is_in_place(&self, guard: &ShardGuard<'_>) -> bool {
         guard.entry(self.db, &self.name).is_some_and(|entry| Arc::ptr_eq(&entry.value, &self.value))
     }
@@ -96,7 +97,7 @@ impl StagedValue {
     /// Moves the value to `key`, whose shard must be locked too. The value must be in place.
     pub fn publish(&self, guard: &mut ShardGuard<'_>, key: &[u8], deadline: Option<NonZeroU64>) {
         DatabaseWriter::new(guard, self.db).remove_if_expired(key);
-        guard.move_entry(self.db, &self.name, key);
+        guard.move_entry((self.db, &self.name), (self.db, key));
         guard.record(&[
             Record::SelectKey { db: self.db, key: &self.name },
             Record::Rename { to: key },
@@ -106,8 +107,9 @@ impl StagedValue {
 
     /// Leaves the value to the removal of expired keys.
     pub fn abandon(&self, guard: &mut ShardGuard<'_>) {
-        if self.is_in_place(guard) {
-            guard.database_mut(self.db, &self.name).set_deadline(&self.name, LONG_AGO);
+        // A swap of databases may have moved it.
+        for db in 0..DATABASES as Db {
+            guard.database_mut(db, &self.name).set_deadline(&self.name, LONG_AGO);
         }
     }
 }

@@ -151,13 +151,44 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         if !budget.try_charge(growth) {
             return Err(self.guard.refuse("the new key", growth));
         }
-        self.guard.move_entry(self.db, from, to);
+        self.guard.move_entry((self.db, from), (self.db, to));
         budget.release(growth);
         self.record_and_touch(from, Record::Rename { to });
         self.guard.touch(self.db, to, 0);
         let was_created = self.set_created(from, false);
         self.set_created(to, was_created);
         Ok(())
+    }
+
+    /// The key must exist here, and not in the database `to`.
+    pub fn move_to(&mut self, key: &[u8], to: Db) {
+        let was_created = self.set_created(key, false);
+        let mut destination = DatabaseWriter::new(self.guard, to);
+        destination.remove_if_expired(key);
+        destination.set_created(key, was_created);
+        self.guard.move_entry((self.db, key), (to, key));
+        self.record_and_touch(key, Record::Move { to });
+        self.guard.touch(to, key, 0);
+    }
+
+    /// Exchanges all keys with those of another database. The guard must have all shards locked.
+    pub fn swap_with(&mut self, other: Db) {
+        let both = [self.db, other];
+        for shard in 0..SHARDS {
+            let databases = &self.guard.data(shard).databases;
+            let watchers = &self.guard.keyspace.shards[shard].watchers;
+            for table in both.map(|db| databases[usize::from(db)].table()) {
+                both.into_iter().for_each(|db| watchers.mark_present_dirty(db, table));
+            }
+            self.guard.data_mut(shard).databases.swap(self.db.into(), other.into());
+        }
+        if let Some(keys) = &mut self.guard.created {
+            let swapped =
+                |db| both.iter().position(|&one| one == db).map_or(db, |index| both[1 - index]);
+            **keys = keys.drain().map(|(db, key)| (swapped(db), key)).collect();
+        }
+        self.guard.data_mut(0).changes += 1;
+        self.guard.record(&[Record::SwapDatabases(self.db, other)]);
     }
 
     /// The key must exist.

@@ -10,7 +10,7 @@ use super::Error;
 use super::disk::{Disk, DiskFile, FileReader};
 use super::frame::checksum;
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 pub const HEADER_BYTES: u64 = 44;
 /// Magic number, version and their checksum: the part that no later version may change.
 const PREAMBLE_BYTES: usize = 16;
@@ -68,6 +68,14 @@ impl FileName {
         }
     }
 
+    /// The start of the header, which names the format's version.
+    pub fn preamble(self) -> Vec<u8> {
+        let mut bytes = self.magic().to_vec();
+        bytes.put_u32_le(FORMAT_VERSION);
+        bytes.put_u32_le(checksum(&bytes));
+        bytes
+    }
+
     fn magic(self) -> &'static [u8; 8] {
         if self == Self::Snapshot { b"MAYHOLDS" } else { b"MAYHOLDL" }
     }
@@ -116,9 +124,7 @@ pub struct FileHeader {
 
 impl FileHeader {
     pub fn encode(self, name: FileName) -> Vec<u8> {
-        let mut bytes = name.magic().to_vec();
-        bytes.put_u32_le(FORMAT_VERSION);
-        bytes.put_u32_le(checksum(&bytes));
+        let mut bytes = name.preamble();
         [self.dataset_id, self.position.segment, self.position.offset]
             .into_iter()
             .for_each(|field| bytes.put_u64_le(field));

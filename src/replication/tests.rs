@@ -218,3 +218,22 @@ fn a_frozen_replica_does_not_keep_deleted_filters_in_memory() {
         wait_until(|| primary.state.role.state().replicas.is_empty());
     }
 }
+
+#[test]
+fn move_and_swapdb_reach_a_replica_but_are_refused_beside_an_older_one() {
+    let primary = TestServer::new(&[]);
+    let replica = TestServer::new(&["--replicaof", "127.0.0.1", &primary.listen().to_string()]);
+    supervise(replica.state.clone(), None).unwrap();
+    wait_until(|| replica.run("DBSIZE") == ":0");
+    assert_eq!(
+        primary.run("BF.ADD f a; BF.ADD g a; MOVE f 1; SWAPDB 0 2; BF.ADD h a"),
+        ":1 :1 :1 +OK :1"
+    );
+    wait_until(|| replica.contents() == primary.contents());
+    wait_until(|| replica.restarted(&[]).contents() == primary.contents());
+
+    let _of_format_1 = ScriptedReplica::of(&primary);
+    for command in ["MOVE h 1", "SWAPDB 0 1"] {
+        assert!(primary.run(command).ends_with("upgrade it first"));
+    }
+}

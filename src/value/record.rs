@@ -33,6 +33,8 @@ mod tag {
     pub const RENEWED: u8 = 13;
     pub const BEGIN_LOAD: u8 = 14;
     pub const RANGE_LOADED: u8 = 15;
+    pub const MOVE: u8 = 16;
+    pub const SWAP_DATABASES: u8 = 17;
 }
 
 /// The byte after `tag::CREATE`, which says what is created.
@@ -53,7 +55,8 @@ impl From<TryGetError> for Malformed {
     }
 }
 
-/// A change to the keyspace. All but `Flush` apply to the key of the last `SelectKey`.
+/// A change to the keyspace. All but `Flush` and `SwapDatabases` apply to the key of the last
+/// `SelectKey`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Record<'a> {
     /// Selects the key that the following records change.
@@ -75,6 +78,11 @@ pub enum Record<'a> {
     Flush {
         db: Db,
     },
+    /// Moves the key to another database, replacing any value that it has there.
+    Move {
+        to: Db,
+    },
+    SwapDatabases(Db, Db),
 }
 
 impl<'a> Record<'a> {
@@ -100,6 +108,10 @@ impl<'a> Record<'a> {
             }
             Self::Delete => out.put_u8(tag::DELETE),
             Self::Flush { db } => out.put_slice(&[tag::FLUSH, db]),
+            Self::Move { to } => out.put_slice(&[tag::MOVE, to]),
+            Self::SwapDatabases(first, second) => {
+                out.put_slice(&[tag::SWAP_DATABASES, first, second])
+            }
         }
     }
 
@@ -113,6 +125,8 @@ impl<'a> Record<'a> {
             tag::RENAME => Self::Rename { to: get_bytes(input)? },
             tag::DELETE => Self::Delete,
             tag::FLUSH => Self::Flush { db: get_db(input)? },
+            tag::MOVE => Self::Move { to: get_db(input)? },
+            tag::SWAP_DATABASES => Self::SwapDatabases(get_db(input)?, get_db(input)?),
             _ => {
                 *input = start;
                 Self::Change(ValueRecord::decode(input)?)

@@ -195,6 +195,23 @@ fn format_version_1_loads_completely() {
 }
 
 #[test]
+fn a_directory_of_version_1_takes_the_records_of_version_2() {
+    let (server, directory) = open_fixture("format-1");
+    assert_eq!(server.connect().ask("MOVE grown 1"), ":1");
+    drop(server);
+    assert_eq!(fs::read(directory.path().join("mayhold-00000003.wal")).unwrap()[8], 2);
+    assert_eq!(count_found(&Server::start_in(directory.path(), &[]), 1, "grown", 0..400), 400);
+}
+
+#[test]
+fn format_version_2_loads_completely() {
+    let (server, _directory) = open_fixture("format-2");
+    for (db, key, members) in [(0, "swapped", 60), (1, "logged", 50), (2, "saved", 30)] {
+        assert_eq!(count_found(&server, db, key, 0..members), members as usize, "{key}");
+    }
+}
+
+#[test]
 fn every_layout_and_dump_of_version_1_loads_completely() {
     let (server, _directory) = open_fixture("format-1-layouts");
     let dump = |name: &str| fs::read(Path::new(DATA).join("dumps-1").join(name)).unwrap();

@@ -10,6 +10,21 @@ use crate::config::{Primary, parse_host};
 use crate::persist::FORMAT_VERSION;
 use crate::state::{ClientAddress, LinkStatus, Replica, ReplicationPosition};
 
+/// An older replica than this server can follow it, because the commands whose records it does not
+/// know are refused meanwhile.
+const OLDEST_REPLICA_FORMAT: i64 = 1;
+
+/// Fails if a replica could not read records that came with `format`. Call with a shard locked,
+/// which a new replica's snapshot waits for.
+pub(super) fn require_replica_format(context: &Context<'_, '_>, format: i64) -> Result {
+    let replicas = context.state.role.state().replicas;
+    if replicas.iter().any(|replica| replica.format < format) {
+        Err(errors::OLD_REPLICA)
+    } else {
+        Ok(())
+    }
+}
+
 pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     if keyword(&args[0]) == "NO" && keyword(&args[1]) == "ONE" {
         context.state.set_primary(None, context.guard);
@@ -96,7 +111,8 @@ pub fn identify(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
 pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let state = context.state;
     let client = &context.session.client;
-    if integer(&args[0])? < FORMAT_VERSION.into() {
+    let format = integer(&args[0])?;
+    if format < OLDEST_REPLICA_FORMAT {
         return Err(Error::new(format!(
             "ERR this server writes format {FORMAT_VERSION}; upgrade the replica first"
         )));
@@ -115,6 +131,7 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     };
     let replica = Replica {
         client: client.clone(),
+        format,
         run_id: errors::truncated_text(&args[1]).into(),
         host,
         port: port(&args[5])?,

@@ -111,3 +111,56 @@ fn odd_arguments_get_what_redis_answers() {
         ],
     );
 }
+
+#[test]
+fn move_takes_the_expiry_along_and_replaces_only_an_expired_key() {
+    let server = TestServer::new(&[]);
+    server.run("BF.ADD f a; EXPIRE f 100; SELECT 1; BF.ADD f b; PEXPIRE f 5");
+    assert_eq!(
+        server.run("MOVE f 1; MOVE missing 1; MOVE missing 0; MOVE f 16; MOVE f x"),
+        ":0 :0 -ERR source and destination objects are the same -ERR DB index is out of range \
+         -ERR value is not an integer or out of range"
+    );
+    server.clock.advance(10);
+    assert_eq!(
+        server.run("MOVE f 1; EXISTS f; SELECT 1; BF.MEXISTS f a b; TTL f"),
+        ":1 :0 +OK *2 :1 :0 :100"
+    );
+    assert_eq!(server.restarted(&[]).contents(), server.contents());
+    server.wait(100_000);
+    assert_eq!(server.state.store.keyspace.budget().used(), 0);
+}
+
+#[test]
+fn swapdb_exchanges_the_keys_under_connected_clients() {
+    let server = TestServer::new(&[]);
+    let mut client = server.connect();
+    server.run("BF.ADD f old; SELECT 3; BF.ADD f new; BF.ADD g a");
+    assert_eq!(
+        server.run("SWAPDB 0 0; SWAPDB x 99; SWAPDB 99 x; SWAPDB 0 16; SWAPDB 3 0"),
+        "+OK -ERR invalid first DB index -ERR invalid second DB index -ERR DB index is out of range +OK"
+    );
+    assert_eq!(client.run("BF.MEXISTS f old new; DBSIZE; SELECT 3; DBSIZE"), "*2 :0 :1 :2 +OK :1");
+    assert_eq!(server.restarted(&[]).contents(), server.contents());
+}
+
+#[test]
+fn move_and_swapdb_fail_a_watch_in_either_database() {
+    for (change, db) in
+        ["MOVE f 1", "SWAPDB 0 1"].into_iter().flat_map(|change| [(change, 0), (change, 1)])
+    {
+        let server = TestServer::new(&[]);
+        server.run("BF.ADD f a");
+        let mut watchers = ["f", "other"].map(|key| {
+            let mut watcher = server.connect();
+            watcher.run(&format!("SELECT {db}; WATCH {key}; MULTI"));
+            watcher
+        });
+        server.run(change);
+        assert_eq!(
+            watchers.each_mut().map(|watcher| watcher.run("EXEC")),
+            ["*-1", "*0"],
+            "{change} {db}"
+        );
+    }
+}

@@ -53,7 +53,8 @@ fn a_limit_that_ends_a_script_removes_the_filters_that_it_created() {
     let begin = "redis.call('bf.add', 'old', 'b') redis.call('bf.add', 'new', 'a') \
                  redis.call('bf.add', 'staged', 'a') redis.call('rename', 'staged', 'renamed') \
                  redis.call('bf.add', 'kept', 'a') redis.call('rename', 'older', 'kept') \
-                 redis.call('copy', 'old', 'copied', 'db', 3)";
+                 redis.call('copy', 'old', 'copied', 'db', 3) \
+                 redis.call('move', 'new', 4) redis.call('swapdb', 3, 5)";
     let log_much = "local key = ('k'):rep(1e5) redis.call('bf.add', key, 'a') \
                     while true do redis.pcall('expire', key, 9) end";
     for (write_time_limit, rest, cause) in [

@@ -120,6 +120,7 @@ fn a_change_that_passes_the_claim_is_not_lost() {
             "*2 :1 :1 :3",
         ),
         ("FLUSHALL", "DBSIZE", ":0"),
+        ("SWAPDB 0 1", "DBSIZE; SELECT 1; DBSIZE", ":0 +OK :3"),
     ] {
         let server = large_filters(&[]);
         let observed = server.clone();

@@ -59,6 +59,8 @@ impl Segment {
         sealed.iter().try_for_each(|&number| open(number)?.sync())?;
         let segment = open(last)?;
         segment.file.truncate(segment.file_bytes)?;
+        // It may get records that an earlier release would otherwise take for damage.
+        segment.file.write_all_at(&FileName::Segment(last).preamble(), 0)?;
         segment.sync()?;
         Ok(segment)
     }

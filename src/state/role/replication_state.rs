@@ -43,6 +43,8 @@ pub struct PrimaryLink {
 #[derive(Clone)]
 pub struct Replica {
     pub client: Arc<Client>,
+    /// The newest format of records that it can read.
+    pub format: i64,
     pub run_id: String,
     pub host: String,
     pub port: u16,

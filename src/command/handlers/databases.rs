@@ -1,0 +1,37 @@
+//! `MOVE` and `SWAPDB`: commands that work on two databases.
+
+use super::connection::database;
+use super::prelude::*;
+use super::replication::require_replica_format;
+use crate::keyspace::DatabaseWriter;
+
+/// The file format that their records came with.
+const FORMAT: i64 = 2;
+
+pub fn move_key(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let key = &args[0];
+    let to = database(&args[1])?;
+    if to == context.session.db {
+        return Err(errors::SAME_OBJECT);
+    }
+    let can_move = context.get(key).is_some() && context.guard.get(to, key).is_none();
+    if can_move {
+        require_replica_format(context, FORMAT)?;
+        context.writer().move_to(key, to);
+    }
+    replies.integer(can_move);
+    Ok(())
+}
+
+pub fn swap(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    for (argument, error) in args.iter().zip([errors::BAD_FIRST_DB, errors::BAD_SECOND_DB]) {
+        parse_integer(argument).and_then(|index| i32::try_from(index).ok()).ok_or(error)?;
+    }
+    let (first, second) = (database(&args[0])?, database(&args[1])?);
+    if first != second {
+        require_replica_format(context, FORMAT)?;
+        DatabaseWriter::new(context.guard, first).swap_with(second);
+    }
+    replies.ok();
+    Ok(())
+}

@@ -237,7 +237,8 @@ pub static COMMANDS: &[Command] = &[
     Command {
         subcommands: &[
             SERVER.command("command|count", 2, 0, Plain(describe::count), "", "Counts the commands"),
-            SERVER.command("command|list", 2, 0, Plain(describe::list), "", "Lists the commands' names"),
+            SERVER.command("command|list", -2, 0, Plain(describe::list), "[FILTERBY <MODULE name | ACLCAT category | PATTERN pattern>]",
+                "Lists the commands' names"),
             SERVER.command("command|info", -2, 0, Plain(describe::info), "[command...]", "Returns commands' arity, flags and keys"),
             SERVER.command("command|docs", -2, 0, Plain(describe::docs), "[command...]", "Returns commands' summaries and arguments"),
             SERVER.command("command|getkeys", -3, 0, Plain(describe::get_keys), "command [argument...]", "Extracts the keys from a command"),

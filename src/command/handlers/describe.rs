@@ -3,8 +3,9 @@
 use super::prelude::*;
 use crate::command::definition::{Command, KeyPositions};
 use crate::command::flags::{
-    ADMIN, DENY_OOM, FAST, Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
+    ADMIN, ALL_SHARDS, DENY_OOM, FAST, Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
 };
+use crate::command::glob::Glob;
 use crate::command::table::{COMMANDS, find_command};
 use crate::command::usage;
 
@@ -19,8 +20,23 @@ const FLAG_NAMES: [(Flags, &str); 9] = [
     (NO_SCRIPT, "noscript"),
     (SCRIPT, "movablekeys"),
 ];
-const CATEGORIES: [(Flags, &str); 4] =
-    [(WRITE, "@write"), (READ, "@read"), (ADMIN, "@admin"), (FAST, "@fast")];
+
+fn categories(command: &Command) -> Vec<&'static str> {
+    let by_group = match command.group {
+        "bf" => Some("@bloom"),
+        "generic" => Some("@keyspace"),
+        "server" if command.has(ALL_SHARDS) && command.has(READ | WRITE) => Some("@keyspace"),
+        "connection" => Some("@connection"),
+        "transactions" => Some("@transaction"),
+        "scripting" => Some("@scripting"),
+        "pubsub" => Some("@pubsub"),
+        _ => None,
+    };
+    let by_flag = [(WRITE, "@write"), (READ, "@read"), (ADMIN, "@admin")]
+        .into_iter()
+        .filter_map(|(flag, name)| command.has(flag).then_some(name));
+    by_flag.chain([if command.has(FAST) { "@fast" } else { "@slow" }]).chain(by_group).collect()
+}
 
 /// Finds a command, or a subcommand by a name such as `client|list`.
 fn find(name: &[u8]) -> Option<&'static Command> {
@@ -34,10 +50,30 @@ pub fn count(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Res
     Ok(())
 }
 
-pub fn list(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    let all =
-        COMMANDS.iter().flat_map(|command| std::iter::once(command).chain(command.subcommands));
-    replies.bulks(&all.map(|command| command.name).collect::<Vec<_>>());
+pub fn list(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let mut commands: Vec<_> = COMMANDS
+        .iter()
+        .flat_map(|command| std::iter::once(command).chain(command.subcommands))
+        .collect();
+    if !args.is_empty() {
+        if args.len() != 3 || keyword(&args[0]) != "FILTERBY" {
+            return Err(errors::SYNTAX);
+        }
+        let value = &args[2];
+        match keyword(&args[1]).as_str() {
+            "MODULE" => commands.retain(|command| command.group == "bf" && value == b"bf"),
+            "ACLCAT" => commands.retain(|command| {
+                let is_named = |name: &&str| name.as_bytes()[1..].eq_ignore_ascii_case(value);
+                categories(command).iter().any(is_named)
+            }),
+            "PATTERN" => {
+                let pattern = Glob::new(&value.to_ascii_lowercase())?;
+                commands.retain(|command| pattern.matches(command.name.as_bytes()));
+            }
+            _ => return Err(errors::SYNTAX),
+        }
+    }
+    replies.bulks(&commands.iter().map(|command| command.name).collect::<Vec<_>>());
     Ok(())
 }
 
@@ -63,20 +99,14 @@ fn write_infos(commands: &[Command], replies: &mut Replies) {
 }
 
 fn write_info(command: &Command, replies: &mut Replies) {
-    let names = |table: &[(Flags, &'static str)]| {
-        table
-            .iter()
-            .filter(|(flag, _)| command.has(*flag))
-            .map(|&(_, name)| name)
-            .collect::<Vec<_>>()
-    };
+    let flags = FLAG_NAMES.iter().filter(|(flag, _)| command.has(*flag)).map(|&(_, name)| name);
     let KeyPositions { first, last } = command.key_positions;
     replies.array(10);
     replies.bulk(command.name);
     replies.integer(command.arity);
-    replies.status_set(&names(&FLAG_NAMES));
+    replies.status_set(&flags.collect::<Vec<_>>());
     [first, last, first.min(1)].into_iter().for_each(|position| replies.integer(position));
-    replies.status_set(&names(&CATEGORIES));
+    replies.status_set(&categories(command));
     // The command tips, which only cluster clients use.
     replies.set(0);
     // The key specifications.

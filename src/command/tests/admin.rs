@@ -115,7 +115,7 @@ fn commands_describe_themselves() {
         &[
             (
                 "COMMAND INFO del nope",
-                "*2 *10 $3 del :-2 *1 +write :1 :-1 :1 *1 +@write *0 *1 *6 $5 flags *1 +RW $12 begin_search *4 $4 type $5 index \
+                "*2 *10 $3 del :-2 *1 +write :1 :-1 :1 *3 +@write +@slow +@keyspace *0 *1 *6 $5 flags *1 +RW $12 begin_search *4 $4 type $5 index \
                  $4 spec *2 $5 index :1 $9 find_keys *4 $4 type $5 range $4 spec *6 $7 lastkey :-1 $7 keystep :1 $5 limit :0 *0 $-1",
             ),
             (

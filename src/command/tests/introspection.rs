@@ -155,3 +155,23 @@ fn messages_reach_subscribers_and_are_never_mistaken_for_replies() {
     drop(resp3);
     assert_eq!(info_field(&server, "pubsub_channels"), 0);
 }
+
+#[test]
+fn the_list_of_commands_can_be_filtered() {
+    let server = TestServer::new(&[]);
+    let list = |filter: [&str; 2]| -> Vec<String> {
+        server.call(cmd("COMMAND").arg("LIST").arg("filterby").arg(&filter)).unwrap()
+    };
+    assert_eq!(
+        list(["PATTERN", "SLOWLOG|*E[NT]"]),
+        ["slowlog|get", "slowlog|len", "slowlog|reset"]
+    );
+    assert_eq!(list(["ACLCAT", "Transaction"]), ["multi", "exec", "discard", "watch", "unwatch"]);
+    assert!(list(["ACLCAT", "keyspace"]).contains(&"flushall".into()));
+    assert_eq!(list(["module", "bf"]), list(["PATTERN", "bf.*"]));
+    assert_eq!(list(["ACLCAT", "bloom"]), list(["PATTERN", "bf.*"]));
+    assert!(list(["MODULE", "generic"]).is_empty() && list(["ACLCAT", "hash"]).is_empty());
+    for filter in ["x", "FILTERBY", "FILTERBY x y", "FILTERBY PATTERN a b"] {
+        assert_eq!(server.run(&format!("COMMAND LIST {filter}")), "-ERR syntax error");
+    }
+}

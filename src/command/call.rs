@@ -3,12 +3,12 @@
 use super::context::Context;
 use super::definition::{Command, Handler};
 use super::errors::HELD_UP;
-use super::flags::{READ, SCRIPT, WRITE};
+use super::flags::{DELETE, NO_TOUCH, READ, SCRIPT, WRITE};
 use super::gate::Admitted;
 use super::monitor::show_to_monitors;
 use super::session::HeldUp;
 use super::shortage::explain_shortage;
-use crate::resp::{Replies, Requests};
+use crate::resp::{Args, Replies, Requests};
 
 /// A larger request takes more than a few milliseconds.
 pub const MAX_QUICK_BYTES: usize = 4 << 20;
@@ -33,7 +33,13 @@ pub fn call(
         Handler::Batched(function) => function(context, requests, replies),
         Handler::Plain(function) => {
             context.session.last_command = Some(command.name);
-            match function(context, requests.get(0).skip(command.name_argument_count()), replies) {
+            let (hits, misses) = look_up_keys(context, command, requests.get(0));
+            let outcome =
+                function(context, requests.get(0).skip(command.name_argument_count()), replies);
+            if command.has(READ) && outcome != Err(HELD_UP) {
+                context.session.traffic.count_lookups(hits, misses);
+            }
+            match outcome {
                 Ok(()) if context.buffers.continuation.is_some() => return,
                 Ok(()) => {}
                 Err(error) if error == HELD_UP => {
@@ -53,6 +59,23 @@ pub fn call(
         context.session.note_write(context.state);
         context.mark_uncommitted(start..replies.unsent().len(), requests.len());
     }
+}
+
+/// Resets the idle time of the command's keys, and returns how many exist and how many do not. Adds
+/// and checks do both themselves, to save a lookup.
+fn look_up_keys(context: &Context<'_, '_>, command: &Command, args: Args<'_>) -> (usize, usize) {
+    if !command.has(READ | WRITE) || command.has(DELETE) {
+        return (0, 0);
+    }
+    let clock = context.access_clock().filter(|_| !command.has(NO_TOUCH));
+    let mut hits = 0;
+    for entry in command.keys(args).filter_map(|key| context.get(key)) {
+        hits += 1;
+        if let Some(clock) = clock {
+            clock.renew(&entry.last_access);
+        }
+    }
+    (hits, command.keys(args).len() - hits)
 }
 
 #[inline(always)]

@@ -7,7 +7,9 @@ use super::deferred::{Deferred, DeferredCall};
 use super::errors;
 use super::session::Session;
 use crate::filter::bloom::BatchBuffers;
-use crate::keyspace::{DatabaseReader, DatabaseWriter, Entry, ShardGuard, WriteEffects};
+use crate::keyspace::{
+    AccessClock, DatabaseReader, DatabaseWriter, Entry, ShardGuard, WriteEffects,
+};
 use crate::resp::{Args, Replies, Span};
 use crate::state::ServerState;
 
@@ -46,7 +48,7 @@ pub enum Caller {
     Script { may_write: bool, has_written: bool },
 }
 
-impl<'k> Context<'_, 'k> {
+impl<'a, 'k> Context<'a, 'k> {
     /// The key's entry in the client's database, unless it is missing or has expired.
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&Entry> {
@@ -62,6 +64,12 @@ impl<'k> Context<'_, 'k> {
     #[inline]
     pub fn writer(&mut self) -> DatabaseWriter<'_, 'k> {
         DatabaseWriter::new(self.guard, self.session.db)
+    }
+
+    /// The clock for resetting the idle time of keys, unless the client has turned that off.
+    #[inline]
+    pub fn access_clock(&self) -> Option<&'a AccessClock> {
+        (!self.session.no_touch).then(|| self.state.store.keyspace.access_clock())
     }
 
     /// Like [`Self::get`], but a missing key is RedisBloom's "not found" error.

@@ -71,6 +71,10 @@ pub const BAD_TTL: Error = fixed("ERR Invalid TTL value, must be >= 0");
 pub const RESTORE_TTL_RANGE: Error = fixed("ERR invalid expire time in 'restore' command");
 pub const BAD_IDLE_TIME: Error = fixed("ERR Invalid IDLETIME value, must be >= 0");
 pub const BAD_FREQUENCY: Error = fixed("ERR Invalid FREQ value, must be >= 0 and <= 255");
+pub const NO_LFU_POLICY: Error = fixed(
+    "ERR An LFU maxmemory policy is not selected, access frequency not tracked. Please note that when switching between \
+     policies at runtime LRU and LFU data will take some time to adjust.",
+);
 pub const SAME_OBJECT: Error = fixed("ERR source and destination objects are the same");
 
 pub const NO_AUTH: Error = fixed("NOAUTH Authentication required.");

@@ -46,6 +46,8 @@ pub const DELETE: Flags = 1 << 15;
 pub const NEEDS_DISK_SPACE: Flags = 1 << 16;
 /// Answers `LOADING` until the server has loaded its files, although it reads no key.
 pub const AFTER_STARTUP: Flags = 1 << 17;
+/// Only asks about a key, and so does not reset its idle time.
+pub const NO_TOUCH: Flags = 1 << 18;
 
 /// How commands with these flags lock their shards.
 #[inline]

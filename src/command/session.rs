@@ -67,6 +67,8 @@ pub struct Session {
     /// [`Self::memory`] need not lock them.
     pub(super) label_bytes: usize,
     pub(super) subscriptions: Subscriptions,
+    /// `CLIENT NO-TOUCH`: only `TOUCH` resets the idle time of keys.
+    pub(super) no_touch: bool,
     pub(super) is_monitor: bool,
     pub(super) peer_is_replica: bool,
     /// How much of the client's charge is for [`Self::memory`].
@@ -96,6 +98,7 @@ impl Session {
             last_command: None,
             label_bytes: 0,
             subscriptions: Subscriptions::default(),
+            no_touch: false,
             is_monitor: false,
             peer_is_replica: false,
             charged: 0,
@@ -210,6 +213,7 @@ impl Session {
             protocol: self.protocol,
             queued: self.transaction.as_ref().map(|transaction| transaction.length),
             watched: self.watch.as_ref().map_or(0, |watch| watch.key_count()),
+            no_touch: self.no_touch,
             last_command: self.last_command,
             traffic: self.traffic,
             pending_bytes: self.pending_bytes,

@@ -8,12 +8,12 @@ use super::definition::Handler::{self, Batched, Exec, Plain};
 use super::definition::{Command, KeyPositions};
 use super::flags::{
     ADMIN, AFTER_STARTUP, ALL_SHARDS, DELETE, DENY_OOM, EXCLUSIVE, FAST, Flags, HEALTH_CHECK,
-    IMMEDIATE, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, SHARD_BY_SHARD,
-    SUBSCRIBER, WRITE,
+    IMMEDIATE, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, NO_TOUCH, READ, SCRIPT,
+    SHARD_BY_SHARD, SUBSCRIBER, WRITE,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge};
 use super::handlers::{
-    admin, channels, client, config, connection, databases, describe, expire, info, keys,
+    admin, channels, client, config, connection, databases, describe, expire, info, keys, object,
     replication, scripts, transaction, transfer,
 };
 
@@ -111,9 +111,10 @@ pub static COMMANDS: &[Command] = &[
 
     KEYS.command("del", -2, WRITE | DELETE, Plain(keys::delete), "key...", "Removes filters").keys_at(1, -1),
     KEYS.command("unlink", -2, WRITE | DELETE, Plain(keys::delete), "key...", "The same as DEL").keys_at(1, -1),
-    KEYS.command("exists", -2, READ | FAST, Plain(keys::exists), "key...", "Counts the keys that exist").keys_at(1, -1),
-    KEYS.command("touch", -2, READ | FAST, Plain(keys::exists), "key...", "The same as EXISTS").keys_at(1, -1),
-    KEYS.command("type", 2, READ | FAST, Plain(keys::type_of), "key", "Returns MBbloom-- for a filter, or none").keyed(),
+    KEYS.command("exists", -2, READ | FAST | NO_TOUCH, Plain(keys::exists), "key...", "Counts the keys that exist").keys_at(1, -1),
+    KEYS.command("touch", -2, READ | FAST | NO_TOUCH, Plain(keys::touch), "key...",
+        "Resets the idle time of keys, and counts those that exist").keys_at(1, -1),
+    KEYS.command("type", 2, READ | FAST | NO_TOUCH, Plain(keys::type_of), "key", "Returns MBbloom-- for a filter, or none").keyed(),
     KEYS.command("rename", 3, WRITE, Plain(keys::rename), "key newkey",
         "Renames a filter, and overwrites the new key if it exists").keys_at(1, 2),
     KEYS.command("renamenx", 3, WRITE | FAST, Plain(keys::rename_nx), "key newkey",
@@ -138,12 +139,23 @@ pub static COMMANDS: &[Command] = &[
         "Sets when a filter expires").keyed(),
     KEYS.command("pexpireat", -3, WRITE | FAST, Plain(expire::pexpire_at), "key unix-time-milliseconds [NX | XX | GT | LT]",
         "Sets when a filter expires").keyed(),
-    KEYS.command("ttl", 2, READ | FAST, Plain(expire::ttl), "key", "Returns a filter's time to live in seconds").keyed(),
-    KEYS.command("pttl", 2, READ | FAST, Plain(expire::pttl), "key", "Returns a filter's time to live in milliseconds").keyed(),
-    KEYS.command("expiretime", 2, READ | FAST, Plain(expire::expire_time), "key", "Returns a filter's expiry time in Unix seconds").keyed(),
-    KEYS.command("pexpiretime", 2, READ | FAST, Plain(expire::pexpire_time), "key",
+    KEYS.command("ttl", 2, READ | FAST | NO_TOUCH, Plain(expire::ttl), "key", "Returns a filter's time to live in seconds").keyed(),
+    KEYS.command("pttl", 2, READ | FAST | NO_TOUCH, Plain(expire::pttl), "key", "Returns a filter's time to live in milliseconds").keyed(),
+    KEYS.command("expiretime", 2, READ | FAST | NO_TOUCH, Plain(expire::expire_time), "key", "Returns a filter's expiry time in Unix seconds").keyed(),
+    KEYS.command("pexpiretime", 2, READ | FAST | NO_TOUCH, Plain(expire::pexpire_time), "key",
         "Returns a filter's expiry time in Unix milliseconds").keyed(),
     KEYS.command("persist", 2, WRITE | FAST, Plain(expire::persist), "key", "Removes a filter's expiry").keyed(),
+    KEYS.parent("object", "Commands about how keys are stored", &[
+        KEYS.command("object|encoding", 3, READ | NO_TOUCH, Plain(object::encoding), "key",
+            "Returns raw, as Redis does for a filter").keys_at(2, 2),
+        KEYS.command("object|idletime", 3, READ | NO_TOUCH, Plain(object::idle_time), "key",
+            "Returns the seconds since a filter was last read or written").keys_at(2, 2),
+        KEYS.command("object|refcount", 3, READ | NO_TOUCH, Plain(object::reference_count), "key",
+            "Returns 1").keys_at(2, 2),
+        KEYS.command("object|freq", 3, READ | NO_TOUCH, Plain(object::frequency), "key",
+            "Always fails, because nothing is evicted").keys_at(2, 2),
+        KEYS.help("object|help"),
+    ]),
 
     CONNECTION.command("ping", -1, FAST | SUBSCRIBER | HEALTH_CHECK | AFTER_STARTUP, Plain(connection::ping), "[message]", "Returns PONG, or the message"),
     CONNECTION.command("echo", 2, FAST, Plain(connection::echo), "message", "Returns the message"),
@@ -165,6 +177,10 @@ pub static COMMANDS: &[Command] = &[
         CONNECTION.command("client|kill", -3, ADMIN, Plain(client::kill),
             "<address | ID client-id | TYPE type | USER username | ADDR address | LADDR address | SKIPME yes-or-no | MAXAGE seconds>...",
             "Closes connections"),
+        CONNECTION.command("client|no-evict", 3, ADMIN, Plain(client::no_evict), "<ON | OFF>",
+            "Has other clients closed before this one at maxmemory-clients"),
+        CONNECTION.command("client|no-touch", 3, NO_SCRIPT, Plain(client::no_touch), "<ON | OFF>",
+            "Keeps this connection's commands from resetting the idle time of keys"),
         CONNECTION.command("client|tracking", -3, NO_SCRIPT, Plain(client::tracking), "<ON | OFF> [REDIRECT client-id] [OPTIN] [NOLOOP]",
             "Succeeds with OPTIN, under which nothing is tracked"),
         CONNECTION.command("client|caching", 3, NO_SCRIPT, Plain(client::caching), "<YES | NO>", "Always fails, because the server sends no invalidation messages"),
@@ -214,7 +230,7 @@ pub static COMMANDS: &[Command] = &[
     SERVER.command("flushdb", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters"),
     SERVER.command("flushall", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters"),
     SERVER.parent("memory", "Commands about memory", &[
-        SERVER.command("memory|usage", -3, READ, Plain(keys::memory_usage), "key [SAMPLES count]",
+        SERVER.command("memory|usage", -3, READ | NO_TOUCH, Plain(keys::memory_usage), "key [SAMPLES count]",
             "Returns the bytes that a key counts toward maxmemory").keys_at(2, 2),
         SERVER.help("memory|help"),
     ]),

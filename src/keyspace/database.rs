@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use indexmap::map::RawEntryApiV1;
 use parking_lot::Mutex;
 
+use super::access::LastAccess;
 use super::key::{HashedKey, Key, KeyHasher};
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use crate::config::Db;
@@ -29,16 +30,22 @@ pub struct Entry {
     pub checks: Counter,
     /// The number of checked items that were found.
     pub hits: Counter,
+    pub last_access: LastAccess,
 }
 
 impl Entry {
-    pub(super) fn new(value: Arc<StoredValue>, deadline: Option<NonZeroU64>) -> Self {
+    pub(super) fn new(
+        value: Arc<StoredValue>,
+        deadline: Option<NonZeroU64>,
+        last_access: LastAccess,
+    ) -> Self {
         Self {
             value,
             deadline,
             adds: Counter::default(),
             checks: Counter::default(),
             hits: Counter::default(),
+            last_access,
         }
     }
 

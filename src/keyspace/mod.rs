@@ -4,7 +4,7 @@
 //! - `guard` locks a set of shards, through `locks`, and appends the changes made under it to the
 //!   log. `long_hold` marks the shards that are not worth waiting for.
 //! - `reader`, `writer`, `watch`, `prefetch`, `expiry`, `key_snapshot` and `replay` work through a
-//!   guard. `clock`, `encode` and `dumps` are helpers.
+//!   guard. `clock`, `access`, `encode` and `dumps` are helpers.
 //! - `claims` and `staging` serve commands that work on large values in steps.
 //!
 //! # Lock order
@@ -18,9 +18,10 @@
 //!    lock, and a snapshot locks one value at a time.
 //! 4. The log's locks, in the order that `persist::log` gives.
 //!
-//! The locks of a shard's watchers, of a database's key snapshot, of the claims and of the dump registry are
-//! leaves: no other lock is taken while one of them is held.
+//! The locks of a shard's watchers, of a database's key snapshot, of the claims and of the dump
+//! registry are leaves: no other lock is taken while one of them is held.
 
+mod access;
 mod claims;
 mod clock;
 mod database;
@@ -49,6 +50,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
+pub use access::AccessClock;
 pub use claims::{Claim, Claims};
 pub use clock::Clock;
 pub use database::Entry;
@@ -94,6 +96,7 @@ pub struct Keyspace {
     budget: Arc<Budget>,
     log: Arc<dyn RecordLog>,
     clock: Clock,
+    access_clock: Arc<AccessClock>,
     dumps: DumpRegistry,
     /// The statistics when they could last be read.
     last_stats: Mutex<KeyspaceStats>,
@@ -111,6 +114,7 @@ impl Keyspace {
             claims: Arc::default(),
             budget: Arc::default(),
             log,
+            access_clock: AccessClock::new(clock.clone()).into(),
             clock,
             dumps: DumpRegistry::default(),
             last_stats: Mutex::default(),
@@ -119,11 +123,11 @@ impl Keyspace {
         }
     }
 
-    /// Returns an empty keyspace that shares this one's budget, log and clock. Data can be loaded
+    /// Returns an empty keyspace that shares this one's budget, log and clocks. Data can be loaded
     /// into it, and then swapped in with [`ShardGuard::adopt`].
     pub fn new_staging(&self) -> Self {
         let staging = Self::new(self.log.clone(), self.clock.clone());
-        Self { budget: self.budget.clone(), ..staging }
+        Self { budget: self.budget.clone(), access_clock: self.access_clock.clone(), ..staging }
     }
 
     pub fn budget(&self) -> &Budget {
@@ -141,6 +145,11 @@ impl Keyspace {
 
     pub fn clock(&self) -> &Clock {
         &self.clock
+    }
+
+    #[inline]
+    pub fn access_clock(&self) -> &AccessClock {
+        &self.access_clock
     }
 
     #[inline]

@@ -106,7 +106,11 @@ impl<'a> Replay<'a> {
                 guard.discard(db, key);
                 let value = Value::new(spec).map_err(ApplyError::from)?;
                 budget.charge(value.memory() + KEY_OVERHEAD + Key::heap_cost(key));
-                let entry = Entry::new(StoredValue::new(value, budget), None);
+                let entry = Entry::new(
+                    StoredValue::new(value, budget),
+                    None,
+                    guard.keyspace.access_clock.now(),
+                );
                 guard.database_mut(db, key).insert(key, entry);
             }
             Record::Change(record) => {

@@ -67,7 +67,7 @@ impl StagedValue {
     /// Returns the pieces that must be logged. If nothing is recorded now, there are none: whoever
     /// needs records later begins with a snapshot, which has the whole value.
     pub fn insert(&self, guard: &mut ShardGuard<'_>) -> Vec<Piece> {
-        let entry = Entry::new(self.value.clone(), LONG_AGO);
+        let entry = Entry::new(self.value.clone(), LONG_AGO, guard.keyspace.access_clock.now());
         let mut pieces = Vec::new();
         if guard.recording {
             let value = self.value.read();

@@ -73,7 +73,11 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         if !budget.try_charge_freeing(cost, &mut self.guard.effects.garbage) {
             budget.charge(cost);
         }
-        let entry = Entry::new(StoredValue::new(value, budget), deadline);
+        let entry = Entry::new(
+            StoredValue::new(value, budget),
+            deadline,
+            self.guard.keyspace.access_clock.now(),
+        );
         self.insert(key, entry, Contents::Empty);
         Some(Ok(()))
     }
@@ -243,7 +247,11 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         }
         let value = build().inspect_err(|_| budget.release(charged))?;
         budget.release(memory - value.memory());
-        Ok(Entry::new(StoredValue::new(value, budget), deadline))
+        Ok(Entry::new(
+            StoredValue::new(value, budget),
+            deadline,
+            self.guard.keyspace.access_clock.now(),
+        ))
     }
 
     /// Records and stores an entry that has been charged for, replacing any that the key has.

@@ -29,6 +29,7 @@ pub const JOBS: &[Job] = &[
     Job { pause: TICK, run: |state| state.store.save_if_due() },
     Job { pause: TICK, run: |state| state.role.refresh() },
     Job { pause: TICK, run: |state| state.store.keyspace.budget().reclaim() },
+    Job { pause: TICK, run: |state| state.store.keyspace.access_clock().tick() },
     Job { pause: SLOW_TICK, run: sample_command_rate },
     Job { pause: SLOW_TICK, run: report_shortages },
     Job { pause: SLOW_TICK, run: close_idle_clients },

@@ -5,7 +5,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -81,13 +81,24 @@ pub struct Traffic {
     pub commands: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
+    /// How often a command that reads found its key.
+    pub keyspace_hits: u64,
+    pub keyspace_misses: u64,
 }
 
 impl Traffic {
+    #[inline]
+    pub fn count_lookups(&mut self, hits: usize, misses: usize) {
+        self.keyspace_hits += hits as u64;
+        self.keyspace_misses += misses as u64;
+    }
+
     pub(super) fn add(&mut self, other: Self) {
         self.commands += other.commands;
         self.bytes_in += other.bytes_in;
         self.bytes_out += other.bytes_out;
+        self.keyspace_hits += other.keyspace_hits;
+        self.keyspace_misses += other.keyspace_misses;
     }
 
     pub(super) fn since(self, earlier: Self) -> Self {
@@ -95,6 +106,8 @@ impl Traffic {
             commands: self.commands - earlier.commands,
             bytes_in: self.bytes_in - earlier.bytes_in,
             bytes_out: self.bytes_out - earlier.bytes_out,
+            keyspace_hits: self.keyspace_hits - earlier.keyspace_hits,
+            keyspace_misses: self.keyspace_misses - earlier.keyspace_misses,
         }
     }
 }
@@ -117,6 +130,7 @@ pub struct Activity {
     /// How many commands are queued, if the client is in a transaction.
     pub queued: Option<usize>,
     pub watched: usize,
+    pub no_touch: bool,
     pub last_command: Option<&'static str>,
     pub traffic: Traffic,
     pub pending_bytes: PendingBytes,
@@ -141,6 +155,8 @@ pub struct Client {
     pub activity: Mutex<Activity>,
     pub labels: Mutex<Labels>,
     pub push_queue: PushQueue,
+    /// `CLIENT NO-EVICT`: at `maxmemory-clients`, all other clients are closed before this one.
+    pub no_evict: AtomicBool,
     /// What the client is charged against `maxmemory-clients`.
     pub(super) memory: AtomicUsize,
     /// The connection's buffers while it waits. An eviction frees them at once, since the connection
@@ -161,6 +177,7 @@ impl Client {
             activity: Mutex::new(Activity { idle_since, ..Activity::default() }),
             labels: Mutex::default(),
             push_queue: PushQueue::default(),
+            no_evict: false.into(),
             memory: 0.into(),
             parked: Mutex::default(),
             state: (ClientState::Open as u8).into(),

@@ -155,11 +155,20 @@ impl Clients {
 
     fn evict_down_to_limit(&self) {
         let _only_evictor = self.evicting.lock();
+        let (protected, others) =
+            self.list().into_iter().partition(|client| client.no_evict.load(Relaxed));
+        // `NO-EVICT` cannot lift the limit: it only lets a client use the memory before the others.
+        let room = self.evict_largest(protected, self.memory_limit());
+        self.evict_largest(others, room);
+    }
+
+    /// Closes the largest of `clients` until the rest fit in `room`. Returns the room that is left.
+    fn evict_largest(&self, clients: Vec<Arc<Client>>, room: usize) -> usize {
         let mut clients: Vec<_> =
-            self.list().into_iter().map(|client| (client.memory(), client)).collect();
+            clients.into_iter().map(|client| (client.memory(), client)).collect();
         clients.sort_by_key(|(memory, _)| *memory);
         let mut total: usize = clients.iter().map(|(memory, _)| memory).sum();
-        while total > self.memory_limit()
+        while total > room
             && let Some((memory, largest)) = clients.pop()
         {
             warn!(
@@ -172,6 +181,7 @@ impl Clients {
             self.set_charge(&largest, 0);
             total -= memory;
         }
+        room - total
     }
 }
 
@@ -180,15 +190,34 @@ mod tests {
     use super::*;
     use crate::state::ClientAddress;
 
+    fn connect(clients: &Clients) -> Arc<Client> {
+        let address = ClientAddress::Unix("socket".into());
+        let peer = Peer { remote: address.clone(), local: address, descriptor: 0 };
+        clients.register(peer, usize::MAX).unwrap()
+    }
+
+    #[test]
+    fn a_protected_client_is_closed_only_if_closing_others_cannot_help() {
+        let clients = Clients::default();
+        clients.set_memory_limit(100);
+        let [protected, medium, small] = [(); 3].map(|()| connect(&clients));
+        let open = || Vec::from_iter(clients.list().iter().map(|client| client.id));
+        protected.no_evict.store(true, Relaxed);
+        clients.set_charge(&medium, 30);
+        clients.set_charge(&small, 10);
+        clients.set_charge(&protected, 70);
+        assert_eq!(open(), [protected.id, small.id]);
+        clients.set_charge(&protected, 101);
+        assert_eq!(open(), [small.id]);
+    }
+
     #[test]
     fn threads_that_meet_the_limit_together_count_each_client_once() {
         const CLIENTS: u64 = 20_000;
         let clients = Clients::default();
         clients.set_memory_limit(usize::MAX);
         for _ in 0..CLIENTS {
-            let address = ClientAddress::Unix("socket".into());
-            let peer = Peer { remote: address.clone(), local: address, descriptor: 0 };
-            clients.set_charge(&clients.register(peer, usize::MAX).unwrap(), 1);
+            clients.set_charge(&connect(&clients), 1);
         }
         let start = std::sync::Barrier::new(4);
         std::thread::scope(|scope| {

@@ -1,6 +1,7 @@
 //! The subcommands of `CLIENT`.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::connection::ONLY_USER;
 use super::prelude::*;
@@ -118,6 +119,18 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
     Ok(())
 }
 
+pub fn no_evict(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    context.session.client.no_evict.store(on_or_off(&args[0])?, Relaxed);
+    replies.ok();
+    Ok(())
+}
+
+pub fn no_touch(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    context.session.no_touch = on_or_off(&args[0])?;
+    replies.ok();
+    Ok(())
+}
+
 /// mayhold sends no invalidations, so it accepts tracking only with `OPTIN`. In that mode only a
 /// read that follows `CLIENT CACHING` is tracked, and [`caching`] always fails.
 pub fn tracking(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -132,11 +145,10 @@ pub fn tracking(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) 
             _ => return Err(errors::SYNTAX),
         }
     }
-    match keyword(&args[0]).as_str() {
-        "ON" if !opts_in => return Err(errors::TRACKING_NEEDS_OPTIN),
-        "ON" | "OFF" => replies.ok(),
-        _ => return Err(errors::SYNTAX),
+    if on_or_off(&args[0])? && !opts_in {
+        return Err(errors::TRACKING_NEEDS_OPTIN);
     }
+    replies.ok();
     Ok(())
 }
 
@@ -150,6 +162,14 @@ pub(super) fn checked_name(text: &[u8]) -> Result<String> {
 
 pub(super) fn rename(session: &mut Session, name: String) {
     update_labels(session, |labels| labels.name = name);
+}
+
+fn on_or_off(argument: &[u8]) -> Result<bool> {
+    match keyword(argument).as_str() {
+        "ON" => Ok(true),
+        "OFF" => Ok(false),
+        _ => Err(errors::SYNTAX),
+    }
 }
 
 fn checked_label(what: &str, text: &[u8]) -> Result<String> {
@@ -191,6 +211,8 @@ fn client_info_line(client: &Client) -> String {
         (activity.queued.is_some(), 'x'),
         (activity.client_type == ClientType::Blocked, 'b'),
         (matches!(local, ClientAddress::Unix(_)), 'U'),
+        (client.no_evict.load(Relaxed), 'e'),
+        (activity.no_touch, 'T'),
     ];
     let flags: String =
         flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();

@@ -1,5 +1,7 @@
 //! The handshake, authentication, and other commands about the connection's own state.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use subtle::ConstantTimeEq;
 
 use super::client;
@@ -49,6 +51,8 @@ pub fn reset(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) 
     session.db = 0;
     session.transaction = None;
     session.watch = None;
+    session.no_touch = false;
+    session.client.no_evict.store(false, Relaxed);
     session.protocol = Protocol::Resp2;
     replies.protocol = Protocol::Resp2;
     session.authenticated = context.state.config().requirepass.is_empty();

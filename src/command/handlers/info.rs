@@ -177,6 +177,8 @@ fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
         )
         .add("evicted_keys", 0)
         .add("evicted_clients", clients.evicted.load(Relaxed))
+        .add("keyspace_hits", traffic.keyspace_hits)
+        .add("keyspace_misses", traffic.keyspace_misses)
         .add("pubsub_channels", context.state.channels.count())
         .add("total_error_replies", stats.report().errors.values().sum::<u64>());
 }

@@ -20,6 +20,13 @@ pub fn exists(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
     Ok(())
 }
 
+pub fn touch(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let clock = context.state.store.keyspace.access_clock();
+    let entries = args.iter().filter_map(|key| context.get(key));
+    replies.integer(entries.inspect(|entry| clock.renew(&entry.last_access)).count());
+    Ok(())
+}
+
 pub fn type_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     replies.status(context.get(&args[0]).map_or("none", |entry| entry.value.read().type_name()));
     Ok(())

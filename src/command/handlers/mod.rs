@@ -14,6 +14,7 @@ pub mod describe;
 pub mod expire;
 pub mod info;
 pub mod keys;
+pub mod object;
 mod prelude;
 pub mod replication;
 pub mod scripts;

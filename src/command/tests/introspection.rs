@@ -175,3 +175,72 @@ fn the_list_of_commands_can_be_filtered() {
         assert_eq!(server.run(&format!("COMMAND LIST {filter}")), "-ERR syntax error");
     }
 }
+
+#[test]
+fn reads_count_as_keyspace_hits_and_misses() {
+    let server = TestServer::new(&[]);
+    server.run("BF.ADD f a");
+    for (commands, expected) in [
+        (
+            "BF.EXISTS f a; BF.EXISTS f b; BF.MEXISTS f a b c; BF.EXISTS no a; BF.EXISTS no b",
+            (3, 2),
+        ),
+        ("EXISTS f no; TTL f; BF.INFO no; DUMP f; OBJECT ENCODING f", (4, 2)),
+        ("MULTI; BF.CARD f; EXEC; EVAL \"redis.call('bf.exists', 'no', 'a')\" 0", (1, 1)),
+        ("BF.ADD f b; BF.ADD g a; EXPIRE f 100; DEL g; WATCH f; DBSIZE", (0, 0)),
+        ("CONFIG SET bf-strict yes; BF.EXISTS no a; BF.EXISTS no b", (0, 2)),
+    ] {
+        server.run("CONFIG RESETSTAT");
+        server.run(commands);
+        let counts = (info_field(&server, "keyspace_hits"), info_field(&server, "keyspace_misses"));
+        assert_eq!(counts, expected, "{commands}");
+    }
+}
+
+#[test]
+fn object_describes_a_filter() {
+    let server = TestServer::new(&[]);
+    converse(
+        &server,
+        &[
+            ("BF.ADD f a; OBJECT ENCODING f; OBJECT REFCOUNT f", ":1 $3 raw :1"),
+            ("OBJECT ENCODING no; OBJECT IDLETIME no; OBJECT REFCOUNT no", "$-1 $-1 $-1"),
+            ("OBJECT FREQ no", "$-1"),
+        ],
+    );
+    assert!(server.run("OBJECT FREQ f").starts_with("-ERR An LFU maxmemory policy is not"));
+}
+
+#[test]
+fn using_a_filter_resets_its_idle_time() {
+    let server = TestServer::new(&[]);
+    server.wait(60_000);
+    assert_eq!(server.run("BF.ADD f a; OBJECT IDLETIME f"), ":1 :0");
+    for (commands, idle) in [
+        ("TYPE f; EXISTS f; TTL f; MEMORY USAGE f; OBJECT IDLETIME f; SCAN 0", ":7"),
+        ("BF.ADD f a", ":0"),
+        ("BF.EXISTS f a", ":0"),
+        ("BF.INFO f", ":0"),
+        ("RENAME f g; RENAME g f", ":0"),
+        ("CLIENT NO-TOUCH ON; BF.ADD f b; BF.EXISTS f a; BF.INFO f; DUMP f", ":7"),
+        ("CLIENT NO-TOUCH ON; TOUCH f", ":0"),
+        ("CLIENT NO-TOUCH ON; CLIENT NO-TOUCH OFF; BF.CARD f", ":0"),
+    ] {
+        server.run("TOUCH f");
+        server.wait(7_000);
+        server.run(commands);
+        assert_eq!(server.run("OBJECT IDLETIME f"), idle, "{commands}");
+    }
+}
+
+#[test]
+fn a_client_shows_its_switches_until_reset() {
+    let server = TestServer::new(&[]);
+    let mut client = server.connect();
+    assert!(
+        client.run("CLIENT NO-EVICT on; CLIENT NO-TOUCH on; CLIENT INFO").contains("flags=eT ")
+    );
+    assert!(client.run("CLIENT NO-EVICT off; CLIENT INFO").contains("flags=T "));
+    assert!(client.run("CLIENT NO-EVICT on; RESET; CLIENT INFO").contains("flags=N "));
+    assert_eq!(client.run("CLIENT NO-EVICT x"), "-ERR syntax error");
+}

@@ -9,7 +9,7 @@ use crate::command::handlers::prelude::*;
 use crate::command::shortage::explain_shortage;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
 use crate::filter::{self, ItemHash};
-use crate::keyspace::{DatabaseWriter, ValueAccess};
+use crate::keyspace::{AccessClock, DatabaseWriter, ValueAccess};
 use crate::resp::Requests;
 use crate::value::ValueSpec;
 
@@ -121,7 +121,7 @@ fn run(
     let outcome = if form.operation == Operation::Add {
         add_items(context, key, items, || allow_unreserved(state).map(|()| default_request(state)))
     } else {
-        check_items(context, key, items).map(|()| None)
+        check_items(context, key, items, requests.len()).map(|()| None)
     };
     context.buffers.items = spans;
     match outcome {
@@ -161,13 +161,14 @@ fn add_items(
     request: impl FnOnce() -> Result<FilterRequest>,
 ) -> Result<Option<GrowthFailure>> {
     context.guard.charge_for_records((items.len() * size_of::<ItemHash>()) as u64)?;
+    let clock = context.access_clock();
     let HandlerBuffers { answers, batch_buffers, .. } = context.buffers;
     answers.resize(items.len(), false);
     let db = context.session.db;
     let mut request = Some(request);
     loop {
         let outcome = DatabaseWriter::new(context.guard, db)
-            .modify(key, |access| add_to(access, items, answers, batch_buffers));
+            .modify(key, |access| add_to(access, clock, items, answers, batch_buffers));
         if let Some(outcome) = outcome {
             return outcome;
         }
@@ -183,6 +184,7 @@ fn add_items(
 #[inline(always)]
 fn add_to(
     access: ValueAccess<'_, '_>,
+    clock: Option<&AccessClock>,
     items: Args<'_>,
     new: &mut [bool],
     buffers: &mut BatchBuffers,
@@ -195,18 +197,32 @@ fn add_to(
             AddOutcome::InvalidItem(error) => return Err(error.into()),
         };
     entry.adds.add(new.len());
+    if let Some(clock) = clock {
+        clock.renew(&entry.last_access);
+    }
     Ok(failure)
 }
 
-/// Checks `items`, and leaves the answers in the context's buffers.
+/// Checks the `items` of `request_count` requests, and leaves the answers in the context's buffers.
 #[inline]
-fn check_items(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Result {
+fn check_items(
+    context: &mut Context<'_, '_>,
+    key: &[u8],
+    items: Args<'_>,
+    request_count: usize,
+) -> Result {
+    let clock = context.access_clock();
     let HandlerBuffers { answers, batch_buffers, .. } = context.buffers;
     answers.resize(items.len(), false);
     let db = context.session.db;
     let Some(entry) = context.guard.get(db, key) else {
         answers.fill(false);
-        return allow_unreserved(context.state);
+        // After an error, each request of a batch runs again by itself.
+        let outcome = allow_unreserved(context.state);
+        if outcome.is_ok() || request_count == 1 {
+            context.session.traffic.count_lookups(0, request_count);
+        }
+        return outcome;
     };
     entry.value.read().bloom()?.check_batch(
         items.iter(),
@@ -216,6 +232,10 @@ fn check_items(context: &mut Context<'_, '_>, key: &[u8], items: Args<'_>) -> Re
     )?;
     entry.checks.add(answers.len());
     entry.hits.add(answers.iter().filter(|&&found| found).count());
+    context.session.traffic.count_lookups(request_count, 0);
+    if let Some(clock) = clock {
+        clock.renew(&entry.last_access);
+    }
     Ok(())
 }
 

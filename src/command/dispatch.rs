@@ -85,8 +85,8 @@ impl Dispatcher<'_> {
     }
 
     /// Runs, queues or rejects the batch that starts with the first request, and returns the
-    /// batch's length, or 0 if it is held up. `top_level` is the command that the request's first argument names, if there
-    /// is one.
+    /// batch's length, or 0 if it is held up. `top_level` is the command that the request's first
+    /// argument names, if there is one.
     fn dispatch_batch(
         &mut self,
         top_level: Option<&'static Command>,

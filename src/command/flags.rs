@@ -34,8 +34,8 @@ pub const EXCLUSIVE: Flags = 1 << 10;
 pub const SUBSCRIBER: Flags = 1 << 11;
 /// Runs a script. Its keys follow a `numkeys` argument, instead of having fixed positions.
 pub const SCRIPT: Flags = 1 << 12;
-/// Tells clients and Sentinel whether the server is well, so it fails while writes are refused because
-/// of the disk, or a script is busy.
+/// Tells clients and Sentinel whether the server is well, so it fails while writes are refused
+/// because of the disk, or a script is busy.
 pub const HEALTH_CHECK: Flags = 1 << 13;
 /// With `ALL_SHARDS`: locks the shards itself, one at a time, unless a transaction or a script has
 /// them all.

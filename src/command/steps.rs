@@ -77,8 +77,8 @@ pub struct Steps<'a> {
 }
 
 impl Steps<'_> {
-    /// Runs `step` with the command's own keys locked, unless one of them has changed. An `OOM` error
-    /// is logged with `key`.
+    /// Runs `step` with the command's own keys locked, unless one of them has changed. An `OOM`
+    /// error is logged with `key`.
     pub fn with_keys<T>(
         &mut self,
         key: &[u8],
@@ -89,7 +89,8 @@ impl Steps<'_> {
         })
     }
 
-    /// Like [`Self::with_keys`], for the last step. It writes the reply, which then waits for the log.
+    /// Like [`Self::with_keys`], for the last step. It writes the reply, which then waits for the
+    /// log.
     pub fn finish(
         &mut self,
         shards: ShardSet,

@@ -89,8 +89,8 @@ fn read_variables(
     Ok(unknown)
 }
 
-/// For each Service, Kubernetes gives every pod variables that start with the Service's name. With a
-/// name such as mayhold or mayhold-metrics they look like options. `name` is without the prefix.
+/// For each Service, Kubernetes gives every pod variables that start with the Service's name. With
+/// a name such as mayhold or mayhold-metrics they look like options. `name` is without the prefix.
 fn is_service_link(name: &str, value: &str) -> bool {
     let parts = Vec::from_iter(name.split('_'));
     let is_link = |pair: &[&str]| match pair {

@@ -193,8 +193,8 @@ impl<'a> ShardGuard<'a> {
         stats
     }
 
-    /// Unlocks all shards, and read-locks `shards` instead. Returns false, with nothing locked, if a
-    /// long hold is in the way. The guard must be for reading.
+    /// Unlocks all shards, and read-locks `shards` instead. Returns false, with nothing locked, if
+    /// a long hold is in the way. The guard must be for reading.
     #[must_use]
     pub fn try_move_to(&mut self, shards: ShardSet) -> bool {
         assert_eq!(self.mode, LockMode::Read);

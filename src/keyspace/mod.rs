@@ -84,8 +84,8 @@ pub trait RecordLog: Send + Sync {
     /// Whether records are needed. The answer changes only while all shards are locked.
     fn is_recording(&self) -> bool;
     /// Appends `records` as one atomic unit, unless they are empty. Returns the LSN of the log's
-    /// end: the number of bytes appended since the process started. It may take the vector, or leave
-    /// anything in it.
+    /// end: the number of bytes appended since the process started. It may take the vector, or
+    /// leave anything in it.
     fn append(&self, records: &mut Vec<u8>) -> u64;
 }
 

@@ -32,7 +32,8 @@ impl ScanStep {
     }
 }
 
-/// One database, in the shards that a guard has locked. Expired keys are hidden here, and removed by a writer.
+/// One database, in the shards that a guard has locked. Expired keys are hidden here, and removed
+/// by a writer.
 #[derive(Clone, Copy)]
 pub struct DatabaseReader<'g, 'k> {
     guard: &'g ShardGuard<'k>,

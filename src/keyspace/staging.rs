@@ -1,8 +1,8 @@
 //! Storing a large value atomically, without a large unit in the log.
 //!
 //! The value is put under a random key that has already expired, so no client sees it. Its contents
-//! are logged in many small units, between those of other clients, and a last unit renames it. After
-//! a crash or a failover before that, the key is removed like any other that has expired.
+//! are logged in many small units, between those of other clients, and a last unit renames it.
+//! After a crash or a failover before that, the key is removed like any other that has expired.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;

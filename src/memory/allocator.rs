@@ -17,7 +17,8 @@ pub const fn allocated_bytes(bytes: u64) -> u64 {
     }
 }
 
-/// The free bytes in pages that also hold a block in use. Only blocks of the same size can use them.
+/// The free bytes in pages that also hold a block in use. Only blocks of the same size can use
+/// them.
 pub fn fragmented_bytes() -> u64 {
     let mut epoch = 1_u64;
     // SAFETY: `epoch` takes a `u64`. Writing it refreshes the statistics.

@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 
 use super::allocator::{fragmented_bytes, release_free_pages};
 
-/// Fragmentation up to this many bytes, plus a share of the limit, is not counted against the limit.
+/// Fragmentation up to this many bytes, plus a share of the limit, is not counted against the
+/// limit.
 const TOLERATED_FRAGMENTATION_BYTES: u64 = 8 << 20;
 const TOLERATED_FRAGMENTATION_DIVISOR: u64 = 32;
 /// After this much has been released, the next charge first makes sure that it is really free.
@@ -79,8 +80,8 @@ impl Budget {
         self.fragmentation.load(Relaxed)
     }
 
-    /// Gives free pages back to the system, and measures the fragmentation that is left. Call several
-    /// times a second.
+    /// Gives free pages back to the system, and measures the fragmentation that is left. Call
+    /// several times a second.
     pub fn reclaim(&self) {
         // The allocator would return at once while another thread's pages are still resident.
         static RECLAIMING: Mutex<()> = Mutex::new(());

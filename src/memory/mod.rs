@@ -1,8 +1,8 @@
 //! The memory budget, and where a filter's bytes come from. Nothing here knows what the bytes mean.
 //!
 //! `budget` counts memory against `maxmemory`, and `account` is the trait through which a filter
-//! asks for it. `storage` and `pages` allocate the bytes, and `prefetch` loads them into the cache. `allocator`
-//! knows what an allocation really costs.
+//! asks for it. `storage` and `pages` allocate the bytes, and `prefetch` loads them into the cache.
+//! `allocator` knows what an allocation really costs.
 
 mod account;
 mod allocator;

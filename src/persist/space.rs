@@ -1,8 +1,8 @@
 //! Sharing a small disk between the log and the snapshot that will replace it.
 //!
 //! The old snapshot and log can be removed only when the new snapshot is complete. Changes made
-//! meanwhile are stored twice, in the log and in that snapshot. So a rewrite begins when the log has
-//! a third of the room that the new snapshot leaves, and writes pause at two thirds.
+//! meanwhile are stored twice, in the log and in that snapshot. So a rewrite begins when the log
+//! has a third of the room that the new snapshot leaves, and writes pause at two thirds.
 
 use super::disk::Space;
 

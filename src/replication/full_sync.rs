@@ -32,8 +32,8 @@ pub struct Chunk {
     pub ends_unit: bool,
 }
 
-/// Sends a snapshot, and then the changes, until the replica has loaded the snapshot and the rest of
-/// the changes are in memory. Returns the reader of that rest. This blocks.
+/// Sends a snapshot, and then the changes, until the replica has loaded the snapshot and the rest
+/// of the changes are in memory. Returns the reader of that rest. This blocks.
 pub fn send_full_sync(
     state: &ServerState,
     replica: &Client,

@@ -2,8 +2,8 @@
 
 /// An allocation up to this size is kept for reuse, even if it is mostly empty.
 const MAX_RETAINED_BYTES: usize = 1 << 20;
-/// From this size on, the allocator gives a block fresh pages, which are resident only once they are
-/// written. A smaller block may get pages that are resident already.
+/// From this size on, the allocator gives a block fresh pages, which are resident only once they
+/// are written. A smaller block may get pages that are resident already.
 const LARGE_BYTES: usize = 4 << 20;
 const MIN_CAPACITY: usize = 256;
 

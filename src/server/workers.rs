@@ -19,8 +19,8 @@ const HAND_OFF_TIMEOUT: Duration = Duration::from_millis(100);
 pub fn hand_off_thread() {
     let Ok(runtime) = Handle::try_current() else { return };
     if runtime.runtime_flavor() == RuntimeFlavor::MultiThread {
-        // `block_in_place` offers the runtime to another thread, and takes it back at the end only if
-        // none has accepted. A task that has run proves that one has.
+        // `block_in_place` offers the runtime to another thread, and takes it back at the end only
+        // if none has accepted. A task that has run proves that one has.
         block_in_place(|| {
             let (has_run, wait) = mpsc::channel();
             runtime.spawn(async move { has_run.send(()) });

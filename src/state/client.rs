@@ -159,8 +159,8 @@ pub struct Client {
     pub no_evict: AtomicBool,
     /// What the client is charged against `maxmemory-clients`.
     pub(super) memory: AtomicUsize,
-    /// The connection's buffers while it waits. An eviction frees them at once, since the connection
-    /// may not run again until many others have taken more memory.
+    /// The connection's buffers while it waits. An eviction frees them at once, since the
+    /// connection may not run again until many others have taken more memory.
     parked: Mutex<Option<Box<dyn Any + Send>>>,
     state: AtomicU8,
     waker: Mutex<Option<Waker>>,

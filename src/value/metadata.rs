@@ -40,8 +40,8 @@ impl ValueMetadata {
         Ok(value)
     }
 
-    /// Builds a copy of the value whose metadata this is. `read` locks that value, and is called anew
-    /// for each piece.
+    /// Builds a copy of the value whose metadata this is. `read` locks that value, and is called
+    /// anew for each piece.
     pub fn build_copy_of<V: Deref<Target = Value>>(
         &self,
         read: impl Fn() -> V,

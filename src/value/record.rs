@@ -264,8 +264,8 @@ fn put_filter_record(out: &mut Vec<u8>, record: FilterRecord<'_>) {
     }
 }
 
-/// Appends `hashes` to the `Add` record that ends `out`, whose own hashes begin at `start`, and gives
-/// it a new count.
+/// Appends `hashes` to the `Add` record that ends `out`, whose own hashes begin at `start`, and
+/// gives it a new count.
 pub fn extend_add(out: &mut Vec<u8>, start: usize, count: u64, hashes: &[ItemHash]) {
     out.put_slice(bytemuck::cast_slice(hashes));
     let length = (out.len() - start) as u32;

@@ -25,8 +25,8 @@ pub struct RecordBuffer {
     last_add: Option<LastAdd>,
 }
 
-/// Where the latest `Add` record lies in the buffer. If nothing follows it, the next add to the same
-/// sub-filter extends it, so that a script's loop logs only the hash of each item.
+/// Where the latest `Add` record lies in the buffer. If nothing follows it, the next add to the
+/// same sub-filter extends it, so that a script's loop logs only the hash of each item.
 struct LastAdd {
     db: Db,
     key: Range<usize>,

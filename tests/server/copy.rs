@@ -49,7 +49,8 @@ fn a_key_in_the_way_stays_unless_it_is_to_be_replaced() {
     assert!(run(&["copy", &to.url(), &to.url(), "--replace"]).1.contains("the same database"));
 }
 
-/// Copies through a relay that adds an item to the source before each of the first `changes` chunks.
+/// Copies through a relay that adds an item to the source before each of the first `changes`
+/// chunks.
 fn copy_while_changing(from: &Server, to: &Server, mut changes: u32) -> (bool, String) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("redis://{}", listener.local_addr().unwrap());

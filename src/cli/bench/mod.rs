@@ -36,7 +36,8 @@ pub struct Bench {
     /// How often each workload runs on each server; the median is reported
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Run only these, separated by commas. Those of resident memory run only if named, and need a fresh server
+    /// Run only these, separated by commas. Those of resident memory run only if named, and need a
+    /// fresh server
     #[arg(long, value_delimiter = ',', value_parser = benchmark_names())]
     only: Vec<String>,
     #[command(flatten)]

@@ -25,8 +25,8 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     let Some(keys) = claim_if_large(context, bytes, once((context.session.db, &args[0])))? else {
         return write_dump(&value, context.state, context.session, replies);
     };
-    // If the value changes despite the claim, as on a replica, the dump still has every item that was
-    // added before it began.
+    // If the value changes despite the claim, as on a replica, the dump still has every item that
+    // was added before it began.
     keys.continue_with(context, move |steps, _, replies| {
         write_dump(&value, steps.unlocked.state, steps.unlocked.session, replies)
     });

@@ -47,8 +47,8 @@ use queue::FrameQueue;
 const SYNC_AFTER_MS: u64 = 900;
 /// Under `everysec`, writes wait for a sync if the last one is older than this.
 const SYNC_OVERDUE_MS: u64 = 2_000;
-/// A larger unit is too slow to checksum and copy under the log's lock, or to write on a thread that
-/// serves connections.
+/// A larger unit is too slow to checksum and copy under the log's lock, or to write on a thread
+/// that serves connections.
 const MAX_SMALL_UNIT_BYTES: usize = 2 << 20;
 /// With this much not written yet, further writes wait, so that a slow disk cannot fill the memory.
 const MAX_UNWRITTEN_BYTES: u64 = 8 << 20;

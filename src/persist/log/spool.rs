@@ -1,7 +1,7 @@
 //! A backlog reader that moves its frames to the disk when it falls behind.
 //!
-//! A replica takes no changes until its snapshot has been sent and loaded. Under a heavy write load,
-//! those of a large snapshot's time would not fit in memory.
+//! A replica takes no changes until its snapshot has been sent and loaded. Under a heavy write
+//! load, those of a large snapshot's time would not fit in memory.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};

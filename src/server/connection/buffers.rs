@@ -9,8 +9,8 @@ use crate::resp::{Buffer, Decoder, ProtocolError, Replies};
 
 /// A set that has grown beyond this is freed instead of kept.
 pub const POOLED_BYTES: usize = 1 << 20;
-/// How much a thread's pool may hold. Several sets can be in use at once, because a connection keeps
-/// its set while it waits for the log.
+/// How much a thread's pool may hold. Several sets can be in use at once, because a connection
+/// keeps its set while it waits for the log.
 const POOL_BYTES: usize = 2 << 20;
 
 thread_local! {

@@ -229,7 +229,8 @@ impl Connection {
             if self.executor.session.close_after_replies && is_flushed {
                 return Poll::Ready(Ok(NextStep::Finish));
             }
-            // A client that streams requests must not reach its input limit because of another's work.
+            // A client that streams requests must not reach its input limit because of another's
+            // work.
             let is_backed_up = self.executor.is_held_up() && buffers.input.len() >= READ_BYTES;
             if self.input_ended || is_backed_up {
                 return Poll::Pending;

@@ -1,4 +1,5 @@
-//! Watches a running script: lets other clients go on when it gets long, and decides when it must end.
+//! Watches a running script: lets other clients go on when it gets long, and decides when it must
+//! end.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

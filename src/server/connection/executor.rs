@@ -25,6 +25,9 @@ const PAUSE_AT_BYTES: usize = 64 << 20;
 
 const UNAUTHENTICATED_PAUSE_AT_BYTES: usize = 64 << 10;
 
+/// Growing, compacting or freeing larger buffers is long work.
+const MAX_QUICK_BUFFER_BYTES: usize = 32 << 20;
+
 /// After long work, and before a request that may be long, the clients that were held up get this
 /// much time to themselves.
 pub const PAUSE_FOR_OTHERS: Duration = Duration::from_millis(2);
@@ -80,9 +83,8 @@ impl Executor {
         if self.session.did_long_work {
             self.server.long_work_ended.notify_waiters();
         }
-        match self.session.held_up.take() {
-            Some(held_up) => self.wait_to_retry(held_up),
-            None => self.retry_pause = FIRST_RETRY_PAUSE,
+        if let Some(held_up) = self.session.held_up.take() {
+            self.wait_to_retry(held_up);
         }
         let mut buffers = self.finish_turn(buffers).await;
         buffers.replies.set_limiter(None);
@@ -101,7 +103,12 @@ impl Executor {
 
     /// The buffers are empty if the client has been closed meanwhile.
     pub fn unpark(&self) -> Box<ConnectionBuffers> {
-        self.session.client.unpark().and_then(|parked| parked.downcast().ok()).unwrap_or_default()
+        let parked = self.session.client.unpark().and_then(|parked| parked.downcast().ok());
+        let buffers: Box<ConnectionBuffers> = parked.unwrap_or_default();
+        if buffers.memory() > MAX_QUICK_BUFFER_BYTES {
+            hand_off_thread();
+        }
+        buffers
     }
 
     pub fn set_charge(&mut self, buffer_bytes: usize) {
@@ -167,7 +174,7 @@ impl Executor {
         }
         let requests = decoder.requests(input.as_slice());
         let pause_at = self.pause_at();
-        *executed += execute(
+        let count = execute(
             state,
             &mut self.session,
             command_buffers,
@@ -175,6 +182,10 @@ impl Executor {
             replies,
             pause_at,
         );
+        *executed += count;
+        if count > 0 {
+            self.retry_pause = FIRST_RETRY_PAUSE;
+        }
         if *executed == requests.len() {
             *executed = 0;
             input.consume(decoder.discard_complete());

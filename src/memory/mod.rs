@@ -13,7 +13,7 @@ mod shortage;
 mod storage;
 
 pub use account::{MemoryAccount, OutOfMemory};
-pub use allocator::allocated_bytes;
+pub use allocator::{allocated_bytes, release_free_pages};
 pub use budget::{Budget, Garbage, TemporaryCharge};
 pub use prefetch::{prefetch, prefetch_one_of_many};
 pub use shortage::Shortage;

@@ -11,8 +11,10 @@ use tracing::{debug, warn};
 
 use super::client::{Client, ClientState, ClientType, Peer, Traffic};
 use crate::keyspace::Clock;
+use crate::memory::release_free_pages;
 
 const MAX_UNSHRUNK_BYTES: usize = 16 << 20;
+const RELEASE_PAGES_AFTER_BYTES: usize = 2 << 20;
 
 /// Counts over all connections, whether they are still open or not.
 #[derive(Clone, Copy, Default)]
@@ -44,6 +46,8 @@ pub struct Clients {
     registry: Mutex<Registry>,
     memory: AtomicUsize,
     memory_limit: AtomicUsize,
+    /// How much the charges have risen and fallen since free pages were last released.
+    churn: AtomicUsize,
     /// Held while victims are chosen, so that two threads do not both count the same one.
     evicting: Mutex<()>,
     pub rejected: AtomicU64,
@@ -143,6 +147,19 @@ impl Clients {
             if bytes > before && self.memory() > self.memory_limit() {
                 self.evict_down_to_limit();
             }
+            if self.memory() > self.memory_limit() / 4 {
+                self.release_pages_if_due(bytes.abs_diff(before));
+            }
+        }
+    }
+
+    /// A buffer that grows or shrinks leaves its old pages behind, free but resident. Many buffers
+    /// together do that faster than the background job gives pages back.
+    #[cold]
+    fn release_pages_if_due(&self, change: usize) {
+        if self.churn.fetch_add(change, Relaxed) + change > RELEASE_PAGES_AFTER_BYTES {
+            self.churn.store(0, Relaxed);
+            release_free_pages();
         }
     }
 

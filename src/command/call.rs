@@ -24,9 +24,20 @@ pub fn call(
     replies: &mut Replies,
 ) {
     let command = admitted.command();
-    show_to_monitors(&context.state.monitors, context.session, context.caller, command, requests);
     if is_long(command, requests) {
+        if context.admit_long_work().is_err() {
+            return context.session.held_up = Some(HeldUp::MaybeLong);
+        }
         context.begin_long_work();
+    }
+    if !context.session.attempts.is_shown {
+        show_to_monitors(
+            &context.state.monitors,
+            context.session,
+            context.caller,
+            command,
+            requests,
+        );
     }
     let start = replies.unsent().len();
     match command.handler {
@@ -42,9 +53,7 @@ pub fn call(
             match outcome {
                 Ok(()) if context.buffers.continuation.is_some() => return,
                 Ok(()) => {}
-                Err(error) if error == HELD_UP => {
-                    return context.session.held_up = Some(HeldUp::MaybeLong);
-                }
+                Err(error) if error == HELD_UP => return context.session.hold_up_shown_request(),
                 Err(error) => {
                     let key = command.keys(requests.get(0)).next().unwrap_or_default();
                     replies.error(&explain_shortage(context, key, error).0);

@@ -82,7 +82,16 @@ impl<'a, 'k> Context<'a, 'k> {
     #[cold]
     pub fn begin_long_work(&mut self) {
         self.guard.hold_long();
-        self.session.begin_long_work();
+        self.session.begin_long_work(self.state);
+    }
+
+    /// Call before long work that could as well be done later. After an error, which is
+    /// [`errors::HELD_UP`], the handler must return without having changed anything.
+    #[cold]
+    pub fn admit_long_work(&mut self) -> errors::Result {
+        let must_wait =
+            self.caller == Caller::Client && !self.session.take_long_work_permit(self.state);
+        if must_wait { Err(errors::HELD_UP) } else { Ok(()) }
     }
 
     /// Leaves `operation`, and its reply, to the connection, which runs it after the locks are

@@ -12,7 +12,7 @@ use super::flags::{Flags, IMMEDIATE, READ, SCRIPT, SHARD_BY_SHARD};
 use super::gate::{self, Admitted, Denied};
 use super::gather::{CommandCache, Prefetcher, gather};
 use super::monitor::show_to_monitors;
-use super::session::{HeldUp, Session};
+use super::session::{Attempts, HeldUp, Session};
 use super::shortage::explain_shortage;
 use super::timer::{CommandTimer, TimeSlice};
 use crate::keyspace::{ShardSet, lock_and_prefetch_items, prefetch_items};
@@ -43,7 +43,11 @@ pub fn execute(
     {
         let rest = requests.slice(dispatcher.consumed..requests.len());
         let top_level = command_cache.find(rest.get(0));
-        dispatcher.consumed += dispatcher.dispatch_batch(top_level, rest);
+        let count = dispatcher.dispatch_batch(top_level, rest);
+        dispatcher.consumed += count;
+        if count > 0 {
+            dispatcher.session.attempts = Attempts::default();
+        }
         // A whole turn of adds and checks is quick, so they need not read the clock.
         if dispatcher.consumed < requests.len()
             && !top_level.is_some_and(Command::is_batched)
@@ -53,6 +57,7 @@ pub fn execute(
         }
     }
     dispatcher.stop_timer();
+    dispatcher.session.long_work_permit = None;
     dispatcher.consumed
 }
 
@@ -202,6 +207,7 @@ impl Dispatcher<'_> {
         } else {
             command.shards(keyspace, requests.get(0))
         };
+        let _permit = gate::script_permit(self.state, command.flags)?;
         let mut guard = gate::lock(self.state, shards, command.flags, effects)?;
         gate::check_claims(self.state, command, requests.get(0))?;
         let mut context = Context {
@@ -223,14 +229,15 @@ impl Dispatcher<'_> {
             let args = requests.get(0).skip(command.name_argument_count());
             match continuation(unlocked, args, self.replies) {
                 Ok(()) => {}
-                Err(error) if error == errors::HELD_UP => return Err(Denied::HeldUp),
+                Err(error) if error == errors::HELD_UP => self.session.hold_up_shown_request(),
                 Err(error) => self.replies.error(&error.0),
             }
         }
-        if self.session.held_up.is_some() {
-            return Err(Denied::HeldUp);
+        if let Some(held_up) = self.session.held_up.take() {
+            let denied = gate::held_up(self.state);
+            self.session.held_up = matches!(denied, Denied::HeldUp).then_some(held_up);
+            return Err(denied);
         }
-        self.session.conflicts = 0;
         Ok(())
     }
 
@@ -262,16 +269,20 @@ impl Dispatcher<'_> {
         let replies = &mut *self.replies;
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
-        let locked = gate::lock(state, shards, transaction.flags, effects).and_then(|guard| {
+        let locked = gate::script_permit(state, transaction.flags).and_then(|permit| {
+            let guard = gate::lock(state, shards, transaction.flags, effects)?;
+            if queue.size() > MAX_QUICK_BYTES && !self.session.take_long_work_permit(state) {
+                return Err(gate::held_up(state));
+            }
             let mut next = 0;
             for &QueuedBatch { command, length } in queued_batches.iter() {
                 gate::check_claims(state, command, queue.requests().get(next))?;
                 next += length;
             }
-            Ok(guard)
+            Ok((permit, guard))
         });
-        let mut guard = match locked {
-            Ok(guard) => guard,
+        let (_permit, mut guard) = match locked {
+            Ok(locked) => locked,
             Err(Denied::Refused(error)) => return Err(error.aborting_transaction().into()),
             Err(Denied::HeldUp) => {
                 self.session.transaction = Some(transaction);

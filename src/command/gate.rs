@@ -18,7 +18,7 @@ use super::flags::{
 use super::session::Session;
 use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::resp::Args;
-use crate::state::ServerState;
+use crate::state::{Permit, ServerState};
 
 /// Proof that a request has passed the gate.
 ///
@@ -96,17 +96,13 @@ pub fn lock<'a>(
     flags: Flags,
     effects: &'a mut WriteEffects,
 ) -> std::result::Result<ShardGuard<'a>, Denied> {
-    let held_up =
-        || if state.long_scripts.is_busy() { errors::BUSY.into() } else { Denied::HeldUp };
-    if flags & SCRIPT != 0 && has_most_long_scripts(state) {
-        return Err(held_up());
-    } else if flags & HEALTH_CHECK != 0 && state.long_scripts.is_busy() {
+    if flags & HEALTH_CHECK != 0 && state.long_scripts.is_busy() {
         return Err(errors::BUSY.into());
     }
     let guard = ShardGuard::try_lock(&state.store.keyspace, shards, lock_mode(flags), effects)
-        .ok_or_else(held_up)?;
+        .ok_or_else(|| held_up(state))?;
     check_server(state, flags)?;
-    // After a failure the log stays congested, and a script must still get to its own error.
+    // After a failure the log stays congested. A script then runs, and gets `MISCONF` if it writes.
     let log = &state.store.log;
     if flags & (WRITE | SCRIPT) != 0
         && guard.is_recording()
@@ -133,10 +129,21 @@ pub fn check_claims(
     if is_claimed { Err(Denied::HeldUp) } else { Ok(()) }
 }
 
-/// Each long script has a thread and its memory, so their number is limited.
-fn has_most_long_scripts(state: &ServerState) -> bool {
-    let count = state.long_scripts.count();
-    count > 0 && count >= state.config().io_threads
+/// A request that must wait does so, unless a script has passed `busy-reply-threshold`.
+#[cold]
+pub fn held_up(state: &ServerState) -> Denied {
+    if state.long_scripts.is_busy() { errors::BUSY.into() } else { Denied::HeldUp }
+}
+
+/// Returns the permit to keep while commands with these flags run, if they include a script.
+#[inline]
+pub fn script_permit(
+    state: &ServerState,
+    flags: Flags,
+) -> std::result::Result<Option<Permit>, Denied> {
+    (flags & SCRIPT != 0)
+        .then(|| state.script_permits.try_take().ok_or_else(|| held_up(state)))
+        .transpose()
 }
 
 /// Call with the command's shards locked, so that a primary cannot become a replica before the

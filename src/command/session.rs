@@ -10,7 +10,8 @@ use crate::config::Db;
 use crate::keyspace::{ShardSet, Watch};
 use crate::resp::{Protocol, Replies};
 use crate::state::{
-    Activity, Client, ClientType, PendingBytes, ServerState, Subscriptions, Traffic, WriteOffset,
+    Activity, Client, ClientType, PendingBytes, Permit, ServerState, Subscriptions, Traffic,
+    WriteOffset,
 };
 
 /// A transaction between `MULTI` and `EXEC`. Its requests are queued in the connection's
@@ -35,6 +36,15 @@ pub enum HeldUp {
     MaybeLong,
 }
 
+/// What earlier attempts at the next request have left behind.
+#[derive(Default)]
+pub(super) struct Attempts {
+    /// How often it has been begun in steps, and given up because its keys changed.
+    pub conflicts: u8,
+    /// Monitors have seen it.
+    pub is_shown: bool,
+}
+
 pub struct Session {
     pub client: Arc<Client>,
     pub traffic: Traffic,
@@ -45,8 +55,8 @@ pub struct Session {
     pub held_up: Option<HeldUp>,
     /// This turn has done long work, so it ends, and others go before the next.
     pub did_long_work: bool,
-    /// How often the next request has been begun in steps, and given up because its keys changed.
-    pub(super) conflicts: u8,
+    pub(super) attempts: Attempts,
+    pub(super) long_work_permit: Option<Permit>,
     /// Moves the thread's other connections to another thread.
     pub(super) hand_off_thread: fn(),
     /// The connection is waiting in `WAIT`.
@@ -84,7 +94,8 @@ impl Session {
             deferred: Vec::new(),
             held_up: None,
             did_long_work: false,
-            conflicts: 0,
+            attempts: Attempts::default(),
+            long_work_permit: None,
             hand_off_thread,
             is_blocked: false,
             last_write: state.role.write_offset(0),
@@ -160,10 +171,24 @@ impl Session {
         }
     }
 
-    pub(super) fn begin_long_work(&mut self) {
-        if !std::mem::replace(&mut self.did_long_work, true) {
+    /// Returns whether the session has a permit, which it keeps until the end of the turn.
+    pub(super) fn take_long_work_permit(&mut self, state: &ServerState) -> bool {
+        self.long_work_permit =
+            self.long_work_permit.take().or_else(|| state.long_work_permits.try_take());
+        self.long_work_permit.is_some()
+    }
+
+    /// Without a permit, the thread's other connections wait for the work.
+    pub(super) fn begin_long_work(&mut self, state: &ServerState) {
+        if !std::mem::replace(&mut self.did_long_work, true) && self.take_long_work_permit(state) {
             (self.hand_off_thread)();
         }
+    }
+
+    /// Has a request tried again whose handler has begun, and changed nothing.
+    pub(super) fn hold_up_shown_request(&mut self) {
+        self.held_up = Some(HeldUp::MaybeLong);
+        self.attempts.is_shown = true;
     }
 
     /// Call after each write, whether it is logged or not.

@@ -45,7 +45,9 @@ pub fn claim_if_large<'k>(
 ) -> Result<Option<ClaimedKeys>> {
     if bytes <= MAX_QUICK_VALUE_BYTES {
         return Ok(None);
-    } else if context.caller != Caller::Client || context.session.conflicts >= MAX_CONFLICTS {
+    }
+    context.admit_long_work()?;
+    if context.caller != Caller::Client || context.session.attempts.conflicts >= MAX_CONFLICTS {
         context.begin_long_work();
         return Ok(None);
     }
@@ -65,7 +67,7 @@ impl ClaimedKeys {
     ) {
         context.buffers.continuation = Some(Box::new(move |unlocked, args, replies| {
             let Self { claim: _claim, watch } = self;
-            unlocked.session.begin_long_work();
+            unlocked.session.begin_long_work(unlocked.state);
             work(&mut Steps { unlocked, watch }, args, replies)
         }));
     }
@@ -214,6 +216,6 @@ fn with_shards<T>(
 }
 
 fn require_unchanged(context: &mut Context<'_, '_>, is_unchanged: bool) -> Result {
-    context.session.conflicts += u8::from(!is_unchanged);
+    context.session.attempts.conflicts += u8::from(!is_unchanged);
     if is_unchanged { Ok(()) } else { Err(errors::HELD_UP) }
 }

@@ -15,7 +15,7 @@ const HAND_OFF_TIMEOUT: Duration = Duration::from_millis(100);
 /// Moves this I/O thread's other connections to another thread, so that the current task may go on
 /// for long without awaiting. The task rejoins them when it next awaits.
 ///
-/// A script is known to be long only while it runs, when it is too late to move the script itself.
+/// The others move, and not the long work, because a script is known to be long only once it runs.
 pub fn hand_off_thread() {
     let Ok(runtime) = Handle::try_current() else { return };
     if runtime.runtime_flavor() == RuntimeFlavor::MultiThread {

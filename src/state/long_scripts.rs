@@ -13,7 +13,7 @@ const READERS_GRACE: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct LongScripts {
     running: Mutex<Vec<Arc<Status>>>,
-    /// The length of `running`, which the gate reads for every script.
+    /// The length of `running`, which the gate reads for every `PING`.
     count: AtomicUsize,
     /// When the server was asked to stop, and how long scripts that have written may go on.
     stopping: Mutex<Option<(Instant, Duration)>>,
@@ -49,18 +49,15 @@ impl LongScripts {
         LongScript { scripts: self.clone(), status }
     }
 
-    #[inline]
-    pub fn count(&self) -> usize {
-        self.count.load(Relaxed)
-    }
-
     /// Whether clients that would wait for a script get `BUSY` instead.
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.count() > 0 && self.running.lock().iter().any(|status| status.is_busy.load(Relaxed))
+        self.count.load(Relaxed) > 0
+            && self.running.lock().iter().any(|status| status.is_busy.load(Relaxed))
     }
 
-    /// Asks all long scripts to end, unless one has written. That one runs alone.
+    /// Asks all long scripts to end, unless one has written. Such a script has all shards locked
+    /// for writing, so it is the only one.
     pub fn kill(&self) -> Result<(), KillError> {
         let running = self.running.lock();
         if running.iter().any(|status| status.has_written.load(Relaxed)) {

@@ -8,6 +8,7 @@ mod clients;
 mod id;
 mod long_scripts;
 mod monitors;
+mod permits;
 mod push;
 mod role;
 mod scripts;
@@ -23,6 +24,7 @@ pub use client::{
 pub use clients::ClientTotals;
 pub use long_scripts::{KillError, LongScript, LongScripts};
 pub use monitors::Monitors;
+pub use permits::Permit;
 pub use role::{
     AddReplicaError, LinkStatus, PrimaryLink, Replica, ReplicationPosition, WriteOffset,
 };

@@ -13,6 +13,7 @@ use super::clients::Clients;
 use super::id::random_id;
 use super::long_scripts::LongScripts;
 use super::monitors::Monitors;
+use super::permits::Permits;
 use super::role::Role;
 use super::scripts::ScriptCache;
 use super::shortages::Shortages;
@@ -25,6 +26,9 @@ use crate::persist::Store;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The Redis version that is reported to clients.
 pub const REDIS_VERSION: &str = "8.8.0";
+
+/// Long work often waits for the disk, so this many more clients than `io-threads` may do it.
+const EXTRA_LONG_WORK_PERMITS: usize = 3;
 
 pub struct ServerState {
     pub store: Store,
@@ -41,6 +45,10 @@ pub struct ServerState {
     pub channels: Channels,
     pub scripts: ScriptCache,
     pub long_scripts: Arc<LongScripts>,
+    /// For scripts, each of which may take much memory.
+    pub script_permits: Permits,
+    /// For other long work, which takes a thread of its own.
+    pub long_work_permits: Permits,
     config: RwLock<Config>,
     /// Held during `CONFIG REWRITE`, so that two never write the file at once.
     rewriting: Mutex<()>,
@@ -68,6 +76,8 @@ impl ServerState {
             channels: Channels::default(),
             scripts: ScriptCache::default(),
             long_scripts: Arc::default(),
+            script_permits: Permits::new(config.io_threads),
+            long_work_permits: Permits::new(config.io_threads + EXTRA_LONG_WORK_PERMITS),
             rewriting: Mutex::default(),
             store,
             clients: Clients::new(clock),

@@ -63,6 +63,7 @@ pub fn keys(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     };
     let is_long = context.reader().key_count() > MAX_QUICK_KEYS;
     if is_long {
+        context.admit_long_work()?;
         context.begin_long_work();
     }
     let write_keys = |replies: &mut Replies| {
@@ -105,6 +106,9 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     let pattern = Glob::new(pattern.unwrap_or(b"*"))?;
     let mut step = ScanStep { cursor, count };
     let is_client = context.caller == Caller::Client;
+    if count > MAX_QUICK_KEYS as u64 {
+        context.admit_long_work()?;
+    }
     if is_client && !context.guard.try_move_to(step.shard().unwrap_or_default()) {
         return Err(errors::HELD_UP);
     }

@@ -89,8 +89,8 @@ fn others_get_busy_and_can_kill_a_script_that_has_not_written() {
     let reply = while_busy(&server, ENDLESS, || {
         let aborted = format!("-EXECABORT Transaction discarded because of: {}", &BUSY[1..]);
         assert_eq!(
-            server.run("BF.ADD f a; PING; MULTI; EXISTS f; EXEC; SCRIPT KILL"),
-            format!("{BUSY} {BUSY} +OK +QUEUED {aborted} +OK")
+            server.run("BF.ADD f a; PING; SCAN 0; MULTI; EXISTS f; EXEC; SCRIPT KILL"),
+            format!("{BUSY} {BUSY} {BUSY} +OK +QUEUED {aborted} +OK")
         );
     });
     assert_eq!(reply, "-ERR Script killed by user with SCRIPT KILL...");

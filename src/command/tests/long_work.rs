@@ -73,3 +73,34 @@ fn many_keys_are_each_listed_once() {
     assert_eq!((listed.len(), scanned.0, scanned.1.len()), (60_000, 0, 60_000));
     assert_eq!(HashSet::<_>::from_iter(listed), HashSet::from_iter(scanned.1));
 }
+
+#[test]
+fn only_so_many_clients_do_long_work_or_run_scripts_at_once() {
+    let server = TestServer::new(&["--io-threads", "2"]);
+    server.run("BF.RESERVE large 0.01 4000000");
+    let mut monitor = server.connect();
+    monitor.run("MONITOR");
+    let state = &server.state;
+    let long_work = Vec::from_iter(std::iter::from_fn(|| state.long_work_permits.try_take()));
+    let scripts = Vec::from_iter(std::iter::from_fn(|| state.script_permits.try_take()));
+    assert_eq!((long_work.len(), scripts.len()), (5, 2));
+    let many_names = format!("SCRIPT EXISTS{}", " a".repeat(300));
+    let mut waiting = [
+        ("COPY large copy", "", ":1"),
+        (&many_names, "", "*300 :0"),
+        ("EVAL_RO 'return 7' 0", "", ":7"),
+        ("MULTI; EVAL 'return 8' 0; EXEC", "+OK +QUEUED", "*1 :8"),
+    ]
+    .map(|(commands, at_once, later)| {
+        let mut client = server.connect();
+        assert_eq!(client.run(commands), at_once);
+        (client, later)
+    });
+    assert_eq!(server.run("BF.ADD small a; COPY small other"), ":1 :1");
+    drop((long_work, scripts));
+    for (client, later) in &mut waiting {
+        assert!(client.await_replies().starts_with(*later));
+    }
+    let shown = monitor.run("");
+    assert_eq!((shown.matches("\"large\"").count(), shown.matches("\"SCRIPT\"").count()), (1, 1));
+}

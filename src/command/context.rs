@@ -89,8 +89,9 @@ impl<'a, 'k> Context<'a, 'k> {
     /// [`errors::HELD_UP`], the handler must return without having changed anything.
     #[cold]
     pub fn admit_long_work(&mut self) -> errors::Result {
-        let must_wait =
-            self.caller == Caller::Client && !self.session.take_long_work_permit(self.state);
+        let must_wait = self.caller == Caller::Client
+            && (self.guard.would_starve_writer()
+                || !self.session.take_long_work_permit(self.state));
         if must_wait { Err(errors::HELD_UP) } else { Ok(()) }
     }
 

@@ -8,7 +8,7 @@ use super::call::{MAX_QUICK_BYTES, call};
 use super::context::{Caller, Context, Unlocked};
 use super::definition::{Command, Handler};
 use super::errors::{self, Error};
-use super::flags::{Flags, IMMEDIATE, READ, SCRIPT, SHARD_BY_SHARD};
+use super::flags::{Flags, IMMEDIATE, MAY_BE_LONG, READ, SHARD_BY_SHARD};
 use super::gate::{self, Admitted, Denied};
 use super::gather::{CommandCache, Prefetcher, gather};
 use super::monitor::show_to_monitors;
@@ -127,11 +127,9 @@ impl Dispatcher<'_> {
             self.replies,
         );
         if let Handler::Exec = command.handler {
-            let flags =
-                self.session.transaction.as_ref().map_or(0, |transaction| transaction.flags);
             match self.exec() {
                 Ok(()) => {}
-                Err(Denied::HeldUp) => return self.hold_up(flags, batch_length),
+                Err(Denied::HeldUp) => return self.hold_up(MAY_BE_LONG, batch_length),
                 Err(Denied::Refused(error)) => self.replies.error(&error.0),
             }
             let exec = requests.slice(0..1);
@@ -158,7 +156,7 @@ impl Dispatcher<'_> {
     #[cold]
     fn hold_up(&mut self, flags: Flags, batch_length: usize) -> usize {
         self.timer.cancel(batch_length);
-        self.session.held_up.get_or_insert(if flags & SCRIPT == 0 {
+        self.session.held_up.get_or_insert(if flags & MAY_BE_LONG == 0 {
             HeldUp::Quick
         } else {
             HeldUp::MaybeLong
@@ -270,7 +268,7 @@ impl Dispatcher<'_> {
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
         let locked = gate::script_permit(state, transaction.flags).and_then(|permit| {
-            let guard = gate::lock(state, shards, transaction.flags, effects)?;
+            let guard = gate::lock(state, shards, transaction.flags | MAY_BE_LONG, effects)?;
             if queue.size() > MAX_QUICK_BYTES && !self.session.take_long_work_permit(state) {
                 return Err(gate::held_up(state));
             }

@@ -12,8 +12,8 @@ use super::context::Caller;
 use super::definition::Command;
 use super::errors::{self, Error, Result};
 use super::flags::{
-    AFTER_STARTUP, Flags, HEALTH_CHECK, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, READ,
-    SCRIPT, SUBSCRIBER, WRITE, lock_mode,
+    AFTER_STARTUP, Flags, HEALTH_CHECK, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI,
+    NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
 };
 use super::session::Session;
 use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
@@ -101,6 +101,9 @@ pub fn lock<'a>(
     }
     let guard = ShardGuard::try_lock(&state.store.keyspace, shards, lock_mode(flags), effects)
         .ok_or_else(|| held_up(state))?;
+    if flags & MAY_BE_LONG != 0 && guard.would_starve_writer() {
+        return Err(held_up(state));
+    }
     check_server(state, flags)?;
     // After a failure the log stays congested. A script then runs, and gets `MISCONF` if it writes.
     let log = &state.store.log;

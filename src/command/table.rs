@@ -8,7 +8,7 @@ use super::definition::Handler::{self, Batched, Exec, Plain};
 use super::definition::{Command, KeyPositions};
 use super::flags::{
     ADMIN, AFTER_STARTUP, ALL_SHARDS, DELETE, DENY_OOM, EXCLUSIVE, FAST, Flags, HEALTH_CHECK,
-    IMMEDIATE, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, NO_TOUCH, READ, SCRIPT,
+    IMMEDIATE, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, NO_TOUCH, READ, SCRIPT,
     SHARD_BY_SHARD, SUBSCRIBER, WRITE,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge};
@@ -44,6 +44,9 @@ impl Group {
     ) -> Command {
         if flags & (ADMIN | NO_AUTH | NO_MULTI | IMMEDIATE | SCRIPT) != 0 {
             flags |= NO_SCRIPT;
+        }
+        if flags & SCRIPT != 0 {
+            flags |= MAY_BE_LONG;
         }
         if flags & (WRITE | DELETE) == WRITE {
             flags |= NEEDS_DISK_SPACE;

@@ -142,6 +142,13 @@ impl<'a> ShardGuard<'a> {
         LongHold::new(&self.keyspace.long_holds, self.shards)
     }
 
+    /// Whether a writer waits for other readers' long holds on these shards. More long work must
+    /// not join them, or the shards might never be free.
+    #[inline]
+    pub fn would_starve_writer(&self) -> bool {
+        self.long_hold.is_none() && self.keyspace.long_holds.keep_writer_waiting(self.shards)
+    }
+
     /// Starts to note which values are created, for [`Self::take_created`].
     pub fn track_created(&mut self) {
         self.created = Some(Box::default());
@@ -175,8 +182,9 @@ impl<'a> ShardGuard<'a> {
         self.locked_shards().map(|data| data.changes).sum()
     }
 
-    /// The guard must have all shards locked, or none. With none, this locks each in turn. If long
-    /// work has one, it returns the last such call's result, so a job calls it regularly.
+    /// The guard must have all shards locked, or none. With none, this locks each in turn and caches
+    /// the result, which it returns while long work has a shard. The job `sample_keyspace` keeps
+    /// that cache recent.
     pub fn stats(&self) -> KeyspaceStats {
         let mut stats = KeyspaceStats::default();
         if self.shards != ShardSet::NONE {

@@ -87,5 +87,8 @@ fn wait_for_short_hold(keyspace: &Keyspace, shard: usize, mode: LockMode) -> Opt
             return lock;
         }
     }
+    if mode == LockMode::Write {
+        keyspace.long_holds.note_waiting_writer(shard);
+    }
     None
 }

@@ -4,24 +4,43 @@
 //! while it holds others.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::key::SHARDS;
 use super::shard::ShardSet;
 
-/// The number of long holds on each shard. Readers can share one.
-pub struct LongHolds([AtomicU32; SHARDS]);
+pub struct LongHolds {
+    /// The number of long holds on each shard. Readers can share one.
+    counts: [AtomicU32; SHARDS],
+    /// A bit for each shard that a writer has failed to lock since its long holds began.
+    wanted: AtomicU64,
+}
 
 impl Default for LongHolds {
     fn default() -> Self {
-        Self([const { AtomicU32::new(0) }; SHARDS])
+        Self { counts: [const { AtomicU32::new(0) }; SHARDS], wanted: 0.into() }
     }
 }
 
 impl LongHolds {
     pub fn includes(&self, shard: usize) -> bool {
-        self.0[shard].load(Relaxed) > 0
+        self.counts[shard].load(Relaxed) > 0
+    }
+
+    pub fn note_waiting_writer(&self, shard: usize) {
+        self.wanted.fetch_or(1 << shard, Relaxed);
+    }
+
+    #[inline]
+    pub fn keep_writer_waiting(&self, shards: ShardSet) -> bool {
+        ShardSet(shards.0 & self.wanted.load(Relaxed)).indexes().any(|shard| self.includes(shard))
+    }
+
+    fn end(&self, shard: usize) {
+        if self.counts[shard].fetch_sub(1, Relaxed) == 1 {
+            self.wanted.fetch_and(!(1 << shard), Relaxed);
+        }
     }
 }
 
@@ -39,7 +58,9 @@ impl LongHold {
 
     pub fn begin(&mut self) {
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.shards.indexes().for_each(|shard| _ = self.holds.0[shard].fetch_add(1, Relaxed));
+            self.shards
+                .indexes()
+                .for_each(|shard| _ = self.holds.counts[shard].fetch_add(1, Relaxed));
         }
     }
 }
@@ -47,7 +68,7 @@ impl LongHold {
 impl Drop for LongHold {
     fn drop(&mut self) {
         if self.has_begun {
-            self.shards.indexes().for_each(|shard| _ = self.holds.0[shard].fetch_sub(1, Relaxed));
+            self.shards.indexes().for_each(|shard| self.holds.end(shard));
         }
     }
 }

@@ -104,3 +104,23 @@ fn only_so_many_clients_do_long_work_or_run_scripts_at_once() {
     let shown = monitor.run("");
     assert_eq!((shown.matches("\"large\"").count(), shown.matches("\"SCRIPT\"").count()), (1, 1));
 }
+
+#[test]
+fn a_waiting_writer_keeps_further_long_readers_out() {
+    let server = TestServer::new(&[]);
+    server.run("BF.ADD f a");
+    let script = "EVAL_RO \"return redis.call('bf.exists', 'f', 'b')\" 0";
+    let mut clients = [(); 3].map(|()| server.connect());
+    let [writer, reader, transaction] = &mut clients;
+    let mut effects = WriteEffects::default();
+    let keyspace = &server.state.store.keyspace;
+    let mut guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
+    guard.hold_long();
+    assert_eq!(reader.run(script), ":0");
+    assert_eq!(writer.run("BF.ADD f b"), "");
+    assert_eq!(reader.run(script), "");
+    assert_eq!(transaction.run("MULTI; BF.EXISTS f b; EXEC"), "+OK +QUEUED");
+    assert_eq!(server.run("BF.EXISTS f a"), ":1");
+    drop(guard);
+    assert_eq!(clients.map(|mut client| client.await_replies()), [":1", ":1", "*1 :1"]);
+}

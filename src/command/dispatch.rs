@@ -301,7 +301,7 @@ impl Dispatcher<'_> {
         };
         if queue.size() > MAX_QUICK_BYTES {
             context.begin_long_work();
-            context.guard.charge_for_records(estimate_records(queue, queued_batches)).map_err(
+            context.guard.prepay_records(estimate_records(queue, queued_batches)).map_err(
                 |error| explain_shortage(&mut context, b"", error.into()).aborting_transaction(),
             )?;
         }

@@ -78,6 +78,8 @@ pub struct ShardGuard<'a> {
     pub(super) recording: bool,
     /// The keys whose values were created since [`Self::track_created`], under their present names.
     pub(super) created: Option<Box<KeySet>>,
+    /// What [`Self::prepay_records`] has charged, and no record has used yet.
+    prepaid_bytes: u64,
     shards: ShardSet,
     mode: LockMode,
     long_hold: Option<LongHold>,
@@ -122,6 +124,7 @@ impl<'a> ShardGuard<'a> {
             effects,
             recording,
             created: None,
+            prepaid_bytes: 0,
             shards,
             mode,
             long_hold: None,
@@ -158,9 +161,12 @@ impl<'a> ShardGuard<'a> {
         self.created.take().into_iter().flat_map(|keys| *keys)
     }
 
-    /// The size of the records that have been made under this guard.
-    pub fn record_bytes(&self) -> usize {
-        self.effects.records.bytes.len()
+    /// The memory that keeps track of the changes under this guard: their records, and the list of
+    /// created keys.
+    pub fn change_bytes(&self) -> usize {
+        let created = self.created.as_ref().map_or(0, |keys| keys.capacity());
+        // A hash table has spare slots, and exists twice while it grows.
+        self.effects.records.bytes.len() + 2 * created * size_of::<(Db, Key)>()
     }
 
     pub fn now(&self) -> u64 {
@@ -237,7 +243,24 @@ impl<'a> ShardGuard<'a> {
     #[inline]
     pub fn charge_for_records(&mut self, bytes: u64) -> Result<(), Error> {
         if self.recording && bytes >= MIN_CHARGED_RECORD_BYTES {
-            let charge = self.charge_temporarily("logging the change", bytes)?;
+            let prepaid = bytes.min(self.prepaid_bytes);
+            self.charge_until_commit("logging the change", bytes - prepaid)?;
+            self.prepaid_bytes -= prepaid;
+        }
+        Ok(())
+    }
+
+    /// Charges for all records of a transaction, so that it does not fail halfway.
+    pub fn prepay_records(&mut self, bytes: u64) -> Result<(), Error> {
+        self.charge_for_records(bytes)?;
+        self.prepaid_bytes = bytes;
+        Ok(())
+    }
+
+    /// Charges `bytes` of working memory, for `what`, until the log has written the guard's records.
+    pub fn charge_until_commit(&mut self, what: &'static str, bytes: u64) -> Result<(), Error> {
+        if bytes > 0 {
+            let charge = self.charge_temporarily(what, bytes)?;
             self.effects.temporary_charges.push(charge);
         }
         Ok(())

@@ -91,7 +91,7 @@ impl StagedValue {
         for piece in pieces {
             value.visit_piece(piece, &mut |record| guard.record(&[Record::Change(record)]));
         }
-        guard.record_bytes()
+        guard.change_bytes()
     }
 
     /// Moves the value to `key`, whose shard must be locked too. The value must be in place.

@@ -304,10 +304,14 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
     /// Notes whether the key's value is one that the guard has seen created, and returns whether it
     /// was.
     fn set_created(&mut self, key: &[u8], is_created: bool) -> bool {
-        self.guard.created.as_mut().is_some_and(|keys| {
-            let key = (self.db, Key::new(key));
-            if is_created { !keys.insert(key) } else { keys.remove(&key) }
-        })
+        if self.guard.created.is_none() {
+            return false;
+        }
+        // The table's own key is shared, so that a long one is not in memory twice.
+        let stored = self.guard.database_mut(self.db, key).table().get_key_value(key);
+        let key = (self.db, stored.map_or_else(|| Key::new(key), |(key, _)| key.clone()));
+        let keys = self.guard.created.get_or_insert_default();
+        if is_created { !keys.insert(key) } else { keys.remove(&key) }
     }
 
     fn record_and_touch(&mut self, key: &[u8], record: Record<'_>) {

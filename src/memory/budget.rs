@@ -12,7 +12,7 @@ use super::allocator::{fragmented_bytes, release_free_pages};
 /// limit.
 const TOLERATED_FRAGMENTATION_BYTES: u64 = 8 << 20;
 const TOLERATED_FRAGMENTATION_DIVISOR: u64 = 32;
-/// After this much has been released, the next charge first makes sure that it is really free.
+/// After this much has been released, the next charge first gives those pages back to the system.
 const RECLAIM_AFTER_BYTES: u64 = 4 << 20;
 
 /// How far temporary charges may exceed the limit, so that large batches still work on a full
@@ -83,7 +83,7 @@ impl Budget {
     /// Gives free pages back to the system, and measures the fragmentation that is left. Call
     /// several times a second.
     pub fn reclaim(&self) {
-        // The allocator would return at once while another thread's pages are still resident.
+        // jemalloc skips a purge while another thread's is under way, instead of waiting for it.
         static RECLAIMING: Mutex<()> = Mutex::new(());
         let _only_one = RECLAIMING.lock();
         let released = self.released_since_reclaim.load(Relaxed);
@@ -97,9 +97,11 @@ impl Budget {
     /// Charges `bytes` if they fit within the limit. A charge of zero bytes always succeeds.
     #[must_use]
     pub fn try_charge(&self, bytes: u64) -> bool {
-        let is_in_doubt =
-            self.fragmentation() > 0 && self.used().saturating_add(bytes) > self.usable();
-        if is_in_doubt || self.released_since_reclaim.load(Relaxed) > RECLAIM_AFTER_BYTES {
+        let total = self.used().saturating_add(bytes);
+        // New values may have filled the gaps since they were measured.
+        let may_fit_in_gaps =
+            total > self.usable() && total <= self.usable().saturating_add(self.fragmentation());
+        if may_fit_in_gaps || self.released_since_reclaim.load(Relaxed) > RECLAIM_AFTER_BYTES {
             self.reclaim();
         }
         let add_if_fits =
@@ -133,7 +135,7 @@ impl Budget {
         self.released_since_reclaim.fetch_add(bytes, Relaxed);
     }
 
-    /// How far `used` may rise now.
+    /// How far `used` may rise now. Temporary charges beyond their headroom borrow from the limit.
     fn usable(&self) -> u64 {
         let borrowed = self.temporary.load(Relaxed).saturating_sub(TEMPORARY_HEADROOM_BYTES);
         self.limit().saturating_sub(self.fragmentation() + borrowed)

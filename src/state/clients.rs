@@ -13,6 +13,7 @@ use super::client::{Client, ClientState, ClientType, Peer, Traffic};
 use crate::keyspace::Clock;
 use crate::memory::release_free_pages;
 
+/// Until clients hold this much together, they keep their spare capacity.
 const MAX_UNSHRUNK_BYTES: usize = 16 << 20;
 const RELEASE_PAGES_AFTER_BYTES: usize = 2 << 20;
 

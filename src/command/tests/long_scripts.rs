@@ -45,7 +45,9 @@ fn a_million_arguments_fit_the_default_limits() {
     assert_eq!(server.run(&format!("BF.EXISTS f {}", item(999_999))), ":1");
     server.run("CONFIG SET maxmemory 10mb");
     let error = server.call::<()>(cmd("EVAL").arg(load).arg(1).arg("f").arg(&items)).unwrap_err();
-    assert!(error.starts_with("OOM passing the arguments"), "{error}");
+    assert!(error.starts_with("ERR the script was ended at lua-memory-limit"), "{error}");
+    let short = Vec::from_iter(0..500_000);
+    assert_eq!(server.call(cmd("EVAL").arg("return #ARGV").arg(0).arg(short)), Ok(500_000));
 }
 
 #[test]

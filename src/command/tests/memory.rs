@@ -155,3 +155,12 @@ fn the_records_of_a_huge_transaction_need_free_memory() {
     assert!(replies.contains("EXECABORT Transaction discarded because of: OOM logging the change"));
     assert!(replies.ends_with(" :0"));
 }
+
+#[test]
+fn the_records_of_a_large_transaction_are_charged_once() {
+    let server = TestServer::new(&["--maxmemory", "5mb"]);
+    let mut client = server.connect();
+    client.run("BF.RESERVE f 0.01 3000000; MULTI");
+    client.send(&cmd("BF.MADD").arg("f").arg(Vec::from_iter(0..900_000)).get_packed_command());
+    assert!(client.run("EXEC").starts_with("*1 *900000 :1"));
+}

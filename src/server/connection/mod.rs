@@ -45,8 +45,8 @@ enum NextStep {
 
 pub struct Connection {
     executor: Executor,
-    /// The buffers are with the client, where an eviction can free them. Otherwise a waiting
-    /// connection is idle, and has returned them to the thread's pool.
+    /// The connection waits, and has left its buffers with the client, where an eviction can free
+    /// them. An idle connection returns them to the thread's pool instead.
     is_parked: bool,
     /// The client has closed its side. It still gets all its replies.
     input_ended: bool,

@@ -27,8 +27,8 @@ thread_local! {
     static VM: mlua::Result<LuaVm> = LuaVm::new();
 }
 
-/// Beyond `lua-memory-limit`, a script's records are charged in steps of this size.
-const RECORD_CHARGE_BYTES: usize = 4 << 20;
+/// Beyond `lua-memory-limit`, a script's changes are charged in steps of this size.
+const CHANGE_CHARGE_BYTES: usize = 4 << 20;
 
 /// Runs a script and writes its reply or its error. An error does not undo the script's writes,
 /// except that a script which is cut short leaves no filter that it has created.
@@ -38,12 +38,16 @@ pub fn run_script(
     replies: &mut Replies,
 ) -> Result {
     let max_bytes = context.state.config().lua_memory_limit.0 as usize;
-    // Arguments may take half of the script's own memory. The rest is borrowed from `maxmemory`.
+    // Arguments may take half of the script's own memory. The rest is borrowed from `maxmemory`,
+    // if that has room.
     let allowance = invocation.script.memory_allowance(max_bytes);
     let borrowed = invocation.short_argument_memory().saturating_sub(allowance / 2);
-    let _charge = (borrowed > 0)
-        .then(|| context.guard.charge_temporarily("passing the arguments", borrowed as u64))
-        .transpose()?;
+    let charge = (borrowed > 0)
+        .then(|| context.guard.charge_temporarily("passing the arguments", borrowed as u64).ok())
+        .flatten();
+    // A refusal is no error, so its cause must not be reported for a later one.
+    context.guard.take_shortage();
+    let allowance = allowance + charge.as_ref().map_or(0, |_| borrowed);
     // The script's commands change these three, and the client must not see that.
     let outer_caller = context.caller;
     let outer_db = context.session.db;
@@ -52,7 +56,7 @@ pub fn run_script(
     let watchdog = Rc::new(RefCell::new(Watchdog::new(context)));
     context.guard.track_created();
     let mut script_run = ScriptRun {
-        allowed_record_bytes: context.guard.record_bytes() + max_bytes,
+        allowed_change_bytes: context.guard.change_bytes() + max_bytes,
         context,
         watchdog: &watchdog,
         may_write: invocation.may_write,
@@ -63,9 +67,7 @@ pub fn run_script(
     let mut reply = Replies::limited(replies.protocol, max_bytes);
     let outcome = VM.with(|vm| {
         let vm = vm.as_ref().map_err(Clone::clone)?;
-        vm.with_memory_limit(allowance + borrowed, || {
-            script_run.evaluate(vm, invocation, &mut reply)
-        })
+        vm.with_memory_limit(allowance, || script_run.evaluate(vm, invocation, &mut reply))
     });
     let outcome = outcome.unwrap_or_else(|error| Err(error_from_mlua(&error)));
     let has_returned = script_run.has_returned;
@@ -105,9 +107,8 @@ struct ScriptRun<'g, 'a, 'k> {
     watchdog: &'g Rc<RefCell<Watchdog>>,
     may_write: bool,
     max_bytes: usize,
-    /// How large the guard's records may get without a further charge. They stay in memory until
-    /// the script ends.
-    allowed_record_bytes: usize,
+    /// How large the guard's `change_bytes` may get without a further charge.
+    allowed_change_bytes: usize,
     /// The script has run to its end, although its reply may still fail.
     has_returned: bool,
     /// The buffer for the request of the current `redis.call`.
@@ -153,13 +154,16 @@ impl ScriptRun<'_, '_, '_> {
         context.caller = Caller::Script { may_write: self.may_write, has_written };
         let admitted = gate::admit(context.state, context.session, context.caller, command, args)?;
         if command.has(WRITE) {
-            while context.guard.record_bytes() > self.allowed_record_bytes {
-                if let Err(error) = context.guard.charge_for_records(RECORD_CHARGE_BYTES as u64) {
+            while context.guard.change_bytes() > self.allowed_change_bytes {
+                if let Err(error) = context
+                    .guard
+                    .charge_until_commit("logging the change", CHANGE_CHARGE_BYTES as u64)
+                {
                     let key = command.keys(args).next().unwrap_or_default();
                     let error = explain_shortage(context, key, error.into());
                     return Err(self.watchdog.borrow_mut().end(error));
                 }
-                self.allowed_record_bytes += RECORD_CHARGE_BYTES;
+                self.allowed_change_bytes += CHANGE_CHARGE_BYTES;
             }
             self.watchdog.borrow_mut().begin_write()?;
         }

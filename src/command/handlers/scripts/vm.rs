@@ -29,8 +29,8 @@ pub struct Invocation<'a> {
 
 impl Invocation<'_> {
     /// The memory that Lua needs for the short arguments. It is twice their size, because Lua lets
-    /// as much garbage pile up as it has live data. Long arguments are left out, since the memory
-    /// limit also bounds how long one instruction can take.
+    /// as much garbage pile up as it has live data. Long arguments get no extra memory: one
+    /// instruction on a huge string could run far past the time limit.
     pub fn short_argument_memory(&self) -> usize {
         const MAX_SHORT_BYTES: usize = 1 << 10;
         // A string's header and rounding, and its slots in the table and among Lua's strings.

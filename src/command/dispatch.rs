@@ -12,7 +12,7 @@ use super::flags::{Flags, IMMEDIATE, MAY_BE_LONG, READ, SHARD_BY_SHARD};
 use super::gate::{self, Admitted, Denied};
 use super::gather::{CommandCache, Prefetcher, gather};
 use super::monitor::show_to_monitors;
-use super::session::{Attempts, HeldUp, Session};
+use super::session::{Attempts, EarlierScripts, HeldUp, Session};
 use super::shortage::explain_shortage;
 use super::timer::{CommandTimer, TimeSlice};
 use crate::keyspace::{ShardSet, lock_and_prefetch_items, prefetch_items};
@@ -313,6 +313,7 @@ impl Dispatcher<'_> {
         let mut prefetcher = Prefetcher::default();
         let mut timer = CommandTimer::new(state, requests);
         let mut time_slice = TimeSlice::default();
+        context.session.earlier_scripts = EarlierScripts::default();
         for &QueuedBatch { command, length } in queued_batches.iter() {
             if !command.is_batched() && time_slice.is_over(state) {
                 context.begin_long_work();

@@ -1,7 +1,7 @@
 //! What a connection remembers between commands.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::deferred::DeferredCall;
 use super::errors;
@@ -45,6 +45,13 @@ pub(super) struct Attempts {
     pub is_shown: bool,
 }
 
+/// Others wait for all the scripts of a transaction, so `BUSY` and `SCRIPT KILL` treat them as one.
+#[derive(Clone, Copy, Default)]
+pub(super) struct EarlierScripts {
+    pub time: Duration,
+    pub was_killed: bool,
+}
+
 pub struct Session {
     pub client: Arc<Client>,
     pub traffic: Traffic,
@@ -56,6 +63,7 @@ pub struct Session {
     /// This turn has done long work, so it ends, and others go before the next.
     pub did_long_work: bool,
     pub(super) attempts: Attempts,
+    pub(super) earlier_scripts: EarlierScripts,
     pub(super) long_work_permit: Option<Permit>,
     /// Moves the thread's other connections to another thread.
     pub(super) hand_off_thread: fn(),
@@ -95,6 +103,7 @@ impl Session {
             held_up: None,
             did_long_work: false,
             attempts: Attempts::default(),
+            earlier_scripts: EarlierScripts::default(),
             long_work_permit: None,
             hand_off_thread,
             is_blocked: false,

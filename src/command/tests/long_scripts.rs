@@ -120,3 +120,16 @@ fn a_killed_clients_scripts_end_with_it() {
     while_busy(&server, &pipeline, || assert_eq!(server.run("CLIENT KILL ID 1"), ":1"));
     assert_eq!(server.run("DBSIZE"), ":0");
 }
+
+#[test]
+fn the_scripts_of_a_transaction_become_busy_and_are_killed_together() {
+    let server = TestServer::new(&["--lua-time-limit", "100", "--busy-reply-threshold", "250"]);
+    let transaction = format!("MULTI; {} BF.ADD f a; EXEC", format!("{ENDLESS};").repeat(50));
+    let replies = while_busy(&server, &transaction, || {
+        // Between two scripts there is none to kill.
+        while server.run("SCRIPT KILL") != "+OK" {}
+    });
+    let killed = "-ERR Script killed by user with SCRIPT KILL... ";
+    assert!(replies.ends_with(&format!("{}:1", killed.repeat(2))), "{replies}");
+    assert_eq!(server.run("BF.EXISTS f a"), ":1");
+}

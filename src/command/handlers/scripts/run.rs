@@ -85,6 +85,9 @@ pub fn run_script(
     let start = replies.unsent().len();
     context.caller = outer_caller;
     context.session.db = outer_db;
+    if outer_caller == Caller::Transaction {
+        context.session.earlier_scripts = watchdog.for_next_script();
+    }
     context.session.last_command = outer_command;
     match outcome {
         Ok(()) => replies.append(reply),

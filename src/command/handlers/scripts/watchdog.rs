@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::command::context::Context;
+use crate::command::context::{Caller, Context};
 use crate::command::errors::{self, Error, Result};
+use crate::command::session::EarlierScripts;
 use crate::keyspace::LongHold;
 use crate::state::{Client, ClientState, LongScript, LongScripts};
 
@@ -21,6 +22,7 @@ pub struct Watchdog {
     time_limit: Duration,
     write_time_limit: Duration,
     busy_after: Option<Duration>,
+    earlier: EarlierScripts,
     has_written: bool,
     /// Why the script must end. Once set it stays, so that `pcall` gains nothing.
     ending: Option<Error>,
@@ -42,6 +44,10 @@ impl Watchdog {
             write_time_limit: Duration::from_millis(config.lua_write_time_limit),
             busy_after: Some(Duration::from_millis(config.busy_reply_threshold))
                 .filter(|time| !time.is_zero()),
+            earlier: match context.caller {
+                Caller::Transaction => context.session.earlier_scripts,
+                _ => EarlierScripts::default(),
+            },
             has_written: false,
             ending: None,
             client: context.session.client.clone(),
@@ -64,6 +70,14 @@ impl Watchdog {
 
     pub fn is_long(&self) -> bool {
         self.registration.is_some()
+    }
+
+    /// What the next script of the transaction inherits.
+    pub fn for_next_script(&self) -> EarlierScripts {
+        EarlierScripts {
+            time: self.earlier.time + self.started.elapsed(),
+            was_killed: self.earlier.was_killed || self.ending == Some(errors::SCRIPT_KILLED),
+        }
     }
 
     pub fn ending(&self) -> Option<Error> {
@@ -115,10 +129,11 @@ impl Watchdog {
             (self.hand_off_thread)();
             script
         });
-        script.status.is_busy.store(self.busy_after.is_some_and(|time| elapsed > time), Relaxed);
+        let is_busy = self.busy_after.is_some_and(|time| self.earlier.time + elapsed > time);
+        script.status.is_busy.store(is_busy, Relaxed);
         // A script that has written outlives its client, since ending it would break its atomicity.
         let is_orphan = !self.has_written && self.client.state() == ClientState::Closing;
-        if script.status.is_killed.load(Relaxed) {
+        if script.status.is_killed.load(Relaxed) || (self.earlier.was_killed && !self.has_written) {
             Err(errors::SCRIPT_KILLED)
         } else if is_orphan || script.must_stop() {
             Err(errors::SCRIPT_ABANDONED)

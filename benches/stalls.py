@@ -122,6 +122,12 @@ def huge_madd(control: Connection) -> bytes:
     return encode_with_items("BF.MADD", "large", items=range(5_000_000))
 
 
+def long_chain(control: Connection) -> bytes:
+    control.ask("BF.RESERVE", "chain", 0.01, 1, "EXPANSION", 1)
+    control.ask("BF.MADD", "chain", *range(4_000))
+    return encode_with_items("BF.MEXISTS", "chain", items=range(10_000, 110_000))
+
+
 def behind_scripts() -> Result:
     with fresh() as (server, control):
         # With one key, a probe needs only one turn.
@@ -195,6 +201,7 @@ CASES: dict[str, Callable[[], Result]] = {
     "command-docs": partial(during, lambda _: encode("COMMAND", "DOCS", *["bf.insert"] * 300_000)),
     "copy-in-multi": partial(during, partial(on_large, encode("MULTI") + COPY + encode("EXEC")), None),
     "huge-madd": partial(during, huge_madd, None),
+    "long-chain": partial(during, long_chain, None),
     "behind-scripts": behind_scripts,
     "kill-scripts": kill_scripts,
     "terminate-scripts": terminate_scripts,

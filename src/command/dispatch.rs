@@ -48,7 +48,7 @@ pub fn execute(
         if count > 0 {
             dispatcher.session.attempts = Attempts::default();
         }
-        // A whole turn of adds and checks is quick, so they need not read the clock.
+        // Reading the clock would slow adds and checks down, and their handler notices long work.
         if dispatcher.consumed < requests.len()
             && !top_level.is_some_and(Command::is_batched)
             && time_slice.is_over(state)

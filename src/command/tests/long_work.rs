@@ -124,3 +124,20 @@ fn a_waiting_writer_keeps_further_long_readers_out() {
     drop(guard);
     assert_eq!(clients.map(|mut client| client.await_replies()), [":1", ":1", "*1 :1"]);
 }
+
+#[test]
+fn a_batch_on_a_long_chain_counts_as_long_work() {
+    let server = TestServer::new(&[]);
+    server.run("BF.RESERVE even 0.01 10 EXPANSION 1; BF.RESERVE doubling 0.01 10");
+    let probes = |key: &str| {
+        let keyspace = &server.state.store.keyspace;
+        let mut effects = WriteEffects::default();
+        let guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
+        let value = guard.get(0, key.as_bytes()).unwrap().value.read();
+        value.bloom().unwrap().most_probes(1_000)
+    };
+    assert_eq!((probes("even"), probes("doubling")), (101_000, 1_000));
+    add(&server, "even", 0..200);
+    add(&server, "doubling", 0..200);
+    assert_eq!((probes("even"), probes("doubling")), (120_000, 5_000));
+}

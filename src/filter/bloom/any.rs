@@ -177,6 +177,25 @@ impl BloomFilter {
         }
     }
 
+    /// Estimates how many lookups in sub-filters a batch of `items` needs at most.
+    pub fn most_probes(&self, items: u64) -> u64 {
+        let present = match self {
+            Self::Native(filter) => filter.chain.len(),
+            Self::Windowed(filter) => {
+                filter.generations.iter().map(|generation| generation.filter.chain.len()).sum()
+            }
+            Self::Classic(filter) => filter.sub_filters.len(),
+        };
+        // With any other expansion, a batch adds only a few sub-filters.
+        let spec = self.spec();
+        let added = if spec.expansion() == Some(1) {
+            items / spec.first_size().capacity().max(1)
+        } else {
+            0
+        };
+        items.saturating_mul(present as u64 + added)
+    }
+
     pub fn summary(&self, now: u64) -> FilterSummary {
         let mut sub_filters = self.sub_filters();
         let mut renewed = 0;

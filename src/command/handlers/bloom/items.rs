@@ -9,12 +9,17 @@ use crate::command::handlers::prelude::*;
 use crate::command::shortage::explain_shortage;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
 use crate::filter::{self, ItemHash};
-use crate::keyspace::{AccessClock, DatabaseWriter, ValueAccess};
+use crate::keyspace::{AccessClock, DatabaseWriter, Entry, ValueAccess};
 use crate::resp::Requests;
 use crate::value::ValueSpec;
 
 /// The command's name and the key come before the items.
 const FIRST_ITEM: usize = 2;
+
+/// Fewer items are quick even in the longest chain of sub-filters.
+const MAX_ALWAYS_QUICK_ITEMS: usize = 256;
+/// Looking up this many items in one sub-filter each takes about 10 ms.
+const MAX_QUICK_PROBES: u64 = 2 << 20;
 
 /// Which of the four commands is running.
 #[derive(Clone, Copy)]
@@ -161,6 +166,7 @@ fn add_items(
     request: impl FnOnce() -> Result<FilterRequest>,
 ) -> Result<Option<GrowthFailure>> {
     context.guard.charge_for_records((items.len() * size_of::<ItemHash>()) as u64)?;
+    begin_if_long(context, key, items.len());
     let clock = context.access_clock();
     let HandlerBuffers { answers, batch_buffers, .. } = context.buffers;
     answers.resize(items.len(), false);
@@ -211,6 +217,7 @@ fn check_items(
     items: Args<'_>,
     request_count: usize,
 ) -> Result {
+    begin_if_long(context, key, items.len());
     let clock = context.access_clock();
     let HandlerBuffers { answers, batch_buffers, .. } = context.buffers;
     answers.resize(items.len(), false);
@@ -237,6 +244,16 @@ fn check_items(
         clock.renew(&entry.last_access);
     }
     Ok(())
+}
+
+/// A request of modest size is still long work if each item must pass thousands of sub-filters.
+#[inline]
+fn begin_if_long(context: &mut Context<'_, '_>, key: &[u8], items: usize) {
+    let probes = |entry: &Entry| Some(entry.value.read().bloom().ok()?.most_probes(items as u64));
+    if items > MAX_ALWAYS_QUICK_ITEMS && context.get(key).and_then(probes) > Some(MAX_QUICK_PROBES)
+    {
+        context.begin_long_work();
+    }
 }
 
 /// Splits the answers of a batch among its requests, and writes a reply for each.

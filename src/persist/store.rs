@@ -202,6 +202,10 @@ impl Store {
             // During a snapshot the earlier plan stays, because it has allowed for that file.
             log.pause_past(plan.as_ref().and_then(|plan| plan.pause_after?.checked_add(lsn)));
         }
+        if !log.saving.load(Relaxed) {
+            let spare = space.and_then(|space| space.free.checked_sub(memory));
+            log.keep_large_units_before(spare.map(|spare| lsn.saturating_add(spare)));
+        }
         // A huge batch of adds takes more room in the log than its filter does in a snapshot.
         if let Some(LogFailure::DiskFull(cause)) = log.failure()
             && space.is_some_and(|space| (memory..log.unwritten_bytes()).contains(&space.free))

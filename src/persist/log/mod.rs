@@ -62,8 +62,8 @@ pub enum LogFailure {
     /// The rest of the disk is kept for deletes. Only [`Log::failure_for_growth`] returns this.
     #[error("the disk is nearly full; free some space, or delete filters")]
     NearlyFull,
-    /// A write or sync failed, so the segment's contents are unknown and it is abandoned. A
-    /// successful snapshot clears this. The fields are what went wrong and its cause.
+    /// The segment is abandoned: a write or sync failed, so its contents are unknown, or a unit is
+    /// too large for it. A successful snapshot clears this. The fields are what went wrong, and why.
     #[error("the log {0}: {1}")]
     Broken(&'static str, Arc<str>),
     /// A snapshot failed while there was no healthy log. A successful snapshot clears this.
@@ -128,6 +128,8 @@ pub struct Log {
     pause_lsn: AtomicU64,
     /// From this LSN on, the disk is nearly full.
     refuse_lsn: AtomicU64,
+    /// Past this LSN, the log would take the room that the next snapshot needs.
+    crowding_lsn: AtomicU64,
     failure: Mutex<Option<LogFailure>>,
     /// Lets commands skip the lock on `failure` while there is none.
     has_failure: AtomicBool,
@@ -150,6 +152,12 @@ impl RecordLog for Log {
         let is_large = records.len() > MAX_SMALL_UNIT_BYTES;
         if is_large {
             frame_in_place(UnitKind::Changes, records);
+            // Only a snapshot can free the log's space, so without room for one the disk would
+            // stay full.
+            if self.end_lsn() + records.len() as u64 > self.crowding_lsn.load(Relaxed) {
+                let cause = "a snapshot takes its place".into();
+                self.fail(LogFailure::Broken("has no room for a large change", cause));
+            }
         }
         let mut pending = self.pending.lock();
         let start = pending.open.len();
@@ -188,6 +196,7 @@ impl Log {
             committed_lsn: 0.into(),
             pause_lsn: u64::MAX.into(),
             refuse_lsn: u64::MAX.into(),
+            crowding_lsn: u64::MAX.into(),
             failure: Mutex::default(),
             has_failure: false.into(),
             last_sync_time: clock.now().into(),
@@ -304,6 +313,10 @@ impl Log {
 
     pub(super) fn pause_past(&self, lsn: Option<u64>) {
         self.pause_lsn.store(lsn.unwrap_or(u64::MAX), Relaxed);
+    }
+
+    pub(super) fn keep_large_units_before(&self, lsn: Option<u64>) {
+        self.crowding_lsn.store(lsn.unwrap_or(u64::MAX), Relaxed);
     }
 
     pub(super) fn refuse_growth_from(&self, lsn: Option<u64>) {

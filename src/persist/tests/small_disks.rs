@@ -85,3 +85,17 @@ fn a_disk_that_others_have_filled_is_not_rewritten_again_and_again() {
     assert_eq!(server.state.store.status().saves, 0);
     assert_eq!(server.run("CONFIG SET appendonly no; BF.ADD f a"), "+OK :1");
 }
+
+#[test]
+fn a_large_change_never_takes_the_room_of_the_next_snapshot() {
+    let server = TestServer::new(&[]);
+    server.disk.set_capacity(4_300_000);
+    server.run("BF.RESERVE f 0.000001 250000");
+    server.wait(0);
+    // These adds take 3.8 MB in the log, which would fit, and 1 MB in a snapshot.
+    let load = r#"EVAL "for n=1,240000 do redis.call('BF.ADD','f',n) end return 7" 0"#;
+    assert!(server.run(load).contains("the log has no room for a large change"));
+    server.wait(1_000);
+    assert_eq!(server.run(&format!("{load}; SAVE; PING")), ":7 +OK +PONG");
+    assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+}

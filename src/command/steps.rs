@@ -164,11 +164,16 @@ impl Steps<'_> {
 
     /// Keeps the steps from outrunning `repl-buffer-limit`. Returns false if a replica has stalled.
     fn wait_for_replicas(&self) -> bool {
-        let lagging_offset = || self.unlocked.state.store.log.backlog().lagging_offset();
+        let log = &self.unlocked.state.store.log;
+        // A lag behind later changes is other clients' doing, and might never end.
+        let end = log.backlog().end();
+        let lagging_offset = || log.backlog().lagging_offset().filter(|&offset| offset < end);
         while let Some(offset) = lagging_offset() {
             let since = Instant::now();
             while lagging_offset() == Some(offset) {
-                if since.elapsed() > REPLICA_PATIENCE {
+                if since.elapsed() > REPLICA_PATIENCE
+                    || self.unlocked.session.client.state() == ClientState::Closing
+                {
                     return false;
                 }
                 thread::sleep(RETRY_PAUSE);

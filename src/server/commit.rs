@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::Notify;
-use tokio::task::{spawn_blocking, yield_now};
+use tokio::task::spawn_blocking;
 
+use super::workers::yield_to_others;
 use crate::persist::{Log, LogFailure};
 
 pub struct GroupCommit {
@@ -42,7 +43,7 @@ impl GroupCommit {
         if !log.is_committed(lsn) {
             // Yielding lets the thread's other ready connections append their records first, so
             // that all of them share one write.
-            yield_now().await;
+            yield_to_others().await;
         }
         while !log.is_committed(lsn) {
             let flushed = self.flushed.notified();

@@ -1,11 +1,13 @@
 //! The I/O threads.
 
+use std::future::poll_fn;
 use std::io;
 use std::sync::{Arc, mpsc};
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
-use tokio::task::block_in_place;
+use tokio::task::{block_in_place, yield_now};
 
 /// Lua's compiler recurses as deeply as a script nests.
 const STACK_BYTES: usize = 8 << 20;
@@ -27,6 +29,22 @@ pub fn hand_off_thread() {
             let _ = wait.recv_timeout(HAND_OFF_TIMEOUT);
         });
     }
+}
+
+/// Lets every connection of this thread that has input take its turn first.
+pub async fn yield_to_others() {
+    // This polls the sockets, but then runs the yielding task ahead of those that have become ready.
+    yield_now().await;
+    // A task that wakes itself goes to the back of the queue.
+    let mut has_waited = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
 }
 
 struct Worker {

@@ -14,12 +14,12 @@ use std::time::{Duration, Instant};
 
 use bytes::BufMut;
 use tokio::io::AsyncReadExt;
-use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::handle::Server;
 use super::stream::Stream;
+use super::workers::yield_to_others;
 use crate::config::with_tls_advice;
 use crate::persist::BacklogReader;
 use crate::resp::ProtocolError;
@@ -131,7 +131,7 @@ impl Connection {
             if did_long_work {
                 sleep(PAUSE_FOR_OTHERS).await
             } else {
-                yield_now().await
+                yield_to_others().await
             }
             buffers = self.executor.unpark();
         }

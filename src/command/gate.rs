@@ -105,13 +105,7 @@ pub fn lock<'a>(
         return Err(held_up(state));
     }
     check_server(state, flags)?;
-    // After a failure the log stays congested. A script then runs, and gets `MISCONF` if it writes.
-    let log = &state.store.log;
-    if flags & (WRITE | SCRIPT) != 0
-        && guard.is_recording()
-        && log.is_congested()
-        && log.failure().is_none()
-    {
+    if flags & (WRITE | SCRIPT) != 0 && guard.is_recording() && state.store.log.is_congested() {
         return Err(Denied::HeldUp);
     }
     Ok(guard)
@@ -159,7 +153,9 @@ fn check_server(state: &ServerState, flags: Flags) -> Result {
     }
     let log = &state.store.log;
     let only_deletes = flags & (NEEDS_DISK_SPACE | HEALTH_CHECK) == 0;
-    if let Some(failure) = if only_deletes { log.failure() } else { log.failure_for_growth() } {
+    if let Some(failure) =
+        if only_deletes { log.failure_for_deletes() } else { log.failure_for_growth() }
+    {
         Err(Error::writes_refused(failure))
     } else if flags & WRITE != 0 && state.role.lacks_replicas() {
         Err(errors::NO_REPLICAS)

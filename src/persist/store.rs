@@ -190,7 +190,7 @@ impl Store {
         let lsn = log.written_lsn();
         let memory = self.keyspace.budget().used();
         let usage = Usage { log: status.log_bytes, last_snapshot: status.snapshot_bytes, memory };
-        let space = self.disk.space().filter(|_| status.log_is_on);
+        let space = self.disk.space().filter(|_| status.log_is_on && !log.awaits_snapshot());
         let plan = space.map(|space| SpacePlan::new(space, usage));
         log.refuse_growth_from(plan.as_ref().map(|plan| lsn.saturating_add(plan.refuse_after)));
         let can_rewrite = self.config.lock().auto_aof_rewrite_percentage > 0
@@ -216,7 +216,7 @@ impl Store {
             (false, true) => {
                 error!("refusing writes other than deletes: {}", LogFailure::NearlyFull)
             }
-            (true, false) => info!("the disk has room again"),
+            (true, false) if log.failure().is_none() => info!("the disk has room again"),
             _ => {}
         }
         plan.is_some_and(|plan| plan.is_rewrite_due)
@@ -231,6 +231,17 @@ impl Store {
             let _ = self.snapshotter().take_snapshot(&mut counter, &self.closing);
             self.plan_space();
         }
+    }
+
+    /// Takes the snapshot that a large change waits for, unless another thread has.
+    pub fn save_for_large_change(&self) -> Result<(), LogFailure> {
+        let mut counter = self.snapshot_lock.lock();
+        if !self.log.awaits_snapshot() {
+            return Ok(());
+        }
+        let outcome = self.snapshotter().take_snapshot(&mut counter, &self.closing);
+        self.plan_space();
+        outcome.map_err(|error| LogFailure::SnapshotFailed(error.to_string().into()))
     }
 
     /// Turns the log on or off to match the options, and accepts writes again if the options no
@@ -367,9 +378,9 @@ impl Store {
         match self.log.failure() {
             _ if status.requested => true,
             Some(LogFailure::DiskFull(_) | LogFailure::NearlyFull) => false,
-            Some(LogFailure::Broken(..) | LogFailure::SnapshotFailed(_)) => {
-                may_retry_after(URGENT_RETRY_MS)
-            }
+            Some(
+                LogFailure::AwaitsSnapshot | LogFailure::Broken(..) | LogFailure::SnapshotFailed(_),
+            ) => may_retry_after(URGENT_RETRY_MS),
             None => (at_save_point || needs_rewrite) && may_retry_after(RETRY_MS),
         }
     }

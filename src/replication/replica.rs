@@ -213,10 +213,8 @@ impl Follower {
         let role = &self.state.role;
         let unlogged = |failure| io::Error::other(format!("on this server, {failure}"));
         // On a small disk, a snapshot must first make room.
-        while store.log.is_congested()
-            && store.log.failure().is_none()
-            && role.epoch_continues_after(self.epoch, CONGESTION_PAUSE)
-        {}
+        while store.log.is_congested() && role.epoch_continues_after(self.epoch, CONGESTION_PAUSE) {
+        }
         let mut effects = WriteEffects::default();
         let mut replay = (!records.is_empty()).then(|| Replay::new(&store.keyspace, &mut effects));
         store.log.failure().map_or(Ok(()), |failure| Err(unlogged(failure)))?;

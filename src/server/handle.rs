@@ -4,10 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use tokio::sync::{Notify, mpsc};
+use tokio::task::spawn_blocking;
 
 use super::commit::GroupCommit;
 use crate::config::Primary;
 use crate::persist::FinalSave;
+use crate::persist::LogFailure;
 use crate::replication::ReplicaHub;
 use crate::state::ServerState;
 
@@ -41,5 +43,19 @@ impl Server {
             check_primary,
             stop,
         })
+    }
+
+    /// Waits until the changes before `lsn` are in the log, or in a snapshot that replaces it.
+    pub async fn commit(&self, lsn: u64) -> Result<(), LogFailure> {
+        loop {
+            match self.group_commit.commit(lsn).await {
+                Err(LogFailure::AwaitsSnapshot) => {
+                    let state = self.state.clone();
+                    let saving = spawn_blocking(move || state.store.save_for_large_change());
+                    saving.await.expect("a snapshot does not panic")?;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 }

@@ -62,8 +62,12 @@ pub enum LogFailure {
     /// The rest of the disk is kept for deletes. Only [`Log::failure_for_growth`] returns this.
     #[error("the disk is nearly full; free some space, or delete filters")]
     NearlyFull,
-    /// The segment is abandoned: a write or sync failed, so its contents are unknown, or a unit is
-    /// too large for it. A successful snapshot clears this. The fields are what went wrong, and why.
+    /// A unit is too large for the disk, so the segment is abandoned. Writes wait until a snapshot
+    /// has taken its place.
+    #[error("the log has no room for a large change, which waits for a snapshot")]
+    AwaitsSnapshot,
+    /// A write or sync failed, so the segment's contents are unknown. A successful snapshot clears
+    /// this. The fields are what went wrong, and why.
     #[error("the log {0}: {1}")]
     Broken(&'static str, Arc<str>),
     /// A snapshot failed while there was no healthy log. A successful snapshot clears this.
@@ -155,8 +159,8 @@ impl RecordLog for Log {
             // Only a snapshot can free the log's space, so without room for one the disk would
             // stay full.
             if self.end_lsn() + records.len() as u64 > self.crowding_lsn.load(Relaxed) {
-                let cause = "a snapshot takes its place".into();
-                self.fail(LogFailure::Broken("has no room for a large change", cause));
+                self.refuse_growth_from(None);
+                self.fail(LogFailure::AwaitsSnapshot);
             }
         }
         let mut pending = self.pending.lock();
@@ -216,17 +220,36 @@ impl Log {
         if self.has_failure.load(Acquire) { self.failure.lock().clone() } else { None }
     }
 
+    pub(super) fn awaits_snapshot(&self) -> bool {
+        matches!(self.failure(), Some(LogFailure::AwaitsSnapshot))
+    }
+
+    /// Why all writes are refused, even deletes.
+    #[inline]
+    pub fn failure_for_deletes(&self) -> Option<LogFailure> {
+        self.failure().filter(|failure| !matches!(failure, LogFailure::AwaitsSnapshot))
+    }
+
     /// Why writes other than deletes are refused.
     #[inline]
     pub fn failure_for_growth(&self) -> Option<LogFailure> {
-        self.failure().or_else(|| self.is_nearly_full().then_some(LogFailure::NearlyFull))
+        match self.failure() {
+            Some(LogFailure::AwaitsSnapshot) => None,
+            failure => failure.or_else(|| self.is_nearly_full().then_some(LogFailure::NearlyFull)),
+        }
     }
 
-    /// Whether writes must wait until the disk has caught up, or a snapshot has made room.
+    /// Whether writes must wait until the disk has caught up, or a snapshot has made room. Writes
+    /// that are refused need not wait.
     #[inline]
     pub fn is_congested(&self) -> bool {
-        self.unwritten_bytes() > MAX_UNWRITTEN_BYTES
-            || self.end_lsn() > self.pause_lsn.load(Relaxed)
+        match self.failure() {
+            Some(failure) => matches!(failure, LogFailure::AwaitsSnapshot),
+            None => {
+                self.unwritten_bytes() > MAX_UNWRITTEN_BYTES
+                    || self.end_lsn() > self.pause_lsn.load(Relaxed)
+            }
+        }
     }
 
     /// Whether [`flush`](Self::flush) may have to wait for the disk. If not, it only copies into
@@ -364,6 +387,10 @@ impl Log {
     pub(super) fn read_back(&self, lsns: Range<u64>) -> io::Result<(UnitReader, SegmentPosition)> {
         let (segment, written_lsn) = {
             let mut writer = self.writer.lock();
+            // The large change must not reach the segment that it is too large for.
+            if self.awaits_snapshot() && !writer.current_segment()?.is_temporary {
+                return Err(io::Error::other(LogFailure::AwaitsSnapshot));
+            }
             self.write(&mut writer).map_err(io::Error::other)?;
             (writer.current_segment()?.clone(), self.written_lsn.load(Relaxed))
         };
@@ -397,7 +424,9 @@ impl Log {
     /// Makes all that has been written durable.
     pub fn sync(&self) -> Result<(), LogFailure> {
         let mut synced_lsn = self.synced_lsn.lock();
-        if let Some(failure @ LogFailure::Broken(..)) = self.failure() {
+        if let Some(failure @ (LogFailure::Broken(..) | LogFailure::AwaitsSnapshot)) =
+            self.failure()
+        {
             return Err(failure);
         }
         let now = self.clock.now();
@@ -416,15 +445,20 @@ impl Log {
     }
 
     /// Starts to refuse writes, and returns `failure`. It does not replace an earlier failure that
-    /// only a snapshot can clear.
+    /// only a snapshot can clear, except with one that says more.
     pub(super) fn fail(&self, failure: LogFailure) -> LogFailure {
         let mut current = self.failure.lock();
-        if current.is_none() {
-            tracing::error!("refusing writes: {failure}");
+        match (&*current, &failure) {
+            (None, LogFailure::AwaitsSnapshot) => tracing::warn!("pausing writes: {failure}"),
+            (None, _)
+            | (
+                Some(LogFailure::AwaitsSnapshot),
+                LogFailure::Broken(..) | LogFailure::SnapshotFailed(_),
+            ) => tracing::error!("refusing writes: {failure}"),
+            (Some(LogFailure::DiskFull(_)), _) => {}
+            (Some(_), _) => return failure,
         }
-        if matches!(*current, None | Some(LogFailure::DiskFull(_))) {
-            *current = Some(failure.clone());
-        }
+        *current = Some(failure.clone());
         self.has_failure.store(true, Release);
         failure
     }

@@ -177,7 +177,11 @@ impl Snapshotter<'_, '_> {
 
     /// Whether recovery would find every acknowledged change in the log.
     pub fn log_is_healthy(&self) -> bool {
-        self.status.lock().log_is_on && !matches!(self.log.failure(), Some(LogFailure::Broken(..)))
+        self.status.lock().log_is_on
+            && !matches!(
+                self.log.failure(),
+                Some(LogFailure::Broken(..) | LogFailure::AwaitsSnapshot)
+            )
     }
 
     fn save_with_log(

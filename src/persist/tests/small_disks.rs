@@ -1,6 +1,7 @@
 //! A disk that is smaller than the log would grow.
 
 use super::*;
+use crate::persist::LogFailure;
 use crate::persist::disk::Disk;
 
 const CAPACITY: usize = 2 << 20;
@@ -70,11 +71,29 @@ fn a_disk_that_filters_have_filled_still_takes_deletes_even_after_a_restart() {
 fn a_snapshot_replaces_a_change_that_is_too_large_for_the_log() {
     let server = on_small_disk(Files::new());
     server.run("BF.RESERVE f 0.01 200000");
-    let load = r#"EVAL "for n=1,200000 do redis.call('BF.ADD','f',n) end" 0"#;
-    assert!(server.run(load).starts_with("-MISCONF"));
-    server.wait(1_000);
+    let load = r#"EVAL "redis.call('BF.CLEAR','f') for n=1,200000 do redis.call('BF.ADD','f',n) end return 7" 0"#;
+    for saves in 1..=3 {
+        assert_eq!(server.run(load), ":7");
+        assert_eq!(server.state.store.status().saves, saves);
+        assert_eq!(restart(&server, Crash::PowerLoss, &[]).contents(), server.contents());
+    }
     assert_eq!(server.run("BF.ADD g a; BF.EXISTS f 200000"), ":1 :1");
     assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+}
+
+#[test]
+fn writes_wait_for_the_snapshot_of_a_large_change_and_fail_only_with_it() {
+    for (capacity, reply) in [(CAPACITY, ":1"), (0, "-MISCONF")] {
+        let server = on_small_disk(Files::new());
+        server.run("BF.ADD f a");
+        server.state.store.log.fail(LogFailure::AwaitsSnapshot);
+        let mut writer = server.connect();
+        assert_eq!(writer.run("BF.ADD f b"), "");
+        assert_eq!(server.run("PING; BF.EXISTS f a"), "+PONG :1");
+        server.disk.set_capacity(capacity);
+        server.wait(0);
+        assert!(writer.await_replies().starts_with(reply));
+    }
 }
 
 #[test]
@@ -94,8 +113,7 @@ fn a_large_change_never_takes_the_room_of_the_next_snapshot() {
     server.wait(0);
     // These adds take 3.8 MB in the log, which would fit, and 1 MB in a snapshot.
     let load = r#"EVAL "for n=1,240000 do redis.call('BF.ADD','f',n) end return 7" 0"#;
-    assert!(server.run(load).contains("the log has no room for a large change"));
-    server.wait(1_000);
-    assert_eq!(server.run(&format!("{load}; SAVE; PING")), ":7 +OK +PONG");
+    assert_eq!(server.run(load), ":7");
+    assert_eq!(server.run("SAVE; PING"), "+OK +PONG");
     assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
 }

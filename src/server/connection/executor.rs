@@ -208,7 +208,7 @@ impl Executor {
             let mut failure = None;
             if !log.is_committed(lsn) {
                 self.park(buffers);
-                failure = self.server.group_commit.commit(lsn).await.err();
+                failure = self.server.commit(lsn).await.err();
                 buffers = self.unpark();
             }
             buffers.command_buffers.finish_commit(&mut buffers.replies, failure);

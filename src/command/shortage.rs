@@ -13,7 +13,12 @@ pub fn explain_shortage(context: &mut Context<'_, '_>, key: &[u8], error: Error)
     }
     let budget = context.state.store.keyspace.budget();
     let cause = match shortage {
-        Some(Shortage { what, bytes }) => {
+        Some(Shortage::Disk { bytes, room }) => {
+            return Error::writes_refused(format_args!(
+                "this change needs {bytes} bytes, and the disk leaves {room}"
+            ));
+        }
+        Some(Shortage::Memory { what, bytes }) => {
             let lost = match budget.fragmentation() {
                 0 => String::new(),
                 lost => format!(", after {lost} that lie in gaps between filters"),

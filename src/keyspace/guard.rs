@@ -36,7 +36,7 @@ pub struct WriteEffects {
     pub garbage: Garbage,
     /// The charges for large records, which stay in memory until the log has written them.
     pub temporary_charges: Vec<TemporaryCharge>,
-    /// Why the last `Error::OutOfMemory` came about, if the budget was its cause.
+    /// Why the last `Error::OutOfMemory` came about, if the budget or the disk was its cause.
     pub(super) shortage: Option<Shortage>,
     pub(super) records: RecordBuffer,
 }
@@ -242,10 +242,29 @@ impl<'a> ShardGuard<'a> {
     /// before recording them.
     #[inline]
     pub fn charge_for_records(&mut self, bytes: u64) -> Result<(), Error> {
+        self.require_disk_room(bytes)?;
         if self.recording && bytes >= MIN_CHARGED_RECORD_BYTES {
             let prepaid = bytes.min(self.prepaid_bytes);
             self.charge_until_commit("logging the change", bytes - prepaid)?;
             self.prepaid_bytes -= prepaid;
+        }
+        Ok(())
+    }
+
+    /// Fails if `bytes` more of records would fit neither in the log nor in a snapshot. Such a
+    /// change could not be undone, and would keep even deletes out of the log.
+    #[inline]
+    pub fn require_disk_room(&mut self, bytes: u64) -> Result<(), Error> {
+        let total = bytes + self.effects.records.bytes.len() as u64;
+        if self.recording && total >= MIN_CHARGED_RECORD_BYTES {
+            // A filter may grow for the new items, but seldom by half of their records.
+            let snapshot_bytes = self.keyspace.budget.used() + bytes / 2;
+            let bytes = total.min(snapshot_bytes);
+            let room = self.keyspace.log.disk_room();
+            if bytes > room {
+                self.effects.shortage = Some(Shortage::Disk { bytes, room });
+                return Err(Error::OutOfMemory);
+            }
         }
         Ok(())
     }
@@ -275,14 +294,14 @@ impl<'a> ShardGuard<'a> {
         TemporaryCharge::take(&self.keyspace.budget, bytes).ok_or_else(|| self.refuse(what, bytes))
     }
 
-    /// Returns the cause of the last `Error::OutOfMemory`, if the budget was its cause.
+    /// Returns the cause of the last `Error::OutOfMemory`, if the budget or the disk was its cause.
     pub fn take_shortage(&mut self) -> Option<Shortage> {
         self.effects.shortage.take()
     }
 
     /// Notes that `bytes` for `what` do not fit, and returns the error.
     pub(super) fn refuse(&mut self, what: &'static str, bytes: u64) -> Error {
-        self.effects.shortage = Some(Shortage { what, bytes });
+        self.effects.shortage = Some(Shortage::Memory { what, bytes });
         Error::OutOfMemory
     }
 
@@ -421,7 +440,8 @@ impl Drop for ShardGuard<'_> {
         }
         if self.recording {
             let records = &mut self.effects.records;
-            self.effects.log_end = Some(self.keyspace.log.append(&mut records.bytes));
+            let Keyspace { log, budget, .. } = self.keyspace;
+            self.effects.log_end = Some(log.append(&mut records.bytes, budget));
             records.clear();
         }
     }

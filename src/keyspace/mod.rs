@@ -83,10 +83,12 @@ const MAX_VISITED_PER_LOCK: usize = 1_024;
 pub trait RecordLog: Send + Sync {
     /// Whether records are needed. The answer changes only while all shards are locked.
     fn is_recording(&self) -> bool;
+    /// How many more bytes of log and snapshots fit on the disk.
+    fn disk_room(&self) -> u64;
     /// Appends `records` as one atomic unit, unless they are empty. Returns the LSN of the log's
     /// end: the number of bytes appended since the process started. It may take the vector, or
-    /// leave anything in it.
-    fn append(&self, records: &mut Vec<u8>) -> u64;
+    /// leave anything in it. `budget` tells how large a snapshot can be.
+    fn append(&self, records: &mut Vec<u8>, budget: &Budget) -> u64;
 }
 
 pub struct Keyspace {

@@ -1,9 +1,9 @@
-//! What the budget has refused, so that an error can say so.
+//! What did not fit, so that an error can say so.
 
-/// A charge that did not fit.
 #[derive(Clone, Copy)]
-pub struct Shortage {
-    /// What needed the memory, such as "the filter".
-    pub what: &'static str,
-    pub bytes: u64,
+pub enum Shortage {
+    /// A charge of `bytes` for `what`, such as "the filter".
+    Memory { what: &'static str, bytes: u64 },
+    /// A change that needs `bytes` on a disk with only `room`.
+    Disk { bytes: u64, room: u64 },
 }

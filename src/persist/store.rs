@@ -192,7 +192,8 @@ impl Store {
         let usage = Usage { log: status.log_bytes, last_snapshot: status.snapshot_bytes, memory };
         let space = self.disk.space().filter(|_| status.log_is_on && !log.awaits_snapshot());
         let plan = space.map(|space| SpacePlan::new(space, usage));
-        log.refuse_growth_from(plan.as_ref().map(|plan| lsn.saturating_add(plan.refuse_after)));
+        let full_lsn = plan.as_ref().map(|plan| lsn.saturating_add(plan.refuse_after));
+        log.refuse_growth_from(full_lsn);
         let can_rewrite = self.config.lock().auto_aof_rewrite_percentage > 0
             && !status.last_failed
             && !self.closing.load(Relaxed);
@@ -203,8 +204,7 @@ impl Store {
             log.pause_past(plan.as_ref().and_then(|plan| plan.pause_after?.checked_add(lsn)));
         }
         if !log.saving.load(Relaxed) {
-            let spare = space.and_then(|space| space.free.checked_sub(memory));
-            log.keep_large_units_before(spare.map(|spare| lsn.saturating_add(spare)));
+            log.keep_large_units_before(full_lsn);
         }
         // A huge batch of adds takes more room in the log than its filter does in a snapshot.
         if let Some(LogFailure::DiskFull(cause)) = log.failure()

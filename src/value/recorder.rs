@@ -120,7 +120,7 @@ impl MemoryAccount for ChangeRecorder<'_> {
     fn try_charge(&mut self, bytes: u64) -> bool {
         let fits = self.budget.try_charge_freeing(bytes, self.garbage);
         if !fits {
-            self.shortage = Some(Shortage { what: "growing the filter", bytes });
+            self.shortage = Some(Shortage::Memory { what: "growing the filter", bytes });
         }
         fits
     }

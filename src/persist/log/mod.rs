@@ -39,6 +39,7 @@ use super::files::SegmentPosition;
 use super::frame::{UnitKind, UnitReader, append_unit, frame_in_place};
 use crate::config::Fsync;
 use crate::keyspace::{Clock, RecordLog};
+use crate::memory::Budget;
 use backlog::Backlog;
 use queue::FrameQueue;
 
@@ -132,8 +133,8 @@ pub struct Log {
     pause_lsn: AtomicU64,
     /// From this LSN on, the disk is nearly full.
     refuse_lsn: AtomicU64,
-    /// Past this LSN, the log would take the room that the next snapshot needs.
-    crowding_lsn: AtomicU64,
+    /// Like `refuse_lsn`, but without the room that a snapshot takes only while it is written.
+    full_lsn: AtomicU64,
     failure: Mutex<Option<LogFailure>>,
     /// Lets commands skip the lock on `failure` while there is none.
     has_failure: AtomicBool,
@@ -152,13 +153,18 @@ impl RecordLog for Log {
         self.logs_to_disk.load(Relaxed) || self.is_feeding()
     }
 
-    fn append(&self, records: &mut Vec<u8>) -> u64 {
+    fn disk_room(&self) -> u64 {
+        self.full_lsn.load(Relaxed).saturating_sub(self.end_lsn())
+    }
+
+    fn append(&self, records: &mut Vec<u8>, budget: &Budget) -> u64 {
         let is_large = records.len() > MAX_SMALL_UNIT_BYTES;
         if is_large {
             frame_in_place(UnitKind::Changes, records);
             // Only a snapshot can free the log's space, so without room for one the disk would
             // stay full.
-            if self.end_lsn() + records.len() as u64 > self.crowding_lsn.load(Relaxed) {
+            let beside_snapshot = self.disk_room().checked_sub(budget.used());
+            if beside_snapshot.is_some_and(|room| records.len() as u64 > room) {
                 self.refuse_growth_from(None);
                 self.fail(LogFailure::AwaitsSnapshot);
             }
@@ -200,7 +206,7 @@ impl Log {
             committed_lsn: 0.into(),
             pause_lsn: u64::MAX.into(),
             refuse_lsn: u64::MAX.into(),
-            crowding_lsn: u64::MAX.into(),
+            full_lsn: u64::MAX.into(),
             failure: Mutex::default(),
             has_failure: false.into(),
             last_sync_time: clock.now().into(),
@@ -339,7 +345,7 @@ impl Log {
     }
 
     pub(super) fn keep_large_units_before(&self, lsn: Option<u64>) {
-        self.crowding_lsn.store(lsn.unwrap_or(u64::MAX), Relaxed);
+        self.full_lsn.store(lsn.unwrap_or(u64::MAX), Relaxed);
     }
 
     pub(super) fn refuse_growth_from(&self, lsn: Option<u64>) {

@@ -117,3 +117,27 @@ fn a_large_change_never_takes_the_room_of_the_next_snapshot() {
     assert_eq!(server.run("SAVE; PING"), "+OK +PONG");
     assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
 }
+
+#[test]
+fn a_change_that_fits_neither_in_the_log_nor_in_a_snapshot_is_refused() {
+    let source = TestServer::new(&[]);
+    source.run("BF.RESERVE f 0.01 2000000");
+    source.run(&add_numbers("f", 0..5_000));
+    let scan = |iterator: i64| -> (i64, Vec<u8>) {
+        source.call(redis::cmd("BF.SCANDUMP").arg("f").arg(iterator)).unwrap()
+    };
+    let (header, chunk) = (scan(0), scan(scan(0).0));
+
+    let server = on_small_disk(Files::new());
+    let load = |part| server.call::<()>(redis::cmd("BF.LOADCHUNK").arg("f").arg(part));
+    load(header).unwrap();
+    let script = r#"EVAL "redis.call('BF.RESERVE','g',0.01,2000000) for n=1,200000 do redis.call('BF.ADD','g',n) end" 0"#;
+    let batch = server.call::<()>(redis::cmd("BF.MADD").arg("h").arg(Vec::from_iter(0..200_000)));
+    for error in [load(chunk).unwrap_err(), batch.unwrap_err(), server.run(script)] {
+        assert!(error.contains("MISCONF writes are refused because this change needs"), "{error}");
+    }
+    server.wait(0);
+    assert_eq!(server.run("EXISTS g h; DEL f"), ":0 :1");
+    assert_eq!(server.run("PING; BF.ADD g a"), "+PONG :1");
+    assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+}

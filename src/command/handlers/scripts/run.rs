@@ -78,7 +78,7 @@ pub fn run_script(
     // An application may take a filter that exists for one that is fully loaded.
     let created = context.guard.take_created();
     if !has_returned
-        && (watchdog.ending().is_some() || outcome.as_ref().is_err_and(is_lack_of_memory))
+        && (watchdog.ending().is_some() || outcome.as_ref().is_err_and(is_lack_of_room))
     {
         created.for_each(|(db, key)| _ = DatabaseWriter::new(context.guard, db).delete(&key));
     }
@@ -99,9 +99,11 @@ pub fn run_script(
     Ok(())
 }
 
-/// Whether a script has failed at `lua-memory-limit` or at `maxmemory`.
-fn is_lack_of_memory(error: &Error) -> bool {
-    error.0.starts_with("OOM ") || error.0.starts_with(&*errors::SCRIPT_OUT_OF_MEMORY.0)
+/// Whether a script has failed at `lua-memory-limit`, at `maxmemory` or on a full disk.
+fn is_lack_of_room(error: &Error) -> bool {
+    ["OOM ", "MISCONF ", &errors::SCRIPT_OUT_OF_MEMORY.0]
+        .iter()
+        .any(|start| error.0.starts_with(start))
 }
 
 /// The state of a running script.

@@ -64,8 +64,9 @@ pub const SCANDUMP_BAD_ITERATOR: Error = fixed("Second argument must be numeric"
 pub const LOADCHUNK_BAD_ITERATOR: Error = fixed("ERR Second argument must be numeric");
 pub const DUMP_TOO_LARGE: Error =
     fixed("ERR the filter is too large for one reply within the memory limits; use BF.SCANDUMP");
-pub const CHUNK_TOO_LARGE: Error =
-    fixed("ERR a chunk has up to 16 MiB, which is more than maxmemory-clients allows");
+pub const CHUNK_TOO_LARGE: Error = fixed(
+    "ERR a chunk has up to 16 MiB, which is more than maxmemory-clients allows or the machine has free",
+);
 pub const BUSY_KEY: Error = fixed("BUSYKEY Target key name already exists.");
 pub const BAD_TTL: Error = fixed("ERR Invalid TTL value, must be >= 0");
 pub const RESTORE_TTL_RANGE: Error = fixed("ERR invalid expire time in 'restore' command");

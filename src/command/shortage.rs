@@ -18,6 +18,12 @@ pub fn explain_shortage(context: &mut Context<'_, '_>, key: &[u8], error: Error)
                 "this change needs {bytes} bytes, and the disk leaves {room}"
             ));
         }
+        Some(Shortage::Machine { what, bytes }) => {
+            format!(
+                "{what} needs {bytes} bytes, and the machine's memory leaves {}",
+                budget.machine_free()
+            )
+        }
         Some(Shortage::Memory { what, bytes }) => {
             let lost = match budget.fragmentation() {
                 0 => String::new(),

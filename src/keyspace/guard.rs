@@ -14,6 +14,7 @@ use super::{Clock, Keyspace, KeyspaceStats, ShardSet};
 use crate::config::Db;
 use crate::filter::Error;
 use crate::memory::{Garbage, Shortage, TemporaryCharge};
+use crate::value::dump::CHUNK_BYTES;
 use crate::value::{Record, RecordBuffer};
 
 /// A value this large takes long enough to free that other clients would notice, so it is freed
@@ -251,10 +252,20 @@ impl<'a> ShardGuard<'a> {
         Ok(())
     }
 
+    /// Like [`Self::charge_for_records`], but one chunk of a dump needs no room in `maxmemory`, so
+    /// that a filter which fits can always be loaded.
+    pub fn charge_for_chunk(&mut self, bytes: u64) -> Result<(), Error> {
+        self.require_disk_room(bytes)?;
+        if self.recording {
+            self.require_machine_memory("logging the change", bytes)?;
+        }
+        self.charge_for_records(bytes.saturating_sub(CHUNK_BYTES as u64))
+    }
+
     /// Fails if `bytes` more of records would fit neither in the log nor in a snapshot. Such a
     /// change could not be undone, and would keep even deletes out of the log.
     #[inline]
-    pub fn require_disk_room(&mut self, bytes: u64) -> Result<(), Error> {
+    fn require_disk_room(&mut self, bytes: u64) -> Result<(), Error> {
         let total = bytes + self.effects.records.bytes.len() as u64;
         if self.recording && total >= MIN_CHARGED_RECORD_BYTES {
             // A filter may grow for the new items, but seldom by half of their records.
@@ -291,7 +302,17 @@ impl<'a> ShardGuard<'a> {
         what: &'static str,
         bytes: u64,
     ) -> Result<TemporaryCharge, Error> {
+        self.require_machine_memory(what, bytes)?;
         TemporaryCharge::take(&self.keyspace.budget, bytes).ok_or_else(|| self.refuse(what, bytes))
+    }
+
+    /// Fails if the machine has no room for `bytes` of working memory, whatever the limits allow.
+    fn require_machine_memory(&mut self, what: &'static str, bytes: u64) -> Result<(), Error> {
+        if bytes > self.keyspace.budget.machine_free() {
+            self.effects.shortage = Some(Shortage::Machine { what, bytes });
+            return Err(Error::OutOfMemory);
+        }
+        Ok(())
     }
 
     /// Returns the cause of the last `Error::OutOfMemory`, if the budget or the disk was its cause.

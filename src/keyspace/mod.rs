@@ -132,7 +132,7 @@ impl Keyspace {
         Self { budget: self.budget.clone(), access_clock: self.access_clock.clone(), ..staging }
     }
 
-    pub fn budget(&self) -> &Budget {
+    pub fn budget(&self) -> &Arc<Budget> {
         &self.budget
     }
 

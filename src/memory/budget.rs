@@ -1,8 +1,8 @@
 //! The memory that filters and keys may take. It is charged before it is allocated.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
 
@@ -19,6 +19,11 @@ const RECLAIM_AFTER_BYTES: u64 = 4 << 20;
 /// server.
 const TEMPORARY_HEADROOM_BYTES: u64 = 24 << 20;
 
+/// What the process needs beside filters, client buffers and temporary charges.
+const PROCESS_BYTES: u64 = 16 << 20;
+/// Client buffers and temporary charges get this much even on a machine that filters have filled.
+const MIN_WORKING_BYTES: u64 = 8 << 20;
+
 /// Removed values, which stay charged until they are dropped. Freeing much memory is slow, so it is
 /// normally done after the locks are released.
 pub type Garbage = Vec<Box<dyn Send>>;
@@ -34,6 +39,10 @@ pub struct Budget {
     released_since_reclaim: AtomicU64,
     peak: AtomicU64,
     limit: AtomicU64,
+    /// The memory of the machine or container.
+    machine: AtomicU64,
+    /// The sum of all clients' charges. It has a limit of its own, but shares the machine.
+    pub clients: AtomicUsize,
 }
 
 impl Default for Budget {
@@ -45,6 +54,8 @@ impl Default for Budget {
             released_since_reclaim: 0.into(),
             peak: 0.into(),
             limit: u64::MAX.into(),
+            machine: u64::MAX.into(),
+            clients: 0.into(),
         }
     }
 }
@@ -69,6 +80,34 @@ impl Budget {
     /// A limit below what is in use only stops growth. Nothing is evicted.
     pub fn set_limit(&self, bytes: u64) {
         self.limit.store(bytes, Relaxed);
+    }
+
+    pub fn set_machine_memory(&self, bytes: u64) {
+        self.machine.store(bytes, Relaxed);
+    }
+
+    /// What filters leave of the machine's memory, for client buffers and temporary charges. In a
+    /// small container that is less than their limits.
+    pub fn working_memory(&self) -> u64 {
+        let machine = self.machine.load(Relaxed);
+        // A higher limit is meant for swap, or for filters whose pages stay unwritten.
+        if self.limit() > machine {
+            return u64::MAX;
+        }
+        let taken = PROCESS_BYTES + self.used() + self.fragmentation();
+        machine.saturating_sub(taken).max(MIN_WORKING_BYTES)
+    }
+
+    /// The most that the machine's memory leaves for all client buffers.
+    pub fn room_for_clients(&self) -> u64 {
+        let left = self.working_memory().saturating_sub(self.temporary.load(Relaxed));
+        left.max(MIN_WORKING_BYTES / 2)
+    }
+
+    /// How many more bytes of temporary memory the machine can take now.
+    pub fn machine_free(&self) -> u64 {
+        let taken = self.temporary.load(Relaxed) + self.clients.load(Relaxed) as u64;
+        self.working_memory().saturating_sub(taken)
     }
 
     /// How many more bytes can be charged now.

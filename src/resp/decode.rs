@@ -43,7 +43,9 @@ pub enum ProtocolError {
     UnauthenticatedBulkLength,
     #[error("more unprocessed or queued input than client-query-buffer-limit allows")]
     QueryBufferLimit,
-    #[error("more unprocessed or queued input than maxmemory-clients allows")]
+    #[error(
+        "more unprocessed or queued input than maxmemory-clients allows or the machine has free"
+    )]
     ClientMemoryLimit,
 }
 

@@ -30,6 +30,7 @@ pub const JOBS: &[Job] = &[
     Job { pause: TICK, run: |state| state.role.refresh() },
     Job { pause: TICK, run: |state| state.store.keyspace.budget().reclaim() },
     Job { pause: TICK, run: |state| state.store.keyspace.access_clock().tick() },
+    Job { pause: TICK, run: |state| state.clients.evict_down_to_limit() },
     Job { pause: SLOW_TICK, run: sample_command_rate },
     Job { pause: SLOW_TICK, run: report_shortages },
     Job { pause: SLOW_TICK, run: close_idle_clients },

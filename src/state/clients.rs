@@ -11,7 +11,7 @@ use tracing::{debug, warn};
 
 use super::client::{Client, ClientState, ClientType, Peer, Traffic};
 use crate::keyspace::Clock;
-use crate::memory::release_free_pages;
+use crate::memory::{Budget, release_free_pages};
 
 /// Until clients hold this much together, they keep their spare capacity.
 const MAX_UNSHRUNK_BYTES: usize = 16 << 20;
@@ -45,7 +45,7 @@ impl Registry {
 #[derive(Default)]
 pub struct Clients {
     registry: Mutex<Registry>,
-    memory: AtomicUsize,
+    budget: Arc<Budget>,
     memory_limit: AtomicUsize,
     /// How much the charges have risen and fallen since free pages were last released.
     churn: AtomicUsize,
@@ -57,8 +57,8 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn new(clock: Clock) -> Self {
-        Self { clock, ..Self::default() }
+    pub fn new(budget: Arc<Budget>, clock: Clock) -> Self {
+        Self { budget, clock, ..Self::default() }
     }
 
     /// Registers a connection, unless there are `max_clients` already.
@@ -75,7 +75,7 @@ impl Clients {
     }
 
     pub fn remove(&self, client: &Client) {
-        self.memory.fetch_sub(client.memory.swap(0, Relaxed), Relaxed);
+        self.budget.clients.fetch_sub(client.memory.swap(0, Relaxed), Relaxed);
         drop(client.unpark());
         let mut registry = self.registry.lock();
         registry.by_id.remove(&client.id);
@@ -121,11 +121,12 @@ impl Clients {
     }
 
     pub fn memory(&self) -> usize {
-        self.memory.load(Relaxed)
+        self.budget.clients.load(Relaxed)
     }
 
+    /// `maxmemory-clients`, or what filters leave of the machine's memory if that is less.
     pub fn memory_limit(&self) -> usize {
-        self.memory_limit.load(Relaxed)
+        self.memory_limit.load(Relaxed).min(self.budget.room_for_clients() as usize)
     }
 
     /// Whether clients together hold so much that each should free its spare capacity.
@@ -144,8 +145,8 @@ impl Clients {
     pub fn set_charge(&self, client: &Client, bytes: usize) {
         if bytes != client.memory() {
             let before = client.memory.swap(bytes, Relaxed);
-            self.memory.fetch_add(bytes.wrapping_sub(before), Relaxed);
-            if bytes > before && self.memory() > self.memory_limit() {
+            self.budget.clients.fetch_add(bytes.wrapping_sub(before), Relaxed);
+            if bytes > before {
                 self.evict_down_to_limit();
             }
             if self.memory() > self.memory_limit() / 4 {
@@ -171,7 +172,11 @@ impl Clients {
         client.state() != ClientState::Closing
     }
 
-    fn evict_down_to_limit(&self) {
+    /// Call several times a second, because filters that grow can lower the limit.
+    pub fn evict_down_to_limit(&self) {
+        if self.memory() <= self.memory_limit() {
+            return;
+        }
         let _only_evictor = self.evicting.lock();
         let (protected, others) =
             self.list().into_iter().partition(|client| client.no_evict.load(Relaxed));
@@ -186,11 +191,14 @@ impl Clients {
             clients.into_iter().map(|client| (client.memory(), client)).collect();
         clients.sort_by_key(|(memory, _)| *memory);
         let mut total: usize = clients.iter().map(|(memory, _)| memory).sum();
+        let is_lowered = self.memory_limit() < self.memory_limit.load(Relaxed);
+        let limit =
+            if is_lowered { "the end of the machine's memory" } else { "maxmemory-clients" };
         while total > room
             && let Some((memory, largest)) = clients.pop()
         {
             warn!(
-                "closing client {} at {}: maxmemory-clients is reached, and it holds most",
+                "closing client {} at {}: {limit} is reached, and it holds most",
                 largest.id, largest.peer.remote
             );
             self.evicted.fetch_add(1, Relaxed);

@@ -19,7 +19,7 @@ use super::scripts::ScriptCache;
 use super::shortages::Shortages;
 use super::slow_log::SlowLog;
 use super::stats::Stats;
-use crate::config::{self, Config, LogLevel, Primary};
+use crate::config::{self, Config, LogLevel, Primary, total_memory};
 use crate::keyspace::{Clock, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::Store;
 
@@ -67,6 +67,8 @@ impl ServerState {
     ) -> Self {
         store.keyspace.set_replica(config.replicaof.is_some());
         let clock = store.keyspace.clock().clone();
+        let budget = store.keyspace.budget().clone();
+        budget.set_machine_memory(total_memory().unwrap_or(u64::MAX));
         let state = Self {
             role: Role::new(config.replicaof.clone(), store.log.clone(), clock.clone()),
             stats: Stats::default(),
@@ -80,7 +82,7 @@ impl ServerState {
             long_work_permits: Permits::new(config.io_threads + EXTRA_LONG_WORK_PERMITS),
             rewriting: Mutex::default(),
             store,
-            clients: Clients::new(clock),
+            clients: Clients::new(budget, clock),
             resident_memory: 0.into(),
             started: Instant::now(),
             run_id: random_id(),

@@ -164,3 +164,55 @@ fn the_records_of_a_large_transaction_are_charged_once() {
     client.send(&cmd("BF.MADD").arg("f").arg(Vec::from_iter(0..900_000)).get_packed_command());
     assert!(client.run("EXEC").starts_with("*1 *900000 :1"));
 }
+
+/// A server with the default limits of a container of 128 MiB.
+fn in_small_container() -> TestServer {
+    let server = TestServer::new(&["--maxmemory", "102mb", "--maxmemory-clients", "32mb"]);
+    server.state.store.keyspace.budget().set_machine_memory(128 << 20);
+    server
+}
+
+#[test]
+fn a_chunk_needs_the_memory_of_the_machine_but_not_that_of_maxmemory() {
+    let source = TestServer::new(&[]);
+    source.run("BF.RESERVE f 0.01 15000000");
+    add(&source, "f", 0..50_000);
+    let scan = |iterator: i64| -> (i64, Vec<u8>) {
+        source.call(cmd("BF.SCANDUMP").arg("f").arg(iterator)).unwrap()
+    };
+    let server = in_small_container();
+    let load = |part: &(i64, Vec<u8>)| server.call::<()>(cmd("BF.LOADCHUNK").arg("f").arg(part));
+    let header = scan(0);
+    let chunk = scan(header.0);
+    load(&header).unwrap();
+    server.run("BF.RESERVE others 0.01 50000000");
+    let error = load(&chunk).unwrap_err();
+    assert!(error.starts_with("OOM") && error.contains("the machine's memory leaves"), "{error}");
+    server.run("DEL others; CONFIG SET maxmemory 1");
+    load(&chunk).unwrap();
+}
+
+#[test]
+fn client_buffers_give_way_to_filters_on_a_small_machine() {
+    let server = in_small_container();
+    let mut sender = server.connect();
+    sender.send(b"*2\r\n$4\r\nECHO\r\n$20000000\r\n");
+    sender.send(&vec![0; 12 << 20]);
+    server.wait(100);
+    assert!(!sender.is_closed());
+    assert_eq!(server.run("BF.RESERVE f 0.01 78000000"), "+OK");
+    server.wait(100);
+    assert!(sender.is_closed());
+    assert!(add(&server, "f", 0..100_000) > 99_000);
+}
+
+#[test]
+fn a_script_is_stopped_before_its_changes_fill_a_small_machine() {
+    let server = in_small_container();
+    server.run("BF.RESERVE f 0.01 75000000");
+    let script = "local items = {} for n=0,1999999 do items[n%1000+1] = n \
+        if n%1000 == 999 then redis.call('BF.MADD','w',unpack(items)) end end";
+    let error = server.call::<()>(cmd("EVAL").arg(script).arg(0)).unwrap_err();
+    assert!(error.contains("the machine's memory leaves"), "{error}");
+    assert_eq!(server.run("EXISTS w"), ":0");
+}

@@ -24,7 +24,7 @@ pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
     let key = &args[0];
     let data = &args[2];
     let iterator = parse_integer(&args[1]).ok_or(errors::LOADCHUNK_BAD_ITERATOR)?;
-    context.guard.require_disk_room(data.len() as u64)?;
+    context.guard.charge_for_chunk(data.len() as u64)?;
     let loaded = context
         .writer()
         .try_modify(key, |access| dump::load_chunk(access.value, iterator, data, access.recorder));

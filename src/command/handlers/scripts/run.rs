@@ -29,6 +29,7 @@ thread_local! {
 
 /// Beyond `lua-memory-limit`, a script's changes are charged in steps of this size.
 const CHANGE_CHARGE_BYTES: usize = 4 << 20;
+const UNCHARGED_CHANGES_DIVISOR: usize = 16;
 
 /// Runs a script and writes its reply or its error. An error does not undo the script's writes,
 /// except that a script which is cut short leaves no filter that it has created.
@@ -55,8 +56,11 @@ pub fn run_script(
 
     let watchdog = Rc::new(RefCell::new(Watchdog::new(context)));
     context.guard.track_created();
+    // Only charged changes are checked against the machine's memory, so a small one gets few others.
+    let working_memory = context.state.store.keyspace.budget().working_memory();
+    let uncharged_bytes = max_bytes.min(working_memory as usize / UNCHARGED_CHANGES_DIVISOR);
     let mut script_run = ScriptRun {
-        allowed_change_bytes: context.guard.change_bytes() + max_bytes,
+        allowed_change_bytes: context.guard.change_bytes() + uncharged_bytes,
         context,
         watchdog: &watchdog,
         may_write: invocation.may_write,

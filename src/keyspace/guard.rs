@@ -307,7 +307,7 @@ impl<'a> ShardGuard<'a> {
     }
 
     /// Fails if the machine has no room for `bytes` of working memory, whatever the limits allow.
-    fn require_machine_memory(&mut self, what: &'static str, bytes: u64) -> Result<(), Error> {
+    pub fn require_machine_memory(&mut self, what: &'static str, bytes: u64) -> Result<(), Error> {
         if bytes > self.keyspace.budget.machine_free() {
             self.effects.shortage = Some(Shortage::Machine { what, bytes });
             return Err(Error::OutOfMemory);

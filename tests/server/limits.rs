@@ -163,5 +163,6 @@ fn a_request_beyond_the_limit_for_all_clients_gets_an_error_that_names_it() {
     let server = Server::start(&["--maxmemory-clients", "5mb"]);
     let mut client = server.connect();
     client.send(echo(16 << 20).0);
-    client.expect_last(&TOO_MUCH_INPUT.replace("client-query-buffer-limit", "maxmemory-clients"));
+    let limit = "maxmemory-clients allows or the machine has free";
+    client.expect_last(&TOO_MUCH_INPUT.replace("client-query-buffer-limit allows", limit));
 }

@@ -61,6 +61,7 @@ pub fn run_script(
     let uncharged_bytes = max_bytes.min(working_memory as usize / UNCHARGED_CHANGES_DIVISOR);
     let mut script_run = ScriptRun {
         allowed_change_bytes: context.guard.change_bytes() + uncharged_bytes,
+        uncharged_bytes,
         context,
         watchdog: &watchdog,
         may_write: invocation.may_write,
@@ -118,6 +119,8 @@ struct ScriptRun<'g, 'a, 'k> {
     max_bytes: usize,
     /// How large the guard's `change_bytes` may get without a further charge.
     allowed_change_bytes: usize,
+    /// The part of that for which nothing is charged.
+    uncharged_bytes: usize,
     /// The script has run to its end, although its reply may still fail.
     has_returned: bool,
     /// The buffer for the request of the current `redis.call`.
@@ -164,10 +167,12 @@ impl ScriptRun<'_, '_, '_> {
         let admitted = gate::admit(context.state, context.session, context.caller, command, args)?;
         if command.has(WRITE) {
             while context.guard.change_bytes() > self.allowed_change_bytes {
-                if let Err(error) = context
+                let (what, bytes) = ("logging the change", CHANGE_CHARGE_BYTES as u64);
+                let charged = context
                     .guard
-                    .charge_until_commit("logging the change", CHANGE_CHARGE_BYTES as u64)
-                {
+                    .require_machine_memory(what, bytes + self.uncharged_bytes as u64)
+                    .and_then(|()| context.guard.charge_until_commit(what, bytes));
+                if let Err(error) = charged {
                     let key = command.keys(args).next().unwrap_or_default();
                     let error = explain_shortage(context, key, error.into());
                     return Err(self.watchdog.borrow_mut().end(error));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redis::{
-    Client, ClientTlsConfig, Cmd, Connection, ConnectionAddr, FromRedisValue, Pipeline, RedisError,
-    TlsCertificates, Value,
+    Client, ClientTlsConfig, Cmd, Connection, ConnectionAddr, FromRedisValue, IntoConnectionInfo,
+    Pipeline, RedisError, TlsCertificates, Value,
 };
 
 use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
@@ -65,10 +65,13 @@ impl ConnectOptions {
 
     pub fn client(&self, url: &str) -> Result<Client, RemoteError> {
         let unusable = |what: String, cause: String| RemoteError::Unusable { server: what, cause };
-        let client = Client::open(url)
-            .map_err(|_| unusable("the URL".into(), format!("it must have the form {URL_FORM}")))?;
-        if !matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
-            return Ok(client);
+        let bad_url = |_| unusable("the URL".into(), format!("it must have the form {URL_FORM}"));
+        let info = url.into_connection_info().map_err(bad_url)?;
+        // The library would wait the whole timeout for each of its two `CLIENT SETINFO` replies.
+        let settings = info.redis_settings().clone().set_skip_set_lib_name();
+        let info = info.set_redis_settings(settings);
+        if !matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
+            return Client::open(info).map_err(bad_url);
         }
         let read = |path: &Option<String>| {
             let read = |path| {
@@ -80,7 +83,7 @@ impl ConnectOptions {
         let identity = read(&self.cert)?.zip(read(&self.private_key)?);
         let client_tls =
             identity.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
-        Client::build_with_tls(url, TlsCertificates { client_tls, root_cert: read(&self.cacert)? })
+        Client::build_with_tls(info, TlsCertificates { client_tls, root_cert: read(&self.cacert)? })
             .map_err(|error| unusable("the certificates".into(), error.to_string()))
     }
 }
@@ -95,7 +98,16 @@ pub fn open_connection(client: &Client, timeout: Duration) -> Result<Connection,
 
 /// Says why a connection failed. The system calls a timeout "temporarily unavailable".
 pub fn describe_failure(error: &RedisError) -> String {
-    if error.is_timeout() { TIMED_OUT.into() } else { with_tls_advice(error) }
+    if error.is_timeout() {
+        TIMED_OUT.into()
+    } else if error.is_connection_dropped() && !error.is_connection_refusal() {
+        let cause = with_tls_advice(error);
+        format!(
+            "{cause} (it closed the connection; its log may name a limit such as maxmemory-clients)"
+        )
+    } else {
+        with_tls_advice(error)
+    }
 }
 
 impl ServerUrl {

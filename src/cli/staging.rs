@@ -3,7 +3,7 @@
 use std::sync::Once;
 
 use parking_lot::Mutex;
-use redis::{Client, Cmd, cmd};
+use redis::{Client, Cmd, RedisResult, cmd};
 
 use super::remote::{Remote, RemoteError, open_connection};
 use super::terminal::{INTERRUPTED_STATUS, on_interrupt};
@@ -22,6 +22,8 @@ static IN_PROGRESS: Mutex<Option<(Client, String)>> = Mutex::new(None);
 pub struct StagedFilter<'a> {
     pub remote: &'a mut Remote,
     pub key: String,
+    /// Whether the server has confirmed that the key exists, and it has not been renamed since.
+    exists: bool,
 }
 
 impl<'a> StagedFilter<'a> {
@@ -35,7 +37,7 @@ impl<'a> StagedFilter<'a> {
         INSTALL_HANDLER.call_once(|| drop(on_interrupt(remove_and_exit)));
         let key = format!("{KEY_PREFIX}{:016x}", fastrand::u64(..));
         *IN_PROGRESS.lock() = Some((remote.client.clone(), key.clone()));
-        let staging = Self { remote, key };
+        let mut staging = Self { remote, key, exists: false };
         let mut commands = redis::pipe();
         commands
             .atomic()
@@ -44,6 +46,7 @@ impl<'a> StagedFilter<'a> {
             .arg(&staging.key)
             .arg(TTL_SECONDS);
         staging.remote.query_pipeline::<()>(&commands)?;
+        staging.exists = true;
         Ok(staging)
     }
 
@@ -62,7 +65,7 @@ impl<'a> StagedFilter<'a> {
     /// Renames the filter to `key`, with `deadline` as its expiry time in Unix milliseconds.
     /// Returns false if `key` exists and `replace` is false.
     pub fn rename_to(
-        self,
+        mut self,
         key: &[u8],
         deadline: Option<i64>,
         replace: bool,
@@ -75,24 +78,37 @@ impl<'a> StagedFilter<'a> {
             None => commands.atomic().cmd("PERSIST").arg(&self.key).ignore(),
         };
         commands.cmd(if replace { "RENAME" } else { "RENAMENX" }).arg(&self.key).arg(key);
-        self.remote.query_pipeline(&commands).map(|(renamed,)| renamed)
+        let (renamed,): (bool,) = self.remote.query_pipeline(&commands)?;
+        self.exists = !renamed;
+        Ok(renamed)
     }
 }
 
 impl Drop for StagedFilter<'_> {
     fn drop(&mut self) {
-        // If the server is unreachable, the key's TTL cleans up.
-        let _ = self.remote.query::<()>(cmd("DEL").arg(&self.key));
+        // The server may have closed the connection, so a new one is tried too.
+        let deleted = self.remote.query::<()>(cmd("DEL").arg(&self.key)).is_ok()
+            || delete(&self.remote.client, &self.key).is_ok();
+        if self.exists && !deleted {
+            eprintln!(
+                "The temporary key {} could not be deleted. It expires within a day.",
+                self.key
+            );
+        }
         *IN_PROGRESS.lock() = None;
     }
+}
+
+/// Deletes `key` over a connection of its own.
+fn delete(client: &Client, key: &str) -> RedisResult<()> {
+    cmd("DEL").arg(key).exec(&mut open_connection(client, CLEANUP_TIMEOUT)?)
 }
 
 fn remove_and_exit() {
     // The lock is held until the process exits, so that no new temporary key is created.
     let in_progress = IN_PROGRESS.lock();
     if let Some((client, key)) = &*in_progress {
-        let _ = open_connection(client, CLEANUP_TIMEOUT)
-            .and_then(|mut connection| cmd("DEL").arg(key).exec(&mut connection));
+        let _ = delete(client, key);
     }
     std::process::exit(INTERRUPTED_STATUS);
 }

@@ -1,7 +1,7 @@
 //! Starting and stopping.
 
-use std::io::Write;
-use std::net::{TcpListener, TcpStream};
+use std::io::Read;
+use std::net::TcpListener;
 
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
@@ -111,13 +111,9 @@ fn ping_tells_whether_a_server_is_up() {
 
 #[test]
 fn every_subcommand_gives_up_on_a_server_that_falls_silent() {
-    // It answers the handshake of the redis crate, which is two `CLIENT SETINFO`, and nothing more.
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("redis://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        let greet = |mut socket: TcpStream| socket.write_all(b"+OK\r\n+OK\r\n").map(|()| socket);
-        Vec::from_iter(listener.incoming().flatten().map(greet))
-    });
+    std::thread::spawn(move || Vec::from_iter(listener.incoming()));
     let directory = TempDir::new().unwrap();
     let file = directory.path().join("filter");
     let list = concat!(env!("CARGO_MANIFEST_DIR"), "/README.md");
@@ -136,4 +132,18 @@ fn every_subcommand_gives_up_on_a_server_that_falls_silent() {
             });
         }
     });
+}
+
+#[test]
+fn a_subcommand_starts_with_its_own_request_and_explains_a_closed_connection() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    let first_request = std::thread::spawn(move || {
+        let mut request = [0; 14];
+        listener.accept().unwrap().0.read_exact(&mut request).unwrap();
+        request
+    });
+    let (succeeded, output) = run(&["ping", "--url", &url]);
+    assert!(!succeeded && output.contains("it closed the connection"), "{output}");
+    assert_eq!(&first_request.join().unwrap(), b"*1\r\n$4\r\nPING\r\n");
 }

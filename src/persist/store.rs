@@ -204,7 +204,7 @@ impl Store {
             log.pause_past(plan.as_ref().and_then(|plan| plan.pause_after?.checked_add(lsn)));
         }
         if !log.saving.load(Relaxed) {
-            log.keep_large_units_before(full_lsn);
+            log.set_full_lsn(full_lsn);
         }
         // A huge batch of adds takes more room in the log than its filter does in a snapshot.
         if let Some(LogFailure::DiskFull(cause)) = log.failure()

@@ -54,7 +54,7 @@ const MAX_SMALL_UNIT_BYTES: usize = 2 << 20;
 /// With this much not written yet, further writes wait, so that a slow disk cannot fill the memory.
 const MAX_UNWRITTEN_BYTES: u64 = 8 << 20;
 
-/// Why writes are refused.
+/// Why writes are refused or paused.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LogFailure {
     /// The disk is full. The records are kept, and writing them is retried.
@@ -133,7 +133,7 @@ pub struct Log {
     pause_lsn: AtomicU64,
     /// From this LSN on, the disk is nearly full.
     refuse_lsn: AtomicU64,
-    /// Like `refuse_lsn`, but without the room that a snapshot takes only while it is written.
+    /// Like `refuse_lsn`, but unchanged during a snapshot, which takes room only for a while.
     full_lsn: AtomicU64,
     failure: Mutex<Option<LogFailure>>,
     /// Lets commands skip the lock on `failure` while there is none.
@@ -233,14 +233,14 @@ impl Log {
     /// Why all writes are refused, even deletes.
     #[inline]
     pub fn failure_for_deletes(&self) -> Option<LogFailure> {
-        self.failure().filter(|failure| !matches!(failure, LogFailure::AwaitsSnapshot))
+        self.failure().filter(|failure| !self.only_pauses_writes(failure))
     }
 
     /// Why writes other than deletes are refused.
     #[inline]
     pub fn failure_for_growth(&self) -> Option<LogFailure> {
         match self.failure() {
-            Some(LogFailure::AwaitsSnapshot) => None,
+            Some(failure) if self.only_pauses_writes(&failure) => None,
             failure => failure.or_else(|| self.is_nearly_full().then_some(LogFailure::NearlyFull)),
         }
     }
@@ -250,7 +250,7 @@ impl Log {
     #[inline]
     pub fn is_congested(&self) -> bool {
         match self.failure() {
-            Some(failure) => matches!(failure, LogFailure::AwaitsSnapshot),
+            Some(failure) => self.only_pauses_writes(&failure),
             None => {
                 self.unwritten_bytes() > MAX_UNWRITTEN_BYTES
                     || self.end_lsn() > self.pause_lsn.load(Relaxed)
@@ -344,7 +344,7 @@ impl Log {
         self.pause_lsn.store(lsn.unwrap_or(u64::MAX), Relaxed);
     }
 
-    pub(super) fn keep_large_units_before(&self, lsn: Option<u64>) {
+    pub(super) fn set_full_lsn(&self, lsn: Option<u64>) {
         self.full_lsn.store(lsn.unwrap_or(u64::MAX), Relaxed);
     }
 
@@ -430,9 +430,7 @@ impl Log {
     /// Makes all that has been written durable.
     pub fn sync(&self) -> Result<(), LogFailure> {
         let mut synced_lsn = self.synced_lsn.lock();
-        if let Some(failure @ (LogFailure::Broken(..) | LogFailure::AwaitsSnapshot)) =
-            self.failure()
-        {
+        if let Some(failure @ LogFailure::Broken(..)) = self.failure() {
             return Err(failure);
         }
         let now = self.clock.now();
@@ -450,8 +448,8 @@ impl Log {
         Ok(())
     }
 
-    /// Starts to refuse writes, and returns `failure`. It does not replace an earlier failure that
-    /// only a snapshot can clear, except with one that says more.
+    /// Starts to refuse or pause writes, and returns `failure`. It does not replace an earlier
+    /// failure that only a snapshot can clear, except that a pause can become a refusal.
     pub(super) fn fail(&self, failure: LogFailure) -> LogFailure {
         let mut current = self.failure.lock();
         match (&*current, &failure) {
@@ -500,6 +498,12 @@ impl Log {
     #[inline]
     pub(super) fn unwritten_bytes(&self) -> u64 {
         self.end_lsn().saturating_sub(self.written_lsn.load(Relaxed))
+    }
+
+    /// A cancelled snapshot leaves no log at all. Writes must then be refused, since nothing else
+    /// would keep them from being acknowledged.
+    fn only_pauses_writes(&self, failure: &LogFailure) -> bool {
+        matches!(failure, LogFailure::AwaitsSnapshot) && self.logs_to_disk.load(Relaxed)
     }
 
     fn must_sync(&self) -> bool {

@@ -206,6 +206,10 @@ impl Snapshotter<'_, '_> {
         cancelled: &AtomicBool,
     ) -> io::Result<SavedSnapshot> {
         let log_is_wanted = self.config.lock().appendonly;
+        if self.log.awaits_snapshot() {
+            // The segment is sound, and holds acknowledged writes. A failure is stored in the log.
+            let _ = self.log.sync();
+        }
         let mut attempt = || {
             self.disk.claim()?;
             self.log.switch_to(Some(Segment::temporary(self.disk, counter.start_new_log())?));
@@ -217,8 +221,8 @@ impl Snapshotter<'_, '_> {
         };
         let outcome: io::Result<SavedSnapshot> = attempt();
         match &outcome {
-            // Every write that hit the failure got an error reply, and its change is now in the
-            // snapshot or the temporary segment.
+            // Every write that hit the failure has got an error or is still waiting, and its change
+            // is now in the snapshot or the temporary segment.
             Ok(_) => self.log.clear_failure(|failure| !matches!(failure, LogFailure::DiskFull(_))),
             Err(error)
                 if error.kind() != io::ErrorKind::Interrupted

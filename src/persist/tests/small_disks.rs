@@ -1,8 +1,8 @@
 //! A disk that is smaller than the log would grow.
 
 use super::*;
-use crate::persist::LogFailure;
 use crate::persist::disk::Disk;
+use crate::persist::{FinalSave, LogFailure};
 
 const CAPACITY: usize = 2 << 20;
 const NEARLY_FULL: &str = "-MISCONF writes are refused because the disk is nearly full; free some space, or delete filters";
@@ -140,4 +140,16 @@ fn a_change_that_fits_neither_in_the_log_nor_in_a_snapshot_is_refused() {
     assert_eq!(server.run("EXISTS g h; DEL f"), ":0 :1");
     assert_eq!(server.run("PING; BF.ADD g a"), "+PONG :1");
     assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
+}
+
+#[test]
+fn no_write_is_acknowledged_after_the_snapshot_of_a_large_change_is_cancelled() {
+    let server = on_small_disk(Files::new());
+    let store = &server.state.store;
+    server.run("BF.ADD f a");
+    store.log.fail(LogFailure::AwaitsSnapshot);
+    store.prepare_close(FinalSave::Never).unwrap();
+    store.save_for_large_change().unwrap_err();
+    assert_eq!(server.run("BF.ADD f b; DEL f").matches("-MISCONF").count(), 2);
+    assert_eq!(restart(&server, Crash::PowerLoss, &[]).run("BF.EXISTS f a"), ":1");
 }

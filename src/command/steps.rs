@@ -142,7 +142,7 @@ impl Steps<'_> {
     }
 
     fn log(&mut self, staged: &StagedValue, shard: ShardSet) -> Result {
-        let log = &self.unlocked.state.store.log;
+        let store = &self.unlocked.state.store;
         let pieces =
             with_shards(&mut self.unlocked, shard, |context| Ok(staged.insert(context.guard)))?;
         let mut unsynced = 0;
@@ -152,10 +152,10 @@ impl Steps<'_> {
                 require_unchanged(context, staged.is_in_place(context.guard))?;
                 Ok(staged.log(context.guard, pieces.iter().cloned()))
             })?;
-            log.flush().map_err(Error::writes_refused)?;
+            store.flush().map_err(Error::writes_refused)?;
             if unsynced >= SYNC_EVERY_BYTES {
                 unsynced = 0;
-                log.sync().map_err(Error::writes_refused)?;
+                store.log.sync().map_err(Error::writes_refused)?;
             }
             waits_for_replicas = waits_for_replicas && self.wait_for_replicas();
         }

@@ -233,8 +233,19 @@ impl Store {
         }
     }
 
+    /// Like [`Log::flush`], but takes a snapshot if that must replace the log. Call with no shard
+    /// locked.
+    pub fn flush(&self) -> Result<(), LogFailure> {
+        loop {
+            match self.log.flush() {
+                Err(LogFailure::AwaitsSnapshot) => self.save_for_large_change()?,
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// Takes the snapshot that a large change waits for, unless another thread has.
-    pub fn save_for_large_change(&self) -> Result<(), LogFailure> {
+    pub(super) fn save_for_large_change(&self) -> Result<(), LogFailure> {
         let mut counter = self.snapshot_lock.lock();
         if !self.log.awaits_snapshot() {
             return Ok(());

@@ -234,7 +234,7 @@ impl Follower {
         drop(replay);
         // Flush even without new records, because the previous link may have left some that are not
         // logged yet.
-        store.log.flush().map_err(unlogged)
+        store.flush().map_err(unlogged)
     }
 }
 

@@ -47,15 +47,12 @@ impl Server {
 
     /// Waits until the changes before `lsn` are in the log, or in a snapshot that replaces it.
     pub async fn commit(&self, lsn: u64) -> Result<(), LogFailure> {
-        loop {
-            match self.group_commit.commit(lsn).await {
-                Err(LogFailure::AwaitsSnapshot) => {
-                    let state = self.state.clone();
-                    let saving = spawn_blocking(move || state.store.save_for_large_change());
-                    saving.await.expect("a snapshot does not panic")?;
-                }
-                outcome => return outcome,
+        match self.group_commit.commit(lsn).await {
+            Err(LogFailure::AwaitsSnapshot) => {
+                let state = self.state.clone();
+                spawn_blocking(move || state.store.flush()).await.expect("a flush does not panic")
             }
+            outcome => outcome,
         }
     }
 }

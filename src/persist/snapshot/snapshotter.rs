@@ -99,7 +99,14 @@ impl Snapshotter<'_, '_> {
         }
         self.log.saving.store(true, Relaxed);
         let outcome = if self.log_is_healthy() {
-            self.save_with_log(counter, cancelled)
+            self.save_with_log(counter, cancelled).or_else(|error| {
+                // A large change has come meanwhile, and needs the other kind of snapshot.
+                if self.log.awaits_snapshot() {
+                    self.save_without_log(counter, cancelled)
+                } else {
+                    Err(error)
+                }
+            })
         } else {
             self.save_without_log(counter, cancelled)
         };

@@ -1,5 +1,7 @@
 //! A disk that is smaller than the log would grow.
 
+use parking_lot::Mutex;
+
 use super::*;
 use crate::persist::disk::Disk;
 use crate::persist::{FinalSave, LogFailure};
@@ -152,4 +154,19 @@ fn no_write_is_acknowledged_after_the_snapshot_of_a_large_change_is_cancelled() 
     store.save_for_large_change().unwrap_err();
     assert_eq!(server.run("BF.ADD f b; DEL f").matches("-MISCONF").count(), 2);
     assert_eq!(restart(&server, Crash::PowerLoss, &[]).run("BF.EXISTS f a"), ":1");
+}
+
+#[test]
+fn a_save_succeeds_although_a_large_change_comes_meanwhile() {
+    let server = on_small_disk(Files::new());
+    server.run("BF.ADD f a");
+    let log = Mutex::new(Some(server.state.store.log.clone()));
+    server.disk.observe(move |_, name| {
+        if let Some(log) = log.lock().take_if(|_| name.starts_with(SNAPSHOT)) {
+            log.fail(LogFailure::AwaitsSnapshot);
+        }
+        false
+    });
+    assert_eq!(server.run("SAVE; BF.ADD f b"), "+OK :1");
+    assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
 }

@@ -243,7 +243,7 @@ impl<'a> ShardGuard<'a> {
     /// before recording them.
     #[inline]
     pub fn charge_for_records(&mut self, bytes: u64) -> Result<(), Error> {
-        self.require_disk_room(bytes)?;
+        self.require_log_or_snapshot_room(bytes)?;
         if self.recording && bytes >= MIN_CHARGED_RECORD_BYTES {
             let prepaid = bytes.min(self.prepaid_bytes);
             self.charge_until_commit("logging the change", bytes - prepaid)?;
@@ -255,7 +255,7 @@ impl<'a> ShardGuard<'a> {
     /// Like [`Self::charge_for_records`], but one chunk of a dump needs no room in `maxmemory`, so
     /// that a filter which fits can always be loaded.
     pub fn charge_for_chunk(&mut self, bytes: u64) -> Result<(), Error> {
-        self.require_disk_room(bytes)?;
+        self.require_log_or_snapshot_room(bytes)?;
         if self.recording {
             self.require_machine_memory("logging the change", bytes)?;
         }
@@ -265,23 +265,29 @@ impl<'a> ShardGuard<'a> {
     /// Fails if `bytes` more of records would fit neither in the log nor in a snapshot. Such a
     /// change could not be undone, and would keep even deletes out of the log.
     #[inline]
-    fn require_disk_room(&mut self, bytes: u64) -> Result<(), Error> {
+    fn require_log_or_snapshot_room(&mut self, bytes: u64) -> Result<(), Error> {
         let total = bytes + self.effects.records.bytes.len() as u64;
-        if self.recording && total >= MIN_CHARGED_RECORD_BYTES {
-            // A filter may grow for the new items, but seldom by half of their records.
-            let snapshot_bytes = self.keyspace.budget.used() + bytes / 2;
-            let bytes = total.min(snapshot_bytes);
-            let room = self.keyspace.log.disk_room();
-            if bytes > room {
-                self.effects.shortage = Some(Shortage::Disk { bytes, room });
-                return Err(Error::OutOfMemory);
-            }
+        if total < MIN_CHARGED_RECORD_BYTES {
+            return Ok(());
+        }
+        // A filter may grow for the new items, but seldom by half of their records.
+        let snapshot_bytes = self.keyspace.budget.used() + bytes / 2;
+        self.require_disk_room(total.min(snapshot_bytes))
+    }
+
+    fn require_disk_room(&mut self, bytes: u64) -> Result<(), Error> {
+        let room = self.keyspace.log.disk_room();
+        if self.recording && bytes > room {
+            self.effects.shortage = Some(Shortage::Disk { bytes, room });
+            return Err(Error::OutOfMemory);
         }
         Ok(())
     }
 
     /// Charges for all records of a transaction, so that it does not fail halfway.
     pub fn prepay_records(&mut self, bytes: u64) -> Result<(), Error> {
+        // It may reserve filters of any size, so it cannot count on a snapshot to fit.
+        self.require_disk_room(bytes)?;
         self.charge_for_records(bytes)?;
         self.prepaid_bytes = bytes;
         Ok(())

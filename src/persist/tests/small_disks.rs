@@ -170,3 +170,16 @@ fn a_save_succeeds_although_a_large_change_comes_meanwhile() {
     assert_eq!(server.run("SAVE; BF.ADD f b"), "+OK :1");
     assert_eq!(restart(&server, Crash::Kill, &[]).contents(), server.contents());
 }
+
+#[test]
+fn a_transaction_that_the_disk_cannot_take_is_refused_whole() {
+    let server = on_small_disk(Files::new());
+    let mut client = server.connect();
+    client.run("MULTI; BF.RESERVE g 0.01 2000000");
+    for first in [0, 100_000] {
+        let items = Vec::from_iter(first..first + 100_000);
+        client.send(&redis::cmd("BF.MADD").arg("g").arg(items).get_packed_command());
+    }
+    assert!(client.run("EXEC").starts_with("-EXECABORT Transaction discarded because of: MISCONF"));
+    assert_eq!(server.run("EXISTS g; PING"), ":0 +PONG");
+}

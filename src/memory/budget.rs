@@ -90,8 +90,8 @@ impl Budget {
     /// small container that is less than their limits.
     pub fn working_memory(&self) -> u64 {
         let machine = self.machine.load(Relaxed);
-        // A higher limit is meant for swap, or for filters whose pages stay unwritten.
-        if self.limit() > machine {
+        // More than the machine has is meant for swap, or for filters whose pages stay unwritten.
+        if self.limit().max(self.used()) > machine {
             return u64::MAX;
         }
         let taken = PROCESS_BYTES + self.used() + self.fragmentation();

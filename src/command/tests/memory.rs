@@ -216,3 +216,10 @@ fn a_script_is_stopped_before_its_changes_fill_a_small_machine() {
     assert!(error.contains("the machine's memory leaves"), "{error}");
     assert_eq!(server.run("EXISTS w"), ":0");
 }
+
+#[test]
+fn unwritten_filters_beyond_the_machine_leave_clients_their_limit() {
+    let server = in_small_container();
+    server.run("CONFIG SET maxmemory 0; BF.RESERVE f 0.01 200000000; CONFIG SET maxmemory 102mb");
+    assert_eq!(server.call(cmd("BF.EXISTS").arg("f").arg(vec![0_u8; 12 << 20])), Ok(0));
+}

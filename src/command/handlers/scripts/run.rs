@@ -56,7 +56,7 @@ pub fn run_script(
 
     let watchdog = Rc::new(RefCell::new(Watchdog::new(context)));
     context.guard.track_created();
-    // Only charged changes are checked against the machine's memory, so a small one gets few others.
+    // The machine's memory is checked only with a charge, so on a small machine they start early.
     let working_memory = context.state.store.keyspace.budget().working_memory();
     let uncharged_bytes = max_bytes.min(working_memory as usize / UNCHARGED_CHANGES_DIVISOR);
     let mut script_run = ScriptRun {

@@ -19,6 +19,9 @@ use crate::keyspace::{ShardSet, lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, Requests};
 use crate::state::{ClientState, ServerState};
 
+/// The records of a smaller transaction are not charged in advance, because they are few.
+const MAX_UNPAID_QUEUE_BYTES: usize = 256 << 10;
+
 /// Runs `requests` in order, and returns how many it consumed. It stops early once `pause_at` bytes
 /// of replies are unsent, or the connection must first run a deferred operation, free memory,
 /// close, or let others go first.
@@ -301,6 +304,8 @@ impl Dispatcher<'_> {
         };
         if queue.size() > MAX_QUICK_BYTES {
             context.begin_long_work();
+        }
+        if queue.size() > MAX_UNPAID_QUEUE_BYTES {
             context.guard.prepay_records(estimate_records(queue, queued_batches)).map_err(
                 |error| explain_shortage(&mut context, b"", error.into()).aborting_transaction(),
             )?;

@@ -2,20 +2,22 @@
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::database::{Database, Entry};
-use super::key::{HashedKey, Key, KeyHasher};
+use super::key::{HashedKey, Key, KeyHasher, SHARDS};
 use super::locks::{LockMode, ShardLock, ShardLocks, lock_shards, try_lock_shards};
 use super::long_hold::LongHold;
 use super::shard::ShardData;
+use super::stored_value::StoredValue;
 use super::{Clock, Keyspace, KeyspaceStats, ShardSet};
 use crate::config::Db;
 use crate::filter::Error;
 use crate::memory::{Garbage, Shortage, TemporaryCharge};
 use crate::value::dump::CHUNK_BYTES;
-use crate::value::{Record, RecordBuffer};
+use crate::value::{Record, RecordBuffer, Value};
 
 /// A value this large takes long enough to free that other clients would notice, so it is freed
 /// after unlocking.
@@ -396,6 +398,12 @@ impl<'a> ShardGuard<'a> {
         self.is_live(entry).then_some((entry, &mut *self.effects, &self.now))
     }
 
+    /// Returns an entry for a value that has been charged for, and that counts as just used.
+    pub(super) fn new_entry(&self, value: Value, deadline: Option<NonZeroU64>) -> Entry {
+        let Keyspace { budget, access_clock, .. } = self.keyspace;
+        Entry::new(StoredValue::new(value, budget), deadline, access_clock.now())
+    }
+
     /// Removes the entry, expired or not, and releases the charge for its key's heap bytes.
     pub(super) fn take(&mut self, db: Db, key: &[u8]) -> Option<Entry> {
         let entry = self.database_mut(db, key).remove(key)?;
@@ -421,6 +429,13 @@ impl<'a> ShardGuard<'a> {
         self.keyspace.budget.release(old.key_heap_cost());
         if !old.is_empty() {
             self.effects.garbage.push(Box::new(old));
+        }
+    }
+
+    /// Exchanges two databases, without logging that. All shards must be locked.
+    pub(super) fn swap_databases(&mut self, first: Db, second: Db) {
+        for shard in 0..SHARDS {
+            self.data_mut(shard).databases.swap(first.into(), second.into());
         }
     }
 

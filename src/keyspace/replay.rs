@@ -1,8 +1,8 @@
 //! Applying logged records. Replay reads no clock and no setting, and ignores the memory limit.
 
-use super::database::{Database, Entry};
+use super::database::Database;
 use super::key::{Key, SHARDS};
-use super::stored_value::{KEY_OVERHEAD, StoredValue};
+use super::stored_value::KEY_OVERHEAD;
 use super::writer::DatabaseWriter;
 use super::{Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::config::Db;
@@ -106,11 +106,7 @@ impl<'a> Replay<'a> {
                 guard.discard(db, key);
                 let value = Value::new(spec).map_err(ApplyError::from)?;
                 budget.charge(value.memory() + KEY_OVERHEAD + Key::heap_cost(key));
-                let entry = Entry::new(
-                    StoredValue::new(value, budget),
-                    None,
-                    guard.keyspace.access_clock.now(),
-                );
+                let entry = guard.new_entry(value, None);
                 guard.database_mut(db, key).insert(key, entry);
             }
             Record::Change(record) => {
@@ -141,11 +137,7 @@ impl<'a> Replay<'a> {
                 let (db, key) = target?;
                 require_key(guard.move_entry((db, key), (to, key)))?;
             }
-            Record::SwapDatabases(first, second) => {
-                (0..SHARDS).for_each(|shard| {
-                    guard.data_mut(shard).databases.swap(first.into(), second.into())
-                });
-            }
+            Record::SwapDatabases(first, second) => guard.swap_databases(first, second),
             Record::Delete => {
                 let (db, key) = target?;
                 require_key(guard.entry(db, key).is_some())?;

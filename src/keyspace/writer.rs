@@ -8,7 +8,7 @@ use super::database::{Database, Entry};
 use super::encode::encode_metadata;
 use super::guard::{LazyTime, ShardGuard};
 use super::key::{Key, SHARDS};
-use super::stored_value::{KEY_OVERHEAD, StoredValue};
+use super::stored_value::KEY_OVERHEAD;
 use crate::config::Db;
 use crate::filter::Error;
 use crate::value::{ChangeRecorder, Record, Value, ValueSpec};
@@ -73,11 +73,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         if !budget.try_charge_freeing(cost, &mut self.guard.effects.garbage) {
             budget.charge(cost);
         }
-        let entry = Entry::new(
-            StoredValue::new(value, budget),
-            deadline,
-            self.guard.keyspace.access_clock.now(),
-        );
+        let entry = self.guard.new_entry(value, deadline);
         self.insert(key, entry, Contents::Empty);
         Some(Ok(()))
     }
@@ -184,8 +180,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             for table in both.map(|db| databases[usize::from(db)].table()) {
                 both.into_iter().for_each(|db| watchers.mark_present_dirty(db, table));
             }
-            self.guard.data_mut(shard).databases.swap(self.db.into(), other.into());
         }
+        self.guard.swap_databases(self.db, other);
         if let Some(keys) = &mut self.guard.created {
             let swapped =
                 |db| both.iter().position(|&one| one == db).map_or(db, |index| both[1 - index]);
@@ -247,11 +243,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         }
         let value = build().inspect_err(|_| budget.release(charged))?;
         budget.release(memory - value.memory());
-        Ok(Entry::new(
-            StoredValue::new(value, budget),
-            deadline,
-            self.guard.keyspace.access_clock.now(),
-        ))
+        Ok(self.guard.new_entry(value, deadline))
     }
 
     /// Records and stores an entry that has been charged for, replacing any that the key has.

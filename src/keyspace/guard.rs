@@ -26,6 +26,9 @@ const MIN_DEFERRED_FREE_BYTES: u64 = 1 << 20;
 /// Fewer records than this need no charge, because the log bounds how much it has not written.
 const MIN_CHARGED_RECORD_BYTES: u64 = 1 << 20;
 
+/// What an `OOM` error calls the memory for records.
+const LOGGING: &str = "logging the change";
+
 pub(super) type KeySet = HashSet<(Db, Key), KeyHasher>;
 
 /// The work that guards leave for their owner to do after unlocking.
@@ -248,7 +251,7 @@ impl<'a> ShardGuard<'a> {
         self.require_log_or_snapshot_room(bytes)?;
         if self.recording && bytes >= MIN_CHARGED_RECORD_BYTES {
             let prepaid = bytes.min(self.prepaid_bytes);
-            self.charge_until_commit("logging the change", bytes - prepaid)?;
+            self.charge_until_commit(bytes - prepaid)?;
             self.prepaid_bytes -= prepaid;
         }
         Ok(())
@@ -259,7 +262,7 @@ impl<'a> ShardGuard<'a> {
     pub fn charge_for_chunk(&mut self, bytes: u64) -> Result<(), Error> {
         self.require_log_or_snapshot_room(bytes)?;
         if self.recording {
-            self.require_machine_memory("logging the change", bytes)?;
+            self.require_machine_memory(LOGGING, bytes)?;
         }
         self.charge_for_records(bytes.saturating_sub(CHUNK_BYTES as u64))
     }
@@ -295,10 +298,17 @@ impl<'a> ShardGuard<'a> {
         Ok(())
     }
 
-    /// Charges `bytes` of working memory, for `what`, until the log has written the guard's records.
-    pub fn charge_until_commit(&mut self, what: &'static str, bytes: u64) -> Result<(), Error> {
+    /// Charges for `bytes` more of a script's changes. The machine must also have room for the
+    /// `uncharged_bytes` that the script was allowed at its start.
+    pub fn charge_for_script(&mut self, bytes: u64, uncharged_bytes: u64) -> Result<(), Error> {
+        self.require_machine_memory(LOGGING, bytes + uncharged_bytes)?;
+        self.charge_until_commit(bytes)
+    }
+
+    /// Charges `bytes` of working memory until the log has written the guard's records.
+    fn charge_until_commit(&mut self, bytes: u64) -> Result<(), Error> {
         if bytes > 0 {
-            let charge = self.charge_temporarily(what, bytes)?;
+            let charge = self.charge_temporarily(LOGGING, bytes)?;
             self.effects.temporary_charges.push(charge);
         }
         Ok(())
@@ -315,7 +325,7 @@ impl<'a> ShardGuard<'a> {
     }
 
     /// Fails if the machine has no room for `bytes` of working memory, whatever the limits allow.
-    pub fn require_machine_memory(&mut self, what: &'static str, bytes: u64) -> Result<(), Error> {
+    fn require_machine_memory(&mut self, what: &'static str, bytes: u64) -> Result<(), Error> {
         if bytes > self.keyspace.budget.machine_free() {
             self.effects.shortage = Some(Shortage::Machine { what, bytes });
             return Err(Error::OutOfMemory);

@@ -167,12 +167,10 @@ impl ScriptRun<'_, '_, '_> {
         let admitted = gate::admit(context.state, context.session, context.caller, command, args)?;
         if command.has(WRITE) {
             while context.guard.change_bytes() > self.allowed_change_bytes {
-                let (what, bytes) = ("logging the change", CHANGE_CHARGE_BYTES as u64);
-                let charged = context
+                if let Err(error) = context
                     .guard
-                    .require_machine_memory(what, bytes + self.uncharged_bytes as u64)
-                    .and_then(|()| context.guard.charge_until_commit(what, bytes));
-                if let Err(error) = charged {
+                    .charge_for_script(CHANGE_CHARGE_BYTES as u64, self.uncharged_bytes as u64)
+                {
                     let key = command.keys(args).next().unwrap_or_default();
                     let error = explain_shortage(context, key, error.into());
                     return Err(self.watchdog.borrow_mut().end(error));

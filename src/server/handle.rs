@@ -8,8 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::commit::GroupCommit;
 use crate::config::Primary;
-use crate::persist::FinalSave;
-use crate::persist::LogFailure;
+use crate::persist::{FinalSave, LogFailure};
 use crate::replication::ReplicaHub;
 use crate::state::ServerState;
 
@@ -18,7 +17,7 @@ pub type PrimaryCheck = Box<dyn Fn(&Arc<ServerState>, &Primary) -> Option<io::Er
 
 pub struct Server {
     pub state: Arc<ServerState>,
-    pub group_commit: Arc<GroupCommit>,
+    group_commit: Arc<GroupCommit>,
     pub hub: ReplicaHub,
     /// Wakes the connections that were held up by long work.
     pub(super) long_work_ended: Notify,

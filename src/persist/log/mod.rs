@@ -3,7 +3,7 @@
 //!
 //! `queue` holds the frames until they are written, and `segment` is one file. `backlog` keeps the
 //! latest frames in memory. Each replica reads them through a `backlog_reader`, and during its full
-//! sync through a `spool` as well.
+//! sync through a `spool` as well. `failure` says why writes are refused or paused.
 //!
 //! There are three ways to point into the log:
 //!
@@ -19,19 +19,20 @@
 
 mod backlog;
 mod backlog_reader;
+mod failure;
 mod queue;
 mod segment;
 mod spool;
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use parking_lot::{Mutex, MutexGuard};
 
 pub use backlog_reader::BacklogReader;
+pub use failure::LogFailure;
 pub use segment::Segment;
 pub use spool::SpoolingReader;
 
@@ -41,6 +42,7 @@ use crate::config::Fsync;
 use crate::keyspace::{Clock, RecordLog};
 use crate::memory::Budget;
 use backlog::Backlog;
+use failure::CurrentFailure;
 use queue::FrameQueue;
 
 /// The time between syncs under `everysec`. It is a little under a second, because the job that
@@ -53,43 +55,6 @@ const SYNC_OVERDUE_MS: u64 = 2_000;
 const MAX_SMALL_UNIT_BYTES: usize = 2 << 20;
 /// With this much not written yet, further writes wait, so that a slow disk cannot fill the memory.
 const MAX_UNWRITTEN_BYTES: u64 = 8 << 20;
-
-/// Why writes are refused or paused.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum LogFailure {
-    /// The disk is full. The records are kept, and writing them is retried.
-    #[error("the log cannot be written: {0}")]
-    DiskFull(Arc<str>),
-    /// The rest of the disk is kept for deletes. Only [`Log::failure_for_growth`] returns this.
-    #[error("the disk is nearly full; free some space, or delete filters")]
-    NearlyFull,
-    /// A unit is too large for the disk, so the segment is abandoned. Writes wait until a snapshot
-    /// has taken its place.
-    #[error("the log has no room for a large change, which waits for a snapshot")]
-    AwaitsSnapshot,
-    /// A write or sync failed, so the segment's contents are unknown. A successful snapshot clears
-    /// this. The fields are what went wrong, and why.
-    #[error("the log {0}: {1}")]
-    Broken(&'static str, Arc<str>),
-    /// A snapshot failed while there was no healthy log. A successful snapshot clears this.
-    #[error("a snapshot cannot be written: {0}")]
-    SnapshotFailed(Arc<str>),
-}
-
-impl LogFailure {
-    fn sync_failed(cause: impl ToString) -> Self {
-        Self::Broken("could not be synced", cause.to_string().into())
-    }
-
-    fn from_write_error(error: &io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                Self::DiskFull(error.to_string().into())
-            }
-            _ => Self::Broken("cannot be written", error.to_string().into()),
-        }
-    }
-}
 
 /// The state of writing to the current segment.
 #[derive(Default)]
@@ -135,9 +100,7 @@ pub struct Log {
     refuse_lsn: AtomicU64,
     /// Like `refuse_lsn`, but unchanged during a snapshot, which takes room only for a while.
     full_lsn: AtomicU64,
-    failure: Mutex<Option<LogFailure>>,
-    /// Lets commands skip the lock on `failure` while there is none.
-    has_failure: AtomicBool,
+    failure: CurrentFailure,
     clock: Clock,
     /// When the last successful sync began, in milliseconds.
     last_sync_time: AtomicU64,
@@ -207,8 +170,7 @@ impl Log {
             pause_lsn: u64::MAX.into(),
             refuse_lsn: u64::MAX.into(),
             full_lsn: u64::MAX.into(),
-            failure: Mutex::default(),
-            has_failure: false.into(),
+            failure: CurrentFailure::default(),
             last_sync_time: clock.now().into(),
             clock,
             disk_bytes: 0.into(),
@@ -223,7 +185,7 @@ impl Log {
 
     #[inline]
     pub fn failure(&self) -> Option<LogFailure> {
-        if self.has_failure.load(Acquire) { self.failure.lock().clone() } else { None }
+        self.failure.get()
     }
 
     pub(super) fn awaits_snapshot(&self) -> bool {
@@ -448,31 +410,13 @@ impl Log {
         Ok(())
     }
 
-    /// Starts to refuse or pause writes, and returns `failure`. It does not replace an earlier
-    /// failure that only a snapshot can clear, except that a pause can become a refusal.
+    /// See [`CurrentFailure::set`].
     pub(super) fn fail(&self, failure: LogFailure) -> LogFailure {
-        let mut current = self.failure.lock();
-        match (&*current, &failure) {
-            (None, LogFailure::AwaitsSnapshot) => tracing::warn!("pausing writes: {failure}"),
-            (None, _)
-            | (
-                Some(LogFailure::AwaitsSnapshot),
-                LogFailure::Broken(..) | LogFailure::SnapshotFailed(_),
-            ) => tracing::error!("refusing writes: {failure}"),
-            (Some(LogFailure::DiskFull(_)), _) => {}
-            (Some(_), _) => return failure,
-        }
-        *current = Some(failure.clone());
-        self.has_failure.store(true, Release);
-        failure
+        self.failure.set(failure)
     }
 
     pub(super) fn clear_failure(&self, is_resolved: impl FnOnce(&mut LogFailure) -> bool) {
-        let mut current = self.failure.lock();
-        if current.take_if(is_resolved).is_some() {
-            tracing::info!("accepting writes again");
-            self.has_failure.store(false, Release);
-        }
+        self.failure.clear_if(is_resolved);
     }
 
     /// Writes all pending frames to the segment, or discards them if there is no segment.

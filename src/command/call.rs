@@ -30,7 +30,7 @@ pub fn call(
         }
         context.begin_long_work();
     }
-    if !context.session.attempts.is_shown {
+    if !context.session.attempts.was_shown_to_monitors {
         show_to_monitors(
             &context.state.monitors,
             context.session,
@@ -53,7 +53,7 @@ pub fn call(
             match outcome {
                 Ok(()) if context.buffers.continuation.is_some() => return,
                 Ok(()) => {}
-                Err(error) if error == HELD_UP => return context.session.hold_up_shown_request(),
+                Err(error) if error == HELD_UP => return context.session.retry_later(),
                 Err(error) => {
                     let key = command.keys(requests.get(0)).next().unwrap_or_default();
                     replies.error(&explain_shortage(context, key, error).0);

@@ -230,7 +230,7 @@ impl Dispatcher<'_> {
             let args = requests.get(0).skip(command.name_argument_count());
             match continuation(unlocked, args, self.replies) {
                 Ok(()) => {}
-                Err(error) if error == errors::HELD_UP => self.session.hold_up_shown_request(),
+                Err(error) if error == errors::HELD_UP => self.session.retry_later(),
                 Err(error) => self.replies.error(&error.0),
             }
         }

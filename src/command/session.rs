@@ -41,8 +41,7 @@ pub enum HeldUp {
 pub(super) struct Attempts {
     /// How often it has been begun in steps, and given up because its keys changed.
     pub conflicts: u8,
-    /// Monitors have seen it.
-    pub is_shown: bool,
+    pub was_shown_to_monitors: bool,
 }
 
 /// Others wait for all the scripts of a transaction, so `BUSY` and `SCRIPT KILL` treat them as one.
@@ -194,10 +193,10 @@ impl Session {
         }
     }
 
-    /// Has a request tried again whose handler has begun, and changed nothing.
-    pub(super) fn hold_up_shown_request(&mut self) {
+    /// Holds up a request whose handler has begun but changed nothing. Monitors do not see it again.
+    pub(super) fn retry_later(&mut self) {
         self.held_up = Some(HeldUp::MaybeLong);
-        self.attempts.is_shown = true;
+        self.attempts.was_shown_to_monitors = true;
     }
 
     /// Call after each write, whether it is logged or not.

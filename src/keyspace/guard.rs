@@ -155,7 +155,7 @@ impl<'a> ShardGuard<'a> {
     /// not join them, or the shards might never be free.
     #[inline]
     pub fn would_starve_writer(&self) -> bool {
-        self.long_hold.is_none() && self.keyspace.long_holds.keep_writer_waiting(self.shards)
+        self.long_hold.is_none() && self.keyspace.long_holds.has_waiting_writer(self.shards)
     }
 
     /// Starts to note which values are created, for [`Self::take_created`].

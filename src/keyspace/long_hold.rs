@@ -32,8 +32,9 @@ impl LongHolds {
         self.wanted.fetch_or(1 << shard, Relaxed);
     }
 
+    /// Whether a writer waits for a long hold on any of `shards`.
     #[inline]
-    pub fn keep_writer_waiting(&self, shards: ShardSet) -> bool {
+    pub fn has_waiting_writer(&self, shards: ShardSet) -> bool {
         ShardSet(shards.0 & self.wanted.load(Relaxed)).indexes().any(|shard| self.includes(shard))
     }
 

@@ -88,7 +88,7 @@ impl Budget {
 
     /// What filters leave of the machine's memory, for client buffers and temporary charges. In a
     /// small container that is less than their limits.
-    pub fn working_memory(&self) -> u64 {
+    pub fn room_beside_filters(&self) -> u64 {
         let machine = self.machine.load(Relaxed);
         // More than the machine has is meant for swap, or for filters whose pages stay unwritten.
         if self.limit().max(self.used()) > machine {
@@ -100,14 +100,14 @@ impl Budget {
 
     /// The most that the machine's memory leaves for all client buffers.
     pub fn room_for_clients(&self) -> u64 {
-        let left = self.working_memory().saturating_sub(self.temporary.load(Relaxed));
+        let left = self.room_beside_filters().saturating_sub(self.temporary.load(Relaxed));
         left.max(MIN_WORKING_BYTES / 2)
     }
 
     /// How many more bytes of temporary memory the machine can take now.
     pub fn machine_free(&self) -> u64 {
         let taken = self.temporary.load(Relaxed) + self.clients.load(Relaxed) as u64;
-        self.working_memory().saturating_sub(taken)
+        self.room_beside_filters().saturating_sub(taken)
     }
 
     /// How many more bytes can be charged now.

@@ -33,7 +33,7 @@ pub fn hand_off_thread() {
 
 /// Lets every connection of this thread that has input take its turn first.
 pub async fn yield_to_others() {
-    // This polls the sockets, but then runs the yielding task ahead of those that have become ready.
+    // Tokio polls the sockets here, but then runs this task ahead of those that have become ready.
     yield_now().await;
     // A task that wakes itself goes to the back of the queue.
     let mut has_waited = false;

@@ -5,8 +5,8 @@ use super::prelude::*;
 use super::replication::require_replica_format;
 use crate::keyspace::DatabaseWriter;
 
-/// The file format that their records came with.
-const FORMAT: i64 = 2;
+/// The first format version that has the records of these commands.
+const MIN_FORMAT: i64 = 2;
 
 pub fn move_key(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let key = &args[0];
@@ -16,7 +16,7 @@ pub fn move_key(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
     }
     let can_move = context.get(key).is_some() && context.guard.get(to, key).is_none();
     if can_move {
-        require_replica_format(context, FORMAT)?;
+        require_replica_format(context, MIN_FORMAT)?;
         context.writer().move_to(key, to);
     }
     replies.integer(can_move);
@@ -29,7 +29,7 @@ pub fn swap(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     }
     let (first, second) = (database(&args[0])?, database(&args[1])?);
     if first != second {
-        require_replica_format(context, FORMAT)?;
+        require_replica_format(context, MIN_FORMAT)?;
         DatabaseWriter::new(context.guard, first).swap_with(second);
     }
     replies.ok();

@@ -14,8 +14,8 @@ use crate::state::{ClientAddress, LinkStatus, Replica, ReplicationPosition};
 /// know are refused meanwhile.
 const OLDEST_REPLICA_FORMAT: i64 = 1;
 
-/// Fails if a replica could not read records that came with `format`. Call with a shard locked,
-/// which a new replica's snapshot waits for.
+/// Fails if a replica reads only a format older than `format`. Call with a shard locked, so that no
+/// new replica can begin its snapshot meanwhile.
 pub(super) fn require_replica_format(context: &Context<'_, '_>, format: i64) -> Result {
     let replicas = context.state.role.state().replicas;
     if replicas.iter().any(|replica| replica.format < format) {

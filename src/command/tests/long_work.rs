@@ -134,7 +134,7 @@ fn a_batch_on_a_long_chain_counts_as_long_work() {
         let mut effects = WriteEffects::default();
         let guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
         let value = guard.get(0, key.as_bytes()).unwrap().value.read();
-        value.bloom().unwrap().most_probes(1_000)
+        value.bloom().unwrap().max_probes(1_000)
     };
     assert_eq!((probes("even"), probes("doubling")), (101_000, 1_000));
     add(&server, "even", 0..200);

@@ -178,7 +178,7 @@ impl BloomFilter {
     }
 
     /// Estimates how many lookups in sub-filters a batch of `items` needs at most.
-    pub fn most_probes(&self, items: u64) -> u64 {
+    pub fn max_probes(&self, items: u64) -> u64 {
         let present = match self {
             Self::Native(filter) => filter.chain.len(),
             Self::Windowed(filter) => {

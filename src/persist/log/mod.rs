@@ -444,8 +444,8 @@ impl Log {
         self.end_lsn().saturating_sub(self.written_lsn.load(Relaxed))
     }
 
-    /// A cancelled snapshot leaves no log at all. Writes must then be refused, since nothing else
-    /// would keep them from being acknowledged.
+    /// Whether writes wait instead of failing. They can wait only while records go to the disk: after
+    /// a cancelled snapshot they would be acknowledged without being logged.
     fn only_pauses_writes(&self, failure: &LogFailure) -> bool {
         matches!(failure, LogFailure::AwaitsSnapshot) && self.logs_to_disk.load(Relaxed)
     }

@@ -249,7 +249,7 @@ fn check_items(
 /// A request of modest size is still long work if each item must pass thousands of sub-filters.
 #[inline]
 fn begin_if_long(context: &mut Context<'_, '_>, key: &[u8], items: usize) {
-    let probes = |entry: &Entry| Some(entry.value.read().bloom().ok()?.most_probes(items as u64));
+    let probes = |entry: &Entry| Some(entry.value.read().bloom().ok()?.max_probes(items as u64));
     if items > MAX_ALWAYS_QUICK_ITEMS && context.get(key).and_then(probes) > Some(MAX_QUICK_PROBES)
     {
         context.begin_long_work();

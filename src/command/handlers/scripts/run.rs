@@ -29,6 +29,8 @@ thread_local! {
 
 /// Beyond `lua-memory-limit`, a script's changes are charged in steps of this size.
 const CHANGE_CHARGE_BYTES: usize = 4 << 20;
+/// Uncharged changes may take only this fraction of the memory beside the filters, because nothing
+/// checks that the machine has room for them.
 const UNCHARGED_CHANGES_DIVISOR: usize = 16;
 
 /// Runs a script and writes its reply or its error. An error does not undo the script's writes,
@@ -56,9 +58,8 @@ pub fn run_script(
 
     let watchdog = Rc::new(RefCell::new(Watchdog::new(context)));
     context.guard.track_created();
-    // The machine's memory is checked only with a charge, so on a small machine they start early.
-    let working_memory = context.state.store.keyspace.budget().working_memory();
-    let uncharged_bytes = max_bytes.min(working_memory as usize / UNCHARGED_CHANGES_DIVISOR);
+    let room = context.state.store.keyspace.budget().room_beside_filters();
+    let uncharged_bytes = max_bytes.min(room as usize / UNCHARGED_CHANGES_DIVISOR);
     let mut script_run = ScriptRun {
         allowed_change_bytes: context.guard.change_bytes() + uncharged_bytes,
         uncharged_bytes,

@@ -177,19 +177,14 @@ fn a_chunk_needs_the_memory_of_the_machine_but_not_that_of_maxmemory() {
     let source = TestServer::new(&[]);
     source.run("BF.RESERVE f 0.01 15000000");
     add(&source, "f", 0..50_000);
-    let scan = |iterator: i64| -> (i64, Vec<u8>) {
-        source.call(cmd("BF.SCANDUMP").arg("f").arg(iterator)).unwrap()
-    };
     let server = in_small_container();
-    let load = |part: &(i64, Vec<u8>)| server.call::<()>(cmd("BF.LOADCHUNK").arg("f").arg(part));
-    let header = scan(0);
-    let chunk = scan(header.0);
-    load(&header).unwrap();
+    let chunks = scan(&source, "f");
+    load(&server, "f", &chunks[0]).unwrap();
     server.run("BF.RESERVE others 0.01 50000000");
-    let error = load(&chunk).unwrap_err();
+    let error = load(&server, "f", &chunks[1]).unwrap_err();
     assert!(error.starts_with("OOM") && error.contains("the machine's memory leaves"), "{error}");
     server.run("DEL others; CONFIG SET maxmemory 1");
-    load(&chunk).unwrap();
+    load(&server, "f", &chunks[1]).unwrap();
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod bench;
 mod check;
 mod copy;
 mod guava;
+mod interrupt;
 mod lines;
 mod ping;
 mod plan;

@@ -5,8 +5,8 @@ use std::sync::Once;
 use parking_lot::Mutex;
 use redis::{Client, Cmd, RedisResult, cmd};
 
+use super::interrupt::{INTERRUPTED_STATUS, is_interrupted, on_interrupt};
 use super::remote::{Remote, RemoteError, open_connection};
-use super::terminal::{INTERRUPTED_STATUS, on_interrupt};
 
 /// The temporary key expires, so that it is cleaned up even if this process is killed.
 const TTL_SECONDS: u64 = 24 * 60 * 60;
@@ -70,6 +70,10 @@ impl<'a> StagedFilter<'a> {
         deadline: Option<i64>,
         replace: bool,
     ) -> Result<bool, RemoteError> {
+        // Ctrl-C also ends the program that feeds a pipe, which looks like the end of the list.
+        if is_interrupted() {
+            remove_and_exit();
+        }
         let mut commands = redis::pipe();
         match deadline {
             Some(deadline) => {

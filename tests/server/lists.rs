@@ -2,8 +2,6 @@
 
 use std::io::{BufRead, BufReader, Write};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
 use crate::support::{Server, run, wait_until, words};
@@ -113,13 +111,6 @@ fn replace_swaps_only_a_whole_list_in_and_leaves_nothing_aside() {
     server
         .tool(&["add", "f", "--replace"], numbers(0..900_000))
         .expect_failure("\"f\" is unchanged");
-
-    let mut process = server.spawn_tool(&["add", "f", "--replace"]);
-    let mut input = process.stdin.take().unwrap();
-    input.write_all(b"new\n").unwrap();
-    wait_until(|| client.ask("DBSIZE") == ":2");
-    kill(Pid::from_raw(process.id() as i32), Signal::SIGINT).unwrap();
-    assert_eq!(process.wait().unwrap().code(), Some(130));
     assert_eq!((server.dump("f"), client.ask("DBSIZE")), (old, ":1".into()));
 
     server.tool(&["add", "f", "--replace"], "new\n").output();

@@ -6,6 +6,7 @@ mod copy;
 mod crash;
 mod data_directory;
 mod guava;
+mod interrupts;
 mod limits;
 mod listeners;
 mod lists;

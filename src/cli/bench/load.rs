@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::connector::{Connector, Stream, send};
 use super::template::Template;
+use crate::cli::interrupt::is_interrupted;
 use crate::cli::remote::TIMED_OUT;
 
 /// Items from this number on are never added.
@@ -22,13 +23,6 @@ const FIRST_NON_MEMBER: u64 = 1 << 62;
 /// the run fails.
 const MAX_FALSE_POSITIVE_RATE: f64 = 0.05;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-/// Makes Ctrl-C end the load with an error, so that the keys are still removed.
-pub fn stop_on_interrupt() -> io::Result<()> {
-    crate::cli::terminal::on_interrupt(|| INTERRUPTED.store(true, Relaxed))
-}
 
 /// Which items are sent, and therefore which answers are correct. Items are numbered, and a filter
 /// with `n` members holds the items `0..n`.
@@ -224,7 +218,7 @@ async fn send_requests(run: &Run, stream: &mut impl Stream) -> io::Result<Stats>
                 size - ones
             )));
         }
-        if INTERRUPTED.load(Relaxed) {
+        if is_interrupted() {
             return Err(io::Error::other("interrupted"));
         }
         if has_failed.load(Relaxed)

@@ -13,6 +13,7 @@ use std::time::Duration;
 use clap::builder::PossibleValuesParser;
 
 use super::Result;
+use super::interrupt::catch_interrupts;
 use super::remote::{ConnectOptions, URL_FORM};
 use memory::FOOTPRINTS;
 use target::Target;
@@ -62,7 +63,8 @@ fn parse_seconds(text: &str) -> std::result::Result<Duration, String> {
 
 impl Bench {
     pub fn run(self) -> Result {
-        load::stop_on_interrupt()?;
+        // Ctrl-C then ends the load with an error, so that the keys are still removed.
+        catch_interrupts()?;
         let mut targets: Vec<_> = self
             .urls
             .iter()

@@ -17,6 +17,7 @@
 //! | [`filter`] | The algorithms: hashing, sizing, layouts, windows |
 //! | `memory` | The memory budget, allocation and prefetching |
 //! | `rdb` | The lengths, strings and module fields of Redis's RDB format |
+//! | `net` | Blocking client sockets, for a replica and the subcommands |
 //! | `config` | The table of options, and where they are read from |
 //! | `resp` | The wire protocol |
 
@@ -26,6 +27,7 @@ mod config;
 pub mod filter;
 mod keyspace;
 mod memory;
+mod net;
 mod persist;
 mod rdb;
 mod replication;

@@ -2,22 +2,20 @@
 //! its own, because what arrives is written to the disk.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use rustls::ClientConfig;
 
 use super::TICK;
 use crate::config::Primary;
+use crate::net::{Stream, connect_tcp, with_optional_tls};
 use crate::state::ServerState;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 256 << 10;
 const MAX_REPLY_BYTES: u64 = 1 << 10;
-
-trait Stream: Read + Write {}
-impl<S: Read + Write> Stream for S {}
 
 /// A socket whose reads and writes fail once its epoch has ended, or after `repl-timeout` without
 /// progress.
@@ -106,16 +104,7 @@ pub fn open(
     epoch: Option<u64>,
 ) -> io::Result<Link> {
     let socket = Socket { stream: connect(primary)?, state: state.clone(), epoch };
-    let stream: Box<dyn Stream> = match tls {
-        None => Box::new(socket),
-        Some(tls) => {
-            let name = primary.host.clone().try_into().map_err(io::Error::other)?;
-            Box::new(StreamOwned::new(
-                ClientConnection::new(tls.clone(), name).map_err(io::Error::other)?,
-                socket,
-            ))
-        }
-    };
+    let stream = with_optional_tls(socket, &primary.host, tls)?;
     let mut link = BufReader::with_capacity(BUFFER_BYTES, AckingStream { stream, ack: None });
     let unsupported = |text| Err(io::Error::new(ErrorKind::Unsupported, text));
     match query(&mut link, &["MAYHOLD.ID", &state.run_id])? {
@@ -177,13 +166,7 @@ pub fn explain_refusal(text: &str) -> io::Error {
 }
 
 fn connect(primary: &Primary) -> io::Result<TcpStream> {
-    let mut outcome = Err(ErrorKind::NotFound.into());
-    for address in (primary.host.as_str(), primary.port).to_socket_addrs()? {
-        outcome =
-            outcome.or_else(|_: io::Error| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
-    }
-    let stream = outcome?;
-    stream.set_nodelay(true)?;
+    let stream = connect_tcp(&primary.host, primary.port, CONNECT_TIMEOUT)?;
     stream.set_read_timeout(Some(TICK))?;
     stream.set_write_timeout(Some(TICK))?;
     Ok(stream)

@@ -132,7 +132,7 @@ impl CopyFilters {
 
 fn database_id(remote: &mut Remote) -> Result<Option<DatabaseId>> {
     let info: InfoDict = remote.query(cmd("INFO").arg("server"))?;
-    let db = remote.client.get_connection_info().redis_settings().db();
+    let db = remote.endpoint.db();
     Ok(info.get("run_id").map(|run_id| DatabaseId { run_id, db }))
 }
 

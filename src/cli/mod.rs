@@ -4,6 +4,7 @@ mod add;
 mod batch;
 mod bench;
 mod check;
+mod connection;
 mod copy;
 mod guava;
 mod interrupt;

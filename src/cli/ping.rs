@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Result;
-use super::remote::{ConnectOptions, URL_FORM, describe_failure, open_connection};
+use super::remote::{ConnectOptions, URL_FORM, describe_failure};
 use crate::config;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -27,9 +27,9 @@ impl Ping {
                 format!("redis://127.0.0.1:{}", config::load(&[], port)?.0.port)
             }
         };
-        let client = self.connect_options.client(&url)?;
+        let endpoint = self.connect_options.endpoint(&url)?;
         let timeout = self.connect_options.timeout_or(TIMEOUT);
-        let ping = || redis::cmd("PING").query::<String>(&mut open_connection(&client, timeout)?);
+        let ping = || redis::cmd("PING").query::<String>(&mut endpoint.connect(timeout)?);
         match ping() {
             Ok(reply) => println!("{reply}"),
             // A health check need not know the password to see that the server is up.
@@ -44,7 +44,7 @@ impl Ping {
                 return Err("the server is still loading its data".into());
             }
             Err(error) => {
-                let server = client.get_connection_info().addr();
+                let server = endpoint.address();
                 let cause = describe_failure(&error);
                 return Err(format!("no answer from {server}: {cause}").into());
             }

@@ -3,16 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{
-    Client, ClientTlsConfig, Cmd, Connection, ConnectionAddr, FromRedisValue, IntoConnectionInfo,
-    Pipeline, RedisError, TlsCertificates, Value,
-};
+use redis::{Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo, Pipeline, RedisError, Value};
 
+use super::connection::{Connection, Endpoint};
 use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
 
 pub const URL_FORM: &str = "redis[s]://[:PASSWORD@]HOST[:PORT][/DB]";
 pub const TIMED_OUT: &str = "it did not answer in time (see --timeout)";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -51,49 +48,31 @@ impl ConnectOptions {
     }
 
     pub fn connect(&self, url: &str) -> Result<Remote, RemoteError> {
-        Remote::connect(self.client(url)?, self.timeout())
+        Remote::connect(self.endpoint(url)?, self.timeout())
     }
 
-    /// Builds a TLS configuration for connections that bypass the redis crate. Requires `--cacert`.
-    pub fn rustls_config(&self) -> Result<Arc<rustls::ClientConfig>, TlsError> {
+    pub fn endpoint(&self, url: &str) -> Result<Endpoint, RemoteError> {
+        let info = url.into_connection_info().map_err(|_| RemoteError::Unusable {
+            server: "the URL".into(),
+            cause: format!("it must have the form {URL_FORM}"),
+        })?;
+        let uses_tls = matches!(info.addr(), ConnectionAddr::TcpTls { .. });
+        let tls = uses_tls.then(|| self.tls_config()).transpose().map_err(|error| {
+            RemoteError::Unusable { server: info.addr().to_string(), cause: error.to_string() }
+        })?;
+        Ok(Endpoint { info, tls })
+    }
+
+    fn tls_config(&self) -> Result<Arc<rustls::ClientConfig>, TlsError> {
         let [ca_file, certificate, key] =
             [("--cacert", &self.cacert), ("--cert", &self.cert), ("--key", &self.private_key)].map(
                 |(option, path)| PemFile { option, path: path.as_deref().unwrap_or_default() },
             );
-        tls_client_config(ca_file, TlsIdentity { certificate, key })
+        tls_client_config(
+            self.cacert.is_some().then_some(ca_file),
+            TlsIdentity { certificate, key },
+        )
     }
-
-    pub fn client(&self, url: &str) -> Result<Client, RemoteError> {
-        let unusable = |what: String, cause: String| RemoteError::Unusable { server: what, cause };
-        let bad_url = |_| unusable("the URL".into(), format!("it must have the form {URL_FORM}"));
-        let info = url.into_connection_info().map_err(bad_url)?;
-        // The library would wait the whole timeout for each of its two `CLIENT SETINFO` replies.
-        let settings = info.redis_settings().clone().set_skip_set_lib_name();
-        let info = info.set_redis_settings(settings);
-        if !matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-            return Client::open(info).map_err(bad_url);
-        }
-        let read = |path: &Option<String>| {
-            let read = |path| {
-                std::fs::read(path)
-                    .map_err(|error| unusable(format!("{path:?}"), error.to_string()))
-            };
-            path.as_ref().map(read).transpose()
-        };
-        let identity = read(&self.cert)?.zip(read(&self.private_key)?);
-        let client_tls =
-            identity.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
-        Client::build_with_tls(info, TlsCertificates { client_tls, root_cert: read(&self.cacert)? })
-            .map_err(|error| unusable("the certificates".into(), error.to_string()))
-    }
-}
-
-/// Opens a connection on which no read or write waits longer than `timeout`.
-pub fn open_connection(client: &Client, timeout: Duration) -> Result<Connection, RedisError> {
-    let connection = client.get_connection_with_timeout(CONNECT_TIMEOUT.min(timeout))?;
-    connection.set_read_timeout(Some(timeout))?;
-    connection.set_write_timeout(Some(timeout))?;
-    Ok(connection)
 }
 
 /// Says why a connection failed. The system calls a timeout "temporarily unavailable".
@@ -145,18 +124,17 @@ impl RemoteError {
 }
 
 pub struct Remote {
-    /// The server's address for messages. Unlike its URL, it has no password.
     pub address: String,
-    pub client: Client,
+    pub endpoint: Endpoint,
     connection: Connection,
 }
 
 impl Remote {
-    fn connect(client: Client, timeout: Duration) -> Result<Self, RemoteError> {
-        let address = client.get_connection_info().addr().to_string();
-        let connection = open_connection(&client, timeout);
-        let connection = connection.map_err(|error| RemoteError::from_redis(&address, &error))?;
-        Ok(Self { address, client, connection })
+    fn connect(endpoint: Endpoint, timeout: Duration) -> Result<Self, RemoteError> {
+        let address = endpoint.address();
+        let connection =
+            endpoint.connect(timeout).map_err(|error| RemoteError::from_redis(&address, &error))?;
+        Ok(Self { address, endpoint, connection })
     }
 
     pub fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, RemoteError> {
@@ -175,16 +153,12 @@ impl Remote {
     }
 
     pub fn send(&mut self, packed: &[u8]) -> Result<(), RemoteError> {
-        self.connection
-            .send_packed_command(packed)
-            .map_err(|error| RemoteError::from_redis(&self.address, &error))
+        self.connection.send(packed).map_err(|error| RemoteError::from_redis(&self.address, &error))
     }
 
     /// Reads the next reply. An error reply is returned as a `Value`, not as `Err`.
     pub fn receive(&mut self) -> Result<Value, RemoteError> {
-        self.connection
-            .recv_response()
-            .map_err(|error| RemoteError::from_redis(&self.address, &error))
+        self.connection.receive().map_err(|error| RemoteError::from_redis(&self.address, &error))
     }
 
     pub fn parse_reply<T: FromRedisValue>(&self, reply: Value) -> Result<T, RemoteError> {

@@ -3,10 +3,11 @@
 use std::sync::Once;
 
 use parking_lot::Mutex;
-use redis::{Client, Cmd, RedisResult, cmd};
+use redis::{Cmd, RedisResult, cmd};
 
+use super::connection::Endpoint;
 use super::interrupt::{INTERRUPTED_STATUS, is_interrupted, on_interrupt};
-use super::remote::{Remote, RemoteError, open_connection};
+use super::remote::{Remote, RemoteError};
 
 /// The temporary key expires, so that it is cleaned up even if this process is killed.
 const TTL_SECONDS: u64 = 24 * 60 * 60;
@@ -15,7 +16,7 @@ pub const KEY_PREFIX: &str = "mayhold:staging:";
 const CLEANUP_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// The server and the temporary key that the Ctrl-C handler must delete.
-static IN_PROGRESS: Mutex<Option<(Client, String)>> = Mutex::new(None);
+static IN_PROGRESS: Mutex<Option<(Endpoint, String)>> = Mutex::new(None);
 
 /// A filter under a temporary key. Dropping this value deletes the filter, unless it has been
 /// renamed.
@@ -36,7 +37,7 @@ impl<'a> StagedFilter<'a> {
         // If the handler cannot be installed, the key's TTL still cleans up.
         INSTALL_HANDLER.call_once(|| drop(on_interrupt(remove_and_exit)));
         let key = format!("{KEY_PREFIX}{:016x}", fastrand::u64(..));
-        *IN_PROGRESS.lock() = Some((remote.client.clone(), key.clone()));
+        *IN_PROGRESS.lock() = Some((remote.endpoint.clone(), key.clone()));
         let mut staging = Self { remote, key, exists: false };
         let mut commands = redis::pipe();
         commands
@@ -92,7 +93,7 @@ impl Drop for StagedFilter<'_> {
     fn drop(&mut self) {
         // The server may have closed the connection, so a new one is tried too.
         let deleted = self.remote.query::<()>(cmd("DEL").arg(&self.key)).is_ok()
-            || delete(&self.remote.client, &self.key).is_ok();
+            || delete(&self.remote.endpoint, &self.key).is_ok();
         if self.exists && !deleted {
             eprintln!(
                 "The temporary key {} could not be deleted. It expires within a day.",
@@ -104,15 +105,15 @@ impl Drop for StagedFilter<'_> {
 }
 
 /// Deletes `key` over a connection of its own.
-fn delete(client: &Client, key: &str) -> RedisResult<()> {
-    cmd("DEL").arg(key).exec(&mut open_connection(client, CLEANUP_TIMEOUT)?)
+fn delete(endpoint: &Endpoint, key: &str) -> RedisResult<()> {
+    cmd("DEL").arg(key).exec(&mut endpoint.connect(CLEANUP_TIMEOUT)?)
 }
 
 fn remove_and_exit() {
     // The lock is held until the process exits, so that no new temporary key is created.
     let in_progress = IN_PROGRESS.lock();
-    if let Some((client, key)) = &*in_progress {
-        let _ = delete(client, key);
+    if let Some((endpoint, key)) = &*in_progress {
+        let _ = delete(endpoint, key);
     }
     std::process::exit(INTERRUPTED_STATUS);
 }

@@ -22,7 +22,7 @@ pub enum TlsError {
 }
 
 /// Returns the error's text, with advice added for common certificate problems, such as those that
-/// OpenSSL's defaults cause. It matches on the text because the redis crate exposes nothing else.
+/// OpenSSL's defaults cause. It matches on the text, because the errors arrive in several types.
 pub fn with_tls_advice(error: impl ToString) -> String {
     let advice = [
         (
@@ -56,7 +56,7 @@ impl Tls {
             server: (config.tls_port != 0).then(|| server_config(config)).transpose()?,
             client: config
                 .tls_replication
-                .then(|| tls_client_config(ca_file(config), identity(config)))
+                .then(|| tls_client_config(Some(ca_file(config)), identity(config)))
                 .transpose()?,
         })
     }
@@ -136,6 +136,12 @@ fn root_store(file: PemFile<'_>) -> Result<RootCertStore, TlsError> {
     added.map(|()| store).map_err(|error| file.error(error))
 }
 
+fn system_root_store() -> RootCertStore {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    store
+}
+
 fn server_config(config: &Config) -> Result<Arc<ServerConfig>, TlsError> {
     let verifier = if config.tls_auth_clients == ClientAuth::No {
         WebPkiClientVerifier::no_client_auth()
@@ -159,12 +165,13 @@ fn server_config(config: &Config) -> Result<Arc<ServerConfig>, TlsError> {
     with_identity(identity(config), |chain, key| builder.with_single_cert(chain, key))
 }
 
-/// If the certificate's path in `identity` is empty, the client presents no certificate.
+/// Without `ca_file`, the client trusts the system's authorities. If the certificate's path in
+/// `identity` is empty, it presents no certificate.
 pub fn tls_client_config(
-    ca_file: PemFile<'_>,
+    ca_file: Option<PemFile<'_>>,
     identity: TlsIdentity<'_>,
 ) -> Result<Arc<ClientConfig>, TlsError> {
-    let root_store = root_store(ca_file)?;
+    let root_store = ca_file.map_or_else(|| Ok(system_root_store()), root_store)?;
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect(RING_SUPPORTS_VERSIONS)

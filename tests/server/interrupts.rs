@@ -1,15 +1,22 @@
 //! Ctrl-C and Ctrl-Z in the subcommands.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::Child;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::process::{Child, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::support::Server;
+use crate::support::{Server, encode, mayhold, wait_until};
 
 fn send_signal(process: &Child, signal: Signal) {
     kill(Pid::from_raw(process.id() as i32), signal).unwrap();
+}
+
+/// Waits until Linux shows the main thread in `state`, such as `sleeping`.
+fn wait_for_state(process: &Child, state: &str) {
+    let path = format!("/proc/{}/status", process.id());
+    wait_until(|| std::fs::read_to_string(&path).unwrap().contains(&format!("({state})")));
 }
 
 /// Starts `add f --replace`, and returns once its temporary filter has an item.
@@ -40,4 +47,22 @@ fn a_list_that_an_interrupt_cuts_short_is_not_swapped_in() {
         assert!(server.dump("f") == old, "half a list was swapped in");
         assert_eq!(client.ask("DBSIZE"), ":1");
     }
+}
+
+#[test]
+fn a_subcommand_that_is_suspended_while_it_waits_still_gets_its_reply() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    let arguments = ["ping", "--url", &url, "--timeout", "60"];
+    let process = mayhold().args(arguments).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut socket, _) = listener.accept().unwrap();
+    socket.read_exact(&mut encode(&["PING"])).unwrap();
+    for part in ["+PO", "NG\r\n"] {
+        wait_for_state(&process, "sleeping");
+        send_signal(&process, Signal::SIGSTOP);
+        wait_for_state(&process, "stopped");
+        send_signal(&process, Signal::SIGCONT);
+        socket.write_all(part.as_bytes()).unwrap();
+    }
+    assert_eq!(process.wait_with_output().unwrap().stdout, b"PONG\n");
 }

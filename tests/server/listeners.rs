@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use crate::support::{Server, encode, free_port, run, wait_until};
+use crate::support::{Server, encode, free_port, mayhold, run, wait_until};
 
 /// A certificate authority, and a certificate for 127.0.0.1 that it has signed.
 struct Certificates(TempDir);
@@ -93,6 +93,18 @@ fn the_subcommands_speak_tls() {
     }
     let mut client = server.connect();
     assert_eq!([client.ask("SELECT 1"), client.ask("BF.EXISTS f 199999")], ["+OK", ":1"]);
+}
+
+#[test]
+fn without_cacert_a_subcommand_trusts_the_systems_authorities() {
+    let files = Certificates::new();
+    let (_server, port) = files.server(&["--tls-auth-clients", "no"]);
+    let ping = |authorities: &Certificates| {
+        let mut command = mayhold();
+        command.args(["ping", "--url", &format!("rediss://127.0.0.1:{port}")]);
+        command.env("SSL_CERT_FILE", authorities.path("ca")).output().unwrap().status.success()
+    };
+    assert_eq!([ping(&files), ping(&Certificates::new())], [true, false]);
 }
 
 #[test]

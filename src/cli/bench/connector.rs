@@ -3,13 +3,13 @@
 use std::io;
 use std::time::Duration;
 
-use redis::{ConnectionAddr, ConnectionInfo};
+use redis::ConnectionAddr;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use crate::cli::Result;
-use crate::cli::remote::ConnectOptions;
+use crate::cli::connection::Endpoint;
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
@@ -25,21 +25,18 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub fn new(info: &ConnectionInfo, connect_options: &ConnectOptions) -> Result<Self> {
-        let (host, port, tls) = match info.addr().clone() {
-            ConnectionAddr::Tcp(host, port) => (host, port, None),
-            ConnectionAddr::TcpTls { host, port, .. } => {
-                (host, port, Some(connect_options.rustls_config()?.into()))
-            }
-            _ => return Err("only redis:// and rediss:// URLs can be measured".into()),
+    pub fn new(endpoint: &Endpoint, timeout: Duration) -> Result<Self> {
+        let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
+            endpoint.info.addr().clone()
+        else {
+            return Err("only redis:// and rediss:// URLs can be measured".into());
         };
-        let settings = info.redis_settings();
         let mut handshake = redis::pipe();
-        if let Some(password) = settings.password() {
-            handshake.cmd("AUTH").arg(settings.username()).arg(password);
+        if let Some(auth) = endpoint.auth() {
+            handshake.add_command(auth);
         }
-        handshake.cmd("SELECT").arg(settings.db());
-        Ok(Self { host, port, tls, handshake, timeout: connect_options.timeout() })
+        handshake.cmd("SELECT").arg(endpoint.db());
+        Ok(Self { host, port, tls: endpoint.tls.clone().map(Into::into), handshake, timeout })
     }
 
     /// Opens a connection, authenticates, and selects the database.

@@ -253,9 +253,9 @@ mod tests {
         // reading.
         const ANSWERS: usize = 8 << 20;
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let client = redis::Client::open(format!("redis://{}", listener.local_addr().unwrap()));
-        let connector =
-            Connector::new(client.unwrap().get_connection_info(), &ConnectOptions::default());
+        let url = format!("redis://{}", listener.local_addr().unwrap());
+        let options = ConnectOptions::default();
+        let connector = Connector::new(&options.endpoint(&url).unwrap(), options.timeout());
         let template = Template::pipeline("BF.ADD", "f", 1);
         let request_bytes = template.request.len();
         let server = std::thread::spawn(move || {

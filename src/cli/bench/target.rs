@@ -8,7 +8,8 @@ use super::connector::Connector;
 use super::load::{Items, Load, Stats};
 use super::template::{Template, numbered_key};
 use crate::cli::Result;
-use crate::cli::remote::{ConnectOptions, describe_failure, open_connection};
+use crate::cli::connection::Connection;
+use crate::cli::remote::{ConnectOptions, describe_failure};
 
 pub const BATCH_ITEMS: usize = 1_000;
 pub const PIPELINE_DEPTH: usize = 100;
@@ -48,7 +49,7 @@ pub struct Target {
     pub connector: Connector,
     large_capacity: u64,
     /// The connection for setup, cleanup and `INFO`, which carries no load.
-    control: redis::Connection,
+    control: Connection,
     prefix: String,
     /// The datasets whose keys may exist on the server.
     created: Vec<Dataset>,
@@ -63,12 +64,11 @@ impl Target {
         items: u64,
         duration: Duration,
     ) -> Result<Self> {
-        let client = connect_options.client(url)?;
-        let connector = Connector::new(client.get_connection_info(), connect_options)?;
-        let address = client.get_connection_info().addr().to_string();
+        let endpoint = connect_options.endpoint(url)?;
+        let connector = Connector::new(&endpoint, connect_options.timeout())?;
+        let address = endpoint.address();
         let connect_error = |error| format!("cannot use {address}: {}", describe_failure(&error));
-        let mut control =
-            open_connection(&client, connect_options.timeout()).map_err(connect_error)?;
+        let mut control = endpoint.connect(connector.timeout).map_err(connect_error)?;
         let server: InfoDict =
             cmd("INFO").arg("server").query(&mut control).map_err(connect_error)?;
         let version = |name: &str| {

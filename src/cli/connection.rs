@@ -1,0 +1,144 @@
+//! A blocking connection to a server, which times out when the server falls silent.
+//!
+//! The redis crate encodes and parses, but its own `Connection` is not used. A signal interrupts a
+//! read that has a timeout, even if it is only Ctrl-Z, and the crate then loses the reply.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{Cmd, ConnectionAddr, ConnectionInfo, ConnectionLike, Parser, RedisResult, Value, cmd};
+use rustls::ClientConfig;
+use socket2::Socket;
+
+use crate::net::{Stream, connect_tcp, with_optional_tls};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Where a server is, and how to log in to it.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub info: ConnectionInfo,
+    /// Set for a `rediss://` URL.
+    pub tls: Option<Arc<ClientConfig>>,
+}
+
+impl Endpoint {
+    /// The server's address for messages. Unlike its URL, it has no password.
+    pub fn address(&self) -> String {
+        self.info.addr().to_string()
+    }
+
+    pub fn db(&self) -> i64 {
+        self.info.redis_settings().db()
+    }
+
+    /// Returns the `AUTH` command, if the URL has a password.
+    pub fn auth(&self) -> Option<Cmd> {
+        let settings = self.info.redis_settings();
+        Some(cmd("AUTH").arg(settings.username()).arg(settings.password()?).take())
+    }
+
+    /// Opens a connection on which no read or write waits longer than `timeout`.
+    pub fn connect(&self, timeout: Duration) -> RedisResult<Connection> {
+        let stream = Some(ResumingStream(self.open_stream(timeout)?));
+        let mut connection = Connection { stream, parser: Parser::new(), db: self.db() };
+        if let Some(auth) = self.auth() {
+            auth.exec(&mut connection)?;
+        }
+        if self.db() != 0 {
+            cmd("SELECT").arg(self.db()).exec(&mut connection)?;
+        }
+        Ok(connection)
+    }
+
+    fn open_stream(&self, timeout: Duration) -> io::Result<Box<dyn Stream>> {
+        let (socket, host) = match self.info.addr() {
+            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
+                (Socket::from(connect_tcp(host, *port, CONNECT_TIMEOUT.min(timeout))?), &**host)
+            }
+            ConnectionAddr::Unix(path) => (Socket::from(UnixStream::connect(path)?), ""),
+            _ => return Err(ErrorKind::Unsupported.into()),
+        };
+        socket.set_read_timeout(Some(timeout))?;
+        socket.set_write_timeout(Some(timeout))?;
+        with_optional_tls(socket, host, self.tls.as_ref())
+    }
+}
+
+/// Repeats a read that a signal has interrupted. `write_all` does the same for writes.
+struct ResumingStream(Box<dyn Stream>);
+
+impl Read for ResumingStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.0.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+pub struct Connection {
+    /// `None` after a failure, so that a late reply is not taken for that of the next command.
+    stream: Option<ResumingStream>,
+    parser: Parser,
+    db: i64,
+}
+
+impl Connection {
+    pub fn send(&mut self, packed: &[u8]) -> RedisResult<()> {
+        let mut stream = self.take_stream()?;
+        stream.0.write_all(packed)?;
+        stream.0.flush()?;
+        self.stream = Some(stream);
+        Ok(())
+    }
+
+    /// Reads the next reply. An error reply is returned as a `Value`, not as `Err`.
+    pub fn receive(&mut self) -> RedisResult<Value> {
+        let mut stream = self.take_stream()?;
+        let reply = self.parser.parse_value(&mut stream)?;
+        self.stream = Some(stream);
+        Ok(reply)
+    }
+
+    fn take_stream(&mut self) -> io::Result<ResumingStream> {
+        self.stream.take().ok_or(ErrorKind::NotConnected.into())
+    }
+}
+
+impl ConnectionLike for Connection {
+    fn req_packed_command(&mut self, packed: &[u8]) -> RedisResult<Value> {
+        self.send(packed)?;
+        self.receive()
+    }
+
+    /// The first `skipped` replies are those of `MULTI` and of the commands that it queues.
+    fn req_packed_commands(
+        &mut self,
+        packed: &[u8],
+        skipped: usize,
+        count: usize,
+    ) -> RedisResult<Vec<Value>> {
+        self.send(packed)?;
+        let mut replies: Vec<_> =
+            (0..skipped + count).map(|_| self.receive()).collect::<RedisResult<_>>()?;
+        replies.drain(..skipped).try_for_each(|reply| reply.extract_error().map(drop))?;
+        Ok(replies)
+    }
+
+    fn get_db(&self) -> i64 {
+        self.db
+    }
+
+    fn check_connection(&mut self) -> bool {
+        cmd("PING").exec(self).is_ok()
+    }
+
+    fn is_open(&self) -> bool {
+        self.stream.is_some()
+    }
+}

@@ -3,7 +3,7 @@
 //! The redis crate encodes and parses, but its own `Connection` is not used. A signal interrupts a
 //! read that has a timeout, even if it is only Ctrl-Z, and the crate then loses the reply.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,7 +42,7 @@ impl Endpoint {
 
     /// Opens a connection on which no read or write waits longer than `timeout`.
     pub fn connect(&self, timeout: Duration) -> RedisResult<Connection> {
-        let stream = Some(ResumingStream(self.open_stream(timeout)?));
+        let stream = Some(self.open_stream(timeout)?);
         let mut connection = Connection { stream, parser: Parser::new(), db: self.db() };
         if let Some(auth) = self.auth() {
             auth.exec(&mut connection)?;
@@ -63,27 +63,46 @@ impl Endpoint {
         };
         socket.set_read_timeout(Some(timeout))?;
         socket.set_write_timeout(Some(timeout))?;
-        with_optional_tls(socket, host, self.tls.as_ref())
+        with_optional_tls(RetryingSocket(socket), host, self.tls.as_ref())
     }
 }
 
-/// Repeats a read that a signal has interrupted. `write_all` does the same for writes.
-struct ResumingStream(Box<dyn Stream>);
+/// Repeats a read or write that a signal has interrupted. It lies below TLS, which would pass the
+/// interruption on from `flush`.
+struct RetryingSocket<S>(S);
 
-impl Read for ResumingStream {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            match self.0.read(buffer) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                outcome => return outcome,
-            }
+fn retry_interrupted(mut attempt: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            outcome => return outcome,
         }
+    }
+}
+
+impl<S: Read> Read for RetryingSocket<S> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        retry_interrupted(|| self.0.read(buffer))
+    }
+}
+
+impl<S: Write> Write for RetryingSocket<S> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        retry_interrupted(|| self.0.write(bytes))
+    }
+
+    fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        retry_interrupted(|| self.0.write_vectored(parts))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 
 pub struct Connection {
     /// `None` after a failure, so that a late reply is not taken for that of the next command.
-    stream: Option<ResumingStream>,
+    stream: Option<Box<dyn Stream>>,
     parser: Parser,
     db: i64,
 }
@@ -91,8 +110,8 @@ pub struct Connection {
 impl Connection {
     pub fn send(&mut self, packed: &[u8]) -> RedisResult<()> {
         let mut stream = self.take_stream()?;
-        stream.0.write_all(packed)?;
-        stream.0.flush()?;
+        stream.write_all(packed)?;
+        stream.flush()?;
         self.stream = Some(stream);
         Ok(())
     }
@@ -105,7 +124,7 @@ impl Connection {
         Ok(reply)
     }
 
-    fn take_stream(&mut self) -> io::Result<ResumingStream> {
+    fn take_stream(&mut self) -> io::Result<Box<dyn Stream>> {
         self.stream.take().ok_or(ErrorKind::NotConnected.into())
     }
 }
@@ -140,5 +159,39 @@ impl ConnectionLike for Connection {
 
     fn is_open(&self) -> bool {
         self.stream.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Fails every other write as a signal does.
+    #[derive(Default)]
+    struct InterruptedWriter {
+        was_interrupted: bool,
+        written: Vec<u8>,
+    }
+
+    impl Write for InterruptedWriter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.was_interrupted = !self.was_interrupted;
+            if self.was_interrupted {
+                return Err(ErrorKind::Interrupted.into());
+            }
+            self.written.write(bytes)
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn an_interrupted_write_is_repeated() {
+        let mut socket = RetryingSocket(InterruptedWriter::default());
+        assert_eq!(socket.write(b"PI").unwrap(), 2);
+        assert_eq!(socket.write_vectored(&[IoSlice::new(b"NG")]).unwrap(), 2);
+        assert_eq!(socket.0.written, b"PING");
     }
 }

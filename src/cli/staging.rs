@@ -1,5 +1,6 @@
 //! Builds a filter under a temporary key, and renames it to its real key only when it is complete.
 
+use std::io::{self, Write};
 use std::sync::Once;
 
 use parking_lot::Mutex;
@@ -95,10 +96,7 @@ impl Drop for StagedFilter<'_> {
         let deleted = self.remote.query::<()>(cmd("DEL").arg(&self.key)).is_ok()
             || delete(&self.remote.endpoint, &self.key).is_ok();
         if self.exists && !deleted {
-            eprintln!(
-                "The temporary key {} could not be deleted. It expires within a day.",
-                self.key
-            );
+            warn_of_leftover(&self.key);
         }
         *IN_PROGRESS.lock() = None;
     }
@@ -109,11 +107,21 @@ fn delete(endpoint: &Endpoint, key: &str) -> RedisResult<()> {
     cmd("DEL").arg(key).exec(&mut endpoint.connect(CLEANUP_TIMEOUT)?)
 }
 
+fn warn_of_leftover(key: &str) {
+    // `eprintln!` would panic if the signal has also ended the program that reads our errors.
+    let _ = writeln!(
+        io::stderr(),
+        "The temporary key {key} could not be deleted. It expires within a day."
+    );
+}
+
 fn remove_and_exit() {
     // The lock is held until the process exits, so that no new temporary key is created.
     let in_progress = IN_PROGRESS.lock();
-    if let Some((endpoint, key)) = &*in_progress {
-        let _ = delete(endpoint, key);
+    if let Some((endpoint, key)) = &*in_progress
+        && delete(endpoint, key).is_err()
+    {
+        warn_of_leftover(key);
     }
     std::process::exit(INTERRUPTED_STATUS);
 }

@@ -7,7 +7,7 @@ use std::process::{Child, Stdio};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::support::{Server, encode, mayhold, wait_until};
+use crate::support::{Server, encode, mayhold, wait_until, words};
 
 fn send_signal(process: &Child, signal: Signal) {
     kill(Pid::from_raw(process.id() as i32), signal).unwrap();
@@ -47,6 +47,20 @@ fn a_list_that_an_interrupt_cuts_short_is_not_swapped_in() {
         assert!(server.dump("f") == old, "half a list was swapped in");
         assert_eq!(client.ask("DBSIZE"), ":1");
     }
+}
+
+#[test]
+fn a_temporary_key_that_outlasts_an_interrupt_is_named() {
+    let server = Server::start(&[]);
+    let process = start_replacing(&server);
+    let mut client = server.connect();
+    assert_eq!(client.ask("CONFIG SET min-replicas-to-write 1"), "+OK");
+    send_signal(&process, Signal::SIGINT);
+    let output = process.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(130));
+    let keys: Vec<String> = words("KEYS *").query(&mut server.redis()).unwrap();
+    let warning = format!("{} could not be deleted", keys[0]);
+    assert!(String::from_utf8(output.stderr).unwrap().contains(&warning));
 }
 
 #[test]

@@ -15,12 +15,13 @@ const SIGNALS: [i32; 2] = [SIGINT, SIGTERM];
 /// Set by the signal handler itself, so it does not wait for a thread to wake up.
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// Makes the first signal set [`is_interrupted`] instead of ending the process. A second signal
-/// does end it, in case the cleanup is stuck on a server that no longer answers.
+/// Makes a signal set [`is_interrupted`] instead of ending the process. A further Ctrl-C does end
+/// it, in case the cleanup is stuck on a server that no longer answers. A further SIGTERM does not,
+/// because `timeout` always sends two.
 pub fn catch_interrupts() -> io::Result<()> {
+    // Actions run in the order of their registration, so the first Ctrl-C finds the flag unset.
+    flag::register_conditional_shutdown(SIGINT, INTERRUPTED_STATUS, INTERRUPTED.clone())?;
     for signal in SIGNALS {
-        // These run in order, so the first signal still finds the flag unset.
-        flag::register_conditional_shutdown(signal, INTERRUPTED_STATUS, INTERRUPTED.clone())?;
         flag::register(signal, INTERRUPTED.clone())?;
     }
     Ok(())

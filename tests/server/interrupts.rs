@@ -50,6 +50,17 @@ fn a_list_that_an_interrupt_cuts_short_is_not_swapped_in() {
 }
 
 #[test]
+fn repeated_sigterms_do_not_cut_the_cleanup_short() {
+    let server = Server::start(&[]);
+    let mut process = start_replacing(&server);
+    wait_until(|| {
+        (0..200).for_each(|_| send_signal(&process, Signal::SIGTERM));
+        process.try_wait().unwrap().is_some()
+    });
+    assert_eq!(server.connect().ask("DBSIZE"), ":0");
+}
+
+#[test]
 fn a_temporary_key_that_outlasts_an_interrupt_is_named() {
     let server = Server::start(&[]);
     let process = start_replacing(&server);

@@ -57,9 +57,7 @@ impl ConnectOptions {
             cause: format!("it must have the form {URL_FORM}"),
         })?;
         let uses_tls = matches!(info.addr(), ConnectionAddr::TcpTls { .. });
-        let tls = uses_tls.then(|| self.tls_config()).transpose().map_err(|error| {
-            RemoteError::Unusable { server: info.addr().to_string(), cause: error.to_string() }
-        })?;
+        let tls = uses_tls.then(|| self.tls_config()).transpose()?;
         Ok(Endpoint { info, tls })
     }
 
@@ -100,9 +98,11 @@ pub enum RemoteError {
     /// The server replied with an error. The connection is still usable.
     #[error("{server} answers: {}", text.escape_debug().to_string().replace("\\'", "'"))]
     ErrorReply { server: String, text: String },
-    /// The connection failed, or could not be set up from the URL and certificates.
+    /// The connection failed, or could not be set up from the URL.
     #[error("cannot use {server}: {cause}")]
     Unusable { server: String, cause: String },
+    #[error(transparent)]
+    Tls(#[from] TlsError),
 }
 
 impl RemoteError {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -13,12 +13,14 @@ use super::value::ClientAuth;
 
 const RING_SUPPORTS_VERSIONS: &str = "ring has TLS 1.2 and 1.3";
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum TlsError {
     #[error("TLS needs {0}")]
     Missing(&'static str),
     #[error("cannot use {option} {path:?}: {cause}")]
     File { option: &'static str, path: String, cause: String },
+    #[error("the system has no certificate authorities that can be read; give --cacert")]
+    NoSystemAuthorities,
 }
 
 /// Returns the error's text, with advice added for common certificate problems, such as those that
@@ -121,8 +123,9 @@ fn with_identity<T>(
 ) -> Result<Arc<T>, TlsError> {
     let TlsIdentity { certificate, key: key_file } = identity;
     let chain = certificate.certificates()?;
-    let key = PrivateKeyDer::from_pem_file(key_file.path).map_err(|error| {
-        key_file.error(format!("expected a key in PEM without a passphrase: {error}"))
+    let key = PrivateKeyDer::from_pem_file(key_file.path).map_err(|error| match error {
+        pem::Error::Io(error) => key_file.error(error),
+        _ => key_file.error(format!("expected a key in PEM without a passphrase: {error}")),
     })?;
     let built = build(chain, key).map(Arc::new);
     built.map_err(|error| {
@@ -136,10 +139,10 @@ fn root_store(file: PemFile<'_>) -> Result<RootCertStore, TlsError> {
     added.map(|()| store).map_err(|error| file.error(error))
 }
 
-fn system_root_store() -> RootCertStore {
+fn system_root_store() -> Result<RootCertStore, TlsError> {
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    store
+    if store.is_empty() { Err(TlsError::NoSystemAuthorities) } else { Ok(store) }
 }
 
 fn server_config(config: &Config) -> Result<Arc<ServerConfig>, TlsError> {
@@ -171,7 +174,7 @@ pub fn tls_client_config(
     ca_file: Option<PemFile<'_>>,
     identity: TlsIdentity<'_>,
 ) -> Result<Arc<ClientConfig>, TlsError> {
-    let root_store = ca_file.map_or_else(|| Ok(system_root_store()), root_store)?;
+    let root_store = ca_file.map_or_else(system_root_store, root_store)?;
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect(RING_SUPPORTS_VERSIONS)

@@ -99,12 +99,38 @@ fn the_subcommands_speak_tls() {
 fn without_cacert_a_subcommand_trusts_the_systems_authorities() {
     let files = Certificates::new();
     let (_server, port) = files.server(&["--tls-auth-clients", "no"]);
-    let ping = |authorities: &Certificates| {
+    let ping = |authorities: String| {
         let mut command = mayhold();
         command.args(["ping", "--url", &format!("rediss://127.0.0.1:{port}")]);
-        command.env("SSL_CERT_FILE", authorities.path("ca")).output().unwrap().status.success()
+        let output =
+            command.env("SSL_CERT_FILE", authorities).env_remove("SSL_CERT_DIR").output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
-    assert_eq!([ping(&files), ping(&Certificates::new())], [true, false]);
+    assert_eq!(ping(files.path("ca")), "PONG\n");
+    let foreign = Certificates::new();
+    assert!(ping(foreign.path("ca")).contains("invalid peer certificate"));
+    assert!(ping(files.path("none")).contains("give --cacert"));
+}
+
+#[test]
+fn a_subcommand_names_the_tls_file_that_is_missing() {
+    let files = Certificates::new();
+    let url = format!("rediss://127.0.0.1:{}", free_port());
+    let missing = files.path("none");
+    for option in ["--cacert", "--cert", "--key"] {
+        let mut command = mayhold();
+        command.args(["ping", "--url", &url]);
+        for (name, file) in [("--cacert", "ca"), ("--cert", "cert"), ("--key", "key")] {
+            command.args([name, &files.path(if name == option { "none" } else { file })]);
+        }
+        let errors = String::from_utf8(command.output().unwrap().stderr).unwrap();
+        assert!(
+            errors.starts_with(&format!("mayhold: cannot use {option} {missing:?}: "))
+                && errors.contains("No such file")
+                && !errors.contains("PEM"),
+            "{errors}"
+        );
+    }
 }
 
 #[test]

@@ -22,7 +22,7 @@ use workloads::WORKLOADS;
 /// Measure any server that has the BF.* commands, or two side by side
 ///
 /// It uses keys of its own, named bench:*, and removes them. At the default size the server needs
-/// about 600 MB for them. Every answer is checked. A rediss:// URL needs --cacert.
+/// about 600 MB for them. Every answer is checked.
 #[derive(clap::Args)]
 pub struct Bench {
     /// One or two servers; ratios are the first against the second

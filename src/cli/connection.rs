@@ -44,13 +44,21 @@ impl Endpoint {
     pub fn connect(&self, timeout: Duration) -> RedisResult<Connection> {
         let stream = Some(self.open_stream(timeout)?);
         let mut connection = Connection { stream, parser: Parser::new(), db: self.db() };
-        if let Some(auth) = self.auth() {
-            auth.exec(&mut connection)?;
-        }
+        self.log_in(&mut connection)?;
         if self.db() != 0 {
             cmd("SELECT").arg(self.db()).exec(&mut connection)?;
         }
         Ok(connection)
+    }
+
+    fn log_in(&self, connection: &mut Connection) -> RedisResult<()> {
+        match self.auth().map_or(Ok(()), |auth| auth.exec(connection)) {
+            // Redis before version 6 has no users, but URLs for it often have a name all the same.
+            Err(error) if error.to_string().contains("wrong number of arguments") => {
+                cmd("AUTH").arg(self.info.redis_settings().password()).exec(connection)
+            }
+            outcome => outcome,
+        }
     }
 
     fn open_stream(&self, timeout: Duration) -> io::Result<Box<dyn Stream>> {

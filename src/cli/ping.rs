@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Result;
-use super::remote::{ConnectOptions, URL_FORM, describe_failure};
+use super::remote::{ConnectOptions, RemoteError, URL_FORM, describe_failure};
 use crate::config;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -42,6 +42,9 @@ impl Ping {
             }
             Err(error) if error.code() == Some("LOADING") => {
                 return Err("the server is still loading its data".into());
+            }
+            Err(error) if error.code().is_some() => {
+                return Err(RemoteError::from_redis(&endpoint.address(), &error).into());
             }
             Err(error) => {
                 let server = endpoint.address();

@@ -111,7 +111,7 @@ impl RemoteError {
         matches!(self, Self::ErrorReply { text, .. } if text.contains(fragment))
     }
 
-    fn from_redis(server: &str, error: &RedisError) -> Self {
+    pub fn from_redis(server: &str, error: &RedisError) -> Self {
         let server = server.to_string();
         match error.clone().into_server_errors().as_deref() {
             Some([(_, first), ..]) => {

@@ -10,6 +10,7 @@ mod interrupts;
 mod limits;
 mod listeners;
 mod lists;
+mod logins;
 mod metrics;
 mod proxy;
 mod replay;

@@ -4,19 +4,14 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::process::{Child, Stdio};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
-use crate::support::{Server, encode, mayhold, wait_until, words};
+use crate::support::{Server, encode, freeze, mayhold, send_signal, wait_until, words};
 
-fn send_signal(process: &Child, signal: Signal) {
-    kill(Pid::from_raw(process.id() as i32), signal).unwrap();
-}
-
-/// Waits until Linux shows the main thread in `state`, such as `sleeping`.
-fn wait_for_state(process: &Child, state: &str) {
+/// Waits until Linux shows that the main thread is blocked.
+fn wait_until_blocked(process: &Child) {
     let path = format!("/proc/{}/status", process.id());
-    wait_until(|| std::fs::read_to_string(&path).unwrap().contains(&format!("({state})")));
+    wait_until(|| std::fs::read_to_string(&path).unwrap().contains("(sleeping)"));
 }
 
 /// Starts `add f --replace`, and returns once its temporary filter has an item.
@@ -53,11 +48,14 @@ fn a_list_that_an_interrupt_cuts_short_is_not_swapped_in() {
 fn repeated_sigterms_do_not_cut_the_cleanup_short() {
     let server = Server::start(&[]);
     let mut process = start_replacing(&server);
+    // The cleanup then lasts until its timeout, and ends with a warning.
+    server.freeze();
     wait_until(|| {
-        (0..200).for_each(|_| send_signal(&process, Signal::SIGTERM));
+        send_signal(&process, Signal::SIGTERM);
         process.try_wait().unwrap().is_some()
     });
-    assert_eq!(server.connect().ask("DBSIZE"), ":0");
+    let errors = std::io::read_to_string(process.stderr.unwrap()).unwrap();
+    assert!(errors.contains("could not be deleted"), "{errors}");
 }
 
 #[test]
@@ -83,9 +81,8 @@ fn a_subcommand_that_is_suspended_while_it_waits_still_gets_its_reply() {
     let (mut socket, _) = listener.accept().unwrap();
     socket.read_exact(&mut encode(&["PING"])).unwrap();
     for part in ["+PO", "NG\r\n"] {
-        wait_for_state(&process, "sleeping");
-        send_signal(&process, Signal::SIGSTOP);
-        wait_for_state(&process, "stopped");
+        wait_until_blocked(&process);
+        freeze(&process);
         send_signal(&process, Signal::SIGCONT);
         socket.write_all(part.as_bytes()).unwrap();
     }

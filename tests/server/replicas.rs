@@ -191,7 +191,7 @@ fn a_stuck_replica_is_dropped_and_stalls_nobody() {
     );
     let replica = replica_of(primary.port, NO_FILES);
     assert_converges(&primary, &replica);
-    replica.signal(Signal::SIGSTOP);
+    replica.freeze();
     let mut next = 0;
     wait_until(|| {
         add(&primary, "f", next..next + 50_000);
@@ -222,7 +222,7 @@ fn wait_counts_the_replicas_that_have_the_clients_writes() {
     assert_eq!(replica.connect().ask("BF.EXISTS f a"), ":1");
     assert!(replica.connect().ask("BF.ADD f b").starts_with("-READONLY"));
 
-    replica.signal(Signal::SIGSTOP);
+    replica.freeze();
 
     // An add that answers 0 depends on another client's add, so WAIT must wait for that one.
     assert_eq!(primary.connect().ask("BF.ADD f b"), ":1");
@@ -278,7 +278,7 @@ fn a_primary_that_stops_hands_over_everything_first() {
     let mut primary = Server::start(NO_FILES);
     let replica = replica_of(primary.port, &[]);
     assert_eq!(primary.connect().ask("WAIT 1 0"), ":1");
-    replica.signal(Signal::SIGSTOP);
+    replica.freeze();
     add(&primary, "f", 0..1_000_000);
     let expected = contents(&primary);
     primary.signal(Signal::SIGTERM);

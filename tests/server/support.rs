@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
@@ -39,6 +40,17 @@ pub fn wait_until(mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < TIMEOUT, "the condition never came true");
         std::thread::sleep(Duration::from_millis(2));
     }
+}
+
+pub fn send_signal(process: &Child, signal: Signal) {
+    kill(Pid::from_raw(process.id() as i32), signal).unwrap();
+}
+
+/// Sends SIGSTOP, and waits until it has taken effect. Threads can run on for a while after it.
+pub fn freeze(process: &Child) {
+    send_signal(process, Signal::SIGSTOP);
+    let status = waitpid(Pid::from_raw(process.id() as i32), Some(WaitPidFlag::WUNTRACED));
+    assert!(matches!(status, Ok(WaitStatus::Stopped(..))), "{status:?}");
 }
 
 pub struct Server {
@@ -158,7 +170,12 @@ impl Server {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.process.id() as i32), signal).unwrap();
+        send_signal(&self.process, signal);
+    }
+
+    /// Stops the process until it gets SIGCONT.
+    pub fn freeze(&self) {
+        freeze(&self.process);
     }
 
     pub fn wait(&mut self) -> ExitStatus {

@@ -76,7 +76,7 @@ impl Watchdog {
     pub fn for_next_script(&self) -> EarlierScripts {
         EarlierScripts {
             time: self.earlier.time + self.started.elapsed(),
-            was_killed: self.earlier.was_killed || self.ending == Some(errors::SCRIPT_KILLED),
+            was_killed: self.earlier.was_killed || self.is_killed(),
         }
     }
 
@@ -111,17 +111,23 @@ impl Watchdog {
         self.ending().map_or(Ok(()), Err)
     }
 
+    fn is_killed(&self) -> bool {
+        self.registration.as_ref().is_some_and(|script| script.status.is_killed.load(Relaxed))
+    }
+
+    fn check_time_limit(&self, elapsed: Duration) -> Result {
+        let (limit, error) = if self.has_written && self.write_time_limit > self.time_limit {
+            (self.write_time_limit, errors::WRITING_SCRIPT_TIMED_OUT)
+        } else {
+            (self.time_limit, errors::SCRIPT_TIMED_OUT)
+        };
+        if elapsed > limit { Err(error) } else { Ok(()) }
+    }
+
     #[cold]
     fn review(&mut self, elapsed: Duration) -> Result {
-        if self.has_written && self.write_time_limit > self.time_limit {
-            if elapsed > self.write_time_limit {
-                return Err(errors::WRITING_SCRIPT_TIMED_OUT);
-            }
-        } else if elapsed > self.time_limit {
-            return Err(errors::SCRIPT_TIMED_OUT);
-        }
         if elapsed < LONG_AFTER {
-            return Ok(());
+            return self.check_time_limit(elapsed);
         }
         let script = self.registration.get_or_insert_with(|| {
             let script = self.long_scripts.register(self.has_written);
@@ -133,12 +139,12 @@ impl Watchdog {
         script.status.is_busy.store(is_busy, Relaxed);
         // A script that has written outlives its client, since ending it would break its atomicity.
         let is_orphan = !self.has_written && self.client.state() == ClientState::Closing;
-        if script.status.is_killed.load(Relaxed) || (self.earlier.was_killed && !self.has_written) {
-            Err(errors::SCRIPT_KILLED)
-        } else if is_orphan || script.must_stop() {
-            Err(errors::SCRIPT_ABANDONED)
-        } else {
-            Ok(())
+        let is_abandoned = is_orphan || script.must_stop();
+        // A kill comes before the time limit, because `SCRIPT KILL` has already answered OK.
+        if self.is_killed() || (self.earlier.was_killed && !self.has_written) {
+            return Err(errors::SCRIPT_KILLED);
         }
+        self.check_time_limit(elapsed)?;
+        if is_abandoned { Err(errors::SCRIPT_ABANDONED) } else { Ok(()) }
     }
 }

@@ -75,8 +75,8 @@ impl Endpoint {
     }
 }
 
-/// Repeats a read or write that a signal has interrupted. It lies below TLS, which would pass the
-/// interruption on from `flush`.
+/// Repeats a read or write that a signal has interrupted. It wraps the socket, not the TLS stream,
+/// because rustls's `flush` also writes, and does not retry.
 struct RetryingSocket<S>(S);
 
 fn retry_interrupted(mut attempt: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {

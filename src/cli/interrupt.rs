@@ -17,7 +17,7 @@ static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Makes a signal set [`is_interrupted`] instead of ending the process. A further Ctrl-C does end
 /// it, in case the cleanup is stuck on a server that no longer answers. A further SIGTERM does not,
-/// because `timeout` always sends two.
+/// because timeout(1) sends one to the process and one to its group.
 pub fn catch_interrupts() -> io::Result<()> {
     // Actions run in the order of their registration, so the first Ctrl-C finds the flag unset.
     flag::register_conditional_shutdown(SIGINT, INTERRUPTED_STATUS, INTERRUPTED.clone())?;

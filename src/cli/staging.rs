@@ -16,7 +16,7 @@ pub const KEY_PREFIX: &str = "mayhold:staging:";
 
 const CLEANUP_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
 
-/// The server and the temporary key that the Ctrl-C handler must delete.
+/// The server and the temporary key that the signal handler must delete.
 static IN_PROGRESS: Mutex<Option<(Endpoint, String)>> = Mutex::new(None);
 
 /// A filter under a temporary key. Dropping this value deletes the filter, unless it has been
@@ -116,7 +116,7 @@ fn warn_of_leftover(key: &str) {
 }
 
 fn remove_and_exit() {
-    // The lock is held until the process exits, so that no new temporary key is created.
+    // The lock is held until the process exits, so that no further filter is begun.
     let in_progress = IN_PROGRESS.lock();
     if let Some((endpoint, key)) = &*in_progress
         && delete(endpoint, key).is_err()

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 BINARY = Path(__file__).parents[2] / "target/release/mayhold"
+PORTS_GIVEN = set()
 
 
 def run(*command, stdin=None, is_quiet=True):
@@ -23,8 +24,13 @@ def run(*command, stdin=None, is_quiet=True):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Never returns a port twice, because the first caller may not have bound it yet."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        if port not in PORTS_GIVEN:
+            PORTS_GIVEN.add(port)
+            return port
 
 
 def wait_for(condition, errors=()):

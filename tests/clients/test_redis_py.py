@@ -29,7 +29,7 @@ def test_every_filter_call(start, protocol):
 def test_server_calls(port):
     client = redis.Redis(port=port, decode_responses=True, client_name="me")
     client.bf().add("f", "a")
-    assert client.expire("f", 100) and client.ttl("f") == 100
+    assert client.expire("f", 100) and 0 < client.ttl("f") <= 100
     assert list(client.scan_iter(match="f*", _type="MBbloom--")) == ["f"]
     assert client.info()["redis_version"] == "8.8.0" and client.info("keyspace")["db0"]["keys"] == 1
     assert client.client_info()["name"] == "me" and len(client.client_list()) == 1

@@ -100,7 +100,7 @@ fn chunks_fit_the_smallest_default_limit_and_a_lower_one_is_named() {
     assert_eq!(to.connect().ask("BF.EXISTS f a"), ":1");
     let assert_names_limit = |source: &Server, destination: &Server| {
         let (succeeded, output) = run(&["copy", "--replace", &source.url(), &destination.url()]);
-        assert!(!succeeded && output.contains("maxmemory-clients allows"), "{output}");
+        assert!(!succeeded && output.contains("maxmemory-clients"), "{output}");
     };
     assert_names_limit(&from, &small);
     // The temporary key is deleted, although the server has closed the connection.

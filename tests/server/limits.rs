@@ -36,7 +36,7 @@ fn a_client_that_never_reads_is_cut_off_at_its_input_limit() {
         Server::start(&["--client-query-buffer-limit", "1mb", "--maxmemory-clients", "1gb"]);
     let mut client = server.connect();
     let (request, reply) = echo(10_000);
-    client.send(request.repeat(15_000));
+    client.send_too_much(request.repeat(15_000));
     assert!(server.info("mem_clients_normal") < 90 << 20);
     let replies = client.rest();
     let answered = replies.strip_suffix(TOO_MUCH_INPUT.as_bytes()).unwrap();
@@ -47,7 +47,7 @@ fn a_client_that_never_reads_is_cut_off_at_its_input_limit() {
 fn queued_and_unfinished_commands_count_as_input() {
     let server = Server::start(&["--client-query-buffer-limit", "1mb"]);
     let mut queueing = server.connect();
-    queueing.send(
+    queueing.send_too_much(
         [
             b"MULTI\r\n".to_vec(),
             encode(&["BF.ADD", "f", "item"]).repeat(100_000),
@@ -57,7 +57,7 @@ fn queued_and_unfinished_commands_count_as_input() {
     );
     assert!(queueing.rest().ends_with(format!("+QUEUED\r\n{TOO_MUCH_INPUT}").as_bytes()));
     let mut endless = server.connect();
-    endless.send(["*2000000000\r\n", &"$0\r\n\r\n".repeat(500_000)].concat());
+    endless.send_too_much(["*2000000000\r\n", &"$0\r\n\r\n".repeat(500_000)].concat());
     endless.expect_last(TOO_MUCH_INPUT);
     assert_eq!(server.connect().ask("DBSIZE"), ":0");
 }
@@ -162,7 +162,7 @@ fn the_memory_of_a_deleted_filter_is_free_for_the_next_command() {
 fn a_request_beyond_the_limit_for_all_clients_gets_an_error_that_names_it() {
     let server = Server::start(&["--maxmemory-clients", "5mb"]);
     let mut client = server.connect();
-    client.send(echo(16 << 20).0);
+    client.send_too_much(echo(16 << 20).0);
     let limit = "maxmemory-clients allows or the machine has free";
     client.expect_last(&TOO_MUCH_INPUT.replace("client-query-buffer-limit allows", limit));
 }

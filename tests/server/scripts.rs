@@ -65,7 +65,7 @@ fn on_a_single_thread_others_are_served_beside_and_between_endless_scripts() {
     let flags = ["--io-threads", "1", "--lua-time-limit", "600000", "--busy-reply-threshold", "0"];
     let mut server = Server::start(&flags);
     let [mut scripts, mut checker, mut admin] = [(); 3].map(|()| server.connect());
-    scripts.send("EVAL 'while true do end' 0\r\n".repeat(15));
+    scripts.send("EVAL 'while true do end' 0\r\n".repeat(100));
     wait_until(|| admin.ask("SCRIPT KILL") == "+OK");
     assert!(scripts.reply().contains("killed"));
     checker.send("BF.EXISTS f a\r\n");
@@ -77,7 +77,7 @@ fn on_a_single_thread_others_are_served_beside_and_between_endless_scripts() {
             killed += 1;
         }
     }
-    assert_eq!((checking.join().unwrap().as_str(), killed < 15), (":0", true));
+    assert_eq!((checking.join().unwrap().as_str(), killed < 100), (":0", true));
     server.signal(nix::sys::signal::Signal::SIGTERM);
     assert!(server.wait().success());
 }

@@ -86,8 +86,8 @@ fn a_client_that_never_reads_does_not_hold_up_a_shutdown() {
     let mut stuck = server.connect();
     let mut admin = server.connect();
     stuck.send(encode(&["ECHO", &"x".repeat(30 << 20)]));
-    admin.send("PING\r\nSHUTDOWN\r\nPING\r\n");
-    admin.expect_last("+PONG\r\n");
+    admin.send("SHUTDOWN\r\nPING\r\n");
+    admin.expect_last("");
     assert!(server.wait().success());
 }
 

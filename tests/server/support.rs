@@ -217,6 +217,11 @@ impl Client {
         self.try_send(bytes).unwrap();
     }
 
+    /// Sends more than the server will accept, so it may close the connection before the end.
+    pub fn send_too_much(&mut self, bytes: impl AsRef<[u8]>) {
+        let _ = self.try_send(bytes);
+    }
+
     pub fn try_send(&mut self, bytes: impl AsRef<[u8]>) -> std::io::Result<()> {
         self.0.get_mut().write_all(bytes.as_ref())
     }

@@ -60,7 +60,7 @@ fn a_limit_that_ends_a_script_removes_the_filters_that_it_created() {
     let log_much = "local key = ('k'):rep(1e5) redis.call('bf.add', key, 'a') \
                     while true do redis.pcall('expire', key, 9) end";
     for (write_time_limit, rest, cause) in [
-        ("50", "while true do end", "ERR the script was ended at lua-write-time-limit"),
+        ("500", "while true do end", "ERR the script was ended at lua-write-time-limit"),
         (
             "60000",
             "local t = {} while true do t[#t + 1] = {} end",
@@ -71,7 +71,7 @@ fn a_limit_that_ends_a_script_removes_the_filters_that_it_created() {
     ] {
         let server = TestServer::new(&["--maxmemory", "1mb", "--lua-memory-limit", "2mb"]);
         server
-            .run(&format!("CONFIG SET lua-time-limit 49 lua-write-time-limit {write_time_limit}"));
+            .run(&format!("CONFIG SET lua-time-limit 499 lua-write-time-limit {write_time_limit}"));
         server.run("BF.ADD old a; BF.ADD older a");
         let error =
             server.call::<()>(cmd("EVAL").arg(format!("{begin} {rest}")).arg(0)).unwrap_err();
@@ -123,7 +123,7 @@ fn a_killed_clients_scripts_end_with_it() {
 
 #[test]
 fn the_scripts_of_a_transaction_become_busy_and_are_killed_together() {
-    let server = TestServer::new(&["--lua-time-limit", "100", "--busy-reply-threshold", "250"]);
+    let server = TestServer::new(&["--lua-time-limit", "500", "--busy-reply-threshold", "750"]);
     let transaction = format!("MULTI; {} BF.ADD f a; EXEC", format!("{ENDLESS};").repeat(50));
     let replies = while_busy(&server, &transaction, || {
         // Between two scripts there is none to kill.

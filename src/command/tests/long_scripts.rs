@@ -46,8 +46,17 @@ fn a_million_arguments_fit_the_default_limits() {
     server.run("CONFIG SET maxmemory 10mb");
     let error = server.call::<()>(cmd("EVAL").arg(load).arg(1).arg("f").arg(&items)).unwrap_err();
     assert!(error.starts_with("ERR the script was ended at lua-memory-limit"), "{error}");
-    let short = Vec::from_iter(0..500_000);
-    assert_eq!(server.call(cmd("EVAL").arg("return #ARGV").arg(0).arg(short)), Ok(500_000));
+}
+
+#[test]
+fn passing_arguments_takes_no_more_memory_than_they_need() {
+    // There is nothing to borrow from `maxmemory`, and each argument needs about 60 bytes.
+    let server = TestServer::new(&["--maxmemory", "1mb", "--lua-memory-limit", "34mb"]);
+    let pass =
+        |count| server.call(cmd("EVAL").arg("return #ARGV").arg(0).arg(Vec::from_iter(0..count)));
+    assert_eq!(pass(500_000), Ok(500_000));
+    assert_eq!(pass(1_000_000), Err("ERR the script was ended at lua-memory-limit".into()));
+    assert_eq!(pass(500_000), Ok(500_000));
 }
 
 #[test]

@@ -107,15 +107,9 @@ impl LuaVm {
         mut call_command: impl FnMut(&Table, usize) -> mlua::Result<Value>,
     ) -> mlua::Result<ScriptOutcome> {
         let lua = &self.lua;
-        let Invocation { script, keys_and_arguments, key_count, .. } = invocation;
-        let chunk =
-            lua.load(&script.bytecode[..]).set_mode(ChunkMode::Binary).set_name("@user_script");
-        let keys = lua.create_table_with_capacity(key_count, 0)?;
-        let arguments = lua.create_table_with_capacity(keys_and_arguments.len() - key_count, 0)?;
-        for (index, argument) in keys_and_arguments.iter().enumerate() {
-            (if index < key_count { &keys } else { &arguments })
-                .raw_push(lua.create_string(argument)?)?;
-        }
+        let bytecode = &invocation.script.bytecode[..];
+        let chunk = lua.load(bytecode).set_mode(ChunkMode::Binary).set_name("@user_script");
+        let (keys, arguments) = self.argument_tables(invocation)?;
         watchdog.borrow_mut().start();
         self.watchdog.replace(Some(watchdog.clone()));
         let (succeeded, value, line): (bool, Value, u32) = lua.scope(|scope| {
@@ -139,6 +133,26 @@ impl LuaVm {
         } else {
             ScriptOutcome::Raised { error: value, line }
         })
+    }
+
+    /// Builds `KEYS` and `ARGV`. The memory limit is checked here instead of by mlua, which makes
+    /// garbage for each call under a limit. Whether the arguments fit would then depend on when
+    /// Lua happens to collect it.
+    fn argument_tables(&self, invocation: Invocation<'_>) -> mlua::Result<(Table, Table)> {
+        let lua = &self.lua;
+        let Invocation { keys_and_arguments, key_count, .. } = invocation;
+        let keys = lua.create_table_with_capacity(key_count, 0)?;
+        let arguments = lua.create_table_with_capacity(keys_and_arguments.len() - key_count, 0)?;
+        let limit = lua.set_memory_limit(0)?;
+        for (index, argument) in keys_and_arguments.iter().enumerate() {
+            if lua.used_memory() + argument.len() > limit {
+                return Err(mlua::Error::MemoryError("the arguments do not fit".into()));
+            }
+            (if index < key_count { &keys } else { &arguments })
+                .raw_push(lua.create_string(argument)?)?;
+        }
+        lua.set_memory_limit(limit)?;
+        Ok((keys, arguments))
     }
 }
 

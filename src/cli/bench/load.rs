@@ -113,14 +113,7 @@ impl Load {
             io::Result::Ok(total)
         })?;
         stats.elapsed = start.elapsed();
-        if stats.false_positives as f64 > MAX_FALSE_POSITIVE_RATE * stats.non_members as f64 + 20.0
-        {
-            return Err(io::Error::other(format!(
-                "it claims {} of {} items that it never got",
-                stats.false_positives, stats.non_members
-            )));
-        }
-        Ok(stats)
+        stats.checked()
     }
 }
 
@@ -134,6 +127,17 @@ pub struct Stats {
 }
 
 impl Stats {
+    /// Fails if there were far too many false positives.
+    pub fn checked(self) -> io::Result<Self> {
+        if self.false_positives as f64 > MAX_FALSE_POSITIVE_RATE * self.non_members as f64 + 20.0 {
+            return Err(io::Error::other(format!(
+                "it claims {} of {} items that it never got",
+                self.false_positives, self.non_members
+            )));
+        }
+        Ok(self)
+    }
+
     fn add(&mut self, other: Self) {
         self.items += other.items;
         self.non_members += other.non_members;

@@ -59,7 +59,19 @@ pub static FOOTPRINTS: &[Footprint] = &[
         name: "resident-filter",
         description: "Each of many default filters of one item, resident",
         is_resident: true,
-        measure: bytes_per_tiny_filter,
+        measure: |target| bytes_per_filter(target, Dataset::Tiny),
+    },
+    Footprint {
+        name: "resident-nearly-full",
+        description: "Each of many default filters of 80 items, resident",
+        is_resident: true,
+        measure: |target| bytes_per_filter(target, Dataset::NearlyFull),
+    },
+    Footprint {
+        name: "resident-nearly-empty",
+        description: "Each of many filters for 10,000 items at 0.1% that hold 20, resident",
+        is_resident: true,
+        measure: |target| bytes_per_filter(target, Dataset::NearlyEmpty),
     },
     Footprint {
         name: "resident-connection",
@@ -74,10 +86,10 @@ fn resident_bytes(target: &mut Target) -> Result<f64> {
     Ok(target.info("memory", "used_memory_rss")?.ok_or("INFO gives no used_memory_rss")?)
 }
 
-fn bytes_per_tiny_filter(target: &mut Target) -> Result<f64> {
+fn bytes_per_filter(target: &mut Target, dataset: Dataset) -> Result<f64> {
     let before = resident_bytes(target)?;
-    target.fill(Dataset::Tiny)?;
-    Ok((resident_bytes(target)? - before) / target.members(Dataset::Tiny) as f64)
+    target.fill(dataset)?;
+    Ok((resident_bytes(target)? - before) / target.filters(dataset).unwrap_or(1) as f64)
 }
 
 fn bytes_per_idle_connection(target: &mut Target) -> Result<f64> {

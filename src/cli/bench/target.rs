@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redis::{FromRedisValue, InfoDict, cmd};
+use redis::{Cmd, FromRedisValue, InfoDict, cmd};
 
 use super::connector::Connector;
 use super::load::{Items, Load, Stats};
@@ -30,6 +30,10 @@ pub enum Dataset {
     Small,
     /// Many filters with default parameters and one item each.
     Tiny,
+    /// Many filters with default parameters and 80 items each.
+    NearlyFull,
+    /// Many filters that are reserved for 10,000 items at 0.1%, and hold 20.
+    NearlyEmpty,
 }
 
 pub struct Measurement {
@@ -108,6 +112,8 @@ impl Target {
             Dataset::Grown => "grown",
             Dataset::Small => "s",
             Dataset::Tiny => "t",
+            Dataset::NearlyFull => "f",
+            Dataset::NearlyEmpty => "e",
         };
         format!("{}{name}", self.prefix)
     }
@@ -116,7 +122,10 @@ impl Target {
     pub fn filters(&self, dataset: Dataset) -> Option<u64> {
         match dataset {
             Dataset::Small => Some((self.large_capacity / 1_000).min(1_000_000)),
-            Dataset::Tiny => Some((self.large_capacity / 100).min(10_000_000)),
+            Dataset::Tiny | Dataset::NearlyFull => {
+                Some((self.large_capacity / 100).min(10_000_000))
+            }
+            Dataset::NearlyEmpty => Some((self.large_capacity / 2_000).min(1_000_000)),
             _ => None,
         }
     }
@@ -124,6 +133,8 @@ impl Target {
     pub fn members(&self, dataset: Dataset) -> u64 {
         match (dataset, self.filters(dataset)) {
             (Dataset::Small, Some(filters)) => filters * ITEMS_PER_SMALL_FILTER,
+            (Dataset::NearlyFull, Some(filters)) => filters * 80,
+            (Dataset::NearlyEmpty, Some(filters)) => filters * 20,
             (_, Some(filters)) => filters,
             (Dataset::Grown, _) => self.large_capacity / 10,
             _ => self.large_capacity,
@@ -150,6 +161,11 @@ impl Target {
                 .arg(self.large_capacity)
                 .exec(&mut self.control)?;
         }
+        if dataset == Dataset::NearlyEmpty {
+            for key in self.keys(dataset) {
+                cmd("BF.RESERVE").arg(key).arg(0.001).arg(10_000).exec(&mut self.control)?;
+            }
+        }
         Ok(())
     }
 
@@ -174,9 +190,15 @@ impl Target {
     }
 
     pub fn measure(&mut self, load: Load) -> Result<Measurement> {
+        self.measure_with(|target| Ok(load.run(&target.connector)?))
+    }
+
+    pub fn measure_with(
+        &mut self,
+        run: impl FnOnce(&mut Self) -> Result<Stats>,
+    ) -> Result<Measurement> {
         let cpu_before = self.cpu_seconds()?;
-        let Stats { items, non_members, false_positives, mut latencies, elapsed } =
-            load.run(&self.connector)?;
+        let Stats { items, non_members, false_positives, mut latencies, elapsed } = run(self)?;
         let cpu = self.cpu_seconds()?.zip(cpu_before).map(|(after, before)| after - before);
         latencies.sort_unstable();
         let percentile =
@@ -189,6 +211,10 @@ impl Target {
             false_positive_rate: (non_members > 0)
                 .then(|| false_positives as f64 / non_members as f64),
         })
+    }
+
+    pub fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
+        Ok(command.query(&mut self.control)?)
     }
 
     pub fn info<T: FromRedisValue>(&mut self, section: &str, field: &str) -> Result<Option<T>> {
@@ -208,14 +234,18 @@ impl Target {
         Ok(system.zip(user).map(|(system, user)| system + user))
     }
 
+    fn keys(&self, dataset: Dataset) -> Vec<String> {
+        let key = self.key(dataset);
+        match self.filters(dataset) {
+            Some(filters) => (0..filters).map(|number| numbered_key(&key, number)).collect(),
+            None => vec![key],
+        }
+    }
+
     fn remove(&mut self, dataset: Dataset) -> Result {
         if self.created.contains(&dataset) {
-            let key = self.key(dataset);
-            let keys = match self.filters(dataset) {
-                Some(filters) => (0..filters).map(|number| numbered_key(&key, number)).collect(),
-                None => vec![key],
-            };
-            keys.chunks(BATCH_ITEMS)
+            self.keys(dataset)
+                .chunks(BATCH_ITEMS)
                 .try_for_each(|keys| cmd("DEL").arg(keys).exec(&mut self.control))?;
             self.created.retain(|&other| other != dataset);
             self.filled.retain(|&other| other != dataset);

@@ -1,7 +1,11 @@
 //! The throughput and latency workloads. Unless its row says otherwise, a workload runs 8
 //! connections against the large filter.
 
-use super::load::{Items, Load};
+use std::time::Instant;
+
+use redis::cmd;
+
+use super::load::{Items, Load, Stats};
 use super::target::{BATCH_ITEMS, Dataset, Measurement, PIPELINE_DEPTH, Target};
 use super::template::Template;
 use crate::cli::Result;
@@ -9,6 +13,12 @@ use crate::cli::Result;
 const UNPIPELINED_CONNECTIONS: usize = 50;
 /// How many batches the streaming client writes before it reads.
 const STREAMED_BATCHES: usize = 100;
+
+const CHECK_SCRIPT: &str = "return redis.call('BF.EXISTS', KEYS[1], ARGV[1])";
+/// Returns how many of its items were new.
+const LOOP_SCRIPT: &str = "local new = 0 for n = 1, tonumber(ARGV[2]) do \
+    new = new + redis.call('BF.ADD', KEYS[1], ARGV[1] .. n) end return new";
+const LOOP_ITEMS: u64 = 200_000;
 
 pub struct Workload {
     pub name: &'static str,
@@ -50,6 +60,11 @@ pub static WORKLOADS: &[Workload] = &[
         |target| add(target, UNPIPELINED_CONNECTIONS, |key| Template::pipeline("BF.ADD", key, 1))),
     workload("single-check", "BF.EXISTS, one at a time on each of 50 connections",
         |target| check(target, Dataset::Large, UNPIPELINED_CONNECTIONS, Items::Mixed, |key| Template::pipeline("BF.EXISTS", key, 1))),
+    workload("script-pipeline", "EVALSHA of one BF.EXISTS, 100 to a pipeline",
+        |target| check_by_script(target, 8, PIPELINE_DEPTH)),
+    workload("script-single", "EVALSHA of one BF.EXISTS, one at a time on each of 50 connections",
+        |target| check_by_script(target, UNPIPELINED_CONNECTIONS, 1)),
+    workload("script-loop", "One script that loops over 200,000 BF.ADD", add_in_script),
     workload("fairness", "BF.EXISTS, one at a time, beside a client that streams BF.MEXISTS", fairness),
 ];
 
@@ -58,20 +73,42 @@ fn add(
     connections: usize,
     template: fn(&str) -> Template,
 ) -> Result<Measurement> {
-    target.reset(Dataset::Spare)?;
-    let key = target.key(Dataset::Spare);
-    let members = target.members(Dataset::Spare);
-    // Warm up first. Otherwise a short run would mostly measure page faults.
-    let warm_up_items = members / 100;
-    target.measure(Load::new(
-        Template::batches("BF.MADD", &key, 1, BATCH_ITEMS),
-        Items::New { from: 0, to: warm_up_items },
-    ))?;
-    let load = Load::new(
-        template(&key),
-        Items::New { from: warm_up_items + BATCH_ITEMS as u64, to: members },
-    );
+    let items = Items::New { from: warm_up_spare(target)?, to: target.members(Dataset::Spare) };
+    let load = Load::new(template(&target.key(Dataset::Spare)), items);
     target.measure(Load { connections, duration: Some(target.duration), ..load })
+}
+
+/// Starts the spare filter anew with a few items, since a short run would otherwise mostly measure
+/// page faults. Returns the first item that it does not hold.
+fn warm_up_spare(target: &mut Target) -> Result<u64> {
+    target.reset(Dataset::Spare)?;
+    let items = target.members(Dataset::Spare) / 100;
+    let template = Template::batches("BF.MADD", &target.key(Dataset::Spare), 1, BATCH_ITEMS);
+    target.measure(Load::new(template, Items::New { from: 0, to: items }))?;
+    Ok(items + BATCH_ITEMS as u64)
+}
+
+fn add_in_script(target: &mut Target) -> Result<Measurement> {
+    warm_up_spare(target)?;
+    let items = LOOP_ITEMS.min(target.members(Dataset::Spare) / 2);
+    let mut script = cmd("EVAL");
+    script.arg(LOOP_SCRIPT).arg(1).arg(target.key(Dataset::Spare)).arg("item:").arg(items);
+    target.measure_with(|target| {
+        let start = Instant::now();
+        let new: u64 = target.query(&script)?;
+        let elapsed = start.elapsed();
+        let false_positives = items.abs_diff(new);
+        let stats =
+            Stats { items, non_members: items, false_positives, latencies: vec![elapsed], elapsed };
+        Ok(stats.checked()?)
+    })
+}
+
+fn check_by_script(target: &mut Target, connections: usize, depth: usize) -> Result<Measurement> {
+    let digest: String = target.query(cmd("SCRIPT").arg("LOAD").arg(CHECK_SCRIPT))?;
+    check(target, Dataset::Large, connections, Items::Mixed, |key| {
+        Template::script_calls(&digest, key, depth)
+    })
 }
 
 fn check(
@@ -79,7 +116,7 @@ fn check(
     dataset: Dataset,
     connections: usize,
     items: fn(u64) -> Items,
-    template: fn(&str) -> Template,
+    template: impl FnOnce(&str) -> Template,
 ) -> Result<Measurement> {
     target.ensure_filled(dataset)?;
     let load = target.load(dataset, template(&target.key(dataset)), items(target.members(dataset)));

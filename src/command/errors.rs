@@ -278,6 +278,15 @@ impl From<AddReplicaError> for Error {
     }
 }
 
+impl From<mlua::Error> for Error {
+    fn from(error: mlua::Error) -> Self {
+        match error {
+            mlua::Error::MemoryError(_) => SCRIPT_OUT_OF_MEMORY,
+            other => Self::new(format!("ERR {other}")),
+        }
+    }
+}
+
 impl From<KillError> for Error {
     fn from(error: KillError) -> Self {
         match error {

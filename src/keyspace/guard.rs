@@ -88,7 +88,7 @@ pub struct ShardGuard<'a> {
     prepaid_bytes: u64,
     shards: ShardSet,
     mode: LockMode,
-    long_hold: Option<LongHold>,
+    long_hold: Option<LongHold<'a>>,
     locks: ShardLocks<'a>,
     now: LazyTime<'a>,
 }
@@ -142,13 +142,7 @@ impl<'a> ShardGuard<'a> {
     /// Tells other threads that these shards will stay locked for long.
     pub fn hold_long(&mut self) {
         let Self { long_hold, keyspace, shards, .. } = self;
-        long_hold.get_or_insert_with(|| LongHold::new(&keyspace.long_holds, *shards)).begin();
-    }
-
-    /// Returns a hold on these shards that has not begun, for work that finds out that it is long
-    /// where it cannot reach the guard.
-    pub fn prepare_long_hold(&self) -> LongHold {
-        LongHold::new(&self.keyspace.long_holds, self.shards)
+        long_hold.get_or_insert_with(|| LongHold::begin(&keyspace.long_holds, *shards));
     }
 
     /// Whether a writer waits for other readers' long holds on these shards. More long work must

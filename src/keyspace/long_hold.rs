@@ -3,7 +3,6 @@
 //! A thread that serves connections must not wait for such a shard, and no thread may wait for one
 //! while it holds others.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -45,31 +44,21 @@ impl LongHolds {
     }
 }
 
-/// Announces, from [`Self::begin`] until it is dropped, that a guard keeps its shards for long.
-pub struct LongHold {
-    holds: Arc<LongHolds>,
+/// Announces, until it is dropped, that a guard keeps its shards for long.
+pub struct LongHold<'a> {
+    holds: &'a LongHolds,
     shards: ShardSet,
-    has_begun: bool,
 }
 
-impl LongHold {
-    pub(super) fn new(holds: &Arc<LongHolds>, shards: ShardSet) -> Self {
-        Self { holds: holds.clone(), shards, has_begun: false }
-    }
-
-    pub fn begin(&mut self) {
-        if !std::mem::replace(&mut self.has_begun, true) {
-            self.shards
-                .indexes()
-                .for_each(|shard| _ = self.holds.counts[shard].fetch_add(1, Relaxed));
-        }
+impl<'a> LongHold<'a> {
+    pub fn begin(holds: &'a LongHolds, shards: ShardSet) -> Self {
+        shards.indexes().for_each(|shard| _ = holds.counts[shard].fetch_add(1, Relaxed));
+        Self { holds, shards }
     }
 }
 
-impl Drop for LongHold {
+impl Drop for LongHold<'_> {
     fn drop(&mut self) {
-        if self.has_begun {
-            self.shards.indexes().for_each(|shard| self.holds.end(shard));
-        }
+        self.shards.indexes().for_each(|shard| self.holds.end(shard));
     }
 }

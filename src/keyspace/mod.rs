@@ -59,7 +59,6 @@ pub use expiry::remove_expired;
 pub use guard::{ShardGuard, WriteEffects};
 pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
 pub use locks::LockMode;
-pub use long_hold::LongHold;
 pub use prefetch::{PREFETCH_LOOKAHEAD, lock_and_prefetch_items, prefetch_items};
 pub use reader::{DatabaseReader, ScanStep};
 pub use replay::{Replay, ReplayError};
@@ -93,7 +92,7 @@ pub trait RecordLog: Send + Sync {
 
 pub struct Keyspace {
     shards: Box<[Shard]>,
-    long_holds: Arc<LongHolds>,
+    long_holds: LongHolds,
     claims: Arc<Claims>,
     budget: Arc<Budget>,
     log: Arc<dyn RecordLog>,
@@ -112,7 +111,7 @@ impl Keyspace {
         let shards = (0..SHARDS).map(|_| Shard::default()).collect();
         Self {
             shards,
-            long_holds: Arc::default(),
+            long_holds: LongHolds::default(),
             claims: Arc::default(),
             budget: Arc::default(),
             log,

@@ -43,6 +43,13 @@ impl Buffer {
         &mut self.bytes
     }
 
+    #[inline]
+    pub fn clear(&mut self) {
+        self.high_water = self.high_water.max(self.bytes.len());
+        self.bytes.clear();
+        self.consumed = 0;
+    }
+
     /// Removes and returns everything from offset `at` on.
     pub fn split_off(&mut self, at: usize) -> Vec<u8> {
         let taken = self.as_slice()[at..].to_vec();

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use redis_protocol::resp2::encode::encode_borrowed;
 use redis_protocol::resp2::types::BorrowedFrame as Frame;
@@ -33,6 +31,8 @@ pub struct Replies {
     pub protocol: Protocol,
     /// A single command can ask for a reply of any size, so the limit is enforced while writing.
     limiter: Option<OutputLimiter>,
+    /// A fixed limit, for replies that go to no client.
+    max_bytes: Option<usize>,
     /// The buffer's length when the limiter was last called or set.
     checked_len: usize,
     overflowed: bool,
@@ -47,12 +47,15 @@ fn replace_newlines(text: &str) -> String {
 }
 
 impl Replies {
-    /// Creates a buffer that overflows at about `limit` bytes.
-    pub fn limited(protocol: Protocol, limit: usize) -> Self {
-        let total = AtomicUsize::new(0);
-        let limiter: OutputLimiter =
-            Arc::new(move |bytes| total.fetch_add(bytes, Relaxed) + bytes <= limit);
-        Self { protocol, limiter: Some(limiter), ..Self::default() }
+    /// Drops all replies, and makes the buffer overflow at about `max_bytes` from now on.
+    #[inline]
+    pub fn restart(&mut self, protocol: Protocol, max_bytes: usize) {
+        self.buffer.clear();
+        self.error_counts.clear();
+        self.protocol = protocol;
+        self.max_bytes = Some(max_bytes);
+        self.checked_len = 0;
+        self.overflowed = false;
     }
 
     /// Applies `limiter` to everything that is written from now on.
@@ -98,13 +101,16 @@ impl Replies {
     }
 
     /// Appends the replies and error counts of `other`, which must use the same protocol.
-    pub fn append(&mut self, mut other: Self) {
+    pub fn append(&mut self, other: &mut Self) {
         self.raw(other.unsent());
         self.error_counts.append(&mut other.error_counts);
     }
 
     pub fn integer(&mut self, value: impl TryInto<i64>) {
-        self.frame(&Frame::Integer(value.try_into().unwrap_or(i64::MAX)));
+        match value.try_into().unwrap_or(i64::MAX) {
+            digit @ 0..10 => self.raw(&[b':', b'0' + digit as u8, b'\r', b'\n']),
+            value => self.frame(&Frame::Integer(value)),
+        }
     }
 
     /// Writes a double, which must be finite.
@@ -311,8 +317,8 @@ impl Replies {
     fn check_limit(&mut self, count: usize) -> bool {
         let length = self.buffer.len() + count;
         if length > self.checked_len + LIMITER_INTERVAL_BYTES && !self.overflowed {
-            self.overflowed =
-                self.limiter.as_ref().is_some_and(|limiter| !limiter(length - self.checked_len));
+            self.overflowed = self.max_bytes.is_some_and(|max_bytes| length > max_bytes)
+                || self.limiter.as_ref().is_some_and(|limiter| !limiter(length - self.checked_len));
             self.checked_len = length;
         }
         !self.overflowed

@@ -22,7 +22,7 @@ pub use client::{
     Activity, Client, ClientAddress, ClientState, ClientType, Labels, Peer, PendingBytes, Traffic,
 };
 pub use clients::ClientTotals;
-pub use long_scripts::{KillError, LongScript, LongScripts};
+pub use long_scripts::{KillError, LongScript};
 pub use monitors::Monitors;
 pub use permits::Permit;
 pub use role::{

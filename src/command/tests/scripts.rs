@@ -99,8 +99,7 @@ fn a_script_leaves_nothing_behind() {
         "rawset(_G, 'x', 1)",
         "setmetatable(_G, {})",
         "getmetatable(_G).__index = {}",
-        "getmetatable(_G).__index.x = 1",
-        "getmetatable(getmetatable(_G).__index).__index = nil",
+        "KEYS = {}",
         "redis.call = nil",
         "string.len = nil",
         "table.insert(math, 1)",
@@ -117,6 +116,43 @@ fn a_script_leaves_nothing_behind() {
     .unwrap();
     assert_ne!(eval(&server, "return math.random(2^30)"), Ok(seeded));
     assert_eq!(server.run("EVAL \"redis.call('select', 3) redis.call('bf.add', 'f', 'a')\" 0; EXISTS f; SELECT 3; EXISTS f"), "$-1 :0 +OK :1");
+}
+
+#[test]
+fn a_script_that_runs_again_starts_afresh() {
+    let server = TestServer::new(&[]);
+    let script = "local t = {n = 0} t.n = t.n + 1 KEYS.n = (KEYS.n or 0) + 1 \
+                  table.insert(ARGV, 'x') return {t.n, KEYS.n, #ARGV}";
+    // Enough other scripts, and one large enough, for the thread to unload them all in between.
+    for round in 0..600 {
+        assert_eq!(eval(&server, script), Ok((1, 1, 1)));
+        let padding = "a".repeat(if round == 400 { 200_000 } else { round });
+        assert_eq!(eval(&server, &format!("return #'{padding}'")), Ok(padding.len()));
+    }
+}
+
+#[test]
+fn every_kind_of_reply_reaches_a_script_and_comes_back() {
+    let server = TestServer::new(&[]);
+    server.run("BF.RESERVE f 0.01 2 NONSCALING; BF.MADD f a b");
+    for command in [
+        "BF.INFO f",
+        "BF.MADD f a c",
+        "SCAN 0",
+        "KEYS none",
+        "DUMP none",
+        "TTL none",
+        "TYPE f",
+        "ECHO -1",
+        r#"ECHO "a\r\nb""#,
+        "BF.RESERVE f 0.01 1",
+    ] {
+        let through_script = format!("EVAL 'return redis.pcall(unpack(ARGV))' 0 {command}");
+        assert_eq!(server.run(&through_script), server.run(command));
+    }
+    for (raised, text) in [("", "nil"), ("true", "true"), ("{}", "unknown error")] {
+        assert_fails(&server, &format!("error({raised})"), &format!("ERR {text} script: "));
+    }
 }
 
 #[test]

@@ -2,12 +2,13 @@
 //!
 //! The handlers are in this file. `compile` turns a script into cached bytecode. `run` runs it and
 //! dispatches the commands that it calls. `convert` translates values between Lua and RESP. `vm`
-//! holds the Lua state, `watchdog` keeps the time, and `sandbox.lua` defines what a script can
-//! reach.
+//! holds the Lua state, `stack` reaches into it, `watchdog` keeps the time, and `sandbox.lua`
+//! defines what a script can reach.
 
 mod compile;
 mod convert;
 mod run;
+mod stack;
 mod vm;
 mod watchdog;
 

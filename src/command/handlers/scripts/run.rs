@@ -3,13 +3,11 @@
 //! All shards stay locked while a script runs, so it is atomic and its writes are logged as one
 //! unit.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
-use mlua::{Table, Value};
+use std::cell::Cell;
 
 use super::convert;
-use super::vm::{Invocation, LuaVm, ScriptOutcome};
+use super::stack::{Host, ReplyKind, Stack};
+use super::vm::{Invocation, LuaVm};
 use super::watchdog::Watchdog;
 use crate::command::call::call;
 use crate::command::context::{Caller, Context};
@@ -24,9 +22,26 @@ use crate::keyspace::DatabaseWriter;
 use crate::resp::{Protocol, Replies, RequestQueue};
 
 thread_local! {
-    static VM: mlua::Result<LuaVm> = LuaVm::new();
+    /// A running script takes it out, so that a panic drops it instead of leaving it half unwound.
+    static WORKSPACE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) };
 }
 
+/// What a thread keeps from one script to the next.
+struct Workspace {
+    vm: LuaVm,
+    buffers: ScriptBuffers,
+}
+
+#[derive(Default)]
+struct ScriptBuffers {
+    /// The request of the current `redis.call`.
+    request: RequestQueue,
+    /// The reply of the current `redis.call`, and in the end the script's own.
+    reply: Replies,
+}
+
+/// Larger buffers are freed after a script.
+const MAX_KEPT_BUFFER_BYTES: usize = 64 << 10;
 /// Beyond `lua-memory-limit`, a script's changes are charged in steps of this size.
 const CHANGE_CHARGE_BYTES: usize = 4 << 20;
 /// Uncharged changes may take only this fraction of the memory beside the filters, because nothing
@@ -40,7 +55,15 @@ pub fn run_script(
     invocation: Invocation<'_>,
     replies: &mut Replies,
 ) -> Result {
-    let max_bytes = context.state.config().lua_memory_limit.0 as usize;
+    let mut workspace = match WORKSPACE.take() {
+        Some(workspace) => workspace,
+        None => Box::new(Workspace { vm: LuaVm::new()?, buffers: ScriptBuffers::default() }),
+    };
+    let Workspace { vm, buffers } = &mut *workspace;
+    let (watchdog, max_bytes) = {
+        let config = context.state.config();
+        (Watchdog::new(context, &config), config.lua_memory_limit.0 as usize)
+    };
     // Arguments may take half of the script's own memory. The rest is borrowed from `maxmemory`,
     // if that has room.
     let allowance = invocation.script.memory_allowance(max_bytes);
@@ -56,7 +79,6 @@ pub fn run_script(
     let outer_db = context.session.db;
     let outer_command = context.session.last_command;
 
-    let watchdog = Rc::new(RefCell::new(Watchdog::new(context)));
     context.guard.track_created();
     let room = context.state.store.keyspace.budget().room_beside_filters();
     let uncharged_bytes = max_bytes.min(room as usize / UNCHARGED_CHANGES_DIVISOR);
@@ -64,20 +86,14 @@ pub fn run_script(
         allowed_change_bytes: context.guard.change_bytes() + uncharged_bytes,
         uncharged_bytes,
         context,
-        watchdog: &watchdog,
+        watchdog,
         may_write: invocation.may_write,
         max_bytes,
         has_returned: false,
-        request: RequestQueue::default(),
+        buffers,
     };
-    let mut reply = Replies::limited(replies.protocol, max_bytes);
-    let outcome = VM.with(|vm| {
-        let vm = vm.as_ref().map_err(Clone::clone)?;
-        vm.with_memory_limit(allowance, || script_run.evaluate(vm, invocation, &mut reply))
-    });
-    let outcome = outcome.unwrap_or_else(|error| Err(error_from_mlua(&error)));
-    let has_returned = script_run.has_returned;
-    let watchdog = watchdog.borrow();
+    let outcome = script_run.evaluate(vm, invocation, allowance, replies.protocol);
+    let ScriptRun { has_returned, watchdog, .. } = script_run;
     if watchdog.is_long() {
         context.begin_long_work();
     }
@@ -96,9 +112,13 @@ pub fn run_script(
     }
     context.session.last_command = outer_command;
     match outcome {
-        Ok(()) => replies.append(reply),
+        Ok(()) => replies.append(&mut buffers.reply),
         Err(error) => replies.error(&error.0),
     }
+    if buffers.request.memory() + buffers.reply.memory() > MAX_KEPT_BUFFER_BYTES {
+        *buffers = ScriptBuffers::default();
+    }
+    WORKSPACE.set(Some(workspace));
     if watchdog.has_written() {
         context.mark_uncommitted(start..replies.unsent().len(), 1);
     }
@@ -115,7 +135,7 @@ fn is_lack_of_room(error: &Error) -> bool {
 /// The state of a running script.
 struct ScriptRun<'g, 'a, 'k> {
     context: &'g mut Context<'a, 'k>,
-    watchdog: &'g Rc<RefCell<Watchdog>>,
+    watchdog: Watchdog,
     may_write: bool,
     max_bytes: usize,
     /// How large the guard's `change_bytes` may get without a further charge.
@@ -124,46 +144,38 @@ struct ScriptRun<'g, 'a, 'k> {
     uncharged_bytes: usize,
     /// The script has run to its end, although its reply may still fail.
     has_returned: bool,
-    /// The buffer for the request of the current `redis.call`.
-    request: RequestQueue,
+    buffers: &'g mut ScriptBuffers,
 }
 
 impl ScriptRun<'_, '_, '_> {
-    fn evaluate(&mut self, vm: &LuaVm, invocation: Invocation<'_>, reply: &mut Replies) -> Result {
-        let watchdog = self.watchdog;
-        let outcome = vm.run(invocation, watchdog, |arguments, count| {
-            let mut reply = Replies::limited(Protocol::Resp2, self.max_bytes);
-            if let Err(error) = self.call_command(arguments, count, &mut reply) {
-                reply = Replies::default();
-                reply.error(&error.0);
-            }
-            convert::reply_to_lua(&vm.lua, reply.unsent())
+    /// Leaves the script's reply in the buffers, unless it fails.
+    fn evaluate(
+        &mut self,
+        vm: &mut LuaVm,
+        invocation: Invocation<'_>,
+        memory_limit: usize,
+        protocol: Protocol,
+    ) -> Result {
+        let start = |run: &mut Self| run.watchdog.start();
+        let outcome = vm.run(invocation, memory_limit, self, start, |run, stack| {
+            run.has_returned = run.watchdog.ending().is_none();
+            let reply = &mut run.buffers.reply;
+            reply.restart(protocol, run.max_bytes);
+            convert::write_reply(stack, &mut || run.watchdog.check(run.context), 0, reply)
         });
-        let ending = watchdog.borrow().ending();
-        match (outcome, ending) {
-            (_, Some(error)) => Err(error),
-            (Ok(ScriptOutcome::Returned(value)), None) => {
-                self.has_returned = true;
-                convert::write_reply(watchdog, &value, 0, reply)
-            }
-            (Err(error), None) => Err(error_from_mlua(&error)),
-            (Ok(ScriptOutcome::Raised { error, line }), None) => {
-                let text = error_from_lua_value(&error).0;
-                let digest = invocation.script.digest;
-                Err(Error::new(format!("{text} script: {digest}, on @user_script:{line}.")))
-            }
-        }
+        self.watchdog.ending().map_or(outcome, Err)
     }
 
-    /// Runs one command for `redis.call` or `redis.pcall`.
-    fn call_command(&mut self, arguments: &Table, count: usize, reply: &mut Replies) -> Result {
-        convert::build_request(arguments, count, self.max_bytes, &mut self.request)?;
+    /// Runs the command whose arguments are on the stack, and leaves its reply in the buffers.
+    fn run_command(&mut self, stack: &Stack) -> Result {
+        let ScriptBuffers { request, reply } = self.buffers;
+        convert::build_request(stack, self.max_bytes, request)?;
         let context = &mut *self.context;
-        let requests = self.request.requests();
+        let requests = request.requests();
         let args = requests.get(0);
         let command =
             Command::resolve(find_command(&args[0]), args).map_err(|_| errors::CALL_UNKNOWN)?;
-        let has_written = self.watchdog.borrow().has_written();
+        let has_written = self.watchdog.has_written();
         context.caller = Caller::Script { may_write: self.may_write, has_written };
         let admitted = gate::admit(context.state, context.session, context.caller, command, args)?;
         if command.has(WRITE) {
@@ -174,12 +186,13 @@ impl ScriptRun<'_, '_, '_> {
                 {
                     let key = command.keys(args).next().unwrap_or_default();
                     let error = explain_shortage(context, key, error.into());
-                    return Err(self.watchdog.borrow_mut().end(error));
+                    return Err(self.watchdog.end(error));
                 }
                 self.allowed_change_bytes += CHANGE_CHARGE_BYTES;
             }
-            self.watchdog.borrow_mut().begin_write()?;
+            self.watchdog.begin_write()?;
         }
+        reply.restart(Protocol::Resp2, self.max_bytes);
         let mut timer = CommandTimer::new(context.state, requests);
         let uncommitted_before = context.buffers.uncommitted.len();
         timer.start(command, 0..1, &context.session.client, reply);
@@ -193,24 +206,19 @@ impl ScriptRun<'_, '_, '_> {
     }
 }
 
-/// Converts a value that a script raised to an error reply.
-fn error_from_lua_value(raised: &Value) -> Error {
-    match raised {
-        Value::Table(table) => convert::text_field(table, "err").map_or_else(
-            |error| error,
-            |text| Error::new(text.unwrap_or("ERR unknown error".into())),
-        ),
-        Value::Error(error) => error_from_mlua(error),
-        Value::String(text) if text == "not enough memory" => errors::SCRIPT_OUT_OF_MEMORY,
-        Value::String(text) => Error::new(format!("ERR {}", text.to_string_lossy())),
-        other => Error::new(format!("ERR {}", other.to_string().unwrap_or_default())),
+impl Host for ScriptRun<'_, '_, '_> {
+    fn call_command(&mut self, stack: &mut Stack) -> ReplyKind {
+        if let Err(error) = self.watchdog.ending().map_or_else(|| self.run_command(stack), Err) {
+            self.buffers.reply.restart(Protocol::Resp2, usize::MAX);
+            self.buffers.reply.error(&error.0);
+        }
+        let mut reply = self.buffers.reply.unsent();
+        let kind = if reply.starts_with(b"-") { ReplyKind::Error } else { ReplyKind::Value };
+        convert::push_reply(stack, &mut reply);
+        kind
     }
-}
 
-fn error_from_mlua(error: &mlua::Error) -> Error {
-    match error {
-        mlua::Error::CallbackError { cause, .. } => error_from_mlua(cause),
-        mlua::Error::MemoryError(_) => errors::SCRIPT_OUT_OF_MEMORY,
-        other => Error::new(format!("ERR {other}")),
+    fn must_end(&mut self) -> bool {
+        self.watchdog.check(self.context).is_err()
     }
 }

@@ -1,6 +1,6 @@
 -- Everything that a script can reach. All its tables are frozen, so no state outlives a script.
--- This chunk returns the function that runs a script.
-local sha1hex, log = ...
+-- This chunk returns the function that runs a script, and the globals of all scripts.
+local call, protected_call, sha1hex, log = ...
 local freeze, frame_info, randomseed = table.freeze, debug.info, math.randomseed
 
 local function pick(from, names)
@@ -36,23 +36,12 @@ function tables.sort(list, before)
     end)
 end
 
--- Set for each script. Takes a command's arguments and their count, and returns the reply.
-local invoke
-
 local function is_error(value)
     return type(value) == "table" and type(rawget(value, "err")) == "string"
 end
 
 local redis = { sha1hex = sha1hex, log = log, LOG_DEBUG = 0, LOG_VERBOSE = 1, LOG_NOTICE = 2, LOG_WARNING = 3 }
-
-function redis.pcall(...)
-    return invoke({ ... }, select("#", ...))
-end
-
-function redis.call(...)
-    local reply = invoke({ ... }, select("#", ...))
-    return if is_error(reply) then error(reply) else reply
-end
+redis.call, redis.pcall = call, protected_call
 
 local function misuse()
     return { err = "ERR wrong number or type of arguments" }
@@ -95,7 +84,7 @@ setmetatable(base, freeze({
         error("Script attempted to access nonexistent global variable '" .. tostring(name) .. "'", 2)
     end,
 }))
-local inherit = freeze({ __index = freeze(base) })
+base._G = base
 
 local failed_line
 local function locate(problem)
@@ -109,11 +98,15 @@ local function locate(problem)
     return problem
 end
 
-return function(script, invoker, keys, arguments, seed)
-    local globals = { KEYS = keys, ARGV = arguments }
-    globals._G = globals
-    invoke, failed_line = invoker, 1
+-- Returns false and the script's result, or the line at which it failed and its error.
+local function run(script, seed)
+    failed_line = 1
     randomseed(seed)
-    local succeeded, result = xpcall(setfenv(script, freeze(setmetatable(globals, inherit))), locate)
-    return succeeded, result, failed_line
+    local succeeded, result = xpcall(script, locate)
+    if succeeded then
+        return false, result
+    end
+    return failed_line, if type(result) == "table" then result else tostring(result)
 end
+
+return run, freeze(base)

@@ -1,19 +1,24 @@
 //! A thread's Lua state, with its memory limit.
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::collections::BTreeMap;
 
 use mlua::chunk::ChunkMode;
-use mlua::{Function, Lua, LuaOptions, LuaString, StdLib, Table, Value, VmState};
-use sha1_smol::Sha1;
+use mlua::{Function, Lua, LuaOptions, LuaString, RegistryKey, StdLib, Table};
+use sha1_smol::{Digest, Sha1};
 use tracing::{debug, info, trace, warn};
 
-use super::watchdog::Watchdog;
+use super::convert;
+use super::stack::{Host, Stack, Value, install_callbacks, protect};
+use crate::command::errors::{Error, Result};
 use crate::resp::Args;
 use crate::state::Script;
 
 /// If Lua uses more memory than this after a script, its garbage is collected at once.
 const GC_THRESHOLD_BYTES: usize = 2 << 20;
+/// A thread keeps this much bytecode loaded. Loaded, it must stay well below the threshold above.
+const MAX_LOADED_BYTES: usize = 128 << 10;
+/// What a loaded script counts as, at least.
+const MIN_LOADED_BYTES: usize = 512;
 /// `redis.log` truncates a message to this length.
 const MAX_LOGGED_BYTES: usize = 1 << 10;
 
@@ -44,20 +49,14 @@ impl Invocation<'_> {
 }
 
 pub struct LuaVm {
-    pub lua: Lua,
-    /// The function that `sandbox.lua` returns, which runs a script in the sandbox.
-    runner: Function,
-    /// The running script's watchdog. Shared with Lua's interrupt callback.
-    watchdog: Rc<RefCell<Option<Rc<RefCell<Watchdog>>>>>,
-}
-
-pub enum ScriptOutcome {
-    Returned(Value),
-    /// The script raised `error`, which can be any Lua value, and did not catch it.
-    Raised {
-        error: Value,
-        line: u32,
-    },
+    lua: Lua,
+    /// The function from `sandbox.lua` that runs a script.
+    runner: RegistryKey,
+    /// The globals of all scripts. Only `KEYS` and `ARGV` change, and only between scripts.
+    globals: RegistryKey,
+    /// The scripts that have run on this thread, as Lua functions.
+    loaded: BTreeMap<Digest, RegistryKey>,
+    loaded_bytes: usize,
 }
 
 impl LuaVm {
@@ -68,91 +67,106 @@ impl LuaVm {
         let sha1hex = lua.create_function(|_, text: LuaString| {
             Ok(Sha1::from(&*text.as_bytes()).digest().to_string())
         })?;
+        let (call, pcall) = install_callbacks(&lua)?;
         let sandbox = lua.load(include_str!("sandbox.lua")).set_name("=sandbox");
-        let runner = sandbox.call((sha1hex, lua.create_function(log)?))?;
-        let vm = Self { lua, runner, watchdog: Rc::default() };
-        let watchdog = vm.watchdog.clone();
-        // A script that catches this error gets it again at its next call, loop or return.
-        vm.lua.set_interrupt(move |_| match &*watchdog.borrow() {
-            Some(watchdog) if watchdog.borrow_mut().check().is_err() => {
-                Err(mlua::Error::runtime("the script must end"))
-            }
-            _ => Ok(VmState::Continue),
-        });
-        Ok(vm)
-    }
-
-    /// Calls `work` while Lua is limited to `memory_limit` bytes more than it uses now.
-    pub fn with_memory_limit<T>(
-        &self,
-        memory_limit: usize,
-        work: impl FnOnce() -> T,
-    ) -> mlua::Result<T> {
-        self.lua.set_memory_limit(self.lua.used_memory() + memory_limit)?;
-        let result = work();
-        self.watchdog.take();
-        self.lua.set_memory_limit(0)?;
-        if self.lua.used_memory() > GC_THRESHOLD_BYTES {
-            self.lua.gc_collect()?;
-        }
-        Ok(result)
-    }
-
-    /// Runs a script. `call_command` receives each command that the script calls, as a table of
-    /// arguments and their count.
-    pub fn run(
-        &self,
-        invocation: Invocation<'_>,
-        watchdog: &Rc<RefCell<Watchdog>>,
-        mut call_command: impl FnMut(&Table, usize) -> mlua::Result<Value>,
-    ) -> mlua::Result<ScriptOutcome> {
-        let lua = &self.lua;
-        let bytecode = &invocation.script.bytecode[..];
-        let chunk = lua.load(bytecode).set_mode(ChunkMode::Binary).set_name("@user_script");
-        let (keys, arguments) = self.argument_tables(invocation)?;
-        watchdog.borrow_mut().start();
-        self.watchdog.replace(Some(watchdog.clone()));
-        let (succeeded, value, line): (bool, Value, u32) = lua.scope(|scope| {
-            let call_command =
-                scope.create_function_mut(|_, (request, count): (Table, usize)| {
-                    call_command(&request, count)
-                })?;
-            self.runner.call((
-                chunk.into_function()?,
-                call_command,
-                keys,
-                arguments,
-                fastrand::i32(..),
-            ))
-        })?;
-        // Lift the memory limit: reading the result needs a little Lua stack, and the script may
-        // have used all its memory.
-        lua.set_memory_limit(0)?;
-        Ok(if succeeded {
-            ScriptOutcome::Returned(value)
-        } else {
-            ScriptOutcome::Raised { error: value, line }
+        let (runner, globals): (Function, Table) =
+            sandbox.call((call, pcall, sha1hex, lua.create_function(log)?))?;
+        Ok(Self {
+            runner: lua.create_registry_value(runner)?,
+            globals: lua.create_registry_value(globals)?,
+            lua,
+            loaded: BTreeMap::new(),
+            loaded_bytes: 0,
         })
     }
 
-    /// Builds `KEYS` and `ARGV`. The memory limit is checked here instead of by mlua, which makes
-    /// garbage for each call under a limit. Whether the arguments fit would then depend on when
-    /// Lua happens to collect it.
-    fn argument_tables(&self, invocation: Invocation<'_>) -> mlua::Result<(Table, Table)> {
+    /// Runs a script, which may take `memory_limit` bytes. `start` is called once the arguments
+    /// have been passed, and `finish` with the script's result on top of the stack.
+    pub fn run<H: Host>(
+        &mut self,
+        invocation: Invocation<'_>,
+        memory_limit: usize,
+        host: &mut H,
+        start: impl FnOnce(&mut H),
+        finish: impl FnOnce(&mut H, &mut Stack) -> Result,
+    ) -> Result {
+        let Invocation { script, .. } = invocation;
+        self.load(script)?;
         let lua = &self.lua;
-        let Invocation { keys_and_arguments, key_count, .. } = invocation;
-        let keys = lua.create_table_with_capacity(key_count, 0)?;
-        let arguments = lua.create_table_with_capacity(keys_and_arguments.len() - key_count, 0)?;
-        let limit = lua.set_memory_limit(0)?;
-        for (index, argument) in keys_and_arguments.iter().enumerate() {
-            if lua.used_memory() + argument.len() > limit {
-                return Err(mlua::Error::MemoryError("the arguments do not fit".into()));
-            }
-            (if index < key_count { &keys } else { &arguments })
-                .raw_push(lua.create_string(argument)?)?;
+        lua.set_memory_limit(lua.used_memory() + memory_limit)?;
+        let outcome = protect(lua, |stack| {
+            self.pass_arguments(stack, invocation);
+            stack.push_registered(&self.runner);
+            stack.push_registered(&self.loaded[&script.digest]);
+            stack.push_number(fastrand::i32(..).into());
+            start(host);
+            stack.call(2, 2, host);
+            // Reading the result needs a little memory, and the script may have used all of its own.
+            lua.set_memory_limit(0)?;
+            let Value::Number(line) = stack.get(-2) else { return finish(host, stack) };
+            let text = convert::raised_error(stack).0;
+            Err(Error::new(format!("{text} script: {}, on @user_script:{line}.", script.digest)))
+        });
+        self.clean_up()?;
+        outcome?
+    }
+
+    fn load(&mut self, script: &Script) -> mlua::Result<()> {
+        if self.loaded.contains_key(&script.digest) {
+            return Ok(());
         }
-        lua.set_memory_limit(limit)?;
-        Ok((keys, arguments))
+        let bytes = script.bytecode.len().max(MIN_LOADED_BYTES);
+        if self.loaded_bytes + bytes > MAX_LOADED_BYTES {
+            self.unload_all();
+        }
+        let chunk = self.lua.load(&script.bytecode[..]).set_mode(ChunkMode::Binary);
+        let chunk = chunk.set_environment(self.lua.registry_value(&self.globals)?);
+        let function = chunk.set_name("@user_script").into_function()?;
+        self.loaded.insert(script.digest, self.lua.create_registry_value(function)?);
+        self.loaded_bytes += bytes;
+        Ok(())
+    }
+
+    fn unload_all(&mut self) {
+        self.loaded.clear();
+        self.loaded_bytes = 0;
+        self.lua.expire_registry_values();
+    }
+
+    fn pass_arguments(&self, stack: &mut Stack, invocation: Invocation<'_>) {
+        let Invocation { keys_and_arguments, key_count, .. } = invocation;
+        let mut texts = keys_and_arguments.iter();
+        stack.push_registered(&self.globals);
+        stack.set_frozen(false);
+        for (name, count) in [(c"KEYS", key_count), (c"ARGV", texts.len() - key_count)] {
+            stack.push_table(count);
+            for (position, text) in (1..=count).zip(&mut texts) {
+                stack.push_string(text);
+                stack.set_element(position);
+            }
+            stack.set_field(name);
+        }
+        stack.set_frozen(true);
+    }
+
+    /// Lifts the memory limit, and frees what a large script has left.
+    fn clean_up(&mut self) -> mlua::Result<()> {
+        self.lua.set_memory_limit(0)?;
+        if self.loaded_bytes > MAX_LOADED_BYTES {
+            self.unload_all();
+        }
+        if self.lua.used_memory() > GC_THRESHOLD_BYTES {
+            protect(&self.lua, |stack| {
+                stack.push_registered(&self.globals);
+                stack.set_frozen(false);
+                for name in [c"KEYS", c"ARGV"] {
+                    stack.push_boolean(false);
+                    stack.set_field(name);
+                }
+            })?;
+            self.lua.gc_collect()?;
+        }
+        Ok(())
     }
 }
 

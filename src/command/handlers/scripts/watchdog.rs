@@ -1,24 +1,31 @@
 //! Watches a running script: lets other clients go on when it gets long, and decides when it must
 //! end.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
+
+use nix::sys::time::TimeSpec;
+use nix::time::ClockId;
 
 use crate::command::context::{Caller, Context};
 use crate::command::errors::{self, Error, Result};
 use crate::command::session::EarlierScripts;
-use crate::keyspace::LongHold;
-use crate::state::{Client, ClientState, LongScript, LongScripts};
+use crate::config::Config;
+use crate::state::{ClientState, LongScript};
 
 /// After this time a script counts as long work, and other clients can see and end it.
 const LONG_AFTER: Duration = Duration::from_millis(10);
-const CHECK_INTERVAL: Duration = Duration::from_millis(1);
 
-/// It borrows nothing, because Lua's interrupt callback calls it.
+/// A clock that moves only every few milliseconds, and is several times cheaper to read.
+#[cfg(target_os = "linux")]
+const COARSE_CLOCK: ClockId = ClockId::CLOCK_MONOTONIC_COARSE;
+#[cfg(not(target_os = "linux"))]
+const COARSE_CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
+
 pub struct Watchdog {
-    started: Instant,
-    next_check: Instant,
+    started: Option<Instant>,
+    /// The coarse clock's reading at the last review.
+    reviewed_at: Option<TimeSpec>,
     time_limit: Duration,
     write_time_limit: Duration,
     busy_after: Option<Duration>,
@@ -26,20 +33,14 @@ pub struct Watchdog {
     has_written: bool,
     /// Why the script must end. Once set it stays, so that `pcall` gains nothing.
     ending: Option<Error>,
-    client: Arc<Client>,
-    long_scripts: Arc<LongScripts>,
     registration: Option<LongScript>,
-    hold: LongHold,
-    hand_off_thread: fn(),
 }
 
 impl Watchdog {
-    pub fn new(context: &Context<'_, '_>) -> Self {
-        let config = context.state.config();
-        let now = Instant::now();
+    pub fn new(context: &Context<'_, '_>, config: &Config) -> Self {
         Self {
-            started: now,
-            next_check: now,
+            started: None,
+            reviewed_at: None,
             time_limit: Duration::from_millis(config.lua_time_limit),
             write_time_limit: Duration::from_millis(config.lua_write_time_limit),
             busy_after: Some(Duration::from_millis(config.busy_reply_threshold))
@@ -50,18 +51,14 @@ impl Watchdog {
             },
             has_written: false,
             ending: None,
-            client: context.session.client.clone(),
-            long_scripts: context.state.long_scripts.clone(),
             registration: None,
-            hold: context.guard.prepare_long_hold(),
-            hand_off_thread: context.session.hand_off_thread,
         }
     }
 
-    /// Starts the time anew, so that passing many arguments takes none of it.
+    /// Starts the time. Call after passing the arguments, so that they take none of it.
     pub fn start(&mut self) {
-        self.started = Instant::now();
-        self.next_check = self.started + CHECK_INTERVAL;
+        self.started = Some(Instant::now());
+        self.reviewed_at = COARSE_CLOCK.now().ok();
     }
 
     pub fn has_written(&self) -> bool {
@@ -75,7 +72,7 @@ impl Watchdog {
     /// What the next script of the transaction inherits.
     pub fn for_next_script(&self) -> EarlierScripts {
         EarlierScripts {
-            time: self.earlier.time + self.started.elapsed(),
+            time: self.earlier.time + self.elapsed(),
             was_killed: self.earlier.was_killed || self.is_killed(),
         }
     }
@@ -102,13 +99,17 @@ impl Watchdog {
 
     /// Fails if the script must end. Call it often.
     #[inline]
-    pub fn check(&mut self) -> Result {
-        let now = Instant::now();
-        if now >= self.next_check && self.ending.is_none() {
-            self.next_check = now + CHECK_INTERVAL;
-            self.ending = self.review(now - self.started).err();
+    pub fn check(&mut self, context: &mut Context<'_, '_>) -> Result {
+        let now = COARSE_CLOCK.now().ok();
+        if (now != self.reviewed_at || now.is_none()) && self.ending.is_none() {
+            self.reviewed_at = now;
+            self.ending = self.review(context).err();
         }
         self.ending().map_or(Ok(()), Err)
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.started.map_or(Duration::ZERO, |started| started.elapsed())
     }
 
     fn is_killed(&self) -> bool {
@@ -125,20 +126,21 @@ impl Watchdog {
     }
 
     #[cold]
-    fn review(&mut self, elapsed: Duration) -> Result {
+    fn review(&mut self, context: &mut Context<'_, '_>) -> Result {
+        let elapsed = self.elapsed();
         if elapsed < LONG_AFTER {
             return self.check_time_limit(elapsed);
         }
         let script = self.registration.get_or_insert_with(|| {
-            let script = self.long_scripts.register(self.has_written);
-            self.hold.begin();
-            (self.hand_off_thread)();
+            let script = context.state.long_scripts.register(self.has_written);
+            context.guard.hold_long();
+            (context.session.hand_off_thread)();
             script
         });
         let is_busy = self.busy_after.is_some_and(|time| self.earlier.time + elapsed > time);
         script.status.is_busy.store(is_busy, Relaxed);
         // A script that has written outlives its client, since ending it would break its atomicity.
-        let is_orphan = !self.has_written && self.client.state() == ClientState::Closing;
+        let is_orphan = !self.has_written && context.session.client.state() == ClientState::Closing;
         let is_abandoned = is_orphan || script.must_stop();
         // A kill comes before the time limit, because `SCRIPT KILL` has already answered OK.
         if self.is_killed() || (self.earlier.was_killed && !self.has_written) {

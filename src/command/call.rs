@@ -1,6 +1,6 @@
 //! Calls a handler, in the same way for a client, a transaction and a script.
 
-use super::context::Context;
+use super::context::{Caller, Context};
 use super::definition::{Command, Handler};
 use super::errors::HELD_UP;
 use super::flags::{DELETE, NO_TOUCH, READ, SCRIPT, WRITE};
@@ -30,7 +30,7 @@ pub fn call(
         }
         context.begin_long_work();
     }
-    if !context.session.attempts.was_shown_to_monitors {
+    if !context.session.attempts.was_shown_to_monitors || context.caller != Caller::Client {
         show_to_monitors(
             &context.state.monitors,
             context.session,

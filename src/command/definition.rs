@@ -122,6 +122,11 @@ impl Command {
         if self.has(ALL_SHARDS) {
             return ShardSet::ALL;
         }
+        self.shards_of_keys(keyspace, args)
+    }
+
+    #[inline]
+    pub fn shards_of_keys(&self, keyspace: &Keyspace, args: Args<'_>) -> ShardSet {
         self.keys(args).fold(ShardSet::NONE, |shards, key| shards.with(keyspace.shard_of(key)))
     }
 

@@ -8,14 +8,14 @@ use super::call::{MAX_QUICK_BYTES, call};
 use super::context::{Caller, Context, Unlocked};
 use super::definition::{Command, Handler};
 use super::errors::{self, Error};
-use super::flags::{Flags, IMMEDIATE, MAY_BE_LONG, READ, SHARD_BY_SHARD};
+use super::flags::{Flags, IMMEDIATE, MAY_BE_LONG, READ, SCRIPT, SHARD_BY_SHARD};
 use super::gate::{self, Admitted, Denied};
 use super::gather::{CommandCache, Prefetcher, gather};
 use super::monitor::show_to_monitors;
 use super::session::{Attempts, EarlierScripts, HeldUp, Session};
 use super::shortage::explain_shortage;
 use super::timer::{CommandTimer, TimeSlice};
-use crate::keyspace::{ShardSet, lock_and_prefetch_items, prefetch_items};
+use crate::keyspace::{Keyspace, ShardSet, lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, Requests};
 use crate::state::{ClientState, ServerState};
 
@@ -62,6 +62,28 @@ pub fn execute(
     dispatcher.stop_timer();
     dispatcher.session.long_work_permit = None;
     dispatcher.consumed
+}
+
+/// The shards with which a request starts, outside a transaction.
+#[inline]
+fn first_shards(
+    keyspace: &Keyspace,
+    session: &Session,
+    command: &Command,
+    args: Args<'_>,
+) -> ShardSet {
+    if command.has(SHARD_BY_SHARD) {
+        return ShardSet::NONE;
+    }
+    let may_start_with_its_keys = command.has(SCRIPT)
+        && !session.scripts_need_all_shards
+        && session.attempts.conflicts == 0
+        && command.keys(args).len() > 0;
+    if may_start_with_its_keys {
+        command.shards_of_keys(keyspace, args)
+    } else {
+        command.shards(keyspace, args)
+    }
 }
 
 /// The state of one call of [`execute`].
@@ -203,11 +225,7 @@ impl Dispatcher<'_> {
         if let Some(lookahead) = self.prefetcher.next_lookahead(command, batch_length, requests) {
             lock_and_prefetch_items(keyspace, self.session.db, lookahead, effects);
         }
-        let shards = if command.has(SHARD_BY_SHARD) {
-            ShardSet::NONE
-        } else {
-            command.shards(keyspace, requests.get(0))
-        };
+        let shards = first_shards(keyspace, self.session, command, requests.get(0));
         let _permit = gate::script_permit(self.state, command.flags)?;
         let mut guard = gate::lock(self.state, shards, command.flags, effects)?;
         gate::check_claims(self.state, command, requests.get(0))?;

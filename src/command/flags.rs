@@ -32,7 +32,8 @@ pub const NO_SCRIPT: Flags = 1 << 9;
 pub const EXCLUSIVE: Flags = 1 << 10;
 /// Allowed on a RESP2 connection that has subscribed.
 pub const SUBSCRIBER: Flags = 1 << 11;
-/// Runs a script. Its keys follow a `numkeys` argument, instead of having fixed positions.
+/// Runs a script. Its keys follow a `numkeys` argument, instead of having fixed positions. Outside
+/// a transaction, it may start with only their shards.
 pub const SCRIPT: Flags = 1 << 12;
 /// Tells clients and Sentinel whether the server is well, so it fails while writes are refused
 /// because of the disk, or a script is busy.

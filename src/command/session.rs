@@ -39,7 +39,7 @@ pub enum HeldUp {
 /// What earlier attempts at the next request have left behind.
 #[derive(Default)]
 pub(super) struct Attempts {
-    /// How often it has been begun in steps, and given up because its keys changed.
+    /// How often it has been begun, and given up because of other clients' work on its keys.
     pub conflicts: u8,
     pub was_shown_to_monitors: bool,
 }
@@ -63,6 +63,8 @@ pub struct Session {
     pub did_long_work: bool,
     pub(super) attempts: Attempts,
     pub(super) earlier_scripts: EarlierScripts,
+    /// One of the client's scripts has used a key that it did not declare, so others likely will.
+    pub(super) scripts_need_all_shards: bool,
     pub(super) long_work_permit: Option<Permit>,
     /// Moves the thread's other connections to another thread.
     pub(super) hand_off_thread: fn(),
@@ -103,6 +105,7 @@ impl Session {
             did_long_work: false,
             attempts: Attempts::default(),
             earlier_scripts: EarlierScripts::default(),
+            scripts_need_all_shards: false,
             long_work_permit: None,
             hand_off_thread,
             is_blocked: false,

@@ -8,7 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::database::{Database, Entry};
 use super::key::{HashedKey, Key, KeyHasher, SHARDS};
-use super::locks::{LockMode, ShardLock, ShardLocks, lock_shards, try_lock_shards};
+use super::locks::{
+    LockMode, ShardLock, ShardLocks, lock_briefly, lock_patiently, lock_shards, try_lock_shards,
+};
 use super::long_hold::LongHold;
 use super::shard::ShardData;
 use super::stored_value::StoredValue;
@@ -143,6 +145,42 @@ impl<'a> ShardGuard<'a> {
     pub fn hold_long(&mut self) {
         let Self { long_hold, keyspace, shards, .. } = self;
         long_hold.get_or_insert_with(|| LongHold::begin(&keyspace.long_holds, *shards));
+    }
+
+    #[inline]
+    pub fn shards(&self) -> ShardSet {
+        self.shards
+    }
+
+    /// Locks all other shards too. That is out of order, so it waits only briefly for each. Returns
+    /// false, with nothing changed, if that was not enough.
+    #[must_use]
+    pub fn try_extend_to_all(&mut self) -> bool {
+        let (keyspace, mode) = (self.keyspace, self.mode);
+        let others = self.shards.others().indexes();
+        let locks = others.map(|shard| lock_briefly(keyspace, shard, mode)).collect::<Option<_>>();
+        locks.map(|locks| self.extend_with(locks)).is_some()
+    }
+
+    /// Like [`Self::try_extend_to_all`], but waits as long as it takes. Other threads give way, so
+    /// this cannot deadlock unless two threads call it at once.
+    pub fn extend_to_all(&mut self) {
+        self.long_hold = Some(LongHold::begin(&self.keyspace.long_holds, ShardSet::ALL));
+        let others = self.shards.others().indexes();
+        let locks = others.map(|shard| lock_patiently(self.keyspace, shard, self.mode)).collect();
+        self.extend_with(locks);
+    }
+
+    /// `others` has a lock for each shard that is not locked yet.
+    fn extend_with(&mut self, mut others: ShardLocks<'a>) {
+        for (shard, lock) in self.shards.indexes().zip(self.locks.drain(..)) {
+            others.insert(shard, lock);
+        }
+        self.locks = others;
+        self.shards = ShardSet::ALL;
+        if self.long_hold.is_some() {
+            self.long_hold = Some(LongHold::begin(&self.keyspace.long_holds, self.shards));
+        }
     }
 
     /// Whether a writer waits for other readers' long holds on these shards. More long work must

@@ -75,14 +75,28 @@ pub fn lock_shards(keyspace: &Keyspace, shards: ShardSet, mode: LockMode) -> Sha
     }
 }
 
+/// Waits for a moment, whoever holds the shard.
+pub fn lock_briefly(keyspace: &Keyspace, shard: usize, mode: LockMode) -> Option<ShardLock<'_>> {
+    let data = &keyspace.shards[shard].data;
+    match mode {
+        LockMode::Read => data.try_read_for(RECHECK_AFTER).map(ShardLock::Read),
+        LockMode::Write => data.try_write_for(RECHECK_AFTER).map(ShardLock::Write),
+    }
+}
+
+/// Waits as long as it takes, whoever holds the shard.
+pub fn lock_patiently(keyspace: &Keyspace, shard: usize, mode: LockMode) -> ShardLock<'_> {
+    let data = &keyspace.shards[shard].data;
+    match mode {
+        LockMode::Read => ShardLock::Read(data.read()),
+        LockMode::Write => ShardLock::Write(data.write()),
+    }
+}
+
 #[cold]
 fn wait_for_short_hold(keyspace: &Keyspace, shard: usize, mode: LockMode) -> Option<ShardLock<'_>> {
-    let data = &keyspace.shards[shard].data;
     while !keyspace.long_holds.includes(shard) {
-        let lock = match mode {
-            LockMode::Read => data.try_read_for(RECHECK_AFTER).map(ShardLock::Read),
-            LockMode::Write => data.try_write_for(RECHECK_AFTER).map(ShardLock::Write),
-        };
+        let lock = lock_briefly(keyspace, shard, mode);
         if lock.is_some() {
             return lock;
         }

@@ -1,7 +1,7 @@
 //! Shards that will stay locked for long, such as those of a slow script.
 //!
 //! A thread that serves connections must not wait for such a shard, and no thread may wait for one
-//! while it holds others.
+//! while it holds others, except in `ShardGuard::extend_to_all`.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};

@@ -33,6 +33,11 @@ impl ShardSet {
         })
     }
 
+    pub(super) fn others(self) -> Self {
+        Self(!self.0)
+    }
+
+    #[inline]
     pub fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }

@@ -56,15 +56,15 @@ impl LongScripts {
             && self.running.lock().iter().any(|status| status.is_busy.load(Relaxed))
     }
 
-    /// Asks all long scripts to end, unless one has written. Such a script has all shards locked
-    /// for writing, so it is the only one.
+    /// Asks all long scripts that have not written to end.
     pub fn kill(&self) -> Result<(), KillError> {
         let running = self.running.lock();
-        if running.iter().any(|status| status.has_written.load(Relaxed)) {
-            return Err(KillError::HasWritten);
+        let readers = running.iter().filter(|status| !status.has_written.load(Relaxed));
+        match readers.map(|status| status.is_killed.store(true, Relaxed)).count() {
+            0 if running.is_empty() => Err(KillError::NoneRunning),
+            0 => Err(KillError::HasWritten),
+            _ => Ok(()),
         }
-        running.iter().for_each(|status| status.is_killed.store(true, Relaxed));
-        if running.is_empty() { Err(KillError::NoneRunning) } else { Ok(()) }
     }
 
     /// Ends long scripts soon, and those that have written after `writers_grace`.

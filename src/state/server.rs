@@ -47,6 +47,8 @@ pub struct ServerState {
     pub long_scripts: Arc<LongScripts>,
     /// For scripts, each of which may take much memory.
     pub script_permits: Permits,
+    /// Held by the one script that has written and may still have to wait for more shards.
+    pub script_writer: Mutex<()>,
     /// For other long work, which takes a thread of its own.
     pub long_work_permits: Permits,
     config: RwLock<Config>,
@@ -79,6 +81,7 @@ impl ServerState {
             scripts: ScriptCache::default(),
             long_scripts: Arc::default(),
             script_permits: Permits::new(config.io_threads),
+            script_writer: Mutex::default(),
             long_work_permits: Permits::new(config.io_threads + EXTRA_LONG_WORK_PERMITS),
             rewriting: Mutex::default(),
             store,

@@ -142,3 +142,85 @@ fn the_scripts_of_a_transaction_become_busy_and_are_killed_together() {
     assert!(replies.ends_with(&format!("{}:1", killed.repeat(2))), "{replies}");
     assert_eq!(server.run("BF.EXISTS f a"), ":1");
 }
+
+/// Returns keys that lie in different shards.
+fn keys_apart<const N: usize>(server: &TestServer) -> [String; N] {
+    let shard_of = |key: &String| server.state.store.keyspace.shard_of(key.as_bytes());
+    let mut keys = Vec::new();
+    for key in (0..).map(|number| format!("k{number}")) {
+        if keys.iter().all(|other| shard_of(other) != shard_of(&key)) {
+            keys.push(key);
+        }
+        if keys.len() == N {
+            break;
+        }
+    }
+    keys.try_into().unwrap()
+}
+
+#[test]
+fn other_keys_are_served_while_a_script_runs_on_its_declared_keys() {
+    let server = TestServer::new(&[PATIENT, &["--io-threads", "2"]].concat());
+    let [own, other] = keys_apart(&server);
+    let add = r#"EVAL "return redis.call('bf.add', KEYS[1], 'b')" 1"#;
+    let undeclared = r#"EVAL "return redis.call('exists', ARGV[1])" 1"#;
+    while_busy(&server, &format!("EVAL 'while true do end' 1 {own}"), || {
+        assert_eq!(server.run(&format!("BF.ADD {other} a; {add} {other}")), ":1 :1");
+        assert_eq!(server.run(&format!("BF.ADD {own} a")), BUSY);
+        assert_eq!(server.run(&format!("{undeclared} {other} {own}")), BUSY);
+        assert_eq!(server.run("SCRIPT KILL"), "+OK");
+    });
+}
+
+#[test]
+fn a_script_that_has_written_waits_for_a_key_that_it_did_not_declare() {
+    let server = TestServer::new(&[PATIENT, &["--io-threads", "2"]].concat());
+    let [first, second] = keys_apart(&server);
+    let add_to_both =
+        "redis.call('bf.add', KEYS[1], 'a') return redis.call('bf.add', ARGV[1], 'a')";
+    while_busy(&server, &format!("EVAL 'while true do end' 1 {first}"), || {
+        thread::scope(|scope| {
+            let writer =
+                scope.spawn(|| server.run(&format!("EVAL {add_to_both:?} 1 {second} {first}")));
+            while server.run(&format!("EXISTS {second}")) != BUSY {}
+            assert!(!writer.is_finished());
+            assert_eq!(server.run("SCRIPT KILL"), "+OK");
+            assert_eq!(writer.join().unwrap(), ":1");
+        });
+    });
+    assert_eq!(server.restarted(&[]).run(&format!("EXISTS {first} {second}")), ":2");
+}
+
+#[test]
+fn scripts_that_reach_for_each_others_keys_stay_atomic() {
+    const ROUNDS: usize = 150;
+    let server = TestServer::new(&["--io-threads", "4", "--lua-time-limit", "60000"]);
+    let keys: [String; 4] = keys_apart(&server);
+    keys.iter().for_each(|key| _ = server.run(&format!("BF.RESERVE {key} 1e-12 1000")));
+    // Every script adds its item to all filters, so each must find their counts equal.
+    let script = "local count = redis.call('bf.card', KEYS[1]) \
+        redis.call('bf.add', KEYS[1], ARGV[1]) for n = 1, 2000 do end \
+        for n = 2, #ARGV do if ARGV[n] ~= KEYS[1] then \
+            assert(redis.call('bf.card', ARGV[n]) == count) redis.call('bf.add', ARGV[n], ARGV[1]) \
+        end end return count";
+    let mut counts: Vec<usize> = thread::scope(|scope| {
+        let run = |key| {
+            let call = |round| {
+                let mut client = server.connect();
+                let item = format!("{key}:{round}");
+                let mut reply =
+                    client.run(&format!("EVAL {script:?} 1 {key} {item} {}", keys.join(" ")));
+                if reply.is_empty() {
+                    reply = client.await_replies();
+                }
+                reply[1..].parse::<usize>().expect(&reply)
+            };
+            Vec::from_iter((0..ROUNDS).map(call))
+        };
+        let threads = keys.each_ref().map(|key| scope.spawn(move || run(key)));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    counts.sort_unstable();
+    assert_eq!(counts, Vec::from_iter(0..keys.len() * ROUNDS));
+    assert_eq!(server.restarted(&[]).contents(), server.contents());
+}

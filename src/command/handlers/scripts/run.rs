@@ -1,11 +1,12 @@
 //! Runs a script and the commands that it calls.
 //!
-//! All shards stay locked while a script runs, so it is atomic and its writes are logged as one
+//! A script's shards stay locked while it runs, so it is atomic and its writes are logged as one
 //! unit.
 
 use std::cell::Cell;
 
 use super::convert;
+use super::locking::ScriptLocks;
 use super::stack::{Host, ReplyKind, Stack};
 use super::vm::{Invocation, LuaVm};
 use super::watchdog::Watchdog;
@@ -87,13 +88,15 @@ pub fn run_script(
         uncharged_bytes,
         context,
         watchdog,
+        locks: ScriptLocks::default(),
         may_write: invocation.may_write,
         max_bytes,
         has_returned: false,
         buffers,
     };
     let outcome = script_run.evaluate(vm, invocation, allowance, replies.protocol);
-    let ScriptRun { has_returned, watchdog, .. } = script_run;
+    let ScriptRun { has_returned, watchdog, locks, .. } = script_run;
+    drop(locks);
     if watchdog.is_long() {
         context.begin_long_work();
     }
@@ -111,7 +114,9 @@ pub fn run_script(
         context.session.earlier_scripts = watchdog.for_next_script();
     }
     context.session.last_command = outer_command;
+    let must_run_again = watchdog.ending() == Some(errors::HELD_UP);
     match outcome {
+        _ if must_run_again => context.session.attempts.conflicts += 1,
         Ok(()) => replies.append(&mut buffers.reply),
         Err(error) => replies.error(&error.0),
     }
@@ -122,7 +127,7 @@ pub fn run_script(
     if watchdog.has_written() {
         context.mark_uncommitted(start..replies.unsent().len(), 1);
     }
-    Ok(())
+    if must_run_again { Err(errors::HELD_UP) } else { Ok(()) }
 }
 
 /// Whether a script has failed at `lua-memory-limit`, at `maxmemory` or on a full disk.
@@ -136,6 +141,7 @@ fn is_lack_of_room(error: &Error) -> bool {
 struct ScriptRun<'g, 'a, 'k> {
     context: &'g mut Context<'a, 'k>,
     watchdog: Watchdog,
+    locks: ScriptLocks<'a>,
     may_write: bool,
     max_bytes: usize,
     /// How large the guard's `change_bytes` may get without a further charge.
@@ -178,6 +184,7 @@ impl ScriptRun<'_, '_, '_> {
         let has_written = self.watchdog.has_written();
         context.caller = Caller::Script { may_write: self.may_write, has_written };
         let admitted = gate::admit(context.state, context.session, context.caller, command, args)?;
+        self.locks.prepare(context, command, args).map_err(|error| self.watchdog.end(error))?;
         if command.has(WRITE) {
             while context.guard.change_bytes() > self.allowed_change_bytes {
                 if let Err(error) = context

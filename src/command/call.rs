@@ -81,7 +81,7 @@ fn look_up_keys(context: &Context<'_, '_>, command: &Command, args: Args<'_>) ->
     for entry in command.keys(args).filter_map(|key| context.get(key)) {
         hits += 1;
         if let Some(clock) = clock {
-            clock.renew(&entry.last_access);
+            clock.renew(&entry.usage.last_access);
         }
     }
     (hits, command.keys(args).len() - hits)

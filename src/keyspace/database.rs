@@ -2,81 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU64;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
-use indexmap::IndexMap;
-use indexmap::map::RawEntryApiV1;
 use parking_lot::Mutex;
 
-use super::access::LastAccess;
-use super::key::{HashedKey, Key, KeyHasher};
-use super::stored_value::{KEY_OVERHEAD, StoredValue};
+use super::key::{HashedKey, Key};
+use super::table::{Entry, Table};
 use crate::config::Db;
-use crate::resp::same_bytes;
-
-/// An `IndexMap`, because `RANDOMKEY` and key snapshots address entries by index.
-pub type Table = IndexMap<Key, Entry, KeyHasher>;
-
-#[derive(Clone)]
-pub struct Entry {
-    pub value: Arc<StoredValue>,
-    /// The last millisecond in which the key exists.
-    pub deadline: Option<NonZeroU64>,
-    /// The number of items passed to add commands. The three counters are not persisted.
-    pub adds: Counter,
-    /// The number of items checked.
-    pub checks: Counter,
-    /// The number of checked items that were found.
-    pub hits: Counter,
-    pub last_access: LastAccess,
-}
-
-impl Entry {
-    pub(super) fn new(
-        value: Arc<StoredValue>,
-        deadline: Option<NonZeroU64>,
-        last_access: LastAccess,
-    ) -> Self {
-        Self {
-            value,
-            deadline,
-            adds: Counter::default(),
-            checks: Counter::default(),
-            hits: Counter::default(),
-            last_access,
-        }
-    }
-
-    /// Returns what the budget is charged for this entry when it is stored under `key`.
-    pub fn memory(&self, key: &[u8]) -> u64 {
-        self.value.read().memory() + KEY_OVERHEAD + Key::heap_cost(key)
-    }
-}
-
-/// A statistic that can be updated under a shard's read lock.
-#[derive(Default)]
-pub struct Counter(AtomicU64);
-
-impl Counter {
-    #[inline]
-    pub fn add(&self, count: usize) {
-        if count > 0 {
-            self.0.fetch_add(count as u64, Relaxed);
-        }
-    }
-
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-}
-
-impl Clone for Counter {
-    fn clone(&self) -> Self {
-        Self(self.get().into())
-    }
-}
 
 #[derive(Default)]
 pub struct Database {
@@ -116,10 +47,7 @@ impl Database {
 
     #[inline]
     pub fn get(&self, key: HashedKey<'_>) -> Option<&Entry> {
-        // `==` on slices is too slow for the request path.
-        let found =
-            self.table.raw_entry_v1().from_hash(key.hash, |stored| same_bytes(key.bytes, stored));
-        found.map(|(_, entry)| entry)
+        self.table.get(key).map(|(_, entry)| entry)
     }
 
     /// Whether dropping this would free nothing.
@@ -150,7 +78,7 @@ impl Database {
     /// Updates the index of window deadlines. Call whenever a value's `window_deadline` has
     /// changed.
     pub fn move_window_deadline(&mut self, key: &[u8], from: Option<u64>, to: Option<u64>) {
-        let Some((key, _)) = self.table.get_key_value(key) else { return };
+        let Some((key, _)) = self.table.get(HashedKey::new(key)) else { return };
         if let Some(time) = from {
             self.window_deadlines.remove(&(time, key.clone()));
         }
@@ -164,31 +92,28 @@ impl Database {
         self.window_deadlines
             .extend(entry.value.read().window_deadline().map(|time| (time, owned_key.clone())));
         self.key_heap_cost += Key::heap_cost(key);
-        self.table.insert(owned_key, entry);
+        self.table.push(owned_key, entry);
     }
 
     /// Like [`Self::insert`], but nothing of the entry expires until its deadline is set again. The
     /// key must be short enough to lie inline.
     pub fn insert_unindexed(&mut self, key: &[u8], entry: Entry) {
-        self.table.insert(Key::new(key), entry);
+        self.table.push(Key::new(key), entry);
     }
 
     pub fn remove(&mut self, key: &[u8]) -> Option<Entry> {
         let table = &mut self.table;
         let key_snapshot = self.key_snapshot.get_mut();
-        let mut index = table.get_index_of(key)?;
+        let mut index = table.position_of(HashedKey::new(key))?;
         if index < key_snapshot.remaining && key_snapshot.flushed.is_none() {
             key_snapshot.remaining -= 1;
-            table.swap_indices(index, key_snapshot.remaining);
+            table.swap(index, key_snapshot.remaining);
             index = key_snapshot.remaining;
-            key_snapshot
-                .removed
-                .extend(table.get_index(index).map(|(key, entry)| (key.clone(), entry.clone())));
+            key_snapshot.removed.extend(
+                table.iter_from(index).take(1).map(|(key, entry)| (key.clone(), entry.clone())),
+            );
         }
-        let (owned_key, entry) = table.swap_remove_index(index)?;
-        if table.len() < table.capacity() / 4 {
-            table.shrink_to(table.len() + table.len() / 2);
-        }
+        let (owned_key, entry) = table.swap_remove(index);
         self.unindex_deadline(&owned_key, entry.deadline);
         if let Some(time) = entry.value.read().window_deadline() {
             self.window_deadlines.remove(&(time, owned_key));
@@ -199,7 +124,7 @@ impl Database {
 
     /// Returns whether the key exists. The entry keeps its index, which a key snapshot relies on.
     pub fn set_deadline(&mut self, key: &[u8], deadline: Option<NonZeroU64>) -> bool {
-        let Some((_, key, entry)) = self.table.get_full_mut(key) else {
+        let Some((key, entry)) = self.table.get_mut(HashedKey::new(key)) else {
             return false;
         };
         let key = key.clone();
@@ -240,7 +165,8 @@ impl Database {
         }
         let range = remaining.saturating_sub(max_keys)..*remaining;
         *remaining = range.start;
-        let entries = flushed.as_ref().unwrap_or(&self.table)[range].iter();
+        let entries =
+            flushed.as_ref().unwrap_or(&self.table).iter_from(range.start).take(range.len());
         (
             entries.map(|(key, entry)| (key.clone(), entry.clone())).collect(),
             flushed.take_if(|_| *remaining == 0),

@@ -8,8 +8,8 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::database::Entry;
 use super::stored_value::StoredValue;
+use super::table::Entry;
 use crate::value::DumpSource;
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! The records that recreate a key.
 
-use super::database::Entry;
+use super::table::Entry;
 use crate::config::Db;
 use crate::value::{Record, Value};
 

@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::database::{Database, Entry};
+use super::database::Database;
 use super::key::{HashedKey, Key, KeyHasher, SHARDS};
 use super::locks::{
     LockMode, ShardLock, ShardLocks, lock_briefly, lock_patiently, lock_shards, try_lock_shards,
@@ -14,6 +14,8 @@ use super::locks::{
 use super::long_hold::LongHold;
 use super::shard::ShardData;
 use super::stored_value::StoredValue;
+use super::table::Entry;
+use super::usage::Usage;
 use super::{Clock, Keyspace, KeyspaceStats, ShardSet};
 use crate::config::Db;
 use crate::filter::Error;
@@ -443,7 +445,11 @@ impl<'a> ShardGuard<'a> {
     /// Returns an entry for a value that has been charged for, and that counts as just used.
     pub(super) fn new_entry(&self, value: Value, deadline: Option<NonZeroU64>) -> Entry {
         let Keyspace { budget, access_clock, .. } = self.keyspace;
-        Entry::new(StoredValue::new(value, budget), deadline, access_clock.now())
+        Entry {
+            value: StoredValue::new(value, budget),
+            deadline,
+            usage: Usage::new(access_clock.now()),
+        }
     }
 
     /// Removes the entry, expired or not, and releases the charge for its key's heap bytes.

@@ -4,8 +4,8 @@
 //! taken. Replaying the records logged since that instant makes the result consistent.
 
 use super::ShardGuard;
-use super::database::{Entry, Table};
 use super::key::Key;
+use super::table::{Entry, Table};
 use crate::config::Db;
 
 /// How many keys are taken from a table under one lock acquisition.

@@ -1,6 +1,6 @@
 //! The keys of all databases and their values, split into shards by the hash of the key.
 //!
-//! - `key`, `stored_value`, `database`, `watchers` and `shard` hold the data.
+//! - `key`, `stored_value`, `usage`, `table`, `database`, `watchers` and `shard` hold the data.
 //! - `guard` locks a set of shards, through `locks`, and appends the changes made under it to the
 //!   log. `long_hold` marks the shards that are not worth waiting for.
 //! - `reader`, `writer`, `watch`, `prefetch`, `expiry`, `key_snapshot` and `replay` work through a
@@ -40,6 +40,8 @@ mod shard;
 mod staging;
 mod stats;
 mod stored_value;
+mod table;
+mod usage;
 mod watch;
 mod watchers;
 mod writer;
@@ -53,7 +55,6 @@ use parking_lot::Mutex;
 pub use access::AccessClock;
 pub use claims::{Claim, Claims};
 pub use clock::Clock;
-pub use database::Entry;
 pub use encode::encode_metadata;
 pub use expiry::remove_expired;
 pub use guard::{ShardGuard, WriteEffects};
@@ -66,6 +67,8 @@ pub use shard::ShardSet;
 pub use staging::{Reservation, StagedValue};
 pub use stats::KeyspaceStats;
 pub use stored_value::StoredValue;
+pub use table::Entry;
+pub use usage::Counter;
 pub use watch::Watch;
 pub use writer::{DatabaseWriter, ValueAccess};
 
@@ -182,9 +185,14 @@ impl Keyspace {
         {
             for first in (0..).step_by(MAX_VISITED_PER_LOCK) {
                 let data = shard.data.read();
-                let rest = data.databases[db].table().get_range(first..);
-                let Some(rest) = rest.filter(|rest| !rest.is_empty()) else { break };
-                rest.values().take(MAX_VISITED_PER_LOCK).for_each(&mut visit);
+                let table = data.databases[db].table();
+                if first >= table.len() {
+                    break;
+                }
+                table
+                    .iter_from(first)
+                    .take(MAX_VISITED_PER_LOCK)
+                    .for_each(|(_, entry)| visit(entry));
             }
         }
     }

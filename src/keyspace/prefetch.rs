@@ -1,6 +1,5 @@
 //! Prefetching for many keys at once, ahead of the commands that will use them.
 
-use indexmap::map::RawEntryApiV1;
 use smallvec::SmallVec;
 
 use super::Keyspace;
@@ -50,11 +49,8 @@ fn prefetch_hashed(guard: &ShardGuard<'_>, db: Db, lookups: &[(HashedKey<'_>, &[
     for &(key, item) in lookups {
         // Comparing keys would stall on loading the entry. A rare wrong match only wastes a
         // prefetch.
-        let table = guard.database(db, key).table().raw_entry_v1();
-        if let Some((stored_key, entry)) = table.from_hash(key.hash, |_| true) {
-            prefetch(stored_key);
+        if let Some(entry) = guard.database(db, key).table().guess(key) {
             prefetch(entry);
-            prefetch(std::ptr::from_ref(entry).wrapping_add(1).wrapping_byte_sub(1));
             found.push((entry, item));
         }
     }

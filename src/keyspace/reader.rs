@@ -1,7 +1,7 @@
 //! Reading a whole database: its keys, their number, and `SCAN`.
 
-use super::database::{Entry, Table};
 use super::key::{HashedKey, POSITIONS_PER_SHARD, SHARDS};
+use super::table::{Entry, Table};
 use super::{ShardGuard, ShardSet};
 use crate::config::Db;
 
@@ -63,7 +63,7 @@ impl<'g, 'k> DatabaseReader<'g, 'k> {
     pub fn random_key(self) -> Option<&'g [u8]> {
         let mut index = fastrand::usize(..self.key_count().max(1));
         for table in self.tables() {
-            match table.get_index(index) {
+            match table.iter_from(index).next() {
                 Some((key, entry)) if self.guard.is_live(entry) => return Some(key),
                 Some(_) => break,
                 None => index -= table.len(),

@@ -8,12 +8,13 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use super::Keyspace;
-use super::database::Entry;
 use super::encode::encode_metadata;
 use super::guard::ShardGuard;
 use super::key::Key;
 use super::shard::ShardSet;
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
+use super::table::Entry;
+use super::usage::Usage;
 use super::writer::DatabaseWriter;
 use crate::config::{DATABASES, Db};
 use crate::filter::Error;
@@ -67,7 +68,8 @@ impl StagedValue {
     /// Returns the pieces that must be logged. If nothing is recorded now, there are none: whoever
     /// needs records later begins with a snapshot, which has the whole value.
     pub fn insert(&self, guard: &mut ShardGuard<'_>) -> Vec<Piece> {
-        let entry = Entry::new(self.value.clone(), LONG_AGO, guard.keyspace.access_clock.now());
+        let usage = Usage::new(guard.keyspace.access_clock.now());
+        let entry = Entry { value: self.value.clone(), deadline: LONG_AGO, usage };
         let mut pieces = Vec::new();
         if guard.recording {
             let value = self.value.read();

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use ahash::AHashMap;
 use parking_lot::Mutex;
 
-use super::database::Table;
-use super::key::Key;
+use super::key::{HashedKey, Key};
+use super::table::Table;
 use crate::config::Db;
 
 /// One client's watch on one key.
@@ -60,7 +60,9 @@ impl Watchers {
 
     /// Marks dirty the watchers of every key that is in `table`.
     pub fn mark_present_dirty(&self, db: Db, table: &Table) {
-        for (_, watchers) in self.by_key.lock().iter().filter(|(key, _)| table.contains_key(*key)) {
+        for (_, watchers) in
+            self.by_key.lock().iter().filter(|(key, _)| table.get(HashedKey::new(key)).is_some())
+        {
             mark_all_dirty(db, watchers);
         }
     }

@@ -4,11 +4,12 @@
 use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::database::{Database, Entry};
+use super::database::Database;
 use super::encode::encode_metadata;
 use super::guard::{LazyTime, ShardGuard};
-use super::key::{Key, SHARDS};
+use super::key::{HashedKey, Key, SHARDS};
 use super::stored_value::KEY_OVERHEAD;
+use super::table::Entry;
 use crate::config::Db;
 use crate::filter::Error;
 use crate::value::{ChangeRecorder, Record, Value, ValueSpec};
@@ -300,7 +301,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             return false;
         }
         // The table's own key is shared, so that a long one is not in memory twice.
-        let stored = self.guard.database_mut(self.db, key).table().get_key_value(key);
+        let stored = self.guard.database_mut(self.db, key).table().get(HashedKey::new(key));
         let key = (self.db, stored.map_or_else(|| Key::new(key), |(key, _)| key.clone()));
         let keys = self.guard.created.get_or_insert_default();
         if is_created { !keys.insert(key) } else { keys.remove(&key) }

@@ -23,7 +23,7 @@ pub fn exists(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
 pub fn touch(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let clock = context.state.store.keyspace.access_clock();
     let entries = args.iter().filter_map(|key| context.get(key));
-    replies.integer(entries.inspect(|entry| clock.renew(&entry.last_access)).count());
+    replies.integer(entries.inspect(|entry| clock.renew(&entry.usage.last_access)).count());
     Ok(())
 }
 

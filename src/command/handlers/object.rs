@@ -14,7 +14,7 @@ pub fn encoding(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
 pub fn idle_time(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let clock = context.state.store.keyspace.access_clock();
     match context.get(&args[0]) {
-        Some(entry) => replies.integer(clock.seconds_since(&entry.last_access)),
+        Some(entry) => replies.integer(clock.seconds_since(&entry.usage.last_access)),
         None => replies.null(),
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 use crate::command::handlers::prelude::*;
 use crate::filter::bloom::FilterSummary;
+use crate::keyspace::Counter;
 
 pub fn card(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let exists = context.get(&args[0]).is_some();
@@ -94,9 +95,9 @@ pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         ("refresh", window.map_or(Absent, |window| Count(window.renews.into()))),
         ("memory", Count(entry.memory(&args[0]))),
         ("missing_bytes", Count(entry.value.read().missing_bytes())),
-        ("adds", Count(entry.adds.get())),
-        ("checks", Count(entry.checks.get())),
-        ("hits", Count(entry.hits.get())),
+        ("adds", Count(entry.usage.get(Counter::Adds))),
+        ("checks", Count(entry.usage.get(Counter::Checks))),
+        ("hits", Count(entry.usage.get(Counter::Hits))),
     ];
     replies.map(stats.len());
     for (name, stat) in stats {

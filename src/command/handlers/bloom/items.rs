@@ -9,7 +9,7 @@ use crate::command::handlers::prelude::*;
 use crate::command::shortage::explain_shortage;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
 use crate::filter::{self, ItemHash};
-use crate::keyspace::{AccessClock, DatabaseWriter, Entry, ValueAccess};
+use crate::keyspace::{AccessClock, Counter, DatabaseWriter, Entry, ValueAccess};
 use crate::resp::Requests;
 use crate::value::ValueSpec;
 
@@ -202,9 +202,9 @@ fn add_to(
             AddOutcome::CannotGrow(failure) => Some(failure),
             AddOutcome::InvalidItem(error) => return Err(error.into()),
         };
-    entry.adds.add(new.len());
+    entry.usage.add(Counter::Adds, new.len() as u64);
     if let Some(clock) = clock {
-        clock.renew(&entry.last_access);
+        clock.renew(&entry.usage.last_access);
     }
     Ok(failure)
 }
@@ -237,11 +237,11 @@ fn check_items(
         || context.guard.now(),
         batch_buffers,
     )?;
-    entry.checks.add(answers.len());
-    entry.hits.add(answers.iter().filter(|&&found| found).count());
+    entry.usage.add(Counter::Checks, answers.len() as u64);
+    entry.usage.add(Counter::Hits, answers.iter().filter(|&&found| found).count() as u64);
     context.session.traffic.count_lookups(request_count, 0);
     if let Some(clock) = clock {
-        clock.renew(&entry.last_access);
+        clock.renew(&entry.usage.last_access);
     }
     Ok(())
 }

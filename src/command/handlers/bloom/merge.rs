@@ -8,7 +8,7 @@ use crate::command::errors::truncated_text;
 use crate::command::handlers::prelude::*;
 use crate::command::steps::{ClaimedKeys, claim_if_large};
 use crate::filter::bloom::{BloomFilter, Union, check_mergeable};
-use crate::keyspace::{Reservation, StoredValue};
+use crate::keyspace::{Counter, Reservation, StoredValue};
 use crate::value::{Value, ValueSpec};
 
 pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -83,20 +83,18 @@ fn merge_in_steps(
         };
         let spec = read(0).spec();
         let union = Union::build::<_, Error>(spec, sources.len(), read)?;
-        let counters = steps.with_keys(&args[0], |context| {
-            Ok(context.get(&args[0]).map(|entry| {
-                [&entry.adds, &entry.checks, &entry.hits].map(|counter| counter.get())
-            }))
+        let counts = steps.with_keys(&args[0], |context| {
+            Ok(context
+                .get(&args[0])
+                .map(|entry| Counter::ALL.map(|counter| entry.usage.get(counter))))
         })?;
         drop(sources);
         let staged = reservation.fill(steps.unlocked.session.db, Value::Bloom(union));
         steps.store(staged, &args[0], deadline, replies, |context, replies| {
-            if let Some((entry, counts)) = context.get(&args[0]).zip(counters) {
-                let counters = [&entry.adds, &entry.checks, &entry.hits];
-                counters
-                    .iter()
-                    .zip(counts)
-                    .for_each(|(counter, count)| counter.add(count as usize));
+            if let Some((entry, counts)) = context.get(&args[0]).zip(counts) {
+                for (counter, count) in Counter::ALL.into_iter().zip(counts) {
+                    entry.usage.add(counter, count);
+                }
             }
             replies.ok();
         })

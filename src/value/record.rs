@@ -35,6 +35,7 @@ mod tag {
     pub const RANGE_LOADED: u8 = 15;
     pub const MOVE: u8 = 16;
     pub const SWAP_DATABASES: u8 = 17;
+    pub const SPARSE_BITS: u8 = 18;
 }
 
 /// The byte after `tag::CREATE`, which says what is created.
@@ -200,7 +201,12 @@ impl<'a> ValueRecord<'a> {
             // Growth and renewals always come with an add, and dropping an expired generation
             // changes no answer.
             Self::Bloom(record) => {
-                matches!(record, FilterRecord::Add { .. } | FilterRecord::Bits { .. })
+                matches!(
+                    record,
+                    FilterRecord::Add { .. }
+                        | FilterRecord::Bits { .. }
+                        | FilterRecord::SparseBits { .. }
+                )
             }
             // These always come with a new value or with contents.
             Self::BeginLoad(_) | Self::RangeLoaded { .. } => false,
@@ -255,6 +261,10 @@ fn put_filter_record(out: &mut Vec<u8>, record: FilterRecord<'_>) {
             out.put_u64_le(offset);
             put_bytes(out, bytes);
         }
+        FilterRecord::SparseBits { id, entries } => {
+            put_tag_and_id(out, tag::SPARSE_BITS, id);
+            put_bytes(out, bytemuck::cast_slice(entries));
+        }
         FilterRecord::ExpireGenerations { until } => {
             put_numbers(out, tag::EXPIRE_GENERATIONS, &[until])
         }
@@ -301,6 +311,10 @@ fn get_filter_record<'a>(
             id: get_id(input)?,
             offset: input.try_get_u64_le()?,
             bytes: get_bytes(input)?,
+        },
+        tag::SPARSE_BITS => FilterRecord::SparseBits {
+            id: get_id(input)?,
+            entries: bytemuck::try_cast_slice(get_bytes(input)?).map_err(|_| Malformed)?,
         },
         _ if generation != 0 => return Err(Malformed),
         tag::EXPIRE_GENERATIONS => {

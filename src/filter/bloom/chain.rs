@@ -213,6 +213,13 @@ impl Filter {
                 let length = sub_filter.size().bytes();
                 write_within(&mut sub_filter.storage, length, offset, bytes)
             }
+            FilterRecord::SparseBits { id, entries } => {
+                let sub_filter = self.chain.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
+                let lines = sub_filter.size().lines();
+                require(entries.iter().all(|entry| (entry.line() as u64) < lines))?;
+                entries.iter().for_each(|entry| sub_filter.set(entry.line(), entry.word()));
+                Ok(())
+            }
             _ => Err(ApplyError::Mismatch),
         }
     }

@@ -3,6 +3,7 @@
 //! Applying a record does not depend on the filter's bits, so it may be applied to a filter that
 //! already has some or all of its effect. That lets a snapshot copy a filter that is changing.
 
+use super::sparse::SparseEntry;
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
 use crate::filter::error::ApplyError;
 use crate::filter::hash::ItemHash;
@@ -16,6 +17,8 @@ pub enum FilterRecord<'a> {
     Add { id: SubFilterId, count: u64, hashes: &'a [ItemHash] },
     /// Overwrites the sub-filter's bytes from `offset` on.
     Bits { id: SubFilterId, offset: u64, bytes: &'a [u8] },
+    /// Sets the bits of these entries, in a native sub-filter.
+    SparseBits { id: SubFilterId, entries: &'a [SparseEntry] },
     /// Drops the generations that were opened up to this time.
     ExpireGenerations { until: u64 },
     /// Raises the generation's count of renewed items, which a later generation also has, to
@@ -31,7 +34,7 @@ impl FilterRecord<'_> {
             Self::Add { id, count, hashes: [] } => FilterRecord::Add { id, count, hashes: &[] },
             Self::ExpireGenerations { until } => FilterRecord::ExpireGenerations { until },
             Self::Renewed { generation, count } => FilterRecord::Renewed { generation, count },
-            Self::Add { .. } | Self::Bits { .. } => return None,
+            Self::Add { .. } | Self::Bits { .. } | Self::SparseBits { .. } => return None,
         })
     }
 }

@@ -62,7 +62,7 @@ impl SubFilter {
     /// Returns the index of the line that `word` picks in `region`. Multiplying and shifting maps
     /// the word's high bits onto the region without a division.
     #[inline(always)]
-    fn line_of(size: NativeSize, region: u32, word: u64) -> usize {
+    pub(super) fn line_of(size: NativeSize, region: u32, word: u64) -> usize {
         let within = (u128::from(word & !POSITION_MASK) * u128::from(size.region_lines)) >> 64;
         region as usize * size.region_lines as usize + within as usize
     }
@@ -92,11 +92,15 @@ impl SubFilter {
     pub(super) fn add(&mut self, hash: ItemHash) {
         for region in 0..self.size.regions {
             let word = hash.word(region);
-            let line = Self::line_of(self.size, region, word);
-            self.storage.prepare_write(line);
-            kernel::Portable.set(&mut self.storage.lines_mut()[line], word);
+            self.set(Self::line_of(self.size, region, word), word);
         }
         self.count += 1;
+    }
+
+    #[inline]
+    pub(super) fn set(&mut self, line: usize, word: u64) {
+        self.storage.prepare_write(line);
+        kernel::Portable.set(&mut self.storage.lines_mut()[line], word);
     }
 
     /// Returns those of `probes` that this sub-filter contains, using `matches` as the buffer. The

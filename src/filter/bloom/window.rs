@@ -236,7 +236,8 @@ impl WindowFilter {
             }
             FilterRecord::Grow { id, .. }
             | FilterRecord::Add { id, .. }
-            | FilterRecord::Bits { id, .. } => id.generation,
+            | FilterRecord::Bits { id, .. }
+            | FilterRecord::SparseBits { id, .. } => id.generation,
             FilterRecord::Renewed { generation, .. } => generation,
         };
         // A snapshot may have seen the filter only after this generation was dropped.

@@ -18,9 +18,8 @@ pub struct StoredValue {
     budget: Arc<Budget>,
 }
 
-// In its `Arc` this takes a block of 112 bytes. The allocator's next size is 128, which every small
-// filter would pay.
-const _: () = assert!(size_of::<StoredValue>() <= 96);
+// In its `Arc` this takes one cache line. Every small filter would pay for more.
+const _: () = assert!(size_of::<StoredValue>() <= 48);
 
 impl StoredValue {
     /// The value's memory and [`KEY_OVERHEAD`] must have been charged to `budget`.
@@ -30,10 +29,7 @@ impl StoredValue {
 
     #[inline]
     pub(super) fn prefetch(&self) {
-        let start = std::ptr::from_ref(self).cast::<u8>();
-        [0, size_of::<Self>() / 2, size_of::<Self>() - 1]
-            .into_iter()
-            .for_each(|offset| prefetch(start.wrapping_add(offset)));
+        prefetch(self);
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use redis::{Cmd, FromRedisValue};
 
 use super::client::{RUNTIME, TestClient};
 use crate::config::{self, DATABASES, Db};
+use crate::filter::bloom::FilterRecord;
 use crate::keyspace::{
     Clock, DatabaseReader, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects,
 };
@@ -14,7 +15,7 @@ use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Store};
 use crate::server::{Connection, JOBS, Server};
 use crate::state::{ClientAddress, Peer, ServerState};
-use crate::value::ValueMetadata;
+use crate::value::{ValueMetadata, ValueRecord};
 
 /// Each key's parameters, deadline, counts and hashes of its contents.
 pub type Contents = BTreeMap<(Db, String), String>;
@@ -28,11 +29,25 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
             let value = entry.value.read();
             let ValueMetadata { spec, records } = ValueMetadata::of(&value);
             let mut text = format!("{spec:?} {:?} {records:?}", entry.deadline);
-            value.visit_contents(|record| {
-                let mut encoded = Vec::new();
-                record.encode(&mut encoded);
-                text += &format!(" {:x}", xxhash_rust::xxh3::xxh3_64(&encoded));
-            });
+            // Line by line, so that the sparse and the dense form of the same bits compare equal.
+            let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+            let mut hash_lines = |record: ValueRecord<'_>| {
+                let ValueRecord::Bloom(FilterRecord::Bits { id, offset, bytes }) = record else {
+                    panic!("{record:?} is not a range of bytes")
+                };
+                for (offset, line) in (offset..).step_by(64).zip(bytes.chunks(64)) {
+                    if *line != [0; 64][..line.len()] {
+                        hasher.update(bytemuck::bytes_of(&[
+                            id.generation,
+                            id.index as u64,
+                            offset,
+                        ]));
+                        hasher.update(line);
+                    }
+                }
+            };
+            value.byte_pieces().for_each(|piece| value.visit_piece(piece, &mut hash_lines));
+            text += &format!(" {:x}", hasher.digest());
             contents.insert((db, key.escape_ascii().to_string()), text);
         }
     }

@@ -6,8 +6,10 @@ use std::ops::Range;
 use super::batch::{BatchBuffers, GrowthFailure};
 use super::chain::Filter;
 use super::classic::{ClassicFilter, Funnel};
+use super::compact::{CompactFilter, Declined};
 use super::observer::FilterObserver;
 use super::record::FilterRecord;
+use super::sparse::SparseEntry;
 use super::spec::FilterSpec;
 use super::sub_filter_info::{SubFilterId, SubFilterInfo, SubFilterList, SubFilterSize};
 use super::summary::FilterSummary;
@@ -15,9 +17,14 @@ use super::window::WindowFilter;
 use crate::filter::error::{ApplyError, Error};
 use crate::memory::{MemoryAccount, Storage};
 
-/// The rarer variants are boxed, so that they do not make every filter larger.
+/// A reserve of this size is allocated at once, so that the system can refuse it in time.
+const MIN_EAGER_BYTES: u64 = 64 << 20;
+
+/// The larger variants are boxed, so that they do not make every filter larger.
 pub enum BloomFilter {
-    Native(Filter),
+    /// A native filter starts as this, and becomes `Native` when it must.
+    Compact(CompactFilter),
+    Native(Box<Filter>),
     Windowed(Box<WindowFilter>),
     Classic(Box<ClassicFilter>),
 }
@@ -42,7 +49,12 @@ impl BloomFilter {
     pub fn new(spec: FilterSpec) -> Result<Self, Error> {
         Ok(match spec {
             FilterSpec::Native { parameters, first_size } => {
-                Self::Native(Filter::with_first_size(parameters, first_size, &mut ())?)
+                match CompactFilter::new(parameters, first_size) {
+                    Some(filter) => Self::Compact(filter),
+                    None => Self::Native(
+                        Filter::with_first_size(parameters, first_size, &mut ())?.into(),
+                    ),
+                }
             }
             FilterSpec::Windowed { parameters, first_size, window, capacity } => Self::Windowed(
                 Box::new(WindowFilter::new(parameters, first_size, window, capacity)),
@@ -55,6 +67,9 @@ impl BloomFilter {
 
     pub fn spec(&self) -> FilterSpec {
         match self {
+            Self::Compact(filter) => {
+                FilterSpec::Native { parameters: filter.parameters(), first_size: filter.size() }
+            }
             Self::Native(filter) => FilterSpec::Native {
                 parameters: filter.parameters,
                 first_size: filter.chain[0].size(),
@@ -72,6 +87,7 @@ impl BloomFilter {
 
     pub fn memory(&self) -> u64 {
         match self {
+            Self::Compact(filter) => filter.charge(),
             Self::Native(filter) => filter.charge(),
             Self::Windowed(filter) => self.spec().overhead() + filter.charge(),
             Self::Classic(_) => {
@@ -93,6 +109,12 @@ impl BloomFilter {
         buffers: &mut BatchBuffers,
     ) -> Result<(), NotANumber> {
         match self {
+            Self::Compact(filter) => {
+                found
+                    .iter_mut()
+                    .zip(items)
+                    .for_each(|(found, item)| *found = filter.contains(filter.hash(item)));
+            }
             Self::Native(filter) => filter.check_batch(items, found, buffers),
             Self::Windowed(filter) => filter.check_batch(items, found, now(), buffers),
             Self::Classic(filter) => {
@@ -114,6 +136,7 @@ impl BloomFilter {
         observer: &mut impl FilterObserver,
     ) -> AddOutcome {
         let failure = match self {
+            Self::Compact(_) => self.add_to_compact(items, new, buffers, observer),
             Self::Native(filter) => filter.add_batch(items, new, buffers, observer),
             Self::Windowed(filter) => filter.add_batch(items, new, now(), buffers, observer),
             Self::Classic(filter) => match filter.validate_items(items.clone()) {
@@ -127,14 +150,38 @@ impl BloomFilter {
     /// Prefetches the cache lines of an item that is about to be added or checked.
     #[inline]
     pub fn prefetch(&self, item: &[u8]) {
-        if let Self::Native(filter) = self {
-            filter.prefetch(item);
+        match self {
+            Self::Compact(filter) => filter.prefetch(filter.hash(item)),
+            Self::Native(filter) => filter.prefetch(item),
+            Self::Windowed(_) | Self::Classic(_) => {}
         }
     }
 
-    /// Allocates the first generation, if the filter has a window.
-    pub fn open_window(&mut self, now: u64) -> Result<(), Error> {
-        if let Self::Windowed(filter) = self { filter.ensure_open(now, &mut ()) } else { Ok(()) }
+    /// Allocates what a new filter should not have to ask the system for later: a window's first
+    /// generation, or the bits of a large reserve.
+    pub fn allocate_in_advance(&mut self, now: u64) -> Result<(), Error> {
+        match self {
+            Self::Windowed(filter) => filter.ensure_open(now, &mut ()),
+            Self::Compact(filter) if filter.charge() >= MIN_EAGER_BYTES => self.make_dense(&mut ()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Leaves the sparse form, so that writing bits cannot fail for lack of memory.
+    pub fn make_dense(&mut self, account: &mut impl MemoryAccount) -> Result<(), Error> {
+        if let Self::Compact(filter) = self {
+            match filter.make_dense(account) {
+                Ok(()) => {}
+                Err(Declined::Outgrown) => *self = Self::Native(filter.to_filter(account)?.into()),
+                Err(Declined::Failed(error)) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// The list that stands for all bits of the first and only sub-filter, if the filter is sparse.
+    pub fn sparse_entries(&self) -> Option<&[SparseEntry]> {
+        if let Self::Compact(filter) = self { filter.entries() } else { None }
     }
 
     /// Returns when the oldest generation expires, if the filter has a window and any generation.
@@ -161,6 +208,11 @@ impl BloomFilter {
             })
         }
         match self {
+            Self::Compact(filter) => SubFilterList::from_slice(&[SubFilterInfo {
+                id: SubFilterId::FIRST,
+                size: SubFilterSize::Native(filter.size()),
+                count: filter.count(),
+            }]),
             Self::Native(filter) => sub_filters_of(0, filter).collect(),
             Self::Windowed(filter) => filter
                 .generations
@@ -180,6 +232,7 @@ impl BloomFilter {
     /// Estimates how many lookups in sub-filters a batch of `items` needs at most.
     pub fn max_probes(&self, items: u64) -> u64 {
         let present = match self {
+            Self::Compact(_) => 1,
             Self::Native(filter) => filter.chain.len(),
             Self::Windowed(filter) => {
                 filter.generations.iter().map(|generation| generation.filter.chain.len()).sum()
@@ -241,8 +294,12 @@ impl BloomFilter {
         range: Range<usize>,
         visit: impl FnMut(usize, &[u8]),
     ) {
-        if let Some(storage) = self.storage(id) {
-            storage.visit_nonzero(range, visit);
+        match (self, self.storage(id)) {
+            (Self::Compact(filter), _) if id == SubFilterId::FIRST => {
+                filter.visit_bits(range, visit)
+            }
+            (_, Some(storage)) => storage.visit_nonzero(range, visit),
+            (_, None) => {}
         }
     }
 
@@ -263,14 +320,22 @@ impl BloomFilter {
         buffers: &mut BatchBuffers,
         account: &mut impl MemoryAccount,
     ) -> Result<(), ApplyError> {
-        match (self, record) {
+        match (&mut *self, record) {
             (Self::Windowed(filter), _) => filter.apply(record, buffers, account),
             (
                 _,
                 FilterRecord::Grow { id, .. }
                 | FilterRecord::Add { id, .. }
-                | FilterRecord::Bits { id, .. },
+                | FilterRecord::Bits { id, .. }
+                | FilterRecord::SparseBits { id, .. },
             ) if id.generation != 0 => Err(ApplyError::Mismatch),
+            (Self::Compact(filter), _) => {
+                if filter.apply(record, account)? {
+                    return Ok(());
+                }
+                *self = Self::Native(filter.to_filter(account)?.into());
+                self.apply(record, buffers, account)
+            }
             (Self::Native(filter), _) => filter.apply(record, buffers, account),
             (Self::Classic(filter), _) => filter.apply(record, account),
         }
@@ -287,14 +352,53 @@ impl BloomFilter {
         Ok(())
     }
 
-    /// Returns an unusable filter that allocates nothing, to leave behind when a filter is moved
-    /// out of a `&mut`.
+    /// Returns an unusable filter without bits, to leave behind when a filter is moved out of a
+    /// `&mut`.
     pub fn placeholder() -> Self {
-        Self::Native(Filter { parameters: Default::default(), chain: Default::default() })
+        Self::Native(Filter { parameters: Default::default(), chain: Default::default() }.into())
+    }
+
+    /// Adds items for as long as the filter can stay compact, and the rest to the [`Filter`] that it
+    /// becomes.
+    #[inline]
+    fn add_to_compact<'a>(
+        &mut self,
+        mut items: impl Iterator<Item = &'a [u8]>,
+        new: &mut [bool],
+        buffers: &mut BatchBuffers,
+        observer: &mut impl FilterObserver,
+    ) -> Option<GrowthFailure> {
+        let Self::Compact(compact) = self else { unreachable!("the caller has matched it") };
+        let (index, item, declined) = items.by_ref().enumerate().find_map(|(index, item)| {
+            let outcome = compact.add(compact.hash(item), observer);
+            outcome.map(|is_new| new[index] = is_new).err().map(|declined| (index, item, declined))
+        })?;
+        let (items, new) = (std::iter::once(item).chain(items), &mut new[index..]);
+        let filter = match declined {
+            Declined::Outgrown => compact.to_filter(observer),
+            Declined::Failed(error) => Err(error),
+        };
+        match filter {
+            Ok(mut filter) => {
+                let failure = filter.add_batch(items, new, buffers, observer);
+                *self = Self::Native(filter.into());
+                failure.map(|failure| GrowthFailure {
+                    first_failed: index + failure.first_failed,
+                    ..failure
+                })
+            }
+            Err(error) => {
+                new.iter_mut()
+                    .zip(items)
+                    .for_each(|(new, item)| *new = !compact.contains(compact.hash(item)));
+                Some(GrowthFailure { first_failed: index, error })
+            }
+        }
     }
 
     fn storage(&self, id: SubFilterId) -> Option<&Storage> {
         match self {
+            Self::Compact(_) => None,
             Self::Native(filter) => Some(&filter.chain.get(id.index)?.storage),
             Self::Windowed(filter) => {
                 let generation = filter

@@ -171,6 +171,7 @@ impl Union {
     ) -> Result<(), ApplyError> {
         let id = SubFilterId::FIRST;
         let mut buffer = Vec::new();
+        destination.make_dense(observer)?;
         for piece in pieces_of(destination.sub_filters()[0].size.bytes()) {
             buffer.clear();
             destination.copy_bytes(id, piece.clone(), &mut buffer);

@@ -8,6 +8,7 @@
 //! - `options`, `sizing` and `parameters` turn an error rate and a capacity into sub-filter sizes.
 //! - `sub_filter_info` describes a sub-filter, `record` a change, and `observer` who is told of it.
 //! - `batch` probes many items at once, and `chain` is the scalable filter.
+//! - `compact` is a native filter that holds little, and `sparse` its list of bits.
 //! - `window` and `classic` are the other two kinds of filter.
 //! - `spec`, `summary`, `any` and `merge` work on a filter of any kind.
 
@@ -15,6 +16,7 @@ mod any;
 mod batch;
 mod chain;
 mod classic;
+mod compact;
 mod kernel;
 mod merge;
 mod observer;

@@ -17,6 +17,8 @@ mod batch;
 mod chain;
 mod classic;
 mod compact;
+#[cfg(test)]
+mod compact_tests;
 mod kernel;
 mod merge;
 mod observer;

@@ -5,8 +5,9 @@ use std::io::Write;
 use indicatif::{DecimalBytes, HumanCount};
 
 use super::Result;
-use crate::filter::bloom::{FilterRequest, Window};
+use crate::filter::bloom::{FilterRequest, FilterSpec, Window};
 use crate::filter::{self, MAX_EXPANSION, Options};
+use crate::keyspace::KEY_OVERHEAD;
 
 /// How many sub-filters the table shows.
 const ROWS: usize = 8;
@@ -56,15 +57,15 @@ impl Plan {
             error => error.to_string(),
         })?;
         let mut out = std::io::stdout().lock();
-        let format_bytes = |bytes: u64| format!("{} ({bytes} bytes)", DecimalBytes(bytes));
         let items = HumanCount(self.capacity);
         let rate = spec.error_rate();
         if self.window {
             let steady = format_bytes(spec.memory());
-            return Ok(writeln!(
+            writeln!(
                 out,
                 "A steady flow of {items} items a window at an error rate of {rate:?} takes {steady}."
-            )?);
+            )?;
+            return print_charge(spec, &mut out);
         }
         let mut sizes = vec![spec.first_size()];
         let reserved = spec.reported_size(sizes.iter().copied());
@@ -74,17 +75,48 @@ impl Plan {
             "As reserved, {items} items at an error rate of {rate:?} take {}: {bits:.1} bits each.",
             format_bytes(reserved)
         )?;
+        print_charge(spec, &mut out)?;
         if spec.expansion().is_none() {
             return Ok(());
         }
-        writeln!(out, "\nAs it grows:\n{:>11}  {:>25}  Memory", "Sub-filters", "Items, up to")?;
+        writeln!(
+            out,
+            "\nAs it grows:\n{:>11}  {:>25}  {:<36}  Charged",
+            "Sub-filters", "Items, up to", "Memory"
+        )?;
         for count in 1..=ROWS {
             let items = sizes.iter().map(|size| size.capacity()).sum();
             let bytes = format_bytes(spec.reported_size(sizes.iter().copied()));
-            writeln!(out, "{count:>11}  {:>25}  {bytes}", HumanCount(items).to_string())?;
+            let charges = sizes.iter().map(|size| size.charge());
+            let charged = format_bytes(KEY_OVERHEAD + spec.overhead() + charges.sum::<u64>());
+            writeln!(
+                out,
+                "{count:>11}  {:>25}  {bytes:<36}  {charged}",
+                HumanCount(items).to_string()
+            )?;
             let Ok(next) = spec.next_size(count, sizes[count - 1]) else { break };
             sizes.push(next);
         }
         Ok(())
     }
+}
+
+/// Prints what counts against `maxmemory`. That is more than `BF.INFO` reports, by the key and the
+/// allocator's rounding.
+fn print_charge(spec: FilterSpec, out: &mut impl Write) -> Result {
+    let charged = format_bytes(KEY_OVERHEAD + spec.memory());
+    writeln!(out, "With a short key, it is charged {charged} against maxmemory.")?;
+    if spec.starts_sparse() {
+        writeln!(out, "\nWith bf-overcommit yes, while it is nearly empty:")?;
+        writeln!(out, "{:>12}  Charged", "Items, up to")?;
+        for (items, bytes) in std::iter::once((0, 0)).chain(spec.sparse_charges()) {
+            let items = HumanCount(items).to_string();
+            writeln!(out, "{items:>12}  {}", format_bytes(KEY_OVERHEAD + bytes))?;
+        }
+    }
+    Ok(())
+}
+
+fn format_bytes(bytes: u64) -> String {
+    format!("{} ({bytes} bytes)", DecimalBytes(bytes))
 }

@@ -46,6 +46,7 @@ pub struct Config {
     pub bf_hash_seed: u64,
     pub bf_layout: Layout,
     pub bf_strict: bool,
+    pub bf_overcommit: bool,
     pub appendonly: bool,
     pub appendfsync: Fsync,
     pub save: Vec<SavePoint>,

@@ -222,6 +222,8 @@ pub static SETTINGS: &[Setting] = &[
         "Layout of new filters: native, or redisbloom for filters that Redis can load"),
     setting!("bf-strict" = "no", Mutable, bf_strict,
         "Whether an add or a check on a missing filter is an error"),
+    setting!("bf-overcommit" = "no", Mutable, bf_overcommit,
+        "Whether a new filter that is nearly empty counts against maxmemory only with what it holds"),
     setting!("enable-scripts" = "yes", Immutable, enable_scripts,
         "Whether Lua scripts can be run"),
     setting!("lua-time-limit" = "1000", Mutable, lua_time_limit in 1..=MAX_SECONDS,

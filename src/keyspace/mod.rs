@@ -66,7 +66,7 @@ pub use replay::{Replay, ReplayError};
 pub use shard::ShardSet;
 pub use staging::{Reservation, StagedValue};
 pub use stats::KeyspaceStats;
-pub use stored_value::StoredValue;
+pub use stored_value::{KEY_OVERHEAD, StoredValue};
 pub use table::Entry;
 pub use usage::Counter;
 pub use watch::Watch;

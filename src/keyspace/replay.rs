@@ -105,6 +105,7 @@ impl<'a> Replay<'a> {
                 let (db, key) = target?;
                 guard.discard(db, key);
                 let value = Value::new(spec).map_err(ApplyError::from)?;
+                let value = value.overcommitted_if(budget.overcommits());
                 budget.charge(value.memory() + KEY_OVERHEAD + Key::heap_cost(key));
                 let entry = guard.new_entry(value, None);
                 guard.database_mut(db, key).insert(key, entry);

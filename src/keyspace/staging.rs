@@ -40,6 +40,7 @@ impl Reservation {
     }
 
     pub fn fill(mut self, db: Db, value: Value) -> StagedValue {
+        let value = value.overcommitted_if(self.budget.overcommits());
         self.bytes -= value.memory() + KEY_OVERHEAD;
         // The name is short enough to lie inline, and so needs no charge.
         let name = Key::new(format!("staged:{:015x}", fastrand::u64(..1 << 60)).as_bytes());

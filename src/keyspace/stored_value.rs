@@ -11,7 +11,7 @@ use crate::value::Value;
 /// What a key costs besides its value and its heap bytes: its table entry and index slots, the
 /// allocation that holds a [`StoredValue`], and a deadline, so that setting a deadline never needs
 /// memory.
-pub(super) const KEY_OVERHEAD: u64 = 256;
+pub const KEY_OVERHEAD: u64 = 256;
 
 pub struct StoredValue {
     value: RwLock<Value>,

@@ -51,8 +51,12 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         deadline: Option<NonZeroU64>,
     ) -> Result<(), Error> {
         let now = self.guard.now();
-        let entry =
-            self.charge_and_build(key, spec.memory(), deadline, || Value::new_at(spec, now))?;
+        let overcommits = self.guard.keyspace.budget.overcommits();
+        let memory = if overcommits { spec.overcommitted_memory() } else { spec.memory() };
+        let entry = self.charge_and_build(key, memory, deadline, || {
+            let mut value = Value::new(spec)?.overcommitted_if(overcommits);
+            value.allocate_in_advance(now).map(|()| value)
+        })?;
         self.insert(key, entry, Contents::Empty);
         self.set_created(key, true);
         Ok(())
@@ -65,7 +69,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         let budget = &self.guard.keyspace.budget;
         let deadline = old.deadline;
         let value = match Value::new(old.value.read().spec()) {
-            Ok(value) => value,
+            Ok(value) => value.overcommitted_if(budget.overcommits()),
             Err(error) => return Some(Err(error)),
         };
         let cost = value.memory() + KEY_OVERHEAD + Key::heap_cost(key);
@@ -243,6 +247,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             return Err(self.guard.refuse("the filter", charged).into());
         }
         let value = build().inspect_err(|_| budget.release(charged))?;
+        let value = value.overcommitted_if(budget.overcommits());
         budget.release(memory - value.memory());
         Ok(self.guard.new_entry(value, deadline))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
 
@@ -39,6 +39,8 @@ pub struct Budget {
     released_since_reclaim: AtomicU64,
     peak: AtomicU64,
     limit: AtomicU64,
+    /// Whether new values are charged for what they hold, instead of for what they reserve.
+    overcommits: AtomicBool,
     /// The memory of the machine or container.
     machine: AtomicU64,
     /// The sum of all clients' charges. It has a limit of its own, but shares the machine.
@@ -54,6 +56,7 @@ impl Default for Budget {
             released_since_reclaim: 0.into(),
             peak: 0.into(),
             limit: u64::MAX.into(),
+            overcommits: false.into(),
             machine: u64::MAX.into(),
             clients: 0.into(),
         }
@@ -80,6 +83,15 @@ impl Budget {
     /// A limit below what is in use only stops growth. Nothing is evicted.
     pub fn set_limit(&self, bytes: u64) {
         self.limit.store(bytes, Relaxed);
+    }
+
+    pub fn overcommits(&self) -> bool {
+        self.overcommits.load(Relaxed)
+    }
+
+    /// Existing values stay charged as they are.
+    pub fn set_overcommits(&self, overcommits: bool) {
+        self.overcommits.store(overcommits, Relaxed);
     }
 
     pub fn set_machine_memory(&self, bytes: u64) {

@@ -144,6 +144,7 @@ impl Store {
     /// Applies new options. A change of `appendonly` needs [`reconcile`](Self::reconcile) too.
     pub fn configure(&self, config: &Config) {
         self.keyspace.budget().set_limit(config.maxmemory.limit());
+        self.keyspace.budget().set_overcommits(config.bf_overcommit);
         self.log.set_fsync_policy(config.appendfsync);
         self.log.backlog().set_limits(config.repl_backlog_size.0, config.repl_buffer_limit.0);
         self.config.lock().clone_from(config);

@@ -96,15 +96,23 @@ impl Value {
         }
     }
 
-    /// Like [`Self::new`], for a value that a client asks for at the time `now`.
-    pub fn new_at(spec: ValueSpec, now: u64) -> Result<Self, filter::Error> {
-        match spec {
-            ValueSpec::Bloom(spec) => {
-                let mut filter = BloomFilter::new(spec)?;
-                filter.allocate_in_advance(now)?;
-                Ok(Self::Bloom(filter))
-            }
+    /// Allocates what a client's new value should have from the time `now` on.
+    pub fn allocate_in_advance(&mut self, now: u64) -> Result<(), filter::Error> {
+        match self {
+            Self::Bloom(filter) => filter.allocate_in_advance(now),
+            Self::Loading(_) => Ok(()),
         }
+    }
+
+    /// If `overcommits`, lowers [`Self::memory`] to what the value holds. Call before the value is
+    /// charged for, or release the difference.
+    #[must_use]
+    pub fn overcommitted_if(mut self, overcommits: bool) -> Self {
+        match &mut self {
+            Self::Bloom(filter) if overcommits => filter.overcommit(),
+            Self::Bloom(_) | Self::Loading(_) => {}
+        }
+        self
     }
 
     #[inline]

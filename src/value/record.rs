@@ -150,6 +150,14 @@ impl ValueSpec {
         }
     }
 
+    /// Like [`Self::memory`], for a value that is overcommitted.
+    pub fn overcommitted_memory(self) -> u64 {
+        match self {
+            Self::Bloom(spec) if spec.starts_sparse() => 0,
+            Self::Bloom(spec) => spec.memory(),
+        }
+    }
+
     pub fn encode(self, out: &mut Vec<u8>) {
         match self {
             Self::Bloom(spec) => put_filter_spec(out, spec),

@@ -130,10 +130,29 @@ fn a_plan_gives_the_sizes_that_the_server_reports() {
             server.tool(&["add", "f"], numbers(0..items)).output();
             let line = plan.lines().find(|line| line.contains(row)).unwrap();
             assert!(line.contains(&format!("({} bytes)", figure(&server, "f", "SIZE"))), "{line}");
+            let charged = format!("({} bytes)", &server.connect().ask("MEMORY USAGE f")[1..]);
+            let line = if items == 0 { plan.lines().nth(1).unwrap() } else { line };
+            assert!(line.contains(&charged), "{line}");
         }
     }
     assert!(
         !run(&["plan", "--capacity", "0"]).0
             && !run(&["plan", "--capacity", "9", "--error-rate", "1"]).0
     );
+}
+
+#[test]
+fn a_plan_gives_the_charges_of_an_overcommitted_filter() {
+    let server = Server::start(&["--bf-overcommit", "yes"]);
+    let (_, plan) = run(&["plan", "--capacity", "10000", "--error-rate", "0.001"]);
+    server.connect().ask("BF.RESERVE f 0.001 10000");
+    let rows = plan.lines().skip_while(|line| !line.contains("bf-overcommit")).skip(2);
+    let rows = Vec::from_iter(rows.take_while(|row| !row.is_empty()));
+    assert_eq!(rows.len(), 11, "{plan}");
+    for row in rows {
+        let items = row.split_whitespace().next().unwrap().parse().unwrap();
+        server.tool(&["add", "f"], numbers(0..items)).output();
+        let charged = format!("({} bytes)", &server.connect().ask("MEMORY USAGE f")[1..]);
+        assert!(row.ends_with(&charged), "{row} {charged}");
+    }
 }

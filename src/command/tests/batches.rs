@@ -21,10 +21,11 @@ proptest! {
     /// The flags make the filter grow, fill up or run out of memory in the middle of a batch.
     #[test]
     fn a_pipeline_answers_as_its_commands_do_singly(
-        flags in prop::sample::select(vec![["--bf-expansion-factor", "2"], ["--bf-expansion-factor", "0"], ["--maxmemory", "500"]]),
+        flags in prop::sample::select(vec![["--bf-expansion-factor", "2"], ["--bf-expansion-factor", "0"], ["--maxmemory", "500"], ["--maxmemory", "290"]]),
+        overcommit in prop::sample::select(vec!["no", "yes"]),
         commands in prop::collection::vec(any_command(), 1..120),
     ) {
-        let start = || TestServer::new(&[flags[0], flags[1], "--bf-initial-size", "5"]);
+        let start = || TestServer::new(&[flags[0], flags[1], "--bf-initial-size", "5", "--bf-overcommit", overcommit]);
         let singly = start();
         let pipelined = start();
         let queued = start();

@@ -45,7 +45,12 @@ fn a_reserve_is_charged_in_full_before_it_is_allocated() {
 
 #[test]
 fn the_budget_is_the_sum_of_the_keys_whatever_happens_to_them() {
-    let server = TestServer::new(&["--bf-initial-size", "1", "--maxmemory", "4000"]);
+    check_budget_under_random_commands(&["--bf-initial-size", "1"]);
+    check_budget_under_random_commands(&["--bf-initial-size", "300", "--bf-overcommit", "yes"]);
+}
+
+fn check_budget_under_random_commands(flags: &[&str]) {
+    let server = TestServer::new(&[flags, &["--maxmemory", "4000"]].concat());
     let mut random = fastrand::Rng::with_seed(3);
     let keys = ["a", "b", "c", &"d".repeat(23), &"e".repeat(900)];
     for step in 0..3_000 {
@@ -83,9 +88,11 @@ fn the_budget_is_the_sum_of_the_keys_whatever_happens_to_them() {
         assert_eq!(used, keys.map(usage).iter().sum::<u64>());
         assert!(used <= 4_000);
         if step % 100 == 0 {
-            let restarted = server.restarted(&[]);
+            let restarted = server.restarted(flags);
             assert_eq!(restarted.contents(), server.contents());
-            assert_eq!(restarted.state.store.keyspace.budget().used(), used);
+            // An overcommitted filter may come back in a smaller form.
+            let reloaded = restarted.state.store.keyspace.budget().used();
+            assert!(reloaded == used || (reloaded < used && flags.contains(&"--bf-overcommit")));
         }
     }
 }

@@ -16,6 +16,7 @@ mod merges;
 mod redis_formats;
 mod roles;
 mod scripts;
+mod small_filters;
 mod steps;
 mod transactions;
 mod windows;

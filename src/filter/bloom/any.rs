@@ -167,6 +167,13 @@ impl BloomFilter {
         }
     }
 
+    /// From now on, charges the filter only for what it holds, while it is sparse.
+    pub fn overcommit(&mut self) {
+        if let Self::Compact(filter) = self {
+            filter.overcommit();
+        }
+    }
+
     /// Leaves the sparse form, so that writing bits cannot fail for lack of memory.
     pub fn make_dense(&mut self, account: &mut impl MemoryAccount) -> Result<(), Error> {
         if let Self::Compact(filter) = self {

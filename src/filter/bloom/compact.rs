@@ -58,12 +58,6 @@ impl Shape {
             SparseEntry::new(SubFilter::line_of(size, region, word), word)
         })
     }
-
-    /// The longest list that is smaller than the dense form. Lists double, so it is a power of two.
-    fn max_entries(&self) -> usize {
-        let as_large = self.size.bytes() as usize / size_of::<SparseEntry>();
-        (as_large.next_power_of_two() / 2).min(MAX_SPARSE_ENTRIES)
-    }
 }
 
 /// `count` is the number of adds that set a bit. It is in each variant because it fits beside the
@@ -98,9 +92,8 @@ pub enum Declined {
 impl CompactFilter {
     /// Returns `None` if the capacity is too large.
     pub(super) fn new(parameters: ChainParameters, size: NativeSize) -> Option<Self> {
-        u32::try_from(size.capacity).ok()?;
         let bits = Bits::Sparse { count: 0, length: 0, is_overcommitted: false, slots: [].into() };
-        Some(Self { shape: Shape { parameters, size }.shared(), bits })
+        can_be_compact(size).then(|| Self { shape: Shape { parameters, size }.shared(), bits })
     }
 
     pub(super) fn parameters(&self) -> ChainParameters {
@@ -297,7 +290,7 @@ impl CompactFilter {
     }
 
     fn enlarge(&mut self, needed: usize, account: &mut impl MemoryAccount) -> Result<(), Declined> {
-        if needed > self.shape.max_entries() {
+        if needed > max_entries(self.shape.size) {
             return self.make_dense(account);
         }
         // The smallest block that is charged has two slots.
@@ -348,7 +341,7 @@ impl CompactFilter {
         if let Some(old) = self.entries() {
             let lines = offset / LINE_BYTES..(offset + bytes.len()) / LINE_BYTES;
             let replaced = sparse::range_of(old, lines);
-            let room = self.shape.max_entries() - (old.len() - replaced.len());
+            let room = max_entries(self.shape.size) - (old.len() - replaced.len());
             if let Some(new) = sparse::from_bytes(offset, bytes, room) {
                 self.make_room(new.len().saturating_sub(replaced.len()), account)?;
                 if let Bits::Sparse { length, slots, .. } = &mut self.bits {
@@ -370,4 +363,22 @@ impl CompactFilter {
 
 fn charge_for_slots(count: usize) -> u64 {
     allocated_bytes((count * size_of::<SparseEntry>()) as u64)
+}
+
+/// Whether the count fits in its field.
+pub fn can_be_compact(size: NativeSize) -> bool {
+    size.capacity <= u32::MAX.into()
+}
+
+/// The longest list that is smaller than the dense form. Lists double, so it is a power of two.
+fn max_entries(size: NativeSize) -> usize {
+    let as_large = size.bytes() as usize / size_of::<SparseEntry>();
+    (as_large.next_power_of_two() / 2).min(MAX_SPARSE_ENTRIES)
+}
+
+/// For each size of its list, how many items an overcommitted filter holds, and what it is charged.
+pub fn sparse_charges(size: NativeSize) -> impl Iterator<Item = (u64, u64)> {
+    let slot_counts = (1..=max_entries(size).ilog2()).map(|power| 1_usize << power);
+    let step = move |slots| (slots as u64 / u64::from(size.regions), charge_for_slots(slots));
+    slot_counts.map(step).filter(move |(items, _)| (1..=size.capacity).contains(items))
 }

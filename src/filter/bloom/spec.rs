@@ -1,6 +1,7 @@
 //! From a user's request for a filter to its spec: all that is fixed when the filter is created.
 
 use super::classic::{CLASSIC_OVERHEAD, ClassicLayout, ClassicSize, Funnel};
+use super::compact::{can_be_compact, sparse_charges};
 use super::options::Options;
 use super::parameters::{ChainParameters, GENERATIONS};
 use super::sizing::NativeSize;
@@ -145,6 +146,22 @@ impl FilterSpec {
                 parameters.is_valid() && window.seconds > 0 && capacity > 0
             }
             Self::Classic { layout, first_size } => layout.allows(0, first_size),
+        }
+    }
+
+    /// Whether a new filter holds nothing, and so costs nothing if it is overcommitted.
+    pub fn starts_sparse(self) -> bool {
+        matches!(self, Self::Native { first_size, .. } if can_be_compact(first_size))
+    }
+
+    /// The steps in which an overcommitted filter's charge rises while it is sparse: up to how many
+    /// items, and how many bytes.
+    pub fn sparse_charges(self) -> Vec<(u64, u64)> {
+        match self {
+            Self::Native { first_size, .. } if self.starts_sparse() => {
+                sparse_charges(first_size).collect()
+            }
+            _ => Vec::new(),
         }
     }
 

@@ -61,7 +61,12 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     let merged = context.writer().modify(destination, |access| -> Result {
         Ok(union.write_into(access.value.bloom_mut()?, &sources, access.recorder)?)
     });
-    merged.ok_or(errors::FILTER_NOT_FOUND)??;
+    let outcome = merged.ok_or(errors::FILTER_NOT_FOUND)?;
+    if outcome.is_err() && !exists {
+        // An empty filter must not pass for the union.
+        context.writer().delete(destination);
+    }
+    outcome?;
     replies.ok();
     Ok(())
 }

@@ -48,7 +48,7 @@ pub fn send_full_sync(
     });
     let changes = store.spooling_reader(backlog_reader.ok_or_else(too_slow)?);
     let mut sender = Sender { state, channel, changes };
-    sender.send_values(keys)?;
+    sender.send_values(keys, state.role.format_of(replica))?;
     let end = {
         // A transaction that is under way may have set bits that were copied, so it must finish.
         let effects = &mut WriteEffects::default();
@@ -83,7 +83,7 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    fn send_values(&mut self, keys: Vec<SnapshotKeys>) -> io::Result<()> {
+    fn send_values(&mut self, keys: Vec<SnapshotKeys>, format: u32) -> io::Result<()> {
         let keyspace = &self.state.store.keyspace;
         let pinned_before = keyspace.pinned_bytes();
         let check_stall = |stalled| {
@@ -96,7 +96,7 @@ impl Sender<'_> {
             Ok(())
         };
         let mut frames = Vec::new();
-        encode_values(keys.into_iter(), |kind, unit| {
+        encode_values(keys.into_iter(), format, |kind, unit| {
             append_unit(&mut frames, kind, unit);
             if frames.len() >= SNAPSHOT_BUFFER_BYTES || kind == UnitKind::ValuesEnd {
                 self.send(

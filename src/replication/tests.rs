@@ -10,6 +10,7 @@ use super::supervise;
 use crate::persist::simulated::Operation;
 use crate::persist::{UnitBuffer, UnitKind};
 use crate::testing::TestServer;
+use crate::value::Record;
 
 const NO_REPLICAS: &str = "-NOREPLICAS Not enough good replicas to write.";
 /// Only a test that fails ever waits this long.
@@ -40,9 +41,15 @@ impl ScriptedReplica {
 
     /// Connects, and reads only the first unit of the full sync that is not a heartbeat.
     fn begin(primary: &TestServer) -> Self {
+        Self::begin_in_format(primary, 1)
+    }
+
+    fn begin_in_format(primary: &TestServer, format: u32) -> Self {
         let mut link = BufReader::new(TcpStream::connect(("127.0.0.1", primary.listen())).unwrap());
         link.get_ref().set_read_timeout(Some(TIMEOUT)).unwrap();
-        link.get_mut().write_all(b"MAYHOLD.SYNC 1 scripted '' 0 '' 1\r\n").unwrap();
+        link.get_mut()
+            .write_all(format!("MAYHOLD.SYNC {format} scripted '' 0 '' 1\r\n").as_bytes())
+            .unwrap();
         let mut reply = String::new();
         link.read_line(&mut reply).unwrap();
         assert!(reply.starts_with("+FULL"), "{reply}");
@@ -235,5 +242,22 @@ fn move_and_swapdb_reach_a_replica_but_are_refused_beside_an_older_one() {
     let _of_format_1 = ScriptedReplica::of(&primary);
     for command in ["MOVE h 1", "SWAPDB 0 1"] {
         assert!(primary.run(command).ends_with("upgrade it first"));
+    }
+}
+
+#[test]
+fn only_a_replica_of_format_3_gets_sparse_bits() {
+    let has_sparse_bits = |mut records: &[u8]| {
+        let mut next = || Record::decode(&mut records).ok();
+        std::iter::from_fn(&mut next).any(|record| format!("{record:?}").contains("SparseBits"))
+    };
+    for format in 1..=3 {
+        let primary = TestServer::new(&[]);
+        primary.run("BF.ADD f a");
+        let mut replica = ScriptedReplica::begin_in_format(&primary, format);
+        assert_eq!(has_sparse_bits(replica.unit.payload()), format == 3);
+        assert_eq!(primary.run("COPY f g"), ":1");
+        while replica.read_unit() != UnitKind::Changes || replica.unit.payload().is_empty() {}
+        assert!(!has_sparse_bits(replica.unit.payload()));
     }
 }

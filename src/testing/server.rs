@@ -46,7 +46,7 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
                     }
                 }
             };
-            value.byte_pieces().for_each(|piece| value.visit_piece(piece, &mut hash_lines));
+            value.pieces().for_each(|piece| value.visit_piece(piece, &mut hash_lines));
             text += &format!(" {:x}", hasher.digest());
             contents.insert((db, key.escape_ascii().to_string()), text);
         }

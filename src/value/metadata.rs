@@ -49,7 +49,7 @@ impl ValueMetadata {
         let mut copy = self.build()?;
         let mut buffers = ApplyBuffers::default();
         let mut outcome = Ok(());
-        for piece in copy.byte_pieces() {
+        for piece in copy.pieces() {
             read().visit_piece(piece, &mut |record| {
                 outcome = outcome.and_then(|()| copy.apply(record, &mut buffers, &mut ()))
             });

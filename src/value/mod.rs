@@ -24,9 +24,7 @@ pub use metadata::ValueMetadata;
 pub use record::{Malformed, Record, ValueRecord, ValueSpec};
 pub use recorder::{ChangeRecorder, RecordBuffer};
 
-use crate::filter::bloom::{
-    BatchBuffers, BloomFilter, FilterRecord, FilterSummary, SparseEntry, SubFilterId,
-};
+use crate::filter::bloom::{BatchBuffers, BloomFilter, FilterRecord, FilterSummary, SubFilterId};
 use crate::filter::{self, ApplyError};
 use crate::memory::{MemoryAccount, OutOfMemory, pieces_of};
 use loading::LoadProgress;
@@ -63,13 +61,9 @@ enum ArrayId {
 
 /// A part of a value's contents that is small enough to copy while the value is locked.
 #[derive(Clone)]
-pub struct Piece(PieceKind);
-
-#[derive(Clone)]
-enum PieceKind {
-    Bytes(ArrayId, Range<usize>),
-    /// All bits of a sparse filter. They are copied at once, since it may soon be dense and large.
-    Sparse(SmallVec<[SparseEntry; 8]>),
+pub struct Piece {
+    array: ArrayId,
+    bytes: Range<usize>,
 }
 
 /// Working space that [`Value::apply`] reuses from one record to the next.
@@ -224,40 +218,33 @@ impl Value {
     /// Lists the pieces of the contents. They borrow nothing, so the value can be unlocked between
     /// pieces.
     pub fn pieces(&self) -> impl Iterator<Item = Piece> + use<> {
-        let sparse = match self {
-            Self::Bloom(filter) => filter.sparse_entries(),
-            Self::Loading(_) => None,
-        };
-        let dense = sparse.is_none().then(|| self.byte_pieces());
-        let sparse = sparse.filter(|entries| !entries.is_empty());
-        let sparse = sparse.map(|entries| Piece(PieceKind::Sparse(entries.into())));
-        sparse.into_iter().chain(dense.into_iter().flatten())
+        self.content_arrays()
+            .into_iter()
+            .flat_map(|(array, length)| pieces_of(length).map(move |bytes| Piece { array, bytes }))
     }
 
-    /// Like [`Self::pieces`], but each is a range of bytes, whatever form the value has in memory.
-    pub fn byte_pieces(&self) -> impl Iterator<Item = Piece> + use<> {
-        self.content_arrays().into_iter().flat_map(|(array, length)| {
-            pieces_of(length).map(move |bytes| Piece(PieceKind::Bytes(array, bytes)))
-        })
+    /// Returns one small record that can stand for all pieces, if the value is sparse.
+    pub fn sparse_record(&self) -> Option<ValueRecord<'_>> {
+        match self {
+            Self::Bloom(filter) => filter.sparse_entries().map(|entries| {
+                ValueRecord::Bloom(FilterRecord::SparseBits { id: SubFilterId::FIRST, entries })
+            }),
+            Self::Loading(_) => None,
+        }
     }
 
     /// Visits the records that write one piece. Pages of zeros need none.
     pub fn visit_piece(&self, piece: Piece, visit: &mut impl FnMut(ValueRecord<'_>)) {
-        match (self, &piece.0) {
-            (_, PieceKind::Sparse(entries)) => {
-                visit(ValueRecord::Bloom(FilterRecord::SparseBits {
-                    id: SubFilterId::FIRST,
-                    entries,
-                }))
-            }
-            (Self::Bloom(filter), &PieceKind::Bytes(ArrayId::Bloom(id), ref bytes)) => filter
-                .visit_bits(id, bytes.clone(), |offset, bytes| {
+        match (self, piece.array) {
+            (Self::Bloom(filter), ArrayId::Bloom(id)) => {
+                filter.visit_bits(id, piece.bytes, |offset, bytes| {
                     visit(ValueRecord::Bloom(FilterRecord::Bits {
                         id,
                         offset: offset as u64,
                         bytes,
                     }));
-                }),
+                })
+            }
             (Self::Loading(loading), _) => loading.partial.visit_piece(piece, visit),
         }
     }

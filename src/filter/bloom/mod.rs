@@ -45,7 +45,6 @@ pub use options::Options;
 pub use parameters::{ChainParameters, GENERATIONS};
 pub use record::FilterRecord;
 pub use sizing::NativeSize;
-pub use sparse::SparseEntry;
 pub use spec::{FilterRequest, FilterSpec};
 pub use sub_filter_info::{SubFilterId, SubFilterInfo, SubFilterSize};
 pub use summary::FilterSummary;

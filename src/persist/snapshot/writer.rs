@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::keyspace::{SnapshotKeys, encode_metadata};
 use crate::persist::disk::DiskFile;
-use crate::persist::files::{FileHeader, FileName, HEADER_BYTES};
+use crate::persist::files::{FORMAT_VERSION, FileHeader, FileName, HEADER_BYTES};
 use crate::persist::frame::{ReadError, UnitKind, UnitReader, append_unit};
 
 /// How much of a snapshot is collected before it is written or sent.
@@ -20,10 +20,14 @@ pub const SNAPSHOT_BUFFER_BYTES: usize = 256 << 10;
 /// Syncing periodically keeps a sync of the log from queueing behind gigabytes of snapshot.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
 
-/// Passes the units of every value in `key_snapshot` to `emit`, and then a `ValuesEnd` unit. No
-/// value or shard is locked here while `emit` runs.
+/// The first format that has the record `SparseBits`.
+const SPARSE_FORMAT: u32 = 3;
+
+/// Passes the units of every value in `key_snapshot` to `emit`, and then a `ValuesEnd` unit, for a
+/// reader of `format`. No value or shard is locked here while `emit` runs.
 pub fn encode_values(
     key_snapshot: impl Iterator<Item = SnapshotKeys>,
+    format: u32,
     mut emit: impl FnMut(UnitKind, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut records = Vec::new();
@@ -32,9 +36,11 @@ pub fn encode_values(
             let pieces = {
                 let value = entry.value.read();
                 encode_metadata(keys.db, key, entry, &value, &mut records);
-                value.pieces()
+                let sparse = value.sparse_record().filter(|_| format >= SPARSE_FORMAT);
+                sparse.inspect(|record| record.encode(&mut records));
+                sparse.is_none().then(|| value.pieces())
             };
-            for piece in pieces {
+            for piece in pieces.into_iter().flatten() {
                 entry.value.read().visit_piece(piece, &mut |record| record.encode(&mut records));
                 if records.len() >= SNAPSHOT_BUFFER_BYTES {
                     emit(UnitKind::ValuePart, &records)?;
@@ -66,7 +72,7 @@ impl<'a> SnapshotWriter<'a> {
         &mut self,
         key_snapshot: impl Iterator<Item = SnapshotKeys>,
     ) -> io::Result<u64> {
-        encode_values(key_snapshot, |kind, unit| self.write_unit(kind, unit))?;
+        encode_values(key_snapshot, FORMAT_VERSION, |kind, unit| self.write_unit(kind, unit))?;
         Ok(self.written_bytes + self.frames.len() as u64)
     }
 

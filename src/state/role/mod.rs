@@ -202,6 +202,13 @@ impl Role {
         replicas.iter().any(|replica| replica.client.id == client.id && replica.offset.is_some())
     }
 
+    /// The newest format that a replica can read, or 0 if it has gone.
+    pub fn format_of(&self, client: &Client) -> u32 {
+        let replicas = &self.state.lock().replicas;
+        let replica = replicas.iter().find(|replica| replica.client.id == client.id);
+        replica.map_or(0, |replica| replica.format.try_into().unwrap_or(u32::MAX))
+    }
+
     pub fn write_offset(&self, offset: u64) -> WriteOffset {
         WriteOffset { demotions: self.demotions.load(Relaxed), offset }
     }

@@ -159,7 +159,7 @@ pub(super) fn write_value<V: Deref<Target = Value>>(
 ) -> Result {
     let value = read()?;
     out.extend(write_metadata(&ValueMetadata::of(value.complete()?)));
-    let pieces = value.byte_pieces();
+    let pieces = value.pieces();
     drop(value);
     for piece in pieces {
         read()?.visit_piece(piece, &mut |record| record.encode(out));

@@ -26,7 +26,7 @@ pub fn payload_bytes<V: Deref<Target = Value>>(read: impl Fn() -> V) -> u64 {
     if redisbloom::is_format_of(value.spec()) {
         return total + value.memory();
     }
-    let pieces = value.byte_pieces();
+    let pieces = value.pieces();
     drop(value);
     let mut count = |record: ValueRecord<'_>| {
         total += RECORD_OVERHEAD + record.contents().map_or(0, <[u8]>::len) as u64;

@@ -62,7 +62,11 @@ impl<'a> CommandTimer<'a> {
     /// stop as its failed calls. Returns the time if it read the clock, so that the next
     /// measurement can reuse the reading.
     pub fn stop(&mut self, client: &Client, replies: &mut Replies) -> Option<Instant> {
-        let errors = self.state.stats.count_errors(replies.take_errors());
+        let errors = if replies.has_errors() {
+            self.state.stats.count_errors(replies.take_errors())
+        } else {
+            0
+        };
         let Measurement { command, requests, started } =
             self.current.take().filter(|current| !current.requests.is_empty())?;
         let now = Instant::now();

@@ -1,9 +1,10 @@
 //! Integers as Redis reads them.
 
 /// Accepts only the canonical form of a number: no `+`, no leading zero, no `-0`, no spaces.
+#[inline]
 pub fn parse_integer(text: &[u8]) -> Option<i64> {
     match text {
-        [b'0'] => Some(0),
+        &[digit @ b'0'..=b'9'] => Some((digit - b'0').into()),
         [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] if text.len() <= 20 => {
             str::from_utf8(text).ok()?.parse().ok()
         }

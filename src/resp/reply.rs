@@ -94,6 +94,11 @@ impl Replies {
         }
     }
 
+    #[inline]
+    pub fn has_errors(&self) -> bool {
+        !self.error_counts.is_empty()
+    }
+
     /// Returns the codes of the errors written since the last call, each with a count.
     #[inline]
     pub fn take_errors(&mut self) -> Vec<(String, u64)> {

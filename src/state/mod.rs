@@ -28,7 +28,7 @@ pub use permits::Permit;
 pub use role::{
     AddReplicaError, LinkStatus, PrimaryLink, Replica, ReplicationPosition, WriteOffset,
 };
-pub use scripts::{Retention, Script, ScriptCache};
+pub use scripts::{Digest, Retention, Script, ScriptCache};
 pub use server::{REDIS_VERSION, ServerState, VERSION};
 pub use slow_log::SlowLog;
 pub use stats::{CommandStats, LATENCY_BOUNDS};

@@ -1,10 +1,12 @@
 //! Compiled scripts, by the SHA-1 of their text.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
 
+use ahash::AHashMap;
 use parking_lot::RwLock;
-use sha1_smol::Digest;
+use sha1_smol::Sha1;
 
 const MAX_BYTES: usize = 16 << 20;
 /// As in Redis, only this many scripts that came with `EVAL` are kept. Some applications paste
@@ -13,6 +15,23 @@ const MAX_EVICTABLE: usize = 500;
 const SHORT_BYTECODE_BYTES: usize = 4 << 10;
 const MIN_MEMORY: usize = 1 << 20;
 const SCRIPT_OVERHEAD: usize = 192;
+
+/// A script's SHA-1 in lower-case hexadecimal digits, so that `EVALSHA` need not parse it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Digest([u8; 40]);
+
+impl Digest {
+    pub fn of(source: &[u8]) -> Self {
+        let text = Sha1::from(source).digest().to_string();
+        Self(text.as_bytes().try_into().expect("a SHA-1 has 40 digits"))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.escape_ascii().fmt(formatter)
+    }
+}
 
 pub struct Script {
     pub digest: Digest,
@@ -45,7 +64,7 @@ pub enum Retention {
 
 #[derive(Default)]
 struct Cache {
-    scripts: BTreeMap<Digest, Arc<Script>>,
+    scripts: AHashMap<Digest, Arc<Script>>,
     /// The scripts that came with `EVAL`, oldest first.
     evictable: VecDeque<Digest>,
     bytes: usize,
@@ -88,10 +107,9 @@ impl ScriptCache {
     }
 
     pub fn find(&self, digest: &[u8]) -> Option<Arc<Script>> {
-        // The digest parser would panic on non-ASCII text and accept a sign, so only hexadecimal
-        // digits get that far.
-        let text = str::from_utf8(digest).ok().filter(|_| digest.iter().all(u8::is_ascii_hexdigit));
-        self.get(text?.parse().ok()?)
+        let mut digest = Digest(digest.try_into().ok()?);
+        digest.0.make_ascii_lowercase();
+        self.get(digest)
     }
 
     pub fn clear(&self) {

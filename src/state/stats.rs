@@ -28,8 +28,16 @@ pub struct CommandStats {
 
 #[derive(Default)]
 struct Counts {
-    commands: AHashMap<&'static str, CommandStats>,
+    /// By the address and the length of the name, which are quicker to hash than its text.
+    commands: AHashMap<(usize, usize), (&'static str, CommandStats)>,
     latencies: [u64; LATENCY_BOUNDS.len()],
+}
+
+impl Counts {
+    fn of(&mut self, command: &'static str) -> &mut CommandStats {
+        let key = (command.as_ptr().addr(), command.len());
+        &mut self.commands.entry(key).or_insert((command, CommandStats::default())).1
+    }
 }
 
 #[repr(align(128))]
@@ -61,7 +69,7 @@ impl Stats {
     pub fn count(&self, command: &'static str, calls: u64, failed: u64, took: Duration) {
         let mut counts = self.counts_of_this_thread();
         let nanoseconds = took.as_nanos() as u64;
-        let stats = counts.commands.entry(command).or_default();
+        let stats = counts.of(command);
         stats.calls += calls;
         stats.nanoseconds += nanoseconds;
         stats.failed += failed;
@@ -70,7 +78,7 @@ impl Stats {
     }
 
     pub fn count_rejected(&self, command: &'static str) {
-        self.counts_of_this_thread().commands.entry(command).or_default().rejected += 1;
+        self.counts_of_this_thread().of(command).rejected += 1;
     }
 
     /// Counts error replies by their code, and returns their total.
@@ -99,7 +107,7 @@ impl Stats {
         let mut report = Report { errors: self.errors.lock().clone(), ..Report::default() };
         for Stripe(counts) in &self.stripes {
             let counts = counts.lock();
-            for (name, stats) in &counts.commands {
+            for (name, stats) in counts.commands.values() {
                 let total = report.commands.entry(name).or_default();
                 total.calls += stats.calls;
                 total.nanoseconds += stats.nanoseconds;

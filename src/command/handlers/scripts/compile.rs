@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use mlua::chunk::Compiler;
-use sha1_smol::Sha1;
 
 use crate::command::errors::{self, Error, Result};
-use crate::state::{Retention, Script, ScriptCache};
+use crate::state::{Digest, Retention, Script, ScriptCache};
 
 /// Compiling cannot be interrupted, so its time is bounded by limiting the source.
 const MAX_SOURCE_BYTES: usize = 256 << 10;
@@ -17,7 +16,7 @@ pub fn compile(scripts: &ScriptCache, source: &[u8], retention: Retention) -> Re
     if source.len() > MAX_SOURCE_BYTES {
         return Err(errors::SCRIPT_TOO_LONG);
     }
-    let digest = Sha1::from(source).digest();
+    let digest = Digest::of(source);
     let cached = scripts.get(digest);
     let script = match cached {
         Some(script) if retention == Retention::Evictable => return Ok(script),

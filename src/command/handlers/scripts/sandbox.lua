@@ -1,6 +1,6 @@
 -- Everything that a script can reach. All its tables are frozen, so no state outlives a script.
--- This chunk returns the function that runs a script, and the globals of all scripts.
-local call, protected_call, sha1hex, log = ...
+-- This chunk returns the globals of all scripts, and the functions that the server calls.
+local call, protected_call, sha1hex, log, note_seed = ...
 local freeze, frame_info, randomseed = table.freeze, debug.info, math.randomseed
 
 local function pick(from, names)
@@ -66,7 +66,12 @@ end
 
 local base = pick(_G, "assert error getmetatable ipairs next pairs rawequal rawget rawset select setmetatable tonumber tostring type unpack xpcall")
 base._VERSION, base.string, base.table, base.redis = "Lua 5.1", text, freeze(tables), freeze(redis)
-base.math = freeze(pick(math, "abs acos asin atan atan2 ceil cos cosh deg exp floor fmod frexp huge ldexp log log10 max min modf pi pow rad random randomseed sin sinh sqrt tan tanh"))
+base.math = pick(math, "abs acos asin atan atan2 ceil cos cosh deg exp floor fmod frexp huge ldexp log log10 max min modf pi pow rad random sin sinh sqrt tan tanh")
+function base.math.randomseed(...)
+    note_seed()
+    randomseed(...)
+end
+freeze(base.math)
 
 -- As in Redis, pcall returns a command's error as a string instead of a table.
 local function with_text(succeeded, ...)
@@ -87,6 +92,7 @@ setmetatable(base, freeze({
 base._G = base
 
 local failed_line
+-- Sees a script's error while the script is still on the call stack.
 local function locate(problem)
     for level = 1, 32 do
         local source, line = frame_info(level, "sl")
@@ -98,15 +104,11 @@ local function locate(problem)
     return problem
 end
 
--- Returns false and the script's result, or the line at which it failed and its error.
-local function run(script, seed)
-    failed_line = 1
-    randomseed(seed)
-    local succeeded, result = xpcall(script, locate)
-    if succeeded then
-        return false, result
-    end
-    return failed_line, if type(result) == "table" then result else tostring(result)
+-- Returns the line at which a script has failed, and its error as a table or a string.
+local function describe(problem)
+    local line = failed_line or 1
+    failed_line = nil
+    return line, if type(problem) == "table" then problem else tostring(problem)
 end
 
-return run, freeze(base)
+return freeze(base), locate, describe, randomseed

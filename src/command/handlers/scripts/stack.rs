@@ -142,6 +142,13 @@ impl Stack {
         unsafe { ffi::lua_rawgeti_(self.0, ffi::LUA_REGISTRYINDEX, key.id()) };
     }
 
+    /// Pushes a copy of another value.
+    pub fn push_copy(&mut self, index: c_int) {
+        self.type_of(index);
+        // SAFETY: `type_of` has checked the index.
+        unsafe { ffi::lua_pushvalue(self.0, index) }
+    }
+
     /// Pushes an element of the table on top, without consulting its metatable.
     #[inline]
     pub fn push_element(&mut self, position: c_int) {
@@ -183,7 +190,15 @@ impl Stack {
     }
 
     /// Replaces a function, and the `arguments` above it, with exactly `results` values.
-    pub fn call(&mut self, arguments: u8, results: u8, mut host: &mut dyn Host) {
+    pub fn call(&mut self, arguments: u8, results: u8) {
+        assert!(self.len() > arguments.into());
+        // SAFETY: the values are there, and Luau makes room for the results.
+        unsafe { ffi::lua_call(self.0, arguments.into(), results.into()) }
+    }
+
+    /// Replaces the script on top with its result or its error, and returns whether it succeeded.
+    /// An error first passes through the function below the script.
+    pub fn run_script(&mut self, mut host: &mut dyn Host) -> bool {
         struct ForgetHost(*mut lua_State);
         impl Drop for ForgetHost {
             fn drop(&mut self) {
@@ -191,13 +206,12 @@ impl Stack {
                 unsafe { ffi::lua_setthreaddata(self.0, null_mut()) }
             }
         }
-        assert!(self.len() > arguments.into());
+        assert!(self.len() >= 2);
         let _forget = ForgetHost(self.0);
         // SAFETY: the values are there, and the pointer to the host is removed however this ends.
         unsafe {
-            ffi::lua_rawcheckstack(self.0, results.into());
             ffi::lua_setthreaddata(self.0, (&raw mut host).cast());
-            ffi::lua_call(self.0, arguments.into(), results.into());
+            ffi::lua_pcall(self.0, 0, 1, -2) == ffi::LUA_OK
         }
     }
 
@@ -221,7 +235,7 @@ impl Stack {
 /// `state` must be the one that Lua has passed to a callback.
 #[inline]
 unsafe fn with_host<T>(state: *mut lua_State, work: impl FnOnce(&mut dyn Host) -> T) -> Option<T> {
-    // SAFETY: `Stack::call` has set the pointer, and has not returned. A host runs no Lua code, so
+    // SAFETY: `Stack::run_script` has set the pointer, and has not returned. A host runs no Lua code, so
     // no other callback has borrowed it.
     let host = unsafe { ffi::lua_getthreaddata(state).cast::<&mut dyn Host>().as_mut() };
     host.map(|host| work(*host))

@@ -1,17 +1,18 @@
 //! A thread's Lua state, with its memory limit.
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::rc::Rc;
 
+use ahash::AHashMap;
 use mlua::chunk::ChunkMode;
 use mlua::{Function, Lua, LuaOptions, LuaString, RegistryKey, StdLib, Table};
-use sha1_smol::{Digest, Sha1};
 use tracing::{debug, info, trace, warn};
 
 use super::convert;
 use super::stack::{Host, Stack, Value, install_callbacks, protect};
 use crate::command::errors::{Error, Result};
 use crate::resp::Args;
-use crate::state::Script;
+use crate::state::{Digest, Script};
 
 /// If Lua uses more memory than this after a script, its garbage is collected at once.
 const GC_THRESHOLD_BYTES: usize = 2 << 20;
@@ -50,12 +51,16 @@ impl Invocation<'_> {
 
 pub struct LuaVm {
     lua: Lua,
-    /// The function from `sandbox.lua` that runs a script.
-    runner: RegistryKey,
+    /// Two functions of `sandbox.lua`, for a script that fails.
+    locate: RegistryKey,
+    describe: RegistryKey,
+    randomseed: Function,
+    /// The random numbers follow from a seed that the next script must not inherit.
+    needs_seed: Rc<Cell<bool>>,
     /// The globals of all scripts. Only `KEYS` and `ARGV` change, and only between scripts.
     globals: RegistryKey,
     /// The scripts that have run on this thread, as Lua functions.
-    loaded: BTreeMap<Digest, RegistryKey>,
+    loaded: AHashMap<Digest, RegistryKey>,
     loaded_bytes: usize,
 }
 
@@ -64,18 +69,25 @@ impl LuaVm {
         let libraries = StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::DEBUG;
         // A panic must not be caught by a script, since it may have happened under a write lock.
         let lua = Lua::new_with(libraries, LuaOptions::new().catch_rust_panics(false))?;
-        let sha1hex = lua.create_function(|_, text: LuaString| {
-            Ok(Sha1::from(&*text.as_bytes()).digest().to_string())
-        })?;
+        let sha1hex =
+            lua.create_function(|_, text: LuaString| Ok(Digest::of(&text.as_bytes()).to_string()))?;
         let (call, pcall) = install_callbacks(&lua)?;
         let sandbox = lua.load(include_str!("sandbox.lua")).set_name("=sandbox");
-        let (runner, globals): (Function, Table) =
-            sandbox.call((call, pcall, sha1hex, lua.create_function(log)?))?;
+        let needs_seed = Rc::new(Cell::new(true));
+        let note_seed = lua.create_function({
+            let needs_seed = needs_seed.clone();
+            move |_, ()| Ok(needs_seed.replace(true))
+        })?;
+        let (globals, locate, describe, randomseed): (Table, Function, Function, Function) =
+            sandbox.call((call, pcall, sha1hex, lua.create_function(log)?, note_seed))?;
         Ok(Self {
-            runner: lua.create_registry_value(runner)?,
+            locate: lua.create_registry_value(locate)?,
+            describe: lua.create_registry_value(describe)?,
+            randomseed,
+            needs_seed,
             globals: lua.create_registry_value(globals)?,
             lua,
-            loaded: BTreeMap::new(),
+            loaded: AHashMap::new(),
             loaded_bytes: 0,
         })
     }
@@ -92,18 +104,26 @@ impl LuaVm {
     ) -> Result {
         let Invocation { script, .. } = invocation;
         self.load(script)?;
+        if self.needs_seed.take() {
+            self.randomseed.call::<()>(fastrand::i32(..))?;
+        }
         let lua = &self.lua;
         lua.set_memory_limit(lua.used_memory() + memory_limit)?;
         let outcome = protect(lua, |stack| {
             self.pass_arguments(stack, invocation);
-            stack.push_registered(&self.runner);
+            stack.push_registered(&self.locate);
             stack.push_registered(&self.loaded[&script.digest]);
-            stack.push_number(fastrand::i32(..).into());
             start(host);
-            stack.call(2, 2, host);
+            let succeeded = stack.run_script(host);
             // Reading the result needs a little memory, and the script may have used all of its own.
             lua.set_memory_limit(0)?;
-            let Value::Number(line) = stack.get(-2) else { return finish(host, stack) };
+            if succeeded {
+                return finish(host, stack);
+            }
+            stack.push_registered(&self.describe);
+            stack.push_copy(-2);
+            stack.call(1, 2);
+            let Value::Number(line) = stack.get(-2) else { unreachable!("a line is a number") };
             let text = convert::raised_error(stack).0;
             Err(Error::new(format!("{text} script: {}, on @user_script:{line}.", script.digest)))
         });

@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use super::compare::same_bytes;
+use super::framing::Framing;
 use super::number::parse_integer;
 use super::quoting::split_args;
 use super::request::{Requests, Span};
@@ -97,6 +98,7 @@ impl Decoder {
         // next request.
         let max_requests = if limits.authenticated { MAX_TURN_REQUESTS } else { 1 };
         let mut previous_array = None;
+        let mut previous_length = 0;
         while self.position < input.len() {
             if self.requests.len() >= max_requests || self.complete_bytes >= MAX_TURN_BYTES {
                 return Ok(true);
@@ -109,6 +111,10 @@ impl Decoder {
                 if is_array { self.parse_array(input, limits)? } else { self.parse_inline(input)? };
             if progress == Progress::Incomplete {
                 break;
+            }
+            let length = self.position - self.complete_bytes;
+            if std::mem::replace(&mut previous_length, length) == length && is_array {
+                self.repeat_framing(input, max_requests);
             }
             previous_array = (is_array && self.spans.len() == self.complete_spans + 3)
                 .then_some(self.complete_bytes);
@@ -160,6 +166,24 @@ impl Decoder {
     pub fn shrink(&mut self) {
         self.spans.shrink_to(2 * self.spans.len());
         self.requests.shrink_to_fit();
+    }
+
+    /// Call when a request has been parsed, but not counted yet. Parses those after it that have
+    /// the same framing, and leaves the last of them in that state.
+    #[inline]
+    fn repeat_framing(&mut self, input: &[u8], max_requests: usize) {
+        let arguments = &self.spans[self.complete_spans..];
+        let Some(framing) = Framing::of(input, self.complete_bytes, arguments) else { return };
+        while self.requests.len() + 1 < max_requests
+            && self.position < MAX_TURN_BYTES
+            && framing.matches(&input[self.position..])
+        {
+            self.requests.push(self.complete_spans as u32..self.spans.len() as u32);
+            self.complete_spans = self.spans.len();
+            self.complete_bytes = self.position;
+            self.spans.extend(framing.spans_at(self.position));
+            self.position += framing.length;
+        }
     }
 
     /// A fast path for pipelines, where requests such as `BF.ADD key item` usually differ only in

@@ -3,6 +3,7 @@
 mod buffer;
 mod compare;
 mod decode;
+mod framing;
 mod number;
 mod quoting;
 mod reply;

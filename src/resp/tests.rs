@@ -25,7 +25,17 @@ fn any_requests() -> impl Strategy<Value = Vec<Request>> {
     };
     let add = ("[fg]", argument())
         .prop_map(|(key, item)| vec![b"BF.ADD".to_vec(), key.into_bytes(), item]);
-    prop::collection::vec(prop_oneof![add, prop::collection::vec(argument(), 1..14)], 1..8)
+    let request = prop_oneof![add, prop::collection::vec(argument(), 1..14)];
+    // Each further request of a run has the same lengths, and other bytes.
+    let run = (request, prop_oneof![Just(1), 1..6_u8]).prop_map(|(request, count)| {
+        let vary = |step: u8| {
+            Request::from_iter(
+                request.iter().map(|bytes| bytes.iter().map(|byte| byte ^ step).collect()),
+            )
+        };
+        Vec::from_iter((0..count).map(vary))
+    });
+    prop::collection::vec(run, 1..8).prop_map(|runs| runs.concat())
 }
 
 proptest! {
@@ -76,6 +86,17 @@ proptest! {
 fn a_huge_request_can_arrive_a_byte_at_a_time() {
     let requests = vec![vec![b"x".to_vec(); 300_000], vec![vec![b'y'; 2_000_000]]];
     assert!(decode(&encode_with_redis_protocol(&requests), 1, LIMITS) == (requests, None));
+}
+
+#[test]
+fn a_changed_byte_in_a_run_of_like_requests_is_seen_wherever_it_is() {
+    let request = vec![b"BF.EXISTS".to_vec(), b"key".to_vec(), vec![], vec![b'x'; 100]];
+    let bytes = encode_with_redis_protocol(&vec![request; 5]);
+    for index in 0..bytes.len() {
+        let mut changed = bytes.clone();
+        changed[index] ^= 1;
+        assert_eq!(decode(&changed, usize::MAX, LIMITS), decode(&changed, 1, LIMITS), "{index}");
+    }
 }
 
 #[test]

@@ -41,7 +41,11 @@ pub fn call(
     }
     let start = replies.unsent().len();
     match command.handler {
-        Handler::Batched(function) => function(context, requests, replies),
+        Handler::Batched(function) => {
+            let scattered =
+                command.scattered_handler.filter(|_| !context.buffers.key_hashes.is_empty());
+            scattered.unwrap_or(function)(context, requests, replies);
+        }
         Handler::Plain(function) => {
             context.session.last_command = Some(command.name);
             let (hits, misses) = look_up_keys(context, command, requests.get(0));

@@ -8,7 +8,7 @@ use super::errors;
 use super::session::Session;
 use crate::filter::bloom::BatchBuffers;
 use crate::keyspace::{
-    AccessClock, DatabaseReader, DatabaseWriter, Entry, ShardGuard, WriteEffects,
+    AccessClock, DatabaseReader, DatabaseWriter, Entry, KeyHash, ShardGuard, WriteEffects,
 };
 use crate::resp::{Args, Replies, Span};
 use crate::state::ServerState;
@@ -129,6 +129,8 @@ pub struct HandlerBuffers {
     pub uncommitted: Vec<UncommittedReplies>,
     /// The items of a batch, collected from all its requests.
     pub items: Vec<Span>,
+    /// The hash of each request's key in a scattered batch. It is empty in any other batch.
+    pub key_hashes: Vec<KeyHash>,
     /// The result of the add or check for each item of a batch.
     pub answers: Vec<bool>,
     pub batch_buffers: BatchBuffers,
@@ -139,6 +141,7 @@ impl HandlerBuffers {
     pub fn memory(&self) -> usize {
         size_of_val(&self.uncommitted[..])
             + self.items.capacity() * size_of::<Span>()
+            + self.key_hashes.capacity() * size_of::<KeyHash>()
             + self.answers.capacity()
             + self.batch_buffers.memory()
     }

@@ -51,6 +51,8 @@ pub struct Command {
     pub usage: &'static str,
     pub summary: &'static str,
     pub handler: Handler,
+    /// For a batched command: the handler of a batch whose requests have different keys.
+    pub scattered_handler: Option<BatchFunction>,
     pub subcommands: &'static [Command],
 }
 
@@ -132,6 +134,10 @@ impl Command {
 
     pub const fn keys_at(self, first: i32, last: i32) -> Self {
         Self { key_positions: KeyPositions { first, last }, ..self }
+    }
+
+    pub const fn scattered(self, handler: BatchFunction) -> Self {
+        Self { scattered_handler: Some(handler), ..self }
     }
 
     /// Declares that the argument after the command's name is its only key.

@@ -10,12 +10,12 @@ use super::definition::{Command, Handler};
 use super::errors::{self, Error};
 use super::flags::{Flags, IMMEDIATE, MAY_BE_LONG, READ, SCRIPT, SHARD_BY_SHARD};
 use super::gate::{self, Admitted, Denied};
-use super::gather::{CommandCache, Prefetcher, gather};
+use super::gather::{CommandCache, Prefetcher, gather, gather_scattered};
 use super::monitor::show_to_monitors;
 use super::session::{Attempts, EarlierScripts, HeldUp, Session};
 use super::shortage::explain_shortage;
 use super::timer::{CommandTimer, TimeSlice};
-use crate::keyspace::{Keyspace, ShardSet, lock_and_prefetch_items, prefetch_items};
+use crate::keyspace::{HashedKey, Keyspace, ShardSet, lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, Requests};
 use crate::state::{ClientState, ServerState};
 
@@ -36,8 +36,16 @@ pub fn execute(
     replies.protocol = session.protocol;
     let timer = CommandTimer::new(state, requests);
     let prefetcher = Prefetcher::default();
-    let mut dispatcher =
-        Dispatcher { state, session, command_buffers, replies, timer, prefetcher, consumed: 0 };
+    let mut dispatcher = Dispatcher {
+        state,
+        session,
+        command_buffers,
+        replies,
+        timer,
+        prefetcher,
+        has_failed_to_scatter: false,
+        consumed: 0,
+    };
     let mut command_cache = CommandCache::default();
     let mut time_slice = TimeSlice::default();
     while dispatcher.consumed < requests.len()
@@ -94,6 +102,8 @@ struct Dispatcher<'a> {
     replies: &'a mut Replies,
     timer: CommandTimer<'a>,
     prefetcher: Prefetcher,
+    /// Another attempt in this turn would likely fail too, and each one hashes many keys.
+    has_failed_to_scatter: bool,
     /// How many requests have been run, queued or rejected so far.
     consumed: usize,
 }
@@ -144,6 +154,12 @@ impl Dispatcher<'_> {
             self.stop_timer();
             self.enqueue(command, requests.slice(0..batch_length));
             return batch_length;
+        }
+        if let Some(length) = gather_scattered(command, batch_length, requests)
+            && self.try_scattered(admitted, requests.slice(0..length))
+        {
+            self.session.traffic.commands += length as u64;
+            return length;
         }
         self.timer.start(
             command,
@@ -258,6 +274,47 @@ impl Dispatcher<'_> {
             return Err(denied);
         }
         Ok(())
+    }
+
+    /// Runs a scattered batch with all its shards locked. Returns false, with nothing done, if any
+    /// request might be refused or have to wait. They must then run key by key.
+    fn try_scattered(&mut self, admitted: Admitted, requests: Requests<'_>) -> bool {
+        let command = admitted.command();
+        let state = self.state;
+        let is_admitted =
+            |args| gate::admit(state, self.session, Caller::Client, command, args).is_ok();
+        if self.has_failed_to_scatter
+            || requests.extent() > MAX_QUICK_BYTES
+            || !requests.iter().all(is_admitted)
+        {
+            return false;
+        }
+        let CommandBuffers { effects, handler_buffers, .. } = self.command_buffers;
+        let mut shards = ShardSet::NONE;
+        handler_buffers.key_hashes.extend(requests.iter().map(|args| {
+            let key = HashedKey::new(&args[1]);
+            shards = shards.with(key.into());
+            key.hash()
+        }));
+        let guard = gate::lock(state, shards, command.flags, effects).ok().filter(|_| {
+            requests.iter().all(|args| gate::check_claims(state, command, args).is_ok())
+        });
+        self.has_failed_to_scatter = guard.is_none();
+        if let Some(mut guard) = guard {
+            let range = self.consumed..self.consumed + requests.len();
+            self.timer.start(command, range, &self.session.client, self.replies);
+            self.prefetcher.skip(requests.len());
+            let mut context = Context {
+                state,
+                session: self.session,
+                guard: &mut guard,
+                buffers: handler_buffers,
+                caller: Caller::Client,
+            };
+            call(&mut context, admitted, requests, self.replies);
+        }
+        handler_buffers.key_hashes.clear();
+        !self.has_failed_to_scatter
     }
 
     /// Queues one command, or one batch of adds or checks.

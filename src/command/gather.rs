@@ -28,6 +28,26 @@ pub fn gather(first: &'static Command, requests: Requests<'_>) -> usize {
     length
 }
 
+/// Returns the length of the scattered batch that starts with the first request, if there is one:
+/// requests of one command, `first`, whose keys keep changing. `same_key_length` is from [`gather`].
+#[inline]
+pub fn gather_scattered(
+    first: &'static Command,
+    same_key_length: usize,
+    requests: Requests<'_>,
+) -> Option<usize> {
+    if first.scattered_handler.is_none() || same_key_length >= MIN_SELF_PREFETCHING_BATCH {
+        return None;
+    }
+    let mut length = 1;
+    visit_following_batchable(first, requests, |command, _| {
+        let is_same_command = std::ptr::eq(command, first);
+        length += usize::from(is_same_command);
+        is_same_command && length < PREFETCH_LOOKAHEAD
+    });
+    (length >= MIN_SELF_PREFETCHING_BATCH).then_some(length)
+}
+
 /// Caches the last lookup in the command table, since a pipeline mostly repeats one command.
 #[derive(Default)]
 pub struct CommandCache<'a> {
@@ -54,9 +74,9 @@ impl<'a> CommandCache<'a> {
 
 /// Chooses the keys and items to prefetch across batches.
 ///
-/// When each command has a different key, or adds and checks alternate, batches are short and each
-/// would wait for its own cache misses. So the memory for many upcoming requests is
-/// prefetched at once.
+/// When adds and checks alternate, or each `BF.MADD` has a different key, batches are short and each
+/// would wait for its own cache misses. So the memory for many upcoming requests is prefetched at
+/// once.
 #[derive(Default)]
 pub struct Prefetcher {
     /// How many of the upcoming requests have already been prefetched.
@@ -64,6 +84,11 @@ pub struct Prefetcher {
 }
 
 impl Prefetcher {
+    /// Call for requests that have run without [`Self::next_lookahead`].
+    pub fn skip(&mut self, count: usize) {
+        self.prefetched = self.prefetched.saturating_sub(count);
+    }
+
     /// Returns the keys and items to prefetch now, if any. Call this before each batch, with the
     /// requests from the batch's start onward and the batch's command as `first`.
     #[inline]

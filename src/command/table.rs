@@ -11,7 +11,7 @@ use super::flags::{
     IMMEDIATE, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, NO_TOUCH, READ, SCRIPT,
     SHARD_BY_SHARD, SUBSCRIBER, WRITE,
 };
-use super::handlers::bloom::{chunks, create, inspect, items, merge};
+use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
 use super::handlers::{
     admin, channels, client, config, connection, databases, describe, expire, info, keys, object,
     replication, scripts, transaction, transfer,
@@ -60,6 +60,7 @@ impl Group {
             usage,
             summary,
             handler,
+            scattered_handler: None,
             subcommands: &[],
         }
     }
@@ -85,14 +86,14 @@ pub static COMMANDS: &[Command] = &[
         "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds] [NOREFRESH]",
         "Creates an empty filter").keyed(),
     BLOOM.command("bf.add", 3, WRITE | DENY_OOM | FAST, Batched(items::add), "key item",
-        "Adds an item, and returns whether it is new").keyed(),
+        "Adds an item, and returns whether it is new").keyed().scattered(scattered::add),
     BLOOM.command("bf.madd", -3, WRITE | DENY_OOM, Batched(items::add_many), "key item...",
         "Adds items, and returns for each whether it is new").keyed(),
     BLOOM.command("bf.insert", -4, WRITE | DENY_OOM, Plain(create::insert),
         "key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] [WINDOW seconds] [NOREFRESH] ITEMS item...",
         "Adds items, creating the filter with these options if it is missing").keyed(),
     BLOOM.command("bf.exists", 3, READ | FAST, Batched(items::exists), "key item",
-        "Checks whether an item may have been added").keyed(),
+        "Checks whether an item may have been added").keyed().scattered(scattered::exists),
     BLOOM.command("bf.mexists", -3, READ, Batched(items::exists_many), "key item...",
         "Checks for each item whether it may have been added").keyed(),
     BLOOM.command("bf.card", 2, READ | FAST, Plain(inspect::card), "key",

@@ -434,11 +434,10 @@ impl<'a> ShardGuard<'a> {
     pub(super) fn get_with_effects(
         &mut self,
         db: Db,
-        key: &[u8],
+        key: HashedKey<'_>,
     ) -> Option<(&Entry, &mut WriteEffects, &LazyTime<'a>)> {
-        let hashed_key = HashedKey::new(key);
-        let lock = &self.locks[self.lock_index(hashed_key.shard())];
-        let entry = lock.data().databases[usize::from(db)].get(hashed_key)?;
+        let lock = &self.locks[self.lock_index(key.shard())];
+        let entry = lock.data().databases[usize::from(db)].get(key)?;
         self.is_live(entry).then_some((entry, &mut *self.effects, &self.now))
     }
 
@@ -496,7 +495,12 @@ impl<'a> ShardGuard<'a> {
     /// Adds `changes` to the shard's count, and marks the key's watchers dirty.
     #[inline]
     pub(super) fn touch(&mut self, db: Db, key: &[u8], changes: u64) {
-        let shard = self.shard_index(key);
+        self.touch_in(self.shard_index(key), db, key, changes);
+    }
+
+    /// Like [`Self::touch`], for a caller that knows the key's shard.
+    #[inline]
+    pub(super) fn touch_in(&mut self, shard: usize, db: Db, key: &[u8], changes: u64) {
         self.data_mut(shard).changes += changes;
         self.keyspace.shards[shard].watchers.mark_dirty(db, key);
     }

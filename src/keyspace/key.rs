@@ -91,6 +91,10 @@ impl Ord for Key {
     }
 }
 
+/// The hash of a [`HashedKey`], for keeping where the key cannot be borrowed.
+#[derive(Clone, Copy)]
+pub struct KeyHash(u64);
+
 /// A key to look up, with its hash.
 #[derive(Clone, Copy)]
 pub struct HashedKey<'a> {
@@ -102,6 +106,17 @@ impl<'a> HashedKey<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, hash: KeyHasher.hash_one(bytes) }
+    }
+
+    /// `hash` must come from a key with these bytes.
+    #[inline]
+    pub fn with_hash(bytes: &'a [u8], KeyHash(hash): KeyHash) -> Self {
+        Self { bytes, hash }
+    }
+
+    #[inline]
+    pub fn hash(self) -> KeyHash {
+        KeyHash(self.hash)
     }
 
     /// Returns the key's position in `SCAN` order. Each shard owns one contiguous range of

@@ -58,9 +58,12 @@ pub use clock::Clock;
 pub use encode::encode_metadata;
 pub use expiry::remove_expired;
 pub use guard::{ShardGuard, WriteEffects};
+pub use key::{HashedKey, KeyHash};
 pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
 pub use locks::LockMode;
-pub use prefetch::{PREFETCH_LOOKAHEAD, lock_and_prefetch_items, prefetch_items};
+pub use prefetch::{
+    Lookahead, PREFETCH_LOOKAHEAD, Prepared, lock_and_prefetch_items, prefetch_items, prepare_items,
+};
 pub use reader::{DatabaseReader, ScanStep};
 pub use replay::{Replay, ReplayError};
 pub use shard::ShardSet;
@@ -75,7 +78,7 @@ pub use writer::{DatabaseWriter, ValueAccess};
 use crate::config::DATABASES;
 use crate::memory::Budget;
 use dumps::DumpRegistry;
-use key::{HashedKey, SHARDS};
+use key::SHARDS;
 use long_hold::LongHolds;
 use shard::Shard;
 
@@ -158,7 +161,7 @@ impl Keyspace {
 
     #[inline]
     pub fn shard_of(&self, key: &[u8]) -> ShardSet {
-        ShardSet(1 << HashedKey::new(key).shard())
+        HashedKey::new(key).into()
     }
 
     /// Returns the number of changes since startup. This locks each shard in turn.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::database::Database;
-use super::key::SHARDS;
+use super::key::{HashedKey, SHARDS};
 use super::watchers::Watchers;
 use crate::config::DATABASES;
 
@@ -40,6 +40,13 @@ impl ShardSet {
     #[inline]
     pub fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+}
+
+impl From<HashedKey<'_>> for ShardSet {
+    #[inline]
+    fn from(key: HashedKey<'_>) -> Self {
+        Self(1 << key.shard())
     }
 }
 

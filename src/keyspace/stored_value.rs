@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::memory::{Budget, prefetch};
+use crate::memory::Budget;
 use crate::value::Value;
 
 /// What a key costs besides its value and its heap bytes: its table entry and index slots, the
@@ -25,11 +25,6 @@ impl StoredValue {
     /// The value's memory and [`KEY_OVERHEAD`] must have been charged to `budget`.
     pub(super) fn new(value: Value, budget: &Arc<Budget>) -> Arc<Self> {
         Arc::new(Self { value: RwLock::new(value), budget: budget.clone() })
-    }
-
-    #[inline]
-    pub(super) fn prefetch(&self) {
-        prefetch(self);
     }
 
     #[inline]

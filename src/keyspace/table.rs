@@ -12,6 +12,7 @@ use hashbrown::HashTable;
 use super::key::{HashedKey, Key};
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use super::usage::Usage;
+use crate::memory::prefetch;
 use crate::resp::same_bytes;
 
 #[derive(Clone)]
@@ -78,11 +79,12 @@ impl Table {
         self.positions.find(key.hash, has_key).map(|&position| position as usize)
     }
 
-    /// Returns what is very likely the key's entry, without reading it.
+    /// Starts to load what is very likely the key's entry. Comparing keys would have to wait for it.
     #[inline]
-    pub fn guess(&self, key: HashedKey<'_>) -> Option<&Entry> {
-        let &position = self.positions.find(key.hash, |_| true)?;
-        Some(&self.slots[position as usize].1)
+    pub fn prefetch(&self, key: HashedKey<'_>) {
+        if let Some(&position) = self.positions.find(key.hash, |_| true) {
+            prefetch(self.slots.as_ptr().wrapping_add(position as usize));
+        }
     }
 
     /// Appends an entry. The key must be absent.

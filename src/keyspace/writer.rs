@@ -109,11 +109,11 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
     #[inline]
     pub fn modify<T>(
         &mut self,
-        key: &[u8],
+        key: HashedKey<'_>,
         change: impl FnOnce(ValueAccess<'_, '_>) -> T,
     ) -> Option<T> {
         let (outcome, changes) = self.modify_without_touching(key, change)?;
-        self.guard.touch(self.db, key, changes);
+        self.guard.touch_in(key.shard(), self.db, key.bytes, changes);
         Some(outcome)
     }
 
@@ -123,13 +123,13 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         key: &[u8],
         change: impl FnOnce(ValueAccess<'_, '_>) -> Result<(), E>,
     ) -> Option<Result<(), E>> {
-        let (outcome, changes) = self.modify_without_touching(key, change)?;
+        let (outcome, changes) = self.modify_without_touching(HashedKey::new(key), change)?;
         Some(outcome.inspect(|()| self.guard.touch(self.db, key, changes)))
     }
 
     /// Frees the expired generations of a window. No answer changes, so watchers are left alone.
     pub(super) fn expire_generations(&mut self, key: &[u8]) {
-        self.modify_without_touching(key, |access| {
+        self.modify_without_touching(HashedKey::new(key), |access| {
             access.value.expire_generations(access.now.get(), access.recorder)
         });
     }
@@ -271,12 +271,13 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
     #[inline(always)]
     fn modify_without_touching<T>(
         &mut self,
-        key: &[u8],
+        key: HashedKey<'_>,
         change: impl FnOnce(ValueAccess<'_, '_>) -> T,
     ) -> Option<(T, u64)> {
         let budget = &*self.guard.keyspace.budget;
         let is_recording = self.guard.is_recording();
         let (entry, effects, now) = self.guard.get_with_effects(self.db, key)?;
+        let key = key.bytes;
         let records = is_recording.then_some(&mut effects.records);
         let recorder =
             &mut ChangeRecorder::new(self.db, key, budget, &mut effects.garbage, records);

@@ -17,6 +17,13 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Starts to load a value that lies in one or two lines.
+#[inline(always)]
+pub fn prefetch_all<T>(address: *const T) {
+    prefetch(address);
+    prefetch(address.wrapping_add(1).wrapping_byte_sub(1));
+}
+
 /// Like [`prefetch`], but only into the L2 cache, which can have more misses outstanding than L1.
 /// That suits the loops over a batch.
 #[inline(always)]

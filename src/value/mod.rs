@@ -25,7 +25,7 @@ pub use record::{Malformed, Record, ValueRecord, ValueSpec};
 pub use recorder::{ChangeRecorder, RecordBuffer};
 
 use crate::filter::bloom::{BatchBuffers, BloomFilter, FilterRecord, FilterSummary, SubFilterId};
-use crate::filter::{self, ApplyError};
+use crate::filter::{self, ApplyError, ItemHash};
 use crate::memory::{MemoryAccount, OutOfMemory, pieces_of};
 use loading::LoadProgress;
 
@@ -171,12 +171,22 @@ impl Value {
         }
     }
 
-    /// Starts to load the cache lines that a command on `item` will touch.
+    /// Starts to load the fields that lie outside the value's own bytes.
     #[inline]
-    pub fn prefetch(&self, item: &[u8]) {
+    pub fn prefetch_fields(&self) {
         match self {
-            Self::Bloom(filter) => filter.prefetch(item),
+            Self::Bloom(filter) => filter.prefetch_fields(),
             Self::Loading(_) => {}
+        }
+    }
+
+    /// Starts to load the cache lines that a command on `item` will touch. Returns the item's hash,
+    /// if the value can use that in its place.
+    #[inline]
+    pub fn prepare(&self, item: &[u8]) -> Option<ItemHash> {
+        match self {
+            Self::Bloom(filter) => filter.prepare(item),
+            Self::Loading(_) => None,
         }
     }
 

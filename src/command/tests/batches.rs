@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::keyspace::{LockMode, ShardGuard, WriteEffects};
 use crate::testing::seeded;
 
 fn any_command() -> impl Strategy<Value = String> {
@@ -15,8 +16,63 @@ fn any_command() -> impl Strategy<Value = String> {
     )
 }
 
+/// Runs of one command on changing keys, between commands that make all kinds of filter.
+fn any_scattered_commands() -> impl Strategy<Value = Vec<String>> {
+    let run = (prop::sample::select(vec!["BF.ADD", "BF.EXISTS"]), 1..150_usize).prop_flat_map(
+        |(name, length)| {
+            let command =
+                (0..8_u8, 0..30_u8).prop_map(move |(key, item)| format!("{name} k{key} {item}"));
+            prop::collection::vec(command, length)
+        },
+    );
+    let other = prop::sample::select(vec![
+        "BF.RESERVE k0 0.01 5 WINDOW 100",
+        "BF.RESERVE k1 0.01 5 NONSCALING",
+        "BF.RESERVE k2 0.01 5000",
+        "CONFIG SET bf-layout redisbloom",
+        "CONFIG SET bf-strict yes",
+        "CONFIG SET maxmemory 1500",
+        "DEL k0 k1 k2 k3",
+        "BF.ADD k4",
+    ]);
+    let part = prop_oneof![run, other.prop_map(|command| vec![command.into()])];
+    prop::collection::vec(part, 1..10).prop_map(|parts| parts.concat())
+}
+
+#[test]
+fn a_scattered_pipeline_waits_only_from_the_key_that_is_busy() {
+    let server = TestServer::new(&[]);
+    let keyspace = &server.state.store.keyspace;
+    let shard_of = |key: &str| keyspace.shard_of(key.as_bytes());
+    let keys = (0..).map(|number| format!("k{number}"));
+    let adds = keys.filter(|key| shard_of(key) != shard_of("busy")).take(20);
+    let adds = String::from_iter(adds.map(|key| format!("BF.ADD {key} a;")));
+    let mut effects = WriteEffects::default();
+    let mut guard = ShardGuard::lock(keyspace, shard_of("busy"), LockMode::Write, &mut effects);
+    guard.hold_long();
+    let mut client = server.connect();
+    assert_eq!(client.run(&format!("{adds} BF.ADD busy a")), [":1"; 20].join(" "));
+    drop(guard);
+    assert_eq!(client.await_replies(), ":1");
+}
+
 proptest! {
     #![proptest_config(seeded(96))]
+
+    #[test]
+    fn a_scattered_pipeline_answers_and_counts_as_its_commands_do_singly(
+        commands in any_scattered_commands(),
+    ) {
+        let [singly, pipelined] = [(); 2].map(|()| TestServer::new(&["--bf-initial-size", "5"]));
+        let replies: Vec<_> = commands.iter().map(|command| singly.run(command)).collect();
+        prop_assert_eq!(pipelined.run(&commands.join(";")), replies.join(" "));
+        prop_assert_eq!(pipelined.restarted(&[]).contents(), singly.contents());
+        for field in ["keyspace_hits", "keyspace_misses", "total_commands_processed", "used_memory"] {
+            prop_assert_eq!(info_field(&pipelined, field), info_field(&singly, field), "{}", field);
+        }
+        let stats = String::from_iter((0..8).map(|key| format!("BF.STATS k{key};")));
+        prop_assert_eq!(pipelined.run(&stats), singly.run(&stats));
+    }
 
     /// The flags make the filter grow, fill up or run out of memory in the middle of a batch.
     #[test]

@@ -15,7 +15,8 @@ use super::sub_filter_info::{SubFilterId, SubFilterInfo, SubFilterList, SubFilte
 use super::summary::FilterSummary;
 use super::window::WindowFilter;
 use crate::filter::error::{ApplyError, Error};
-use crate::memory::{MemoryAccount, Storage};
+use crate::filter::hash::ItemHash;
+use crate::memory::{MemoryAccount, Storage, prefetch, prefetch_all};
 
 /// A reserve of this size is allocated at once, so that the system can refuse it in time.
 const MIN_EAGER_BYTES: u64 = 64 << 20;
@@ -147,13 +148,53 @@ impl BloomFilter {
         failure.map_or(AddOutcome::Added, AddOutcome::CannotGrow)
     }
 
-    /// Prefetches the cache lines of an item that is about to be added or checked.
+    /// Prefetches what [`Self::prepare`] will read beyond the filter's own bytes.
     #[inline]
-    pub fn prefetch(&self, item: &[u8]) {
+    pub fn prefetch_fields(&self) {
         match self {
-            Self::Compact(filter) => filter.prefetch(filter.hash(item)),
-            Self::Native(filter) => filter.prefetch(item),
-            Self::Windowed(_) | Self::Classic(_) => {}
+            Self::Compact(_) => {}
+            Self::Native(filter) => prefetch_all(&**filter),
+            Self::Windowed(filter) => prefetch(&**filter),
+            Self::Classic(filter) => prefetch_all(&**filter),
+        }
+    }
+
+    /// Hashes an item that is about to be added or checked, and prefetches its bits. Returns `None`
+    /// if the item can only be used in a batch.
+    #[inline]
+    pub fn prepare(&self, item: &[u8]) -> Option<ItemHash> {
+        match self {
+            Self::Compact(filter) => Some(filter.hash(item)).inspect(|&hash| filter.prefetch(hash)),
+            Self::Native(filter) => Some(filter.hash(item)).inspect(|&hash| filter.prefetch(hash)),
+            Self::Classic(filter) => filter.prepare(item),
+            Self::Windowed(_) => None,
+        }
+    }
+
+    /// Whether the item for which [`Self::prepare`] returned `hash` may be in the filter.
+    #[inline]
+    pub fn check_prepared(&self, hash: ItemHash) -> bool {
+        match self {
+            Self::Compact(filter) => filter.contains(hash),
+            Self::Native(filter) => filter.check_one(hash),
+            Self::Classic(filter) => filter.contains(hash),
+            Self::Windowed(_) => unreachable!("a window prepares no item"),
+        }
+    }
+
+    /// Adds the item for which [`Self::prepare`] returned `hash`, and returns whether it was absent.
+    /// Returns `None`, with no item added, if that takes a batch: to grow, or to report an error.
+    #[inline]
+    pub fn add_prepared(
+        &mut self,
+        hash: ItemHash,
+        observer: &mut impl FilterObserver,
+    ) -> Option<bool> {
+        match self {
+            Self::Compact(filter) => filter.add(hash, observer).ok(),
+            Self::Native(filter) => filter.add_one(hash, observer).ok(),
+            Self::Classic(filter) => filter.add_one(hash, observer).ok(),
+            Self::Windowed(_) => None,
         }
     }
 

@@ -179,8 +179,9 @@ impl Filter {
     }
 
     /// Prefetches the newest sub-filter's cache lines for an item that is about to be used.
-    pub(super) fn prefetch(&self, item: &[u8]) {
-        self.newest().prefetch(self.hash(item));
+    #[inline]
+    pub(super) fn prefetch(&self, hash: ItemHash) {
+        self.newest().prefetch(hash);
     }
 
     pub(super) fn apply(
@@ -286,12 +287,12 @@ impl Filter {
         }
     }
 
-    fn check_one(&self, hash: ItemHash) -> bool {
+    pub(super) fn check_one(&self, hash: ItemHash) -> bool {
         self.newest().prefetch(hash);
         self.chain.iter().rev().any(|sub_filter| sub_filter.contains(kernel::Portable, hash))
     }
 
-    fn add_one(
+    pub(super) fn add_one(
         &mut self,
         hash: ItemHash,
         observer: &mut impl FilterObserver,

@@ -9,7 +9,7 @@ use crate::command::handlers::prelude::*;
 use crate::command::shortage::explain_shortage;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
 use crate::filter::{self, ItemHash};
-use crate::keyspace::{AccessClock, Counter, DatabaseWriter, Entry, ValueAccess};
+use crate::keyspace::{AccessClock, Counter, DatabaseWriter, Entry, HashedKey, ValueAccess};
 use crate::resp::Requests;
 use crate::value::ValueSpec;
 
@@ -174,7 +174,9 @@ fn add_items(
     let mut request = Some(request);
     loop {
         let outcome = DatabaseWriter::new(context.guard, db)
-            .modify(key, |access| add_to(access, clock, items, answers, batch_buffers));
+            .modify(HashedKey::new(key), |access| {
+                add_to(access, clock, items, answers, batch_buffers)
+            });
         if let Some(outcome) = outcome {
             return outcome;
         }

@@ -8,7 +8,7 @@ use crate::command::errors::truncated_text;
 use crate::command::handlers::prelude::*;
 use crate::command::steps::{ClaimedKeys, claim_if_large};
 use crate::filter::bloom::{BloomFilter, Union, check_mergeable};
-use crate::keyspace::{Counter, Reservation, StoredValue};
+use crate::keyspace::{Counter, HashedKey, Reservation, StoredValue};
 use crate::value::{Value, ValueSpec};
 
 pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -58,7 +58,7 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         context.writer().create(destination, ValueSpec::Bloom(spec), None)?;
     }
     let sources = bloom_filters(&guards)?;
-    let merged = context.writer().modify(destination, |access| -> Result {
+    let merged = context.writer().modify(HashedKey::new(destination), |access| -> Result {
         Ok(union.write_into(access.value.bloom_mut()?, &sources, access.recorder)?)
     });
     let outcome = merged.ok_or(errors::FILTER_NOT_FOUND)?;

@@ -9,3 +9,4 @@ mod defaults;
 pub mod inspect;
 pub mod items;
 pub mod merge;
+pub mod scattered;

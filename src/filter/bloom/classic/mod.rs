@@ -135,6 +135,36 @@ impl ClassicFilter {
         failure
     }
 
+    /// Hashes an item and prefetches its first bits. Returns `None` if the item is not valid.
+    pub(super) fn prepare(&self, item: &[u8]) -> Option<ItemHash> {
+        self.validate_items(std::iter::once(item)).ok()?;
+        let hash = self.layout.hash(item);
+        let newest = self.newest();
+        for position in self.layout.positions(newest.size, hash).take(PROBES_OF_A_NON_MEMBER) {
+            prefetch_one_of_many(newest.storage.bytes().as_ptr().wrapping_add(position / 8));
+        }
+        Some(hash)
+    }
+
+    /// Returns whether the item was absent.
+    pub(super) fn add_one(
+        &mut self,
+        hash: ItemHash,
+        observer: &mut impl FilterObserver,
+    ) -> Result<bool, Error> {
+        if self.contains(hash) {
+            return Ok(false);
+        }
+        if self.is_full() {
+            self.grow(observer)?;
+        }
+        let newest = self.sub_filters.last_mut().expect("there is always a sub-filter");
+        newest.set(self.layout, hash);
+        newest.count = newest.count.saturating_add(1);
+        self.report_added(&[hash], &[true], observer);
+        Ok(true)
+    }
+
     pub(super) fn apply(
         &mut self,
         record: FilterRecord<'_>,
@@ -178,7 +208,7 @@ impl ClassicFilter {
         &self.sub_filters[self.sub_filters.len() - 1]
     }
 
-    fn contains(&self, hash: ItemHash) -> bool {
+    pub(super) fn contains(&self, hash: ItemHash) -> bool {
         self.sub_filters.iter().rev().any(|sub_filter| sub_filter.contains(self.layout, hash))
     }
 

@@ -40,6 +40,27 @@ fn any_scattered_commands() -> impl Strategy<Value = Vec<String>> {
 }
 
 #[test]
+fn large_batches_in_the_redisbloom_layout_answer_as_single_items_do() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for reserve in ["0.25 700", "0.01 40 EXPANSION 1", "1e-30 2000 NONSCALING", "0.01 2000000"] {
+        let [singly, batched] = [(); 2].map(|()| TestServer::new(REDISBLOOM));
+        let mut client = singly.connect();
+        client.run(&format!("BF.RESERVE f {reserve}"));
+        batched.run(&format!("BF.RESERVE f {reserve}"));
+        for [single, batch] in [["BF.ADD", "BF.MADD"], ["BF.EXISTS", "BF.MEXISTS"]] {
+            let items = Vec::from_iter((0..2_500).map(|_| random.u16(..3_000).to_string()));
+            let replies = items.iter().map(|item| client.run(&format!("{single} f {item}")));
+            let replies = Vec::from_iter(replies).join(" ");
+            assert_eq!(
+                batched.run(&format!("{batch} f {}", items.join(" "))),
+                format!("*2500 {replies}")
+            );
+        }
+        assert_eq!(batched.restarted(&[]).contents(), singly.contents());
+    }
+}
+
+#[test]
 fn a_scattered_pipeline_waits_only_from_the_key_that_is_busy() {
     let server = TestServer::new(&[]);
     let keyspace = &server.state.store.keyspace;
@@ -78,10 +99,11 @@ proptest! {
     #[test]
     fn a_pipeline_answers_as_its_commands_do_singly(
         flags in prop::sample::select(vec![["--bf-expansion-factor", "2"], ["--bf-expansion-factor", "0"], ["--maxmemory", "500"], ["--maxmemory", "290"]]),
+        layout in prop::sample::select(vec!["native", "native", "redisbloom"]),
         overcommit in prop::sample::select(vec!["no", "yes"]),
         commands in prop::collection::vec(any_command(), 1..120),
     ) {
-        let start = || TestServer::new(&[flags[0], flags[1], "--bf-initial-size", "5", "--bf-overcommit", overcommit]);
+        let start = || TestServer::new(&[flags[0], flags[1], "--bf-initial-size", "5", "--bf-overcommit", overcommit, "--bf-layout", layout]);
         let singly = start();
         let pipelined = start();
         let queued = start();

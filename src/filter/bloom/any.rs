@@ -385,7 +385,7 @@ impl BloomFilter {
                 self.apply(record, buffers, account)
             }
             (Self::Native(filter), _) => filter.apply(record, buffers, account),
-            (Self::Classic(filter), _) => filter.apply(record, account),
+            (Self::Classic(filter), _) => filter.apply(record, buffers, account),
         }
     }
 
@@ -430,10 +430,7 @@ impl BloomFilter {
             Ok(mut filter) => {
                 let failure = filter.add_batch(items, new, buffers, observer);
                 *self = Self::Native(filter.into());
-                failure.map(|failure| GrowthFailure {
-                    first_failed: index + failure.first_failed,
-                    ..failure
-                })
+                failure.map(|failure| failure.after(index))
             }
             Err(error) => {
                 new.iter_mut()

@@ -29,7 +29,9 @@ pub struct BatchBuffers {
     /// The block's items that have not been found or added yet, in order.
     pub(super) pending: Vec<Probe>,
     /// Working space for the pending items that one sub-filter contains.
-    matches: Vec<Probe>,
+    pub(super) matches: Vec<Probe>,
+    /// Working space for the bits that items are about to set in a classic layout.
+    pub(super) positions: Vec<u64>,
 }
 
 /// The filter could not grow during a batch. From `first_failed` on, the items that are marked as
@@ -41,6 +43,13 @@ pub struct GrowthFailure {
     pub error: Error,
 }
 
+impl GrowthFailure {
+    /// The same failure, in a batch that has `items` more before this part.
+    pub(super) fn after(self, items: usize) -> Self {
+        Self { first_failed: items + self.first_failed, ..self }
+    }
+}
+
 /// What a batch does, which decides the answer for an item that is already present.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {
@@ -50,10 +59,39 @@ pub(super) enum Operation {
     Add,
 }
 
+impl Operation {
+    /// Answers the items that a sub-filter contains, and takes them out of `pending` where needed.
+    #[inline(always)]
+    pub(super) fn answer(
+        self,
+        present: &[Probe],
+        pending: &mut Vec<Probe>,
+        answers: &mut [bool],
+        is_last: bool,
+    ) {
+        let if_present = self == Self::Check;
+        for probe in present {
+            answers[probe.item] = if_present;
+        }
+        // An add must not insert an item that was found. A check may probe a few found items again,
+        // which is cheaper than removing them.
+        let must_remove = match self {
+            Self::Check => !is_last && present.len() > pending.len() / 16,
+            Self::Add => !present.is_empty(),
+        };
+        if present.len() == pending.len() {
+            pending.clear();
+        } else if must_remove {
+            pending.retain(|probe| answers[probe.item] != if_present);
+        }
+    }
+}
+
 impl BatchBuffers {
     pub fn memory(&self) -> usize {
         self.hashes.capacity() * size_of::<ItemHash>()
             + (self.pending.capacity() + self.matches.capacity()) * size_of::<Probe>()
+            + self.positions.capacity() * size_of::<u64>()
     }
 
     /// Sets the bits of all `hashes`, regardless of the sub-filter's capacity. Leaves its count
@@ -107,6 +145,12 @@ impl BatchBuffers {
         kernel::run(Fill { sub_filter, buffers: self, room, new })
     }
 
+    /// For a classic layout, which needs no first words.
+    pub(super) fn make_all_pending(&mut self) {
+        self.pending.clear();
+        self.pending.extend((0..self.hashes.len()).map(|item| Probe { word: 0, item }));
+    }
+
     #[inline(always)]
     fn reset_pending(&mut self) {
         self.pending.clear();
@@ -130,25 +174,12 @@ impl KernelJob for MarkPresent<'_> {
     #[inline(always)]
     fn run(self, kernel: impl Kernel) {
         let BatchBuffers { hashes, pending, matches, .. } = self.buffers;
-        let if_present = self.operation == Operation::Check;
         // The newest sub-filter is usually the largest, and so the likeliest to contain an item.
         for (index, sub_filter) in self.sub_filters.iter().enumerate().rev() {
             let present = sub_filter.find_present(kernel, hashes, pending, matches);
-            for probe in present {
-                self.answers[probe.item] = if_present;
-            }
-            if present.len() == pending.len() {
-                return pending.clear();
-            }
-            // An add must not insert an item that was found. A check may probe a few found items
-            // again, which is cheaper than removing them.
-            let must_remove = if self.operation == Operation::Check {
-                index > 0 && present.len() > pending.len() / 16
-            } else {
-                !present.is_empty()
-            };
-            if must_remove {
-                pending.retain(|probe| self.answers[probe.item] != if_present);
+            self.operation.answer(present, pending, self.answers, index == 0);
+            if pending.is_empty() {
+                return;
             }
         }
     }

@@ -18,7 +18,7 @@ use crate::memory::{Storage, prefetch, prefetch_one_of_many};
 /// A prefetch that misses the TLB stays in the CPU's reorder buffer until its page walk ends, so
 /// the fewer instructions lie between two prefetches, the more page walks overlap. That is why each
 /// loop here handles one region, and why hashing has a loop of its own.
-const PREFETCH_DISTANCE: usize = 64;
+pub const PREFETCH_DISTANCE: usize = 64;
 /// A region of up to this many lines is likely to be in the cache.
 const CACHED_LINES: u32 = 2_048;
 const POSITION_MASK: u64 = (1 << POSITION_BITS) - 1;
@@ -26,7 +26,8 @@ const POSITION_MASK: u64 = (1 << POSITION_BITS) - 1;
 /// A sub-filter's memory beyond its bits: its entry in the chain, and the allocator's overhead.
 pub const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
 
-/// An item of a block, with its word for the region that it is to be tested in next.
+/// An item of a block, with its word for the region that it is to be tested in next. In a classic
+/// layout, the word is the position of a bit.
 #[derive(Clone, Copy, Default)]
 pub struct Probe {
     pub word: u64,

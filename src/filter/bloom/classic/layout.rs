@@ -153,12 +153,56 @@ impl ClassicLayout {
         size: ClassicSize,
         hash: ItemHash,
     ) -> impl Iterator<Item = usize> {
+        let addressing = self.addressing(size);
+        (0..size.probes).map(move |probe| addressing.position(hash, probe) as usize)
+    }
+
+    #[inline]
+    pub(super) fn addressing(self, size: ClassicSize) -> Addressing {
         // Guava computes with signed numbers, and clears the sign bit.
         let mask = if matches!(self, Self::Guava(_)) { u64::MAX >> 1 } else { u64::MAX };
+        Addressing { mask, modulus: size.modulus(), reciprocal: u64::MAX / size.modulus() }
+    }
+}
+
+/// Turns hashes into the positions of bits in one sub-filter.
+#[derive(Clone, Copy)]
+pub(super) struct Addressing {
+    mask: u64,
+    modulus: u64,
+    reciprocal: u64,
+}
+
+impl Addressing {
+    /// Takes the remainder by Barrett reduction, since a division costs as much as a cache miss on
+    /// many CPUs. The estimated quotient is too small by at most 1.
+    #[inline(always)]
+    pub(super) fn position(self, hash: ItemHash, probe: u32) -> u64 {
         let (start, stride) = hash.halves();
-        let modulus = size.modulus();
-        (0..u64::from(size.probes)).map(move |probe| {
-            ((start.wrapping_add(probe.wrapping_mul(stride)) & mask) % modulus) as usize
-        })
+        let sum = start.wrapping_add(u64::from(probe).wrapping_mul(stride)) & self.mask;
+        let quotient = ((u128::from(sum) * u128::from(self.reciprocal)) >> 64) as u64;
+        let remainder = sum - quotient * self.modulus;
+        remainder.min(remainder.wrapping_sub(self.modulus))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_position_is_the_exact_remainder() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (layout, size) = ClassicLayout::redisbloom(Options::new(0.01, 1), false).unwrap();
+        for _ in 0..20_000 {
+            let bytes = (random.u64(..1 << 42) >> random.u32(..42)).max(1);
+            let log2 = if random.bool() { 0 } else { random.u8(1..45) };
+            let size = ClassicSize { bytes, log2, ..size };
+            let multiple = random.u64(..) / size.modulus() * size.modulus();
+            for sum in [0, u64::MAX, multiple, multiple.wrapping_sub(1), random.u64(..)] {
+                let position = layout.addressing(size).position(ItemHash::from_halves(sum, 0), 0);
+                assert_eq!(position, sum % size.modulus());
+            }
+        }
     }
 }

@@ -2,62 +2,30 @@
 //!
 //! Items cannot be recovered from bits, so an imported filter keeps its own hashing. Both are plain
 //! bit arrays, in which probe `i` of an item with hashes `a` and `b` is bit `a + i·b`, modulo the
-//! size. `size` and `layout` have each library's rules, and this file has the filter.
+//! size. `size` and `layout` have each library's rules, `sub_filter` has one array, and this file
+//! has the filter.
 
 mod layout;
 mod size;
-
-use bitvec::order::Lsb0;
-use bitvec::view::BitView;
+mod sub_filter;
 
 pub use layout::{ClassicLayout, Funnel};
 pub use size::ClassicSize;
 
-use super::batch::{BatchBuffers, GrowthFailure};
+use std::ops::Range;
+
+use super::batch::{BLOCK_ITEMS, BatchBuffers, GrowthFailure, Operation};
 use super::observer::FilterObserver;
 use super::record::{FilterRecord, require, write_within};
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
 use crate::filter::error::{ApplyError, Error};
 use crate::filter::hash::ItemHash;
-use crate::memory::{LINE_BYTES, MemoryAccount, OutOfMemory, Storage, prefetch_one_of_many};
-
-const LINE_BITS: usize = LINE_BYTES * 8;
-/// How many items have their bits prefetched before the first of them is probed.
-const BLOCK_ITEMS: usize = 32;
-/// A sub-filter up to this size is likely to be in the cache, and is not prefetched.
-const CACHED_BYTES: u64 = 256 << 10;
-/// Half of a full sub-filter's bits are set, so a non-member seldom passes this many probes.
-const PROBES_OF_A_NON_MEMBER: usize = 3;
+use crate::memory::{MemoryAccount, OutOfMemory, Storage};
+use sub_filter::ClassicSubFilter;
 
 /// The memory of the boxed filter, plus the allocator's overhead for the box and for the list of
 /// sub-filters.
 pub const CLASSIC_OVERHEAD: u64 = size_of::<ClassicFilter>() as u64 + 32;
-
-pub struct ClassicSubFilter {
-    pub size: ClassicSize,
-    pub count: u64,
-    pub storage: Storage,
-}
-
-impl ClassicSubFilter {
-    #[inline]
-    fn contains(&self, layout: ClassicLayout, hash: ItemHash) -> bool {
-        let bits = self.storage.bytes().view_bits::<Lsb0>();
-        let mut probes = layout
-            .positions(self.size, hash)
-            .map(|position| !self.storage.is_unwritten(position / LINE_BITS) && bits[position]);
-        // The first probes do not branch, because for a non-member each outcome is unpredictable.
-        probes.by_ref().take(PROBES_OF_A_NON_MEMBER).fold(true, |all, is_set| all & is_set)
-            && probes.all(|is_set| is_set)
-    }
-
-    fn set(&mut self, layout: ClassicLayout, hash: ItemHash) {
-        for position in layout.positions(self.size, hash) {
-            self.storage.prepare_write(position / LINE_BITS);
-            self.storage.bytes_mut().view_bits_mut::<Lsb0>().set(position, true);
-        }
-    }
-}
 
 pub struct ClassicFilter {
     pub layout: ClassicLayout,
@@ -89,12 +57,17 @@ impl ClassicFilter {
         found: &mut [bool],
         buffers: &mut BatchBuffers,
     ) {
+        if let [found] = found {
+            *found = items
+                .next()
+                .and_then(|item| self.prepare(item))
+                .is_some_and(|hash| self.contains(hash));
+            return;
+        }
         for found in found.chunks_mut(BLOCK_ITEMS) {
-            self.start_block(items.by_ref().take(found.len()), &mut buffers.hashes);
-            found
-                .iter_mut()
-                .zip(&buffers.hashes)
-                .for_each(|(found, &hash)| *found = self.contains(hash));
+            self.start_block(items.by_ref().take(found.len()), buffers);
+            found.fill(false);
+            self.mark_present(0..self.sub_filters.len(), found, Operation::Check, buffers);
         }
     }
 
@@ -105,44 +78,24 @@ impl ClassicFilter {
         buffers: &mut BatchBuffers,
         observer: &mut impl FilterObserver,
     ) -> Option<GrowthFailure> {
-        let hashes = &mut buffers.hashes;
         let mut failure = None;
         for (block, new) in new.chunks_mut(BLOCK_ITEMS).enumerate() {
-            self.start_block(items.by_ref().take(new.len()), hashes);
-            let mut reported = 0;
-            for (item, &hash) in hashes.iter().enumerate() {
-                new[item] = !self.contains(hash);
-                if !new[item] || failure.is_some() {
-                    continue;
-                }
-                if self.is_full() {
-                    self.report_added(&hashes[reported..item], &new[reported..item], observer);
-                    reported = item;
-                    if let Err(error) = self.grow(observer) {
-                        failure =
-                            Some(GrowthFailure { first_failed: block * BLOCK_ITEMS + item, error });
-                        continue;
-                    }
-                }
-                let newest = self.sub_filters.last_mut().expect("there is always a sub-filter");
-                newest.set(self.layout, hash);
-                newest.count = newest.count.saturating_add(1);
-            }
-            if failure.is_none() {
-                self.report_added(&hashes[reported..], &new[reported..], observer);
+            self.start_block(items.by_ref().take(new.len()), buffers);
+            new.fill(true);
+            if failure.is_some() {
+                self.mark_present(0..self.sub_filters.len(), new, Operation::Add, buffers);
+            } else if let Err(in_block) = self.add_block(new, buffers, observer) {
+                failure = Some(in_block.after(block * BLOCK_ITEMS));
             }
         }
         failure
     }
 
-    /// Hashes an item and prefetches its first bits. Returns `None` if the item is not valid.
+    /// Hashes an item and prefetches its bits. Returns `None` if the item is not valid.
     pub(super) fn prepare(&self, item: &[u8]) -> Option<ItemHash> {
         self.validate_items(std::iter::once(item)).ok()?;
         let hash = self.layout.hash(item);
-        let newest = self.newest();
-        for position in self.layout.positions(newest.size, hash).take(PROBES_OF_A_NON_MEMBER) {
-            prefetch_one_of_many(newest.storage.bytes().as_ptr().wrapping_add(position / 8));
-        }
+        self.newest().prefetch(self.layout, hash);
         Some(hash)
     }
 
@@ -155,7 +108,7 @@ impl ClassicFilter {
         if self.contains(hash) {
             return Ok(false);
         }
-        if self.is_full() {
+        if self.room() == 0 {
             self.grow(observer)?;
         }
         let newest = self.sub_filters.last_mut().expect("there is always a sub-filter");
@@ -168,6 +121,7 @@ impl ClassicFilter {
     pub(super) fn apply(
         &mut self,
         record: FilterRecord<'_>,
+        buffers: &mut BatchBuffers,
         account: &mut impl MemoryAccount,
     ) -> Result<(), ApplyError> {
         match record {
@@ -183,7 +137,13 @@ impl ClassicFilter {
             }
             FilterRecord::Add { id, count, hashes } => {
                 let sub_filter = self.sub_filters.get_mut(id.index).ok_or(ApplyError::Mismatch)?;
-                hashes.iter().for_each(|&hash| sub_filter.set(self.layout, hash));
+                for hashes in hashes.chunks(BLOCK_ITEMS) {
+                    hashes.clone_into(&mut buffers.hashes);
+                    buffers.make_all_pending();
+                    let BatchBuffers { hashes, pending, positions, .. } = buffers;
+                    let new = &mut [false; BLOCK_ITEMS];
+                    sub_filter.set_bits(self.layout, hashes, pending, u64::MAX, new, positions);
+                }
                 sub_filter.count = sub_filter.count.max(count);
                 Ok(())
             }
@@ -212,11 +172,15 @@ impl ClassicFilter {
         self.sub_filters.iter().rev().any(|sub_filter| sub_filter.contains(self.layout, hash))
     }
 
-    /// Whether the next new item needs another sub-filter. A Guava filter is never full: it takes
-    /// items beyond its capacity.
-    fn is_full(&self) -> bool {
-        let newest = self.newest();
-        newest.count >= newest.size.capacity && !matches!(self.layout, ClassicLayout::Guava(_))
+    /// How many more new items the newest sub-filter takes. A Guava filter takes items beyond its
+    /// capacity.
+    fn room(&self) -> u64 {
+        match self.layout {
+            ClassicLayout::Guava(_) => u64::MAX,
+            ClassicLayout::RedisBloom { .. } => {
+                self.newest().size.capacity.saturating_sub(self.newest().count)
+            }
+        }
     }
 
     fn grow(&mut self, observer: &mut impl FilterObserver) -> Result<(), Error> {
@@ -242,25 +206,56 @@ impl ClassicFilter {
         }
     }
 
-    /// Hashes `items` and prefetches their bits: all in the newest sub-filter, and only the first
-    /// few in older ones.
-    fn start_block<'a>(&self, items: impl Iterator<Item = &'a [u8]>, hashes: &mut Vec<ItemHash>) {
-        hashes.clear();
-        hashes.extend(items.map(|item| self.layout.hash(item)));
-        let mut probes = usize::MAX;
-        for sub_filter in self
-            .sub_filters
-            .iter()
-            .rev()
-            .take_while(|sub_filter| sub_filter.size.bytes > CACHED_BYTES)
-        {
-            let first_byte = sub_filter.storage.bytes().as_ptr();
-            for &hash in hashes.iter() {
-                for position in self.layout.positions(sub_filter.size, hash).take(probes) {
-                    prefetch_one_of_many(first_byte.wrapping_add(position / 8));
-                }
+    fn start_block<'a>(&self, items: impl Iterator<Item = &'a [u8]>, buffers: &mut BatchBuffers) {
+        buffers.hashes.clear();
+        buffers.hashes.extend(items.map(|item| self.layout.hash(item)));
+        buffers.make_all_pending();
+    }
+
+    fn mark_present(
+        &self,
+        sub_filters: Range<usize>,
+        answers: &mut [bool],
+        operation: Operation,
+        buffers: &mut BatchBuffers,
+    ) {
+        for index in sub_filters.clone().rev() {
+            let BatchBuffers { hashes, pending, matches, .. } = buffers;
+            let present =
+                self.sub_filters[index].find_present(self.layout, hashes, pending, matches);
+            operation.answer(present, pending, answers, index == sub_filters.start);
+            if pending.is_empty() {
+                return;
             }
-            probes = PROBES_OF_A_NON_MEMBER;
+        }
+    }
+
+    /// Adds the pending items of one block, and grows the filter whenever it is full.
+    fn add_block(
+        &mut self,
+        new: &mut [bool],
+        buffers: &mut BatchBuffers,
+        observer: &mut impl FilterObserver,
+    ) -> Result<(), GrowthFailure> {
+        let mut searched = 0;
+        loop {
+            let (newest, room) = (self.sub_filters.len() - 1, self.room());
+            let full_end = newest + usize::from(room == 0);
+            self.mark_present(searched..full_end, new, Operation::Add, buffers);
+            searched = full_end;
+            let BatchBuffers { hashes, pending, positions, .. } = buffers;
+            let Some(first) = pending.first().map(|probe| probe.item) else { return Ok(()) };
+            if room == 0 {
+                self.grow(observer)
+                    .map_err(|error| GrowthFailure { first_failed: first, error })?;
+                continue;
+            }
+            let sub_filter = &mut self.sub_filters[newest];
+            let filled = sub_filter.set_bits(self.layout, hashes, pending, room, new, positions);
+            sub_filter.count = sub_filter.count.saturating_add(filled.added);
+            let range = first..=pending[filled.processed - 1].item;
+            self.report_added(&hashes[range.clone()], &new[range], observer);
+            pending.drain(..filled.processed);
         }
     }
 }

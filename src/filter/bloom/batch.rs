@@ -13,7 +13,9 @@
 //! A batch produces exactly the answers and the bits that its items would produce one by one.
 
 use super::kernel::{self, Kernel, KernelJob};
-use super::sub_filter::{FillCount, Probe, SubFilter};
+use super::pass::Probe;
+use super::sub_filter::{FillCount, SubFilter};
+use super::sweep::{self, Candidate, SWEEP_WIDTH};
 use crate::filter::error::Error;
 use crate::filter::hash::{ItemHash, ToHash};
 
@@ -30,6 +32,7 @@ pub struct BatchBuffers {
     pub(super) pending: Vec<Probe>,
     /// Working space for the pending items that one sub-filter contains.
     pub(super) matches: Vec<Probe>,
+    candidates: Vec<Candidate>,
     /// Working space for the bits that items are about to set in a classic layout.
     pub(super) positions: Vec<u64>,
 }
@@ -91,6 +94,7 @@ impl BatchBuffers {
     pub fn memory(&self) -> usize {
         self.hashes.capacity() * size_of::<ItemHash>()
             + (self.pending.capacity() + self.matches.capacity()) * size_of::<Probe>()
+            + self.candidates.capacity() * size_of::<Candidate>()
             + self.positions.capacity() * size_of::<u64>()
     }
 
@@ -173,14 +177,22 @@ impl KernelJob for MarkPresent<'_> {
 
     #[inline(always)]
     fn run(self, kernel: impl Kernel) {
-        let BatchBuffers { hashes, pending, matches, .. } = self.buffers;
+        let BatchBuffers { hashes, pending, matches, candidates, .. } = self.buffers;
+        let mut rest = self.sub_filters;
+        let mut width = 1;
         // The newest sub-filter is usually the largest, and so the likeliest to contain an item.
-        for (index, sub_filter) in self.sub_filters.iter().enumerate().rev() {
-            let present = sub_filter.find_present(kernel, hashes, pending, matches);
-            self.operation.answer(present, pending, self.answers, index == 0);
-            if pending.is_empty() {
-                return;
-            }
+        while !rest.is_empty() && !pending.is_empty() {
+            let is_written = |sub_filter: &&SubFilter| !sub_filter.storage.has_unwritten_pages();
+            let count = rest.iter().rev().take(width).take_while(is_written).count().max(1);
+            let newest;
+            (rest, newest) = rest.split_at(rest.len() - count);
+            let present = match newest {
+                [only] => only.find_present(kernel, hashes, pending, matches),
+                _ => sweep::find_present(kernel, newest, hashes, pending, candidates, matches),
+            };
+            // Members are best taken out one sub-filter at a time.
+            width = if present.len() <= pending.len() / 16 { SWEEP_WIDTH } else { 1 };
+            self.operation.answer(present, pending, self.answers, rest.is_empty());
         }
     }
 }

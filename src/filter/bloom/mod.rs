@@ -4,10 +4,11 @@
 //! native filters, and `classic` has RedisBloom's and Guava's layouts. [`BloomFilter`] is any of
 //! the three. From the bottom up:
 //!
-//! - `kernel` tests and sets bits in one cache line, and `sub_filter` in one bit array.
+//! - `kernel` tests and sets bits in one cache line, and `sub_filter` in one bit array. `pass` has
+//!   the loops over many items.
 //! - `options`, `sizing` and `parameters` turn an error rate and a capacity into sub-filter sizes.
 //! - `sub_filter_info` describes a sub-filter, `record` a change, and `observer` who is told of it.
-//! - `batch` probes many items at once, and `chain` is the scalable filter.
+//! - `batch` probes many items at once, `sweep` many sub-filters, and `chain` is the scalable filter.
 //! - `compact` is a native filter that holds little, and `sparse` its list of bits.
 //! - `window` and `classic` are the other two kinds of filter.
 //! - `spec`, `summary`, `any` and `merge` work on a filter of any kind.
@@ -24,6 +25,7 @@ mod merge;
 mod observer;
 mod options;
 mod parameters;
+mod pass;
 mod record;
 mod sizing;
 mod sparse;
@@ -31,6 +33,7 @@ mod spec;
 mod sub_filter;
 mod sub_filter_info;
 mod summary;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod window;

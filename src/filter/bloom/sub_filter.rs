@@ -9,31 +9,17 @@
 //! prefetch lines well before they need them.
 
 use super::kernel::{self, Kernel, POSITION_BITS};
+use super::pass::{self, PREFETCH_DISTANCE, Probe};
 use super::sizing::NativeSize;
 use crate::filter::hash::ItemHash;
-use crate::memory::{Storage, prefetch, prefetch_one_of_many};
+use crate::memory::{Line, Storage, prefetch, prefetch_one_of_many};
 
-/// How many items ahead of the current one the loops prefetch.
-///
-/// A prefetch that misses the TLB stays in the CPU's reorder buffer until its page walk ends, so
-/// the fewer instructions lie between two prefetches, the more page walks overlap. That is why each
-/// loop here handles one region, and why hashing has a loop of its own.
-pub const PREFETCH_DISTANCE: usize = 64;
 /// A region of up to this many lines is likely to be in the cache.
-const CACHED_LINES: u32 = 2_048;
+pub const CACHED_LINES: u32 = 2_048;
 const POSITION_MASK: u64 = (1 << POSITION_BITS) - 1;
 
 /// A sub-filter's memory beyond its bits: its entry in the chain, and the allocator's overhead.
 pub const SUB_FILTER_OVERHEAD: u64 = size_of::<SubFilter>() as u64 + 24;
-
-/// An item of a block, with its word for the region that it is to be tested in next. In a classic
-/// layout, the word is the position of a bit.
-#[derive(Clone, Copy, Default)]
-pub struct Probe {
-    pub word: u64,
-    /// The item's index in its block.
-    pub item: usize,
-}
 
 pub struct SubFilter {
     size: NativeSize,
@@ -60,12 +46,36 @@ impl SubFilter {
         self.size.capacity.saturating_sub(self.count)
     }
 
-    /// Returns the index of the line that `word` picks in `region`. Multiplying and shifting maps
-    /// the word's high bits onto the region without a division.
+    /// Returns the index of the line that `word` picks in `region`.
     #[inline(always)]
     pub(super) fn line_of(size: NativeSize, region: u32, word: u64) -> usize {
-        let within = (u128::from(word & !POSITION_MASK) * u128::from(size.region_lines)) >> 64;
-        region as usize * size.region_lines as usize + within as usize
+        let region_lines = size.region_lines as usize;
+        region as usize * region_lines + Self::line_among(region_lines, word)
+    }
+
+    /// Multiplying and shifting maps the word's high bits onto the lines without a division.
+    #[inline(always)]
+    pub(super) fn line_among(lines: usize, word: u64) -> usize {
+        ((u128::from(word & !POSITION_MASK) * lines as u128) >> 64) as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn region(&self, region: usize) -> &[Line] {
+        let region_lines = self.size.region_lines as usize;
+        &self.storage.lines()[region * region_lines..][..region_lines]
+    }
+
+    /// Like [`Self::contains`], but skips the regions before `first`. No page may be unwritten.
+    #[inline(always)]
+    pub(super) fn contains_from(&self, kernel: impl Kernel, first: u32, hash: ItemHash) -> bool {
+        let lines = self.storage.lines();
+        for region in first..self.size.regions {
+            let word = hash.word(region);
+            if !kernel.contains(&lines[Self::line_of(self.size, region, word)], word) {
+                return false;
+            }
+        }
+        true
     }
 
     #[inline]
@@ -122,45 +132,32 @@ impl SubFilter {
             matches.extend(probes.iter().filter(|probe| self.contains(kernel, hashes[probe.item])));
             return matches;
         }
-        let size = self.size;
-        let lines = self.storage.lines();
-        let prefetch_line = |region, word| {
-            prefetch_one_of_many(lines.as_ptr().wrapping_add(Self::line_of(size, region, word)));
+        let line = |lines: &[Line], probe: &Probe| Self::line_among(lines.len(), probe.word);
+        let prefetch = |lines: &[Line], probe: &Probe| {
+            prefetch_one_of_many(lines.as_ptr().wrapping_add(line(lines, probe)));
         };
         matches.resize(matches.len().max(probes.len()), Probe::default());
-        let matches = &mut matches[..];
-        let mut count = 0;
-
-        let prefetched = if size.region_lines <= CACHED_LINES { &[][..] } else { probes };
-        prefetched.iter().take(PREFETCH_DISTANCE).for_each(|probe| prefetch_line(0, probe.word));
-        for (index, &probe) in probes.iter().enumerate() {
-            if let Some(upcoming) = prefetched.get(index + PREFETCH_DISTANCE) {
-                prefetch_line(0, upcoming.word);
-            }
-            // A branch here would be mispredicted whenever members and non-members are mixed.
-            matches[count] = probe;
-            count += usize::from(
-                kernel.contains(&lines[Self::line_of(size, 0, probe.word)], probe.word),
-            );
-        }
-
-        for region in 1..size.regions {
-            let candidates = &mut matches[..std::mem::take(&mut count)];
+        let lines = self.region(0);
+        let is_large = self.size.region_lines > CACHED_LINES;
+        let mut count = pass::select(
+            probes,
+            matches,
+            is_large.then_some(|probe: &Probe| prefetch(lines, probe)),
+            #[inline(always)]
+            |probe| kernel.contains(&lines[line(lines, probe)], probe.word),
+        );
+        for region in 1..self.size.regions {
+            let lines = self.region(region as usize);
             let prepare = |probe: &mut Probe| {
                 probe.word = hashes[probe.item].word(region);
-                prefetch_line(region, probe.word);
+                prefetch(lines, probe);
             };
-            candidates.iter_mut().take(PREFETCH_DISTANCE).for_each(prepare);
-            for index in 0..candidates.len() {
-                if let Some(upcoming) = candidates.get_mut(index + PREFETCH_DISTANCE) {
-                    prepare(upcoming);
-                }
-                let probe = candidates[index];
-                candidates[count] = probe;
-                count += usize::from(
-                    kernel.contains(&lines[Self::line_of(size, region, probe.word)], probe.word),
-                );
-            }
+            count = pass::retain(
+                &mut matches[..count],
+                prepare,
+                #[inline(always)]
+                |probe| kernel.contains(&lines[line(lines, probe)], probe.word),
+            );
         }
         &matches[..count]
     }

@@ -7,7 +7,8 @@ use bitvec::view::BitView;
 
 use super::layout::ClassicLayout;
 use super::size::ClassicSize;
-use crate::filter::bloom::sub_filter::{FillCount, PREFETCH_DISTANCE, Probe};
+use crate::filter::bloom::pass::{self, PREFETCH_DISTANCE, Probe};
+use crate::filter::bloom::sub_filter::FillCount;
 use crate::filter::hash::ItemHash;
 use crate::memory::{LINE_BYTES, Storage, prefetch_one_of_many};
 
@@ -68,21 +69,13 @@ impl ClassicSubFilter {
         let addressing = layout.addressing(self.size);
         let bytes = self.storage.bytes();
         for number in 0..self.size.probes {
-            let candidates = &mut matches[..];
             let prepare = |probe: &mut Probe| {
                 probe.word = addressing.position(hashes[probe.item], number);
                 prefetch_one_of_many(bytes.as_ptr().wrapping_add(probe.word as usize / 8));
             };
-            candidates.iter_mut().take(PREFETCH_DISTANCE).for_each(prepare);
-            let mut count = 0;
-            for index in 0..candidates.len() {
-                if let Some(upcoming) = candidates.get_mut(index + PREFETCH_DISTANCE) {
-                    prepare(upcoming);
-                }
-                let probe = candidates[index];
-                candidates[count] = probe;
-                count += usize::from((bytes[probe.word as usize / 8] >> (probe.word % 8)) & 1);
-            }
+            let is_set =
+                |probe: &Probe| (bytes[probe.word as usize / 8] >> (probe.word % 8)) & 1 == 1;
+            let count = pass::retain(matches, prepare, is_set);
             matches.truncate(count);
         }
         matches

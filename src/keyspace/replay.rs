@@ -25,7 +25,7 @@ pub enum ReplayError {
     Filter(#[from] ApplyError),
 }
 
-/// Applies records to a keyspace, and keeps all its shards locked until dropped.
+/// Applies records to a keyspace, and keeps shards locked until dropped.
 pub struct Replay<'a> {
     guard: ShardGuard<'a>,
     target: Option<(Db, Key)>,
@@ -33,9 +33,41 @@ pub struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
+    /// Locks all shards, for any records.
     pub fn new(keyspace: &'a Keyspace, effects: &'a mut WriteEffects) -> Self {
+        Self::in_shards(keyspace, ShardSet::ALL, effects)
+    }
+
+    /// Locks only the shards that these records change, and at least one.
+    pub fn for_records(
+        keyspace: &'a Keyspace,
+        mut records: &[u8],
+        effects: &'a mut WriteEffects,
+    ) -> Self {
+        let mut shards = ShardSet::NONE;
+        while (!records.is_empty() || shards == ShardSet::NONE) && shards != ShardSet::ALL {
+            shards = shards.with(match Record::decode(&mut records) {
+                Ok(Record::SelectKey { key, .. } | Record::Rename { to: key }) => {
+                    keyspace.shard_of(key)
+                }
+                Ok(Record::Flush { .. } | Record::SwapDatabases(..)) | Err(Malformed) => {
+                    ShardSet::ALL
+                }
+                Ok(
+                    Record::Create(_)
+                    | Record::Change(_)
+                    | Record::Expire { .. }
+                    | Record::Delete
+                    | Record::Move { .. },
+                ) => ShardSet::NONE,
+            });
+        }
+        Self::in_shards(keyspace, shards, effects)
+    }
+
+    fn in_shards(keyspace: &'a Keyspace, shards: ShardSet, effects: &'a mut WriteEffects) -> Self {
         Self {
-            guard: ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, effects),
+            guard: ShardGuard::lock(keyspace, shards, LockMode::Write, effects),
             target: None,
             buffers: ApplyBuffers::default(),
         }

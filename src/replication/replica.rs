@@ -216,7 +216,8 @@ impl Follower {
         while store.log.is_congested() && role.epoch_continues_after(self.epoch, CONGESTION_PAUSE) {
         }
         let mut effects = WriteEffects::default();
-        let mut replay = (!records.is_empty()).then(|| Replay::new(&store.keyspace, &mut effects));
+        let mut replay = (!records.is_empty())
+            .then(|| Replay::for_records(&store.keyspace, records, &mut effects));
         store.log.failure().map_or(Ok(()), |failure| Err(unlogged(failure)))?;
         let advanced = role.update_link(self.epoch, |primary_link, position| {
             primary_link.status = LinkStatus::Up;

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::supervise;
+use crate::keyspace::{LockMode, ShardGuard, WriteEffects};
 use crate::persist::simulated::Operation;
 use crate::persist::{UnitBuffer, UnitKind};
 use crate::testing::TestServer;
@@ -260,4 +261,22 @@ fn only_a_replica_of_format_3_gets_sparse_bits() {
         while replica.read_unit() != UnitKind::Changes || replica.unit.payload().is_empty() {}
         assert!(!has_sparse_bits(replica.unit.payload()));
     }
+}
+
+#[test]
+fn a_replica_applies_changes_while_another_shard_is_locked() {
+    let primary = TestServer::new(&[]);
+    let replica = TestServer::new(&["--replicaof", &format!("127.0.0.1 {}", primary.listen())]);
+    supervise(replica.state.clone(), None).unwrap();
+    primary.run("BF.ADD first a");
+    wait_until(|| replica.run("BF.EXISTS first a") == ":1");
+    let keyspace = &replica.state.store.keyspace;
+    let locked = keyspace.shard_of(b"first");
+    let mut keys = (0..).map(|number| format!("k{number}"));
+    let mut other_key = || keys.find(|key| keyspace.shard_of(key.as_bytes()) != locked).unwrap();
+    let (old, new) = (other_key(), other_key());
+    let mut effects = WriteEffects::default();
+    let _guard = ShardGuard::lock(keyspace, locked, LockMode::Read, &mut effects);
+    primary.run(&format!("BF.MADD {old} a b; RENAME {old} {new}"));
+    wait_until(|| replica.run(&format!("BF.MEXISTS {new} a b")) == "*2 :1 :1");
 }

@@ -264,14 +264,25 @@ impl UnitReader {
     /// Returns `None` at the end of the file. After an error, call
     /// [`skip_damage`](Self::skip_damage) before reading on.
     pub fn next_unit(&mut self) -> Result<Option<(UnitKind, &[u8])>, ReadError> {
+        let mut buffer = std::mem::take(&mut self.buffer);
+        buffer.clear();
+        let kind = self.append_next_unit(&mut buffer);
+        self.buffer = buffer;
+        Ok(kind?.map(|kind| (kind, self.buffer.payload())))
+    }
+
+    /// Like [`Self::next_unit`], but appends the payload to `buffer`.
+    pub fn append_next_unit(
+        &mut self,
+        buffer: &mut UnitBuffer,
+    ) -> Result<Option<UnitKind>, ReadError> {
         if self.reader.fill_buf()?.is_empty() {
             return Ok(None);
         }
-        self.buffer.clear();
-        match self.buffer.read_unit(&mut self.reader) {
+        match buffer.read_unit(&mut self.reader) {
             Ok(UnitInfo { kind, frame_bytes }) => {
                 self.offset += frame_bytes;
-                Ok(Some((kind, self.buffer.payload())))
+                Ok(Some(kind))
             }
             Err(error) => Err(self.classify(error)?),
         }

@@ -15,6 +15,7 @@ mod error;
 mod files;
 mod frame;
 mod log;
+mod read_ahead;
 mod recover;
 mod repair;
 #[cfg(any(test, feature = "internals"))]

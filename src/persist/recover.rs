@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::Error;
 use super::disk::{Disk, DiskFile};
 use super::files::{FileHeader, FileName, HEADER_BYTES, SegmentPosition};
-use super::frame::{ReadError, UnitKind, UnitReader};
+use super::frame::{ReadError, UnitKind};
+use super::read_ahead::ReadAhead;
 use crate::config::Db;
 use crate::filter::ApplyError;
 use crate::keyspace::{Keyspace, Replay, ReplayError, WriteEffects};
@@ -135,7 +136,8 @@ impl Recovery<'_> {
     fn load_snapshot(&mut self, file: Arc<dyn DiskFile>) -> Result<LoadedSnapshot, Error> {
         let name = FileName::Snapshot;
         let header = self.read_header(name, &file);
-        let mut units = UnitReader::new(file, HEADER_BYTES);
+        let mut units =
+            ReadAhead::start(file, HEADER_BYTES).map_err(|error| self.io_error(name, error))?;
         // A repair can use the values after a damaged header, though not the log that follows.
         let header = match header {
             damaged @ Err(Error::Damaged { .. }) if self.gaps.is_some() => damaged,
@@ -149,7 +151,7 @@ impl Recovery<'_> {
         }
     }
 
-    fn load_values(&mut self, units: &mut UnitReader) -> Result<(), Error> {
+    fn load_values(&mut self, units: &mut ReadAhead) -> Result<(), Error> {
         let name = FileName::Snapshot;
         let mut within_value = false;
         let mut skipping_to_next_key = false;
@@ -232,7 +234,8 @@ impl Recovery<'_> {
                     "the file ends before the place that the snapshot names",
                 ));
             }
-            let mut units = UnitReader::new(file, start_offset);
+            let mut units =
+                ReadAhead::start(file, start_offset).map_err(|error| self.io_error(name, error))?;
             let ending = self.load_changes(name, &mut units)?;
             recovered.segments.push(position.segment);
             recovered.log_bytes += units.offset();
@@ -257,11 +260,7 @@ impl Recovery<'_> {
         }
     }
 
-    fn load_changes(
-        &mut self,
-        name: FileName,
-        units: &mut UnitReader,
-    ) -> Result<FileEnding, Error> {
+    fn load_changes(&mut self, name: FileName, units: &mut ReadAhead) -> Result<FileEnding, Error> {
         let mut ending = FileEnding::Open;
         loop {
             let offset = units.offset();

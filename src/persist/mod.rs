@@ -27,6 +27,8 @@ mod store;
 mod tests;
 
 pub use directory::Directory;
+#[cfg(any(test, feature = "internals"))]
+pub use disk::Disk;
 pub use error::Error;
 pub use files::FORMAT_VERSION;
 pub use frame::{UnitBuffer, UnitInfo, UnitKind, append_unit};

@@ -1,6 +1,7 @@
 //! A server without sockets, whose clock and disk the caller controls.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use redis::{Cmd, FromRedisValue};
@@ -12,7 +13,7 @@ use crate::keyspace::{
     Clock, DatabaseReader, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects,
 };
 use crate::persist::simulated::{Crash, SimulatedDisk};
-use crate::persist::{self, Store};
+use crate::persist::{self, Directory, Disk, Store};
 use crate::server::{Connection, JOBS, Server};
 use crate::state::{ClientAddress, Peer, ServerState};
 use crate::value::{ValueMetadata, ValueRecord};
@@ -75,14 +76,25 @@ impl TestServer {
 
     /// Returns a server that has not loaded its files yet.
     pub fn starting(disk: SimulatedDisk, flags: &[&str]) -> Self {
+        Self { disk: disk.clone(), ..Self::starting_on(disk, flags) }
+    }
+
+    /// A server with real files, for benchmarks. Its `disk` is not used.
+    pub fn in_directory(path: &Path, flags: &[&str]) -> Self {
+        let server = Self::starting_on(Directory::open(path).unwrap(), flags);
+        server.finish_starting().unwrap();
+        server
+    }
+
+    fn starting_on(disk: impl Disk + 'static, flags: &[&str]) -> Self {
         let (config, _) =
             config::load(&flags.iter().map(|&flag| flag.into()).collect::<Vec<_>>(), []).unwrap();
         let clock = Clock::manual();
-        let store = Store::new(disk.clone(), clock.clone());
+        let store = Store::new(disk, clock.clone());
         let (stop, _) = tokio::sync::mpsc::unbounded_channel();
         let server =
             Server::new(ServerState::new(config, store, |_| {}), Box::new(|_, _| None), stop);
-        Self { state: server.state.clone(), disk, clock, server }
+        Self { state: server.state.clone(), disk: SimulatedDisk::default(), clock, server }
     }
 
     pub fn finish_starting(&self) -> Result<(), persist::Error> {

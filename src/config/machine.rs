@@ -1,7 +1,10 @@
-//! Memory figures for the machine or container, and for this process.
+//! Figures of memory and cores for the machine or container, and for this process.
 
 use std::sync::LazyLock;
+use std::time::Instant;
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use sysinfo::{
     MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System,
 };
@@ -27,4 +30,26 @@ fn query_system(read: impl FnOnce(&System, &Process) -> u64) -> Option<u64> {
     let details = ProcessRefreshKind::nothing().without_tasks().with_memory();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, details);
     Some(read(&system, system.process(pid)?))
+}
+
+/// Measures how many of the machine's cores other programs leave to this process.
+#[derive(Default)]
+pub struct SpareCores {
+    system: Option<System>,
+    /// When it last measured, and the process's CPU seconds by then.
+    last: Option<(Instant, f64)>,
+}
+
+impl SpareCores {
+    /// Returns the mean since the last call, which must be at least 200 ms ago.
+    pub fn measure(&mut self) -> Option<f64> {
+        self.system = self.system.take().or_else(|| System::new().ok());
+        let system = self.system.as_mut()?;
+        system.refresh_cpu_usage();
+        let idle: f64 = system.cpus().iter().map(|cpu| 1.0 - f64::from(cpu.usage()) / 100.0).sum();
+        let usage = getrusage(UsageWho::RUSAGE_SELF).ok()?;
+        let seconds = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
+        let (then, seconds_then) = self.last.replace((Instant::now(), seconds))?;
+        Some(idle + (seconds - seconds_then) / then.elapsed().as_secs_f64())
+    }
 }

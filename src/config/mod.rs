@@ -11,7 +11,7 @@ mod tests;
 mod tls;
 mod value;
 
-pub use machine::{resident_memory, total_memory};
+pub use machine::{SpareCores, resident_memory, total_memory};
 pub use options::Config;
 pub use rewrite::rewrite;
 pub use settings::{Mutability, SETTINGS, Setting};

@@ -1,5 +1,6 @@
 //! Accepting connections, and handing them to the I/O threads.
 
+use std::future::ready;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use super::handle::Server;
 use super::http;
 use super::listen::{Listener, Service, SocketFile};
 use super::stream::{Stream, linger};
-use super::workers::Workers;
+use super::workers::{MovableSocket, Workers};
 use crate::state::{ClientAddress, Peer};
 
 /// An accept that fails because no file descriptor is free would fail again at once.
@@ -54,7 +55,7 @@ fn accept_tcp(
     stream: TcpStream,
     service: &Service,
     server: &Arc<Server>,
-    workers: &Workers,
+    workers: &Arc<Workers>,
 ) -> io::Result<()> {
     let tls = match service {
         Service::Plain => None,
@@ -74,19 +75,15 @@ fn accept_tcp(
         // Under TLS the error reply would need a handshake first, so the connection is only closed.
         return if tls.is_some() { Ok(()) } else { reject_over_limit(stream) };
     };
-    // A socket belongs to the runtime that registered it, so the worker registers it anew.
-    let stream = stream.into_std()?;
+    let (client, stream) = (connection.client(), MovableSocket::new(stream));
     match tls {
-        None => {
-            workers.spawn(async { connection.serve(async { TcpStream::from_std(stream) }).await })
-        }
+        None => workers.spawn(client, connection.serve(ready(Ok(stream)))),
         // Boxed, because the task would otherwise reserve room for the large TLS stream several
         // times.
-        Some(tls) => workers.spawn(async {
-            let handshake =
-                async move { tls.accept(TcpStream::from_std(stream)?).await.map(Box::new) };
-            connection.serve(Box::pin(handshake)).await;
-        }),
+        Some(tls) => {
+            let handshake = async move { tls.accept(stream).await.map(Box::new) };
+            workers.spawn(client, connection.serve(Box::pin(handshake)));
+        }
     }
     Ok(())
 }
@@ -95,13 +92,12 @@ fn accept_unix(
     stream: UnixStream,
     file: &SocketFile,
     server: &Arc<Server>,
-    workers: &Workers,
+    workers: &Arc<Workers>,
 ) -> io::Result<()> {
     let address = ClientAddress::Unix(file.0.clone());
     let peer = Peer { remote: address.clone(), local: address, descriptor: stream.as_raw_fd() };
     let Some(connection) = register(server, peer) else { return reject_over_limit(stream) };
-    let stream = stream.into_std()?;
-    workers.spawn(async { connection.serve(async { UnixStream::from_std(stream) }).await });
+    workers.spawn(connection.client(), connection.serve(ready(Ok(MovableSocket::new(stream)))));
     Ok(())
 }
 

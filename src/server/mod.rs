@@ -21,7 +21,6 @@ mod tests;
 mod workers;
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Builder;
@@ -69,7 +68,8 @@ pub fn run(
     listen::fit_descriptor_limit(&mut config);
     listen::warn_if_exposed(&listeners, &config);
 
-    let workers = Arc::new(Workers::start(config.io_threads)?);
+    let workers = Workers::start(config.io_threads)?;
+    runtime.spawn(workers.clone().balance());
     let (stop, mut stop_requests) = mpsc::unbounded_channel();
     let link_tls = tls.client.clone();
     let check_primary: PrimaryCheck = Box::new(move |state, primary| {

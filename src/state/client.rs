@@ -162,6 +162,8 @@ pub struct Client {
     /// The connection's buffers while it waits. An eviction frees them at once, since the
     /// connection may not run again until many others have taken more memory.
     parked: Mutex<Option<Box<dyn Any + Send>>>,
+    /// The index of the I/O thread that serves it.
+    pub io_thread: AtomicUsize,
     state: AtomicU8,
     waker: Mutex<Option<Waker>>,
 }
@@ -182,6 +184,7 @@ impl Client {
             parked: Mutex::default(),
             state: (ClientState::Open as u8).into(),
             waker: Mutex::default(),
+            io_thread: 0.into(),
         }
     }
 

@@ -1,10 +1,12 @@
 //! Clients that race, on several threads.
 
 use std::sync::Barrier;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use redis::cmd;
 
-use crate::support::Server;
+use crate::support::{Server, wait_until};
 
 #[test]
 fn of_clients_that_add_one_item_at_most_one_is_told_that_it_is_new() {
@@ -99,4 +101,42 @@ fn nobody_sees_half_of_a_transaction_or_of_a_rename() {
         }
         assert_eq!(transaction.query(&mut connection), Ok((2_000, 2_000, true)));
     });
+}
+
+#[test]
+fn two_busy_connections_part_and_keep_working() {
+    let server = Server::start(&["--io-threads", "4"]);
+    let mut observer = server.redis();
+    let mut clients = [(); 8].map(|()| server.connect());
+    let ids = clients.each_mut().map(|client| client.ask("CLIENT ID")[1..].to_string());
+    let mut thread_of = |index: usize| {
+        let line: String =
+            cmd("CLIENT").arg(&["LIST", "ID", &ids[index]]).query(&mut observer).unwrap();
+        line.split("io-thread=").nth(1).map(|rest| rest[..1].to_string())
+    };
+    let other = (1..8).find(|&index| thread_of(index) == thread_of(0)).unwrap();
+    let have_parted = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for (key, client) in
+            ["a", "b"].into_iter().zip(clients.get_disjoint_mut([0, other]).unwrap())
+        {
+            let work = format!("EVAL 'for n = 1, 50000 do end return 1' 1 {key}");
+            let have_parted = &have_parted;
+            scope.spawn(move || {
+                let start = std::time::Instant::now();
+                // The limit lets the scope end if the wait below fails.
+                while !have_parted.load(Relaxed) && start.elapsed().as_secs() < 60 {
+                    assert_eq!(client.ask(&work), ":1");
+                }
+            });
+        }
+        wait_until(|| thread_of(0) != thread_of(other));
+        have_parted.store(true, Relaxed);
+    });
+    // A moved connection is still woken by its socket, and by the server.
+    for index in [0, other] {
+        assert_eq!(clients[index].ask("PING"), "+PONG");
+        assert_eq!(server.connect().ask(&format!("CLIENT KILL ID {}", ids[index])), ":1");
+        assert_eq!(clients[index].rest(), b"");
+    }
 }

@@ -219,7 +219,8 @@ fn client_info_line(client: &Client) -> String {
     format!(
         "id={} addr={remote} laddr={local} fd={descriptor} name={name} age={} idle={idle} flags={} db={} sub={} psub=0 ssub=0 \
          multi={} watch={} qbuf={} qbuf-free=0 argv-mem=0 obl=0 oll=0 omem={} tot-mem={} events=r cmd={} user=default \
-         redir=-1 resp={} lib-name={library} lib-ver={library_version} tot-net-in={} tot-net-out={} tot-cmds={}\n",
+         redir=-1 resp={} lib-name={library} lib-ver={library_version} tot-net-in={} tot-net-out={} tot-cmds={} \
+         io-thread={}\n",
         client.id,
         client.connected.elapsed().as_secs(),
         if flags.is_empty() { "N" } else { &flags },
@@ -235,6 +236,7 @@ fn client_info_line(client: &Client) -> String {
         activity.traffic.bytes_in,
         activity.traffic.bytes_out,
         activity.traffic.commands,
+        client.io_thread.load(Relaxed),
     )
 }
 

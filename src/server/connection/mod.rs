@@ -66,9 +66,13 @@ impl Connection {
         }
     }
 
+    pub fn client(&self) -> Arc<Client> {
+        self.executor.session.client.clone()
+    }
+
     /// `opening` yields the stream, after the TLS handshake if there is one.
     pub async fn serve<S: Stream>(mut self, opening: impl Future<Output = io::Result<S>>) {
-        let client = self.executor.session.client.clone();
+        let client = self.client();
         debug!("client {} connects from {}", client.id, client.peer.remote);
         client.set_waker(poll_fn(|context| Poll::Ready(context.waker().clone())).await);
         let closed_by_server = poll_fn(|_| {

@@ -148,7 +148,7 @@ fn a_plan_gives_the_charges_of_an_overcommitted_filter() {
     server.connect().ask("BF.RESERVE f 0.001 10000");
     let rows = plan.lines().skip_while(|line| !line.contains("bf-overcommit")).skip(2);
     let rows = Vec::from_iter(rows.take_while(|row| !row.is_empty()));
-    assert_eq!(rows.len(), 11, "{plan}");
+    assert_eq!(rows.len(), 9, "{plan}");
     for row in rows {
         let items = row.split_whitespace().next().unwrap().parse().unwrap();
         server.tool(&["add", "f"], numbers(0..items)).output();

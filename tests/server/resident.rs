@@ -42,7 +42,9 @@ fn send_each(
             .send(String::from_iter(batch.clone().map(|number| command(number) + "\n")) + "PING\n");
         let replies =
             (&mut client.0).lines().map(Result::unwrap).take_while(|line| line != "+PONG");
-        let errors = Vec::from_iter(replies.filter(|line| line.starts_with('-')));
+        // A command that follows a refused reserve finds no filter.
+        let is_error = |line: &String| line.starts_with('-') && !line.starts_with("-ERR not found");
+        let errors = Vec::from_iter(replies.filter(is_error));
         succeeded += (batch.end - batch.start).saturating_sub(errors.len() as u64);
         if let Some(error) = errors.first() {
             assert!(error.starts_with("-OOM"), "{error}");
@@ -56,11 +58,16 @@ fn fill(server: &Server, command: impl Fn(u64) -> String) -> u64 {
     send_each(server, 0..u64::MAX, command)
 }
 
+/// A merge in place turns a filter dense.
+fn reserve_dense(key: String, capacity: u64) -> String {
+    format!("BF.RESERVE {key} 0.01 {capacity}\nBF.MERGE {key} {key}")
+}
+
 #[test]
 fn freed_memory_goes_back_to_the_system() {
     let server = start(400, 10, &[]);
     for is_flushed in [true, false] {
-        send_each(&server, 0..300_000, |number| format!("BF.ADD k{number} a"));
+        send_each(&server, 0..300_000, |number| format!("BF.MADD k{number} a b c d e f g h i j"));
         assert!(status_bytes(&server, "VmRSS") > 100 * MIB);
         if is_flushed {
             assert_eq!(server.connect().ask("FLUSHALL"), "+OK");
@@ -74,13 +81,13 @@ fn freed_memory_goes_back_to_the_system() {
 #[test]
 fn gaps_between_filters_count_against_the_limit_but_can_be_refilled() {
     let server = start(200, 1, &[]);
-    let reserve = |number| format!("BF.RESERVE k{number} 0.01 3000");
+    let reserve = |number| reserve_dense(format!("k{number}"), 3_000);
     let count = fill(&server, reserve);
     let delete_half = || send_each(&server, 0..count / 2, |number| format!("DEL k{}", 2 * number));
     delete_half();
     assert_eq!(send_each(&server, 0..count / 2, |number| reserve(2 * number)), count / 2);
     delete_half();
-    fill(&server, |number| format!("BF.RESERVE large{number} 0.01 100000"));
+    fill(&server, |number| reserve_dense(format!("large{number}"), 100_000));
     assert_peak_within_bound(&server);
 }
 
@@ -93,6 +100,7 @@ fn filters_of_any_shape_take_no_more_than_they_are_charged() {
         ("native", "k", format!("CAPACITY 1 EXPANSION 1 ITEMS{items}")),
         ("native", "k", "CAPACITY 1 ITEMS a".into()),
         ("native", "k", "CAPACITY 3000 ITEMS a".into()),
+        ("native", "k", format!("CAPACITY 100 ITEMS{items}")),
         ("native", &long_key, "ITEMS a".into()),
         ("redisbloom", "k", "CAPACITY 1 ITEMS a b c".into()),
     ] {
@@ -132,8 +140,8 @@ fn only_the_whole_huge_pages_of_a_sub_filter_may_be_huge() {
     };
     assert_eq!(server.connect().ask("PING"), "+PONG");
     let (unadvised_before, _) = unadvised_and_huge();
-    send_each(&server, 0..100, |number| format!("BF.RESERVE k{number} 0.01 1600000"));
-    send_each(&server, 0..100, |number| format!("BF.RESERVE heap{number} 0.01 1000000"));
+    send_each(&server, 0..100, |number| reserve_dense(format!("k{number}"), 1_600_000));
+    send_each(&server, 0..100, |number| reserve_dense(format!("heap{number}"), 1_000_000));
     let (unadvised, huge) = unadvised_and_huge();
     assert!(unadvised < unadvised_before + 32 * MIB, "{unadvised_before} to {unadvised}");
     assert_eq!(huge, 100 * 2 * MIB);
@@ -142,7 +150,8 @@ fn only_the_whole_huge_pages_of_a_sub_filter_may_be_huge() {
 #[test]
 fn more_large_filters_than_linux_has_memory_areas_are_saved_and_loaded() {
     let directory = tempfile::TempDir::new().unwrap();
-    let flags = ["--maxmemory", "0"];
+    // In the native layout, an empty filter of this size is sparse, and has no map.
+    let flags = ["--maxmemory", "0", "--bf-layout", "redisbloom"];
     let server = Server::start_in(directory.path(), &flags);
     let reserve = |number| format!("BF.RESERVE k{number} 0.01 1560000");
     assert_eq!(send_each(&server, 0..100_000, reserve), 100_000);
@@ -197,5 +206,23 @@ fn clients_that_ask_for_dumps_and_do_not_read_stay_within_the_bound() {
         clients.iter_mut().for_each(|client| client.send(&request));
         wait_until(|| server.info("evicted_clients") >= evicted + 45);
         assert_peak_within_bound(&server);
+    }
+}
+
+#[test]
+fn filters_that_hold_little_take_little() {
+    const FILTERS: u64 = 200_000;
+    let items = |count| String::from_iter((0..count).map(|item| format!(" {item}")));
+    for (options, max_bytes) in [
+        (format!("ITEMS{}", items(1)), 190),
+        (format!("ITEMS{}", items(30)), 360),
+        (format!("CAPACITY 10000 ERROR 0.001 ITEMS{}", items(20)), 700),
+    ] {
+        let server = start(200, 10, &["--bf-overcommit", "yes"]);
+        let insert = |number| format!("BF.INSERT k{number} {options}");
+        send_each(&server, 0..1_000, insert);
+        let before = status_bytes(&server, "VmRSS");
+        assert_eq!(send_each(&server, 1_000..1_000 + FILTERS, insert), FILTERS);
+        wait_until(|| status_bytes(&server, "VmRSS") < before + FILTERS * max_bytes);
     }
 }

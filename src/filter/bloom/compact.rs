@@ -1,7 +1,7 @@
 //! A native filter that has not grown and holds little, in as few bytes as possible.
 //!
 //! With a filter for each user, most filters are of this kind. It starts in the sparse form, and
-//! turns dense when that is smaller. It gives the answers of a [`Filter`], and becomes one when it
+//! turns dense when its list gets long. It gives the answers of a [`Filter`], and becomes one when it
 //! outgrows both forms.
 
 use std::cell::RefCell;
@@ -21,12 +21,12 @@ use super::sub_filter::SubFilter;
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
 use crate::filter::error::{ApplyError, Error};
 use crate::filter::hash::ItemHash;
-use crate::memory::{LINE_BYTES, Line, MemoryAccount, allocated_bytes, prefetch};
+use crate::memory::{LINE_BYTES, Line, MemoryAccount, SMALL_PAGE_BYTES, allocated_bytes, prefetch};
 
 /// An insertion moves half of the list, so a longer one would slow adds down.
 const MAX_SPARSE_ENTRIES: usize = 2_048;
 /// Beside more bits than these, a [`Filter`]'s own fields are negligible.
-const MAX_DENSE_BYTES: u64 = 4 << 10;
+const MAX_DENSE_BYTES: u64 = SMALL_PAGE_BYTES as u64;
 /// How many recent shapes each thread offers to new filters.
 const SHARED_SHAPES: usize = 16;
 
@@ -219,20 +219,19 @@ impl CompactFilter {
         }
     }
 
-    /// Visits the parts of `range` that are not all zero, each with its offset.
+    /// Visits each run of pages in `range` that are not all zero, with its offset. A dump is made of
+    /// these runs, so they are the same in every form.
     pub(super) fn visit_bits(&self, range: Range<usize>, mut visit: impl FnMut(usize, &[u8])) {
-        if let Bits::Dense { lines, .. } = &self.bits {
-            let bytes = &bytemuck::cast_slice::<_, u8>(lines)[range.clone()];
-            if bytes.iter().any(|&byte| byte != 0) {
-                visit(range.start, bytes);
+        match &self.bits {
+            Bits::Sparse { length, slots, .. } => {
+                sparse::visit_nonzero(&slots[..usize::from(*length)], range, visit)
             }
-        }
-        let entries = self.entries().unwrap_or_default();
-        let lines = range.start / LINE_BYTES..range.end.div_ceil(LINE_BYTES);
-        for (index, line) in sparse::lines(&entries[sparse::range_of(entries, lines)]) {
-            let first = index * LINE_BYTES;
-            let (start, end) = (range.start.max(first), range.end.min(first + LINE_BYTES));
-            visit(start, &line.0[start - first..end - first]);
+            Bits::Dense { lines, .. } => {
+                let bytes = &bytemuck::cast_slice::<_, u8>(lines)[range.clone()];
+                if bytes.iter().any(|&byte| byte != 0) {
+                    visit(range.start, bytes);
+                }
+            }
         }
     }
 
@@ -257,9 +256,14 @@ impl CompactFilter {
             .inspect_err(|_| account.release(self.full_charge() - self.charge()))?;
         let first = &mut filter.chain[0];
         first.count = self.count();
-        self.visit_bits(0..size.bytes() as usize, |offset, bytes| {
-            first.storage.write_bytes(offset, bytes);
-        });
+        match &self.bits {
+            Bits::Sparse { length, slots, .. } => {
+                slots[..usize::from(*length)]
+                    .iter()
+                    .for_each(|entry| first.set(entry.line(), entry.word()));
+            }
+            Bits::Dense { lines, .. } => first.storage.write_bytes(0, bytemuck::cast_slice(lines)),
+        }
         Ok(filter)
     }
 
@@ -370,10 +374,12 @@ pub fn can_be_compact(size: NativeSize) -> bool {
     size.capacity <= u32::MAX.into()
 }
 
-/// The longest list that is smaller than the dense form. Lists double, so it is a power of two.
+/// A list doubles up to about a quarter of the dense form. Each list that it has outgrown may leave
+/// a gap among other filters' lists, and a reserve is charged nothing for those.
 fn max_entries(size: NativeSize) -> usize {
-    let as_large = size.bytes() as usize / size_of::<SparseEntry>();
-    (as_large.next_power_of_two() / 2).min(MAX_SPARSE_ENTRIES)
+    let bytes = size.bytes() as usize;
+    let max_bytes = (bytes / 4).max(LINE_BYTES.min(bytes / 2));
+    (1 << (max_bytes / size_of::<SparseEntry>()).ilog2()).min(MAX_SPARSE_ENTRIES)
 }
 
 /// For each size of its list, how many items an overcommitted filter holds, and what it is charged.

@@ -13,6 +13,14 @@ fn bytes_of(filter: &BloomFilter) -> Vec<u8> {
     bytes
 }
 
+/// Where a dump's records for the first sub-filter begin, and how long they are.
+fn runs_of(filter: &BloomFilter) -> Vec<(usize, usize)> {
+    let mut runs = Vec::new();
+    let all = 0..filter.spec().first_size().bytes() as usize;
+    filter.visit_bits(SubFilterId::FIRST, all, |offset, bytes| runs.push((offset, bytes.len())));
+    runs
+}
+
 /// An empty filter as the server creates it, and as a chain.
 fn both_forms(options: Options) -> [BloomFilter; 2] {
     let request = FilterRequest { options, non_scaling: false, as_redisbloom: false, window: None };
@@ -46,13 +54,13 @@ fn any_options() -> impl Strategy<Value = Options> {
 fn a_sparse_filter_has_the_false_positives_of_a_dense_one() {
     let items = Vec::from_iter((0..=u16::MAX).map(u16::to_le_bytes));
     let mut false_positives = 0;
-    for seed in 0..40 {
-        let [mut sparse, mut dense] = both_forms(Options::new(0.01, 100).seed(seed));
-        assert_eq!(add(&mut sparse, &items[..16]), add(&mut dense, &items[..16]));
-        assert_eq!(sparse.sparse_entries().map(<[_]>::len), Some(16));
+    for seed in 0..100 {
+        let [mut sparse, mut dense] = both_forms(Options::new(0.02, 80).seed(seed));
+        assert_eq!(add(&mut sparse, &items[..8]), add(&mut dense, &items[..8]));
+        assert_eq!(sparse.sparse_entries().map(<[_]>::len), Some(8));
         let found = check(&sparse, &items);
         assert!(found == check(&dense, &items));
-        false_positives += found[16..].iter().filter(|&&found| found).count();
+        false_positives += found[8..].iter().filter(|&&found| found).count();
     }
     assert!(false_positives > 5, "{false_positives}");
 }
@@ -76,6 +84,7 @@ proptest! {
             prop_assert_eq!(check(&compact, &batch), check(&dense, &batch));
             prop_assert_eq!(compact.sub_filters(), dense.sub_filters());
             prop_assert!(bytes_of(&compact) == bytes_of(&dense));
+            prop_assert_eq!(runs_of(&compact), runs_of(&dense));
         }
     }
 

@@ -10,8 +10,9 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::kernel::{Kernel, POSITION_BITS, Portable, SECTOR_BITS, SECTORS};
-use crate::memory::{LINE_BYTES, Line};
+use crate::memory::{LINE_BYTES, Line, SMALL_PAGE_BYTES};
 
+const PAGE_LINES: usize = SMALL_PAGE_BYTES / LINE_BYTES;
 const SECTOR_BYTES: usize = LINE_BYTES / SECTORS as usize;
 const BITS_PER_POSITION: u32 = SECTOR_BITS.ilog2();
 
@@ -76,13 +77,28 @@ pub fn insert(slots: &mut [SparseEntry], length: usize, entry: SparseEntry) {
     slots[index] = entry;
 }
 
-/// Returns each line that has any bit set, with its index.
-pub fn lines(entries: &[SparseEntry]) -> impl Iterator<Item = (usize, Line)> {
-    entries.chunk_by(|left, right| left.line() == right.line()).map(|entries| {
-        let mut line = Line::zeroed();
-        entries.iter().for_each(|entry| _ = Portable.set(&mut line, entry.word()));
-        (entries[0].line(), line)
-    })
+/// Visits each run of small pages in `range` that are not all zero, with its offset.
+pub fn visit_nonzero(
+    entries: &[SparseEntry],
+    range: Range<usize>,
+    mut visit: impl FnMut(usize, &[u8]),
+) {
+    let page_of = |entry: &SparseEntry| entry.line() / PAGE_LINES;
+    let entries =
+        &entries[range_of(entries, range.start / LINE_BYTES..range.end.div_ceil(LINE_BYTES))];
+    let mut lines = Vec::new();
+    for run in entries.chunk_by(|left, right| page_of(right) - page_of(left) <= 1) {
+        let first_line = page_of(&run[0]) * PAGE_LINES;
+        let end = range.end.min((page_of(&run[run.len() - 1]) + 1) * SMALL_PAGE_BYTES);
+        lines.clear();
+        lines.resize(end.div_ceil(LINE_BYTES) - first_line, Line::zeroed());
+        run.iter().for_each(|entry| {
+            _ = Portable.set(&mut lines[entry.line() - first_line], entry.word())
+        });
+        let first = first_line * LINE_BYTES;
+        let start = range.start.max(first);
+        visit(start, &bytemuck::cast_slice(&lines)[start - first..end - first]);
+    }
 }
 
 /// Returns the fewest entries that stand for `bytes`, which begin at `offset` of a sub-filter.

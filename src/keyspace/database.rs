@@ -86,19 +86,21 @@ impl Database {
     }
 
     /// The key must be absent.
-    pub fn insert(&mut self, key: &[u8], entry: Entry) {
-        let owned_key = Key::new(key);
-        self.index_deadline(&owned_key, entry.deadline);
-        self.window_deadlines
-            .extend(entry.value.read().window_deadline().map(|time| (time, owned_key.clone())));
-        self.key_heap_cost += Key::heap_cost(key);
-        self.table.push(owned_key, entry);
+    pub fn insert(&mut self, key: HashedKey<'_>, entry: Entry) {
+        let (deadline, window_deadline) = (entry.deadline, entry.value.read().window_deadline());
+        self.key_heap_cost += Key::heap_cost(key.bytes);
+        let owned_key = self.table.push(key, entry);
+        if deadline.is_some() || window_deadline.is_some() {
+            let owned_key = owned_key.clone();
+            self.index_deadline(&owned_key, deadline);
+            self.window_deadlines.extend(window_deadline.map(|time| (time, owned_key)));
+        }
     }
 
     /// Like [`Self::insert`], but nothing of the entry expires until its deadline is set again. The
     /// key must be short enough to lie inline.
     pub fn insert_unindexed(&mut self, key: &[u8], entry: Entry) {
-        self.table.push(Key::new(key), entry);
+        self.table.push(HashedKey::new(key), entry);
     }
 
     pub fn remove(&mut self, key: &[u8]) -> Option<Entry> {

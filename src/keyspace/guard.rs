@@ -451,6 +451,11 @@ impl<'a> ShardGuard<'a> {
         }
     }
 
+    /// The key must be absent.
+    pub(super) fn insert(&mut self, db: Db, key: HashedKey<'_>, entry: Entry) {
+        self.data_mut(key.shard()).databases[usize::from(db)].insert(key, entry);
+    }
+
     /// Removes the entry, expired or not, and releases the charge for its key's heap bytes.
     pub(super) fn take(&mut self, db: Db, key: &[u8]) -> Option<Entry> {
         let entry = self.database_mut(db, key).remove(key)?;
@@ -511,17 +516,18 @@ impl<'a> ShardGuard<'a> {
         self.discard(db, key);
         let Some(entry) = entry else { return false };
         self.keyspace.budget.charge(Key::heap_cost(key));
-        self.database_mut(db, key).insert(key, entry);
+        self.insert(db, HashedKey::new(key), entry);
         true
     }
 
     #[inline]
     fn lock_index(&self, shard: usize) -> usize {
         assert!(self.shards.0 >> shard & 1 == 1, "a command must declare its keys");
-        if self.locks.len() == 1 {
-            return 0;
+        match self.locks.len() {
+            1 => 0,
+            SHARDS => shard,
+            _ => (self.shards.0 & ((1 << shard) - 1)).count_ones() as usize,
         }
-        (self.shards.0 & ((1 << shard) - 1)).count_ones() as usize
     }
 }
 

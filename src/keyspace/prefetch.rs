@@ -42,9 +42,13 @@ pub fn prepare_items<'g, 'k>(
     found: &mut Lookahead<Option<Prepared<'g>>>,
 ) {
     let mut tables = Lookahead::new();
-    tables.extend(keys.clone().map(|key| guard.database(db, key).table()));
+    tables.extend(keys.clone().map(|key| {
+        let table = guard.database(db, key).table();
+        table.prefetch_position(key);
+        table
+    }));
     for (table, key) in tables.iter().zip(keys.clone()) {
-        table.prefetch(key);
+        table.prefetch_entry(key);
     }
     let mut entries = Lookahead::new();
     entries.extend(tables.iter().zip(keys).map(|(table, key)| {

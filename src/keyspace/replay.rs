@@ -1,7 +1,7 @@
 //! Applying logged records. Replay reads no clock and no setting, and ignores the memory limit.
 
 use super::database::Database;
-use super::key::{Key, SHARDS};
+use super::key::{HashedKey, Key, KeyHash, SHARDS};
 use super::stored_value::KEY_OVERHEAD;
 use super::writer::DatabaseWriter;
 use super::{Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects};
@@ -29,6 +29,7 @@ pub enum ReplayError {
 pub struct Replay<'a> {
     guard: ShardGuard<'a>,
     target: Option<(Db, Key)>,
+    target_hash: KeyHash,
     buffers: ApplyBuffers,
 }
 
@@ -69,6 +70,7 @@ impl<'a> Replay<'a> {
         Self {
             guard: ShardGuard::lock(keyspace, shards, LockMode::Write, effects),
             target: None,
+            target_hash: HashedKey::new(&[]).hash(),
             buffers: ApplyBuffers::default(),
         }
     }
@@ -118,7 +120,16 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
+    /// Starts to look up the key with which a unit begins. All shards must be locked.
+    pub fn prefetch(&self, mut unit: &[u8]) {
+        if let Ok(Record::SelectKey { db, key }) = Record::decode(&mut unit) {
+            let key = HashedKey::new(key);
+            self.guard.database(db, key).table().prefetch_position(key);
+        }
+    }
+
     /// Applies a record from a snapshot or the log during recovery, without logging it again.
+    #[inline(always)]
     pub fn apply_recovered(&mut self, record: Record<'_>) -> Result<(), ReplayError> {
         let outcome = self.execute(record);
         // No client waits for these shards, so free removed values now to make room for later ones.
@@ -126,25 +137,34 @@ impl<'a> Replay<'a> {
         outcome
     }
 
+    #[inline(always)]
     fn execute(&mut self, record: Record<'_>) -> Result<(), ReplayError> {
         let guard = &mut self.guard;
         let budget = &guard.keyspace.budget;
         let target = self.target.as_ref().map(|(db, key)| (*db, &**key)).ok_or(Malformed);
         let require_key = |exists: bool| if exists { Ok(()) } else { Err(ReplayError::NoSuchKey) };
         match record {
-            Record::SelectKey { db, key } => self.target = Some((db, Key::new(key))),
+            Record::SelectKey { db, key } => {
+                self.target = Some((db, Key::new(key)));
+                self.target_hash = HashedKey::new(key).hash();
+            }
             Record::Create(spec) => {
                 let (db, key) = target?;
-                guard.discard(db, key);
+                let hashed_key = HashedKey::with_hash(key, self.target_hash);
+                if guard.database(db, hashed_key).get(hashed_key).is_some() {
+                    guard.discard(db, key);
+                }
                 let value = Value::new(spec).map_err(ApplyError::from)?;
                 let value = value.overcommitted_if(budget.overcommits());
                 budget.charge(value.memory() + KEY_OVERHEAD + Key::heap_cost(key));
                 let entry = guard.new_entry(value, None);
-                guard.database_mut(db, key).insert(key, entry);
+                guard.insert(db, hashed_key, entry);
             }
             Record::Change(record) => {
                 let (db, key) = target?;
-                let entry = guard.entry(db, key).ok_or(ReplayError::NoSuchKey)?;
+                let hashed_key = HashedKey::with_hash(key, self.target_hash);
+                let entry =
+                    guard.database(db, hashed_key).get(hashed_key).ok_or(ReplayError::NoSuchKey)?;
                 let mut value = entry.value.write();
                 let deadline_before = value.window_deadline();
                 value.apply(record, &mut self.buffers, &mut UnlimitedAccount(budget))?;

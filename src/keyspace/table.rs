@@ -1,14 +1,12 @@
 //! The hash table of keys.
 //!
-//! Entries lie in one array, because `RANDOMKEY` and key snapshots address them by position. The
-//! table beside it holds only their positions. With many small filters, these two are a third of
-//! all memory, and `IndexMap` would take a third more.
+//! Entries lie in one array, because `RANDOMKEY` and key snapshots address them by position. An
+//! [`Index`] finds their positions. With many small filters, the two take up to half of all memory.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use hashbrown::HashTable;
-
+use super::index::Index;
 use super::key::{HashedKey, Key};
 use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use super::usage::Usage;
@@ -39,7 +37,7 @@ const _: () = assert!(size_of::<Slot>() == 64);
 #[derive(Default)]
 pub struct Table {
     slots: Vec<Slot>,
-    positions: HashTable<u32>,
+    index: Index,
 }
 
 impl Table {
@@ -75,61 +73,60 @@ impl Table {
     #[inline]
     pub fn position_of(&self, key: HashedKey<'_>) -> Option<usize> {
         // `==` on slices is too slow for the request path.
-        let has_key = |&position: &u32| same_bytes(key.bytes, &self.slots[position as usize].0);
-        self.positions.find(key.hash, has_key).map(|&position| position as usize)
+        self.index.find(key.hash, |position| same_bytes(key.bytes, &self.slots[position].0))
+    }
+
+    /// The first step towards the key's entry.
+    #[inline]
+    pub fn prefetch_position(&self, key: HashedKey<'_>) {
+        self.index.prefetch(key.hash);
     }
 
     /// Starts to load what is very likely the key's entry. Comparing keys would have to wait for it.
     #[inline]
-    pub fn prefetch(&self, key: HashedKey<'_>) {
-        if let Some(&position) = self.positions.find(key.hash, |_| true) {
-            prefetch(self.slots.as_ptr().wrapping_add(position as usize));
+    pub fn prefetch_entry(&self, key: HashedKey<'_>) {
+        if let Some(position) = self.index.find(key.hash, |_| true) {
+            prefetch(self.slots.as_ptr().wrapping_add(position));
         }
     }
 
-    /// Appends an entry. The key must be absent.
-    pub fn push(&mut self, key: Key, entry: Entry) {
-        let position = self.len().try_into().expect("no machine holds 2^32 keys in one shard");
-        self.slots.push(Slot(key, entry));
-        let hash_at = |position: &u32| hash_of(&self.slots[*position as usize]);
-        self.positions.insert_unique(hash_at(&position), position, hash_at);
+    /// Appends an entry, and returns its copy of the key. The key must be absent.
+    pub fn push(&mut self, key: HashedKey<'_>, entry: Entry) -> &Key {
+        if self.len() >= self.index.capacity() {
+            self.rebuild_index();
+        }
+        let position = self.len();
+        self.index.insert(key.hash, position);
+        self.slots.push(Slot(Key::new(key.bytes), entry));
+        &self.slots[position].0
     }
 
     pub fn swap(&mut self, first: usize, second: usize) {
         if first != second {
-            self.forget_position(first);
-            self.change_position(second, first);
+            self.index.remove(first, |position| hash_of(&self.slots[position]));
             self.slots.swap(first, second);
-            let hash_at = |position: &u32| hash_of(&self.slots[*position as usize]);
-            self.positions.insert_unique(hash_of(&self.slots[second]), second as u32, hash_at);
+            self.index.relocate(hash_of(&self.slots[first]), second, first);
+            self.index.insert(hash_of(&self.slots[second]), second);
         }
     }
 
     /// Removes an entry. The last one takes its position.
     pub fn swap_remove(&mut self, position: usize) -> (Key, Entry) {
-        self.forget_position(position);
-        self.change_position(self.len() - 1, position);
+        self.index.remove(position, |position| hash_of(&self.slots[position]));
         let Slot(key, entry) = self.slots.swap_remove(position);
+        if let Some(moved) = self.slots.get(position) {
+            self.index.relocate(hash_of(moved), self.len(), position);
+        }
         if self.len() < self.slots.capacity() / 4 {
-            let capacity = self.len() + self.len() / 2;
-            self.slots.shrink_to(capacity);
-            self.positions.shrink_to(capacity, |&position| hash_of(&self.slots[position as usize]));
+            self.slots.shrink_to(self.len() + self.len() / 2);
+            self.rebuild_index();
         }
         (key, entry)
     }
 
-    fn forget_position(&mut self, position: usize) {
-        let hash = hash_of(&self.slots[position]);
-        if let Ok(found) = self.positions.find_entry(hash, |&other| other as usize == position) {
-            found.remove();
-        }
-    }
-
-    fn change_position(&mut self, from: usize, to: usize) {
-        let hash = hash_of(&self.slots[from]);
-        if let Some(position) = self.positions.find_mut(hash, |&other| other as usize == from) {
-            *position = to as u32;
-        }
+    #[cold]
+    fn rebuild_index(&mut self) {
+        self.index = Index::of(self.slots.iter().map(hash_of));
     }
 }
 
@@ -158,7 +155,7 @@ mod tests {
             let is_growing = step % 1_000 < 500;
             if model.is_empty() || (random.u8(..8) > 0) == is_growing {
                 model.push(format!("{step}.").repeat(step % 10 + 1));
-                table.push(Key::new(model[model.len() - 1].as_bytes()), entry.clone());
+                table.push(HashedKey::new(model[model.len() - 1].as_bytes()), entry.clone());
             } else {
                 let [first, second, third] = [(); 3].map(|()| random.usize(..model.len()));
                 model.swap(first, second);

@@ -263,7 +263,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             }
         }
         self.guard.discard(self.db, key);
-        self.guard.database_mut(self.db, key).insert(key, entry);
+        self.guard.insert(self.db, HashedKey::new(key), entry);
         self.guard.touch(self.db, key, 1);
     }
 

@@ -12,6 +12,8 @@ use super::frame::{ReadError, UnitBuffer, UnitKind, UnitReader};
 
 /// A batch ends with the unit that reaches this size of the file.
 const BATCH_BYTES: u64 = 512 << 10;
+/// Applying this many small units takes longer than a cache miss.
+const UNITS_AHEAD: usize = 2;
 const BATCHES: usize = 4;
 /// Nothing is read ahead of a larger batch, so that two huge units are never in memory at once.
 const MAX_SMALL_BATCH_BYTES: usize = 4 << 20;
@@ -50,7 +52,7 @@ impl Batch {
     }
 }
 
-/// Has the methods of a [`UnitReader`]. Its thread ends soon after it is dropped.
+/// Is used like a [`UnitReader`]. Its thread ends soon after it is dropped.
 pub struct ReadAhead {
     file: Arc<dyn DiskFile>,
     filled: Receiver<Batch>,
@@ -89,6 +91,12 @@ impl ReadAhead {
         self.taken += 1;
         self.offset = *end;
         Ok(Some((*kind, &self.batch.payloads.payload()[payload.clone()])))
+    }
+
+    /// A unit that will come soon, if it has been read.
+    pub fn upcoming(&self) -> Option<&[u8]> {
+        let unit = self.batch.units.get(self.taken + UNITS_AHEAD)?;
+        Some(&self.batch.payloads.payload()[unit.payload.clone()])
     }
 
     pub fn skip_damage(&mut self) -> io::Result<()> {

@@ -157,11 +157,12 @@ impl Recovery<'_> {
         let mut skipping_to_next_key = false;
         loop {
             let offset = units.offset();
+            units.upcoming().inspect(|unit| self.replay.prefetch(unit));
             let problem = match units.next_unit() {
                 Ok(Some((kind @ (UnitKind::ValuePart | UnitKind::ValueEnd), mut unit))) => {
                     let whole_unit = unit;
-                    skipping_to_next_key &=
-                        !matches!(Record::decode(&mut unit), Ok(Record::SelectKey { .. }));
+                    skipping_to_next_key = skipping_to_next_key
+                        && !matches!(Record::decode(&mut unit), Ok(Record::SelectKey { .. }));
                     if !skipping_to_next_key {
                         self.apply(name, offset, whole_unit)?;
                         within_value = kind == UnitKind::ValuePart;
@@ -279,10 +280,11 @@ impl Recovery<'_> {
 
     fn apply(&mut self, name: FileName, offset: u64, mut unit: &[u8]) -> Result<(), Error> {
         while !unit.is_empty() {
-            match Record::decode(&mut unit)
-                .map_err(ReplayError::from)
-                .and_then(|record| self.replay.apply_recovered(record))
-            {
+            let outcome = match Record::decode(&mut unit) {
+                Ok(record) => self.replay.apply_recovered(record),
+                Err(malformed) => Err(malformed.into()),
+            };
+            match outcome {
                 Ok(()) => {}
                 // During a repair, the record's key may have been lost in a gap.
                 Err(ReplayError::NoSuchKey)

@@ -272,6 +272,7 @@ impl Value {
     }
 
     /// Applies a record. It may come from a file or a client, so it is validated against the value.
+    #[inline]
     pub fn apply(
         &mut self,
         record: ValueRecord<'_>,

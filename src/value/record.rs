@@ -117,6 +117,7 @@ impl<'a> Record<'a> {
     }
 
     /// Reads one record off the front of `input`.
+    #[inline(always)]
     pub fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         let start = *input;
         Ok(match input.try_get_u8()? {
@@ -164,6 +165,7 @@ impl ValueSpec {
         }
     }
 
+    #[inline(always)]
     pub fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
         get_filter_spec(input).map(Self::Bloom)
     }
@@ -233,6 +235,7 @@ impl<'a> ValueRecord<'a> {
     }
 
     /// Reads one record off the front of `input`.
+    #[inline(always)]
     pub fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         Ok(match input.try_get_u8()? {
             tag::BEGIN_LOAD => Self::BeginLoad(DumpOrigin {
@@ -293,6 +296,7 @@ pub fn extend_add(out: &mut Vec<u8>, start: usize, count: u64, hashes: &[ItemHas
 }
 
 /// Reads the fields that follow `tag`. `generation` is 0 unless `tag::IN_GENERATION` came before.
+#[inline(always)]
 fn get_filter_record<'a>(
     tag: u8,
     generation: u64,
@@ -365,6 +369,7 @@ fn put_filter_spec(out: &mut Vec<u8>, spec: FilterSpec) {
     put_size(out, spec.first_size());
 }
 
+#[inline(always)]
 fn get_filter_spec(input: &mut &[u8]) -> Result<FilterSpec, Malformed> {
     let spec = match input.try_get_u8()? {
         spec_tag::NATIVE => FilterSpec::Native {
@@ -413,6 +418,7 @@ fn put_size(out: &mut Vec<u8>, size: SubFilterSize) {
     }
 }
 
+#[inline(always)]
 fn get_native_size(input: &mut &[u8]) -> Result<NativeSize, Malformed> {
     let size = NativeSize {
         capacity: input.try_get_u64_le()?,
@@ -440,6 +446,7 @@ fn put_parameters(out: &mut Vec<u8>, parameters: ChainParameters) {
     out.put_u64_le(parameters.seed);
 }
 
+#[inline(always)]
 fn get_parameters(input: &mut &[u8], in_window: bool) -> Result<ChainParameters, Malformed> {
     Ok(ChainParameters {
         error_rate: input.try_get_f64_le()?,

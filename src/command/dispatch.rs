@@ -15,7 +15,7 @@ use super::monitor::show_to_monitors;
 use super::session::{Attempts, EarlierScripts, HeldUp, Session};
 use super::shortage::explain_shortage;
 use super::timer::{CommandTimer, TimeSlice};
-use crate::keyspace::{HashedKey, Keyspace, ShardSet, lock_and_prefetch_items, prefetch_items};
+use crate::keyspace::{HashedKey, ShardSet, lock_and_prefetch_items, prefetch_items};
 use crate::resp::{Args, Replies, Requests};
 use crate::state::{ClientState, ServerState};
 
@@ -75,7 +75,7 @@ pub fn execute(
 /// The shards with which a request starts, outside a transaction.
 #[inline]
 fn first_shards(
-    keyspace: &Keyspace,
+    state: &ServerState,
     session: &Session,
     command: &Command,
     args: Args<'_>,
@@ -83,7 +83,12 @@ fn first_shards(
     if command.has(SHARD_BY_SHARD) {
         return ShardSet::NONE;
     }
+    let keyspace = &state.store.keyspace;
+    // Long scripts that took turns on different shards could keep a snapshot from ever having all.
+    // A monitor would see the commands of a script that runs again twice.
     let may_start_with_its_keys = command.has(SCRIPT)
+        && state.long_scripts.is_empty()
+        && state.monitors.is_empty()
         && !session.scripts_need_all_shards
         && session.attempts.conflicts == 0
         && command.keys(args).len() > 0;
@@ -241,7 +246,7 @@ impl Dispatcher<'_> {
         if let Some(lookahead) = self.prefetcher.next_lookahead(command, batch_length, requests) {
             lock_and_prefetch_items(keyspace, self.session.db, lookahead, effects);
         }
-        let shards = first_shards(keyspace, self.session, command, requests.get(0));
+        let shards = first_shards(self.state, self.session, command, requests.get(0));
         let _permit = gate::script_permit(self.state, command.flags)?;
         let mut guard = gate::lock(self.state, shards, command.flags, effects)?;
         gate::check_claims(self.state, command, requests.get(0))?;

@@ -9,7 +9,7 @@ use super::definition::{Command, KeyPositions};
 use super::flags::{
     ADMIN, AFTER_STARTUP, ALL_SHARDS, DELETE, DENY_OOM, EXCLUSIVE, FAST, Flags, HEALTH_CHECK,
     IMMEDIATE, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, NO_TOUCH, READ, SCRIPT,
-    SHARD_BY_SHARD, SUBSCRIBER, WRITE,
+    SHARD_BY_SHARD, SUBSCRIBER, UNREPEATABLE, WRITE,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
 use super::handlers::{
@@ -217,7 +217,7 @@ pub static COMMANDS: &[Command] = &[
 
     PUBSUB.command("subscribe", -2, NO_MULTI | SUBSCRIBER, Plain(channels::subscribe), "channel...", "Listens to channels"),
     PUBSUB.command("unsubscribe", -1, NO_MULTI | SUBSCRIBER, Plain(channels::unsubscribe), "[channel...]", "Stops listening to these channels, or to all"),
-    PUBSUB.command("publish", 3, FAST, Plain(channels::publish), "channel message", "Sends a message to this server's subscribers"),
+    PUBSUB.command("publish", 3, FAST | UNREPEATABLE, Plain(channels::publish), "channel message", "Sends a message to this server's subscribers"),
 
     SERVER.command("replicaof", 3, ADMIN | AFTER_STARTUP | ALL_SHARDS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>",
         "Makes this server a replica, or promotes it to primary"),

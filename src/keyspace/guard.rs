@@ -165,7 +165,7 @@ impl<'a> ShardGuard<'a> {
     }
 
     /// Like [`Self::try_extend_to_all`], but waits as long as it takes. Other threads give way, so
-    /// this cannot deadlock unless two threads call it at once.
+    /// this cannot deadlock unless two threads call it at once. Scripts take a lock to prevent that.
     pub fn extend_to_all(&mut self) {
         self.long_hold = Some(LongHold::begin(&self.keyspace.long_holds, ShardSet::ALL));
         let others = self.shards.others().indexes();

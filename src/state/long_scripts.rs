@@ -49,18 +49,22 @@ impl LongScripts {
         LongScript { scripts: self.clone(), status }
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.count.load(Relaxed) == 0
+    }
+
     /// Whether clients that would wait for a script get `BUSY` instead.
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.count.load(Relaxed) > 0
-            && self.running.lock().iter().any(|status| status.is_busy.load(Relaxed))
+        !self.is_empty() && self.running.lock().iter().any(|status| status.is_busy.load(Relaxed))
     }
 
     /// Asks all long scripts that have not written to end.
     pub fn kill(&self) -> Result<(), KillError> {
         let running = self.running.lock();
-        let readers = running.iter().filter(|status| !status.has_written.load(Relaxed));
-        match readers.map(|status| status.is_killed.store(true, Relaxed)).count() {
+        let unwritten = running.iter().filter(|status| !status.has_written.load(Relaxed));
+        match unwritten.map(|status| status.is_killed.store(true, Relaxed)).count() {
             0 if running.is_empty() => Err(KillError::NoneRunning),
             0 => Err(KillError::HasWritten),
             _ => Ok(()),

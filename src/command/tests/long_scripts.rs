@@ -3,6 +3,7 @@
 use std::thread;
 
 use super::*;
+use crate::keyspace::{LockMode, ShardGuard, WriteEffects};
 
 const ENDLESS: &str = "EVAL 'while true do end' 0";
 const BUSY: &str =
@@ -159,36 +160,62 @@ fn keys_apart<const N: usize>(server: &TestServer) -> [String; N] {
 }
 
 #[test]
-fn other_keys_are_served_while_a_script_runs_on_its_declared_keys() {
+fn other_keys_are_served_while_a_long_script_runs_but_other_scripts_wait() {
     let server = TestServer::new(&[PATIENT, &["--io-threads", "2"]].concat());
     let [own, other] = keys_apart(&server);
-    let add = r#"EVAL "return redis.call('bf.add', KEYS[1], 'b')" 1"#;
-    let undeclared = r#"EVAL "return redis.call('exists', ARGV[1])" 1"#;
     while_busy(&server, &format!("EVAL 'while true do end' 1 {own}"), || {
-        assert_eq!(server.run(&format!("BF.ADD {other} a; {add} {other}")), ":1 :1");
+        assert_eq!(server.run(&format!("BF.ADD {other} a")), ":1");
         assert_eq!(server.run(&format!("BF.ADD {own} a")), BUSY);
-        assert_eq!(server.run(&format!("{undeclared} {other} {own}")), BUSY);
+        assert_eq!(server.run(&format!("EVAL 'return 1' 1 {other}")), BUSY);
         assert_eq!(server.run("SCRIPT KILL"), "+OK");
     });
 }
 
+/// Runs `work` while other clients must wait for the key's shard.
+fn while_locked<T>(server: &TestServer, key: &str, work: impl FnOnce() -> T) -> T {
+    let keyspace = &server.state.store.keyspace;
+    let mut effects = WriteEffects::default();
+    let shard = keyspace.shard_of(key.as_bytes());
+    let mut guard = ShardGuard::lock(keyspace, shard, LockMode::Write, &mut effects);
+    guard.hold_long();
+    work()
+}
+
 #[test]
-fn a_script_that_has_written_waits_for_a_key_that_it_did_not_declare() {
-    let server = TestServer::new(&[PATIENT, &["--io-threads", "2"]].concat());
-    let [first, second] = keys_apart(&server);
-    let add_to_both =
-        "redis.call('bf.add', KEYS[1], 'a') return redis.call('bf.add', ARGV[1], 'a')";
-    while_busy(&server, &format!("EVAL 'while true do end' 1 {first}"), || {
-        thread::scope(|scope| {
-            let writer =
-                scope.spawn(|| server.run(&format!("EVAL {add_to_both:?} 1 {second} {first}")));
-            while server.run(&format!("EXISTS {second}")) != BUSY {}
-            assert!(!writer.is_finished());
-            assert_eq!(server.run("SCRIPT KILL"), "+OK");
-            assert_eq!(writer.join().unwrap(), ":1");
-        });
+fn a_script_that_has_done_nothing_runs_again_when_a_key_that_it_did_not_declare_is_free() {
+    let server = TestServer::new(&[]);
+    let [own, other] = keys_apart(&server);
+    let script = "redis.pcall('exists', ARGV[1]) return redis.pcall('bf.add', KEYS[1], 'a')";
+    let mut client = server.connect();
+    while_locked(&server, &other, || {
+        assert_eq!(client.run(&format!("EVAL 'return 7' 1 {own}")), ":7");
+        assert_eq!(client.run(&format!("EVAL {script:?} 1 {own} {other}")), "");
     });
-    assert_eq!(server.restarted(&[]).run(&format!("EXISTS {first} {second}")), ":2");
+    assert_eq!(client.await_replies(), ":1");
+}
+
+#[test]
+fn a_script_that_has_written_or_published_waits_for_a_key_that_it_did_not_declare() {
+    for (effect, messages) in [("'bf.add', KEYS[1], 'a'", 0), ("'publish', 'news', 'once'", 1)] {
+        let server = TestServer::new(&[]);
+        let [own, other] = keys_apart(&server);
+        let mut subscriber = server.connect();
+        subscriber.run("SUBSCRIBE news");
+        let script = format!("redis.call({effect}) return redis.call('bf.add', ARGV[1], 'a')");
+        thread::scope(|scope| {
+            let reply = while_locked(&server, &other, || {
+                let reply = scope.spawn(|| server.run(&format!("EVAL {script:?} 1 {own} {other}")));
+                // The check is held up once the script has begun to wait.
+                while !server.run(&format!("EXISTS {own}")).is_empty() {
+                    assert!(!reply.is_finished());
+                }
+                reply
+            });
+            assert_eq!(reply.join().unwrap(), ":1");
+        });
+        assert_eq!(subscriber.run("").matches("once").count(), messages);
+        assert_eq!(server.restarted(&[]).contents(), server.contents());
+    }
 }
 
 #[test]

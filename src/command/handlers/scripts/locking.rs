@@ -1,21 +1,22 @@
-//! Lets scripts on different keys run side by side, and keeps each atomic.
+//! Keeps a script atomic although it has not locked all shards.
 //!
 //! A script starts with the shards of its declared keys, and locks all others if it turns out to
 //! need any. It unlocks none before its end. Locking out of order could deadlock, so:
 //!
-//! - A script that has not written waits only briefly. If that fails, it is abandoned, and runs
-//!   again with all shards locked from the start.
-//! - A script that has written cannot run again, so it waits, and all others give way. Only one
-//!   script at a time may be in that position.
+//! - From its first write or `PUBLISH` on, a script holds `script_writer`. It may wait for any
+//!   shard, and all other threads give way.
+//! - Until then, it waits only briefly for a shard or for `script_writer`. If that fails, it is
+//!   abandoned, and runs again with all shards locked from the start.
 
 use std::time::Duration;
 
 use parking_lot::MutexGuard;
 
+use super::watchdog::Watchdog;
 use crate::command::context::Context;
 use crate::command::definition::Command;
 use crate::command::errors::{self, Result};
-use crate::command::flags::WRITE;
+use crate::command::flags::{UNREPEATABLE, WRITE};
 use crate::keyspace::ShardSet;
 use crate::resp::Args;
 
@@ -35,6 +36,7 @@ impl<'a> ScriptLocks<'a> {
     pub fn prepare(
         &mut self,
         context: &mut Context<'a, '_>,
+        watchdog: &mut Watchdog,
         command: &Command,
         args: Args<'_>,
     ) -> Result {
@@ -44,9 +46,9 @@ impl<'a> ScriptLocks<'a> {
             return Ok(());
         }
         if locked.with(command.shards(&state.store.keyspace, args)) != locked {
-            return self.lock_all_shards(context);
+            return self.lock_all_shards(context, watchdog);
         }
-        if command.has(WRITE) && self.writer.is_none() {
+        if command.has(WRITE | UNREPEATABLE) && self.writer.is_none() {
             let lock = &state.script_writer;
             let writer = lock.try_lock().or_else(|| lock.try_lock_for(WAIT_FOR_WRITER));
             self.writer = Some(writer.ok_or(errors::HELD_UP)?);
@@ -55,12 +57,16 @@ impl<'a> ScriptLocks<'a> {
     }
 
     #[cold]
-    fn lock_all_shards(&mut self, context: &mut Context<'_, '_>) -> Result {
+    fn lock_all_shards(
+        &mut self,
+        context: &mut Context<'_, '_>,
+        watchdog: &mut Watchdog,
+    ) -> Result {
         context.session.scripts_need_all_shards = true;
         if !context.guard.try_extend_to_all() {
             self.writer.as_ref().ok_or(errors::HELD_UP)?;
             context.begin_long_work();
-            context.guard.extend_to_all();
+            watchdog.pause_during(|| context.guard.extend_to_all());
         }
         Ok(())
     }

@@ -184,7 +184,9 @@ impl ScriptRun<'_, '_, '_> {
         let has_written = self.watchdog.has_written();
         context.caller = Caller::Script { may_write: self.may_write, has_written };
         let admitted = gate::admit(context.state, context.session, context.caller, command, args)?;
-        self.locks.prepare(context, command, args).map_err(|error| self.watchdog.end(error))?;
+        self.locks
+            .prepare(context, &mut self.watchdog, command, args)
+            .map_err(|error| self.watchdog.end(error))?;
         if command.has(WRITE) {
             while context.guard.change_bytes() > self.allowed_change_bytes {
                 if let Err(error) = context

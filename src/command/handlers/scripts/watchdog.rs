@@ -61,6 +61,13 @@ impl Watchdog {
         self.reviewed_at = COARSE_CLOCK.now().ok();
     }
 
+    /// Waiting for other clients takes none of the script's time.
+    pub fn pause_during(&mut self, wait: impl FnOnce()) {
+        let before = Instant::now();
+        wait();
+        self.started = self.started.map(|started| started + before.elapsed());
+    }
+
     pub fn has_written(&self) -> bool {
         self.has_written
     }

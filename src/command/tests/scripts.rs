@@ -31,6 +31,7 @@ fn errors_read_as_in_redis() {
             "return y",
             "ERR user_script:1: Script attempted to access nonexistent global variable 'y'",
         ),
+        ("redis.sha1hex()", "to string (expected string or number) script: "),
         ("error('mine')", "ERR user_script:1: mine script: "),
         ("error({err = 'MY own'})", "MY own script: "),
         ("return (", "ERR Error compiling script (new function): user_script:1: "),
@@ -191,6 +192,7 @@ fn the_memory_limit_covers_values_requests_and_replies() {
     for script in [
         "return #('a'):rep(2^29)",
         "local t = {} while true do t[#t + 1] = {} end",
+        "local t = {} for i = 1, 6e4 do t[i] = i end for i = 1, #t do t[i] = redis.sha1hex(i) end",
         &format!("{many} return t"),
         &format!("local s, x = ('a'):rep(2^20 * 1.5) {}", "x = s < s ".repeat(2_000)),
         &format!("{many} return redis.call('exists', unpack(t))"),

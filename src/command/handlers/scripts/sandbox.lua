@@ -108,6 +108,11 @@ end
 local function describe(problem)
     local line = failed_line or 1
     failed_line = nil
+    -- An error from sha1hex or log is mlua's, whose text ends in a traceback.
+    if type(problem) == "userdata" then
+        local cause = string.match(tostring(problem), "^[^\n]*")
+        problem = if string.find(cause, "^memory error") then "not enough memory" else cause
+    end
     return line, if type(problem) == "table" then problem else tostring(problem)
 end
 

@@ -16,7 +16,8 @@ use crate::state::{Digest, Script};
 
 /// If Lua uses more memory than this after a script, its garbage is collected at once.
 const GC_THRESHOLD_BYTES: usize = 2 << 20;
-/// A thread keeps this much bytecode loaded. Loaded, it must stay well below the threshold above.
+/// A thread keeps this much bytecode loaded. Its Lua values must stay well below
+/// [`GC_THRESHOLD_BYTES`].
 const MAX_LOADED_BYTES: usize = 128 << 10;
 /// What a loaded script counts as, at least.
 const MIN_LOADED_BYTES: usize = 512;
@@ -183,6 +184,7 @@ impl LuaVm {
                     stack.push_boolean(false);
                     stack.set_field(name);
                 }
+                stack.set_frozen(true);
             })?;
             self.lua.gc_collect()?;
         }

@@ -68,8 +68,10 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         let old = self.guard.get(self.db, key)?;
         let budget = &self.guard.keyspace.budget;
         let deadline = old.deadline;
-        let value = match Value::new(old.value.read().spec()) {
-            Ok(value) => value.overcommitted_if(budget.overcommits()),
+        let spec = old.value.read().spec();
+        let was_overcommitted = old.value.read().memory() < spec.memory();
+        let value = match Value::new(spec) {
+            Ok(value) => value.overcommitted_if(was_overcommitted || budget.overcommits()),
             Err(error) => return Some(Err(error)),
         };
         let cost = value.memory() + KEY_OVERHEAD + Key::heap_cost(key);

@@ -21,7 +21,9 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         return Ok(());
     };
     let value = Arc::clone(&entry.value);
-    let bytes = value.read().complete()?.memory();
+    // An overcommitted value takes time for all its size.
+    let reserved = value.read().spec().memory();
+    let bytes = value.read().complete()?.memory().max(reserved);
     let Some(keys) = claim_if_large(context, bytes, once((context.session.db, &args[0])))? else {
         return write_dump(&value, context.state, context.session, replies);
     };

@@ -65,3 +65,13 @@ fn an_overcommitted_filter_that_cannot_turn_dense_refuses_new_items_and_keeps_th
     );
     assert_eq!(server.restarted(OVERCOMMIT).contents(), server.contents());
 }
+
+#[test]
+fn an_overcommitted_filter_gets_no_memory_or_time_beyond_the_limit() {
+    let server = TestServer::new(&[OVERCOMMIT, &["--maxmemory", "1mb"]].concat());
+    server.run("BF.RESERVE f 1e-20 4000000000; CONFIG SET bf-overcommit no");
+    assert_eq!(server.run("BF.CLEAR f; MEMORY USAGE f"), "+OK :256");
+    // Reading the filter for each of these would take many minutes.
+    let replies = server.run(&format!("MULTI; {} EXEC", "BF.MERGE f f; BF.MERGE g f;".repeat(200)));
+    assert_eq!(replies.matches("-OOM the filter needs").count(), 400);
+}

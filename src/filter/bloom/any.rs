@@ -18,7 +18,8 @@ use crate::filter::error::{ApplyError, Error};
 use crate::filter::hash::ItemHash;
 use crate::memory::{MemoryAccount, Storage, prefetch, prefetch_all};
 
-/// A reserve of this size is allocated at once, so that the system can refuse it in time.
+/// A client's new filter that is charged this much starts dense, so that the system can refuse it
+/// before it has any items.
 const MIN_EAGER_BYTES: u64 = 64 << 20;
 
 /// The larger variants are boxed, so that they do not make every filter larger.
@@ -183,7 +184,7 @@ impl BloomFilter {
     }
 
     /// Adds the item for which [`Self::prepare`] returned `hash`, and returns whether it was absent.
-    /// Returns `None`, with no item added, if that takes a batch: to grow, or to report an error.
+    /// Returns `None`, with no item added, if a batch must do it or report the error.
     #[inline]
     pub fn add_prepared(
         &mut self,

@@ -374,8 +374,8 @@ pub fn can_be_compact(size: NativeSize) -> bool {
     size.capacity <= u32::MAX.into()
 }
 
-/// A list doubles up to about a quarter of the dense form. Each list that it has outgrown may leave
-/// a gap among other filters' lists, and a reserve is charged nothing for those.
+/// A list doubles up to about a quarter of the dense form. Outgrown lists leave gaps in the heap,
+/// which must stay small because the budget cannot refuse a reserved filter its dense form.
 fn max_entries(size: NativeSize) -> usize {
     let bytes = size.bytes() as usize;
     let max_bytes = (bytes / 4).max(LINE_BYTES.min(bytes / 2));

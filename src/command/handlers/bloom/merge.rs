@@ -30,6 +30,12 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         value.complete().map_err(|cause| cannot_merge(&cause))?;
         check_mergeable(value.bloom()?, spec).map_err(|cause| cannot_merge(&cause))?;
     }
+    // Reading a filter takes time for all its size, even if it is overcommitted. So the union's
+    // memory is asked for first.
+    let held = guards[0].memory();
+    if held < spec.memory() {
+        Reservation::take(context.guard, b"", spec.memory() - if exists { held } else { 0 })?;
+    }
     let db = context.session.db;
     let bytes = spec.memory().saturating_mul(values.len() as u64);
     if let Some(keys) = claim_if_large(context, bytes, args.iter().map(|key| (db, key)))? {

@@ -1,8 +1,8 @@
 //! The gate: the checks that all commands share, which decide whether a caller may run one now.
 //!
 //! Each request passes [`admit`], whether it comes from a client, a transaction or a script. A
-//! batch (consecutive adds, or consecutive lookups, on one key) passes it once. A handler can only
-//! be called with the [`Admitted`] that it returns.
+//! batch (consecutive adds, or consecutive lookups, on one key) passes it once, and a scattered
+//! batch once for each request. A handler can only be called with the [`Admitted`] that it returns.
 //!
 //! [`lock`] checks the conditions that can change until the shards are locked: the role, the log's
 //! health and the number of good replicas. [`admit`] checks the role again for each command of a

@@ -107,7 +107,7 @@ impl ReadAhead {
     }
 }
 
-/// Recovery gives a batch back before it takes each one, so it starts by adding one to those here.
+/// Recovery hands in an empty batch before it takes the first, so this starts with one fewer.
 fn read_batches(
     mut reader: UnitReader,
     filled: &Sender<Batch>,

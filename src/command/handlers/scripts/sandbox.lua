@@ -92,15 +92,20 @@ setmetatable(base, freeze({
 base._G = base
 
 local failed_line
--- Sees a script's error while the script is still on the call stack.
-local function locate(problem)
-    for level = 1, 32 do
+local function find_failed_line()
+    for level = 3, 34 do
         local source, line = frame_info(level, "sl")
         if source == "user_script" then
             failed_line = line
             break
         end
     end
+end
+
+-- Sees a script's error while the script is still on the call stack. The script may have left no
+-- memory for finding the line, and that must not replace its error.
+local function locate(problem)
+    pcall(find_failed_line)
     return problem
 end
 

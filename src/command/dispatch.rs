@@ -10,7 +10,7 @@ use super::definition::{Command, Handler};
 use super::errors::{self, Error};
 use super::flags::{Flags, IMMEDIATE, MAY_BE_LONG, READ, SCRIPT, SHARD_BY_SHARD};
 use super::gate::{self, Admitted, Denied};
-use super::gather::{CommandCache, Prefetcher, gather, gather_scattered};
+use super::gather::{CommandCache, Prefetcher, gather, gather_scattered, key_of_large_add};
 use super::monitor::show_to_monitors;
 use super::session::{Attempts, EarlierScripts, HeldUp, Session};
 use super::shortage::explain_shortage;
@@ -246,6 +246,14 @@ impl Dispatcher<'_> {
         if let Some(lookahead) = self.prefetcher.next_lookahead(command, batch_length, requests) {
             lock_and_prefetch_items(keyspace, self.session.db, lookahead, effects);
         }
+        // Threads that add to one filter wait for its memory before they lock it, and so side by side.
+        let shared_key =
+            key_of_large_add(command, requests.get(0)).filter(|&key| keyspace.note_large_add(key));
+        if let Some((last_key, prefetcher)) = self.session.add_prefetcher
+            && shared_key.is_some_and(|key| key.hash() == last_key)
+        {
+            prefetcher.prefetch(requests.get(0).skip(2).iter());
+        }
         let shards = first_shards(self.state, self.session, command, requests.get(0));
         let _permit = gate::script_permit(self.state, command.flags)?;
         let mut guard = gate::lock(self.state, shards, command.flags, effects)?;
@@ -258,6 +266,12 @@ impl Dispatcher<'_> {
             caller: Caller::Client,
         };
         call(&mut context, admitted, requests.slice(0..batch_length), self.replies);
+        if let Some(key) = shared_key {
+            let entry = context.get(&requests.get(0)[1]);
+            let prefetcher =
+                entry.and_then(|entry| entry.value.read().bloom().ok()?.add_prefetcher());
+            self.session.add_prefetcher = prefetcher.map(|prefetcher| (key.hash(), prefetcher));
+        }
         drop(guard);
         if let Some(continuation) = handler_buffers.continuation.take() {
             let unlocked = Unlocked {

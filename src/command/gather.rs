@@ -2,13 +2,17 @@
 //! their cache misses overlap.
 
 use super::definition::Command;
+use super::flags::WRITE;
 use super::table::find_command;
-use crate::keyspace::PREFETCH_LOOKAHEAD;
+use crate::keyspace::{HashedKey, PREFETCH_LOOKAHEAD};
 use crate::resp::{Args, Requests, same_bytes};
 
 /// A batch of at least this many requests overlaps enough cache misses by itself, and needs no
 /// [`Prefetcher`].
 const MIN_SELF_PREFETCHING_BATCH: usize = 8;
+
+/// An add of fewer items locks its shard only briefly.
+const MIN_LARGE_ADD: usize = 128;
 
 /// Returns the length of the batch that starts with the first request, whose command is `first`. An
 /// add or a check is batched with the well-formed requests directly after it that have the same
@@ -112,6 +116,13 @@ impl Prefetcher {
         let key_and_item = |args: Args<'a>| args.get(1).zip(args.get(2));
         (length > batch_length).then(|| requests.slice(0..length).iter().filter_map(key_and_item))
     }
+}
+
+/// The key of a batch that adds many items with each request.
+#[inline]
+pub fn key_of_large_add<'a>(command: &Command, args: Args<'a>) -> Option<HashedKey<'a>> {
+    let is_large_add = args.len() > MIN_LARGE_ADD && command.is_batched() && command.has(WRITE);
+    args.get(1).filter(|_| is_large_add).map(HashedKey::new)
 }
 
 /// Visits the well-formed adds and checks directly after the first request, whose command is

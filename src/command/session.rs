@@ -7,7 +7,8 @@ use super::deferred::DeferredCall;
 use super::errors;
 use super::flags::Flags;
 use crate::config::Db;
-use crate::keyspace::{ShardSet, Watch};
+use crate::filter::bloom::AddPrefetcher;
+use crate::keyspace::{KeyHash, ShardSet, Watch};
 use crate::resp::{Protocol, Replies};
 use crate::state::{
     Activity, Client, ClientType, PendingBytes, Permit, ServerState, Subscriptions, Traffic,
@@ -65,6 +66,8 @@ pub struct Session {
     pub(super) earlier_scripts: EarlierScripts,
     /// One of the client's scripts has used a key that it did not declare, so others likely will.
     pub(super) scripts_need_all_shards: bool,
+    /// From the client's last large add, for its next one to the same key.
+    pub(super) add_prefetcher: Option<(KeyHash, AddPrefetcher)>,
     pub(super) long_work_permit: Option<Permit>,
     /// Moves the thread's other connections to another thread.
     pub(super) hand_off_thread: fn(),
@@ -106,6 +109,7 @@ impl Session {
             attempts: Attempts::default(),
             earlier_scripts: EarlierScripts::default(),
             scripts_need_all_shards: false,
+            add_prefetcher: None,
             long_work_permit: None,
             hand_off_thread,
             is_blocked: false,

@@ -1,6 +1,6 @@
 //! Taking the locks of a set of shards.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
@@ -11,6 +11,10 @@ use super::shard::{ShardData, ShardSet};
 /// How often a thread that waits for a shard looks whether its holder has become a long one, and
 /// how often a background thread tries such a shard again.
 const RECHECK_AFTER: Duration = Duration::from_millis(1);
+
+/// A batch of a thousand items finishes well within this time. A thread that sleeps instead wakes so
+/// late that the holder has taken the lock again.
+const SPIN_FOR: Duration = Duration::from_micros(150);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LockMode {
@@ -55,11 +59,7 @@ pub fn try_lock_shards(
 ) -> Option<ShardLocks<'_>> {
     let mut locks = ShardLocks::new();
     for shard in shards.indexes() {
-        let data = &keyspace.shards[shard].data;
-        let lock = match mode {
-            LockMode::Read => data.try_read().map(ShardLock::Read),
-            LockMode::Write => data.try_write().map(ShardLock::Write),
-        };
+        let lock = lock_if_free(keyspace, shard, mode);
         locks.push(lock.or_else(|| wait_for_short_hold(keyspace, shard, mode))?);
     }
     Some(locks)
@@ -93,8 +93,25 @@ pub fn lock_patiently(keyspace: &Keyspace, shard: usize, mode: LockMode) -> Shar
     }
 }
 
+#[inline]
+fn lock_if_free(keyspace: &Keyspace, shard: usize, mode: LockMode) -> Option<ShardLock<'_>> {
+    let data = &keyspace.shards[shard].data;
+    match mode {
+        LockMode::Read => data.try_read().map(ShardLock::Read),
+        LockMode::Write => data.try_write().map(ShardLock::Write),
+    }
+}
+
 #[cold]
 fn wait_for_short_hold(keyspace: &Keyspace, shard: usize, mode: LockMode) -> Option<ShardLock<'_>> {
+    let started = Instant::now();
+    while !keyspace.long_holds.includes(shard) && started.elapsed() < SPIN_FOR {
+        std::hint::spin_loop();
+        let is_free = !keyspace.shards[shard].data.is_locked_exclusive();
+        if let Some(lock) = is_free.then(|| lock_if_free(keyspace, shard, mode)).flatten() {
+            return Some(lock);
+        }
+    }
     while !keyspace.long_holds.includes(shard) {
         let lock = lock_briefly(keyspace, shard, mode);
         if lock.is_some() {

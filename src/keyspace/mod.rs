@@ -165,6 +165,14 @@ impl Keyspace {
         HashedKey::new(key).into()
     }
 
+    /// Notes that this thread begins a large add to the key's shard, and returns whether the last
+    /// one there came from another thread.
+    pub fn note_large_add(&self, key: HashedKey<'_>) -> bool {
+        thread_local!(static MARKER: u8 = const { 0 });
+        let this_thread = MARKER.with(|marker| std::ptr::from_ref(marker).addr());
+        self.shards[key.shard()].last_adder.swap(this_thread, Relaxed) != this_thread
+    }
+
     /// Returns the number of changes since startup. This locks each shard in turn.
     pub fn changes(&self) -> u64 {
         self.shards.iter().map(|shard| shard.data.read().changes).sum()

@@ -1,6 +1,7 @@
 //! One shard of the keyspace, and sets of shards.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use parking_lot::RwLock;
 
@@ -56,6 +57,8 @@ impl From<HashedKey<'_>> for ShardSet {
 pub struct Shard {
     pub data: RwLock<ShardData>,
     pub watchers: Arc<Watchers>,
+    /// Tells which thread has last begun a large batch of adds here.
+    pub last_adder: AtomicUsize,
 }
 
 #[derive(Default)]

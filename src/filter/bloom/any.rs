@@ -8,6 +8,7 @@ use super::chain::Filter;
 use super::classic::{ClassicFilter, Funnel};
 use super::compact::{CompactFilter, Declined};
 use super::observer::FilterObserver;
+use super::prefetcher::AddPrefetcher;
 use super::record::FilterRecord;
 use super::sparse::SparseEntry;
 use super::spec::FilterSpec;
@@ -170,6 +171,10 @@ impl BloomFilter {
             Self::Classic(filter) => filter.prepare(item),
             Self::Windowed(_) => None,
         }
+    }
+
+    pub fn add_prefetcher(&self) -> Option<AddPrefetcher> {
+        if let Self::Native(filter) = self { AddPrefetcher::of(filter) } else { None }
     }
 
     /// Whether the item for which [`Self::prepare`] returned `hash` may be in the filter.

@@ -10,6 +10,7 @@
 //! - `sub_filter_info` describes a sub-filter, `record` a change, and `observer` who is told of it.
 //! - `batch` probes many items at once, `sweep` many sub-filters, and `chain` is the scalable filter.
 //! - `compact` is a native filter that holds little, and `sparse` its list of bits.
+//! - `prefetcher` loads a chain's lines before it is locked.
 //! - `window` and `classic` are the other two kinds of filter.
 //! - `spec`, `summary`, `any` and `merge` work on a filter of any kind.
 
@@ -26,6 +27,7 @@ mod observer;
 mod options;
 mod parameters;
 mod pass;
+mod prefetcher;
 mod record;
 mod sizing;
 mod sparse;
@@ -46,6 +48,7 @@ pub use merge::{Overfull, Union, check_mergeable, count_ones};
 pub use observer::FilterObserver;
 pub use options::Options;
 pub use parameters::{ChainParameters, GENERATIONS};
+pub use prefetcher::AddPrefetcher;
 pub use record::FilterRecord;
 pub use sizing::NativeSize;
 pub use spec::{FilterRequest, FilterSpec};

@@ -168,7 +168,8 @@ def many_mappings() -> Result:
     """Reserves more large filters than a process may have mappings by default. The figure is the time of the restart."""
     with tempfile.TemporaryDirectory() as directory:
         problems = []
-        with start("--maxmemory", "0", directory=directory) as server:
+        # In the native layout, these empty filters would be sparse and have no mapping.
+        with start("--maxmemory", "0", "--bf-layout", "redisbloom", directory=directory) as server:
             control = Connection(server.port)
             for batch in batches(numbered(encode("BF.RESERVE", NUMBER, 0.01, 1_600_000), range(MAPPED_FILTERS))):
                 if error := first_error(control.pipeline(batch)):

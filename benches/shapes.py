@@ -10,11 +10,13 @@ NUMBER = "########"
 BYTES_PER_ITEM = 1.35
 # With this many items for each page of 4 KiB, 98% of a filter's pages are written.
 ITEMS_PER_PAGE = 4
+# With this many, a filter of up to 20 kB is no longer sparse.
+MIN_DENSE_ITEMS = 300
 
 
 def written(size: int, key: str = NUMBER) -> bytes:
     """Returns the request that creates a filter of about this many bytes, and makes its pages resident."""
-    items = range(ITEMS_PER_PAGE * (size // 4096 + 1))
+    items = range(max(ITEMS_PER_PAGE * (size // 4096 + 1), MIN_DENSE_ITEMS))
     return encode_with_items("BF.INSERT", key, "CAPACITY", int(size / BYTES_PER_ITEM), "ITEMS", items=items)
 
 

@@ -212,6 +212,15 @@ fn format_version_2_loads_completely() {
 }
 
 #[test]
+fn format_version_3_loads_completely() {
+    let (server, _directory) = open_fixture("format-3");
+    for (key, members) in [("default", 5), ("reserved", 20), ("filled", 90)] {
+        assert_eq!(count_found(&server, 0, key, 0..1_000), members, "{key}");
+        assert_eq!(count_found(&server, 0, key, 0..members as u32), members, "{key}");
+    }
+}
+
+#[test]
 fn every_layout_and_dump_of_version_1_loads_completely() {
     let (server, _directory) = open_fixture("format-1-layouts");
     let dump = |name: &str| fs::read(Path::new(DATA).join("dumps-1").join(name)).unwrap();

@@ -116,7 +116,7 @@ local function describe(problem)
     -- An error from sha1hex or log is mlua's, whose text ends in a traceback.
     if type(problem) == "userdata" then
         local cause = string.match(tostring(problem), "^[^\n]*")
-        problem = if string.find(cause, "^memory error") then "not enough memory" else cause
+        problem = if string.find(cause, "memory error") then "not enough memory" else cause
     end
     return line, if type(problem) == "table" then problem else tostring(problem)
 end

@@ -8,7 +8,8 @@ use super::call::{MAX_QUICK_BYTES, call};
 use super::context::{Caller, Context, Unlocked};
 use super::definition::{Command, Handler};
 use super::errors::{self, Error};
-use super::flags::{Flags, IMMEDIATE, MAY_BE_LONG, READ, SCRIPT, SHARD_BY_SHARD};
+use super::first_locks::first_locks;
+use super::flags::{Flags, IMMEDIATE, MAY_BE_LONG, READ};
 use super::gate::{self, Admitted, Denied};
 use super::gather::{CommandCache, Prefetcher, gather, gather_scattered, key_of_large_add};
 use super::monitor::show_to_monitors;
@@ -70,33 +71,6 @@ pub fn execute(
     dispatcher.stop_timer();
     dispatcher.session.long_work_permit = None;
     dispatcher.consumed
-}
-
-/// The shards with which a request starts, outside a transaction.
-#[inline]
-fn first_shards(
-    state: &ServerState,
-    session: &Session,
-    command: &Command,
-    args: Args<'_>,
-) -> ShardSet {
-    if command.has(SHARD_BY_SHARD) {
-        return ShardSet::NONE;
-    }
-    let keyspace = &state.store.keyspace;
-    // Long scripts that took turns on different shards could keep a snapshot from ever having all.
-    // A monitor would see the commands of a script that runs again twice.
-    let may_start_with_its_keys = command.has(SCRIPT)
-        && state.long_scripts.is_empty()
-        && state.monitors.is_empty()
-        && !session.scripts_need_all_shards
-        && session.attempts.conflicts == 0
-        && command.keys(args).len() > 0;
-    if may_start_with_its_keys {
-        command.shards_of_keys(keyspace, args)
-    } else {
-        command.shards(keyspace, args)
-    }
 }
 
 /// The state of one call of [`execute`].
@@ -254,9 +228,9 @@ impl Dispatcher<'_> {
         {
             prefetcher.prefetch(requests.get(0).skip(2).iter());
         }
-        let shards = first_shards(self.state, self.session, command, requests.get(0));
+        let (shards, flags) = first_locks(self.state, self.session, command, requests.get(0));
         let _permit = gate::script_permit(self.state, command.flags)?;
-        let mut guard = gate::lock(self.state, shards, command.flags, effects)?;
+        let mut guard = gate::lock(self.state, shards, flags, effects)?;
         gate::check_claims(self.state, command, requests.get(0))?;
         let mut context = Context {
             state: self.state,

@@ -6,7 +6,8 @@
 //!
 //! The layers, from the top:
 //!
-//! - `dispatch` runs a connection's requests. `gather` groups them into batches.
+//! - `dispatch` runs a connection's requests. `gather` groups them into batches, and `first_locks`
+//!   chooses their shards.
 //! - `table` lists the commands, and `handlers` implements them. `steps` serves those that work
 //!   on large values.
 //! - `gate` decides whether a command may run, and `call` calls its handler. `timer`, `slow_log`
@@ -23,6 +24,7 @@ mod deferred;
 mod definition;
 mod dispatch;
 mod errors;
+mod first_locks;
 mod flags;
 mod gate;
 mod gather;

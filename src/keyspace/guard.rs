@@ -154,6 +154,11 @@ impl<'a> ShardGuard<'a> {
         self.shards
     }
 
+    #[inline]
+    pub fn mode(&self) -> LockMode {
+        self.mode
+    }
+
     /// Locks all other shards too. That is out of order, so it waits only briefly for each. Returns
     /// false, with nothing changed, if that was not enough.
     #[must_use]

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ahash::AHashMap;
 use parking_lot::RwLock;
@@ -37,9 +39,30 @@ pub struct Script {
     pub digest: Digest,
     /// Only ever the compiler's own output: Luau does not check bytecode.
     pub bytecode: Vec<u8>,
+    has_run: AtomicBool,
+    has_had_effects: AtomicBool,
 }
 
 impl Script {
+    pub fn new(digest: Digest, bytecode: Vec<u8>) -> Self {
+        Self { digest, bytecode, has_run: false.into(), has_had_effects: false.into() }
+    }
+
+    /// Call after each run, with whether it came to a command that writes or publishes.
+    pub fn note_run(&self, had_effects: bool) {
+        // Storing only what is new keeps this cache line shared between threads.
+        for (flag, is_due) in [(&self.has_had_effects, had_effects), (&self.has_run, true)] {
+            if is_due && !flag.load(Relaxed) {
+                flag.store(true, Relaxed);
+            }
+        }
+    }
+
+    /// Whether it has run, and so far only read.
+    pub fn has_only_read(&self) -> bool {
+        self.has_run.load(Relaxed) && !self.has_had_effects.load(Relaxed)
+    }
+
     /// How much of `lua-memory-limit` this script may use. The time limit is checked only at calls
     /// and loops, and between two checks every instruction could compare strings that fill the
     /// memory. So a longer script gets less memory.

@@ -251,3 +251,24 @@ fn scripts_that_reach_for_each_others_keys_stay_atomic() {
     assert_eq!(counts, Vec::from_iter(0..keys.len() * ROUNDS));
     assert_eq!(server.restarted(&[]).contents(), server.contents());
 }
+
+#[test]
+fn a_script_that_has_only_read_shares_its_keys_and_can_still_write() {
+    let server = TestServer::new(&[]);
+    let script = "if ARGV[1] == 'add' then return redis.pcall('bf.add', KEYS[1], 'a') end \
+                  return redis.call('bf.exists', KEYS[1], 'a')";
+    let digest: String = server.call(cmd("SCRIPT").arg("LOAD").arg(script)).unwrap();
+    let [check, add] = ["check", "add"].map(|what| format!("EVALSHA {digest} 1 f {what}"));
+    let mut client = server.connect();
+    assert_eq!(client.run(&check), ":0");
+    let keyspace = &server.state.store.keyspace;
+    let mut effects = WriteEffects::default();
+    let mut reader =
+        ShardGuard::lock(keyspace, keyspace.shard_of(b"f"), LockMode::Read, &mut effects);
+    reader.hold_long();
+    assert_eq!(client.run(&format!("{check}; {add}")), ":0");
+    drop(reader);
+    assert_eq!(client.await_replies(), ":1");
+    assert_eq!(client.run(&format!("{add}; {check}")), ":0 :1");
+    assert_eq!(server.restarted(&[]).run("BF.EXISTS f a"), ":1");
+}

@@ -21,7 +21,7 @@ pub fn compile(scripts: &ScriptCache, source: &[u8], retention: Retention) -> Re
     let script = match cached {
         Some(script) if retention == Retention::Evictable => return Ok(script),
         Some(script) => script,
-        None => Arc::new(Script { digest, bytecode: compile_to_bytecode(source)? }),
+        None => Arc::new(Script::new(digest, compile_to_bytecode(source)?)),
     };
     if scripts.insert(&script, retention) || retention == Retention::Evictable {
         Ok(script)

@@ -7,17 +7,20 @@
 //!   shard, and all other threads give way.
 //! - Until then, it waits only briefly for a shard or for `script_writer`. If that fails, it is
 //!   abandoned, and runs again with all shards locked from the start.
+//!
+//! A script that has so far only read starts with read locks. It runs again in the same way if it
+//! does write after all.
 
 use std::time::Duration;
 
 use parking_lot::MutexGuard;
 
 use super::watchdog::Watchdog;
-use crate::command::context::Context;
+use crate::command::context::{Caller, Context};
 use crate::command::definition::Command;
 use crate::command::errors::{self, Result};
 use crate::command::flags::{UNREPEATABLE, WRITE};
-use crate::keyspace::ShardSet;
+use crate::keyspace::{LockMode, ShardSet};
 use crate::resp::Args;
 
 /// How long a script waits for another that is writing.
@@ -27,6 +30,8 @@ const WAIT_FOR_WRITER: Duration = Duration::from_millis(1);
 pub struct ScriptLocks<'a> {
     /// The right to write without having all shards.
     writer: Option<MutexGuard<'a, ()>>,
+    /// The script has come to a command that writes or publishes.
+    pub has_met_effect: bool,
 }
 
 impl<'a> ScriptLocks<'a> {
@@ -41,6 +46,12 @@ impl<'a> ScriptLocks<'a> {
         args: Args<'_>,
     ) -> Result {
         let state = context.state;
+        let has_effect = command.has(WRITE | UNREPEATABLE);
+        self.has_met_effect |= has_effect;
+        let may_write = matches!(context.caller, Caller::Script { may_write: true, .. });
+        if has_effect && may_write && context.guard.mode() == LockMode::Read {
+            return Err(errors::HELD_UP);
+        }
         let locked = context.guard.shards();
         if locked == ShardSet::ALL {
             return Ok(());
@@ -48,7 +59,7 @@ impl<'a> ScriptLocks<'a> {
         if locked.with(command.shards(&state.store.keyspace, args)) != locked {
             return self.lock_all_shards(context, watchdog);
         }
-        if command.has(WRITE | UNREPEATABLE) && self.writer.is_none() {
+        if has_effect && self.writer.is_none() {
             let lock = &state.script_writer;
             let writer = lock.try_lock().or_else(|| lock.try_lock_for(WAIT_FOR_WRITER));
             self.writer = Some(writer.ok_or(errors::HELD_UP)?);

@@ -96,6 +96,7 @@ pub fn run_script(
     };
     let outcome = script_run.evaluate(vm, invocation, allowance, replies.protocol);
     let ScriptRun { has_returned, watchdog, locks, .. } = script_run;
+    invocation.script.note_run(locks.has_met_effect);
     drop(locks);
     if watchdog.is_long() {
         context.begin_long_work();

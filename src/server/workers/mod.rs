@@ -33,8 +33,8 @@ const STACK_BYTES: usize = 8 << 20;
 const ROUND: Duration = Duration::from_millis(200);
 /// A connection that works for longer has handed its thread off.
 const MAX_COUNTED_TIME: Duration = Duration::from_millis(20);
-/// With less load from this machine's own clients, threads need not give way to them.
-const MIN_LOCAL_LOAD: f64 = 0.5;
+/// Less load says nothing about how many threads are best.
+const MIN_TELLING_LOAD: f64 = 0.5;
 
 #[repr(align(128))]
 struct Worker {
@@ -122,11 +122,15 @@ impl Workers {
             let loads =
                 Vec::from_iter(self.all.iter().map(|worker| take(&worker.busy_nanoseconds)));
             let local: f64 = self.all.iter().map(|worker| take(&worker.local_nanoseconds)).sum();
-            let is_mostly_local = local >= MIN_LOCAL_LOAD.max(loads.iter().sum::<f64>() / 2.0);
+            let total: f64 = loads.iter().sum();
             let before = self.in_use.load(Relaxed);
-            let in_use = match spare_cores.measure().filter(|_| is_mostly_local) {
-                Some(cores) => threads_beside_clients(before, self.all.len(), cores),
-                None => self.all.len(),
+            let in_use = match spare_cores.measure() {
+                // After a pause, the same clients are likely to come back.
+                _ if total < MIN_TELLING_LOAD => before,
+                Some(cores) if local > total / 2.0 => {
+                    threads_beside_clients(before, self.all.len(), cores)
+                }
+                _ => self.all.len(),
             };
             self.in_use.store(in_use, Relaxed);
             self.round.fetch_add(1, Relaxed);

@@ -215,9 +215,10 @@ fn format_version_2_loads_completely() {
 fn format_version_3_loads_completely() {
     let (server, _directory) = open_fixture("format-3");
     for (key, members) in [("default", 5), ("reserved", 20), ("filled", 90)] {
-        assert_eq!(count_found(&server, 0, key, 0..1_000), members, "{key}");
-        assert_eq!(count_found(&server, 0, key, 0..members as u32), members, "{key}");
+        assert_eq!(count_found(&server, 0, key, 0..members), members as usize, "{key}");
     }
+    // The number of false positives shows that the bits are unchanged.
+    assert_eq!(count_found(&server, 0, "filled", 90..1_000), 3);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::Client;
+use super::client::{Client, ClientState};
 use super::push::PushMessage;
 
 /// What a subscription costs beside the two copies of the channel's name.
@@ -82,7 +82,8 @@ impl Channels {
             let message =
                 PushMessage::Message { channel: channel.into(), payload: payload.into() }.into();
             subscribers.values().for_each(|client| client.push(&message));
-            subscribers.len()
+            // One that is too far behind stays listed until its connection has ended.
+            subscribers.values().filter(|client| client.state() != ClientState::Closing).count()
         })
     }
 }

@@ -49,8 +49,8 @@ pub const NEEDS_DISK_SPACE: Flags = 1 << 16;
 pub const AFTER_STARTUP: Flags = 1 << 17;
 /// Only asks about a key, and so does not reset its idle time.
 pub const NO_TOUCH: Flags = 1 << 18;
-/// Turns out to be long only while it runs, when it can no longer wait. The table adds it to scripts,
-/// and every transaction has it.
+/// Turns out to be long only while it runs, when it can no longer wait. The table adds it to
+/// scripts, and every transaction has it.
 pub const MAY_BE_LONG: Flags = 1 << 19;
 /// Has an effect beside the keyspace, so a script that has called it cannot be run again.
 pub const UNREPEATABLE: Flags = 1 << 20;

@@ -1,6 +1,7 @@
 //! The keys of all databases and their values, split into shards by the hash of the key.
 //!
-//! - `key`, `stored_value`, `usage`, `index`, `table`, `database`, `watchers` and `shard` hold the data.
+//! - `key`, `stored_value`, `usage`, `index`, `table`, `database`, `watchers` and `shard` hold the
+//!   data.
 //! - `guard` locks a set of shards, through `locks`, and appends the changes made under it to the
 //!   log. `long_hold` marks the shards that are not worth waiting for.
 //! - `reader`, `writer`, `watch`, `prefetch`, `expiry`, `key_snapshot` and `replay` work through a

@@ -1,8 +1,8 @@
 //! A native filter that has not grown and holds little, in as few bytes as possible.
 //!
 //! With a filter for each user, most filters are of this kind. It starts in the sparse form, and
-//! turns dense when its list gets long. It gives the answers of a [`Filter`], and becomes one when it
-//! outgrows both forms.
+//! turns dense when its list gets long. It gives the answers of a [`Filter`], and becomes one when
+//! it outgrows both forms.
 
 use std::cell::RefCell;
 use std::ops::Range;

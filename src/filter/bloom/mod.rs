@@ -8,7 +8,8 @@
 //!   the loops over many items.
 //! - `options`, `sizing` and `parameters` turn an error rate and a capacity into sub-filter sizes.
 //! - `sub_filter_info` describes a sub-filter, `record` a change, and `observer` who is told of it.
-//! - `batch` probes many items at once, `sweep` many sub-filters, and `chain` is the scalable filter.
+//! - `batch` probes many items at once, `sweep` many sub-filters, and `chain` is the scalable
+//!   filter.
 //! - `compact` is a native filter that holds little, and `sparse` its list of bits.
 //! - `prefetcher` loads a chain's lines before it is locked.
 //! - `window` and `classic` are the other two kinds of filter.

@@ -235,8 +235,8 @@ impl Stack {
 /// `state` must be the one that Lua has passed to a callback.
 #[inline]
 unsafe fn with_host<T>(state: *mut lua_State, work: impl FnOnce(&mut dyn Host) -> T) -> Option<T> {
-    // SAFETY: `Stack::run_script` has set the pointer, and has not returned. A host runs no Lua code, so
-    // no other callback has borrowed it.
+    // SAFETY: `Stack::run_script` has set the pointer, and has not returned. A host runs no Lua
+    // code, so no other callback has borrowed it.
     let host = unsafe { ffi::lua_getthreaddata(state).cast::<&mut dyn Host>().as_mut() };
     host.map(|host| work(*host))
 }

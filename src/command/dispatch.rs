@@ -220,8 +220,7 @@ impl Dispatcher<'_> {
         if let Some(lookahead) = self.prefetcher.next_lookahead(command, batch_length, requests) {
             lock_and_prefetch_items(keyspace, self.session.db, lookahead, effects);
         }
-        // Threads that add to one filter wait for its memory before they lock it, and so side by
-        // side.
+        // If other threads add to this shard too, prefetch before locking it, to hold it less long.
         let shared_key =
             key_of_large_add(command, requests.get(0)).filter(|&key| keyspace.note_large_add(key));
         if let Some((last_key, prefetcher)) = self.session.add_prefetcher

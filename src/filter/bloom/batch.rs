@@ -149,7 +149,7 @@ impl BatchBuffers {
         kernel::run(Fill { sub_filter, buffers: self, room, new })
     }
 
-    /// For a classic layout, which needs no first words.
+    /// Like [`Self::reset_pending`], for a classic layout, which has no regions.
     pub(super) fn make_all_pending(&mut self) {
         self.pending.clear();
         self.pending.extend((0..self.hashes.len()).map(|item| Probe { word: 0, item }));
@@ -190,7 +190,7 @@ impl KernelJob for MarkPresent<'_> {
                 [only] => only.find_present(kernel, hashes, pending, matches),
                 _ => sweep::find_present(kernel, newest, hashes, pending, candidates, matches),
             };
-            // Members are best taken out one sub-filter at a time.
+            // While many items are found, removing them after each sub-filter beats a sweep.
             width = if present.len() <= pending.len() / 16 { SWEEP_WIDTH } else { 1 };
             self.operation.answer(present, pending, self.answers, rest.is_empty());
         }

@@ -169,11 +169,8 @@ impl Filter {
             new.fill(true);
             if failure.is_some() {
                 buffers.mark_present(&self.chain, new, Operation::Add);
-            } else if let Err(GrowthFailure { first_failed, error }) =
-                self.add_block(new, buffers, observer)
-            {
-                failure =
-                    Some(GrowthFailure { first_failed: block * BLOCK_ITEMS + first_failed, error });
+            } else if let Err(in_block) = self.add_block(new, buffers, observer) {
+                failure = Some(in_block.after(block * BLOCK_ITEMS));
             }
         }
         failure

@@ -185,13 +185,8 @@ impl WindowFilter {
                 for (new, index) in new.iter_mut().zip(&block.found_in) {
                     *new = index.is_none_or(|index| needs_add(index.into()));
                 }
-            } else if let Some(GrowthFailure { first_failed, error }) =
-                self.add_block(&mut block, new, now, buffers, observer)
-            {
-                failure = Some(GrowthFailure {
-                    first_failed: block_index * BLOCK_ITEMS + first_failed,
-                    error,
-                });
+            } else if let Some(in_block) = self.add_block(&mut block, new, now, buffers, observer) {
+                failure = Some(in_block.after(block_index * BLOCK_ITEMS));
             }
         }
         failure

@@ -6,11 +6,8 @@
 use super::items;
 use crate::command::definition::BatchFunction;
 use crate::command::handlers::prelude::*;
-use crate::config::Db;
 use crate::filter::ItemHash;
-use crate::keyspace::{
-    Counter, HashedKey, KeyHash, Lookahead, Prepared, ShardGuard, ValueAccess, prepare_items,
-};
+use crate::keyspace::{Counter, HashedKey, Lookahead, Prepared, ValueAccess, prepare_items};
 use crate::resp::Requests;
 
 pub fn exists(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
@@ -18,13 +15,7 @@ pub fn exists(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &m
     let mut answers = Lookahead::new();
     {
         let mut found = Lookahead::new();
-        prepare(
-            context.guard,
-            context.session.db,
-            requests,
-            &context.buffers.key_hashes,
-            &mut found,
-        );
+        prepare(context, requests, &mut found);
         answers.extend(found.iter().map(|prepared| {
             let Prepared { entry, value, hash } = prepared.as_ref()?;
             let is_present = value.bloom().ok()?.check_prepared((*hash)?);
@@ -42,13 +33,7 @@ pub fn add(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut 
     let mut hashes = Lookahead::new();
     {
         let mut found = Lookahead::new();
-        prepare(
-            context.guard,
-            context.session.db,
-            requests,
-            &context.buffers.key_hashes,
-            &mut found,
-        );
+        prepare(context, requests, &mut found);
         hashes.extend(found.iter().map(|prepared| prepared.as_ref()?.hash));
     }
     // Adds replace no filter, so each hash stays right for its key.
@@ -61,16 +46,15 @@ pub fn add(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut 
 
 #[inline]
 fn prepare<'g>(
-    guard: &'g ShardGuard<'_>,
-    db: Db,
+    context: &'g Context<'_, '_>,
     requests: Requests<'_>,
-    key_hashes: &[KeyHash],
     found: &mut Lookahead<Option<Prepared<'g>>>,
 ) {
     let argument = |index| requests.iter().map(move |args| args.get(index).unwrap_or_default());
+    let key_hashes = &context.buffers.key_hashes;
     let mut keys = Lookahead::new();
     keys.extend(argument(1).zip(key_hashes).map(|(key, &hash)| HashedKey::with_hash(key, hash)));
-    prepare_items(guard, db, keys.iter().copied(), argument(2), found);
+    prepare_items(context.guard, context.session.db, keys.iter().copied(), argument(2), found);
 }
 
 #[inline]

@@ -56,3 +56,8 @@ impl From<Error> for ApplyError {
         Self::OutOfMemory
     }
 }
+
+/// Fails unless a record meets `condition`.
+pub fn require(condition: bool) -> Result<(), ApplyError> {
+    if condition { Ok(()) } else { Err(ApplyError::Mismatch) }
+}

@@ -18,9 +18,11 @@
 pub(crate) mod bloom;
 mod error;
 mod hash;
+mod options;
 
-pub use bloom::{Filter, Options};
+pub use bloom::Filter;
 pub use error::Error;
+pub use options::Options;
 
 pub(crate) use error::{ApplyError, MAX_EXPANSION, MAX_SUB_FILTERS};
 pub(crate) use hash::ItemHash;

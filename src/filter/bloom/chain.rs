@@ -11,15 +11,15 @@ use smallvec::SmallVec;
 use super::batch::{BLOCK_ITEMS, BatchBuffers, GrowthFailure, Operation};
 use super::kernel;
 use super::observer::FilterObserver;
-use super::options::Options;
 use super::parameters::ChainParameters;
 use super::pass::Probe;
-use super::record::{FilterRecord, require, write_within};
+use super::record::{FilterRecord, write_within};
 use super::sizing::NativeSize;
 use super::sub_filter::{SUB_FILTER_OVERHEAD, SubFilter};
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
-use crate::filter::error::{ApplyError, Error, MAX_SUB_FILTERS};
+use crate::filter::error::{ApplyError, Error, MAX_SUB_FILTERS, require};
 use crate::filter::hash::{ItemHash, ToHash};
+use crate::filter::options::Options;
 use crate::memory::{MemoryAccount, OutOfMemory, Storage};
 
 /// A scalable Bloom filter: a set that has false positives at a chosen rate, and no false

@@ -14,12 +14,12 @@ use super::chain::Filter;
 use super::kernel::{Kernel, Portable};
 use super::observer::FilterObserver;
 use super::parameters::ChainParameters;
-use super::record::{FilterRecord, require};
+use super::record::FilterRecord;
 use super::sizing::NativeSize;
 use super::sparse::{self, SparseEntry};
 use super::sub_filter::SubFilter;
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
-use crate::filter::error::{ApplyError, Error};
+use crate::filter::error::{ApplyError, Error, require};
 use crate::filter::hash::ItemHash;
 use crate::memory::{LINE_BYTES, Line, MemoryAccount, SMALL_PAGE_BYTES, allocated_bytes, prefetch};
 

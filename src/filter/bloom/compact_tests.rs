@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::filter::Options;
 use crate::testing::seeded;
 
 fn bytes_of(filter: &BloomFilter) -> Vec<u8> {

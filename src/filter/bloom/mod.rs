@@ -6,7 +6,7 @@
 //!
 //! - `kernel` tests and sets bits in one cache line, and `sub_filter` in one bit array. `pass` has
 //!   the loops over many items.
-//! - `options`, `sizing` and `parameters` turn an error rate and a capacity into sub-filter sizes.
+//! - `sizing` and `parameters` turn an error rate and a capacity into sub-filter sizes.
 //! - `sub_filter_info` describes a sub-filter, `record` a change, and `observer` who is told of it.
 //! - `batch` probes many items at once, `sweep` many sub-filters, and `chain` is the scalable
 //!   filter.
@@ -25,7 +25,6 @@ mod compact_tests;
 mod kernel;
 mod merge;
 mod observer;
-mod options;
 mod parameters;
 mod pass;
 mod prefetcher;
@@ -47,7 +46,6 @@ pub use chain::Filter;
 pub use classic::{ClassicLayout, ClassicSize, Funnel};
 pub use merge::{Overfull, Union, check_mergeable, count_ones};
 pub use observer::FilterObserver;
-pub use options::Options;
 pub use parameters::{ChainParameters, GENERATIONS};
 pub use prefetcher::AddPrefetcher;
 pub use record::FilterRecord;

@@ -1,8 +1,8 @@
 //! The parameters of a chain of native sub-filters, and the rate and size of each sub-filter.
 
-use super::options::Options;
 use super::sizing::{NativeSize, share_of_rate};
 use crate::filter::error::{Error, MAX_SUB_FILTERS};
+use crate::filter::options::Options;
 
 /// How many generations a time window has at most. They share its error rate equally.
 pub const GENERATIONS: usize = 5;

@@ -5,7 +5,7 @@
 
 use super::sparse::SparseEntry;
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
-use crate::filter::error::ApplyError;
+use crate::filter::error::{ApplyError, require};
 use crate::filter::hash::ItemHash;
 use crate::memory::Storage;
 
@@ -37,10 +37,6 @@ impl FilterRecord<'_> {
             Self::Add { .. } | Self::Bits { .. } | Self::SparseBits { .. } => return None,
         })
     }
-}
-
-pub fn require(condition: bool) -> Result<(), ApplyError> {
-    if condition { Ok(()) } else { Err(ApplyError::Mismatch) }
 }
 
 /// Writes `bytes` at `offset`, unless they would end beyond the sub-filter's `length`.

@@ -2,12 +2,12 @@
 
 use super::classic::{CLASSIC_OVERHEAD, ClassicLayout, ClassicSize, Funnel};
 use super::compact::{can_be_compact, sparse_charges};
-use super::options::Options;
 use super::parameters::{ChainParameters, GENERATIONS};
 use super::sizing::NativeSize;
 use super::sub_filter_info::SubFilterSize;
 use super::window::{self, Window};
 use crate::filter::error::Error;
+use crate::filter::options::Options;
 
 /// What a user asks of a new filter.
 #[derive(Clone, Copy, Debug)]

@@ -5,6 +5,7 @@ use super::observer::FilterObserver;
 use super::parameters::ChainParameters;
 use super::sizing::NativeSize;
 use super::*;
+use crate::filter::Options;
 use crate::filter::error::{Error, MAX_CAPACITY, MAX_SUB_FILTERS};
 use crate::filter::hash::ItemHash;
 use crate::memory::MemoryAccount;

@@ -16,14 +16,14 @@ use smallvec::SmallVec;
 use super::batch::{BLOCK_ITEMS, BatchBuffers, GrowthFailure};
 use super::chain::Filter;
 use super::observer::FilterObserver;
-use super::options::Options;
 use super::parameters::{ChainParameters, GENERATIONS};
-use super::record::{FilterRecord, require};
+use super::record::FilterRecord;
 use super::sizing::NativeSize;
 use super::sub_filter::SubFilter;
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
-use crate::filter::error::{ApplyError, Error};
+use crate::filter::error::{ApplyError, Error, require};
 use crate::filter::hash::ItemHash;
+use crate::filter::options::Options;
 use crate::memory::{MemoryAccount, allocated_bytes};
 
 const SPANS_PER_WINDOW: u64 = GENERATIONS as u64 - 1;

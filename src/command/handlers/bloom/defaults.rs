@@ -2,7 +2,8 @@
 
 use crate::command::handlers::prelude::*;
 use crate::config::Layout;
-use crate::filter::bloom::{FilterRequest, Options};
+use crate::filter::Options;
+use crate::filter::bloom::FilterRequest;
 use crate::state::ServerState;
 
 pub fn default_request(state: &ServerState) -> FilterRequest {

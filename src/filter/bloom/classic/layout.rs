@@ -1,9 +1,9 @@
 //! The rules of RedisBloom's and Guava's layouts: which bits an item sets, and how a filter grows.
 
 use super::size::{ClassicSize, Rounding};
-use crate::filter::bloom::options::Options;
 use crate::filter::error::{Error, MAX_ERROR_RATE, MAX_SUB_FILTERS};
 use crate::filter::hash::ItemHash;
+use crate::filter::options::Options;
 
 // RedisBloom's flags. Its commands always set `EXACT_SIZE` and `WIDE_HASH`. Only old dumps lack
 // those, or have `CAPACITY_IS_EXPONENT`.

@@ -16,9 +16,9 @@ use std::ops::Range;
 
 use super::batch::{BLOCK_ITEMS, BatchBuffers, GrowthFailure, Operation};
 use super::observer::FilterObserver;
-use super::record::{FilterRecord, require, write_within};
+use super::record::{FilterRecord, write_within};
 use super::sub_filter_info::{SubFilterId, SubFilterSize};
-use crate::filter::error::{ApplyError, Error};
+use crate::filter::error::{ApplyError, Error, require};
 use crate::filter::hash::ItemHash;
 use crate::memory::{MemoryAccount, OutOfMemory, Storage};
 use sub_filter::ClassicSubFilter;

@@ -1,6 +1,6 @@
 //! What a caller asks of a new filter.
 
-use crate::filter::error::{Error, MAX_CAPACITY, MAX_ERROR_RATE, MAX_EXPANSION, MIN_ERROR_RATE};
+use super::error::{Error, MAX_CAPACITY, MAX_ERROR_RATE, MAX_EXPANSION, MIN_ERROR_RATE};
 
 /// The settings of a new [`Filter`](super::Filter).
 ///

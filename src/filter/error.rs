@@ -1,10 +1,15 @@
 //! The limits and the errors that all kinds of filter share.
 
+use crate::memory::OutOfMemory;
+
 /// A higher error rate is lowered to this one, as in RedisBloom. It would save little memory.
 pub const MAX_ERROR_RATE: f64 = 0.25;
 
 /// Below this, collisions of the 128-bit hash itself would break the rate of a large filter.
 pub const MIN_ERROR_RATE: f64 = 1e-20;
+
+/// Below this, the fingerprints of a long chain would not fit in 64 bits.
+pub const MIN_CUCKOO_ERROR_RATE: f64 = 1e-15;
 
 /// The largest integer that a reply can carry. Memory runs out long before.
 pub const MAX_CAPACITY: u64 = i64::MAX as u64;
@@ -39,6 +44,15 @@ pub enum Error {
     /// An imported filter's own rules allow no further sub-filter.
     #[error("problem inserting into filter")]
     CannotGrow,
+    /// The error rate of a cuckoo filter is below 1e-15, or not below 1.
+    #[error("error rate must be at least {MIN_CUCKOO_ERROR_RATE:e} and less than 1")]
+    CuckooErrorRate,
+}
+
+impl From<OutOfMemory> for Error {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
 }
 
 /// Why a record could not be applied to a filter.

@@ -1,4 +1,4 @@
-//! Scalable Bloom filters, usable without the server.
+//! Scalable Bloom and cuckoo filters, usable without the server.
 //!
 //! A [`Filter`] is a chain of sub-filters. A check looks at all of them. An add that finds the
 //! item nowhere goes into the newest; when that one is full, a larger and stricter one is opened,
@@ -14,8 +14,11 @@
 //! assert!(!seen.contains("https://example.org/"));
 //! # Ok::<(), mayhold::filter::Error>(())
 //! ```
+//!
+//! A [`CuckooFilter`] takes the same [`Options`], and can also remove items.
 
 pub(crate) mod bloom;
+pub(crate) mod cuckoo;
 mod error;
 mod hash;
 mod options;

@@ -1,0 +1,16 @@
+//! Cuckoo filters, from which items can be deleted: algorithms only, with no encoding and no
+//! knowledge of the server.
+//!
+//! [`CuckooFilter`] has the native layout, and is the public library. From the bottom up:
+//!
+//! - `record` describes a change, and `batch` an add of many items.
+//! - `sizing` turns an error rate and a capacity into the sizes of tables.
+//! - `slots` packs and compares fingerprints, `overflow` counts what finds no slot, and `table`
+//!   joins the two.
+//! - `lookup` checks many items at once, `compaction` empties the newest table, and `chain` is the
+//!   scalable filter.
+//! - `layer` and `classic` are RedisBloom's layout.
+//! - `spec` and `any` stand for a filter of either layout.
+
+mod sizing;
+mod slots;

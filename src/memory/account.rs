@@ -6,6 +6,11 @@ pub trait MemoryAccount {
     fn try_charge(&mut self, bytes: u64) -> bool;
     /// Takes back what has been freed, or was charged but could not be allocated.
     fn release(&mut self, bytes: u64);
+    /// Drops `allocation`, now or later, and then takes back the `bytes` that it was charged.
+    fn free(&mut self, bytes: u64, allocation: impl Send + 'static) {
+        drop(allocation);
+        self.release(bytes);
+    }
 }
 
 /// Grants everything and counts nothing, for a filter outside the server or one whose memory has

@@ -12,5 +12,10 @@
 //! - `layer` and `classic` are RedisBloom's layout.
 //! - `spec` and `any` stand for a filter of either layout.
 
+mod overflow;
+mod record;
 mod sizing;
 mod slots;
+mod table;
+
+pub use record::{CuckooObserver, CuckooRecord, SlotWrite};

@@ -12,10 +12,14 @@
 //! - `layer` and `classic` are RedisBloom's layout.
 //! - `spec` and `any` stand for a filter of either layout.
 
+mod batch;
+mod compaction;
+mod lookup;
 mod overflow;
 mod record;
 mod sizing;
 mod slots;
 mod table;
 
+pub use batch::{AddMode, Refusal};
 pub use record::{CuckooObserver, CuckooRecord, SlotWrite};

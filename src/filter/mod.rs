@@ -24,6 +24,7 @@ mod hash;
 mod options;
 
 pub use bloom::Filter;
+pub use cuckoo::CuckooFilter;
 pub use error::Error;
 pub use options::Options;
 

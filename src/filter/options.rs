@@ -2,7 +2,7 @@
 
 use super::error::{Error, MAX_CAPACITY, MAX_ERROR_RATE, MAX_EXPANSION, MIN_ERROR_RATE};
 
-/// The settings of a new [`Filter`](super::Filter).
+/// The settings of a new [`Filter`](super::Filter) or [`CuckooFilter`](super::CuckooFilter).
 ///
 /// ```
 /// use mayhold::filter::{Error, Filter, Options};

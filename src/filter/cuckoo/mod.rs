@@ -13,6 +13,7 @@
 //! - `spec` and `any` stand for a filter of either layout.
 
 mod batch;
+mod chain;
 mod compaction;
 mod lookup;
 mod overflow;
@@ -22,4 +23,5 @@ mod slots;
 mod table;
 
 pub use batch::{AddMode, Refusal};
+pub use chain::CuckooFilter;
 pub use record::{CuckooObserver, CuckooRecord, SlotWrite};

@@ -21,6 +21,8 @@ mod record;
 mod sizing;
 mod slots;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use batch::{AddMode, Refusal};
 pub use chain::CuckooFilter;

@@ -14,7 +14,9 @@
 
 mod batch;
 mod chain;
+mod classic;
 mod compaction;
+mod layer;
 mod lookup;
 mod overflow;
 mod record;
@@ -26,4 +28,6 @@ mod tests;
 
 pub use batch::{AddMode, Refusal};
 pub use chain::CuckooFilter;
+pub use classic::ClassicFilter;
+pub use layer::ClassicSpec;
 pub use record::{CuckooObserver, CuckooRecord, SlotWrite};

@@ -12,6 +12,7 @@
 //! - `layer` and `classic` are RedisBloom's layout.
 //! - `spec` and `any` stand for a filter of either layout.
 
+mod any;
 mod batch;
 mod chain;
 mod classic;
@@ -22,12 +23,15 @@ mod overflow;
 mod record;
 mod sizing;
 mod slots;
+mod spec;
 mod table;
 #[cfg(test)]
 mod tests;
 
+pub use any::{AnyCuckooFilter, CompactionCost, CuckooSummary, RECORD_BYTES_PER_ADD};
 pub use batch::{AddMode, Refusal};
 pub use chain::CuckooFilter;
 pub use classic::ClassicFilter;
 pub use layer::ClassicSpec;
 pub use record::{CuckooObserver, CuckooRecord, SlotWrite};
+pub use spec::{CuckooSpec, Tuning};

@@ -1,0 +1,224 @@
+//! Every record and its encoding, which docs/file-format.md describes too.
+//!
+//! The log, snapshots, the replication stream and native dumps are all made of records. A record is
+//! an effect, not a command: its parameters are resolved and its items are hashes, so replaying it
+//! depends on no option and no clock.
+
+mod bloom;
+mod fields;
+
+use std::num::NonZeroU64;
+
+use bytes::{Buf, BufMut};
+
+pub use bloom::extend_add;
+pub use fields::{Malformed, get_bytes, put_bytes};
+
+use super::loading::DumpOrigin;
+use crate::config::{DATABASES, Db};
+use crate::filter::bloom::{FilterRecord, FilterSpec};
+use bloom::{get_filter_record, get_filter_spec, put_filter_record, put_filter_spec};
+use fields::{put_numbers, tag};
+
+/// A change to the keyspace. All but `Flush` and `SwapDatabases` apply to the key of the last
+/// `SelectKey`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Record<'a> {
+    /// Selects the key that the following records change.
+    SelectKey {
+        db: Db,
+        key: &'a [u8],
+    },
+    /// Stores an empty value without an expiry, replacing any value that the key had.
+    Create(ValueSpec),
+    Change(ValueRecord<'a>),
+    /// Sets the last millisecond since 1970 in which the key exists, or removes the expiry.
+    Expire {
+        deadline: Option<NonZeroU64>,
+    },
+    Rename {
+        to: &'a [u8],
+    },
+    Delete,
+    Flush {
+        db: Db,
+    },
+    /// Moves the key to another database, replacing any value that it has there.
+    Move {
+        to: Db,
+    },
+    SwapDatabases(Db, Db),
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match *self {
+            Self::SelectKey { db, key } => {
+                out.put_slice(&[tag::SELECT_KEY, db]);
+                put_bytes(out, key);
+            }
+            Self::Create(spec) => {
+                out.put_u8(tag::CREATE);
+                spec.encode(out);
+            }
+            Self::Change(record) => record.encode(out),
+            Self::Expire { deadline } => {
+                out.put_u8(tag::EXPIRE);
+                out.put_u64_le(deadline.map_or(0, NonZeroU64::get));
+            }
+            Self::Rename { to } => {
+                out.put_u8(tag::RENAME);
+                put_bytes(out, to);
+            }
+            Self::Delete => out.put_u8(tag::DELETE),
+            Self::Flush { db } => out.put_slice(&[tag::FLUSH, db]),
+            Self::Move { to } => out.put_slice(&[tag::MOVE, to]),
+            Self::SwapDatabases(first, second) => {
+                out.put_slice(&[tag::SWAP_DATABASES, first, second])
+            }
+        }
+    }
+
+    /// Reads one record off the front of `input`.
+    #[inline(always)]
+    pub fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
+        let start = *input;
+        Ok(match input.try_get_u8()? {
+            tag::SELECT_KEY => Self::SelectKey { db: get_db(input)?, key: get_bytes(input)? },
+            tag::CREATE => Self::Create(ValueSpec::decode(input)?),
+            tag::EXPIRE => Self::Expire { deadline: NonZeroU64::new(input.try_get_u64_le()?) },
+            tag::RENAME => Self::Rename { to: get_bytes(input)? },
+            tag::DELETE => Self::Delete,
+            tag::FLUSH => Self::Flush { db: get_db(input)? },
+            tag::MOVE => Self::Move { to: get_db(input)? },
+            tag::SWAP_DATABASES => Self::SwapDatabases(get_db(input)?, get_db(input)?),
+            _ => {
+                *input = start;
+                Self::Change(ValueRecord::decode(input)?)
+            }
+        })
+    }
+}
+
+/// What is fixed when a value is created, for each kind of value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ValueSpec {
+    Bloom(FilterSpec),
+}
+
+impl ValueSpec {
+    /// What a new value is charged until it grows.
+    pub fn memory(self) -> u64 {
+        match self {
+            Self::Bloom(spec) => spec.memory(),
+        }
+    }
+
+    /// Like [`Self::memory`], for a value that is overcommitted.
+    pub fn overcommitted_memory(self) -> u64 {
+        match self {
+            Self::Bloom(spec) if spec.starts_sparse() => 0,
+            Self::Bloom(spec) => spec.memory(),
+        }
+    }
+
+    pub fn encode(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Bloom(spec) => put_filter_spec(out, spec),
+        }
+    }
+
+    #[inline(always)]
+    pub fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        get_filter_spec(input).map(Self::Bloom)
+    }
+}
+
+/// A change within one value.
+///
+/// A snapshot copies values while they change, so a record must also replay correctly over a
+/// value of which any part already has its effect, or the effect of later records. Setting bits and
+/// overwriting bytes do; "add one" and "remove this item" do not.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ValueRecord<'a> {
+    Bloom(FilterRecord<'a>),
+    /// The value's contents are still to come, in the chunks of a dump.
+    BeginLoad(DumpOrigin),
+    /// This range of the contents has arrived.
+    RangeLoaded {
+        start: u64,
+        end: u64,
+    },
+}
+
+impl<'a> ValueRecord<'a> {
+    /// The bytes of the value's contents that this record overwrites, if it is such a record.
+    pub fn contents(self) -> Option<&'a [u8]> {
+        match self {
+            Self::Bloom(FilterRecord::Bits { bytes, .. }) => Some(bytes),
+            Self::Bloom(_) | Self::BeginLoad(_) | Self::RangeLoaded { .. } => None,
+        }
+    }
+
+    /// Returns this record if the metadata in a dump may contain it.
+    pub fn into_dump_metadata(self) -> Option<ValueRecord<'static>> {
+        match self {
+            Self::Bloom(record) => record.into_metadata().map(ValueRecord::Bloom),
+            Self::BeginLoad(_) | Self::RangeLoaded { .. } => None,
+        }
+    }
+
+    /// Whether this record counts as a change towards a save point.
+    pub fn counts_as_change(self) -> bool {
+        match self {
+            // Growth and renewals always come with an add, and dropping an expired generation
+            // changes no answer.
+            Self::Bloom(record) => {
+                matches!(
+                    record,
+                    FilterRecord::Add { .. }
+                        | FilterRecord::Bits { .. }
+                        | FilterRecord::SparseBits { .. }
+                )
+            }
+            // These always come with a new value or with contents.
+            Self::BeginLoad(_) | Self::RangeLoaded { .. } => false,
+        }
+    }
+
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match *self {
+            Self::Bloom(record) => put_filter_record(out, record),
+            Self::BeginLoad(origin) => {
+                put_numbers(out, tag::BEGIN_LOAD, &[origin.fingerprint, origin.dumps_begun])
+            }
+            Self::RangeLoaded { start, end } => put_numbers(out, tag::RANGE_LOADED, &[start, end]),
+        }
+    }
+
+    /// Reads one record off the front of `input`.
+    #[inline(always)]
+    pub fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
+        Ok(match input.try_get_u8()? {
+            tag::BEGIN_LOAD => Self::BeginLoad(DumpOrigin {
+                fingerprint: input.try_get_u64_le()?,
+                dumps_begun: input.try_get_u64_le()?,
+            }),
+            tag::RANGE_LOADED => {
+                Self::RangeLoaded { start: input.try_get_u64_le()?, end: input.try_get_u64_le()? }
+            }
+            tag::IN_GENERATION => {
+                let generation = input.try_get_u64_le()?;
+                Self::Bloom(get_filter_record(input.try_get_u8()?, generation, input)?)
+            }
+            tag => Self::Bloom(get_filter_record(tag, 0, input)?),
+        })
+    }
+}
+
+fn get_db(input: &mut &[u8]) -> Result<Db, Malformed> {
+    let db = input.try_get_u8()?;
+    if usize::from(db) < DATABASES { Ok(db) } else { Err(Malformed) }
+}

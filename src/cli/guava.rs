@@ -100,10 +100,8 @@ impl Import {
         let spec =
             FilterSpec::Classic { layout: ClassicLayout::Guava(self.funnel), first_size: size };
         let origin = DumpOrigin { fingerprint: fastrand::u64(..), dumps_begun: 0 };
-        let header = native::write_header(
-            &ValueMetadata { spec: ValueSpec::Bloom(spec), records: Vec::new() },
-            origin,
-        );
+        let header =
+            native::write_header(&ValueMetadata::new(ValueSpec::Bloom(spec), Vec::new()), origin);
         let mut staging =
             StagedFilter::begin_loading(&mut remote, native::iterator_of(origin, 0), &header)
                 .map_err(|failure| {

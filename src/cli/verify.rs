@@ -7,6 +7,7 @@ use super::Result;
 use crate::config::{DATABASES, Db};
 use crate::keyspace::{Clock, DatabaseReader, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::{self, Directory};
+use crate::value::ValueType;
 
 /// Check a data directory that no server is using, and list its filters
 #[derive(clap::Args)]
@@ -38,12 +39,12 @@ impl Verify {
             for (key, entry) in entries {
                 let value = entry.value.read();
                 let summary = value.summary(0);
-                let spec = summary.spec;
                 let remarks = [
-                    Some(spec.layout_name())
+                    (value.value_type() == ValueType::Cuckoo).then(|| " type=cuckoo".into()),
+                    Some(summary.layout)
                         .filter(|&name| name != "native")
                         .map(|name| format!(" layout={name}")),
-                    spec.window().map(|window| format!(" window={}", window.seconds)),
+                    summary.window_seconds.map(|seconds| format!(" window={seconds}")),
                     value
                         .complete()
                         .err()
@@ -53,13 +54,13 @@ impl Verify {
                 let remarks: String = remarks.into_iter().flatten().collect();
                 writeln!(
                     out,
-                    "db={db} key=\"{}\" items={} capacity={} rate={:?} sub-filters={} bytes={}{remarks}",
+                    "db={db} key=\"{}\" items={} capacity={} rate={} sub-filters={} bytes={}{remarks}",
                     key.escape_ascii(),
-                    summary.items(),
-                    summary.capacity(),
-                    spec.error_rate(),
-                    summary.sub_filters.len(),
-                    summary.size(),
+                    summary.items,
+                    summary.capacity,
+                    summary.error_rate.map_or("none".into(), |rate| format!("{rate:?}")),
+                    summary.sub_filters,
+                    summary.bytes,
                 )?;
             }
         }

@@ -259,6 +259,7 @@ impl From<AccessError> for Error {
             // The code is not `LOADING`, which makes clients treat the whole server as not ready,
             // and reconnect.
             AccessError::Loading { .. } => Self::new(format!("ERR {error}")),
+            AccessError::WrongType => Self::new(format!("WRONGTYPE {error}")),
         }
     }
 }

@@ -19,13 +19,9 @@ use super::usage::Usage;
 use super::{Clock, Keyspace, KeyspaceStats, ShardSet};
 use crate::config::Db;
 use crate::filter::Error;
-use crate::memory::{Garbage, Shortage, TemporaryCharge};
+use crate::memory::{Garbage, MIN_DEFERRED_FREE_BYTES, Shortage, TemporaryCharge};
 use crate::value::dump::CHUNK_BYTES;
 use crate::value::{Record, RecordBuffer, Value};
-
-/// A value this large takes long enough to free that other clients would notice, so it is freed
-/// after unlocking.
-const MIN_DEFERRED_FREE_BYTES: u64 = 1 << 20;
 
 /// Fewer records than this need no charge, because the log bounds how much it has not written.
 const MIN_CHARGED_RECORD_BYTES: u64 = 1 << 20;

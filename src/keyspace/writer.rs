@@ -276,7 +276,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         key: HashedKey<'_>,
         change: impl FnOnce(ValueAccess<'_, '_>) -> T,
     ) -> Option<(T, u64)> {
-        let budget = &*self.guard.keyspace.budget;
+        let budget = &self.guard.keyspace.budget;
         let is_recording = self.guard.is_recording();
         let (entry, effects, now) = self.guard.get_with_effects(self.db, key)?;
         let key = key.bytes;

@@ -24,6 +24,10 @@ const PROCESS_BYTES: u64 = 16 << 20;
 /// Client buffers and temporary charges get this much even on a machine that filters have filled.
 const MIN_WORKING_BYTES: u64 = 8 << 20;
 
+/// A value this large takes long enough to free that other clients would notice, so it is freed
+/// after unlocking.
+pub const MIN_DEFERRED_FREE_BYTES: u64 = 1 << 20;
+
 /// Removed values, which stay charged until they are dropped. Freeing much memory is slow, so it is
 /// normally done after the locks are released.
 pub type Garbage = Vec<Box<dyn Send>>;
@@ -186,10 +190,37 @@ impl Budget {
         self.released_since_reclaim.fetch_add(bytes, Relaxed);
     }
 
+    /// Frees `allocation` and releases its `bytes`. If it is large, both happen when `garbage` is
+    /// dropped.
+    pub fn free_later(
+        self: &Arc<Self>,
+        bytes: u64,
+        allocation: impl Send + 'static,
+        garbage: &mut Garbage,
+    ) {
+        // A tuple drops its fields in order.
+        let charged = (allocation, PendingRelease { budget: self.clone(), bytes });
+        if bytes >= MIN_DEFERRED_FREE_BYTES {
+            garbage.push(Box::new(charged));
+        }
+    }
+
     /// How far `used` may rise now. Temporary charges beyond their headroom borrow from the limit.
     fn usable(&self) -> u64 {
         let borrowed = self.temporary.load(Relaxed).saturating_sub(TEMPORARY_HEADROOM_BYTES);
         self.limit().saturating_sub(self.fragmentation() + borrowed)
+    }
+}
+
+/// Releases its bytes when it is dropped.
+struct PendingRelease {
+    budget: Arc<Budget>,
+    bytes: u64,
+}
+
+impl Drop for PendingRelease {
+    fn drop(&mut self) {
+        self.budget.release(self.bytes);
     }
 }
 

@@ -14,7 +14,7 @@ mod storage;
 
 pub use account::{MemoryAccount, OutOfMemory};
 pub use allocator::{allocated_bytes, release_free_pages};
-pub use budget::{Budget, Garbage, TemporaryCharge};
+pub use budget::{Budget, Garbage, MIN_DEFERRED_FREE_BYTES, TemporaryCharge};
 pub use pages::SMALL_PAGE_BYTES;
 pub use prefetch::{prefetch, prefetch_all, prefetch_one_of_many};
 pub use shortage::Shortage;

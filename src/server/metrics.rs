@@ -172,14 +172,11 @@ fn filters(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let mut overgrown = 0_u64;
     keyspace.for_each_entry(|entry| {
         let summary = entry.value.read().summary(now);
-        let spec = summary.spec;
-        let reserved =
-            if spec.window().is_some() { summary.capacity() } else { spec.first_size().capacity() };
         count += 1;
-        items = items.saturating_add(summary.items());
-        near_full[usize::from(spec.expansion().is_some())] +=
-            f64::from(summary.items() as f64 >= NEAR_FULL * summary.capacity() as f64);
-        overgrown += u64::from(summary.items() > reserved.saturating_mul(OVERGROWN));
+        items = items.saturating_add(summary.items);
+        near_full[usize::from(summary.can_grow)] +=
+            f64::from(summary.occupied as f64 >= NEAR_FULL * summary.capacity as f64);
+        overgrown += u64::from(summary.occupied > summary.reserved.saturating_mul(OVERGROWN));
     });
     page.gauge("filters", count, "Filters in all databases.")?;
     page.gauge("items", items, "Items in all filters.")?;

@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{LIMITS, TestServer, decode_in_pieces};
 use crate::filter::bloom::FilterRecord;
+use crate::filter::cuckoo::CuckooRecord;
 use crate::persist::simulated::{SimulatedDisk, framed_file};
 use crate::persist::{repair, verify};
 use crate::resp::Limits;
@@ -111,7 +112,9 @@ fn has_only_small_filters(units: &[(u8, &[u8])]) -> bool {
         std::iter::from_fn(|| Record::decode(&mut unit).ok()).all(|record| match record {
             Record::Create(spec) => match spec {
                 ValueSpec::Bloom(spec) => spec.first_size().bytes() < SMALL_BYTES,
+                ValueSpec::Cuckoo(spec) => spec.memory(3) < SMALL_BYTES,
             },
+            Record::Change(ValueRecord::Cuckoo(CuckooRecord::Tables { count })) => count <= 3,
             Record::Change(ValueRecord::Bloom(FilterRecord::Grow { size, .. })) => {
                 size.bytes() < SMALL_BYTES
             }

@@ -8,7 +8,8 @@ use redis::{Cmd, FromRedisValue};
 
 use super::client::{RUNTIME, TestClient};
 use crate::config::{self, DATABASES, Db};
-use crate::filter::bloom::FilterRecord;
+use crate::filter::bloom::{FilterRecord, SubFilterId};
+use crate::filter::cuckoo::CuckooRecord;
 use crate::keyspace::{
     Clock, DatabaseReader, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects,
 };
@@ -28,13 +29,20 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
     for db in 0..DATABASES as Db {
         for (key, entry) in DatabaseReader::new(&keys, db).tables().flat_map(|table| table.iter()) {
             let value = entry.value.read();
-            let ValueMetadata { spec, records } = ValueMetadata::of(&value);
-            let mut text = format!("{spec:?} {:?} {records:?}", entry.deadline);
+            let ValueMetadata { spec, records, .. } = ValueMetadata::of(&value);
+            let mut text =
+                format!("{spec:?} {:?} {records:?} {}", entry.deadline, value.summary(0).items);
             // Line by line, so that the sparse and the dense form of the same bits compare equal.
             let mut hasher = xxhash_rust::xxh3::Xxh3::new();
             let mut hash_lines = |record: ValueRecord<'_>| {
-                let ValueRecord::Bloom(FilterRecord::Bits { id, offset, bytes }) = record else {
-                    panic!("{record:?} is not a range of bytes")
+                let (id, offset, bytes) = match record {
+                    ValueRecord::Bloom(FilterRecord::Bits { id, offset, bytes }) => {
+                        (id, offset, bytes)
+                    }
+                    ValueRecord::Cuckoo(CuckooRecord::Bytes { table, offset, bytes }) => {
+                        (SubFilterId::of(table), offset, bytes)
+                    }
+                    _ => return hasher.update(format!("{record:?}").as_bytes()),
                 };
                 for (offset, line) in (offset..).step_by(64).zip(bytes.chunks(64)) {
                     if *line != [0; 64][..line.len()] {

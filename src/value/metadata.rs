@@ -6,19 +6,26 @@ use super::record::{ValueRecord, ValueSpec};
 use super::{ApplyBuffers, LOADING_OVERHEAD, Value};
 use crate::filter::ApplyError;
 use crate::filter::bloom::FilterRecord;
+use crate::filter::cuckoo::CuckooRecord;
 
 pub struct ValueMetadata {
     pub spec: ValueSpec,
     /// The records that turn an empty value of that spec into this one, such as its sub-filters and
     /// their counts.
     pub records: Vec<ValueRecord<'static>>,
+    /// An upper bound on [`Value::variable_memory`].
+    pub variable_memory: u64,
 }
 
 impl ValueMetadata {
+    pub fn new(spec: ValueSpec, records: Vec<ValueRecord<'static>>) -> Self {
+        Self { spec, records, variable_memory: 0 }
+    }
+
     pub fn of(value: &Value) -> Self {
         let mut records = Vec::new();
         value.visit_metadata(&mut |record| records.push(record));
-        Self { spec: value.spec(), records }
+        Self { spec: value.spec(), records, variable_memory: value.variable_memory() }
     }
 
     /// An upper bound on the memory that the value will be charged.
@@ -26,10 +33,17 @@ impl ValueMetadata {
         let cost = |record: &ValueRecord<'_>| match record {
             // The spec's memory covers the first sub-filter of each generation.
             ValueRecord::Bloom(FilterRecord::Grow { id, size }) if id.index > 0 => size.charge(),
+            ValueRecord::Cuckoo(CuckooRecord::Tables { count }) => match self.spec {
+                ValueSpec::Cuckoo(spec) => spec.memory(*count).saturating_sub(spec.memory(1)),
+                ValueSpec::Bloom(_) => 0,
+            },
             ValueRecord::BeginLoad(_) => LOADING_OVERHEAD,
-            ValueRecord::Bloom(_) | ValueRecord::RangeLoaded { .. } => 0,
+            ValueRecord::Bloom(_) | ValueRecord::Cuckoo(_) | ValueRecord::RangeLoaded { .. } => 0,
         };
-        self.records.iter().map(cost).fold(self.spec.memory(), u64::saturating_add)
+        self.records
+            .iter()
+            .map(cost)
+            .fold(self.spec.memory() + self.variable_memory, u64::saturating_add)
     }
 
     /// Builds the value with all its contents zero. The caller must have charged [`Self::memory`].
@@ -54,6 +68,8 @@ impl ValueMetadata {
                 outcome = outcome.and_then(|()| copy.apply(record, &mut buffers, &mut ()))
             });
         }
-        outcome.map(|()| copy)
+        // The source may have changed between two pieces.
+        let fits = copy.variable_memory() <= self.variable_memory;
+        outcome.and(if fits { Ok(copy) } else { Err(ApplyError::OutOfMemory) })
     }
 }

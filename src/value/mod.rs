@@ -7,13 +7,15 @@
 //! - `record` encodes and decodes every record, and `recorder` collects those of a command.
 //! - `loading` tracks a value whose chunks are still arriving.
 //! - `metadata` is a value without its contents (for a filter, its bits).
-//! - `dump` has the formats of `DUMP` and `BF.SCANDUMP`.
+//! - `summary` has the figures that are shown for any kind.
+//! - `dump` has the formats of `DUMP`, `BF.SCANDUMP` and `CF.SCANDUMP`.
 
 pub mod dump;
 mod loading;
 mod metadata;
 mod record;
 mod recorder;
+mod summary;
 
 use std::ops::Range;
 
@@ -21,12 +23,14 @@ use smallvec::SmallVec;
 
 pub use loading::{DumpOrigin, DumpSource};
 pub use metadata::ValueMetadata;
-pub use record::{Malformed, Record, ValueRecord, ValueSpec};
+pub use record::{Malformed, Record, ValueRecord, ValueSpec, ValueType};
 pub use recorder::{ChangeRecorder, RecordBuffer};
+pub use summary::ValueSummary;
 
-use crate::filter::bloom::{BatchBuffers, BloomFilter, FilterRecord, FilterSummary, SubFilterId};
+use crate::filter::bloom::{BatchBuffers, BloomFilter, FilterRecord, SubFilterId};
+use crate::filter::cuckoo::{AnyCuckooFilter, CuckooRecord};
 use crate::filter::{self, ApplyError, ItemHash};
-use crate::memory::{MemoryAccount, OutOfMemory, pieces_of};
+use crate::memory::{MemoryAccount, OutOfMemory, pieces_of, prefetch_all};
 use loading::LoadProgress;
 
 /// What a loading value is charged beside its contents: its box, and the first node of its map.
@@ -35,6 +39,7 @@ const LOADING_OVERHEAD: u64 = size_of::<LoadingValue>() as u64 + 192;
 /// What a key holds: one variant for each kind of value, and one for any value that is loading.
 pub enum Value {
     Bloom(BloomFilter),
+    Cuckoo(Box<AnyCuckooFilter>),
     /// A value whose chunks are still arriving. It answers no check, since it would have false
     /// negatives.
     Loading(Box<LoadingValue>),
@@ -51,12 +56,16 @@ pub struct LoadingValue {
 pub enum AccessError {
     #[error("the filter is still loading: {missing} of its {total} bytes have not arrived")]
     Loading { missing: u64, total: u64 },
+    #[error("Operation against a key holding the wrong kind of value")]
+    WrongType,
 }
 
 /// Names one of the byte arrays that make up a value's contents.
 #[derive(Clone, Copy)]
 enum ArrayId {
     Bloom(SubFilterId),
+    /// The index of a table.
+    Cuckoo(usize),
 }
 
 /// A part of a value's contents that is small enough to copy while the value is locked.
@@ -87,6 +96,7 @@ impl Value {
     pub fn new(spec: ValueSpec) -> Result<Self, filter::Error> {
         match spec {
             ValueSpec::Bloom(spec) => BloomFilter::new(spec).map(Self::Bloom),
+            ValueSpec::Cuckoo(spec) => AnyCuckooFilter::new(spec).map(Box::new).map(Self::Cuckoo),
         }
     }
 
@@ -94,7 +104,7 @@ impl Value {
     pub fn allocate_in_advance(&mut self, now: u64) -> Result<(), filter::Error> {
         match self {
             Self::Bloom(filter) => filter.allocate_in_advance(now),
-            Self::Loading(_) => Ok(()),
+            Self::Cuckoo(_) | Self::Loading(_) => Ok(()),
         }
     }
 
@@ -104,7 +114,7 @@ impl Value {
     pub fn overcommitted_if(mut self, overcommits: bool) -> Self {
         match &mut self {
             Self::Bloom(filter) if overcommits => filter.overcommit(),
-            Self::Bloom(_) | Self::Loading(_) => {}
+            Self::Bloom(_) | Self::Cuckoo(_) | Self::Loading(_) => {}
         }
         self
     }
@@ -113,7 +123,7 @@ impl Value {
     pub fn bloom(&self) -> Result<&BloomFilter, AccessError> {
         match self {
             Self::Bloom(filter) => Ok(filter),
-            Self::Loading(loading) => Err(loading.access_error()),
+            Self::Cuckoo(_) | Self::Loading(_) => Err(self.access_error(ValueType::Bloom)),
         }
     }
 
@@ -121,8 +131,29 @@ impl Value {
     pub fn bloom_mut(&mut self) -> Result<&mut BloomFilter, AccessError> {
         match self {
             Self::Bloom(filter) => Ok(filter),
-            Self::Loading(loading) => Err(loading.access_error()),
+            Self::Cuckoo(_) | Self::Loading(_) => Err(self.access_error(ValueType::Bloom)),
         }
+    }
+
+    #[inline]
+    pub fn cuckoo(&self) -> Result<&AnyCuckooFilter, AccessError> {
+        match self {
+            Self::Cuckoo(filter) => Ok(filter),
+            Self::Bloom(_) | Self::Loading(_) => Err(self.access_error(ValueType::Cuckoo)),
+        }
+    }
+
+    #[inline]
+    pub fn cuckoo_mut(&mut self) -> Result<&mut AnyCuckooFilter, AccessError> {
+        match self {
+            Self::Cuckoo(filter) => Ok(filter),
+            Self::Bloom(_) | Self::Loading(_) => Err(self.access_error(ValueType::Cuckoo)),
+        }
+    }
+
+    /// Fails if the value is of another kind, whether it is loading or not.
+    pub fn require_type(&self, wanted: ValueType) -> Result<(), AccessError> {
+        if self.value_type() == wanted { Ok(()) } else { Err(AccessError::WrongType) }
     }
 
     /// Fails while the value is loading.
@@ -143,22 +174,23 @@ impl Value {
     pub fn spec(&self) -> ValueSpec {
         match self {
             Self::Bloom(filter) => ValueSpec::Bloom(filter.spec()),
+            Self::Cuckoo(filter) => ValueSpec::Cuckoo(filter.spec()),
             Self::Loading(loading) => loading.partial.spec(),
         }
     }
 
-    /// What `TYPE` answers, which is Redis's name for the kind.
-    pub fn type_name(&self) -> &'static str {
+    pub fn value_type(&self) -> ValueType {
         match self {
-            Self::Bloom(_) => "MBbloom--",
-            Self::Loading(loading) => loading.partial.type_name(),
+            Self::Bloom(_) => ValueType::Bloom,
+            Self::Cuckoo(_) => ValueType::Cuckoo,
+            Self::Loading(loading) => loading.partial.value_type(),
         }
     }
 
-    /// The figures of a Bloom filter that the metrics and `mayhold verify` show.
-    pub fn summary(&self, now: u64) -> FilterSummary {
+    pub fn summary(&self, now: u64) -> ValueSummary {
         match self {
-            Self::Bloom(filter) => filter.summary(now),
+            Self::Bloom(filter) => filter.summary(now).into(),
+            Self::Cuckoo(filter) => filter.summary().into(),
             Self::Loading(loading) => loading.partial.summary(now),
         }
     }
@@ -167,7 +199,27 @@ impl Value {
     pub fn memory(&self) -> u64 {
         match self {
             Self::Bloom(filter) => filter.memory(),
+            Self::Cuckoo(filter) => filter.memory(),
             Self::Loading(loading) => loading.overhead() + loading.partial.memory(),
+        }
+    }
+
+    /// The part of [`Self::memory`] that depends on the contents, and not on the metadata alone.
+    pub fn variable_memory(&self) -> u64 {
+        match self {
+            Self::Bloom(_) => 0,
+            Self::Cuckoo(filter) => filter.overflow_memory(),
+            Self::Loading(loading) => loading.partial.variable_memory(),
+        }
+    }
+
+    /// Whether pieces that are read between writes together hold every member that stayed. A
+    /// snapshot needs no such thing, since it adds those writes.
+    pub fn can_be_read_in_pieces(&self) -> bool {
+        match self {
+            Self::Bloom(_) => true,
+            Self::Cuckoo(filter) => matches!(**filter, AnyCuckooFilter::Native(..)),
+            Self::Loading(loading) => loading.partial.can_be_read_in_pieces(),
         }
     }
 
@@ -176,6 +228,7 @@ impl Value {
     pub fn prefetch_fields(&self) {
         match self {
             Self::Bloom(filter) => filter.prefetch_fields(),
+            Self::Cuckoo(filter) => prefetch_all(std::ptr::from_ref(&**filter)),
             Self::Loading(_) => {}
         }
     }
@@ -186,6 +239,10 @@ impl Value {
     pub fn prepare(&self, item: &[u8]) -> Option<ItemHash> {
         match self {
             Self::Bloom(filter) => filter.prepare(item),
+            Self::Cuckoo(filter) => {
+                filter.prefetch(item);
+                None
+            }
             Self::Loading(_) => None,
         }
     }
@@ -196,7 +253,7 @@ impl Value {
     pub fn window_deadline(&self) -> Option<u64> {
         match self {
             Self::Bloom(filter) => filter.window_deadline(),
-            Self::Loading(_) => None,
+            Self::Cuckoo(_) | Self::Loading(_) => None,
         }
     }
 
@@ -204,7 +261,7 @@ impl Value {
     pub fn expire_generations(&mut self, now: u64, recorder: &mut ChangeRecorder<'_>) {
         match self {
             Self::Bloom(filter) => filter.expire_generations(now, recorder),
-            Self::Loading(_) => {}
+            Self::Cuckoo(_) | Self::Loading(_) => {}
         }
     }
 
@@ -214,6 +271,9 @@ impl Value {
         match self {
             Self::Bloom(filter) => {
                 filter.visit_metadata(&mut |record| visit(ValueRecord::Bloom(record)))
+            }
+            Self::Cuckoo(filter) => {
+                filter.visit_metadata(&mut |record| visit(ValueRecord::Cuckoo(record)))
             }
             Self::Loading(loading) => {
                 loading.partial.visit_metadata(visit);
@@ -239,7 +299,7 @@ impl Value {
             Self::Bloom(filter) => filter.sparse_entries().map(|entries| {
                 ValueRecord::Bloom(FilterRecord::SparseBits { id: SubFilterId::FIRST, entries })
             }),
-            Self::Loading(_) => None,
+            Self::Cuckoo(_) | Self::Loading(_) => None,
         }
     }
 
@@ -255,7 +315,13 @@ impl Value {
                     }));
                 })
             }
+            (Self::Cuckoo(filter), ArrayId::Cuckoo(table)) => {
+                filter.visit_range(table, piece.bytes, &mut |record| {
+                    visit(ValueRecord::Cuckoo(record))
+                })
+            }
             (Self::Loading(loading), _) => loading.partial.visit_piece(piece, visit),
+            (Self::Bloom(_) | Self::Cuckoo(_), _) => unreachable!("a value never changes its kind"),
         }
     }
 
@@ -283,9 +349,11 @@ impl Value {
             (Self::Bloom(filter), ValueRecord::Bloom(record)) => {
                 filter.apply(record, &mut buffers.bloom, account)
             }
+            (Self::Cuckoo(filter), ValueRecord::Cuckoo(record)) => filter.apply(record, account),
             (
                 Self::Loading(loading),
-                ValueRecord::Bloom(FilterRecord::Add { .. } | FilterRecord::Bits { .. }),
+                ValueRecord::Bloom(FilterRecord::Add { .. } | FilterRecord::Bits { .. })
+                | ValueRecord::Cuckoo(CuckooRecord::Bytes { .. } | CuckooRecord::Overflow { .. }),
             ) => loading.partial.apply(record, buffers, account),
             (Self::Loading(loading), ValueRecord::RangeLoaded { start, end }) => {
                 if start >= end || end > loading.progress.total() {
@@ -298,7 +366,9 @@ impl Value {
                 self.finish_loading_if_complete(account);
                 Ok(())
             }
-            (Self::Loading(_), _) => Err(ApplyError::Mismatch),
+            (Self::Loading(_), _) | (_, ValueRecord::Bloom(_) | ValueRecord::Cuckoo(_)) => {
+                Err(ApplyError::Mismatch)
+            }
             // A snapshot may have copied the value only after its last chunk arrived.
             (_, ValueRecord::RangeLoaded { .. }) => Ok(()),
             (_, ValueRecord::BeginLoad(origin)) => self.begin_loading(origin, account),
@@ -314,7 +384,20 @@ impl Value {
                 .iter()
                 .map(|sub_filter| (ArrayId::Bloom(sub_filter.id), sub_filter.size.bytes()))
                 .collect(),
+            Self::Cuckoo(filter) => {
+                let tables = filter.tables_to_copy().into_iter();
+                tables.map(|(table, bytes)| (ArrayId::Cuckoo(table), bytes)).collect()
+            }
             Self::Loading(loading) => loading.partial.content_arrays(),
+        }
+    }
+
+    /// Why this is not a whole value of the `wanted` kind.
+    #[cold]
+    fn access_error(&self, wanted: ValueType) -> AccessError {
+        match self {
+            Self::Loading(loading) if self.value_type() == wanted => loading.access_error(),
+            _ => AccessError::WrongType,
         }
     }
 

@@ -1,17 +1,19 @@
 //! Charging a value's growth and encoding its changes for the log, while a command modifies it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::record::{Record, ValueRecord, extend_add};
+use super::record::{Record, ValueRecord, extend_add, extend_slots};
 use crate::config::Db;
 use crate::filter::ItemHash;
 use crate::filter::bloom::{FilterObserver, FilterRecord, SubFilterId};
+use crate::filter::cuckoo::{CuckooObserver, CuckooRecord, SlotWrite};
 use crate::memory::{Budget, Garbage, MemoryAccount, Shortage};
 use crate::resp::reserve_sparingly;
 
 /// A larger buffer is shrunk after use, so that one large command does not pin its memory.
 const KEPT_RECORD_BYTES: usize = 256 << 10;
-/// An `Add` record is not extended beyond this, which keeps its length within its field.
+/// An `Add` or a `Slots` record is not extended beyond this, which keeps its length within its field.
 const MAX_EXTENDED_BYTES: usize = 1 << 20;
 /// More than a record takes beside its key, hashes or bits.
 const RECORD_OVERHEAD: usize = 64;
@@ -49,7 +51,7 @@ impl RecordBuffer {
 
 /// Charges one value's growth to the budget, and encodes its changes.
 pub struct ChangeRecorder<'a> {
-    budget: &'a Budget,
+    budget: &'a Arc<Budget>,
     garbage: &'a mut Garbage,
     /// `None` while neither the disk nor a replica needs records.
     records: Option<&'a mut RecordBuffer>,
@@ -58,6 +60,8 @@ pub struct ChangeRecorder<'a> {
     /// Where the key lies in the buffer. It is written only before the first change, so that adding
     /// duplicates logs nothing.
     selected_key: Option<Range<usize>>,
+    /// Where the writes of a `Slots` record begin, while that is the last record in the buffer.
+    open_slots: Option<usize>,
     changes: u64,
     shortage: Option<Shortage>,
 }
@@ -67,11 +71,21 @@ impl<'a> ChangeRecorder<'a> {
     pub fn new(
         db: Db,
         key: &'a [u8],
-        budget: &'a Budget,
+        budget: &'a Arc<Budget>,
         garbage: &'a mut Garbage,
         records: Option<&'a mut RecordBuffer>,
     ) -> Self {
-        Self { budget, garbage, records, db, key, selected_key: None, changes: 0, shortage: None }
+        Self {
+            budget,
+            garbage,
+            records,
+            db,
+            key,
+            selected_key: None,
+            open_slots: None,
+            changes: 0,
+            shortage: None,
+        }
     }
 
     /// How many changes count towards a save point.
@@ -87,9 +101,18 @@ impl<'a> ChangeRecorder<'a> {
     /// Records a change that has been made.
     pub fn record(&mut self, record: ValueRecord<'_>) {
         self.changes += u64::from(record.counts_as_change());
+        self.open_slots = None;
         if let Some(buffer) = self.buffer(record.contents().map_or(0, <[u8]>::len)) {
             record.encode(&mut buffer.bytes);
         }
+    }
+
+    /// Records a `Slots` record that later writes can extend.
+    #[inline(never)]
+    fn begin_slots(&mut self, write: SlotWrite) {
+        self.record(ValueRecord::Cuckoo(CuckooRecord::Slots { writes: &[write] }));
+        let end = self.records.as_ref().map(|records| records.bytes.len());
+        self.open_slots = end.map(|end| end - size_of::<SlotWrite>());
     }
 
     /// Returns the buffer for a record with `bytes` of hashes or bits, after selecting the key if
@@ -127,6 +150,31 @@ impl MemoryAccount for ChangeRecorder<'_> {
 
     fn release(&mut self, bytes: u64) {
         self.budget.release(bytes);
+    }
+
+    fn free(&mut self, bytes: u64, allocation: impl Send + 'static) {
+        self.budget.free_later(bytes, allocation, self.garbage);
+    }
+}
+
+impl CuckooObserver for ChangeRecorder<'_> {
+    fn cuckoo_changed(&mut self, record: CuckooRecord<'_>) {
+        self.record(ValueRecord::Cuckoo(record));
+    }
+
+    #[inline(always)]
+    fn slot_written(&mut self, write: SlotWrite) {
+        match (self.records.as_deref_mut(), self.open_slots) {
+            (None, _) => self.changes += 1,
+            (Some(RecordBuffer { bytes, .. }), Some(start))
+                if bytes.len() - start < MAX_EXTENDED_BYTES =>
+            {
+                self.changes += 1;
+                reserve_sparingly(bytes, size_of::<SlotWrite>());
+                extend_slots(bytes, start, write);
+            }
+            (Some(_), _) => self.begin_slots(write),
+        }
     }
 }
 

@@ -16,10 +16,8 @@ fn with_every_kind() -> TestServer {
     server.run("BF.RESERVE redisbloom 0.01 100");
     let layout = ClassicLayout::Guava(Funnel::Long);
     let first_size = ClassicSize::guava(150, 7).unwrap();
-    let metadata = ValueMetadata {
-        spec: ValueSpec::Bloom(FilterSpec::Classic { layout, first_size }),
-        records: Vec::new(),
-    };
+    let spec = ValueSpec::Bloom(FilterSpec::Classic { layout, first_size });
+    let metadata = ValueMetadata::new(spec, Vec::new());
     let origin = DumpOrigin { fingerprint: 1, dumps_begun: 0 };
     let first = native::iterator_of(origin, 0);
     let second = native::iterator_of(origin, 1);

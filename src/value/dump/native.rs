@@ -171,8 +171,7 @@ pub(super) fn write_value<V: Deref<Target = Value>>(
 pub(super) fn read_metadata(data: &[u8]) -> Result<(ValueMetadata, &[u8])> {
     let mut rest = check_version(data)?;
     let mut encoded = get_bytes(&mut rest)?;
-    let mut metadata =
-        ValueMetadata { spec: ValueSpec::decode(&mut encoded)?, records: Vec::new() };
+    let mut metadata = ValueMetadata::new(ValueSpec::decode(&mut encoded)?, Vec::new());
     while !encoded.is_empty() {
         let record = ValueRecord::decode(&mut encoded)?;
         if metadata.records.len() == MAX_METADATA_RECORDS {

@@ -78,7 +78,7 @@ impl ChainHeader {
             .filter(|_| total_items == self.total_items)
             .ok_or(DumpError::BadData)?;
         let spec = ValueSpec::Bloom(FilterSpec::Classic { layout, first_size });
-        Ok(ValueMetadata { spec, records: records.into_iter().map(ValueRecord::Bloom).collect() })
+        Ok(ValueMetadata::new(spec, records.into_iter().map(ValueRecord::Bloom).collect()))
     }
 }
 

@@ -22,6 +22,12 @@ pub mod tag {
     pub const MOVE: u8 = 16;
     pub const SWAP_DATABASES: u8 = 17;
     pub const SPARSE_BITS: u8 = 18;
+    pub const CUCKOO_TABLES: u8 = 19;
+    pub const CUCKOO_SLOTS: u8 = 20;
+    pub const CUCKOO_BYTES: u8 = 21;
+    pub const CUCKOO_OVERFLOW: u8 = 22;
+    pub const CUCKOO_ITEMS: u8 = 23;
+    pub const CUCKOO_DELETES: u8 = 24;
 }
 
 /// The byte after `tag::CREATE`, which says what is created.
@@ -30,6 +36,8 @@ pub mod spec_tag {
     pub const REDISBLOOM: u8 = 2;
     pub const GUAVA: u8 = 3;
     pub const WINDOWED: u8 = 4;
+    pub const NATIVE_CUCKOO: u8 = 5;
+    pub const REDISBLOOM_CUCKOO: u8 = 6;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -5,6 +5,7 @@
 //! depends on no option and no clock.
 
 mod bloom;
+mod cuckoo;
 mod fields;
 
 use std::num::NonZeroU64;
@@ -12,13 +13,16 @@ use std::num::NonZeroU64;
 use bytes::{Buf, BufMut};
 
 pub use bloom::extend_add;
+pub use cuckoo::extend_slots;
 pub use fields::{Malformed, get_bytes, put_bytes};
 
 use super::loading::DumpOrigin;
 use crate::config::{DATABASES, Db};
 use crate::filter::bloom::{FilterRecord, FilterSpec};
+use crate::filter::cuckoo::{AnyCuckooFilter, CuckooRecord, CuckooSpec};
 use bloom::{get_filter_record, get_filter_spec, put_filter_record, put_filter_spec};
-use fields::{put_numbers, tag};
+use cuckoo::{get_cuckoo_record, get_cuckoo_spec, put_cuckoo_record, put_cuckoo_spec};
+use fields::{put_numbers, spec_tag, tag};
 
 /// A change to the keyspace. All but `Flush` and `SwapDatabases` apply to the key of the last
 /// `SelectKey`.
@@ -105,13 +109,49 @@ impl<'a> Record<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ValueSpec {
     Bloom(FilterSpec),
+    Cuckoo(CuckooSpec),
+}
+
+/// The kinds of value. Each has its own commands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ValueType {
+    Bloom,
+    Cuckoo,
+}
+
+impl ValueType {
+    pub const ALL: [Self; 2] = [Self::Bloom, Self::Cuckoo];
+
+    /// What `TYPE` answers, which is Redis's name for the kind.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bloom => "MBbloom--",
+            Self::Cuckoo => "MBbloomCF",
+        }
+    }
+
+    /// The first version of the file format that has this kind's records.
+    pub fn first_format(self) -> u32 {
+        match self {
+            Self::Bloom => 1,
+            Self::Cuckoo => 4,
+        }
+    }
 }
 
 impl ValueSpec {
+    pub fn value_type(self) -> ValueType {
+        match self {
+            Self::Bloom(_) => ValueType::Bloom,
+            Self::Cuckoo(_) => ValueType::Cuckoo,
+        }
+    }
+
     /// What a new value is charged until it grows.
     pub fn memory(self) -> u64 {
         match self {
             Self::Bloom(spec) => spec.memory(),
+            Self::Cuckoo(spec) => spec.memory(1),
         }
     }
 
@@ -119,19 +159,25 @@ impl ValueSpec {
     pub fn overcommitted_memory(self) -> u64 {
         match self {
             Self::Bloom(spec) if spec.starts_sparse() => 0,
-            Self::Bloom(spec) => spec.memory(),
+            Self::Bloom(_) | Self::Cuckoo(_) => self.memory(),
         }
     }
 
     pub fn encode(self, out: &mut Vec<u8>) {
         match self {
             Self::Bloom(spec) => put_filter_spec(out, spec),
+            Self::Cuckoo(spec) => put_cuckoo_spec(out, spec),
         }
     }
 
     #[inline(always)]
     pub fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
-        get_filter_spec(input).map(Self::Bloom)
+        match input.first() {
+            Some(&(spec_tag::NATIVE_CUCKOO | spec_tag::REDISBLOOM_CUCKOO)) => {
+                get_cuckoo_spec(input).map(Self::Cuckoo)
+            }
+            _ => get_filter_spec(input).map(Self::Bloom),
+        }
     }
 }
 
@@ -143,6 +189,7 @@ impl ValueSpec {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ValueRecord<'a> {
     Bloom(FilterRecord<'a>),
+    Cuckoo(CuckooRecord<'a>),
     /// The value's contents are still to come, in the chunks of a dump.
     BeginLoad(DumpOrigin),
     /// This range of the contents has arrived.
@@ -156,8 +203,22 @@ impl<'a> ValueRecord<'a> {
     /// The bytes of the value's contents that this record overwrites, if it is such a record.
     pub fn contents(self) -> Option<&'a [u8]> {
         match self {
-            Self::Bloom(FilterRecord::Bits { bytes, .. }) => Some(bytes),
-            Self::Bloom(_) | Self::BeginLoad(_) | Self::RangeLoaded { .. } => None,
+            Self::Bloom(FilterRecord::Bits { bytes, .. })
+            | Self::Cuckoo(CuckooRecord::Bytes { bytes, .. }) => Some(bytes),
+            Self::Cuckoo(CuckooRecord::Overflow { entries, .. }) => {
+                Some(bytemuck::cast_slice(entries))
+            }
+            Self::Bloom(_) | Self::Cuckoo(_) | Self::BeginLoad(_) | Self::RangeLoaded { .. } => {
+                None
+            }
+        }
+    }
+
+    /// An upper bound on what this record adds to the value's variable memory.
+    pub fn variable_memory(self) -> u64 {
+        match self {
+            Self::Cuckoo(record) => AnyCuckooFilter::overflow_memory_of(record),
+            Self::Bloom(_) | Self::BeginLoad(_) | Self::RangeLoaded { .. } => 0,
         }
     }
 
@@ -165,6 +226,7 @@ impl<'a> ValueRecord<'a> {
     pub fn into_dump_metadata(self) -> Option<ValueRecord<'static>> {
         match self {
             Self::Bloom(record) => record.into_metadata().map(ValueRecord::Bloom),
+            Self::Cuckoo(record) => record.into_metadata().map(ValueRecord::Cuckoo),
             Self::BeginLoad(_) | Self::RangeLoaded { .. } => None,
         }
     }
@@ -182,6 +244,7 @@ impl<'a> ValueRecord<'a> {
                         | FilterRecord::SparseBits { .. }
                 )
             }
+            Self::Cuckoo(record) => record.into_metadata().is_none(),
             // These always come with a new value or with contents.
             Self::BeginLoad(_) | Self::RangeLoaded { .. } => false,
         }
@@ -191,6 +254,7 @@ impl<'a> ValueRecord<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
         match *self {
             Self::Bloom(record) => put_filter_record(out, record),
+            Self::Cuckoo(record) => put_cuckoo_record(out, record),
             Self::BeginLoad(origin) => {
                 put_numbers(out, tag::BEGIN_LOAD, &[origin.fingerprint, origin.dumps_begun])
             }
@@ -212,6 +276,9 @@ impl<'a> ValueRecord<'a> {
             tag::IN_GENERATION => {
                 let generation = input.try_get_u64_le()?;
                 Self::Bloom(get_filter_record(input.try_get_u8()?, generation, input)?)
+            }
+            tag @ tag::CUCKOO_TABLES..=tag::CUCKOO_DELETES => {
+                Self::Cuckoo(get_cuckoo_record(tag, input)?)
             }
             tag => Self::Bloom(get_filter_record(tag, 0, input)?),
         })

@@ -1,12 +1,10 @@
 //! The cuckoo filter in RedisBloom's layout. Every add, delete and compaction leaves the bytes that
 //! RedisBloom's would, so that a filter can move between the two.
 
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
-
 use smallvec::SmallVec;
 
 use super::batch::{AddMode, Refusal};
+use super::dump_watch::DumpWatch;
 use super::layer::{ClassicHash, ClassicSpec, Layer, layer_charge};
 use super::record::{CuckooObserver, CuckooRecord, SlotWrite};
 use crate::filter::error::{ApplyError, Error, MAX_SUB_FILTERS, require};
@@ -22,22 +20,15 @@ const COMPACT_AT: f64 = 0.1;
 /// A command reports single slots until they take this fraction of the filter's bytes.
 const SINGLE_WRITES_DIVISOR: u64 = 8;
 
-// The states of a dump in chunks.
-const NO_DUMP: u8 = 0;
-const DUMP_BEGUN: u8 = 1;
-const DUMP_DISTURBED: u8 = 2;
-
 pub struct ClassicFilter {
     pub spec: ClassicSpec,
     /// Oldest first, and never empty.
     pub layers: Vec<Layer>,
     pub items: u64,
     pub deletes: u64,
+    pub dump_watch: DumpWatch,
     /// The bytes of all layers.
     bytes: u64,
-    /// Whether an entry has left its slot since the header of a dump was last read. RedisBloom's
-    /// iterators are plain offsets, and have no room for that.
-    dump: AtomicU8,
 }
 
 /// Reports the slots that one command writes. A compaction or a long series of evictions writes so
@@ -62,7 +53,14 @@ impl ClassicFilter {
     pub fn new(spec: ClassicSpec) -> Result<Self, Error> {
         let first = Layer::allocate(spec, 0, &mut ())?;
         let bytes = first.bytes();
-        Ok(Self { spec, layers: vec![first], items: 0, deletes: 0, bytes, dump: NO_DUMP.into() })
+        Ok(Self {
+            spec,
+            layers: vec![first],
+            items: 0,
+            deletes: 0,
+            dump_watch: DumpWatch::default(),
+            bytes,
+        })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -158,16 +156,6 @@ impl ClassicFilter {
         self.prefetched_block(&mut std::iter::once(item));
     }
 
-    /// Call when the header of a dump in chunks is read.
-    pub fn begin_dump(&self) {
-        self.dump.store(DUMP_BEGUN, Relaxed);
-    }
-
-    /// Whether the chunks that are read from now on could miss a member that the earlier ones lack.
-    pub fn is_dump_disturbed(&self) -> bool {
-        self.dump.load(Relaxed) == DUMP_DISTURBED
-    }
-
     pub fn apply(
         &mut self,
         record: CuckooRecord<'_>,
@@ -191,12 +179,12 @@ impl ClassicFilter {
                     if let Some(layer) = self.layers.get_mut(write.table())
                         && layer.apply_write(write)? != 0
                     {
-                        self.disturb_dump();
+                        self.dump_watch.entry_left_its_slot();
                     }
                 }
             }
             CuckooRecord::Bytes { table, offset, bytes } => {
-                self.disturb_dump();
+                self.dump_watch.entry_left_its_slot();
                 self.layers
                     .get_mut(table)
                     .map_or(Ok(()), |layer| layer.apply_bytes(offset, bytes))?
@@ -266,7 +254,7 @@ impl ClassicFilter {
             if let Some(free) = layer.find_in_bucket(held, 0) {
                 path.into_iter().for_each(|(slot, value)| journal.note(index, slot, value));
                 self.write(index, free, held.fingerprint, journal);
-                self.disturb_dump();
+                self.dump_watch.entry_left_its_slot();
                 return true;
             }
         }
@@ -334,7 +322,7 @@ impl ClassicFilter {
         journal: &mut Journal<'_, impl CuckooObserver>,
     ) {
         if self.layers[layer].replace(slot, value) != 0 {
-            self.disturb_dump();
+            self.dump_watch.entry_left_its_slot();
         }
         journal.note(layer, slot, value);
     }
@@ -346,7 +334,7 @@ impl ClassicFilter {
         let layer = Layer::allocate(self.spec, self.layers.len(), account)?;
         self.bytes += layer.bytes();
         self.layers.push(layer);
-        self.disturb_dump();
+        self.dump_watch.layers_changed();
         Ok(())
     }
 
@@ -354,15 +342,8 @@ impl ClassicFilter {
         if let Some(layer) = self.layers.pop() {
             self.layers.shrink_to(2 * self.layers.len());
             self.bytes -= layer.bytes();
-            self.disturb_dump();
+            self.dump_watch.layers_changed();
             account.free(layer_charge(layer.bytes()), layer);
-        }
-    }
-
-    #[inline]
-    fn disturb_dump(&mut self) {
-        if *self.dump.get_mut() == DUMP_BEGUN {
-            self.dump = DUMP_DISTURBED.into();
         }
     }
 

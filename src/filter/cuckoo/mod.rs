@@ -9,7 +9,7 @@
 //!   joins the two.
 //! - `lookup` checks many items at once, `compaction` empties the newest table, and `chain` is the
 //!   scalable filter.
-//! - `layer` and `classic` are RedisBloom's layout.
+//! - `layer`, `dump_watch` and `classic` are RedisBloom's layout.
 //! - `spec` and `any` stand for a filter of either layout.
 
 mod any;
@@ -17,6 +17,7 @@ mod batch;
 mod chain;
 mod classic;
 mod compaction;
+mod dump_watch;
 mod layer;
 mod lookup;
 mod overflow;

@@ -242,6 +242,9 @@ impl From<DumpError> for Error {
         match error {
             DumpError::OutOfMemory => OUT_OF_MEMORY,
             DumpError::Access(error) => error.into(),
+            DumpError::CuckooHeaderLength
+            | DumpError::BadCuckooHeader
+            | DumpError::BadCuckooChunk => Self::new(error.to_string()),
             _ => Self::new(format!("ERR {error}")),
         }
     }

@@ -58,6 +58,15 @@ pub fn claim_if_large<'k>(
     Ok(Some(ClaimedKeys { claim, watch }))
 }
 
+/// Prepares for work on `bytes` of values that must be done at once, under the handler's locks.
+pub fn lock_long_if_large(context: &mut Context<'_, '_>, bytes: u64) -> Result {
+    if bytes > MAX_QUICK_VALUE_BYTES {
+        context.admit_long_work()?;
+        context.begin_long_work();
+    }
+    Ok(())
+}
+
 impl ClaimedKeys {
     /// Runs `work` once the handler has returned, on a thread that serves no other connection.
     pub fn continue_with(

@@ -1,4 +1,4 @@
-//! Which bytes of a value have arrived, while `BF.LOADCHUNK` loads it chunk by chunk.
+//! Which bytes of a value have arrived, while a `LOADCHUNK` command loads it chunk by chunk.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -53,6 +53,13 @@ impl LoadProgress {
 
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
         self.ranges.iter().map(|(&start, &end)| start..end)
+    }
+
+    /// How many bytes of `range` have arrived.
+    pub fn arrived_within(&self, range: &Range<u64>) -> u64 {
+        let before_end = self.ranges.range(..range.end).rev();
+        let overlapping = before_end.take_while(|&(_, &end)| end > range.start);
+        overlapping.map(|(&start, &end)| end.min(range.end) - start.max(range.start)).sum()
     }
 
     /// What the ranges are charged. The first is part of a loading value's fixed overhead.

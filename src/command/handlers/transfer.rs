@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::connection::database;
 use super::prelude::*;
 use crate::command::Session;
-use crate::command::steps::{MAX_QUICK_VALUE_BYTES, Steps, claim_if_large};
+use crate::command::steps::{MAX_QUICK_VALUE_BYTES, Steps, claim_if_large, lock_long_if_large};
 use crate::keyspace::{DatabaseWriter, Reservation, ShardSet, StoredValue};
 use crate::state::{ClientState, ServerState};
 use crate::value::ValueMetadata;
@@ -24,7 +24,13 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     // An overcommitted value takes time for all its size.
     let reserved = value.read().spec().memory();
     let bytes = value.read().complete()?.memory().max(reserved);
-    let Some(keys) = claim_if_large(context, bytes, once((context.session.db, &args[0])))? else {
+    let keys = if value.read().can_be_read_in_pieces() {
+        claim_if_large(context, bytes, once((context.session.db, &args[0])))?
+    } else {
+        // A claim would not hold up a primary's changes on a replica.
+        lock_long_if_large(context, bytes).map(|()| None)?
+    };
+    let Some(keys) = keys else {
         return write_dump(&value, context.state, context.session, replies);
     };
     // If the value changes despite the claim, as on a replica, the dump still has every item that

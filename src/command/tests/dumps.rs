@@ -187,11 +187,11 @@ fn any_changed_byte_of_a_native_dump_is_refused() {
         load(&target, "f", chunk).unwrap();
     }
     let (iterator, mut header) = scan_one(&source, "f", 0).unwrap();
-    header[12] = 2;
+    header[12] = 3;
     assert!(
         load(&target, "g", &(iterator, header))
             .unwrap_err()
-            .contains("version 2, which needs a newer")
+            .contains("version 3, which needs a newer")
     );
 }
 

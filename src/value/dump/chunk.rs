@@ -15,7 +15,7 @@ pub struct Chunk<'a> {
     pub bytes: &'a [u8],
 }
 
-/// A reply of `BF.SCANDUMP`: a header or a chunk, and the iterator to pass to the next call.
+/// A reply of `BF.SCANDUMP` or `CF.SCANDUMP`: a header or a chunk, and the iterator to pass to the next call.
 pub struct ScanReply<'a> {
     pub iterator: i64,
     /// The length of the data, which is known before any of it is copied.

@@ -34,6 +34,18 @@ pub enum DumpError {
         "a compressed sub-filter of 2 GiB or more cannot be restored; use BF.SCANDUMP and BF.LOADCHUNK"
     )]
     TooLargeToDecompress,
+    #[error("the dump is of another kind of filter")]
+    OtherType,
+    #[error(
+        "entries have moved during the dump, so it could lack members; pause the writers and start again from 0, or use DUMP"
+    )]
+    Disturbed,
+    #[error("Invalid header")]
+    CuckooHeaderLength,
+    #[error("Couldn't create filter!")]
+    BadCuckooHeader,
+    #[error("Couldn't load chunk!")]
+    BadCuckooChunk,
     #[error("not enough memory")]
     OutOfMemory,
     #[error(transparent)]

@@ -1,14 +1,17 @@
-//! Filters in transit: the chunks of `BF.SCANDUMP`, and the payloads of `DUMP`.
+//! Filters in transit: the chunks of `BF.SCANDUMP` and `CF.SCANDUMP`, and the payloads of `DUMP`.
 //!
-//! A filter in RedisBloom's layout is dumped in Redis's formats (`redisbloom`), and any other in
-//! our own (`native`). `scan` and `payload` are the entry points, which choose between the two. All
-//! input is untrusted, and is validated before anything is allocated for it.
+//! A filter in RedisBloom's layout is dumped in Redis's formats (`redisbloom` and
+//! `redisbloom_cuckoo`), and any other in our own (`native` and `native_cuckoo`). `scan` and
+//! `payload` are the entry points, which choose among them. All input is untrusted, and is validated
+//! before anything is allocated for it.
 
 mod chunk;
 mod error;
 pub mod native;
+mod native_cuckoo;
 mod payload;
 mod redisbloom;
+pub mod redisbloom_cuckoo;
 mod scan;
 
 pub use chunk::CHUNK_BYTES;

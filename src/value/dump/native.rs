@@ -29,11 +29,13 @@ pub(super) const RDB_VERSION: u16 = u16::MAX;
 /// Read as a RedisBloom header, these bytes claim more sub-filters than any header can hold, so the
 /// two formats cannot be confused.
 const MAGIC: &[u8] = b"MAYHOLD-DUMP";
-const VERSION: u16 = 1;
+/// Version 2 adds cuckoo filters. A Bloom filter is still written as version 1, which every release
+/// reads.
+const VERSION: u16 = 2;
 /// The iterator's bits for the chunk number. With the fingerprint's 32 that makes 53, so an
 /// iterator stays exact in clients that hold it as a double.
 const CHUNK_NUMBER_BITS: u32 = 21;
-const TRAILER_BYTES: usize = 32;
+pub(super) const TRAILER_BYTES: usize = 32;
 /// Two for each sub-filter, and a few for each generation.
 const MAX_METADATA_RECORDS: usize = GENERATIONS * (2 * MAX_SUB_FILTERS + 2);
 
@@ -41,7 +43,7 @@ const MAX_METADATA_RECORDS: usize = GENERATIONS * (2 * MAX_SUB_FILTERS + 2);
 pub struct NativeChunk<'a> {
     pub origin: DumpOrigin,
     /// The sub-filter's count when the chunk was read. The bits may include adds that came after
-    /// the header.
+    /// the header. In a cuckoo filter's chunk, this is the number of its first segment.
     pub count: u64,
     pub bytes: &'a [u8],
 }
@@ -141,9 +143,7 @@ pub(super) fn locate<'a>(
     data: &'a [u8],
 ) -> Result<Chunk<'a>> {
     let NativeChunk { origin, count, bytes } = NativeChunk::read(iterator, data)?;
-    if origin.fingerprint != expected.fingerprint || origin.dumps_begun < expected.dumps_begun {
-        return Err(DumpError::ForeignChunk);
-    }
+    require_origin(origin, expected)?;
     let position = chunk_number(origin, iterator)
         .and_then(|number| chunk_positions(filter).nth(number.checked_sub(1)?));
     let Chunk { sub_filter, base, offset, .. } = position.ok_or(DumpError::BadOffset)?;
@@ -151,6 +151,13 @@ pub(super) fn locate<'a>(
         return Err(DumpError::BadData);
     }
     Ok(Chunk { sub_filter: SubFilterInfo { count, ..sub_filter }, base, offset, bytes })
+}
+
+/// Fails unless a chunk with this `origin` was read from the filter of the header, and after it.
+pub(super) fn require_origin(origin: DumpOrigin, header: DumpOrigin) -> Result {
+    let belongs =
+        origin.fingerprint == header.fingerprint && origin.dumps_begun >= header.dumps_begun;
+    if belongs { Ok(()) } else { Err(DumpError::ForeignChunk) }
 }
 
 pub(super) fn write_value<V: Deref<Target = Value>>(
@@ -192,7 +199,11 @@ fn write_metadata(metadata: &ValueMetadata) -> Vec<u8> {
     let mut encoded = Vec::new();
     metadata.spec.encode(&mut encoded);
     metadata.records.iter().for_each(|&record| record.encode(&mut encoded));
-    let mut out = [MAGIC, &VERSION.to_le_bytes()].concat();
+    let version = match metadata.spec {
+        ValueSpec::Bloom(_) => 1,
+        ValueSpec::Cuckoo(_) => VERSION,
+    };
+    let mut out = [MAGIC, &version.to_le_bytes()].concat();
     put_bytes(&mut out, &encoded);
     out
 }
@@ -201,7 +212,7 @@ fn write_metadata(metadata: &ValueMetadata) -> Vec<u8> {
 fn check_version(data: &[u8]) -> Result<&[u8]> {
     let mut rest = data.strip_prefix(MAGIC).ok_or(Malformed)?;
     match rest.try_get_u16_le().map_err(Malformed::from)? {
-        VERSION => Ok(rest),
+        1..=VERSION => Ok(rest),
         0 => Err(DumpError::BadData),
         newer => Err(DumpError::Newer(newer)),
     }
@@ -220,14 +231,20 @@ fn chunk_length(sub_filter: SubFilterInfo, offset: u64) -> usize {
 }
 
 /// Returns `None` if the iterator does not have the fingerprint of `origin`.
-fn chunk_number(origin: DumpOrigin, iterator: i64) -> Option<usize> {
-    let number = usize::try_from(iterator - iterator_of(origin, 0)).ok();
+pub(super) fn chunk_number(origin: DumpOrigin, iterator: i64) -> Option<usize> {
+    let number = usize::try_from(iterator.checked_sub(iterator_of(origin, 0))?).ok();
     number.filter(|number| number >> CHUNK_NUMBER_BITS == 0)
 }
 
 /// Appends the origin, the count and a checksum to the chunk that begins at `start`. The checksum
 /// covers the iterator too, so that a chunk cannot be loaded at another chunk's position.
-fn append_trailer(out: &mut Vec<u8>, start: usize, origin: DumpOrigin, count: u64, iterator: i64) {
+pub(super) fn append_trailer(
+    out: &mut Vec<u8>,
+    start: usize,
+    origin: DumpOrigin,
+    count: u64,
+    iterator: i64,
+) {
     [origin.fingerprint, origin.dumps_begun, count]
         .into_iter()
         .for_each(|field| out.put_u64_le(field));

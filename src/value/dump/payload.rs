@@ -5,11 +5,12 @@ use std::ops::Deref;
 use crc_fast::CrcAlgorithm::Crc64Redis;
 
 use super::error::{DumpError, Result};
-use super::{native, redisbloom};
+use super::{native, redisbloom, redisbloom_cuckoo};
 use crate::filter::bloom::{FilterRecord, SubFilterId};
+use crate::filter::cuckoo::{AnyCuckooFilter, CuckooRecord};
 use crate::rdb;
 use crate::value::metadata::ValueMetadata;
-use crate::value::record::ValueRecord;
+use crate::value::record::{ValueRecord, ValueSpec};
 use crate::value::{ApplyBuffers, Value};
 
 /// A payload ends with a version and a checksum.
@@ -44,7 +45,11 @@ pub fn write_payload<V: Deref<Target = Value>>(
     let start = out.len();
     let spec = read()?.spec();
     let version = if redisbloom::is_format_of(spec) {
-        redisbloom::write_value(read, out)?;
+        if let ValueSpec::Bloom(_) = spec {
+            redisbloom::write_value(read, out)?;
+        } else if let AnyCuckooFilter::Classic(filter) = read()?.cuckoo()? {
+            redisbloom_cuckoo::write_value(filter, out);
+        }
         redisbloom::WRITTEN_RDB_VERSION
     } else {
         native::write_value(read, out)?;
@@ -64,7 +69,7 @@ pub struct Payload<'a> {
 enum Bits<'a> {
     /// RedisBloom's format: one string for each sub-filter.
     Strings(Vec<rdb::RdbString<'a>>),
-    /// The native format: `Bits` records, still encoded.
+    /// The native format: the records of the contents, still encoded.
     Records(&'a [u8]),
 }
 
@@ -85,10 +90,16 @@ impl<'a> Payload<'a> {
             return Err(DumpError::BadFooter);
         }
         let read = if is_native {
-            native::read_metadata(body)
-                .map(|(metadata, records)| (metadata, Bits::Records(records)))
+            native::read_metadata(body).and_then(|(mut metadata, records)| {
+                visit_records(records, |record| {
+                    metadata.variable_memory += record.variable_memory();
+                    Ok(())
+                })?;
+                Ok((metadata, Bits::Records(records)))
+            })
         } else {
-            redisbloom::read_value(body)
+            redisbloom_cuckoo::fields_of(body)
+                .map_or_else(|| redisbloom::read_value(body), redisbloom_cuckoo::read_value)
                 .map(|(metadata, strings)| (metadata, Bits::Strings(strings)))
         };
         read.map(|(metadata, bits)| Self { metadata, bits }).map_err(DumpError::in_payload)
@@ -115,21 +126,35 @@ impl<'a> Payload<'a> {
             Bits::Strings(ref strings) => {
                 for (index, string) in strings.iter().enumerate() {
                     let bytes = &string.decompress()?;
-                    let record =
-                        FilterRecord::Bits { id: SubFilterId::of(index), offset: 0, bytes };
-                    value.apply(ValueRecord::Bloom(record), buffers, &mut ())?;
-                }
-            }
-            Bits::Records(mut records) => {
-                while !records.is_empty() {
-                    let record = ValueRecord::decode(&mut records)?;
-                    if record.contents().is_none() {
-                        return Err(DumpError::BadData);
-                    }
+                    let record = match self.metadata.spec {
+                        ValueSpec::Bloom(_) => ValueRecord::Bloom(FilterRecord::Bits {
+                            id: SubFilterId::of(index),
+                            offset: 0,
+                            bytes,
+                        }),
+                        ValueSpec::Cuckoo(_) => ValueRecord::Cuckoo(CuckooRecord::Bytes {
+                            table: index,
+                            offset: 0,
+                            bytes,
+                        }),
+                    };
                     value.apply(record, buffers, &mut ())?;
                 }
+            }
+            Bits::Records(records) => {
+                visit_records(records, |record| Ok(value.apply(record, buffers, &mut ())?))?
             }
         }
         Ok(value)
     }
+}
+
+/// Fails at a record that is not one of contents.
+fn visit_records(mut records: &[u8], mut visit: impl FnMut(ValueRecord<'_>) -> Result) -> Result {
+    while !records.is_empty() {
+        let record = ValueRecord::decode(&mut records)?;
+        record.contents().ok_or(DumpError::BadData)?;
+        visit(record)?;
+    }
+    Ok(())
 }

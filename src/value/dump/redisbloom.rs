@@ -1,5 +1,5 @@
-//! RedisBloom's dump formats: the header and chunks of `BF.SCANDUMP`, and the module value in a
-//! payload of `DUMP`.
+//! RedisBloom's dump formats for a Bloom filter: the header and chunks of `BF.SCANDUMP`, and the
+//! module value in a payload of `DUMP`.
 
 use std::ops::Deref;
 
@@ -11,6 +11,7 @@ use crate::filter::MAX_SUB_FILTERS;
 use crate::filter::bloom::{
     BloomFilter, ClassicLayout, ClassicSize, FilterRecord, FilterSpec, SubFilterId, SubFilterSize,
 };
+use crate::filter::cuckoo::CuckooSpec;
 use crate::memory::pieces_of;
 use crate::rdb::{self, RdbString};
 use crate::value::Value;
@@ -21,7 +22,7 @@ use crate::value::record::{Malformed, ValueRecord, ValueSpec};
 pub const WRITTEN_RDB_VERSION: u16 = 9;
 pub const NEWEST_RDB_VERSION: u16 = 14;
 
-const MODULE_VALUE: u8 = 7;
+pub const MODULE_VALUE: u8 = 7;
 /// `MBbloom--` in six bits a character. The low ten bits are for the encoding's version.
 const MODULE_ID: u64 = 0x3016_e5a2_89be_f800;
 const NEWEST_ENCODING: u64 = 4;
@@ -87,6 +88,7 @@ pub fn is_format_of(spec: ValueSpec) -> bool {
     matches!(
         spec,
         ValueSpec::Bloom(FilterSpec::Classic { layout: ClassicLayout::RedisBloom { .. }, .. })
+            | ValueSpec::Cuckoo(CuckooSpec::Classic(_))
     )
 }
 

@@ -1,12 +1,13 @@
-//! A dump in chunks, as `BF.SCANDUMP` writes it and `BF.LOADCHUNK` reads it.
+//! A dump in chunks, as the `SCANDUMP` commands write it and the `LOADCHUNK` commands read it.
 
 use super::chunk::{Chunk, ScanReply};
 use super::error::{DumpError, Result};
-use super::{native, redisbloom};
+use super::{native, native_cuckoo, redisbloom, redisbloom_cuckoo};
 use crate::filter::bloom::{FilterRecord, SubFilterInfo};
+use crate::filter::cuckoo::{AnyCuckooFilter, CuckooRecord};
 use crate::value::loading::{DumpOrigin, DumpSource};
 use crate::value::metadata::ValueMetadata;
-use crate::value::record::ValueRecord;
+use crate::value::record::{ValueRecord, ValueType};
 use crate::value::recorder::ChangeRecorder;
 use crate::value::{ApplyBuffers, Value};
 
@@ -16,10 +17,15 @@ pub fn scan_dump(
     iterator: i64,
     source: impl FnOnce() -> DumpSource,
 ) -> Result<ScanReply<'_>> {
-    if redisbloom::is_format_of(value.spec()) {
-        Ok(redisbloom::scan(value.bloom()?, iterator))
-    } else {
-        native::scan(value, iterator, source)
+    match value.value_type() {
+        ValueType::Bloom if redisbloom::is_format_of(value.spec()) => {
+            Ok(redisbloom::scan(value.bloom()?, iterator))
+        }
+        ValueType::Bloom => native::scan(value, iterator, source),
+        ValueType::Cuckoo => match value.cuckoo()? {
+            AnyCuckooFilter::Classic(filter) => redisbloom_cuckoo::scan(filter, iterator),
+            AnyCuckooFilter::Native(..) => native_cuckoo::scan(value, iterator, source()),
+        },
     }
 }
 
@@ -29,12 +35,15 @@ pub fn is_header(iterator: i64, data: &[u8]) -> bool {
 }
 
 /// Reads the header of a dump, as the metadata of a value that waits for its chunks.
-pub fn read_header(header: &[u8]) -> Result<ValueMetadata> {
-    let (mut metadata, origin) = if native::is_dump(header) {
-        native::read_header(header)?
-    } else {
-        (redisbloom::read_header(header)?, DumpOrigin::default())
+pub fn read_header(header: &[u8], wanted: ValueType) -> Result<ValueMetadata> {
+    let (mut metadata, origin) = match wanted {
+        _ if native::is_dump(header) => native::read_header(header)?,
+        ValueType::Bloom => (redisbloom::read_header(header)?, DumpOrigin::default()),
+        ValueType::Cuckoo => (redisbloom_cuckoo::read_header(header)?, DumpOrigin::default()),
     };
+    if metadata.spec.value_type() != wanted {
+        return Err(DumpError::OtherType);
+    }
     metadata.records.push(ValueRecord::BeginLoad(origin));
     Ok(metadata)
 }
@@ -46,8 +55,18 @@ pub fn load_chunk(
     data: &[u8],
     recorder: &mut ChangeRecorder<'_>,
 ) -> Result {
-    // Only a Bloom filter can be loaded in chunks.
-    value.even_if_loading().bloom()?;
+    match value.value_type() {
+        ValueType::Bloom => load_bloom_chunk(value, iterator, data, recorder),
+        ValueType::Cuckoo => load_cuckoo_chunk(value, iterator, data, recorder),
+    }
+}
+
+fn load_bloom_chunk(
+    value: &mut Value,
+    iterator: i64,
+    data: &[u8],
+    recorder: &mut ChangeRecorder<'_>,
+) -> Result {
     if iterator <= 0 || (iterator as u64) < data.len() as u64 {
         return Err(DumpError::BadData);
     }
@@ -78,4 +97,45 @@ pub fn load_chunk(
     recorder.record(bits);
     recorder.record(progress);
     Ok(())
+}
+
+fn load_cuckoo_chunk(
+    value: &mut Value,
+    iterator: i64,
+    data: &[u8],
+    recorder: &mut ChangeRecorder<'_>,
+) -> Result {
+    let Value::Loading(loading) = value else { return Err(DumpError::NotLoading) };
+    let (records, range) = match loading.partial.cuckoo()? {
+        AnyCuckooFilter::Classic(filter) => {
+            let (record, start) = redisbloom_cuckoo::locate(filter, iterator, data)?;
+            (vec![record], start..start + data.len() as u64)
+        }
+        filter @ AnyCuckooFilter::Native(..) => {
+            let (records, range) =
+                native_cuckoo::locate(filter, loading.progress.origin, iterator, data)?;
+            // A chunk leaves out what is empty, so it cannot replace another copy of its segments.
+            match loading.progress.arrived_within(&range) {
+                0 => (records, range),
+                all if all == range.end - range.start => return Ok(()),
+                _ => return Err(DumpError::ForeignChunk),
+            }
+        }
+    };
+    let mut apply = |record| -> Result {
+        value.apply(record, &mut ApplyBuffers::default(), recorder)?;
+        recorder.record(record);
+        Ok(())
+    };
+    for record in records {
+        // Memory can run out at any overflow entry, and the log must have exactly those before it.
+        if let CuckooRecord::Overflow { table, entries } = record {
+            let mut singly =
+                entries.chunks(1).map(|entries| CuckooRecord::Overflow { table, entries });
+            singly.try_for_each(|record| apply(ValueRecord::Cuckoo(record)))?;
+        } else {
+            apply(ValueRecord::Cuckoo(record))?;
+        }
+    }
+    apply(ValueRecord::RangeLoaded { start: range.start, end: range.end })
 }

@@ -1,6 +1,7 @@
 //! `BF.SCANDUMP` and `BF.LOADCHUNK`: moving a filter in chunks.
 
 use crate::command::handlers::prelude::*;
+use crate::value::ValueType;
 use crate::value::dump::{self, DumpError};
 
 pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
@@ -33,7 +34,7 @@ pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
     } else if !dump::is_header(iterator, data) {
         return Err(errors::FILTER_NOT_FOUND);
     } else {
-        let metadata = dump::read_header(data)?;
+        let metadata = dump::read_header(data, ValueType::Bloom)?;
         let build = || Ok::<_, Error>(metadata.build().map_err(DumpError::from)?);
         context.writer().put(key, metadata.memory(), None, build)?;
     }

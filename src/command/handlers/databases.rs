@@ -6,7 +6,7 @@ use super::replication::require_replica_format;
 use crate::keyspace::DatabaseWriter;
 
 /// The first format version that has the records of these commands.
-const MIN_FORMAT: i64 = 2;
+const MIN_FORMAT: u32 = 2;
 
 pub fn move_key(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let key = &args[0];

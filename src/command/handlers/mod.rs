@@ -12,6 +12,7 @@ pub mod connection;
 pub mod databases;
 pub mod describe;
 pub mod expire;
+mod filters;
 pub mod info;
 pub mod keys;
 pub mod object;

@@ -16,9 +16,11 @@ const OLDEST_REPLICA_FORMAT: i64 = 1;
 
 /// Fails if a replica reads only a format older than `format`. Call with a shard locked, so that no
 /// new replica can begin its snapshot meanwhile.
-pub(super) fn require_replica_format(context: &Context<'_, '_>, format: i64) -> Result {
-    let replicas = context.state.role.state().replicas;
-    if replicas.iter().any(|replica| replica.format < format) {
+pub(super) fn require_replica_format(context: &Context<'_, '_>, format: u32) -> Result {
+    let is_older = |replica: &Replica| replica.format < format.into();
+    if i64::from(format) > OLDEST_REPLICA_FORMAT
+        && context.state.role.state().replicas.iter().any(is_older)
+    {
         Err(errors::OLD_REPLICA)
     } else {
         Ok(())

@@ -1,12 +1,13 @@
 //! `BF.RESERVE`, `BF.INSERT` and `BF.CLEAR`: creating and emptying filters.
 
-use super::defaults::{allow_unreserved, default_request};
+use super::defaults::default_request;
 use super::items;
 use crate::command::arguments::float;
+use crate::command::handlers::filters::{allow_unreserved, require_absent};
 use crate::command::handlers::prelude::*;
 use crate::filter::bloom::{FilterRequest, Window};
 use crate::filter::{self, MAX_EXPANSION};
-use crate::value::ValueSpec;
+use crate::value::{ValueSpec, ValueType};
 
 /// A filter with a window must be able to grow, so it gets this expansion if the default is 0.
 const WINDOW_EXPANSION: u32 = 2;
@@ -73,9 +74,7 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     shared.expansion = shared.expansion.or(bare_expansion.filter(|_| !shared.non_scaling));
     let request = shared.apply_to(request)?;
     let key = &args[0];
-    if context.get(key).is_some() {
-        return Err(errors::FILTER_EXISTS);
-    }
+    require_absent(context, key, ValueType::Bloom)?;
     context.writer().create(key, ValueSpec::Bloom(request.spec()?), None)?;
     replies.ok();
     Ok(())

@@ -1,6 +1,5 @@
 //! The configured defaults, for whatever a command does not specify about a new filter.
 
-use crate::command::handlers::prelude::*;
 use crate::config::Layout;
 use crate::filter::Options;
 use crate::filter::bloom::FilterRequest;
@@ -13,9 +12,4 @@ pub fn default_request(state: &ServerState) -> FilterRequest {
         .seed(config.bf_hash_seed);
     let as_redisbloom = config.bf_layout == Layout::Redisbloom;
     FilterRequest { options, non_scaling: false, as_redisbloom, window: None }
-}
-
-/// Fails if `bf-strict` forbids using a filter that does not exist.
-pub fn allow_unreserved(state: &ServerState) -> Result {
-    if state.config().bf_strict { Err(errors::FILTER_NOT_FOUND) } else { Ok(()) }
 }

@@ -1,8 +1,8 @@
 //! `BF.CARD`, `BF.INFO`, `BF.DEBUG` and `BF.STATS`: describing a filter.
 
+use crate::command::handlers::filters::{Stat, write_stats};
 use crate::command::handlers::prelude::*;
 use crate::filter::bloom::FilterSummary;
-use crate::keyspace::Counter;
 
 pub fn card(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let exists = context.get(&args[0]).is_some();
@@ -68,14 +68,6 @@ pub fn debug(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     Ok(())
 }
 
-/// The value of one field of `BF.STATS`.
-enum Stat {
-    Text(&'static str),
-    Count(u64),
-    Ratio(f64),
-    Absent,
-}
-
 pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     use Stat::{Absent, Count, Ratio, Text};
     let entry = context.get_or_not_found(&args[0])?;
@@ -93,22 +85,8 @@ pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         ("sub_filters", Count(summary.sub_filters.len() as u64)),
         ("window", window.map_or(Absent, |window| Count(window.seconds.into()))),
         ("refresh", window.map_or(Absent, |window| Count(window.renews.into()))),
-        ("memory", Count(entry.memory(&args[0]))),
-        ("missing_bytes", Count(entry.value.read().missing_bytes())),
-        ("adds", Count(entry.usage.get(Counter::Adds))),
-        ("checks", Count(entry.usage.get(Counter::Checks))),
-        ("hits", Count(entry.usage.get(Counter::Hits))),
     ];
-    replies.map(stats.len());
-    for (name, stat) in stats {
-        replies.bulk(name);
-        match stat {
-            Text(text) => replies.bulk(text),
-            Count(count) => replies.integer(count),
-            Ratio(ratio) => replies.double(ratio),
-            Absent => replies.null(),
-        }
-    }
+    write_stats(stats, &args[0], entry, replies);
     Ok(())
 }
 

@@ -3,8 +3,11 @@
 //! Consecutive commands on one key come here together, so that their items are probed as one
 //! batch whether they came in one command or in a pipeline.
 
-use super::defaults::{allow_unreserved, default_request};
+use super::defaults::default_request;
 use crate::command::context::HandlerBuffers;
+use crate::command::handlers::filters::{
+    FIRST_ITEM, MAX_QUICK_PROBES, ReplyForm, allow_unreserved, check_with, items_of,
+};
 use crate::command::handlers::prelude::*;
 use crate::command::shortage::explain_shortage;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
@@ -13,13 +16,8 @@ use crate::keyspace::{AccessClock, Counter, DatabaseWriter, Entry, HashedKey, Va
 use crate::resp::Requests;
 use crate::value::ValueSpec;
 
-/// The command's name and the key come before the items.
-const FIRST_ITEM: usize = 2;
-
 /// Fewer items are quick even in the longest chain of sub-filters.
 const MAX_ALWAYS_QUICK_ITEMS: usize = 256;
-/// Looking up this many items in one sub-filter each takes about 10 ms.
-const MAX_QUICK_PROBES: u64 = 2 << 20;
 
 /// Which of the four commands is running.
 #[derive(Clone, Copy)]
@@ -32,13 +30,6 @@ struct CommandForm {
 enum Operation {
     Add,
     Check,
-}
-
-/// Whether each request gets a single answer or an array of answers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum ReplyForm {
-    Single,
-    Array,
 }
 
 /// A [`GrowthFailure`], with the reply that each refused item gets.
@@ -110,18 +101,7 @@ fn run(
     let first = requests.get(0);
     let key = &first[1];
     let mut spans = std::mem::take(&mut context.buffers.items);
-    let items = if requests.len() == 1 {
-        first.skip(FIRST_ITEM)
-    } else {
-        spans.clear();
-        for args in requests.iter() {
-            match args.skip(FIRST_ITEM).spans() {
-                [item] => spans.push(*item),
-                items => spans.extend_from_slice(items),
-            }
-        }
-        requests.args_from_spans(&spans)
-    };
+    let items = items_of(requests, &mut spans);
     let state = context.state;
     let outcome = if form.operation == Operation::Add {
         add_items(context, key, items, || allow_unreserved(state).map(|()| default_request(state)))
@@ -220,32 +200,9 @@ fn check_items(
     request_count: usize,
 ) -> Result {
     begin_if_long(context, key, items.len());
-    let clock = context.access_clock();
-    let HandlerBuffers { answers, batch_buffers, .. } = context.buffers;
-    answers.resize(items.len(), false);
-    let db = context.session.db;
-    let Some(entry) = context.guard.get(db, key) else {
-        answers.fill(false);
-        // After an error, each request of a batch runs again by itself.
-        let outcome = allow_unreserved(context.state);
-        if outcome.is_ok() || request_count == 1 {
-            context.session.traffic.count_lookups(0, request_count);
-        }
-        return outcome;
-    };
-    entry.value.read().bloom()?.check_batch(
-        items.iter(),
-        answers,
-        || context.guard.now(),
-        batch_buffers,
-    )?;
-    entry.usage.add(Counter::Checks, answers.len() as u64);
-    entry.usage.add(Counter::Hits, answers.iter().filter(|&&found| found).count() as u64);
-    context.session.traffic.count_lookups(request_count, 0);
-    if let Some(clock) = clock {
-        clock.renew(&entry.usage.last_access);
-    }
-    Ok(())
+    check_with(context, key, items.len(), request_count, |value, found, guard, buffers| {
+        Ok(value.bloom()?.check_batch(items.iter(), found, || guard.now(), buffers)?)
+    })
 }
 
 /// A request of modest size is still long work if each item must pass thousands of sub-filters.

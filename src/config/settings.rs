@@ -3,7 +3,9 @@
 use std::num::NonZero;
 
 use super::options::Config;
-use super::value::{ByteSize, MemoryLimit, OptionValue, parse_choice, parse_host, parse_in_range};
+use super::value::{
+    ByteSize, ErrorRate, MemoryLimit, OptionValue, parse_choice, parse_host, parse_in_range,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mutability {
@@ -224,6 +226,18 @@ pub static SETTINGS: &[Setting] = &[
         "Whether an add or a check on a missing filter is an error"),
     setting!("bf-overcommit" = "no", Mutable, bf_overcommit,
         "Whether a new filter that is nearly empty counts against maxmemory only with what it holds"),
+    setting!("cf-error-rate" = "0.01", Mutable, cf_error_rate with |text| ErrorRate::parse_from(text, 1e-15),
+        "Error rate of a cuckoo filter that is created without ERROR"),
+    setting!("cf-initial-size" = "1024", Mutable, cf_initial_size in 1..=i64::MAX as u64,
+        "Capacity of a cuckoo filter that an add creates"),
+    setting!("cf-expansion-factor" = "1", Mutable, cf_expansion_factor in 0..=32_768,
+        "Expansion of a cuckoo filter that is created without EXPANSION; 0 makes it non-scaling"),
+    setting!("cf-bucket-size" = "2", Mutable, cf_bucket_size in 1..=255,
+        "BUCKETSIZE of new cuckoo filters; it matters only in the redisbloom layout"),
+    setting!("cf-max-iterations" = "20", Mutable, cf_max_iterations in 1..=65_535,
+        "MAXITERATIONS of new cuckoo filters; it matters only in the redisbloom layout"),
+    setting!("cf-max-expansions" = "32", Mutable, cf_max_expansions in 1..=65_536,
+        "A cuckoo filter in the redisbloom layout refuses adds once it has this many sub-filters"),
     setting!("enable-scripts" = "yes", Immutable, enable_scripts,
         "Whether Lua scripts can be run"),
     setting!("lua-time-limit" = "1000", Mutable, lua_time_limit in 1..=MAX_SECONDS,

@@ -54,7 +54,7 @@ macro_rules! integer_values {
         }
     )*};
 }
-integer_values!(u16, u32, u64, usize, i64);
+integer_values!(u8, u16, u32, u64, usize, i64);
 
 impl OptionValue for String {
     fn parse(text: &str) -> Result<Self, String> {
@@ -132,12 +132,18 @@ impl OptionValue for MemoryLimit {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ErrorRate(pub f64);
 
+impl ErrorRate {
+    pub(super) fn parse_from(text: &str, lowest: f64) -> Result<Self, String> {
+        match text.parse::<f64>() {
+            Ok(rate) if (lowest..1.0).contains(&rate) => Ok(Self(rate.min(0.25))),
+            _ => Err(format!("argument must be a number from {lowest:e} to below 1, such as 0.01")),
+        }
+    }
+}
+
 impl OptionValue for ErrorRate {
     fn parse(text: &str) -> Result<Self, String> {
-        match text.parse::<f64>() {
-            Ok(rate) if (1e-20..1.0).contains(&rate) => Ok(Self(rate.min(0.25))),
-            _ => Err("argument must be a number from 1e-20 to below 1, such as 0.01".into()),
-        }
+        Self::parse_from(text, 1e-20)
     }
 
     fn format(&self) -> String {

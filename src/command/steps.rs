@@ -67,6 +67,34 @@ pub fn lock_long_if_large(context: &mut Context<'_, '_>, bytes: u64) -> Result {
     Ok(())
 }
 
+/// Once the handler has returned, calls `step` on the key in its first argument until that returns
+/// false, and then replies `OK`. The key is not claimed, so any command may come between two steps.
+pub fn repeat_in_steps(
+    context: &mut Context<'_, '_>,
+    step: fn(&mut Context<'_, '_>, &[u8]) -> Result<bool>,
+) {
+    context.buffers.continuation = Some(Box::new(move |unlocked, args, replies| {
+        unlocked.session.begin_long_work(unlocked.state);
+        let (key, store) = (&args[0], &unlocked.state.store);
+        let shard = store.keyspace.shard_of(key);
+        let mut steps = Steps { unlocked, watch: Watch::default() };
+        let mut waits_for_replicas = true;
+        while steps.with_keys_and(shard, |context| {
+            step(context, key).map_err(|error| explain_shortage(context, key, error))
+        })? {
+            steps.unlocked.effects.garbage.clear();
+            store.flush().map_err(Error::writes_refused)?;
+            waits_for_replicas = waits_for_replicas && steps.wait_for_replicas();
+            // A thread that takes a lock again at once would keep those that wait for it out.
+            thread::yield_now();
+        }
+        steps.finish(shard, replies, |_, replies| {
+            replies.ok();
+            Ok(())
+        })
+    }));
+}
+
 impl ClaimedKeys {
     /// Runs `work` once the handler has returned, on a thread that serves no other connection.
     pub fn continue_with(

@@ -183,7 +183,16 @@ impl Replies {
     /// Writes one reply for each flag. This is the hot path, so it bypasses the encoder.
     #[inline]
     pub fn booleans(&mut self, flags: &[bool]) {
-        let [no, yes] = self.by_protocol([*b":0\r\n", *b":1\r\n"], [*b"#f\r\n", *b"#t\r\n"]);
+        self.flags(flags, self.by_protocol([*b":0\r\n", *b":1\r\n"], [*b"#f\r\n", *b"#t\r\n"]));
+    }
+
+    /// Like [`Self::booleans`], but the replies are integers in either protocol.
+    pub fn zeros_and_ones(&mut self, flags: &[bool]) {
+        self.flags(flags, [*b":0\r\n", *b":1\r\n"]);
+    }
+
+    #[inline]
+    fn flags(&mut self, flags: &[bool], [no, yes]: [[u8; 4]; 2]) {
         if let Some(space) = self.append_zeroed(flags.len() * 4) {
             for (reply, &flag) in space.as_chunks_mut().0.iter_mut().zip(flags) {
                 *reply = if flag { yes } else { no };

@@ -16,7 +16,11 @@ use crate::memory::MemoryAccount;
 const STEP_WORK: u64 = 8_192;
 
 /// What one add logs on average, with the evictions in a table that is nearly full.
-pub const RECORD_BYTES_PER_ADD: u64 = 2 * size_of::<SlotWrite>() as u64;
+pub const RECORD_BYTES_PER_ADD: u64 = 2 * WRITE_BYTES;
+const RECORD_BYTES_PER_MOVE: u64 = RECORD_BYTES_PER_ADD + WRITE_BYTES;
+const WRITE_BYTES: u64 = size_of::<SlotWrite>() as u64;
+/// About how many buckets a native table looks at to place an entry, when it is nearly full.
+const PROBES_PER_MOVE: u64 = 16;
 
 pub enum AnyCuckooFilter {
     Native(CuckooFilter, Tuning),
@@ -49,8 +53,9 @@ impl CuckooSummary {
     }
 }
 
-/// What a compaction takes, if it cannot be split into steps.
-pub struct CompactionCost {
+/// What some work takes.
+#[derive(Clone, Copy)]
+pub struct Cost {
     /// About how many slots it may look at.
     pub probes: u64,
     pub record_bytes: u64,
@@ -190,31 +195,40 @@ impl AnyCuckooFilter {
         }
     }
 
-    /// About what one delete logs, with its share of a compaction in steps.
-    pub fn record_bytes_per_delete(&self) -> u64 {
-        let own = size_of::<SlotWrite>() as u64;
-        match self {
-            Self::Native(filter, _) if filter.tables.len() > 1 => {
-                own + COMPACTION_WORK_PER_DELETE * (own + RECORD_BYTES_PER_ADD)
-            }
-            Self::Native(..) | Self::Classic(_) => own,
+    /// The cost of this many deletes, with their share of a compaction in steps.
+    pub fn cost_of_deletes(&self, deletes: u64) -> Cost {
+        let compacts = matches!(self, Self::Native(filter, _) if filter.tables.len() > 1);
+        let moves = if compacts { deletes * COMPACTION_WORK_PER_DELETE } else { 0 };
+        Cost {
+            probes: deletes * self.max_probes(false) + moves * PROBES_PER_MOVE,
+            record_bytes: deletes * WRITE_BYTES + moves * RECORD_BYTES_PER_MOVE,
         }
     }
 
     /// The cost of the compaction in one go that this many deletes may set off.
-    pub fn compaction_cost_within(&self, deletes: u64) -> Option<CompactionCost> {
+    pub fn compaction_cost_within(&self, deletes: u64) -> Option<Cost> {
         let is_due = matches!(self, Self::Classic(filter) if filter.compacts_within(deletes));
-        is_due.then(|| self.compaction_step_cost())
+        is_due.then(|| self.compaction_cost())
     }
 
-    /// The cost of the next [`Self::compact_step`].
-    pub fn compaction_step_cost(&self) -> CompactionCost {
+    /// The cost of all steps of a full compaction.
+    pub fn compaction_cost(&self) -> Cost {
         match self {
-            Self::Classic(filter) if filter.layers.len() > 1 => CompactionCost {
-                probes: filter.bytes().saturating_mul(self.max_probes(false)),
-                record_bytes: filter.compaction_record_bytes(),
-            },
-            Self::Native(..) | Self::Classic(_) => CompactionCost { probes: 0, record_bytes: 0 },
+            Self::Native(filter, _) if filter.can_shrink(100) => {
+                let moves: u64 = filter.tables[1..].iter().map(|table| table.entries()).sum();
+                let buckets: u64 = filter.tables[1..].iter().map(|table| table.size.buckets).sum();
+                Cost {
+                    probes: buckets + moves * PROBES_PER_MOVE,
+                    record_bytes: moves * RECORD_BYTES_PER_MOVE,
+                }
+            }
+            Self::Classic(filter) if filter.layers.len() > 1 => {
+                let moves: u64 = filter.layers[1..].iter().map(|layer| layer.used()).sum();
+                let probes =
+                    moves.saturating_mul(self.max_probes(false)).saturating_add(filter.bytes());
+                Cost { probes, record_bytes: filter.compaction_record_bytes() }
+            }
+            Self::Native(..) | Self::Classic(_) => Cost { probes: 0, record_bytes: 0 },
         }
     }
 
@@ -234,7 +248,9 @@ impl AnyCuckooFilter {
     pub fn max_probes(&self, may_evict: bool) -> u64 {
         match self {
             // A whole bucket is compared at once.
-            Self::Native(filter, _) => 2 * filter.tables.len() as u64 + 32 * u64::from(may_evict),
+            Self::Native(filter, _) => {
+                2 * filter.tables.len() as u64 + PROBES_PER_MOVE * u64::from(may_evict)
+            }
             Self::Classic(filter) => {
                 let evictions = if may_evict { filter.spec.max_iterations } else { 0 };
                 (2 * filter.layers.len() as u64 + u64::from(evictions))

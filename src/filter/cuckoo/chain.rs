@@ -378,21 +378,23 @@ impl CuckooFilter {
         }
     }
 
-    /// Empties and drops the newest table for as long as all entries fill the others to at most
-    /// `percent`. Returns whether `work` ran out first.
+    /// Whether all entries would fill the tables before the newest to at most `percent`.
+    pub(super) fn can_shrink(&self, percent: u64) -> bool {
+        let entries: u64 = self.tables.iter().map(Table::entries).sum();
+        self.tables.len() > 1
+            && entries * 100 <= percent * (self.capacity() - self.newest().size.capacity)
+    }
+
+    /// Empties and drops the newest table for as long as [`Self::can_shrink`] holds. Returns whether
+    /// `work` ran out first.
     fn shrink(
         &mut self,
         percent: u64,
         mut work: u64,
         observer: &mut impl CuckooObserver,
     ) -> Result<bool, OutOfMemory> {
-        let fits = |newest: &Table, older: &[Table]| {
-            let entries = newest.entries() + older.iter().map(Table::entries).sum::<u64>();
-            entries * 100 <= percent * older.iter().map(|table| table.size.capacity).sum::<u64>()
-        };
-        while let [older @ .., newest] = &mut self.tables[..]
-            && !older.is_empty()
-            && fits(newest, older)
+        while self.can_shrink(percent)
+            && let [older @ .., newest] = &mut self.tables[..]
         {
             self.compaction.drain(newest, older, &mut work, observer)?;
             if newest.entries() > 0 {

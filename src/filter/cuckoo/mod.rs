@@ -29,7 +29,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use any::{AnyCuckooFilter, CompactionCost, CuckooSummary, RECORD_BYTES_PER_ADD};
+pub use any::{AnyCuckooFilter, CuckooSummary, RECORD_BYTES_PER_ADD};
 pub use batch::{AddMode, Refusal};
 pub use chain::CuckooFilter;
 pub use classic::ClassicFilter;

@@ -7,6 +7,7 @@ use crate::filter::options::Options;
 
 /// The memory of a filter's own fields.
 pub const FILTER_OVERHEAD: u64 = 112;
+const MAX_CLASSIC_CAPACITY: u64 = 1 << 30;
 
 /// RedisBloom's options for buckets and evictions. The native layout only reports them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,12 +28,15 @@ impl CuckooSpec {
         TableSize::first(options).map(|_| Self::Native { options, tuning })
     }
 
-    /// Rounds as RedisBloom does. The arguments must be within its limits.
-    pub fn classic(capacity: u64, expansion: u16, tuning: Tuning) -> Self {
+    /// Rounds as RedisBloom does. Returns `None` if it would refuse the capacity.
+    pub fn classic(capacity: u64, expansion: u16, tuning: Tuning) -> Option<Self> {
         let Tuning { bucket_size, max_iterations } = tuning;
+        if !(2 * u64::from(bucket_size)..=MAX_CLASSIC_CAPACITY).contains(&capacity) {
+            return None;
+        }
         let buckets = (capacity / u64::from(bucket_size)).next_power_of_two();
         let expansion = if expansion == 0 { 0 } else { expansion.next_power_of_two() };
-        Self::Classic(ClassicSpec { buckets, bucket_size, max_iterations, expansion })
+        Some(Self::Classic(ClassicSpec { buckets, bucket_size, max_iterations, expansion }))
     }
 
     /// Validates a spec that was read from a file or a dump.

@@ -120,8 +120,6 @@ pub enum ValueType {
 }
 
 impl ValueType {
-    pub const ALL: [Self; 2] = [Self::Bloom, Self::Cuckoo];
-
     /// What `TYPE` answers, which is Redis's name for the kind.
     pub fn name(self) -> &'static str {
         match self {

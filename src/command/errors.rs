@@ -60,6 +60,18 @@ pub const BAD_WINDOW: Error =
 pub const NOREFRESH_WITHOUT_WINDOW: Error = fixed("ERR NOREFRESH needs WINDOW");
 pub const WINDOW_MUST_GROW: Error = fixed("ERR a filter with a window cannot be non-scaling");
 
+pub const CUCKOO_FULL: Error = fixed("Filter is full");
+pub const CUCKOO_MAX_EXPANSIONS: Error = fixed("Maximum expansions reached");
+pub const CUCKOO_DELETE_NOT_FOUND: Error = fixed("Not found");
+pub const CUCKOO_COMPACT_NOT_FOUND: Error = fixed("Cuckoo filter was not found");
+pub const CUCKOO_BAD_ITERATOR: Error = fixed("Invalid position");
+pub const CUCKOO_CAPACITY_RANGE: Error =
+    fixed("Capacity must be in the range [1, 9223372036854775807]");
+pub const CUCKOO_RESERVE_CAPACITY_RANGE: Error =
+    fixed("Capacity must be in the range [2 * BUCKETSIZE, 1073741824]");
+pub const CUCKOO_INSERT_CAPACITY_RANGE: Error =
+    fixed("Capacity must be in the range [cf-bucket-size * 2, 1073741824]");
+
 pub const SCANDUMP_BAD_ITERATOR: Error = fixed("Second argument must be numeric");
 pub const LOADCHUNK_BAD_ITERATOR: Error = fixed("ERR Second argument must be numeric");
 pub const DUMP_TOO_LARGE: Error =

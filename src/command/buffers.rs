@@ -3,8 +3,9 @@
 use super::context::HandlerBuffers;
 use super::definition::Command;
 use super::errors::Error;
-use super::flags::DENY_OOM;
+use super::flags::{DENY_OOM, WRITE};
 use crate::filter::ItemHash;
+use crate::filter::cuckoo::RECORD_BYTES_PER_ADD;
 use crate::keyspace::WriteEffects;
 use crate::resp::{Replies, RequestQueue};
 
@@ -78,7 +79,7 @@ pub(super) struct QueuedBatch {
     pub length: usize,
 }
 
-/// Estimates the bytes of records that the adds and creations of a transaction will log.
+/// Estimates the bytes of records that the adds, deletes and creations of a transaction will log.
 pub(super) fn estimate_records(queue: &RequestQueue, batches: &[QueuedBatch]) -> u64 {
     const BYTES_PER_BATCH: usize = 64;
     let mut requests = queue.requests().iter();
@@ -90,8 +91,13 @@ pub(super) fn estimate_records(queue: &RequestQueue, batches: &[QueuedBatch]) ->
             key_bytes = args.get(1).map_or(0, <[u8]>::len);
             items += args.len().saturating_sub(2);
         }
-        if batch.command.has(DENY_OOM) {
-            total += BYTES_PER_BATCH + key_bytes + items * size_of::<ItemHash>();
+        if batch.command.has(DENY_OOM) || (batch.command.is_batched() && batch.command.has(WRITE)) {
+            let per_item = if batch.command.group == "cf" {
+                RECORD_BYTES_PER_ADD as usize
+            } else {
+                size_of::<ItemHash>()
+            };
+            total += BYTES_PER_BATCH + key_bytes + items * per_item;
         }
     }
     total as u64

@@ -13,8 +13,8 @@ use super::flags::{
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
 use super::handlers::{
-    admin, channels, client, config, connection, databases, describe, expire, info, keys, object,
-    replication, scripts, transaction, transfer,
+    admin, channels, client, config, connection, cuckoo, databases, describe, expire, info, keys,
+    object, replication, scripts, transaction, transfer,
 };
 
 /// The longest name that the table may hold.
@@ -24,6 +24,7 @@ const MAX_NAME_BYTES: usize = 15;
 struct Group(&'static str);
 
 const BLOOM: Group = Group("bf");
+const CUCKOO: Group = Group("cf");
 const KEYS: Group = Group("generic");
 const CONNECTION: Group = Group("connection");
 const TRANSACTIONS: Group = Group("transactions");
@@ -113,12 +114,51 @@ pub static COMMANDS: &[Command] = &[
     BLOOM.command("bf.loadchunk", 4, WRITE | DENY_OOM, Plain(chunks::load_chunk), "key iterator data",
         "Loads a chunk of a filter's dump").keyed(),
 
+    CUCKOO.command("cf.reserve", -3, WRITE | DENY_OOM | FAST, Plain(cuckoo::create::reserve),
+        "key capacity [ERROR error_rate] [EXPANSION expansion] [BUCKETSIZE bucketsize] [MAXITERATIONS maxiterations]",
+        "Creates an empty cuckoo filter").keyed(),
+    CUCKOO.command("cf.add", 3, WRITE | DENY_OOM | FAST, Batched(cuckoo::items::add), "key item",
+        "Adds a copy of an item").keyed(),
+    CUCKOO.command("cf.addnx", 3, WRITE | DENY_OOM | FAST, Batched(cuckoo::items::add_nx), "key item",
+        "Adds an item unless it seems to be there, and returns whether it did").keyed(),
+    CUCKOO.command("cf.insert", -4, WRITE | DENY_OOM, Plain(cuckoo::create::insert),
+        "key [CAPACITY capacity] [ERROR error_rate] [NOCREATE] ITEMS item...",
+        "Adds a copy of each item, creating the filter with these options if it is missing").keyed(),
+    CUCKOO.command("cf.insertnx", -4, WRITE | DENY_OOM, Plain(cuckoo::create::insert_nx),
+        "key [CAPACITY capacity] [ERROR error_rate] [NOCREATE] ITEMS item...",
+        "Adds each item unless it seems to be there, creating the filter with these options if it is missing").keyed(),
+    CUCKOO.command("cf.exists", 3, READ | FAST, Batched(cuckoo::items::exists), "key item",
+        "Checks whether an item may be there").keyed(),
+    CUCKOO.command("cf.mexists", -3, READ, Batched(cuckoo::items::exists_many), "key item...",
+        "Checks for each item whether it may be there").keyed(),
+    CUCKOO.command("cf.count", 3, READ | FAST, Plain(cuckoo::items::count), "key item",
+        "Returns how many copies of an item there may be").keyed(),
+    CUCKOO.command("cf.del", 3, WRITE | FAST, Batched(cuckoo::items::delete), "key item",
+        "Deletes one copy of an item that was added").keyed(),
+    CUCKOO.command("cf.mdel", -3, WRITE, Batched(cuckoo::items::delete_many), "key item...",
+        "Deletes one copy of each item, which must have been added").keyed(),
+    CUCKOO.command("cf.compact", 2, WRITE, Plain(cuckoo::compact::compact), "key",
+        "Frees the sub-filters that a cuckoo filter can do without").keyed(),
+    CUCKOO.command("cf.clear", 2, WRITE, Plain(cuckoo::create::clear), "key",
+        "Empties a cuckoo filter, and keeps its parameters and expiry").keyed(),
+    CUCKOO.command("cf.info", 2, READ | FAST, Plain(cuckoo::inspect::info), "key",
+        "Describes a cuckoo filter").keyed(),
+    CUCKOO.command("cf.debug", 2, READ, Plain(cuckoo::inspect::debug), "key",
+        "Describes a cuckoo filter in one line").keyed(),
+    CUCKOO.command("cf.stats", 2, READ | FAST, Plain(cuckoo::inspect::stats), "key",
+        "Returns a cuckoo filter's error rates, fill, memory and counters").keyed(),
+    CUCKOO.command("cf.scandump", 3, READ, Plain(cuckoo::chunks::scan_dump), "key iterator",
+        "Returns the next chunk of a cuckoo filter's dump").keyed(),
+    CUCKOO.command("cf.loadchunk", 4, WRITE | DENY_OOM, Plain(cuckoo::chunks::load_chunk), "key iterator data",
+        "Loads a chunk of a cuckoo filter's dump").keyed(),
+
     KEYS.command("del", -2, WRITE | DELETE, Plain(keys::delete), "key...", "Removes filters").keys_at(1, -1),
     KEYS.command("unlink", -2, WRITE | DELETE, Plain(keys::delete), "key...", "The same as DEL").keys_at(1, -1),
     KEYS.command("exists", -2, READ | FAST | NO_TOUCH, Plain(keys::exists), "key...", "Counts the keys that exist").keys_at(1, -1),
     KEYS.command("touch", -2, READ | FAST | NO_TOUCH, Plain(keys::touch), "key...",
         "Resets the idle time of keys, and counts those that exist").keys_at(1, -1),
-    KEYS.command("type", 2, READ | FAST | NO_TOUCH, Plain(keys::type_of), "key", "Returns MBbloom-- for a filter, or none").keyed(),
+    KEYS.command("type", 2, READ | FAST | NO_TOUCH, Plain(keys::type_of), "key",
+        "Returns MBbloom-- for a Bloom filter, MBbloomCF for a cuckoo filter, or none").keyed(),
     KEYS.command("rename", 3, WRITE, Plain(keys::rename), "key newkey",
         "Renames a filter, and overwrites the new key if it exists").keys_at(1, 2),
     KEYS.command("renamenx", 3, WRITE | FAST, Plain(keys::rename_nx), "key newkey",

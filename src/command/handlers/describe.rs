@@ -24,6 +24,7 @@ const FLAG_NAMES: [(Flags, &str); 9] = [
 fn categories(command: &Command) -> Vec<&'static str> {
     let by_group = match command.group {
         "bf" => Some("@bloom"),
+        "cf" => Some("@cuckoo"),
         "generic" => Some("@keyspace"),
         "server" if command.has(ALL_SHARDS) && command.has(READ | WRITE) => Some("@keyspace"),
         "connection" => Some("@connection"),
@@ -61,7 +62,9 @@ pub fn list(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> R
         }
         let value = &args[2];
         match keyword(&args[1]).as_str() {
-            "MODULE" => commands.retain(|command| command.group == "bf" && value == b"bf"),
+            "MODULE" => {
+                commands.retain(|command| matches!(command.group, "bf" | "cf") && value == b"bf")
+            }
             "ACLCAT" => commands.retain(|command| {
                 let is_named = |name: &&str| name.as_bytes()[1..].eq_ignore_ascii_case(value);
                 categories(command).iter().any(is_named)

@@ -9,6 +9,7 @@ pub mod channels;
 pub mod client;
 pub mod config;
 pub mod connection;
+pub mod cuckoo;
 pub mod databases;
 pub mod describe;
 pub mod expire;

@@ -168,7 +168,7 @@ fn the_list_of_commands_can_be_filtered() {
     );
     assert_eq!(list(["ACLCAT", "Transaction"]), ["multi", "exec", "discard", "watch", "unwatch"]);
     assert!(list(["ACLCAT", "keyspace"]).contains(&"flushall".into()));
-    assert_eq!(list(["module", "bf"]), list(["PATTERN", "bf.*"]));
+    assert_eq!(list(["module", "bf"]), list(["PATTERN", "[bc]f.*"]));
     assert_eq!(list(["ACLCAT", "bloom"]), list(["PATTERN", "bf.*"]));
     assert!(list(["MODULE", "generic"]).is_empty() && list(["ACLCAT", "hash"]).is_empty());
     for filter in ["x", "FILTERBY", "FILTERBY x y", "FILTERBY PATTERN a b"] {

@@ -112,7 +112,6 @@ pub fn identify(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
 /// and replies whether it can resume or needs a full sync.
 pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let state = context.state;
-    let client = &context.session.client;
     let format = integer(&args[0])?;
     if format < OLDEST_REPLICA_FORMAT {
         return Err(Error::new(format!(
@@ -121,6 +120,19 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     } else if state.role.is_loading() && !state.role.is_replica() {
         return Err(errors::LOADING);
     }
+    if format < FORMAT_VERSION.into() {
+        context.begin_long_work();
+        let mut needed = 0;
+        state.store.keyspace.for_each_entry(|entry| {
+            needed = needed.max(entry.value.read().value_type().first_format());
+        });
+        if format < needed.into() {
+            return Err(Error::new(format!(
+                "ERR this server has filters that need format {needed}; upgrade the replica first"
+            )));
+        }
+    }
+    let client = &context.session.client;
     let wanted = ReplicationPosition {
         replication_id: errors::truncated_text(&args[2]).into(),
         offset: integer(&args[3])? as u64,

@@ -53,6 +53,18 @@ fn redisbloom_layout() {
 }
 
 #[test]
+fn cuckoo() {
+    for flags in [&[], REDISBLOOM] {
+        replay(include_str!("../data/cuckoo.jsonl"), flags);
+    }
+}
+
+#[test]
+fn cuckoo_layout() {
+    replay(include_str!("../data/cuckoo-layout.jsonl"), REDISBLOOM);
+}
+
+#[test]
 fn keys() {
     for flags in [&[], REDISBLOOM] {
         replay(include_str!("../data/keys.jsonl"), flags);

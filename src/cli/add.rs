@@ -4,24 +4,27 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
-use redis::cmd;
+use redis::{Cmd, cmd};
 
 use super::Result;
 use super::batch::{BatchCommand, Print, ReplyCounts};
 use super::lines::LineReader;
-use super::plan::{parse_capacity, parse_error_rate};
+use super::plan::{DEFAULT_ERROR_RATE, parse_capacity, parse_error_rate};
 use super::remote::{Remote, ServerUrl};
 use super::staging::StagedFilter;
 use super::terminal::{pluralize, quoted};
+use crate::value::ValueType;
 
-const DEFAULT_ERROR_RATE: f64 = 0.01;
 /// Used when the items cannot be counted in advance, as with a pipe, or when there are none.
 const DEFAULT_CAPACITY: u64 = 100_000;
+/// RedisBloom refuses a smaller cuckoo filter.
+const MIN_CUCKOO_CAPACITY: u64 = 4;
 
 /// Load a list into a filter, one item a line
 ///
 /// A missing filter is created, and grows if it must. Lines are bytes: only line ends, byte order
-/// marks and empty lines are dropped.
+/// marks and empty lines are dropped. A cuckoo filter gets a copy for each line, so that `remove`
+/// can undo it.
 #[derive(clap::Args)]
 pub struct Add {
     key: OsString,
@@ -35,7 +38,11 @@ pub struct Add {
     /// The capacity of a new filter [default: the file's number of items, or 100000 for a pipe]
     #[arg(long, value_name = "N", value_parser = parse_capacity)]
     capacity: Option<u64>,
-    /// Print the lines that were not seen before
+    /// Make a new filter a cuckoo filter, from which items can be removed
+    #[arg(long)]
+    cuckoo: bool,
+    /// Print the lines that were not seen before. A cuckoo filter stores only those, so the others
+    /// must never be removed from it
     #[arg(long)]
     new: bool,
     /// Build a new filter aside, and swap it in when the whole list is in it
@@ -50,17 +57,33 @@ impl Add {
         let mut remote = self.server.connect()?;
         let mut counts = ReplyCounts::default();
         let name = quoted(key);
+        let kind = match remote.filter_type(key) {
+            Ok(Some(ValueType::Bloom)) if self.cuckoo && !self.replace => {
+                return Err(format!("{name} is a Bloom filter; --replace builds it anew").into());
+            }
+            // `--replace` takes the place of a value of any type.
+            Err(error) if self.replace && error.reply_contains("WRONGTYPE") => None,
+            existing => existing?,
+        };
+        let exists = kind.is_some();
+        let kind = if self.cuckoo { ValueType::Cuckoo } else { kind.unwrap_or(ValueType::Bloom) };
         if self.replace {
-            let reserve_args = self.reserve_args(&mut lines)?;
+            let capacity = self.capacity_for(&mut lines)?;
             let staging = StagedFilter::begin(&mut remote, |key| {
-                cmd("BF.RESERVE").arg(key).arg(reserve_args).take()
+                self.reserve(kind, key.as_bytes(), capacity)
             })?;
-            self.insert_lines(staging.remote, staging.key.as_bytes(), lines, &mut counts)
+            self.insert_lines(staging.remote, kind, staging.key.as_bytes(), lines, &mut counts)
                 .map_err(|error| format!("{error}; {name} is unchanged, and 0 lines are stored"))?;
             staging.rename_to(key, None, true)?;
         } else {
-            self.ensure_filter(&mut remote, key, &mut lines)?;
-            self.insert_lines(&mut remote, key, lines, &mut counts).map_err(|error| {
+            if !exists {
+                self.create(&mut remote, kind, key, &mut lines)?;
+            } else if (self.error_rate.is_some() || self.capacity.is_some()) && !self.new {
+                eprintln!(
+                    "{name} exists, and keeps its own error rate and capacity; --replace builds it anew"
+                );
+            }
+            self.insert_lines(&mut remote, kind, key, lines, &mut counts).map_err(|error| {
                 let is_broken_pipe =
                     error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe);
                 let stored = pluralize(counts.answered, "line");
@@ -71,51 +94,66 @@ impl Add {
                 }
             })?;
         }
-        if !self.new {
-            eprintln!(
-                "{} stored in {name}, {} of them new",
-                pluralize(counts.answered, "line"),
-                counts.positive
-            );
+        let stored = pluralize(counts.answered, "line");
+        match kind {
+            _ if self.new => {}
+            ValueType::Bloom => {
+                eprintln!("{stored} stored in {name}, {} of them new", counts.positive)
+            }
+            ValueType::Cuckoo => eprintln!("{stored} stored in {name}"),
         }
         Ok(())
     }
 
-    /// Returns the error rate and the capacity for `BF.RESERVE`.
-    fn reserve_args(&self, lines: &mut LineReader) -> Result<(f64, u64)> {
-        let capacity = match self.capacity {
+    fn capacity_for(&self, lines: &mut LineReader) -> Result<u64> {
+        Ok(match self.capacity {
             Some(capacity) => capacity,
             None => lines.count_items()?.filter(|&items| items > 0).unwrap_or(DEFAULT_CAPACITY),
-        };
-        Ok((self.error_rate.unwrap_or(DEFAULT_ERROR_RATE), capacity))
+        })
     }
 
-    fn ensure_filter(&self, remote: &mut Remote, key: &[u8], lines: &mut LineReader) -> Result {
-        if !remote.has_filter(key)? {
-            match remote.query(cmd("BF.RESERVE").arg(key).arg(self.reserve_args(lines)?)) {
-                // Another client has created the filter in the meantime.
-                Err(error) if error.reply_contains("item exists") => {}
-                Err(error) => return Err(format!("{error}; 0 lines stored").into()),
-                Ok(()) => {}
+    fn reserve(&self, kind: ValueType, key: &[u8], capacity: u64) -> Cmd {
+        let mut command = cmd(&kind.command("RESERVE"));
+        command.arg(key);
+        match kind {
+            ValueType::Bloom => {
+                command.arg(self.error_rate.unwrap_or(DEFAULT_ERROR_RATE)).arg(capacity)
             }
-        } else if (self.error_rate.is_some() || self.capacity.is_some()) && !self.new {
-            eprintln!(
-                "{} exists, and keeps its own error rate and capacity; --replace builds it anew",
-                quoted(key)
-            );
+            // `ERROR` would rule out the redisbloom layout, so it is sent only if it was given.
+            ValueType::Cuckoo => command
+                .arg(capacity.max(MIN_CUCKOO_CAPACITY))
+                .arg(self.error_rate.map(|rate| ("ERROR", rate))),
+        };
+        command
+    }
+
+    fn create(
+        &self,
+        remote: &mut Remote,
+        kind: ValueType,
+        key: &[u8],
+        lines: &mut LineReader,
+    ) -> Result {
+        match remote.query(&self.reserve(kind, key, self.capacity_for(lines)?)) {
+            // Another client has created the filter in the meantime.
+            Err(error) if error.reply_contains("item exists") => Ok(()),
+            Err(error) => Err(format!("{error}; 0 lines stored").into()),
+            Ok(()) => Ok(()),
         }
-        Ok(())
     }
 
     fn insert_lines(
         &self,
         remote: &mut Remote,
+        kind: ValueType,
         key: &[u8],
         lines: LineReader,
         counts: &mut ReplyCounts,
     ) -> Result {
+        let name =
+            kind.command(if kind == ValueType::Cuckoo && self.new { "INSERTNX" } else { "INSERT" });
         // With NOCREATE, a filter that is deleted midway is not recreated with default parameters.
-        let command = [b"BF.INSERT", key, b"NOCREATE", b"ITEMS"].map(<[u8]>::to_vec).into();
+        let command = [name.as_bytes(), key, b"NOCREATE", b"ITEMS"].map(<[u8]>::to_vec).into();
         let print = if self.new { Print::Positives } else { Print::Nothing };
         BatchCommand { command, validator: None, print }.run(remote, lines, counts)
     }

@@ -181,14 +181,19 @@ impl ReplyReader<'_> {
             let error = error.map_or("the reply is no array".into(), |error| error.to_string());
             return Err(format!("within lines {first} to {last}, {error}").into());
         };
-        let mut outcome = Ok(());
+        let mut outcome: Result = Ok(());
         for (answer, item) in answers.into_iter().zip(&batch.items) {
             let answer = match answer {
+                // This is how `CF.INSERT` refuses an item.
+                Value::Int(-1) => {
+                    outcome = outcome.and(Err("the filter is full, and does not grow".into()));
+                    continue;
+                }
                 Value::Int(answer) => answer != 0,
                 Value::Boolean(answer) => answer,
                 other => {
-                    outcome =
-                        outcome.and_then(|()| self.remote.parse_reply::<bool>(other).map(drop));
+                    outcome = outcome
+                        .and_then(|()| Ok(self.remote.parse_reply::<bool>(other).map(drop)?));
                     continue;
                 }
             };
@@ -200,6 +205,6 @@ impl ReplyReader<'_> {
                 self.out.write_all(b"\n")?;
             }
         }
-        Ok(outcome?)
+        outcome
     }
 }

@@ -7,7 +7,6 @@ use super::Result;
 use super::batch::{BatchCommand, Print, ReplyCounts};
 use super::lines::LineReader;
 use super::remote::ServerUrl;
-use super::terminal::quoted;
 
 /// Print the lines of a list that a filter may hold
 #[derive(clap::Args)]
@@ -27,14 +26,11 @@ impl Check {
         let key = self.key.as_encoded_bytes();
         let lines = LineReader::open(self.file.as_deref())?;
         let mut remote = self.server.connect()?;
-        if !remote.has_filter(key)? {
-            return Err(format!("{} has no filter {}", remote.address, quoted(key)).into());
-        }
+        let kind = remote.existing_filter_type(key)?;
         let command = BatchCommand {
-            command: vec![b"BF.MEXISTS".into(), key.into()],
-            // If the filter is deleted midway, BF.MEXISTS answers 0 for every item, but BF.INFO
-            // fails.
-            validator: Some(redis::cmd("BF.INFO").arg(key).take()),
+            command: vec![kind.command("MEXISTS").into(), key.into()],
+            // If the filter is deleted midway, MEXISTS answers 0 for every item, but INFO fails.
+            validator: Some(redis::cmd(&kind.command("INFO")).arg(key).take()),
             print: if self.absent { Print::Negatives } else { Print::Positives },
         };
         command.run(&mut remote, lines, &mut ReplyCounts::default())

@@ -10,10 +10,12 @@ use indicatif::ProgressBar;
 use redis::{InfoDict, Value, cmd};
 
 use super::Result;
+use super::chunks::ChunkReader;
 use super::remote::{ConnectOptions, Remote, RemoteError, URL_FORM};
 use super::staging::{self, StagedFilter};
 
 use super::terminal::{pluralize, progress_bar, quoted};
+use crate::value::ValueType;
 use crate::value::dump::native;
 
 /// The maximum total size of the filters copied in one round trip. A larger filter is copied in
@@ -22,7 +24,7 @@ const MAX_BATCH_BYTES: u64 = 4 << 20;
 const MAX_BATCH_KEYS: usize = 500;
 const MAX_ATTEMPTS: usize = 3;
 
-/// Copy filters with their expiry times, between any two servers that have the BF.* commands
+/// Copy filters with their expiry times, between any two servers that have RedisBloom's commands
 ///
 /// It copies one database, and passes over keys of other types. Each filter appears only when it is
 /// whole. Redis can take only filters in the redisbloom layout.
@@ -64,7 +66,8 @@ type Key = Vec<u8>;
 
 struct SourceFilter {
     key: Key,
-    /// The size that `BF.INFO` reports.
+    kind: ValueType,
+    /// The size that `BF.INFO` or `CF.INFO` reports.
     bytes: u64,
 }
 
@@ -158,25 +161,25 @@ fn find_filters(remote: &mut Remote, keys: Vec<Key>) -> Result<SourceKeys> {
     let mut other_keys = 0;
     for keys in keys.chunks(MAX_BATCH_KEYS) {
         let mut commands = redis::pipe();
-        keys.iter().for_each(|key| _ = commands.cmd("TYPE").arg(key).cmd("BF.INFO").arg(key));
-        let mut replies =
-            remote.query_pipeline::<Vec<Value>>(commands.ignore_errors())?.into_iter();
-        for key in keys {
-            let kind = replies.next().unwrap_or_default();
-            let info = replies.next().unwrap_or_default();
-            match remote.parse_reply::<String>(kind)?.as_str() {
-                "MBbloom--" => {
-                    // If the key has been deleted in the meantime, that is detected when it is
-                    // copied.
-                    let info = remote
-                        .parse_reply::<HashMap<String, Option<u64>>>(info)
-                        .unwrap_or_default();
-                    let bytes = info.get("Size").copied().flatten().unwrap_or(0);
-                    filters.push(SourceFilter { key: key.clone(), bytes });
-                }
-                "none" => {}
-                _ => other_keys += 1,
+        keys.iter().for_each(|key| _ = commands.cmd("TYPE").arg(key));
+        let mut found = Vec::new();
+        for (key, name) in keys.iter().zip(remote.query_pipeline::<Vec<String>>(&commands)?) {
+            match ValueType::ALL.into_iter().find(|kind| kind.name() == name) {
+                Some(kind) => found.push((key, kind)),
+                None => other_keys += u64::from(name != "none"),
             }
+        }
+        if found.is_empty() {
+            continue;
+        }
+        commands.clear();
+        found.iter().for_each(|(key, kind)| _ = commands.cmd(&kind.command("INFO")).arg(key));
+        let infos = remote.query_pipeline::<Vec<Value>>(commands.ignore_errors())?;
+        for ((key, kind), info) in found.into_iter().zip(infos) {
+            // If the key has been deleted in the meantime, that is detected when it is copied.
+            let info = remote.parse_reply::<HashMap<String, Option<u64>>>(info).unwrap_or_default();
+            let bytes = info.get("Size").copied().flatten().unwrap_or(0);
+            filters.push(SourceFilter { key: key.clone(), kind, bytes });
         }
     }
     Ok(SourceKeys { filters, other_keys })
@@ -184,7 +187,7 @@ fn find_filters(remote: &mut Remote, keys: Vec<Key>) -> Result<SourceKeys> {
 
 impl Copier {
     fn copy_all(&mut self, mut filters: &[SourceFilter]) -> std::result::Result<(), RemoteError> {
-        while let Some(SourceFilter { key, .. }) = filters.first() {
+        while let Some(&SourceFilter { ref key, kind, .. }) = filters.first() {
             let mut total = 0;
             let fits = |filter: &&SourceFilter| {
                 total += filter.bytes;
@@ -200,7 +203,7 @@ impl Copier {
                 for _ in 0..MAX_ATTEMPTS {
                     if let Err(CopyError::Changed) = outcome {
                         self.bar.set_position(position);
-                        outcome = self.copy_large(key);
+                        outcome = self.copy_large(key, kind);
                     }
                 }
                 self.record_outcome(key, outcome)?;
@@ -256,17 +259,16 @@ impl Copier {
         Ok(())
     }
 
-    fn copy_large(&mut self, key: &[u8]) -> std::result::Result<(), CopyError> {
+    fn copy_large(&mut self, key: &[u8], kind: ValueType) -> std::result::Result<(), CopyError> {
         if !self.replace && self.to.query(cmd("EXISTS").arg(key))? {
             return Err(CopyError::Exists);
         }
         self.from.query_pipeline::<()>(redis::pipe().cmd("UNWATCH").cmd("WATCH").arg(key))?;
         let expiry = self.from.query(cmd(self.expiry_command()).arg(key))?;
         let deadline = self.deadline(expiry);
+        let mut chunks = ChunkReader::new(&mut self.from, kind, key);
         let mut read = |iterator: i64| {
-            let chunk =
-                self.from.query::<(i64, Vec<u8>)>(cmd("BF.SCANDUMP").arg(key).arg(iterator));
-            chunk.map_err(|error| match error {
+            chunks.read(iterator).map_err(|error| match error {
                 _ if iterator == 0 && error.reply_contains("not found") => CopyError::Gone,
                 _ if error.reply_contains("maxmemory-clients") => error.into(),
                 RemoteError::ErrorReply { .. } if iterator != 0 => CopyError::Changed,
@@ -275,8 +277,8 @@ impl Copier {
         };
         let (mut iterator, header) = read(0)?;
         let address = self.to.address.clone();
-        let mut staging =
-            StagedFilter::begin_loading(&mut self.to, iterator, &header).map_err(|error| {
+        let mut staging = StagedFilter::begin_loading(&mut self.to, kind, iterator, &header)
+            .map_err(|error| {
                 if native::is_dump(&header) && error.reply_contains("not found") {
                     CopyError::NativeLayout(address)
                 } else {
@@ -289,7 +291,7 @@ impl Copier {
             if iterator == 0 {
                 break Ok(());
             }
-            if let Err(error) = staging.load_chunk(iterator, &data) {
+            if let Err(error) = staging.load_chunk(kind, iterator, &data) {
                 break Err(error);
             }
             self.bar.inc(data.len() as u64);

@@ -19,7 +19,7 @@ use super::terminal::{progress_bar, quoted};
 use crate::filter::bloom::{ClassicLayout, ClassicSize, FilterSpec, Funnel, count_ones};
 use crate::value::dump::CHUNK_BYTES;
 use crate::value::dump::native::{self, NativeChunk};
-use crate::value::{DumpOrigin, ValueMetadata, ValueSpec};
+use crate::value::{DumpOrigin, ValueMetadata, ValueSpec, ValueType};
 
 const HEADER_BYTES: usize = 6;
 /// `MURMUR128_MITZ_64`, Guava's default.
@@ -102,15 +102,19 @@ impl Import {
         let origin = DumpOrigin { fingerprint: fastrand::u64(..), dumps_begun: 0 };
         let header =
             native::write_header(&ValueMetadata::new(ValueSpec::Bloom(spec), Vec::new()), origin);
-        let mut staging =
-            StagedFilter::begin_loading(&mut remote, native::iterator_of(origin, 0), &header)
-                .map_err(|failure| {
-                    if failure.reply_contains("not found") {
-                        "only mayhold can hold Guava's filters".into()
-                    } else {
-                        failure.to_string()
-                    }
-                })?;
+        let mut staging = StagedFilter::begin_loading(
+            &mut remote,
+            ValueType::Bloom,
+            native::iterator_of(origin, 0),
+            &header,
+        )
+        .map_err(|failure| {
+            if failure.reply_contains("not found") {
+                "only mayhold can hold Guava's filters".into()
+            } else {
+                failure.to_string()
+            }
+        })?;
         let bar = progress_bar(Some(size.bytes));
         let mut bytes = Vec::new();
         let mut ones = 0;
@@ -125,6 +129,7 @@ impl Import {
             count = spec.first_size().estimate(ones).items.round() as u64;
             let iterator = native::iterator_of(origin, number);
             staging.load_chunk(
+                ValueType::Bloom,
                 iterator,
                 &NativeChunk { origin, count, bytes: &bytes }.write(iterator),
             )?;
@@ -169,9 +174,7 @@ impl Export {
     fn run(self) -> Result {
         let key = self.key.as_encoded_bytes();
         let mut remote = self.server.connect()?;
-        if !remote.has_filter(key)? {
-            return Err(format!("{} has no filter {}", remote.address, quoted(key)).into());
-        }
+        remote.existing_filter_type(key)?;
         let (iterator, header): (i64, Vec<u8>) =
             remote.query(cmd("BF.SCANDUMP").arg(key).arg(0))?;
         let Ok(ValueSpec::Bloom(FilterSpec::Classic {

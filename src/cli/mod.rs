@@ -4,6 +4,7 @@ mod add;
 mod batch;
 mod bench;
 mod check;
+mod chunks;
 mod connection;
 mod copy;
 mod guava;
@@ -12,6 +13,7 @@ mod lines;
 mod ping;
 mod plan;
 mod remote;
+mod remove;
 mod result;
 mod serve;
 mod staging;
@@ -43,6 +45,7 @@ struct Cli {
 enum Command {
     Add(add::Add),
     Check(check::Check),
+    Remove(remove::Remove),
     Plan(plan::Plan),
     Copy(copy::CopyFilters),
     #[command(subcommand)]
@@ -90,6 +93,7 @@ fn dispatch() -> Result {
     match Cli::parse().command {
         Command::Add(add) => add.run(),
         Command::Check(check) => check.run(),
+        Command::Remove(remove) => remove.run(),
         Command::Plan(plan) => plan.run(),
         Command::Copy(copy) => copy.run(),
         Command::Guava(guava) => guava.run(),

@@ -5,10 +5,13 @@ use std::io::Write;
 use indicatif::{DecimalBytes, HumanCount};
 
 use super::Result;
+use crate::config::default_config;
 use crate::filter::bloom::{FilterRequest, FilterSpec, Window};
+use crate::filter::cuckoo::{CuckooSpec, Tuning};
 use crate::filter::{self, MAX_EXPANSION, Options};
 use crate::keyspace::KEY_OVERHEAD;
 
+pub const DEFAULT_ERROR_RATE: f64 = 0.01;
 /// How many sub-filters the table shows.
 const ROWS: usize = 8;
 
@@ -18,9 +21,9 @@ pub struct Plan {
     /// How many items it takes before it grows
     #[arg(long, value_name = "N", value_parser = parse_capacity)]
     capacity: u64,
-    /// The share of non-members that it may claim
-    #[arg(long, value_name = "P", default_value = "0.01", value_parser = parse_error_rate)]
-    error_rate: f64,
+    /// The share of non-members that it may claim [default: 0.01]
+    #[arg(long, value_name = "P", value_parser = parse_error_rate)]
+    error_rate: Option<f64>,
     /// The factor between the capacities of its sub-filters; 0 is non-scaling
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_EXPANSION)))]
     expansion: u32,
@@ -29,6 +32,16 @@ pub struct Plan {
     /// Plan a filter with a time window, through which N distinct items pass in each window
     #[arg(long, conflicts_with_all = ["layout", "expansion"])]
     window: bool,
+    /// Plan a cuckoo filter, from which items can be removed
+    #[arg(long, conflicts_with = "window")]
+    cuckoo: bool,
+}
+
+/// A filter's totals after some growth.
+struct Stage {
+    items: u64,
+    bytes: u64,
+    charged: u64,
 }
 
 /// Parses a capacity. Digits may be grouped, as in 1_000_000 or 1,000,000.
@@ -44,68 +57,127 @@ pub fn parse_error_rate(text: &str) -> std::result::Result<f64, String> {
 
 impl Plan {
     pub fn run(self) -> Result {
+        let out = &mut std::io::stdout().lock();
+        if self.cuckoo { self.plan_cuckoo(out) } else { self.plan_bloom(out) }
+    }
+
+    fn options(&self) -> Options {
+        Options::new(self.error_rate.unwrap_or(DEFAULT_ERROR_RATE), self.capacity)
+            .expansion(self.expansion)
+    }
+
+    fn plan_bloom(&self, out: &mut impl Write) -> Result {
         let request = FilterRequest {
-            options: Options::new(self.error_rate, self.capacity).expansion(self.expansion),
+            options: self.options(),
             non_scaling: false,
             as_redisbloom: self.layout == "redisbloom",
             window: self.window.then_some(Window { seconds: 1, renews: true }),
         };
-        let spec = request.spec().map_err(|error| match error {
-            filter::Error::OutOfMemory => {
-                "that is more than a sub-filter can hold, which is 4 TiB".into()
-            }
-            error => error.to_string(),
-        })?;
-        let mut out = std::io::stdout().lock();
-        let items = HumanCount(self.capacity);
+        let spec = request.spec().map_err(explain)?;
         let rate = spec.error_rate();
         if self.window {
+            let items = HumanCount(self.capacity);
             let steady = format_bytes(spec.memory());
             writeln!(
                 out,
                 "A steady flow of {items} items a window at an error rate of {rate:?} takes {steady}."
             )?;
-            return print_charge(spec, &mut out);
+            return print_charge(spec.memory(), out);
         }
         let mut sizes = vec![spec.first_size()];
-        let reserved = spec.reported_size(sizes.iter().copied());
-        let bits = reserved as f64 * 8.0 / self.capacity as f64;
-        writeln!(
-            out,
-            "As reserved, {items} items at an error rate of {rate:?} take {}: {bits:.1} bits each.",
-            format_bytes(reserved)
-        )?;
-        print_charge(spec, &mut out)?;
+        self.print_reserved(Some(rate), spec.reported_size(sizes.iter().copied()), out)?;
+        print_charge(spec.memory(), out)?;
+        print_sparse_charges(spec, out)?;
         if spec.expansion().is_none() {
             return Ok(());
         }
-        writeln!(
-            out,
-            "\nAs it grows:\n{:>11}  {:>25}  {:<36}  Charged",
-            "Sub-filters", "Items, up to", "Memory"
-        )?;
-        for count in 1..=ROWS {
-            let items = sizes.iter().map(|size| size.capacity()).sum();
-            let bytes = format_bytes(spec.reported_size(sizes.iter().copied()));
-            let charges = sizes.iter().map(|size| size.charge());
-            let charged = format_bytes(KEY_OVERHEAD + spec.overhead() + charges.sum::<u64>());
-            writeln!(
-                out,
-                "{count:>11}  {:>25}  {bytes:<36}  {charged}",
-                HumanCount(items).to_string()
-            )?;
-            let Ok(next) = spec.next_size(count, sizes[count - 1]) else { break };
+        while sizes.len() < ROWS
+            && let Ok(next) = spec.next_size(sizes.len(), sizes[sizes.len() - 1])
+        {
             sizes.push(next);
         }
-        Ok(())
+        let stages = (1..=sizes.len()).map(|count| sizes[..count].iter()).map(|sizes| Stage {
+            items: sizes.clone().map(|size| size.capacity()).sum(),
+            bytes: spec.reported_size(sizes.clone().copied()),
+            charged: spec.overhead() + sizes.map(|size| size.charge()).sum::<u64>(),
+        });
+        print_growth(stages, out)
     }
+
+    fn plan_cuckoo(&self, out: &mut impl Write) -> Result {
+        let config = default_config();
+        let tuning =
+            Tuning { bucket_size: config.cf_bucket_size, max_iterations: config.cf_max_iterations };
+        let spec = if self.layout == "native" {
+            CuckooSpec::native(self.options(), tuning).map_err(explain)?
+        } else if self.error_rate.is_some() {
+            return Err(
+                "a cuckoo filter in the redisbloom layout has no error rate to choose".into()
+            );
+        } else {
+            CuckooSpec::classic(self.capacity, self.expansion as u16, tuning)
+                .ok_or("the redisbloom layout takes a capacity from 4 to 1073741824")?
+        };
+        let tables = Vec::from_iter(spec.tables().take(ROWS));
+        self.print_reserved(spec.error_rate(), spec.reported_size(&tables[..1]), out)?;
+        print_charge(spec.memory(1), out)?;
+        if let CuckooSpec::Classic(_) = spec {
+            writeln!(
+                out,
+                "In this layout, a sub-filter counts as full well before all its slots are taken."
+            )?;
+        }
+        if spec.expansion() == 0 {
+            return Ok(());
+        }
+        let stages = (1..=tables.len()).map(|count| Stage {
+            items: tables[..count].iter().map(|table| table.capacity).sum(),
+            bytes: spec.reported_size(&tables[..count]),
+            charged: spec.memory(count),
+        });
+        print_growth(stages, out)
+    }
+
+    fn print_reserved(&self, rate: Option<f64>, bytes: u64, out: &mut impl Write) -> Result {
+        let items = HumanCount(self.capacity);
+        let at_rate = rate.map(|rate| format!(" at an error rate of {rate:?}")).unwrap_or_default();
+        let bits = bytes as f64 * 8.0 / self.capacity as f64;
+        let bytes = format_bytes(bytes);
+        Ok(writeln!(out, "As reserved, {items} items{at_rate} take {bytes}: {bits:.1} bits each.")?)
+    }
+}
+
+fn explain(error: filter::Error) -> String {
+    match error {
+        filter::Error::OutOfMemory => {
+            "that is more than a sub-filter can hold, which is 4 TiB".into()
+        }
+        error => error.to_string(),
+    }
+}
+
+fn print_growth(stages: impl Iterator<Item = Stage>, out: &mut impl Write) -> Result {
+    writeln!(
+        out,
+        "\nAs it grows:\n{:>11}  {:>25}  {:<36}  Charged",
+        "Sub-filters", "Items, up to", "Memory"
+    )?;
+    for (count, stage) in (1..).zip(stages) {
+        let items = HumanCount(stage.items).to_string();
+        let [bytes, charged] = [stage.bytes, KEY_OVERHEAD + stage.charged].map(format_bytes);
+        writeln!(out, "{count:>11}  {items:>25}  {bytes:<36}  {charged}")?;
+    }
+    Ok(())
 }
 
 /// Prints what counts against `maxmemory`. That is more than `BF.INFO` reports, by the key and the
 /// allocator's rounding.
-fn print_charge(spec: FilterSpec, out: &mut impl Write) -> Result {
-    let charged = format_bytes(KEY_OVERHEAD + spec.memory());
-    writeln!(out, "With a short key, it is charged {charged} against maxmemory.")?;
+fn print_charge(memory: u64, out: &mut impl Write) -> Result {
+    let charged = format_bytes(KEY_OVERHEAD + memory);
+    Ok(writeln!(out, "With a short key, it is charged {charged} against maxmemory.")?)
+}
+
+fn print_sparse_charges(spec: FilterSpec, out: &mut impl Write) -> Result {
     if spec.starts_sparse() {
         writeln!(out, "\nWith bf-overcommit yes, while it is nearly empty:")?;
         writeln!(out, "{:>12}  Charged", "Items, up to")?;

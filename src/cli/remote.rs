@@ -6,7 +6,9 @@ use std::time::Duration;
 use redis::{Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo, Pipeline, RedisError, Value};
 
 use super::connection::{Connection, Endpoint};
+use super::terminal::quoted;
 use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
+use crate::value::ValueType;
 
 pub const URL_FORM: &str = "redis[s]://[:PASSWORD@]HOST[:PORT][/DB]";
 pub const TIMED_OUT: &str = "it did not answer in time (see --timeout)";
@@ -166,11 +168,23 @@ impl Remote {
         value.map_err(|error| RemoteError::from_redis(&self.address, &error))
     }
 
-    /// Fails if the key holds a value that is not a filter.
-    pub fn has_filter(&mut self, key: &[u8]) -> Result<bool, RemoteError> {
-        match self.query::<Value>(redis::cmd("BF.INFO").arg(key)) {
-            Err(error) if error.reply_contains("not found") => Ok(false),
-            other => other.map(|_| true),
+    /// Returns `None` if the key is missing, and fails if it holds a value that is not a filter.
+    pub fn filter_type(&mut self, key: &[u8]) -> Result<Option<ValueType>, RemoteError> {
+        let mut probe = |kind: ValueType| match self
+            .query::<Value>(redis::cmd(&kind.command("INFO")).arg(key))
+        {
+            Err(error) if error.reply_contains("not found") => Ok(None),
+            other => other.map(|_| Some(kind)),
+        };
+        match probe(ValueType::Bloom) {
+            Err(error) if error.reply_contains("WRONGTYPE") => probe(ValueType::Cuckoo),
+            other => other,
         }
+    }
+
+    /// Like [`Self::filter_type`], for a filter that must exist.
+    pub fn existing_filter_type(&mut self, key: &[u8]) -> super::Result<ValueType> {
+        let missing = format!("{} has no filter {}", self.address, quoted(key));
+        Ok(self.filter_type(key)?.ok_or(missing)?)
     }
 }

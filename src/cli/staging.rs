@@ -9,6 +9,7 @@ use redis::{Cmd, RedisResult, cmd};
 use super::connection::Endpoint;
 use super::interrupt::{INTERRUPTED_STATUS, is_interrupted, on_interrupt};
 use super::remote::{Remote, RemoteError};
+use crate::value::ValueType;
 
 /// The temporary key expires, so that it is cleaned up even if this process is killed.
 const TTL_SECONDS: u64 = 24 * 60 * 60;
@@ -54,14 +55,22 @@ impl<'a> StagedFilter<'a> {
 
     pub fn begin_loading(
         remote: &'a mut Remote,
+        kind: ValueType,
         iterator: i64,
         header: &[u8],
     ) -> Result<Self, RemoteError> {
-        Self::begin(remote, |key| cmd("BF.LOADCHUNK").arg(key).arg(iterator).arg(header).take())
+        Self::begin(remote, |key| {
+            cmd(&kind.command("LOADCHUNK")).arg(key).arg(iterator).arg(header).take()
+        })
     }
 
-    pub fn load_chunk(&mut self, iterator: i64, data: &[u8]) -> Result<(), RemoteError> {
-        self.remote.query(cmd("BF.LOADCHUNK").arg(&self.key).arg(iterator).arg(data))
+    pub fn load_chunk(
+        &mut self,
+        kind: ValueType,
+        iterator: i64,
+        data: &[u8],
+    ) -> Result<(), RemoteError> {
+        self.remote.query(cmd(&kind.command("LOADCHUNK")).arg(&self.key).arg(iterator).arg(data))
     }
 
     /// Renames the filter to `key`, with `deadline` as its expiry time in Unix milliseconds.

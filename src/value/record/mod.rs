@@ -120,6 +120,16 @@ pub enum ValueType {
 }
 
 impl ValueType {
+    pub const ALL: [Self; 2] = [Self::Bloom, Self::Cuckoo];
+
+    /// Returns the full name of one of this kind's commands, such as `BF.INFO` for `INFO`.
+    pub fn command(self, name: &str) -> String {
+        match self {
+            Self::Bloom => format!("BF.{name}"),
+            Self::Cuckoo => format!("CF.{name}"),
+        }
+    }
+
     /// What `TYPE` answers, which is Redis's name for the kind.
     pub fn name(self) -> &'static str {
         match self {

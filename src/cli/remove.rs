@@ -1,0 +1,56 @@
+//! `mayhold remove`
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::Result;
+use super::batch::{BatchCommand, Print, ReplyCounts};
+use super::lines::LineReader;
+use super::remote::ServerUrl;
+use super::terminal::{pluralize, quoted};
+use crate::value::ValueType;
+
+/// Delete the items of a list from a cuckoo filter, one copy for each line
+///
+/// Every line must have been added, and not removed since. Any other may delete a member in its
+/// place, about as often as the filter has a false positive.
+#[derive(clap::Args)]
+pub struct Remove {
+    key: OsString,
+    /// The list [default: standard input]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerUrl,
+}
+
+impl Remove {
+    pub fn run(self) -> Result {
+        let key = self.key.as_encoded_bytes();
+        let name = quoted(key);
+        let lines = LineReader::open(self.file.as_deref())?;
+        let mut remote = self.server.connect()?;
+        if remote.existing_filter_type(key)? == ValueType::Bloom {
+            return Err(format!(
+                "{name} is a Bloom filter, which cannot delete; `mayhold add --cuckoo --replace` builds one that can"
+            )
+            .into());
+        }
+        let command = BatchCommand {
+            command: vec![b"CF.MDEL".into(), key.into()],
+            validator: None,
+            print: Print::Nothing,
+        };
+        let mut counts = ReplyCounts::default();
+        let outcome = command.run(&mut remote, lines, &mut counts);
+        let removed = pluralize(counts.positive, "line");
+        outcome.map_err(|error| format!("{error}; at least {removed} removed from {name}"))?;
+        eprintln!("{removed} removed from {name}");
+        if let absent @ 1.. = counts.answered - counts.positive {
+            eprintln!(
+                "{} not in the filter; a list with such lines may also have deleted other members",
+                pluralize(absent, "line")
+            );
+        }
+        Ok(())
+    }
+}

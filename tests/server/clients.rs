@@ -104,7 +104,7 @@ fn the_benchmark_compares_two_servers_and_leaves_them_as_they_were() {
     assert!(succeeded && !output.contains("secret"), "{output}");
     assert_eq!(
         output.lines().filter(|line| line.starts_with("| ") && line.contains('×')).count(),
-        18,
+        23,
         "{output}"
     );
     assert_eq!(servers[0].connect().ask("DBSIZE"), ":1");

@@ -35,6 +35,9 @@ pub enum Items {
     },
     /// The members of a filter that holds this many items, repeated as needed.
     Members(u64),
+    /// The items `0..n`, once each, for a command that must answer 1 to all: an add to a cuckoo
+    /// filter, or a delete. The run may reach its time limit first.
+    Once(u64),
     NonMembers,
     /// Like `Members`, but every other request holds non-members.
     Mixed(u64),
@@ -55,7 +58,7 @@ pub struct Load {
 /// The consecutively numbered items of one request.
 struct RequestItems {
     first: u64,
-    /// Whether the items have been added before.
+    /// Whether every answer must be 1.
     are_members: bool,
 }
 
@@ -74,6 +77,7 @@ impl Load {
                 Some(non_members(from + index * size)).filter(|items| items.first < to)
             }
             Items::Members(count) => Some(members(index % (count / size) * size)),
+            Items::Once(count) => Some(members(index * size)).filter(|items| items.first < count),
             Items::Mixed(count) if index.is_multiple_of(2) => {
                 Some(members(index / 2 % (count / size) * size))
             }

@@ -48,6 +48,16 @@ pub static FOOTPRINTS: &[Footprint] = &[
         },
     },
     Footprint {
+        name: "size-cuckoo",
+        description: "The filled cuckoo filter, by CF.INFO",
+        is_resident: false,
+        measure: |target| {
+            target
+                .ensure_filled(Dataset::Cuckoo)
+                .and_then(|()| Ok(target.size(Dataset::Cuckoo)? as f64))
+        },
+    },
+    Footprint {
         name: "resident-process",
         description: "The whole process, holding the large filter",
         is_resident: true,

@@ -22,7 +22,7 @@ use workloads::WORKLOADS;
 /// Measure any server that has the BF.* commands, or two side by side
 ///
 /// It uses keys of its own, named bench:*, and removes them. At the default size the server needs
-/// about 600 MB for them. Every answer is checked.
+/// about 750 MB for them. Every answer is checked.
 #[derive(clap::Args)]
 pub struct Bench {
     /// One or two servers; ratios are the first against the second
@@ -70,9 +70,13 @@ impl Bench {
             .iter()
             .map(|url| Target::connect(url, &self.connect_options, self.items, self.seconds))
             .collect::<Result<_>>()?;
+        let have_cuckoo = targets.iter_mut().all(Target::has_cuckoo_filters);
+        if !have_cuckoo && self.only.is_empty() {
+            eprintln!("A server lacks the CF.* commands, so cuckoo filters are left out.");
+        }
         let is_chosen = |name: &str, by_default| {
             if self.only.is_empty() {
-                by_default
+                by_default && (have_cuckoo || !name.contains("cuckoo"))
             } else {
                 self.only.iter().any(|only| only == name)
             }

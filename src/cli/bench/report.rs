@@ -42,9 +42,10 @@ pub fn tables(
         with_si_prefix(targets[0].filters(dataset).unwrap_or(targets[0].members(dataset)) as f64)
     };
     text += &format!(
-        "The large filter holds {} items at 1%, the grown one {}; there are {} small ones.\n",
+        "The large filter holds {} items at 1%, the grown one {}, the cuckoo filter {}; there are {} small ones.\n",
         count(Dataset::Large),
         count(Dataset::Grown),
+        count(Dataset::Cuckoo),
         count(Dataset::Small)
     );
 

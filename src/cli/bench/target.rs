@@ -34,9 +34,13 @@ pub enum Dataset {
     NearlyFull,
     /// Many filters that are reserved for 10,000 items at 0.1%, and hold 20.
     NearlyEmpty,
+    /// One cuckoo filter with default parameters, reserved for half as many items as `Large`, and
+    /// filled with them.
+    Cuckoo,
 }
 
 pub struct Measurement {
+    pub items: u64,
     pub items_per_second: f64,
     pub p50: Duration,
     pub p99: Duration,
@@ -100,6 +104,11 @@ impl Target {
         })
     }
 
+    pub fn has_cuckoo_filters(&mut self) -> bool {
+        let reply = cmd("CF.INFO").arg(self.key(Dataset::Cuckoo)).exec(&mut self.control);
+        !reply.is_err_and(|error| error.to_string().contains("unknown command"))
+    }
+
     pub fn describe_failure(&self, workload: &str, error: &dyn std::error::Error) -> String {
         format!("{workload} failed on {}: {error}", self.address)
     }
@@ -114,6 +123,7 @@ impl Target {
             Dataset::Tiny => "t",
             Dataset::NearlyFull => "f",
             Dataset::NearlyEmpty => "e",
+            Dataset::Cuckoo => "cuckoo",
         };
         format!("{}{name}", self.prefix)
     }
@@ -136,6 +146,7 @@ impl Target {
             (Dataset::NearlyFull, Some(filters)) => filters * 80,
             (Dataset::NearlyEmpty, Some(filters)) => filters * 20,
             (_, Some(filters)) => filters,
+            (Dataset::Cuckoo, _) => self.large_capacity / 2,
             (Dataset::Grown, _) => self.large_capacity / 10,
             _ => self.large_capacity,
         }
@@ -161,6 +172,12 @@ impl Target {
                 .arg(self.large_capacity)
                 .exec(&mut self.control)?;
         }
+        if dataset == Dataset::Cuckoo {
+            cmd("CF.RESERVE")
+                .arg(self.key(dataset))
+                .arg(self.members(dataset))
+                .exec(&mut self.control)?;
+        }
         if dataset == Dataset::NearlyEmpty {
             for key in self.keys(dataset) {
                 cmd("BF.RESERVE").arg(key).arg(0.001).arg(10_000).exec(&mut self.control)?;
@@ -172,15 +189,16 @@ impl Target {
     /// Resets `dataset`, adds all its members, and returns the measurement of those adds.
     pub fn fill(&mut self, dataset: Dataset) -> Result<Measurement> {
         self.reset(dataset)?;
-        let template = match self.filters(dataset) {
-            Some(_) => Template::scattered("BF.ADD", &self.key(dataset), PIPELINE_DEPTH),
-            None => Template::batches("BF.MADD", &self.key(dataset), 1, BATCH_ITEMS),
+        let (key, members) = (self.key(dataset), self.members(dataset));
+        let new = Items::New { from: 0, to: members };
+        let (template, items) = match self.filters(dataset) {
+            Some(_) => (Template::scattered("BF.ADD", &key, PIPELINE_DEPTH), new),
+            None if dataset == Dataset::Cuckoo => {
+                (Template::cuckoo_insert(&key, BATCH_ITEMS), Items::Once(members))
+            }
+            None => (Template::batches("BF.MADD", &key, 1, BATCH_ITEMS), new),
         };
-        let measurement = self.measure(self.load(
-            dataset,
-            template,
-            Items::New { from: 0, to: self.members(dataset) },
-        ))?;
+        let measurement = self.measure(self.load(dataset, template, items))?;
         self.filled.push(dataset);
         Ok(measurement)
     }
@@ -204,6 +222,7 @@ impl Target {
         let percentile =
             |percent| latencies.get(latencies.len() * percent / 100).copied().unwrap_or_default();
         Ok(Measurement {
+            items,
             items_per_second: items as f64 / elapsed.as_secs_f64(),
             p50: percentile(50),
             p99: percentile(99),
@@ -221,11 +240,12 @@ impl Target {
         Ok(cmd("INFO").arg(section).query::<InfoDict>(&mut self.control)?.get(field))
     }
 
-    /// Returns the size that `BF.INFO` reports.
+    /// Returns the size that `BF.INFO` or `CF.INFO` reports.
     pub fn size(&mut self, dataset: Dataset) -> Result<u64> {
+        let command = if dataset == Dataset::Cuckoo { "CF.INFO" } else { "BF.INFO" };
         let fields: std::collections::HashMap<String, Option<u64>> =
-            cmd("BF.INFO").arg(self.key(dataset)).query(&mut self.control)?;
-        Ok(fields.get("Size").copied().flatten().ok_or("BF.INFO gives no size")?)
+            cmd(command).arg(self.key(dataset)).query(&mut self.control)?;
+        Ok(fields.get("Size").copied().flatten().ok_or(format!("{command} gives no size"))?)
     }
 
     fn cpu_seconds(&mut self) -> Result<Option<f64>> {

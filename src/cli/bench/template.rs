@@ -31,26 +31,35 @@ impl Template {
     pub fn batches(name: &str, key: &str, commands: usize, items: usize) -> Self {
         let mut template = Self::default();
         for _ in 0..commands {
-            template.command(&[name], key, items);
+            template.command(&[name, key], items);
             template.expect(&format!("*{items}\r\n"));
             template.expect_answers(items);
         }
         template
     }
 
+    /// One `CF.INSERT` of `items` items.
+    pub fn cuckoo_insert(key: &str, items: usize) -> Self {
+        let mut template = Self::default();
+        template.command(&["CF.INSERT", key, "ITEMS"], items);
+        template.expect(&format!("*{items}\r\n"));
+        template.expect_answers(items);
+        template
+    }
+
     /// A pipeline of `commands` calls of `name`, each with one item.
     pub fn pipeline(name: &str, key: &str, commands: usize) -> Self {
-        Self::repeated(&[name], key, commands)
+        Self::repeated(&[name, key], commands)
     }
 
     /// A pipeline of `commands` calls of a loaded script, each with one key and one item.
     pub fn script_calls(digest: &str, key: &str, commands: usize) -> Self {
-        Self::repeated(&["EVALSHA", digest, "1"], key, commands)
+        Self::repeated(&["EVALSHA", digest, "1", key], commands)
     }
 
     pub fn transaction(name: &str, key: &str, commands: usize) -> Self {
         let mut template = Self { request: b"*1\r\n$5\r\nMULTI\r\n".into(), ..Self::default() };
-        (0..commands).for_each(|_| _ = template.command(&[name], key, 1));
+        (0..commands).for_each(|_| _ = template.command(&[name, key], 1));
         template.request.extend(b"*1\r\n$4\r\nEXEC\r\n");
         template.expect(&format!("+OK\r\n{}*{commands}\r\n", "+QUEUED\r\n".repeat(commands)));
         template.expect_answers(commands);
@@ -61,7 +70,7 @@ impl Template {
     pub fn scattered(name: &str, prefix: &str, commands: usize) -> Self {
         let mut template = Self::default();
         template.key_ends =
-            (0..commands).map(|_| template.command(&[name], &numbered_key(prefix, 0), 1)).collect();
+            (0..commands).map(|_| template.command(&[name, &numbered_key(prefix, 0)], 1)).collect();
         template.expect_answers(commands);
         template
     }
@@ -103,25 +112,25 @@ impl Template {
         (difference == 0).then_some(ones.into())
     }
 
-    fn repeated(before_key: &[&str], key: &str, commands: usize) -> Self {
+    fn repeated(words: &[&str], commands: usize) -> Self {
         let mut template = Self::default();
-        (0..commands).for_each(|_| _ = template.command(before_key, key, 1));
+        (0..commands).for_each(|_| _ = template.command(words, 1));
         template.expect_answers(commands);
         template
     }
 
-    /// Appends a command to the request. Returns the offset at which its key ends.
-    fn command(&mut self, before_key: &[&str], key: &str, items: usize) -> usize {
-        let _ = write!(self.request, "*{}\r\n", before_key.len() + 1 + items);
-        for word in before_key.iter().chain([&key]) {
+    /// Appends a command of `words` and then items. Returns the offset at which the words end.
+    fn command(&mut self, words: &[&str], items: usize) -> usize {
+        let _ = write!(self.request, "*{}\r\n", words.len() + items);
+        for word in words {
             let _ = write!(self.request, "${}\r\n{word}\r\n", word.len());
         }
-        let key_end = self.request.len() - 2;
+        let words_end = self.request.len() - 2;
         for _ in 0..items {
             let _ = write!(self.request, "${ITEM_BYTES}\r\n{:>ITEM_BYTES$}\r\n", ":mayhold");
             self.item_offsets.push(self.request.len() - ITEM_BYTES - 2);
         }
-        key_end
+        words_end
     }
 
     fn expect(&mut self, text: &str) {

@@ -66,6 +66,13 @@ pub static WORKLOADS: &[Workload] = &[
         |target| check_by_script(target, UNPIPELINED_CONNECTIONS, 1)),
     workload("script-loop", "One script that loops over 200,000 BF.ADD", add_in_script),
     workload("fairness", "BF.EXISTS, one at a time, beside a client that streams BF.MEXISTS", fairness),
+    workload("cuckoo-fill", "CF.INSERT of 1,000, filling the cuckoo filter",
+        |target| target.fill(Dataset::Cuckoo)),
+    workload("cuckoo-members", "CF.MEXISTS of 1,000 members",
+        |target| check(target, Dataset::Cuckoo, 8, Items::Members, |key| Template::batches("CF.MEXISTS", key, 1, BATCH_ITEMS))),
+    workload("cuckoo-non-members", "CF.MEXISTS of 1,000 non-members",
+        |target| check(target, Dataset::Cuckoo, 8, |_| Items::NonMembers, |key| Template::batches("CF.MEXISTS", key, 1, BATCH_ITEMS))),
+    workload("cuckoo-delete", "CF.DEL, 100 to a pipeline", delete),
 ];
 
 fn add(
@@ -102,6 +109,18 @@ fn add_in_script(target: &mut Target) -> Result<Measurement> {
             Stats { items, non_members: items, false_positives, latencies: vec![elapsed], elapsed };
         Ok(stats.checked()?)
     })
+}
+
+/// Adds the deleted items again afterwards, which is quicker than filling the filter anew.
+fn delete(target: &mut Target) -> Result<Measurement> {
+    target.ensure_filled(Dataset::Cuckoo)?;
+    let key = target.key(Dataset::Cuckoo);
+    let load =
+        |name, items| Load::new(Template::pipeline(name, &key, PIPELINE_DEPTH), Items::Once(items));
+    let deletes = load("CF.DEL", target.members(Dataset::Cuckoo));
+    let measurement = target.measure(Load { duration: Some(target.duration), ..deletes })?;
+    target.measure(load("CF.ADD", measurement.items))?;
+    Ok(measurement)
 }
 
 fn check_by_script(target: &mut Target, connections: usize, depth: usize) -> Result<Measurement> {

@@ -14,6 +14,6 @@ pub enum AddMode {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Refusal {
     /// The item's index in its batch.
-    pub item: u32,
+    pub item: usize,
     pub error: Error,
 }

@@ -7,11 +7,9 @@
 
 use std::fmt;
 
-use smallvec::SmallVec;
-
 use super::batch::{AddMode, Refusal};
+use super::block::{self, BLOCK_ITEMS, Block, Probe};
 use super::compaction::Compaction;
-use super::lookup::{BLOCK_ITEMS, find_all};
 use super::record::{CuckooObserver, CuckooRecord, SlotWrite};
 use super::sizing::{BUCKET_SLOTS, TableSize, checked_options};
 use super::table::Table;
@@ -19,11 +17,6 @@ use crate::filter::error::{ApplyError, Error, require};
 use crate::filter::hash::ItemHash;
 use crate::filter::options::Options;
 use crate::memory::{MemoryAccount, OutOfMemory};
-
-/// How many items ahead of the current one a change prefetches.
-const PREFETCH_DISTANCE: usize = 16;
-/// A smaller table is likely to be in the cache.
-const MIN_PREFETCHED_BUCKETS: u64 = 1 << 15;
 
 /// Deletes compact once all entries would fill the older tables to at most this percentage. The
 /// margin keeps a filter from growing and shrinking by turns.
@@ -108,9 +101,12 @@ impl CuckooFilter {
     /// that is larger than the CPU's cache.
     pub fn insert_many(&mut self, items: &[impl AsRef<[u8]>]) -> Vec<Result<(), Error>> {
         let mut outcomes = vec![Ok(()); items.len()];
-        self.for_each_prefetched(items.iter().map(AsRef::as_ref), false, |filter, index, hash| {
-            outcomes[index] = filter.add_one(hash, &mut ());
-        });
+        let stored = &mut vec![false; items.len()];
+        for refusal in
+            self.add_batch(items.iter().map(AsRef::as_ref), AddMode::Always, stored, &mut ())
+        {
+            outcomes[refusal.item] = Err(refusal.error);
+        }
         outcomes
     }
 
@@ -163,45 +159,70 @@ impl CuckooFilter {
             *found = items.next().is_some_and(|item| self.contains(item));
             return;
         }
-        let mut hashes = SmallVec::<[ItemHash; BLOCK_ITEMS]>::new();
-        for found in found.chunks_mut(BLOCK_ITEMS) {
-            hashes.clear();
-            hashes.extend(items.by_ref().take(found.len()).map(|item| self.hash(item)));
-            find_all(&self.tables, &hashes, found);
+        let block = &mut Block::new();
+        for start in (0..found.len()).step_by(BLOCK_ITEMS) {
+            block::fill(
+                block,
+                start,
+                BLOCK_ITEMS.min(found.len() - start),
+                &mut items,
+                self.options.seed,
+            );
+            self.find_all(block, found);
         }
     }
 
     /// Adds `items` in order, and sets `stored[i]` to whether item `i` was stored.
     pub(super) fn add_batch<'a>(
         &mut self,
-        items: impl Iterator<Item = &'a [u8]>,
+        mut items: impl Iterator<Item = &'a [u8]>,
         mode: AddMode,
         stored: &mut [bool],
         observer: &mut impl CuckooObserver,
     ) -> Vec<Refusal> {
         let mut refusals = Vec::new();
-        let checks_first = mode == AddMode::IfAbsent;
-        self.for_each_prefetched(items, checks_first, |filter, index, hash| {
-            stored[index] = !(checks_first && filter.check_one(hash))
-                && filter
-                    .add_one(hash, observer)
-                    .map_err(|error| refusals.push(Refusal { item: index as u32, error }))
-                    .is_ok();
-        });
+        let block = &mut Block::new();
+        for start in (0..stored.len()).step_by(BLOCK_ITEMS) {
+            block::fill(
+                block,
+                start,
+                BLOCK_ITEMS.min(stored.len() - start),
+                &mut items,
+                self.options.seed,
+            );
+            if mode == AddMode::IfAbsent {
+                self.find_all(block, stored);
+                block.retain(|probe| !stored[probe.item]);
+                stored[start..].iter_mut().take(BLOCK_ITEMS).for_each(|stored| *stored = false);
+            }
+            self.add_all(block, mode, stored, &mut refusals, observer);
+        }
         refusals
     }
 
     /// Removes one copy of each item, and sets `removed[i]` to whether item `i` had one.
     pub(super) fn remove_batch<'a>(
         &mut self,
-        items: impl Iterator<Item = &'a [u8]>,
+        mut items: impl Iterator<Item = &'a [u8]>,
         removed: &mut [bool],
         observer: &mut impl CuckooObserver,
     ) {
-        self.for_each_prefetched(items, true, |filter, index, hash| {
-            let mut newest_first = filter.tables.iter_mut().rev();
-            removed[index] = newest_first.any(|table| table.remove(table.identity(hash), observer));
-        });
+        let block = &mut Block::new();
+        for start in (0..removed.len()).step_by(BLOCK_ITEMS) {
+            block::fill(
+                block,
+                start,
+                BLOCK_ITEMS.min(removed.len() - start),
+                &mut items,
+                self.options.seed,
+            );
+            for table in self.tables.iter_mut().rev() {
+                block::remove_all(table, block, removed, observer);
+                if table.index > 0 {
+                    block.retain(|probe| !removed[probe.item]);
+                }
+            }
+        }
         let count = removed.iter().filter(|&&removed| removed).count() as u64;
         if count > 0 {
             self.set_deletes(self.deletes.saturating_add(count), observer);
@@ -287,34 +308,51 @@ impl CuckooFilter {
         &self.tables[self.tables.len() - 1]
     }
 
-    /// Calls `change` with each item's index and hash. It prefetches in the table that takes adds,
-    /// or in all if the change `looks_up` the item.
+    /// Sets `found[item]` for each probe of a block, and removes some of those that are found.
+    fn find_all(&self, block: &mut Block, found: &mut [bool]) {
+        // The newest table is the largest, and so the likeliest to have a member.
+        for table in self.tables.iter().rev() {
+            block::find_all(table, block, found);
+            if table.index > 0 {
+                block.retain(|probe| !found[probe.item]);
+            }
+        }
+    }
+
+    /// Adds the items of a block, in runs that each fit in one table. In the mode `IfAbsent`, the
+    /// filter must have had none of them before the block.
     #[inline(always)]
-    fn for_each_prefetched<'a>(
+    fn add_all(
         &mut self,
-        mut items: impl Iterator<Item = &'a [u8]>,
-        looks_up: bool,
-        mut change: impl FnMut(&mut Self, usize, ItemHash),
+        mut probes: &mut [Probe],
+        mode: AddMode,
+        stored: &mut [bool],
+        refusals: &mut Vec<Refusal>,
+        observer: &mut impl CuckooObserver,
     ) {
-        let mut hashes = SmallVec::<[ItemHash; BLOCK_ITEMS]>::new();
-        for start in (0..).step_by(BLOCK_ITEMS) {
-            hashes.clear();
-            hashes.extend(items.by_ref().take(BLOCK_ITEMS).map(|item| self.hash(item)));
-            let first = if looks_up { 0 } else { self.table_with_room().unwrap_or(0) };
-            let end = if looks_up { self.tables.len() } else { first + 1 };
-            let is_small = |table: &Table| table.size.buckets < MIN_PREFETCHED_BUCKETS;
-            let large = first + self.tables[first..end].partition_point(is_small)..end;
-            let prefetch = |filter: &Self, &hash: &ItemHash| {
-                filter.tables[large.clone()].iter().for_each(|table| table.prefetch(hash));
+        let checks_first = mode == AddMode::IfAbsent;
+        let mut is_first_run = true;
+        while !probes.is_empty() {
+            let target = self.table_with_room().map(|index| &mut self.tables[index]);
+            let room = target.as_ref().map_or(1, |table| table.room());
+            let run;
+            (run, probes) = probes.split_at_mut(room.min(probes.len() as u64) as usize);
+            run.iter().for_each(|probe| stored[probe.item] = true);
+            let left = match target {
+                // An earlier run may have put the same item in another table.
+                Some(table) if is_first_run || !checks_first => {
+                    block::place_all(table, run, checks_first, observer)
+                }
+                _ => run.len(),
             };
-            hashes.iter().take(PREFETCH_DISTANCE).for_each(|hash| prefetch(self, hash));
-            for (index, &hash) in hashes.iter().enumerate() {
-                hashes.get(index + PREFETCH_DISTANCE).inspect(|hash| prefetch(self, hash));
-                change(self, start + index, hash);
+            for &Probe { hash, item, .. } in &run[..left] {
+                stored[item] = !(checks_first && self.check_one(hash))
+                    && self
+                        .add_one(hash, observer)
+                        .map_err(|error| refusals.push(Refusal { item, error }))
+                        .is_ok();
             }
-            if hashes.len() < BLOCK_ITEMS {
-                return;
-            }
+            is_first_run = false;
         }
     }
 

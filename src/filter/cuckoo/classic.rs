@@ -104,7 +104,7 @@ impl ClassicFilter {
                     self.add_one(hash, journal).map(|()| true)
                 };
                 stored[index] = outcome == Ok(true);
-                refusals.extend(outcome.err().map(|error| Refusal { item: index as u32, error }));
+                refusals.extend(outcome.err().map(|error| Refusal { item: index, error }));
             }
         }
         if stored.contains(&true) {

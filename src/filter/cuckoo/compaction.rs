@@ -7,9 +7,10 @@
 
 use std::ops::Range;
 
+use super::locator::scale;
 use super::record::{CuckooObserver, Identity};
 use super::sizing::BUCKET_SLOTS;
-use super::table::{Table, scale};
+use super::table::Table;
 use crate::memory::OutOfMemory;
 
 /// About two cache lines.

@@ -5,21 +5,22 @@
 //!
 //! - `record` describes a change, and `batch` an add of many items.
 //! - `sizing` turns an error rate and a capacity into the sizes of tables.
-//! - `slots` packs and compares fingerprints, `overflow` counts what finds no slot, and `table`
-//!   joins the two.
-//! - `lookup` checks many items at once, `compaction` empties the newest table, and `chain` is the
+//! - `locator` finds an item's buckets, `slots` packs and compares fingerprints, `overflow` counts
+//!   what finds no slot, and `table` joins the three.
+//! - `block` works on many items at once, `compaction` empties the newest table, and `chain` is the
 //!   scalable filter.
 //! - `layer`, `dump_watch` and `classic` are RedisBloom's layout.
 //! - `spec` and `any` stand for a filter of either layout.
 
 mod any;
 mod batch;
+mod block;
 mod chain;
 mod classic;
 mod compaction;
 mod dump_watch;
 mod layer;
-mod lookup;
+mod locator;
 mod overflow;
 mod record;
 mod sizing;

@@ -24,6 +24,7 @@ struct Lanes {
     count: u32,
     /// The lowest bit of each lane.
     lowest: u64,
+    highest: u64,
     /// Multiplying the lanes' lowest bits by this brings them side by side.
     gatherer: u64,
 }
@@ -37,6 +38,12 @@ pub struct SlotReader<'a> {
     lanes: Lanes,
 }
 
+pub struct SlotWriter<'a> {
+    bytes: &'a mut [u8],
+    lanes: Lanes,
+    used: &'a mut u64,
+}
+
 impl Lanes {
     fn new(width: u32) -> Self {
         // The lanes may start in the middle of a byte, and must end within the word.
@@ -46,7 +53,14 @@ impl Lanes {
             _ => 1,
         };
         let spaced_by = |step: u32| (0..count).map(|lane| 1 << (lane * step)).sum();
-        Self { width, count, lowest: spaced_by(width), gatherer: spaced_by(width - 1) }
+        let lowest: u64 = spaced_by(width);
+        Self {
+            width,
+            count,
+            lowest,
+            highest: lowest << (width - 1),
+            gatherer: spaced_by(width - 1),
+        }
     }
 
     #[inline(always)]
@@ -57,11 +71,10 @@ impl Lanes {
     /// Returns a word with the highest bit set in each lane that holds `value`.
     #[inline(always)]
     fn equal(self, word: u64, value: u64) -> u64 {
-        let highest = self.lowest << (self.width - 1);
-        let rest = highest - self.lowest;
+        let rest = self.highest - self.lowest;
         let difference = word ^ (value * self.lowest);
         // The sum carries into a lane's highest bit unless its other bits are all zero.
-        !(((difference & rest) + rest) | difference) & highest
+        !(((difference & rest) + rest) | difference) & self.highest
     }
 
     /// Turns the result of [`Self::equal`] into one bit for each lane, from bit 0 up.
@@ -97,20 +110,27 @@ impl Slots {
         SlotReader { bytes: self.storage.bytes(), partly_unwritten, lanes: self.lanes }
     }
 
+    /// Returns a writer unless some pages are unwritten. It spares a loop the tests for those.
+    #[inline(always)]
+    pub fn writer(&mut self) -> Option<SlotWriter<'_>> {
+        let Self { storage, lanes, used } = self;
+        (!storage.has_unwritten_pages()).then(|| SlotWriter {
+            bytes: storage.bytes_mut(),
+            lanes: *lanes,
+            used,
+        })
+    }
+
     /// `value` must fit in a slot.
     #[inline(always)]
     pub fn set(&mut self, slot: u64, value: u64) {
-        let bit = slot * u64::from(self.lanes.width);
-        let (offset, shift) = ((bit / 8) as usize, bit % 8);
-        if self.storage.has_unwritten_pages() {
-            self.storage.prepare_write(offset / LINE_BYTES);
-            self.storage.prepare_write((offset + WORD_BYTES - 1) / LINE_BYTES);
+        let Self { storage, lanes, used } = self;
+        if storage.has_unwritten_pages() {
+            let offset = (slot * u64::from(lanes.width) / 8) as usize;
+            storage.prepare_write(offset / LINE_BYTES);
+            storage.prepare_write((offset + WORD_BYTES - 1) / LINE_BYTES);
         }
-        let bytes = self.storage.bytes_mut()[offset..].first_chunk_mut().expect("it is padded");
-        let word = u64::from_le_bytes(*bytes);
-        let old = word >> shift & self.lanes.slot_mask();
-        *bytes = (word ^ (old ^ value) << shift).to_le_bytes();
-        self.used = self.used + u64::from(value != 0) - u64::from(old != 0);
+        SlotWriter { bytes: storage.bytes_mut(), lanes: *lanes, used }.set(slot, value);
     }
 
     /// Overwrites bytes that lie within a table of `size`.
@@ -128,7 +148,43 @@ impl Slots {
     }
 }
 
+impl SlotWriter<'_> {
+    /// Calls `work`, which must be inlined, in a copy of its own if a bucket is one word.
+    #[inline(always)]
+    pub fn specialized(self, work: impl FnOnce(Self)) {
+        let lanes = Lanes { count: BUCKET_SLOTS as u32, ..self.lanes };
+        if self.lanes.count == lanes.count { work(Self { lanes, ..self }) } else { work(self) }
+    }
+
+    #[inline(always)]
+    pub fn reader(&self) -> SlotReader<'_> {
+        SlotReader { bytes: self.bytes, partly_unwritten: None, lanes: self.lanes }
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, slot: u64, value: u64) {
+        let bit = slot * u64::from(self.lanes.width);
+        let bytes = self.bytes[(bit / 8) as usize..].first_chunk_mut().expect("it is padded");
+        let word = u64::from_le_bytes(*bytes);
+        let old = word >> (bit % 8) & self.lanes.slot_mask();
+        *bytes = (word ^ (old ^ value) << (bit % 8)).to_le_bytes();
+        *self.used = *self.used + u64::from(value != 0) - u64::from(old != 0);
+    }
+}
+
 impl SlotReader<'_> {
+    /// Calls `work`, which must be inlined, in a copy of its own if a bucket is one word and all
+    /// pages are written.
+    #[inline(always)]
+    pub fn specialized<T>(self, work: impl FnOnce(Self) -> T) -> T {
+        let lanes = Lanes { count: BUCKET_SLOTS as u32, ..self.lanes };
+        if self.lanes.count == lanes.count && self.partly_unwritten.is_none() {
+            work(Self { lanes, partly_unwritten: None, ..self })
+        } else {
+            work(self)
+        }
+    }
+
     #[inline(always)]
     pub fn get(self, slot: u64) -> u64 {
         self.word_from(slot) & self.lanes.slot_mask()
@@ -156,13 +212,6 @@ impl SlotReader<'_> {
         matches
     }
 
-    /// Returns the number of the bucket's first slot that holds `value`.
-    #[inline(always)]
-    pub fn find(self, bucket: u64, value: u64) -> Option<u64> {
-        let matches = self.matches(bucket, value);
-        (matches != 0).then(|| bucket * BUCKET_SLOTS + u64::from(matches.trailing_zeros()))
-    }
-
     #[inline(always)]
     pub fn prefetch(self, bucket: u64) {
         let bucket_bits = BUCKET_SLOTS * u64::from(self.lanes.width);
@@ -186,6 +235,12 @@ impl SlotReader<'_> {
         }
         u64::from_le_bytes(*self.bytes[offset..].first_chunk().expect("it is padded")) >> (bit % 8)
     }
+}
+
+/// The first of the slots in a result of [`SlotReader::matches`].
+#[inline(always)]
+pub fn slot_of(bucket: u64, matches: u32) -> u64 {
+    bucket * BUCKET_SLOTS + u64::from(matches.trailing_zeros())
 }
 
 /// Counts the bits in a result of [`SlotReader::matches`]. Plain x86-64 has no instruction for it.

@@ -1,20 +1,17 @@
-//! One table of a native filter: where an item's entry may lie, and how room is made for it.
-//!
-//! An entry lies in its first bucket or in its second, which is the first plus an offset made from
-//! the fingerprint. A slot holds the fingerprint, and in its lowest bit which of the two buckets
-//! this is. So the entry's identity can be read back from its slot, for any number of buckets.
+//! One table of a native filter: its slots, its overflow map, and how room is made for an entry.
 //!
 //! A change writes an entry to its new place before it overwrites the old one. Whoever has applied
 //! only the first records of a change therefore still finds every member.
 
-use std::ops::Range;
+use std::hint::select_unpredictable;
 
 use smallvec::SmallVec;
 
+use super::locator::{Locator, Position};
 use super::overflow::Overflow;
 use super::record::{CuckooObserver, CuckooRecord, Identity, OverflowEntry, SlotWrite};
-use super::sizing::{BUCKET_SLOTS, SEGMENT_BUCKETS, TableSize};
-use super::slots::{Slots, count_slots};
+use super::sizing::{BUCKET_SLOTS, TableSize};
+use super::slots::{SlotReader, Slots, count_slots, slot_of};
 use crate::filter::error::{ApplyError, require};
 use crate::filter::hash::ItemHash;
 use crate::memory::{MemoryAccount, OutOfMemory};
@@ -23,66 +20,11 @@ use crate::memory::{MemoryAccount, OutOfMemory};
 /// can reach.
 const MAX_SEARCHED_BUCKETS: usize = 2 + 8 + 32 + 128 + 512;
 
-/// A bucket, and the value that an entry has or would have there.
-#[derive(Clone, Copy, Default)]
-pub struct Position {
-    pub bucket: u64,
-    pub value: u64,
-}
-
-/// Turns hashes into the positions of one table.
-#[derive(Clone, Copy)]
-pub struct Locator(pub TableSize);
-
-impl Locator {
-    /// Both parts are leading digits of a half of the hash. So an identity in a later table of the
-    /// chain, which has a multiple of the buckets and longer fingerprints, extends this one.
-    #[inline(always)]
-    pub fn identity(self, hash: ItemHash) -> Identity {
-        let (low, high) = hash.halves();
-        let least = 1_u64 << (u64::BITS - self.0.prefix_bits);
-        let digits = least + scale(high, least.wrapping_neg());
-        Identity {
-            bucket: scale(low, self.0.buckets),
-            fingerprint: digits >> (u64::BITS - self.0.fingerprint_bits),
-        }
-    }
-
-    #[inline(always)]
-    pub fn first(identity: Identity) -> Position {
-        Position { bucket: identity.bucket, value: identity.fingerprint << 1 }
-    }
-
-    /// The entry's position in its other bucket.
-    #[inline(always)]
-    pub fn alternate(self, Position { bucket, value }: Position) -> Position {
-        let Range { start, end } =
-            self.0.segment((bucket / SEGMENT_BUCKETS).min(self.0.segments() - 1));
-        let length = end - start;
-        // One multiplication alone would give evenly spaced offsets, and so short cycles.
-        let mixed = (value >> 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let offset =
-            1 + scale((mixed ^ mixed >> 32).wrapping_mul(0xbf58_476d_1ce4_e5b9), length - 1);
-        let moved = bucket + if value & 1 == 0 { offset } else { length - offset };
-        Position { bucket: if moved < end { moved } else { moved - length }, value: value ^ 1 }
-    }
-
-    #[inline(always)]
-    fn positions(self, identity: Identity) -> [Position; 2] {
-        [Self::first(identity), self.alternate(Self::first(identity))]
-    }
-}
-
-/// Maps a hash to `0..range`.
-#[inline(always)]
-pub fn scale(hash: u64, range: u64) -> u64 {
-    ((u128::from(hash) * u128::from(range)) >> u64::BITS) as u64
-}
-
 pub struct Table {
     /// The table's position in its chain.
-    index: usize,
+    pub index: usize,
     pub size: TableSize,
+    pub locator: Locator,
     pub slots: Slots,
     pub overflow: Overflow,
 }
@@ -94,7 +36,7 @@ impl Table {
         account: &mut impl MemoryAccount,
     ) -> Result<Self, OutOfMemory> {
         let slots = Slots::allocate(size, account)?;
-        Ok(Self { index, size, slots, overflow: Overflow::default() })
+        Ok(Self { index, size, locator: Locator::new(size), slots, overflow: Overflow::default() })
     }
 
     /// What counts against the capacity. An entry of the overflow map counts once for all its
@@ -119,13 +61,8 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn locator(&self) -> Locator {
-        Locator(self.size)
-    }
-
-    #[inline(always)]
     pub fn identity(&self, hash: ItemHash) -> Identity {
-        self.locator().identity(hash)
+        self.locator.identity(hash)
     }
 
     /// The identity of the entry in a slot, unless that is free.
@@ -133,14 +70,14 @@ impl Table {
         let value = self.slots.reader().get(slot);
         let here = Position { bucket: slot / BUCKET_SLOTS, value };
         (value != 0).then(|| {
-            let first = if value & 1 == 0 { here } else { self.locator().alternate(here) };
+            let first = if value & 1 == 0 { here } else { self.locator.alternate(here) };
             Identity { bucket: first.bucket, fingerprint: value >> 1 }
         })
     }
 
     #[inline(always)]
     pub fn prefetch(&self, hash: ItemHash) {
-        for position in self.locator().positions(self.identity(hash)) {
+        for position in self.locator.positions(self.identity(hash)) {
             self.slots.reader().prefetch(position.bucket);
         }
     }
@@ -148,7 +85,7 @@ impl Table {
     #[inline(always)]
     pub fn contains(&self, identity: Identity) -> bool {
         let reader = self.slots.reader();
-        let [first, second] = self.locator().positions(identity);
+        let [first, second] = self.locator.positions(identity);
         reader.contains(first.bucket, first.value) | reader.contains(second.bucket, second.value)
             || self.overflow.copies_of(identity) > 0
     }
@@ -156,7 +93,7 @@ impl Table {
     pub fn count(&self, identity: Identity) -> u64 {
         let in_bucket =
             |at: Position| count_slots(self.slots.reader().matches(at.bucket, at.value));
-        let in_slots: u32 = self.locator().positions(identity).map(in_bucket).iter().sum();
+        let in_slots: u32 = self.locator.positions(identity).map(in_bucket).iter().sum();
         self.overflow.copies_of(identity).saturating_add(in_slots.into())
     }
 
@@ -189,13 +126,13 @@ impl Table {
         Ok(())
     }
 
-    /// Removes one copy, and returns whether there was one.
+    /// Removes one copy from the overflow map, and returns whether there was one.
     #[inline(always)]
-    pub fn remove(&mut self, identity: Identity, observer: &mut impl CuckooObserver) -> bool {
-        if let Some(slot) = self.find(identity) {
-            self.write(slot, 0, observer);
-            return true;
-        }
+    pub fn remove_from_overflow(
+        &mut self,
+        identity: Identity,
+        observer: &mut impl CuckooObserver,
+    ) -> bool {
         let copies = self.overflow.copies_of(identity);
         copies > 0 && self.set_overflow(identity, copies - 1, observer).is_ok()
     }
@@ -256,30 +193,17 @@ impl Table {
 
     #[inline(always)]
     fn find(&self, identity: Identity) -> Option<u64> {
-        let reader = self.slots.reader();
-        let [first, second] = self.locator().positions(identity);
-        reader.find(first.bucket, first.value).or_else(|| reader.find(second.bucket, second.value))
+        matching_slot(self.slots.reader(), self.locator.positions(identity))
     }
 
     /// Puts an entry in a slot. Returns false, with nothing changed, if none can be freed.
     #[inline(always)]
     fn place(&mut self, identity: Identity, observer: &mut impl CuckooObserver) -> bool {
-        let positions @ [first, second] = self.locator().positions(identity);
-        let [free_first, free_second] =
-            positions.map(|position| self.slots.reader().matches(position.bucket, 0));
-        if free_first | free_second == 0 {
-            return self.place_by_evicting(positions, observer);
+        let positions = self.locator.positions(identity);
+        match free_slot(self.slots.reader(), positions) {
+            Some((slot, value)) => self.write(slot, value, observer),
+            None => return self.place_by_evicting(positions, observer),
         }
-        // Even buckets save evictions later. A check finds an entry sooner in its first bucket.
-        let takes_first =
-            (free_first != 0) & (count_slots(free_first) + 1 >= count_slots(free_second));
-        let (position, free) = std::hint::select_unpredictable(
-            takes_first,
-            (first, free_first),
-            (second, free_second),
-        );
-        let slot = position.bucket * BUCKET_SLOTS + u64::from(free.trailing_zeros());
-        self.write(slot, position.value, observer);
         true
     }
 
@@ -294,27 +218,35 @@ impl Table {
         const FAN_OUT: usize = BUCKET_SLOTS as usize;
         // After the two roots come the places to which each node's four entries could move.
         let mut tree = SmallVec::<[Position; 64]>::from_slice(&positions);
-        let (locator, reader) = (self.locator(), self.slots.reader());
-        let mut parents = 0..positions.len();
-        let (mut node, mut slot) = loop {
-            if tree.len() == MAX_SEARCHED_BUCKETS {
-                return false;
-            }
-            for parent in parents.clone() {
-                let bucket = tree[parent].bucket;
-                tree.extend_from_slice(&std::array::from_fn::<_, FAN_OUT, _>(|index| {
-                    let value = reader.get(bucket * BUCKET_SLOTS + index as u64);
-                    let child = locator.alternate(Position { bucket, value });
-                    reader.prefetch(child.bucket);
-                    child
-                }));
-            }
-            parents = parents.end..tree.len();
-            let free_slot = |node: usize| Some((node, reader.find(tree[node].bucket, 0)?));
-            if let Some(found) = parents.clone().find_map(free_slot) {
-                break found;
-            }
-        };
+        let (locator, reader) = (self.locator, self.slots.reader());
+        let found = reader.specialized(
+            #[inline(always)]
+            |reader| {
+                // Two parents at a time: more would mostly fetch buckets that are not needed.
+                for parent in (0..MAX_SEARCHED_BUCKETS / FAN_OUT).step_by(2) {
+                    let mut children = [Position::default(); 2 * FAN_OUT];
+                    for (index, child) in children.iter_mut().enumerate() {
+                        let bucket = tree[parent + index / FAN_OUT].bucket;
+                        let value = reader.get(bucket * BUCKET_SLOTS + (index % FAN_OUT) as u64);
+                        *child = locator.alternate(Position { bucket, value });
+                        reader.prefetch(child.bucket);
+                    }
+                    tree.extend_from_slice(&children);
+                    let has_room = |(index, child): (usize, &Position)| {
+                        u32::from(reader.contains(child.bucket, 0)) << index
+                    };
+                    if let free @ 1.. = children.iter().enumerate().map(has_room).sum::<u32>() {
+                        let node = tree.len() - children.len() + free.trailing_zeros() as usize;
+                        return Some((
+                            node,
+                            slot_of(tree[node].bucket, reader.matches(tree[node].bucket, 0)),
+                        ));
+                    }
+                }
+                None
+            },
+        );
+        let Some((mut node, mut slot)) = found else { return false };
         loop {
             self.write(slot, tree[node].value, observer);
             let Some(child) = node.checked_sub(positions.len()) else { return true };
@@ -322,4 +254,26 @@ impl Table {
             slot = tree[node].bucket * BUCKET_SLOTS + (child % FAN_OUT) as u64;
         }
     }
+}
+
+/// Chooses a free slot in one of an entry's buckets, and returns it with the value to write.
+#[inline(always)]
+pub fn free_slot(reader: SlotReader<'_>, [first, second]: [Position; 2]) -> Option<(u64, u64)> {
+    let (free_first, free_second) =
+        (reader.matches(first.bucket, 0), reader.matches(second.bucket, 0));
+    // Taking the emptier bucket saves evictions later.
+    let takes_first = count_slots(free_first) >= count_slots(free_second);
+    let (position, free) =
+        select_unpredictable(takes_first, (first, free_first), (second, free_second));
+    (free != 0).then(|| (slot_of(position.bucket, free), position.value))
+}
+
+/// Returns a slot that holds the entry.
+#[inline(always)]
+pub fn matching_slot(reader: SlotReader<'_>, [first, second]: [Position; 2]) -> Option<u64> {
+    let in_first = reader.matches(first.bucket, first.value);
+    let in_second = reader.matches(second.bucket, second.value);
+    let (bucket, matches) =
+        select_unpredictable(in_first != 0, (first.bucket, in_first), (second.bucket, in_second));
+    (matches != 0).then(|| slot_of(bucket, matches))
 }

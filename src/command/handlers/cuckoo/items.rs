@@ -140,8 +140,8 @@ fn write_outcomes(
     let mut shortage = None;
     let mut written = 0;
     for &Refusal { item, error } in refusals {
-        write_answers(replies, &context.buffers.answers[written..item as usize]);
-        written = item as usize + 1;
+        write_answers(replies, &context.buffers.answers[written..item]);
+        written = item + 1;
         match error {
             filter::Error::Full => write_full(replies),
             filter::Error::OutOfMemory => replies.error(

@@ -1,0 +1,168 @@
+//! Working on a block of items in one native table, so that their cache misses overlap.
+//!
+//! Each loop is kept short. A prefetch that misses the TLB stays in the CPU's reorder buffer until
+//! its page walk ends, so the fewer instructions lie between two prefetches, the more overlap.
+
+use std::hint::select_unpredictable;
+
+use smallvec::SmallVec;
+
+use super::locator::Position;
+use super::record::{CuckooObserver, SlotWrite};
+use super::sizing::BUCKET_SLOTS;
+use super::slots::SlotReader;
+use super::table::{Table, free_slot, matching_slot};
+use crate::filter::hash::ItemHash;
+
+/// The lines of this many items fit in the second-level cache.
+pub const BLOCK_ITEMS: usize = 256;
+/// How many items ahead of the current one a loop that writes prefetches.
+const PREFETCH_DISTANCE: usize = 32;
+
+pub type Block = SmallVec<[Probe; BLOCK_ITEMS]>;
+
+/// An item that is still to be dealt with.
+#[derive(Clone, Copy, Default)]
+pub struct Probe {
+    pub hash: ItemHash,
+    /// The item's index in its batch.
+    pub item: usize,
+    /// Where it may lie in the table that is being probed.
+    positions: [Position; 2],
+}
+
+/// Hashes `count` items, the first of which has the index `start`.
+#[inline(always)]
+pub fn fill<'a>(
+    block: &mut Block,
+    start: usize,
+    count: usize,
+    items: &mut impl Iterator<Item = &'a [u8]>,
+    seed: u64,
+) {
+    block.resize(count, Probe::default());
+    for ((probe, item), bytes) in block.iter_mut().zip(start..).zip(items) {
+        (probe.hash, probe.item) = (ItemHash::of(bytes, seed), item);
+    }
+}
+
+/// Sets `found[item]` for each probe to whether the table has it. The second bucket is fetched
+/// only for an item that is not in its first.
+pub fn find_all(table: &Table, probes: &mut [Probe], found: &mut [bool]) {
+    let locator = table.locator;
+    table.slots.reader().specialized(
+        #[inline(always)]
+        |reader| {
+            for probe in &mut *probes {
+                probe.positions = locator.positions(locator.identity(probe.hash));
+                reader.prefetch(probe.positions[0].bucket);
+            }
+            for Probe { positions: [first, second], .. } in &mut *probes {
+                *second = select_unpredictable(
+                    reader.contains(first.bucket, first.value),
+                    *first,
+                    *second,
+                );
+                reader.prefetch(second.bucket);
+            }
+            for &Probe { item, positions: [_, last], .. } in &*probes {
+                found[item] = reader.contains(last.bucket, last.value);
+            }
+        },
+    );
+    if table.overflow.len() > 0 {
+        for &Probe { hash, item, .. } in &*probes {
+            found[item] = found[item] || table.overflow.copies_of(locator.identity(hash)) > 0;
+        }
+    }
+}
+
+/// Stores each probe that finds a free slot in one of its own buckets, and moves the others to the
+/// front, with their evictions prefetched. Returns how many those are. With `leaves_matches`, a probe
+/// that the table already has is one of them.
+#[inline(always)]
+pub fn place_all(
+    table: &mut Table,
+    probes: &mut [Probe],
+    leaves_matches: bool,
+    observer: &mut impl CuckooObserver,
+) -> usize {
+    locate_and_prefetch(table, probes);
+    let Table { index, locator, slots, overflow, .. } = table;
+    let Some(writer) = slots.writer() else { return probes.len() };
+    let mut left = 0;
+    writer.specialized(
+        #[inline(always)]
+        |mut writer| {
+            for at in 0..probes.len() {
+                let Probe { hash, positions, .. } = probes[at];
+                prefetch_ahead(writer.reader(), probes, at);
+                let is_left = (leaves_matches
+                    && matching_slot(writer.reader(), positions).is_some())
+                    || (overflow.len() > 0 && overflow.copies_of(locator.identity(hash)) > 0);
+                if !is_left && let Some((slot, value)) = free_slot(writer.reader(), positions) {
+                    writer.set(slot, value);
+                    observer.slot_written(SlotWrite::new(*index, slot, value));
+                } else {
+                    probes[left] = probes[at];
+                    left += 1;
+                }
+            }
+            for Position { bucket, .. } in probes[..left].iter().flat_map(|probe| probe.positions) {
+                for slot in bucket * BUCKET_SLOTS..(bucket + 1) * BUCKET_SLOTS {
+                    let value = writer.reader().get(slot);
+                    writer.reader().prefetch(locator.alternate(Position { bucket, value }).bucket);
+                }
+            }
+        },
+    );
+    left
+}
+
+/// Removes one copy for each probe, and sets `removed[item]` to whether the table had one.
+#[inline(always)]
+pub fn remove_all(
+    table: &mut Table,
+    probes: &mut [Probe],
+    removed: &mut [bool],
+    observer: &mut impl CuckooObserver,
+) {
+    locate_and_prefetch(table, probes);
+    for (at, &Probe { hash, item, positions }) in probes.iter().enumerate() {
+        let reader = table.slots.reader();
+        prefetch_ahead(reader, probes, at);
+        removed[item] = match reader.specialized(
+            #[inline(always)]
+            |reader| matching_slot(reader, positions),
+        ) {
+            Some(slot) => {
+                table.write(slot, 0, observer);
+                true
+            }
+            None => table.remove_from_overflow(table.identity(hash), observer),
+        };
+    }
+}
+
+/// Computes all positions, and prefetches those of the first probes.
+#[inline(always)]
+fn locate_and_prefetch(table: &Table, probes: &mut [Probe]) {
+    let (locator, reader) = (table.locator, table.slots.reader());
+    for probe in &mut *probes {
+        probe.positions = locator.positions(locator.identity(probe.hash));
+    }
+    probes.iter().take(PREFETCH_DISTANCE).for_each(|probe| prefetch(reader, probe));
+}
+
+#[inline(always)]
+fn prefetch_ahead(reader: SlotReader<'_>, probes: &[Probe], at: usize) {
+    if let Some(probe) = probes.get(at + PREFETCH_DISTANCE) {
+        prefetch(reader, probe);
+    }
+}
+
+#[inline(always)]
+fn prefetch(reader: SlotReader<'_>, probe: &Probe) {
+    reader.prefetch(probe.positions[0].bucket);
+    reader.prefetch(probe.positions[1].bucket);
+}

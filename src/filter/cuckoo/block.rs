@@ -14,10 +14,10 @@ use super::slots::SlotReader;
 use super::table::{Table, free_slot, matching_slot};
 use crate::filter::hash::ItemHash;
 
-/// The lines of this many items fit in the second-level cache.
-pub const BLOCK_ITEMS: usize = 256;
+/// The lines of this many items fit in the first-level cache.
+pub const BLOCK_ITEMS: usize = 128;
 /// How many items ahead of the current one a loop that writes prefetches.
-const PREFETCH_DISTANCE: usize = 32;
+const PREFETCH_DISTANCE: usize = 16;
 
 pub type Block = SmallVec<[Probe; BLOCK_ITEMS]>;
 
@@ -43,6 +43,20 @@ pub fn fill<'a>(
     block.resize(count, Probe::default());
     for ((probe, item), bytes) in block.iter_mut().zip(start..).zip(items) {
         (probe.hash, probe.item) = (ItemHash::of(bytes, seed), item);
+    }
+}
+
+/// Drops the probes whose item is flagged in `done`.
+#[inline(always)]
+pub fn drop_done(block: &mut Block, done: &[bool]) {
+    if let Some(first) = block.iter().position(|probe| done[probe.item]) {
+        let probes = &mut block[..];
+        let mut kept = first;
+        for at in first..probes.len() {
+            probes[kept] = probes[at];
+            kept += usize::from(!done[probes[at].item]);
+        }
+        block.truncate(kept);
     }
 }
 
@@ -128,20 +142,29 @@ pub fn remove_all(
     observer: &mut impl CuckooObserver,
 ) {
     locate_and_prefetch(table, probes);
-    for (at, &Probe { hash, item, positions }) in probes.iter().enumerate() {
-        let reader = table.slots.reader();
-        prefetch_ahead(reader, probes, at);
-        removed[item] = match reader.specialized(
-            #[inline(always)]
-            |reader| matching_slot(reader, positions),
-        ) {
-            Some(slot) => {
-                table.write(slot, 0, observer);
-                true
+    let has_overflow = table.overflow.len() > 0;
+    let index = table.index;
+    let Some(writer) = table.slots.writer().filter(|_| !has_overflow) else {
+        for (at, &Probe { hash, item, .. }) in probes.iter().enumerate() {
+            prefetch_ahead(table.slots.reader(), probes, at);
+            removed[item] = table.remove(table.identity(hash), observer);
+        }
+        return;
+    };
+    writer.specialized(
+        #[inline(always)]
+        |mut writer| {
+            for (at, &Probe { item, positions, .. }) in probes.iter().enumerate() {
+                prefetch_ahead(writer.reader(), probes, at);
+                let slot = matching_slot(writer.reader(), positions);
+                removed[item] = slot.is_some();
+                if let Some(slot) = slot {
+                    writer.set(slot, 0);
+                    observer.slot_written(SlotWrite::new(index, slot, 0));
+                }
             }
-            None => table.remove_from_overflow(table.identity(hash), observer),
-        };
-    }
+        },
+    );
 }
 
 /// Computes all positions, and prefetches those of the first probes.

@@ -192,7 +192,7 @@ impl CuckooFilter {
             );
             if mode == AddMode::IfAbsent {
                 self.find_all(block, stored);
-                block.retain(|probe| !stored[probe.item]);
+                block::drop_done(block, stored);
                 stored[start..].iter_mut().take(BLOCK_ITEMS).for_each(|stored| *stored = false);
             }
             self.add_all(block, mode, stored, &mut refusals, observer);
@@ -219,7 +219,7 @@ impl CuckooFilter {
             for table in self.tables.iter_mut().rev() {
                 block::remove_all(table, block, removed, observer);
                 if table.index > 0 {
-                    block.retain(|probe| !removed[probe.item]);
+                    block::drop_done(block, removed);
                 }
             }
         }
@@ -314,7 +314,7 @@ impl CuckooFilter {
         for table in self.tables.iter().rev() {
             block::find_all(table, block, found);
             if table.index > 0 {
-                block.retain(|probe| !found[probe.item]);
+                block::drop_done(block, found);
             }
         }
     }

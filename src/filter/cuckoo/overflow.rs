@@ -11,6 +11,7 @@ use crate::memory::{MemoryAccount, OutOfMemory};
 const PREPAID_ENTRIES: usize = 8;
 /// The memory of one entry, with its share of half-empty nodes.
 pub const OVERFLOW_ENTRY_COST: u64 = 80;
+const CLASS_WORDS: usize = 8;
 
 #[derive(Default)]
 pub struct Overflow {
@@ -18,6 +19,9 @@ pub struct Overflow {
     counts: BTreeMap<Identity, u64>,
     /// The sum of all counts.
     copies: u128,
+    /// A bit for each class of identities that the map has had since it was last empty. It spares
+    /// most checks the search of a small map.
+    classes: [u64; CLASS_WORDS],
 }
 
 impl Overflow {
@@ -37,7 +41,12 @@ impl Overflow {
 
     #[inline(always)]
     pub fn copies_of(&self, identity: Identity) -> u64 {
-        if self.counts.is_empty() { 0 } else { self.counts.get(&identity).copied().unwrap_or(0) }
+        let (word, bit) = class_of(identity);
+        if self.classes[word] & bit == 0 {
+            0
+        } else {
+            self.counts.get(&identity).copied().unwrap_or(0)
+        }
     }
 
     /// Lists the entries whose first bucket is one of `buckets`.
@@ -59,14 +68,25 @@ impl Overflow {
             let memory = self.memory();
             self.counts.remove(&identity);
             account.release(memory - self.memory());
+            if self.counts.is_empty() {
+                self.classes = Default::default();
+            }
         } else {
             let needs_memory = before == 0 && self.counts.len() >= PREPAID_ENTRIES;
             if needs_memory && !account.try_charge(OVERFLOW_ENTRY_COST) {
                 return Err(OutOfMemory);
             }
             self.counts.insert(identity, copies);
+            let (word, bit) = class_of(identity);
+            self.classes[word] |= bit;
         }
         self.copies = self.copies + u128::from(copies) - u128::from(before);
         Ok(())
     }
+}
+
+#[inline(always)]
+fn class_of(identity: Identity) -> (usize, u64) {
+    let class = identity.bucket ^ identity.fingerprint;
+    ((class / 64) as usize % CLASS_WORDS, 1 << (class % 64))
 }

@@ -26,7 +26,7 @@ const MAX_TABLE_BYTES: u64 = 4 << 40;
 /// A wider slot might not lie within eight bytes, unless it has 64 bits.
 const MAX_UNALIGNED_SLOT_BITS: u32 = 57;
 /// A table's own fields, and the first node of its overflow map.
-const TABLE_OVERHEAD: u64 = 448;
+pub const TABLE_OVERHEAD: u64 = 576;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TableSize {

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::sizing::{BUCKET_SLOTS, TableSize};
-use crate::memory::{LINE_BYTES, MemoryAccount, OutOfMemory, Storage, prefetch_one_of_many};
+use crate::memory::{LINE_BYTES, MemoryAccount, OutOfMemory, Storage, prefetch};
 
 const WORD_BYTES: usize = size_of::<u64>();
 
@@ -149,11 +149,14 @@ impl Slots {
 }
 
 impl SlotWriter<'_> {
-    /// Calls `work`, which must be inlined, in a copy of its own if a bucket is one word.
+    /// Like [`SlotReader::specialized`].
     #[inline(always)]
     pub fn specialized(self, work: impl FnOnce(Self)) {
-        let lanes = Lanes { count: BUCKET_SLOTS as u32, ..self.lanes };
-        if self.lanes.count == lanes.count { work(Self { lanes, ..self }) } else { work(self) }
+        match self.lanes.count {
+            4 => work(Self { lanes: Lanes { count: 4, ..self.lanes }, ..self }),
+            2 => work(Self { lanes: Lanes { count: 2, ..self.lanes }, ..self }),
+            _ => work(self),
+        }
     }
 
     #[inline(always)]
@@ -173,15 +176,16 @@ impl SlotWriter<'_> {
 }
 
 impl SlotReader<'_> {
-    /// Calls `work`, which must be inlined, in a copy of its own if a bucket is one word and all
-    /// pages are written.
+    /// Calls `work`, which must be inlined. The compiler then makes a copy of it for each common
+    /// number of lanes, with no loop over a bucket's words and no test for unwritten pages.
     #[inline(always)]
     pub fn specialized<T>(self, work: impl FnOnce(Self) -> T) -> T {
-        let lanes = Lanes { count: BUCKET_SLOTS as u32, ..self.lanes };
-        if self.lanes.count == lanes.count && self.partly_unwritten.is_none() {
-            work(Self { lanes, partly_unwritten: None, ..self })
-        } else {
-            work(self)
+        let with_lanes =
+            |count| Self { lanes: Lanes { count, ..self.lanes }, partly_unwritten: None, ..self };
+        match (self.lanes.count, self.partly_unwritten) {
+            (4, None) => work(with_lanes(4)),
+            (2, None) => work(with_lanes(2)),
+            _ => work(self),
         }
     }
 
@@ -192,23 +196,18 @@ impl SlotReader<'_> {
 
     #[inline(always)]
     pub fn contains(self, bucket: u64, value: u64) -> bool {
-        if u64::from(self.lanes.count) == BUCKET_SLOTS {
-            self.lanes.equal(self.word_from(bucket * BUCKET_SLOTS), value) != 0
-        } else {
-            self.matches(bucket, value) != 0
-        }
+        let mut equal = 0;
+        self.for_each_word(bucket, |_, word| equal |= self.lanes.equal(word, value));
+        equal != 0
     }
 
     /// Returns a bit for each of the bucket's slots that holds `value`, from bit 0 up.
     #[inline(always)]
     pub fn matches(self, bucket: u64, value: u64) -> u32 {
         let mut matches = 0;
-        let mut first = 0;
-        while u64::from(first) < BUCKET_SLOTS {
-            let word = self.word_from(bucket * BUCKET_SLOTS + u64::from(first));
-            matches |= self.lanes.gather(self.lanes.equal(word, value)) << first;
-            first += self.lanes.count;
-        }
+        self.for_each_word(bucket, |first, word| {
+            matches |= self.lanes.gather(self.lanes.equal(word, value)) << first
+        });
         matches
     }
 
@@ -216,13 +215,23 @@ impl SlotReader<'_> {
     pub fn prefetch(self, bucket: u64) {
         let bucket_bits = BUCKET_SLOTS * u64::from(self.lanes.width);
         let first = self.bytes.as_ptr().wrapping_add((bucket * bucket_bits / 8) as usize);
-        prefetch_one_of_many(first);
+        prefetch(first);
         // The bucket may reach into the next line.
-        prefetch_one_of_many(first.wrapping_add((bucket_bits as usize / 8).max(WORD_BYTES - 1)));
+        prefetch(first.wrapping_add((bucket_bits as usize / 8).max(WORD_BYTES - 1)));
     }
 
     fn used_in(self, buckets: Range<u64>) -> u64 {
         buckets.map(|bucket| BUCKET_SLOTS - u64::from(count_slots(self.matches(bucket, 0)))).sum()
+    }
+
+    /// Visits the words of a bucket, each with the index of its first slot.
+    #[inline(always)]
+    fn for_each_word(self, bucket: u64, mut visit: impl FnMut(u32, u64)) {
+        let mut first = 0;
+        while u64::from(first) < BUCKET_SLOTS {
+            visit(first, self.word_from(bucket * BUCKET_SLOTS + u64::from(first)));
+            first += self.lanes.count;
+        }
     }
 
     /// Returns a word whose lanes are the slots from `slot` on.

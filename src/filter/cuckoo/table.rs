@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::locator::{Locator, Position};
 use super::overflow::Overflow;
 use super::record::{CuckooObserver, CuckooRecord, Identity, OverflowEntry, SlotWrite};
-use super::sizing::{BUCKET_SLOTS, TableSize};
+use super::sizing::{BUCKET_SLOTS, TABLE_OVERHEAD, TableSize};
 use super::slots::{SlotReader, Slots, count_slots, slot_of};
 use crate::filter::error::{ApplyError, require};
 use crate::filter::hash::ItemHash;
@@ -28,6 +28,9 @@ pub struct Table {
     pub slots: Slots,
     pub overflow: Overflow,
 }
+
+// The first node of the overflow map takes 320 bytes.
+const _: () = assert!(size_of::<Table>() as u64 + 320 <= TABLE_OVERHEAD);
 
 impl Table {
     pub fn allocate(
@@ -126,13 +129,12 @@ impl Table {
         Ok(())
     }
 
-    /// Removes one copy from the overflow map, and returns whether there was one.
-    #[inline(always)]
-    pub fn remove_from_overflow(
-        &mut self,
-        identity: Identity,
-        observer: &mut impl CuckooObserver,
-    ) -> bool {
+    /// Removes one copy, and returns whether there was one.
+    pub fn remove(&mut self, identity: Identity, observer: &mut impl CuckooObserver) -> bool {
+        if let Some(slot) = self.find(identity) {
+            self.write(slot, 0, observer);
+            return true;
+        }
         let copies = self.overflow.copies_of(identity);
         copies > 0 && self.set_overflow(identity, copies - 1, observer).is_ok()
     }

@@ -1,8 +1,9 @@
 //! The chunks of a native cuckoo filter. Its header, iterators and trailers are those of `native`.
 //!
-//! A chunk holds the records of whole segments, starting with the newest table. An entry moves only
-//! within its segment or to an older table, so the chunks have every member that stayed, whatever
-//! was written between them. The number in an iterator is how many segments have been sent.
+//! A chunk holds the records of whole segments of one table, and the newest table comes first. An
+//! entry moves only within its segment or to an older table, so the chunks have every member that
+//! stayed, whatever was written between them. The number in an iterator is how many segments have
+//! been sent.
 
 use std::ops::Range;
 
@@ -51,7 +52,9 @@ pub fn scan(value: &Value, iterator: i64, source: DumpSource) -> Result<ScanRepl
     let sent = native::chunk_number(origin, iterator).ok_or(DumpError::Changed)?;
     let mut taken = Vec::new();
     let mut length = TRAILER_BYTES;
-    for segment in segments(filter).skip(sent) {
+    let mut rest = segments(filter).skip(sent).peekable();
+    let table = rest.peek().map(|segment| segment.table);
+    for segment in rest.take_while(|segment| Some(segment.table) == table) {
         let mut bytes = 0;
         segment.visit(filter, |record| {
             bytes += RECORD_OVERHEAD + record.contents().map_or(0, <[u8]>::len);

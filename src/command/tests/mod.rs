@@ -5,6 +5,7 @@
 
 mod admin;
 mod batches;
+mod cuckoo;
 mod dumps;
 mod filters;
 mod introspection;
@@ -109,4 +110,43 @@ fn dump(server: &TestServer, key: &str) -> Vec<u8> {
 
 fn restore(server: &TestServer, key: &str, payload: &[u8]) -> Result<(), String> {
     server.call(cmd("RESTORE").arg(key).arg(0).arg(payload))
+}
+
+/// Sends the numbers to a cuckoo command such as `CF.MDEL f`, and returns how many get a 1.
+fn cuckoo_ones(server: &TestServer, command: &str, items: impl IntoIterator<Item = u64>) -> u64 {
+    let mut request = redis::Cmd::new();
+    request.arg(Vec::from_iter(command.split(' '))).arg(Vec::from_iter(items));
+    let answers: Vec<i64> = server.call(&mut request).unwrap();
+    answers.iter().filter(|&&answer| answer == 1).count() as u64
+}
+
+/// Returns one field of `CF.STATS`.
+fn cuckoo_stat(server: &TestServer, key: &str, name: &str) -> u64 {
+    let stats: HashMap<String, Option<String>> = server.call(cmd("CF.STATS").arg(key)).unwrap();
+    stats[name].as_ref().unwrap().parse().unwrap()
+}
+
+/// Returns a whole `CF.SCANDUMP`, and calls `meanwhile` after each reply.
+fn cuckoo_scan(
+    server: &TestServer,
+    key: &str,
+    mut meanwhile: impl FnMut(),
+) -> Result<Vec<Chunk>, String> {
+    let mut chunks = Vec::<Chunk>::new();
+    loop {
+        let iterator = chunks.last().map_or(0, |chunk| chunk.0);
+        match server.call(cmd("CF.SCANDUMP").arg(key).arg(iterator))? {
+            (0, None) => return Ok(chunks),
+            (next, data) => chunks.push((next, Option::unwrap(data))),
+        }
+        meanwhile();
+    }
+}
+
+fn cuckoo_load(server: &TestServer, key: &str, (iterator, data): &Chunk) -> Result<(), String> {
+    server.call(cmd("CF.LOADCHUNK").arg(key).arg(iterator).arg(data))
+}
+
+fn used_memory(server: &TestServer) -> u64 {
+    server.state.store.keyspace.budget().used()
 }

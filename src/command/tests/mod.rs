@@ -6,6 +6,8 @@
 mod admin;
 mod batches;
 mod cuckoo;
+mod cuckoo_dumps;
+mod cuckoo_model;
 mod dumps;
 mod filters;
 mod introspection;

@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use redis::cmd;
+
 use super::supervise;
 use crate::keyspace::{LockMode, ShardGuard, WriteEffects};
 use crate::persist::simulated::Operation;
@@ -243,6 +245,48 @@ fn move_and_swapdb_reach_a_replica_but_are_refused_beside_an_older_one() {
     let _of_format_1 = ScriptedReplica::of(&primary);
     for command in ["MOVE h 1", "SWAPDB 0 1"] {
         assert!(primary.run(command).ends_with("upgrade it first"));
+    }
+}
+
+#[test]
+fn a_replica_follows_cuckoo_filters_as_they_grow_and_shrink() {
+    let primary = TestServer::new(&[]);
+    primary.run("CF.RESERVE native 10; CONFIG SET bf-layout redisbloom; CF.RESERVE classic 512");
+    let run_on_both = |command: &str, items: std::ops::Range<u32>| {
+        let items = String::from_iter(items.map(|item| format!(" {}", item % 1_000)));
+        for key in ["native", "classic"] {
+            assert!(!primary.run(&(command.replace("KEY", key) + &items)).contains(":0"));
+        }
+    };
+    run_on_both("CF.INSERT KEY ITEMS", 0..2_000);
+    let replica = TestServer::new(&["--replicaof", "127.0.0.1", &primary.listen().to_string()]);
+    supervise(replica.state.clone(), None).unwrap();
+    wait_until(|| replica.contents() == primary.contents());
+    run_on_both("CF.INSERT KEY ITEMS", 2_000..9_000);
+    run_on_both("CF.MDEL KEY", 100..9_000);
+    wait_until(|| replica.contents() == primary.contents());
+    let used = |server: &TestServer| server.state.store.keyspace.budget().used();
+    assert_eq!(used(&replica), used(&primary));
+    assert!(replica.run("CF.COMPACT native").starts_with("-READONLY"));
+}
+
+#[test]
+fn a_cuckoo_filter_and_an_older_replica_exclude_each_other() {
+    let primary = TestServer::new(&[]);
+    primary.run("CF.ADD f a");
+    let refusal = primary.run("MAYHOLD.SYNC 3 scripted '' 0 '' 1");
+    assert!(refusal.ends_with("need format 4; upgrade the replica first"), "{refusal}");
+    let payload: Vec<u8> = primary.call(cmd("DUMP").arg("f")).unwrap();
+    let header: (i64, Vec<u8>) = primary.call(cmd("CF.SCANDUMP").arg("f").arg(0)).unwrap();
+    primary.run("DEL f");
+    let _of_format_3 = ScriptedReplica::begin_in_format(&primary, 3);
+    for command in [
+        cmd("CF.ADD").arg("f").arg("a"),
+        cmd("CF.RESERVE").arg("f").arg(9),
+        cmd("RESTORE").arg("f").arg(0).arg(payload),
+        cmd("CF.LOADCHUNK").arg("f").arg(header),
+    ] {
+        assert!(primary.call::<()>(command).unwrap_err().ends_with("upgrade it first"));
     }
 }
 

@@ -1,8 +1,9 @@
-//! `kill -9` at random moments, under concurrent writes, growth, renames, merges, dumps, windows
-//! and snapshots.
+//! `kill -9` at random moments, under concurrent writes, growth, deletes, renames, merges, dumps,
+//! windows and snapshots.
 //!
 //! `KILL_ROUNDS=1000 cargo test --release --test server crash -- --nocapture` runs a long series.
 
+use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -35,10 +36,12 @@ enum Workload {
     Merges,
     /// Adds to a filter, and passes it on by `COPY`, `RESTORE` and chunks.
     Transfers,
+    /// Adds to a cuckoo filter and then deletes what it added, by turns, so that it grows and shrinks.
+    Deletes,
     Snapshots,
 }
 
-const WORKLOADS: [Workload; 9] = [
+const WORKLOADS: [Workload; 10] = [
     Workload::Batches,
     Workload::Duplicates,
     Workload::Large,
@@ -47,6 +50,7 @@ const WORKLOADS: [Workload; 9] = [
     Workload::Windows,
     Workload::Merges,
     Workload::Transfers,
+    Workload::Deletes,
     Workload::Snapshots,
 ];
 /// After this many steps, `Merges` and `Transfers` move to new keys, which keeps their filters
@@ -75,6 +79,27 @@ fn all_found_in_series(connection: &mut Connection, prefix: &str, steps: u64) ->
         let key = format!("{prefix}{}", first / STEPS_PER_KEY);
         all_found(connection, &key, first..steps.min(first + STEPS_PER_KEY))
     })
+}
+
+/// The steps whose items `Deletes` has in its filter after this many steps.
+fn live_steps(steps: u64) -> std::ops::Range<u64> {
+    let (start, within) = (steps - steps % (2 * STEPS_PER_KEY), steps % (2 * STEPS_PER_KEY));
+    start + within.saturating_sub(STEPS_PER_KEY)..start + within.min(STEPS_PER_KEY)
+}
+
+/// Returns how many steps of `Deletes` have survived, which the number of items tells.
+fn check_deletes(connection: &mut Connection, acknowledged: u64) -> u64 {
+    let info = words("CF.INFO cuckoo").query::<HashMap<String, u64>>(connection);
+    let count = info.map_or(0, |info| info["Number of items inserted"]);
+    let steps = (acknowledged..acknowledged + 2)
+        .find(|&steps| live_steps(steps).count() as u64 * 50 == count)
+        .unwrap_or_else(|| panic!("{count} items after {acknowledged} steps"));
+    for step in live_steps(steps) {
+        let found: Vec<bool> =
+            words("CF.MEXISTS cuckoo").arg(items(step)).query(connection).unwrap();
+        assert!(!found.contains(&false));
+    }
+    steps
 }
 
 fn transfer(connection: &mut Connection, step: u64) -> RedisResult<()> {
@@ -138,14 +163,20 @@ impl Workload {
                 .add_command(words(&format!("BF.MERGE union{} part", step / STEPS_PER_KEY)))
                 .add_command(words("BF.CLEAR part")),
             Self::Transfers => return transfer(connection, step),
+            Self::Deletes if (step / STEPS_PER_KEY).is_multiple_of(2) => pipeline
+                .add_command(words("CF.INSERT cuckoo CAPACITY 256 ITEMS").arg(items(step)).take()),
+            Self::Deletes => pipeline.cmd("CF.MDEL").arg("cuckoo").arg(items(step - STEPS_PER_KEY)),
             Self::Snapshots => pipeline.cmd("SAVE"),
         };
         pipeline.exec(connection)
     }
 
-    /// Checks that the first `steps` have survived. One more may have, unacknowledged.
-    fn check(self, connection: &mut Connection, steps: u64, layout: &str) {
+    /// Checks that the first `steps` have survived. One more may have, unacknowledged. Returns the
+    /// step to go on with.
+    fn check(self, connection: &mut Connection, steps: u64, layout: &str) -> u64 {
         match self {
+            // A delete must not be repeated.
+            Self::Deletes => return check_deletes(connection, steps),
             Self::Batches | Self::Duplicates => assert!(all_found(connection, "growing", 0..steps)),
             Self::Large => assert!(all_found(connection, "large", 0..steps)),
             Self::Pairs => {
@@ -190,6 +221,7 @@ impl Workload {
             }
             Self::Renames | Self::Merges | Self::Transfers | Self::Snapshots => {}
         }
+        steps
     }
 }
 
@@ -222,7 +254,10 @@ fn every_acknowledged_item_survives() {
                 ],
             );
             for (workload, steps) in WORKLOADS.iter().zip(&acknowledged) {
-                workload.check(&mut server.redis(), steps.load(Relaxed), layout);
+                steps.store(
+                    workload.check(&mut server.redis(), steps.load(Relaxed), layout),
+                    Relaxed,
+                );
             }
             if round == last_round {
                 break;
@@ -251,7 +286,7 @@ fn every_acknowledged_item_survives() {
         checked_steps += total() - acknowledged[Workload::Snapshots as usize].load(Relaxed);
     }
     println!(
-        "{rounds} kills, {kills_during_snapshots} of them amid a snapshot; {} acknowledged adds",
+        "{rounds} kills, {kills_during_snapshots} of them amid a snapshot; {} acknowledged adds and deletes",
         checked_steps * 50
     );
 }

@@ -41,7 +41,7 @@ fn random_write(random: &mut fastrand::Rng) -> String {
     let first = random.u16(..300);
     let second = random.u16(..300);
     let third = random.u16(..300);
-    let command = match random.u8(..35) {
+    let command = match random.u8(..43) {
         0 => format!("DEL {key} {other}"),
         1 | 2 => format!("RENAME {key} {other}"),
         3 => format!("EXPIRE {key} {}", 1_000 + first),
@@ -61,6 +61,9 @@ fn random_write(random: &mut fastrand::Rng) -> String {
         23 => format!("CONFIG SET bf-layout {}", ["native", "redisbloom"][usize::from(first % 2)]),
         24 | 25 => format!("MOVE {key} {}", random.choice([0, 1, 15]).unwrap()),
         26 => format!("SWAPDB 0 {}", random.choice([1, 15]).unwrap()),
+        27..31 => format!("CF.INSERT cuckoo CAPACITY 4 ITEMS {first} {second} 1 2 3 4 0 0 0"),
+        31..34 => "CF.MDEL cuckoo 1 2 3 4 0 0 0".into(),
+        34 => format!("MULTI; CF.COMPACT cuckoo; COPY cuckoo {key} REPLACE; EXEC"),
         _ => format!("BF.INSERT {key} CAPACITY 2 ITEMS {first} {second} {third}"),
     };
     format!("SELECT {}; {command}", random.choice([0, 0, 0, 15]).unwrap())

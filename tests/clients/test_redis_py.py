@@ -26,6 +26,28 @@ def test_every_filter_call(start, protocol):
         assert (info.capacity, info.filterNum, info.expansionRate) == (10, 2, 4)
 
 
+@pytest.mark.parametrize("protocol", [2, 3])
+@pytest.mark.parametrize("layout", ["native", "redisbloom"])
+def test_every_cuckoo_call(start, protocol, layout):
+    cuckoo = redis.Redis(port=start("--bf-layout", layout).port, protocol=protocol).cf()
+    assert cuckoo.reserve("f", 1000, expansion=2, bucket_size=4, max_iterations=30)
+    assert [cuckoo.add("f", "a"), cuckoo.add("f", "a"), cuckoo.addnx("f", "a"), cuckoo.count("f", "a")] == [1, 1, 0, 2]
+    assert cuckoo.insert("f", ["b", b"\xff\x00"], nocreate=True) == [1, 1]
+    assert cuckoo.insertnx("g", ["a", "a"], capacity=50) == [1, 0]
+    assert [cuckoo.delete("f", "b"), cuckoo.delete("f", "b"), cuckoo.exists("f", "b")] == [1, 0, 0]
+
+    iterator, chunk = cuckoo.scandump("f", 0)
+    while iterator != 0:
+        cuckoo.loadchunk("copy", iterator, chunk)
+        iterator, chunk = cuckoo.scandump("f", iterator)
+    assert cuckoo.mexists("copy", "a", "b", b"\xff\x00") == [1, 0, 1]
+    info = cuckoo.info("copy")
+    if isinstance(info, dict):
+        assert (info[b"Number of items inserted"], info[b"Number of items deleted"], info[b"Bucket size"]) == (3, 1, 4)
+    else:
+        assert (info.insertedNum, info.deletedNum, info.bucketSize) == (3, 1, 4)
+
+
 def test_server_calls(port):
     client = redis.Redis(port=port, decode_responses=True, client_name="me")
     client.bf().add("f", "a")

@@ -35,6 +35,24 @@ fn filters_arrive_equal_with_their_expiry() {
 }
 
 #[test]
+fn cuckoo_filters_arrive_equal_even_if_they_are_empty() {
+    for flags in [&[][..], REDISBLOOM] {
+        let from = Server::start(flags);
+        let to = Server::start(&[]);
+        fill(
+            &from,
+            &["CF.ADD small a", "CF.INSERT large CAPACITY 20000000 ITEMS a b", "CF.RESERVE bare 9"],
+        );
+        fill(&from, &["CF.INSERT emptied CAPACITY 20000000 ITEMS a", "CF.DEL emptied a"]);
+        let (succeeded, report) = run(&["copy", &from.url(), &to.url()]);
+        assert!(succeeded && report.starts_with("Copied 4 filters"), "{report}");
+        for key in ["small", "large", "bare", "emptied"] {
+            assert!(to.dump(key) == from.dump(key), "{key}");
+        }
+    }
+}
+
+#[test]
 fn a_key_in_the_way_stays_unless_it_is_to_be_replaced() {
     let from = Server::start(&[]);
     let to = Server::start(&[]);

@@ -1,5 +1,6 @@
-//! `mayhold add`, `check` and `plan`.
+//! `mayhold add`, `check`, `remove` and `plan`.
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 
 use tempfile::NamedTempFile;
@@ -154,5 +155,55 @@ fn a_plan_gives_the_charges_of_an_overcommitted_filter() {
         server.tool(&["add", "f"], numbers(0..items)).output();
         let charged = format!("({} bytes)", &server.connect().ask("MEMORY USAGE f")[1..]);
         assert!(row.ends_with(&charged), "{row} {charged}");
+    }
+}
+
+#[test]
+fn what_was_added_to_a_cuckoo_filter_can_be_removed() {
+    let server = Server::start(&[]);
+    server.tool(&["add", "f", "--cuckoo", "--error-rate", "1e-9"], numbers(0..9_000)).output();
+    server.tool(&["add", "f"], "0\n").output();
+    server
+        .tool(&["remove", "f"], format!("\u{feff}{}", numbers(0..8_998).replace('\n', "\r\n")))
+        .output();
+    assert_eq!(server.tool(&["check", "f"], numbers(0..9_000)).output(), b"0\n8998\n8999\n");
+    assert_eq!(server.tool(&["add", "f", "--new"], "0\n1\n1\n").output(), b"1\n");
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, "1\n1\n").unwrap();
+    let (succeeded, report) =
+        run(&["remove", "f", file.path().to_str().unwrap(), "--url", &server.url()]);
+    assert!(succeeded && report.contains("1 line removed") && report.contains("1 line not in the"));
+    server.tool(&["add", "f", "--replace"], "a\n").output();
+    assert_eq!(server.connect().ask("CF.COUNT f a"), ":1");
+
+    server.tool(&["add", "bloom"], "a\n").output();
+    server
+        .tool(&["remove", "bloom"], "a\n")
+        .expect_failure("is a Bloom filter, which cannot delete");
+    server.tool(&["add", "bloom", "--cuckoo"], "a\n").expect_failure("is a Bloom filter");
+    server.tool(&["remove", "none"], "a\n").expect_failure("has no filter");
+    server.connect().ask("CF.RESERVE full 10 EXPANSION 0");
+    server
+        .tool(&["add", "full"], numbers(0..20))
+        .expect_failure("is full, and does not grow; 10 lines");
+}
+
+#[test]
+fn the_plan_of_a_cuckoo_filter_has_the_sizes_that_the_server_reports() {
+    for layout in ["native", "redisbloom"] {
+        let server = Server::start(&["--bf-layout", layout]);
+        let (_, plan) = run(&["plan", "--cuckoo", "--capacity", "1000", "--layout", layout]);
+        server.connect().ask("CF.RESERVE f 1000 EXPANSION 2");
+        for items in [1, 5_000] {
+            server.tool(&["add", "f"], numbers(0..items)).output();
+            let info: HashMap<String, u64> = words("CF.INFO f").query(&mut server.redis()).unwrap();
+            let charged: u64 = words("MEMORY USAGE f").query(&mut server.redis()).unwrap();
+            let has_both = |line: &str| {
+                [info["Size"], charged]
+                    .iter()
+                    .all(|bytes| line.contains(&format!("({bytes} bytes)")))
+            };
+            assert!(plan.lines().any(has_both), "{info:?} {charged} {plan}");
+        }
     }
 }

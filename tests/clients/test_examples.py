@@ -27,15 +27,17 @@ def test_the_crawler_fetches_each_page_once_a_window(start):
     assert redis.Redis(port=port, protocol=3).execute_command("BF.STATS", "crawl:seen")[b"window"] == 7 * 24 * 3600
 
 
-def test_the_blacklist_follows_its_file(port, tmp_path):
-    listed = tmp_path / "banned.txt"
-    for text, output in [
-        ("\ufeff192.0.2.1\r\n\r\n192.0.2.7\r\n", "192.0.2.1 is banned\n192.0.2.2 may pass\n"),
-        ("192.0.2.2", "192.0.2.1 may pass\n192.0.2.2 is banned\n"),
-        ("", "192.0.2.1 may pass\n192.0.2.2 may pass\n"),
-    ]:
-        listed.write_bytes(text.encode())
-        assert example("blacklist.py", port, listed, "192.0.2.1", "192.0.2.2") == output
+def test_the_blacklist_lifts_a_ban_and_no_other(start, tmp_path):
+    port = start("--bf-strict", "yes").port
+
+    def blacklist(*arguments):
+        return example("blacklist.py", port, tmp_path / "bans.db", *arguments)
+
+    assert blacklist("ban", "a", "a", "b") == "a is banned\na is banned\nb is banned\n"
+    assert blacklist("lift", "a", "a", "c") == "a may pass\na may pass\nc may pass\n"
+    server = redis.Redis(port=port)
+    assert server.delete("banned") == 1
+    assert blacklist("check", "a", "b") == "a may pass\nb is banned\n"
 
 
 def test_a_word_list_checks_spelling(tool):

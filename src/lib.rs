@@ -1,6 +1,6 @@
-//! A standalone, Redis-compatible Bloom filter server, and its filter as a library.
+//! A standalone, Redis-compatible Bloom filter server, and its filters as a library.
 //!
-//! To use the filter in your own program, see [`filter`]. The rest is private, and is explained in
+//! To use a filter in your own program, see [`filter`]. The rest is private, and is explained in
 //! `docs/architecture.md`. Imports point only down this table, and only the first three modules use
 //! tokio. `tests/architecture` reads the order from here.
 //!

@@ -74,8 +74,9 @@ pub const CUCKOO_INSERT_CAPACITY_RANGE: Error =
 
 pub const SCANDUMP_BAD_ITERATOR: Error = fixed("Second argument must be numeric");
 pub const LOADCHUNK_BAD_ITERATOR: Error = fixed("ERR Second argument must be numeric");
-pub const DUMP_TOO_LARGE: Error =
-    fixed("ERR the filter is too large for one reply within the memory limits; use BF.SCANDUMP");
+pub const DUMP_TOO_LARGE: Error = fixed(
+    "ERR the filter is too large for one reply within the memory limits; use BF.SCANDUMP or CF.SCANDUMP",
+);
 pub const CHUNK_TOO_LARGE: Error = fixed(
     "ERR a chunk has up to 16 MiB, which is more than maxmemory-clients allows or the machine has free",
 );

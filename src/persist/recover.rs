@@ -105,6 +105,23 @@ pub fn load_snapshot_file(
     Ok(Recovery { disk, replay, gaps: None, dataset_id: None }.load_snapshot(file)?.value_bytes)
 }
 
+/// Loads the undamaged values of the snapshot without the changes after them. Returns the offset at
+/// which those begin, or at which the values are cut off.
+pub fn load_snapshot_values(disk: &dyn Disk, keyspace: &Keyspace) -> Result<u64, Error> {
+    let mut effects = WriteEffects::default();
+    let replay = Replay::new(keyspace, &mut effects);
+    let gaps = &mut Vec::new();
+    let mut recovery = Recovery { disk, replay, gaps: Some(gaps), dataset_id: None };
+    let name = FileName::Snapshot;
+    let mut units = ReadAhead::start(recovery.open(name)?.file, HEADER_BYTES)
+        .map_err(|error| recovery.io_error(name, error))?;
+    match recovery.load_values(&mut units) {
+        Ok(()) => Ok(units.offset()),
+        Err(Error::Damaged { offset, .. }) => Ok(offset),
+        Err(error) => Err(error),
+    }
+}
+
 struct Recovery<'a> {
     disk: &'a dyn Disk,
     replay: Replay<'a>,

@@ -9,15 +9,15 @@ use super::disk::Disk;
 use super::files::{FileHeader, FileName, HEADER_BYTES, SegmentPosition, remove_leftovers};
 use super::frame::{ReadError, UnitKind, UnitReader};
 use super::log::Segment;
-use super::recover::{Gap, recover};
+use super::recover::{Gap, load_snapshot_values, recover};
 use super::snapshot::SnapshotWriter;
 use super::{Error, Log};
-use crate::config::Db;
+use crate::config::{DATABASES, Db};
 use crate::keyspace::{
-    Clock, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects, begin_key_snapshot,
-    next_snapshot_keys,
+    Clock, DatabaseReader, DatabaseWriter, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects,
+    begin_key_snapshot, next_snapshot_keys,
 };
-use crate::value::Record;
+use crate::value::{Record, Value};
 
 /// How many keys one line of a report lists.
 const MAX_LISTED_KEYS: usize = 100;
@@ -60,7 +60,7 @@ pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, E
         valid_or_unrepairable => return valid_or_unrepairable,
     }
     let names = FileName::list(disk)?;
-    let keyspace = unlogged_keyspace();
+    let mut keyspace = unlogged_keyspace();
     let mut gaps = Vec::new();
     let outcome = recover(disk, &keyspace, Some(&mut gaps));
     let mut notes: Vec<_> = gaps.iter().map(describe_gap).collect();
@@ -71,8 +71,19 @@ pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, E
         Err(error) => return Err(error),
     };
     let directory_error = |error| disk.error("", error);
-    if let Some((file, offset)) = stopped_at {
+    if let Some((file, mut offset)) = stopped_at {
+        let is_within_snapshot = FileName::parse(&file) == Some(FileName::Snapshot) && offset > 0;
+        // The values were copied later than the first changes were made. If those overwrite, they
+        // undo what only the lost changes would redo.
+        if is_within_snapshot && !keys_where(&keyspace, Value::has_overwriting_records).is_empty() {
+            keyspace = unlogged_keyspace();
+            offset = load_snapshot_values(disk, &keyspace)?;
+            notes.extend(drop_values_that_need_changes(&keyspace));
+        }
         notes.extend(describe_loss(disk, &names, &file, offset).map_err(directory_error)?);
+        if !keys_where(&keyspace, Value::has_overwriting_records).is_empty() {
+            notes.push("A cuckoo filter may also hold items that were deleted. Rebuild it from your own records before you delete from it again.".into());
+        }
     }
     replace_files(&shared_disk, &names, &keyspace, suffix).map_err(directory_error)?;
     notes.push(format!("The original files are kept, with {suffix} added to their names."));
@@ -81,6 +92,34 @@ pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, E
 
 fn unlogged_keyspace() -> Keyspace {
     Keyspace::new(Arc::new(Log::new(Clock::System)), Clock::System)
+}
+
+fn keys_where(keyspace: &Keyspace, test: fn(&Value) -> bool) -> Vec<(Db, Vec<u8>)> {
+    let mut effects = WriteEffects::default();
+    let guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
+    let mut keys = Vec::new();
+    for db in 0..DATABASES as Db {
+        let entries = DatabaseReader::new(&guard, db).tables().flat_map(|table| table.iter());
+        let chosen = entries.filter(|(_, entry)| test(&entry.value.read()));
+        keys.extend(chosen.map(|(key, _)| (db, key.to_vec())));
+    }
+    keys
+}
+
+/// Drops the values that may lack members without the snapshot's changes, and names each.
+fn drop_values_that_need_changes(keyspace: &Keyspace) -> Vec<String> {
+    let keys =
+        keys_where(keyspace, |value| !value.can_be_read_in_pieces() && value.pieces().count() > 1);
+    let mut effects = WriteEffects::default();
+    let mut guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, &mut effects);
+    let drop_and_name = |(db, key): (Db, Vec<u8>)| {
+        DatabaseWriter::new(&mut guard, db).delete(&key);
+        format!(
+            "Lost: the filter {}, whose entries may have moved while it was copied.",
+            describe_key(db, &key)
+        )
+    };
+    keys.into_iter().map(drop_and_name).collect()
 }
 
 fn describe_gap(gap: &Gap) -> String {

@@ -213,6 +213,12 @@ impl Value {
         }
     }
 
+    /// Whether a record can undo a later one, so that only a whole series of them is safe to apply
+    /// to a copy that was taken meanwhile.
+    pub fn has_overwriting_records(&self) -> bool {
+        self.value_type() == ValueType::Cuckoo
+    }
+
     /// Whether pieces that are read between writes together hold every member that stayed. A
     /// snapshot needs no such thing, since it adds those writes.
     pub fn can_be_read_in_pieces(&self) -> bool {

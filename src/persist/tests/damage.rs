@@ -1,5 +1,7 @@
 //! Files that were changed, cut short, lost or mixed up.
 
+use parking_lot::Mutex;
+
 use super::*;
 use crate::persist::files::HEADER_BYTES;
 use crate::persist::frame::checksum;
@@ -215,4 +217,50 @@ fn repair_names_what_was_lost() {
     ));
     assert_eq!(found, server.contents().split_off(&(1, String::new())));
     assert!(notes.starts_with(r#"Lost: the filter "large" (db 0)"#), "{notes}");
+}
+
+#[test]
+fn a_repair_amid_a_snapshots_changes_keeps_no_cuckoo_filter_that_lacks_older_members() {
+    let numbers = |range: std::ops::Range<u32>| String::from_iter(range.map(|n| format!(" {n}")));
+    let server = TestServer::new(&[]);
+    let keys = Vec::from_iter((0..12).map(|number| format!("f{number}")));
+    for key in &keys {
+        server.run(&format!("CF.INSERT {key} CAPACITY 900 ERROR 1e-9 ITEMS{}", numbers(0..900)));
+        // These make the snapshot write, and so run the observer, between the cuckoo filters.
+        server.run(&format!(
+            "BF.RESERVE b{key} 0.01 200000; {}",
+            add_numbers(&format!("b{key}"), 0..999)
+        ));
+    }
+    server.run(
+        "CONFIG SET bf-layout redisbloom; CF.ADD small a; CF.INSERT large CAPACITY 999999 ITEMS a",
+    );
+    let (writer, churned, steps) = (server.clone(), keys.clone(), Mutex::new(8..28));
+    server.disk.observe(move |operation, name| {
+        if (operation, name) == (Operation::Write, "mayhold.snapshot.tmp") {
+            for step in steps.lock().by_ref().take(10) {
+                let [old, new] = [step, step + 1].map(|step| numbers(step * 100..(step + 1) * 100));
+                churned.iter().for_each(|key| {
+                    _ = writer.run(&format!("CF.MDEL {key}{old}; CF.INSERT {key} ITEMS{new}"))
+                });
+            }
+        }
+        false
+    });
+    assert_eq!(server.run("SAVE"), "+OK");
+    let files = with_changed_file(&server.disk.files_after(Crash::Kill), SNAPSHOT, |bytes| {
+        let among_changes = bytes.len() - 700_000;
+        bytes[among_changes] ^= 1;
+    });
+    let disk = SimulatedDisk::with_files(files);
+    let notes = repair(disk.clone(), ".old").unwrap().notes.join("\n");
+    assert!(
+        notes.contains("Lost: the filter \"large\"") && notes.contains("Rebuild it"),
+        "{notes}"
+    );
+    let repaired = open(disk.files_after(Crash::Kill), &[]).unwrap();
+    assert_eq!(repaired.run("EXISTS large; CF.EXISTS small a"), ":0 :1");
+    for key in &keys {
+        assert!(!repaired.run(&format!("CF.MEXISTS {key}{}", numbers(0..800))).contains(":0"));
+    }
 }

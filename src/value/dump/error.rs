@@ -31,7 +31,7 @@ pub enum DumpError {
     #[error("the dump has format version {0}, which needs a newer mayhold")]
     Newer(u16),
     #[error(
-        "a compressed sub-filter of 2 GiB or more cannot be restored; use BF.SCANDUMP and BF.LOADCHUNK"
+        "a compressed sub-filter of 2 GiB or more cannot be restored; move the filter in chunks, as mayhold copy does"
     )]
     TooLargeToDecompress,
     #[error("the dump is of another kind of filter")]

@@ -11,7 +11,7 @@ use crate::keyspace::{
     AccessClock, DatabaseReader, DatabaseWriter, Entry, KeyHash, ShardGuard, WriteEffects,
 };
 use crate::resp::{Args, Replies, Span};
-use crate::state::ServerState;
+use crate::state::{Replica, ServerState};
 
 /// A handler's access to the server, the connection and the locked shards.
 pub struct Context<'a, 'k> {
@@ -75,6 +75,18 @@ impl<'a, 'k> Context<'a, 'k> {
     /// Like [`Self::get`], but a missing key is RedisBloom's "not found" error.
     pub fn get_or_not_found(&self, key: &[u8]) -> errors::Result<&Entry> {
         self.get(key).ok_or(errors::FILTER_NOT_FOUND)
+    }
+
+    /// Fails if a replica reads only a format older than `format`. Call with a shard locked, so that
+    /// no new replica can begin its snapshot meanwhile.
+    pub fn require_replica_format(&self, format: u32) -> errors::Result {
+        let is_older = |replica: &Replica| replica.format < format.into();
+        // Every replica reads the first format.
+        if format > 1 && self.state.role.state().replicas.iter().any(is_older) {
+            Err(errors::OLD_REPLICA)
+        } else {
+            Ok(())
+        }
     }
 
     /// Call before work that may take more than a few milliseconds. The thread's other connections

@@ -180,8 +180,10 @@ impl Steps<'_> {
 
     fn log(&mut self, staged: &StagedValue, shard: ShardSet) -> Result {
         let store = &self.unlocked.state.store;
-        let pieces =
-            with_shards(&mut self.unlocked, shard, |context| Ok(staged.insert(context.guard)))?;
+        let pieces = with_shards(&mut self.unlocked, shard, |context| {
+            context.require_replica_format(staged.first_format())?;
+            Ok(staged.insert(context.guard))
+        })?;
         let mut unsynced = 0;
         let mut waits_for_replicas = true;
         for pieces in pieces.chunks(PIECES_PER_STEP) {

@@ -66,6 +66,11 @@ impl StagedValue {
         keyspace.shard_of(&self.name)
     }
 
+    /// The first version of the file format that has the value's records.
+    pub fn first_format(&self) -> u32 {
+        self.value.read().value_type().first_format()
+    }
+
     /// Returns the pieces that must be logged. If nothing is recorded now, there are none: whoever
     /// needs records later begins with a snapshot, which has the whole value.
     pub fn insert(&self, guard: &mut ShardGuard<'_>) -> Vec<Piece> {

@@ -11,7 +11,7 @@ use redis::cmd;
 use super::supervise;
 use crate::keyspace::{LockMode, ShardGuard, WriteEffects};
 use crate::persist::simulated::Operation;
-use crate::persist::{UnitBuffer, UnitKind};
+use crate::persist::{UnitBuffer, UnitKind, encode_values};
 use crate::testing::TestServer;
 use crate::value::Record;
 
@@ -278,6 +278,8 @@ fn a_cuckoo_filter_and_an_older_replica_exclude_each_other() {
     assert!(refusal.ends_with("need format 4; upgrade the replica first"), "{refusal}");
     let payload: Vec<u8> = primary.call(cmd("DUMP").arg("f")).unwrap();
     let header: (i64, Vec<u8>) = primary.call(cmd("CF.SCANDUMP").arg("f").arg(0)).unwrap();
+    let (_, keys) = primary.state.store.collect_keys(|| ());
+    assert!(encode_values(keys.into_iter(), 3, |_, _| Ok(())).is_err());
     primary.run("DEL f");
     let _of_format_3 = ScriptedReplica::begin_in_format(&primary, 3);
     for command in [

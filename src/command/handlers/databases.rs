@@ -2,7 +2,6 @@
 
 use super::connection::database;
 use super::prelude::*;
-use super::replication::require_replica_format;
 use crate::keyspace::DatabaseWriter;
 
 /// The first format version that has the records of these commands.
@@ -16,7 +15,7 @@ pub fn move_key(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
     }
     let can_move = context.get(key).is_some() && context.guard.get(to, key).is_none();
     if can_move {
-        require_replica_format(context, MIN_FORMAT)?;
+        context.require_replica_format(MIN_FORMAT)?;
         context.writer().move_to(key, to);
     }
     replies.integer(can_move);
@@ -29,7 +28,7 @@ pub fn swap(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     }
     let (first, second) = (database(&args[0])?, database(&args[1])?);
     if first != second {
-        require_replica_format(context, MIN_FORMAT)?;
+        context.require_replica_format(MIN_FORMAT)?;
         DatabaseWriter::new(context.guard, first).swap_with(second);
     }
     replies.ok();

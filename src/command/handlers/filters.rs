@@ -1,7 +1,6 @@
 //! What the handlers of both kinds of filter share.
 
 use super::prelude::*;
-use super::replication::require_replica_format;
 use crate::command::context::HandlerBuffers;
 use crate::filter::bloom::BatchBuffers;
 use crate::keyspace::{Counter, Entry, ShardGuard};
@@ -161,7 +160,7 @@ pub fn load_chunk(
         return Err(errors::FILTER_NOT_FOUND);
     }
     let metadata = dump::read_header(data, wanted)?;
-    require_replica_format(context, wanted.first_format())?;
+    context.require_replica_format(wanted.first_format())?;
     let build = || Ok::<_, Error>(metadata.build().map_err(DumpError::from)?);
     context.writer().put(key, metadata.memory(), None, build)
 }

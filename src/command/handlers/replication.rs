@@ -14,19 +14,6 @@ use crate::state::{ClientAddress, LinkStatus, Replica, ReplicationPosition};
 /// know are refused meanwhile.
 const OLDEST_REPLICA_FORMAT: i64 = 1;
 
-/// Fails if a replica reads only a format older than `format`. Call with a shard locked, so that no
-/// new replica can begin its snapshot meanwhile.
-pub(super) fn require_replica_format(context: &Context<'_, '_>, format: u32) -> Result {
-    let is_older = |replica: &Replica| replica.format < format.into();
-    if i64::from(format) > OLDEST_REPLICA_FORMAT
-        && context.state.role.state().replicas.iter().any(is_older)
-    {
-        Err(errors::OLD_REPLICA)
-    } else {
-        Ok(())
-    }
-}
-
 pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     if keyword(&args[0]) == "NO" && keyword(&args[1]) == "ONE" {
         context.state.set_primary(None, context.guard);

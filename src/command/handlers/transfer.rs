@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::connection::database;
 use super::prelude::*;
-use super::replication::require_replica_format;
 use crate::command::Session;
 use crate::command::steps::{MAX_QUICK_VALUE_BYTES, Steps, claim_if_large, lock_long_if_large};
 use crate::keyspace::{DatabaseWriter, Reservation, ShardSet, StoredValue};
@@ -95,7 +94,7 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     if has_expired {
         context.writer().delete(key);
     } else {
-        require_replica_format(context, payload.metadata.spec.value_type().first_format())?;
+        context.require_replica_format(payload.metadata.spec.value_type().first_format())?;
         let _charge = context.guard.charge_temporarily(DECOMPRESSING, payload.working_memory())?;
         let build = || Ok::<_, Error>(payload.build()?);
         context.writer().put(key, payload.metadata.memory(), deadline, build)?;
@@ -112,7 +111,6 @@ fn restore_in_steps(
     replies: &mut Replies,
 ) -> Result {
     let (reservation, charge) = steps.with_keys(key, |context| {
-        require_replica_format(context, payload.metadata.spec.value_type().first_format())?;
         let reservation = Reservation::take(context.guard, key, payload.metadata.memory())?;
         Ok((
             reservation,

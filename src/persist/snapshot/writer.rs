@@ -35,6 +35,10 @@ pub fn encode_values(
         for (key, entry) in &keys.entries {
             let pieces = {
                 let value = entry.value.read();
+                // The value was created between a replica's handshake and this snapshot.
+                if value.value_type().first_format() > format {
+                    return Err(io::Error::other("its format is too old for one of the filters"));
+                }
                 encode_metadata(keys.db, key, entry, &value, &mut records);
                 let sparse = value.sparse_record().filter(|_| format >= SPARSE_FORMAT);
                 sparse.inspect(|record| record.encode(&mut records));

@@ -2,7 +2,6 @@
 
 use crate::command::arguments::float;
 use crate::command::handlers::prelude::*;
-use crate::command::handlers::replication::require_replica_format;
 use crate::config::Layout;
 use crate::filter::cuckoo::{CuckooSpec, Tuning};
 use crate::filter::{self, MIN_CUCKOO_ERROR_RATE, Options};
@@ -49,6 +48,6 @@ pub fn parse_error_rate(argument: &[u8]) -> Result<f64> {
 }
 
 pub fn create(context: &mut Context<'_, '_>, key: &[u8], spec: CuckooSpec) -> Result {
-    require_replica_format(context, ValueType::Cuckoo.first_format())?;
+    context.require_replica_format(ValueType::Cuckoo.first_format())?;
     Ok(context.writer().create(key, ValueSpec::Cuckoo(spec), None)?)
 }

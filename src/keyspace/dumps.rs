@@ -28,8 +28,8 @@ struct Identity {
 }
 
 impl DumpRegistry {
-    /// Returns the source of a chunk that is read from this entry now. `begins_dump` is true for
-    /// the first chunk of a dump.
+    /// Returns the source of a chunk that is read from this entry now. `begins_dump` is true if
+    /// the chunk must count as newer than all that were read before it.
     pub fn source(&self, entry: &Entry, begins_dump: bool) -> DumpSource {
         let Identities { identities, dumps_begun } = &mut *self.0.lock();
         // Before the map has to grow, remove the values that have been dropped.

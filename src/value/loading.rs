@@ -24,7 +24,8 @@ pub struct DumpOrigin {
     /// A fingerprint of one filter with one set of sub-filters.
     pub fingerprint: u64,
     /// How many dumps the server had begun when the data was read. A chunk that is older than its
-    /// header may lack members.
+    /// header may lack members. So may a cuckoo filter's that is older than the chunk before it, and
+    /// therefore each of those counts as a dump begun.
     pub dumps_begun: u64,
 }
 
@@ -53,13 +54,6 @@ impl LoadProgress {
 
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
         self.ranges.iter().map(|(&start, &end)| start..end)
-    }
-
-    /// How many bytes of `range` have arrived.
-    pub fn arrived_within(&self, range: &Range<u64>) -> u64 {
-        let before_end = self.ranges.range(..range.end).rev();
-        let overlapping = before_end.take_while(|&(_, &end)| end > range.start);
-        overlapping.map(|(&start, &end)| end.min(range.end) - start.max(range.start)).sum()
     }
 
     /// What the ranges are charged. The first is part of a loading value's fixed overhead.

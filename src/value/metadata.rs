@@ -38,7 +38,10 @@ impl ValueMetadata {
                 ValueSpec::Bloom(_) => 0,
             },
             ValueRecord::BeginLoad(_) => LOADING_OVERHEAD,
-            ValueRecord::Bloom(_) | ValueRecord::Cuckoo(_) | ValueRecord::RangeLoaded { .. } => 0,
+            ValueRecord::Bloom(_)
+            | ValueRecord::Cuckoo(_)
+            | ValueRecord::RangeLoaded { .. }
+            | ValueRecord::ChunkReadAt { .. } => 0,
         };
         self.records
             .iter()

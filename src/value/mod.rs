@@ -372,11 +372,15 @@ impl Value {
                 self.finish_loading_if_complete(account);
                 Ok(())
             }
+            (Self::Loading(loading), ValueRecord::ChunkReadAt { dumps_begun }) => {
+                loading.progress.origin.dumps_begun = dumps_begun;
+                Ok(())
+            }
             (Self::Loading(_), _) | (_, ValueRecord::Bloom(_) | ValueRecord::Cuckoo(_)) => {
                 Err(ApplyError::Mismatch)
             }
             // A snapshot may have copied the value only after its last chunk arrived.
-            (_, ValueRecord::RangeLoaded { .. }) => Ok(()),
+            (_, ValueRecord::RangeLoaded { .. } | ValueRecord::ChunkReadAt { .. }) => Ok(()),
             (_, ValueRecord::BeginLoad(origin)) => self.begin_loading(origin, account),
         }
     }

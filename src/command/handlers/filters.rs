@@ -123,8 +123,9 @@ pub fn write_next_chunk(
     replies: &mut Replies,
     write_end: fn(&mut Replies),
 ) -> Result {
-    let source = || context.state.store.keyspace.dumps().source(entry, iterator == 0);
     let value = entry.value.read();
+    let is_counted = iterator == 0 || value.value_type() == ValueType::Cuckoo;
+    let source = || context.state.store.keyspace.dumps().source(entry, is_counted);
     let reply = dump::scan_dump(&value, iterator, source)?;
     if reply.length > context.state.clients.memory_limit() {
         return Err(errors::CHUNK_TOO_LARGE);

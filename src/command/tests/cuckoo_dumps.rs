@@ -48,8 +48,9 @@ fn a_loading_filter_answers_nothing_until_its_last_chunk_even_after_a_restart() 
         let mut target = TestServer::new(&[]);
         cuckoo_load(&target, "f", &chunks[0]).unwrap();
         assert_eq!(cuckoo_load(&target, "f", &chunks[0]).unwrap_err(), "ERR item exists");
-        // Chunks may come in any order, and again.
-        for chunk in chunks[2..].iter().rev().chain(&chunks[2..]) {
+        // A chunk may come again.
+        let (last, others) = chunks[1..].split_last().unwrap();
+        for chunk in others.iter().chain(others) {
             cuckoo_load(&target, "f", chunk).unwrap();
         }
         for saves in [false, true] {
@@ -60,9 +61,9 @@ fn a_loading_filter_answers_nothing_until_its_last_chunk_even_after_a_restart() 
             assert_eq!(replies.matches("still loading").count(), 6);
         }
         assert!(target.run("BF.EXISTS f 0").starts_with("-WRONGTYPE"));
-        cuckoo_load(&target, "f", &chunks[1]).unwrap();
+        cuckoo_load(&target, "f", last).unwrap();
         assert_eq!(state(&target, "f"), state(&source, "f"));
-        assert!(cuckoo_load(&target, "f", &chunks[1]).unwrap_err().contains("takes no chunk"));
+        assert!(cuckoo_load(&target, "f", last).unwrap_err().contains("takes no chunk"));
     }
 }
 
@@ -72,7 +73,16 @@ fn a_native_dump_is_not_mixed_with_another() {
     server.run("BF.ADD bloom a");
     let [older, newer] = [(); 2].map(|()| cuckoo_scan(&server, "f", || {}).unwrap());
     cuckoo_load(&server, "g", &newer[0]).unwrap();
-    assert!(cuckoo_load(&server, "g", &older[1]).unwrap_err().contains("another dump"));
+    for chunk in [&older[1], &newer[2]] {
+        assert!(cuckoo_load(&server, "g", chunk).unwrap_err().contains("in order"));
+    }
+    cuckoo_load(&server, "mixed", &older[0]).unwrap();
+    cuckoo_load(&server, "mixed", &newer[1]).unwrap();
+    for server in [&server, &server.restarted(&[])] {
+        assert!(cuckoo_load(server, "mixed", &older[2]).unwrap_err().contains("in order"));
+    }
+    let of_copy = cuckoo_scan(&with_filter(&[], 50), "f", || {}).unwrap();
+    assert!(cuckoo_load(&server, "g", &of_copy[1]).unwrap_err().contains("another dump"));
     let mut damaged = newer[1].clone();
     damaged.1[20] ^= 1;
     assert_eq!(cuckoo_load(&server, "g", &damaged).unwrap_err(), "ERR received bad data");

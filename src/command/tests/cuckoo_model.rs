@@ -125,3 +125,18 @@ fn chunks_that_are_read_under_writes_hold_every_member_that_stayed() {
     }
     assert!(completed > 20, "{completed}");
 }
+
+#[test]
+fn chunks_that_are_read_during_a_compaction_miss_no_entry_that_moves() {
+    let server = TestServer::new(&[]);
+    cuckoo_ones(&server, "CF.INSERT f CAPACITY 2000 ERROR 1e-9 ITEMS", 0..9_000);
+    // The newest table has the members that stay, and the next deletes begin to empty it.
+    cuckoo_ones(&server, "CF.MDEL f", 0..4_400);
+    let mut doomed = 4_400..;
+    let chunks = cuckoo_scan(&server, "f", || {
+        _ = cuckoo_ones(&server, "CF.MDEL f", doomed.by_ref().take(100))
+    });
+    let target = TestServer::new(&[]);
+    chunks.unwrap().iter().for_each(|chunk| cuckoo_load(&target, "f", chunk).unwrap());
+    assert_holds(&target, &Vec::from_iter(6_000..9_000));
+}

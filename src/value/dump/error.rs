@@ -40,6 +40,8 @@ pub enum DumpError {
         "entries have moved during the dump, so it could lack members; pause the writers and start again from 0, or use DUMP"
     )]
     Disturbed,
+    #[error("the chunks of a cuckoo filter must be read and loaded in order, from one dump")]
+    OutOfOrder,
     #[error("Invalid header")]
     CuckooHeaderLength,
     #[error("Couldn't create filter!")]

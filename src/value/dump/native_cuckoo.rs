@@ -2,8 +2,8 @@
 //!
 //! A chunk holds the records of whole segments of one table, and the newest table comes first. An
 //! entry moves only within its segment or to an older table, so the chunks have every member that
-//! stayed, whatever was written between them. The number in an iterator is how many segments have
-//! been sent.
+//! stayed, whatever was written between them. That needs them to be read in order, which a load
+//! checks. The number in an iterator is how many segments have been sent.
 
 use std::ops::Range;
 
@@ -14,12 +14,14 @@ use super::error::{DumpError, Result};
 use super::native::{self, NativeChunk, TRAILER_BYTES};
 use crate::filter::cuckoo::{AnyCuckooFilter, CuckooRecord};
 use crate::value::Value;
-use crate::value::loading::{DumpOrigin, DumpSource};
+use crate::value::loading::{DumpOrigin, DumpSource, LoadProgress};
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::ValueRecord;
 
 /// More than a record takes beside its contents.
 const RECORD_OVERHEAD: usize = 16;
+/// An overflow entry takes about as long to load as this many bytes of slots.
+const OVERFLOW_ENTRY_WEIGHT: usize = 512;
 
 struct Segment {
     table: usize,
@@ -54,14 +56,18 @@ pub fn scan(value: &Value, iterator: i64, source: DumpSource) -> Result<ScanRepl
     let mut length = TRAILER_BYTES;
     let mut rest = segments(filter).skip(sent).peekable();
     let table = rest.peek().map(|segment| segment.table);
+    let mut weight = 0;
     for segment in rest.take_while(|segment| Some(segment.table) == table) {
+        // Zeros are not sent, but take time to read.
+        weight += segment.len() as usize;
         let mut bytes = 0;
         segment.visit(filter, |record| {
             bytes += RECORD_OVERHEAD + record.contents().map_or(0, <[u8]>::len);
+            if let ValueRecord::Cuckoo(CuckooRecord::Overflow { entries, .. }) = record {
+                weight += entries.len() * OVERFLOW_ENTRY_WEIGHT;
+            }
         });
-        // Zeros are not sent, but take time to read.
-        let covered: u64 = taken.iter().chain([&segment]).map(Segment::len).sum();
-        if !taken.is_empty() && (length + bytes).max(covered as usize) > CHUNK_BYTES {
+        if !taken.is_empty() && weight.max(length + bytes) > CHUNK_BYTES {
             break;
         }
         length += bytes;
@@ -79,30 +85,39 @@ pub fn scan(value: &Value, iterator: i64, source: DumpSource) -> Result<ScanRepl
     Ok(ScanReply { iterator, length, append_data })
 }
 
-/// Validates a chunk against the origin of its header. Returns its records, and the range that it
-/// covers in the concatenation of all segments.
+/// Validates a chunk, and returns its records and the range that it covers in the concatenation of
+/// all segments. Returns `None` for a chunk that has arrived before: it leaves out what is empty, so
+/// it cannot replace another copy of its segments.
 pub fn locate<'a>(
     filter: &AnyCuckooFilter,
-    expected: DumpOrigin,
+    progress: &LoadProgress,
     iterator: i64,
     data: &'a [u8],
-) -> Result<(Vec<CuckooRecord<'a>>, Range<u64>)> {
+) -> Result<Option<(Vec<ValueRecord<'a>>, Range<u64>)>> {
     let NativeChunk { origin, count: first, mut bytes } = NativeChunk::read(iterator, data)?;
-    native::require_origin(origin, expected)?;
+    native::require_origin(origin, DumpOrigin { dumps_begun: 0, ..progress.origin })?;
     let end = native::chunk_number(origin, iterator).ok_or(DumpError::BadOffset)?;
     if first >= end as u64 || end > segments(filter).count() {
         return Err(DumpError::BadOffset);
     }
     let offset_of = |number| segments(filter).take(number).map(|segment| segment.len()).sum();
-    let mut records = Vec::new();
+    let range: Range<u64> = offset_of(first as usize)..offset_of(end);
+    let arrived = progress.total() - progress.missing();
+    if range.end <= arrived {
+        return Ok(None);
+    } else if range.start != arrived || origin.dumps_begun < progress.origin.dumps_begun {
+        return Err(DumpError::OutOfOrder);
+    }
+    let mut records = vec![ValueRecord::ChunkReadAt { dumps_begun: origin.dumps_begun }];
     while !bytes.is_empty() {
-        let record = ValueRecord::decode(&mut bytes)?;
-        match (record, record.contents()) {
-            (ValueRecord::Cuckoo(record), Some(_)) => records.push(record),
+        match ValueRecord::decode(&mut bytes)? {
+            record @ ValueRecord::Cuckoo(
+                CuckooRecord::Bytes { .. } | CuckooRecord::Overflow { .. },
+            ) => records.push(record),
             _ => return Err(DumpError::BadData),
         }
     }
-    Ok((records, offset_of(first as usize)..offset_of(end)))
+    Ok(Some((records, range)))
 }
 
 fn segments(filter: &AnyCuckooFilter) -> impl Iterator<Item = Segment> {

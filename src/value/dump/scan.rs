@@ -109,16 +109,12 @@ fn load_cuckoo_chunk(
     let (records, range) = match loading.partial.cuckoo()? {
         AnyCuckooFilter::Classic(filter) => {
             let (record, start) = redisbloom_cuckoo::locate(filter, iterator, data)?;
-            (vec![record], start..start + data.len() as u64)
+            (vec![ValueRecord::Cuckoo(record)], start..start + data.len() as u64)
         }
         filter @ AnyCuckooFilter::Native(..) => {
-            let (records, range) =
-                native_cuckoo::locate(filter, loading.progress.origin, iterator, data)?;
-            // A chunk leaves out what is empty, so it cannot replace another copy of its segments.
-            match loading.progress.arrived_within(&range) {
-                0 => (records, range),
-                all if all == range.end - range.start => return Ok(()),
-                _ => return Err(DumpError::ForeignChunk),
+            match native_cuckoo::locate(filter, &loading.progress, iterator, data)? {
+                Some(located) => located,
+                None => return Ok(()),
             }
         }
     };
@@ -129,12 +125,12 @@ fn load_cuckoo_chunk(
     };
     for record in records {
         // Memory can run out at any overflow entry, and the log must have exactly those before it.
-        if let CuckooRecord::Overflow { table, entries } = record {
+        if let ValueRecord::Cuckoo(CuckooRecord::Overflow { table, entries }) = record {
             let mut singly =
                 entries.chunks(1).map(|entries| CuckooRecord::Overflow { table, entries });
             singly.try_for_each(|record| apply(ValueRecord::Cuckoo(record)))?;
         } else {
-            apply(ValueRecord::Cuckoo(record))?;
+            apply(record)?;
         }
     }
     apply(ValueRecord::RangeLoaded { start: range.start, end: range.end })

@@ -28,6 +28,7 @@ pub mod tag {
     pub const CUCKOO_OVERFLOW: u8 = 22;
     pub const CUCKOO_ITEMS: u8 = 23;
     pub const CUCKOO_DELETES: u8 = 24;
+    pub const CHUNK_READ_AT: u8 = 25;
 }
 
 /// The byte after `tag::CREATE`, which says what is created.

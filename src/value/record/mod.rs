@@ -205,6 +205,10 @@ pub enum ValueRecord<'a> {
         start: u64,
         end: u64,
     },
+    /// The latest chunk was read at this count of [`DumpOrigin`], and no earlier one may follow.
+    ChunkReadAt {
+        dumps_begun: u64,
+    },
 }
 
 impl<'a> ValueRecord<'a> {
@@ -216,9 +220,11 @@ impl<'a> ValueRecord<'a> {
             Self::Cuckoo(CuckooRecord::Overflow { entries, .. }) => {
                 Some(bytemuck::cast_slice(entries))
             }
-            Self::Bloom(_) | Self::Cuckoo(_) | Self::BeginLoad(_) | Self::RangeLoaded { .. } => {
-                None
-            }
+            Self::Bloom(_)
+            | Self::Cuckoo(_)
+            | Self::BeginLoad(_)
+            | Self::RangeLoaded { .. }
+            | Self::ChunkReadAt { .. } => None,
         }
     }
 
@@ -226,7 +232,10 @@ impl<'a> ValueRecord<'a> {
     pub fn variable_memory(self) -> u64 {
         match self {
             Self::Cuckoo(record) => AnyCuckooFilter::overflow_memory_of(record),
-            Self::Bloom(_) | Self::BeginLoad(_) | Self::RangeLoaded { .. } => 0,
+            Self::Bloom(_)
+            | Self::BeginLoad(_)
+            | Self::RangeLoaded { .. }
+            | Self::ChunkReadAt { .. } => 0,
         }
     }
 
@@ -235,7 +244,7 @@ impl<'a> ValueRecord<'a> {
         match self {
             Self::Bloom(record) => record.into_metadata().map(ValueRecord::Bloom),
             Self::Cuckoo(record) => record.into_metadata().map(ValueRecord::Cuckoo),
-            Self::BeginLoad(_) | Self::RangeLoaded { .. } => None,
+            Self::BeginLoad(_) | Self::RangeLoaded { .. } | Self::ChunkReadAt { .. } => None,
         }
     }
 
@@ -254,7 +263,7 @@ impl<'a> ValueRecord<'a> {
             }
             Self::Cuckoo(record) => record.into_metadata().is_none(),
             // These always come with a new value or with contents.
-            Self::BeginLoad(_) | Self::RangeLoaded { .. } => false,
+            Self::BeginLoad(_) | Self::RangeLoaded { .. } | Self::ChunkReadAt { .. } => false,
         }
     }
 
@@ -267,6 +276,9 @@ impl<'a> ValueRecord<'a> {
                 put_numbers(out, tag::BEGIN_LOAD, &[origin.fingerprint, origin.dumps_begun])
             }
             Self::RangeLoaded { start, end } => put_numbers(out, tag::RANGE_LOADED, &[start, end]),
+            Self::ChunkReadAt { dumps_begun } => {
+                put_numbers(out, tag::CHUNK_READ_AT, &[dumps_begun])
+            }
         }
     }
 
@@ -281,6 +293,7 @@ impl<'a> ValueRecord<'a> {
             tag::RANGE_LOADED => {
                 Self::RangeLoaded { start: input.try_get_u64_le()?, end: input.try_get_u64_le()? }
             }
+            tag::CHUNK_READ_AT => Self::ChunkReadAt { dumps_begun: input.try_get_u64_le()? },
             tag::IN_GENERATION => {
                 let generation = input.try_get_u64_le()?;
                 Self::Bloom(get_filter_record(input.try_get_u8()?, generation, input)?)

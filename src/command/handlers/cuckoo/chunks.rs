@@ -5,11 +5,19 @@ use crate::command::handlers::prelude::*;
 use crate::value::ValueType;
 use crate::value::dump::is_header;
 
+/// This much of overflow entries takes a few milliseconds to dump or to load.
+const MAX_QUICK_BYTES: u64 = 512 << 10;
+
 pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let iterator = parse_integer(&args[1]).filter(|&iterator| iterator >= 0);
     let iterator = iterator.ok_or(errors::CUCKOO_BAD_ITERATOR)?;
     let entry = context.get_or_not_found(&args[0])?;
     entry.value.read().require_type(ValueType::Cuckoo)?;
+    if iterator > 0 && entry.value.read().variable_memory() > MAX_QUICK_BYTES {
+        context.admit_long_work()?;
+        context.begin_long_work();
+    }
+    let entry = context.get_or_not_found(&args[0])?;
     filters::write_next_chunk(context, entry, iterator, replies, Replies::null)
 }
 
@@ -19,6 +27,10 @@ pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
     let iterator = iterator.ok_or(errors::CUCKOO_BAD_ITERATOR)?;
     if is_header(iterator, data) {
         require_absent(context, key, ValueType::Cuckoo)?;
+    }
+    if data.len() as u64 > MAX_QUICK_BYTES {
+        context.admit_long_work()?;
+        context.begin_long_work();
     }
     filters::load_chunk(context, key, ValueType::Cuckoo, iterator, data)?;
     replies.ok();

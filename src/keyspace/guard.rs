@@ -292,6 +292,15 @@ impl<'a> ShardGuard<'a> {
         Ok(())
     }
 
+    /// Like [`Self::charge_for_records`], for work that can be left out. It leaves what a
+    /// transaction has prepaid to the commands that need it.
+    pub fn try_charge_for_optional_records(&mut self, bytes: u64) -> bool {
+        let prepaid = std::mem::take(&mut self.prepaid_bytes);
+        let fits = self.charge_for_records(bytes).is_ok();
+        self.prepaid_bytes = prepaid;
+        fits
+    }
+
     /// Like [`Self::charge_for_records`], but one chunk of a dump needs no room in `maxmemory`, so
     /// that a filter which fits can always be loaded.
     pub fn charge_for_chunk(&mut self, bytes: u64) -> Result<(), Error> {

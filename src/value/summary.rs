@@ -6,7 +6,8 @@ use crate::filter::cuckoo::CuckooSummary;
 pub struct ValueSummary {
     pub layout: &'static str,
     pub items: u64,
-    /// How much of the capacity is taken. Many copies of an item in a cuckoo filter take only one.
+    /// How much of the capacity is taken. An entry in a cuckoo filter's overflow map takes one for all
+    /// its copies.
     pub occupied: u64,
     pub capacity: u64,
     /// The capacity with which the filter was created.

@@ -155,8 +155,10 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     };
     let reservation = Reservation::take(context.guard, to, memory)?;
     keys.continue_with(context, move |steps, args, replies| {
-        let copy = metadata.build_copy_of(|| source.read())?;
+        let copy = metadata.build_copy_of(|| source.read());
         drop(source);
+        // If the source has changed, that explains a failure, and the command starts again.
+        let copy = steps.with_keys(&args[1], |_| Ok(copy?))?;
         steps.store(reservation.fill(db, copy), &args[1], deadline, replies, |_, replies| {
             replies.integer(1)
         })

@@ -150,6 +150,28 @@ fn at_the_memory_limit_a_filter_takes_its_capacity_and_can_still_shrink() {
 }
 
 #[test]
+fn a_full_server_takes_a_large_delete_and_leaves_its_compaction_for_later() {
+    let server = TestServer::new(&[]);
+    cuckoo_ones(&server, "CF.INSERT f CAPACITY 250000 ITEMS", 0..260_000);
+    server.run("CONFIG SET maxmemory 1");
+    assert_eq!(cuckoo_ones(&server, "CF.MDEL f", 0..250_000), 250_000);
+    assert_eq!(cuckoo_stat(&server, "f", "sub_filters"), 2);
+    assert_eq!(server.run("CF.COMPACT f"), "+OK");
+    assert_eq!(cuckoo_stat(&server, "f", "sub_filters"), 1);
+}
+
+#[test]
+fn a_wrong_item_count_from_a_dump_does_not_make_every_delete_compact() {
+    let server = TestServer::new(REDISBLOOM);
+    cuckoo_ones(&server, "CF.INSERT f ITEMS", 0..3_000);
+    let mut chunks = cuckoo_scan(&server, "f", || {}).unwrap();
+    chunks[0].1[..8].copy_from_slice(&1_u64.to_le_bytes());
+    chunks.iter().for_each(|chunk| cuckoo_load(&server, "g", chunk).unwrap());
+    assert_eq!(cuckoo_ones(&server, "CF.MDEL g", 0..10), 10);
+    assert_eq!(cuckoo_stat(&server, "g", "deletes"), 10);
+}
+
+#[test]
 fn overflow_entries_are_charged_and_refused_without_a_loss() {
     let server = TestServer::new(&[]);
     server.run("CF.RESERVE f 10000 ERROR 1e-9");

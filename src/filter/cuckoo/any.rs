@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::batch::{AddMode, Refusal};
-use super::chain::{COMPACTION_WORK_PER_DELETE, CuckooFilter};
+use super::chain::{COMPACTION_WORK_PER_DELETE, CuckooFilter, SHRINK_AT_PERCENT};
 use super::classic::ClassicFilter;
 use super::overflow::OVERFLOW_ENTRY_COST;
 use super::record::{CuckooObserver, CuckooRecord, SlotWrite};
@@ -38,6 +38,7 @@ pub struct CuckooSummary {
     /// What counts against the capacity.
     pub entries: u64,
     pub overflow_entries: u64,
+    overflow_memory: u64,
     pub deletes: u64,
     pub expected_error_rate: f64,
 }
@@ -49,7 +50,7 @@ impl CuckooSummary {
 
     /// The size in bytes that `CF.INFO` reports.
     pub fn size(&self) -> u64 {
-        self.spec.reported_size(&self.tables)
+        self.spec.reported_size(&self.tables) + self.overflow_memory
     }
 }
 
@@ -122,6 +123,7 @@ impl AnyCuckooFilter {
                     items: filter.len(),
                     entries: tables.clone().map(|table| table.entries()).sum(),
                     overflow_entries: tables.map(|table| table.overflow.len()).sum(),
+                    overflow_memory: self.overflow_memory(),
                     deletes: filter.deletes,
                     expected_error_rate: rates.fold(0.0, combine),
                 }
@@ -139,6 +141,7 @@ impl AnyCuckooFilter {
                     items: filter.items,
                     entries: layers.map(|layer| layer.used()).sum(),
                     overflow_entries: 0,
+                    overflow_memory: self.overflow_memory(),
                     deletes: filter.deletes,
                     expected_error_rate: rates.fold(0.0, combine),
                 }
@@ -190,31 +193,36 @@ impl AnyCuckooFilter {
         observer: &mut impl CuckooObserver,
     ) {
         match self {
-            Self::Native(filter, _) => filter.remove_batch(items, removed, observer),
+            Self::Native(filter, _) => filter.remove_batch(items, may_compact, removed, observer),
             Self::Classic(filter) => filter.remove_batch(items, may_compact, removed, observer),
         }
     }
 
-    /// The cost of this many deletes, with their share of a compaction in steps.
+    /// The cost of this many deletes by themselves.
     pub fn cost_of_deletes(&self, deletes: u64) -> Cost {
-        let compacts = matches!(self, Self::Native(filter, _) if filter.tables.len() > 1);
-        let moves = if compacts { deletes * COMPACTION_WORK_PER_DELETE } else { 0 };
-        Cost {
-            probes: deletes * self.max_probes(false) + moves * PROBES_PER_MOVE,
-            record_bytes: deletes * WRITE_BYTES + moves * RECORD_BYTES_PER_MOVE,
-        }
+        Cost { probes: deletes * self.max_probes(false), record_bytes: deletes * WRITE_BYTES }
     }
 
-    /// The cost of the compaction in one go that this many deletes may set off.
+    /// The cost of the compaction that this many deletes may set off, if there can be one.
     pub fn compaction_cost_within(&self, deletes: u64) -> Option<Cost> {
-        let is_due = matches!(self, Self::Classic(filter) if filter.compacts_within(deletes));
-        is_due.then(|| self.compaction_cost())
+        match self {
+            Self::Native(filter, _) => filter.can_shrink(SHRINK_AT_PERCENT, deletes).then(|| {
+                let moves = deletes * COMPACTION_WORK_PER_DELETE;
+                Cost {
+                    probes: moves * PROBES_PER_MOVE,
+                    record_bytes: moves * RECORD_BYTES_PER_MOVE,
+                }
+            }),
+            Self::Classic(filter) => {
+                filter.compacts_within(deletes).then(|| self.compaction_cost())
+            }
+        }
     }
 
     /// The cost of all steps of a full compaction.
     pub fn compaction_cost(&self) -> Cost {
         match self {
-            Self::Native(filter, _) if filter.can_shrink(100) => {
+            Self::Native(filter, _) if filter.can_shrink(100, 0) => {
                 let moves: u64 = filter.tables[1..].iter().map(|table| table.entries()).sum();
                 let buckets: u64 = filter.tables[1..].iter().map(|table| table.size.buckets).sum();
                 Cost {

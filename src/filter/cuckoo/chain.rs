@@ -20,8 +20,8 @@ use crate::memory::{MemoryAccount, OutOfMemory};
 
 /// Deletes compact once all entries would fill the older tables to at most this percentage. The
 /// margin keeps a filter from growing and shrinking by turns.
-const SHRINK_AT_PERCENT: u64 = 75;
-/// Enough to empty one table before the next is due.
+pub const SHRINK_AT_PERCENT: u64 = 75;
+/// Enough to empty one table before the next is due, unless the expansion is in the hundreds.
 pub const COMPACTION_WORK_PER_DELETE: u64 = 3;
 
 /// A scalable cuckoo filter: a multiset that has false positives at a chosen rate, and from which
@@ -93,7 +93,7 @@ impl CuckooFilter {
     /// that was never stored may remove another.
     pub fn remove(&mut self, item: impl AsRef<[u8]>) -> bool {
         let mut removed = [false];
-        self.remove_batch(std::iter::once(item.as_ref()), &mut removed, &mut ());
+        self.remove_batch(std::iter::once(item.as_ref()), true, &mut removed, &mut ());
         removed[0]
     }
 
@@ -204,6 +204,7 @@ impl CuckooFilter {
     pub(super) fn remove_batch<'a>(
         &mut self,
         mut items: impl Iterator<Item = &'a [u8]>,
+        may_compact: bool,
         removed: &mut [bool],
         observer: &mut impl CuckooObserver,
     ) {
@@ -226,6 +227,8 @@ impl CuckooFilter {
         let count = removed.iter().filter(|&&removed| removed).count() as u64;
         if count > 0 {
             self.set_deletes(self.deletes.saturating_add(count), observer);
+        }
+        if count > 0 && may_compact {
             // Without memory for an overflow entry, compaction waits for a later delete.
             let _ = self.shrink(SHRINK_AT_PERCENT, count * COMPACTION_WORK_PER_DELETE, observer);
         }
@@ -416,9 +419,10 @@ impl CuckooFilter {
         }
     }
 
-    /// Whether all entries would fill the tables before the newest to at most `percent`.
-    pub(super) fn can_shrink(&self, percent: u64) -> bool {
-        let entries: u64 = self.tables.iter().map(Table::entries).sum();
+    /// Whether the entries that are left after `deletes` could fill the tables before the newest to
+    /// at most `percent`.
+    pub(super) fn can_shrink(&self, percent: u64, deletes: u64) -> bool {
+        let entries = self.tables.iter().map(Table::entries).sum::<u64>().saturating_sub(deletes);
         self.tables.len() > 1
             && entries * 100 <= percent * (self.capacity() - self.newest().size.capacity)
     }
@@ -431,7 +435,7 @@ impl CuckooFilter {
         mut work: u64,
         observer: &mut impl CuckooObserver,
     ) -> Result<bool, OutOfMemory> {
-        while self.can_shrink(percent)
+        while self.can_shrink(percent, 0)
             && let [older @ .., newest] = &mut self.tables[..]
         {
             self.compaction.drain(newest, older, &mut work, observer)?;

@@ -136,7 +136,9 @@ impl ClassicFilter {
 
     /// Whether this many more deletes may set off a compaction.
     pub fn compacts_within(&self, deletes: u64) -> bool {
-        let items = self.items.saturating_sub(deletes);
+        // A count from a dump that is too low would make every delete compact.
+        let items =
+            self.items.max(self.layers.iter().map(Layer::used).sum()).saturating_sub(deletes);
         self.layers.len() > 1
             && self.deletes.saturating_add(deletes) as f64 > items as f64 * COMPACT_AT
     }

@@ -136,7 +136,10 @@ impl Table {
             return true;
         }
         let copies = self.overflow.copies_of(identity);
-        copies > 0 && self.set_overflow(identity, copies - 1, observer).is_ok()
+        // A last copy goes back to a slot if it can, which frees its entry in the map.
+        let has_left = copies == 2 && self.place(identity, observer);
+        copies > 0
+            && self.set_overflow(identity, copies - 1 - u64::from(has_left), observer).is_ok()
     }
 
     #[inline(always)]

@@ -100,6 +100,16 @@ fn copies_of_an_item_take_no_more_memory() {
 }
 
 #[test]
+fn a_last_copy_leaves_the_overflow_map() {
+    let mut filter = filled(Options::new(1e-9, 10_000), 0);
+    (0..10_000).for_each(|copy| filter.insert(item(copy % 1_000)).unwrap());
+    assert!(overflow_entries(&filter) > 900);
+    assert!((0..9_000).all(|copy| filter.remove(item(copy % 1_000))));
+    assert_eq!((filter.len(), overflow_entries(&filter)), (1_000, 0));
+    assert!(has_all(&filter, 0..1_000));
+}
+
+#[test]
 fn churn_does_not_grow_the_chain() {
     let mut filter = filled(Options::new(0.01, 100), 5_000);
     let memory = filter.memory();

@@ -6,7 +6,7 @@ use crate::command::steps::repeat_in_steps;
 use crate::filter::cuckoo::AnyCuckooFilter;
 
 /// About a millisecond.
-const MAX_QUICK_PROBES: u64 = 1 << 17;
+const MAX_PROBES_AT_ONCE: u64 = 1 << 17;
 
 pub fn compact(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let key = &args[0];
@@ -14,7 +14,7 @@ pub fn compact(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     let cost = value.cuckoo()?.compaction_cost();
     let has_steps = matches!(value.cuckoo()?, AnyCuckooFilter::Native(..));
     drop(value);
-    if cost.probes > MAX_QUICK_PROBES {
+    if cost.probes > MAX_PROBES_AT_ONCE {
         context.admit_long_work()?;
         if has_steps && context.caller == Caller::Client {
             repeat_in_steps(context, step);

@@ -15,7 +15,7 @@ use crate::keyspace::{Counter, HashedKey, ValueAccess};
 use crate::resp::Requests;
 
 /// Runs the items of `request_count` requests on a key, and leaves the answers in the context's
-/// buffers. After an error nothing has changed.
+/// buffers. After an error no item has been added or deleted.
 type Operation = fn(
     &mut Context<'_, '_>,
     key: &[u8],
@@ -241,7 +241,7 @@ fn delete_items(
     context.guard.charge_for_records(own.record_bytes)?;
     // Without room to log it, a compaction is left to a later delete.
     let compaction =
-        compaction.filter(|cost| context.guard.charge_for_records(cost.record_bytes).is_ok());
+        compaction.filter(|cost| context.guard.try_charge_for_optional_records(cost.record_bytes));
     begin_if_long(context, own.probes.saturating_add(compaction.map_or(0, |cost| cost.probes)));
     modify(context, key, items.len(), |access, removed| {
         let filter = access.value.cuckoo_mut()?;

@@ -32,7 +32,7 @@ pub struct Add {
     file: Option<PathBuf>,
     #[command(flatten)]
     server: ServerUrl,
-    /// The error rate of a new filter [default: 0.01]
+    /// The error rate of a new filter [default: 0.01, or the server's cf-error-rate with --cuckoo]
     #[arg(long, value_name = "P", value_parser = parse_error_rate)]
     error_rate: Option<f64>,
     /// The capacity of a new filter [default: the file's number of items, or 100000 for a pipe]
@@ -62,7 +62,12 @@ impl Add {
                 return Err(format!("{name} is a Bloom filter; --replace builds it anew").into());
             }
             // `--replace` takes the place of a value of any type.
-            Err(error) if self.replace && error.reply_contains("WRONGTYPE") => None,
+            Err(error)
+                if self.replace
+                    && (error.reply_contains("WRONGTYPE") || error.is_unknown_command()) =>
+            {
+                None
+            }
             existing => existing?,
         };
         let exists = kind.is_some();

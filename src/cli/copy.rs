@@ -55,6 +55,8 @@ enum CopyError {
         "it has a layout of mayhold's own, which {0} cannot load; load it there from its source"
     )]
     NativeLayout(String),
+    #[error("{0} has no cuckoo filters")]
+    NoCuckooFilters(String),
     /// The key expired or was deleted during the copy, which does not count as a failure.
     #[error("it is gone")]
     Gone,
@@ -106,7 +108,14 @@ impl CopyFilters {
             return Err("the two URLs name the same database".into());
         }
         let keys = scan(&mut from, self.pattern.as_encoded_bytes())?;
-        let SourceKeys { filters, other_keys } = find_filters(&mut from, keys)?;
+        let SourceKeys { mut filters, other_keys } = find_filters(&mut from, keys)?;
+        let is_cuckoo = |filter: &SourceFilter| filter.kind == ValueType::Cuckoo;
+        let lacks_cuckoo = filters.iter().any(is_cuckoo)
+            && to
+                .query::<()>(cmd("CF.INFO").arg(staging::KEY_PREFIX))
+                .is_err_and(|error| error.is_unknown_command());
+        let unsupported =
+            Vec::from_iter(filters.extract_if(.., |filter| lacks_cuckoo && is_cuckoo(filter)));
         let mut copier = Copier {
             has_pexpiretime: from.query::<i64>(cmd("PEXPIRETIME").arg(staging::KEY_PREFIX)).is_ok(),
             bar: progress_bar(Some(filters.iter().map(|filter| filter.bytes).sum())),
@@ -116,6 +125,10 @@ impl CopyFilters {
             copied: 0,
             failed: 0,
         };
+        for SourceFilter { key, .. } in unsupported {
+            copier
+                .record_outcome(&key, Err(CopyError::NoCuckooFilters(copier.to.address.clone())))?;
+        }
         let outcome = copier.copy_all(&filters);
         let Copier { copied, failed, bar, .. } = copier;
         drop(bar);

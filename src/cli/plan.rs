@@ -24,9 +24,10 @@ pub struct Plan {
     /// The share of non-members that it may claim [default: 0.01]
     #[arg(long, value_name = "P", value_parser = parse_error_rate)]
     error_rate: Option<f64>,
-    /// The factor between the capacities of its sub-filters; 0 is non-scaling
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_EXPANSION)))]
-    expansion: u32,
+    /// The factor between the capacities of its sub-filters; 0 is non-scaling [default: 2, or 1 for a
+    /// cuckoo filter in the redisbloom layout]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_EXPANSION)))]
+    expansion: Option<u32>,
     #[arg(long, default_value = "native", value_parser = ["native", "redisbloom"])]
     layout: String,
     /// Plan a filter with a time window, through which N distinct items pass in each window
@@ -63,7 +64,7 @@ impl Plan {
 
     fn options(&self) -> Options {
         Options::new(self.error_rate.unwrap_or(DEFAULT_ERROR_RATE), self.capacity)
-            .expansion(self.expansion)
+            .expansion(self.expansion.unwrap_or(2))
     }
 
     fn plan_bloom(&self, out: &mut impl Write) -> Result {
@@ -115,7 +116,9 @@ impl Plan {
                 "a cuckoo filter in the redisbloom layout has no error rate to choose".into()
             );
         } else {
-            CuckooSpec::classic(self.capacity, self.expansion as u16, tuning)
+            let expansion =
+                self.expansion.map_or(config.cf_expansion_factor, |factor| factor as u16);
+            CuckooSpec::classic(self.capacity, expansion, tuning)
                 .ok_or("the redisbloom layout takes a capacity from 4 to 1073741824")?
         };
         let tables = Vec::from_iter(spec.tables().take(ROWS));

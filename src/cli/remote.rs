@@ -113,6 +113,10 @@ impl RemoteError {
         matches!(self, Self::ErrorReply { text, .. } if text.contains(fragment))
     }
 
+    pub fn is_unknown_command(&self) -> bool {
+        self.reply_contains("unknown command")
+    }
+
     pub fn from_redis(server: &str, error: &RedisError) -> Self {
         let server = server.to_string();
         match error.clone().into_server_errors().as_deref() {

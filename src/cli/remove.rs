@@ -35,6 +35,15 @@ impl Remove {
             )
             .into());
         }
+        // Without arguments, the command is refused whether the server has it or not.
+        if remote.query::<()>(&redis::cmd("CF.MDEL")).is_err_and(|error| error.is_unknown_command())
+        {
+            return Err(format!(
+                "{} does not have CF.MDEL, which is mayhold's own",
+                remote.address
+            )
+            .into());
+        }
         let command = BatchCommand {
             command: vec![b"CF.MDEL".into(), key.into()],
             validator: None,

@@ -193,7 +193,7 @@ fn the_plan_of_a_cuckoo_filter_has_the_sizes_that_the_server_reports() {
     for layout in ["native", "redisbloom"] {
         let server = Server::start(&["--bf-layout", layout]);
         let (_, plan) = run(&["plan", "--cuckoo", "--capacity", "1000", "--layout", layout]);
-        server.connect().ask("CF.RESERVE f 1000 EXPANSION 2");
+        server.connect().ask("CF.RESERVE f 1000");
         for items in [1, 5_000] {
             server.tool(&["add", "f"], numbers(0..items)).output();
             let info: HashMap<String, u64> = words("CF.INFO f").query(&mut server.redis()).unwrap();

@@ -24,7 +24,7 @@ class Blacklist:
     def rebuild(self) -> None:
         """Builds the filter under a temporary key and renames it, so that no check sees a partly loaded list."""
         with self.database:
-            # The lock keeps bans and lifts out meanwhile.
+            # The lock keeps the table from changing meanwhile.
             self.database.execute("BEGIN IMMEDIATE")
             self.server.delete(NEXT)
             # A false positive bans someone who is not on the list, so the error rate is low. It costs 26 bits per entry.
@@ -52,9 +52,9 @@ class Blacklist:
 
 
 if __name__ == "__main__":
-    url, path, action, *addresses = sys.argv[1:]
-    if action not in ("ban", "lift", "check"):
+    if sys.argv[3:4] not in (["ban"], ["lift"], ["check"]):
         sys.exit(__doc__)
+    url, path, action, *addresses = sys.argv[1:]
     # Without retries, because a delete whose reply was lost must not be sent again.
     server = redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0))
     blacklist = Blacklist(server, sqlite3.connect(path))

@@ -229,7 +229,7 @@ fn a_repair_amid_a_snapshots_changes_keeps_no_cuckoo_filter_that_lacks_older_mem
         // These make the snapshot write, and so run the observer, between the cuckoo filters.
         server.run(&format!(
             "BF.RESERVE b{key} 0.01 200000; {}",
-            add_numbers(&format!("b{key}"), 0..999)
+            add_numbers(&format!("b{key}"), 0..3_000)
         ));
     }
     server.run(
@@ -249,8 +249,7 @@ fn a_repair_amid_a_snapshots_changes_keeps_no_cuckoo_filter_that_lacks_older_mem
     });
     assert_eq!(server.run("SAVE"), "+OK");
     let files = with_changed_file(&server.disk.files_after(Crash::Kill), SNAPSHOT, |bytes| {
-        let among_changes = bytes.len() - 700_000;
-        bytes[among_changes] ^= 1;
+        bytes[server.state.store.status().snapshot_bytes as usize + 100_000] ^= 1;
     });
     let disk = SimulatedDisk::with_files(files);
     let notes = repair(disk.clone(), ".old").unwrap().notes.join("\n");

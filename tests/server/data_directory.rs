@@ -264,3 +264,40 @@ fn every_layout_and_dump_of_version_1_loads_completely() {
         }
     }
 }
+
+#[test]
+fn format_version_4_and_dumps_of_version_2_load_completely() {
+    let (server, _directory) = open_fixture("format-4");
+    let connection = &mut server.redis();
+    let dump = |name: &str| fs::read(Path::new(DATA).join("dumps-2").join(name)).unwrap();
+    cmd("RESTORE").arg("restored").arg(0).arg(dump("cuckoo")).exec(connection).unwrap();
+    let chunks =
+        [("chunked", 0), ("chunked", 1), ("chunked", 2), ("half-saved", 2), ("half-logged", 2)];
+    for (key, number) in chunks {
+        let chunk = dump(&format!("chunk-{number}"));
+        let (iterator, data) = chunk.split_first_chunk().unwrap();
+        cmd("CF.LOADCHUNK")
+            .arg(key)
+            .arg(i64::from_le_bytes(*iterator))
+            .arg(data)
+            .exec(connection)
+            .unwrap();
+    }
+    let keys: Vec<String> = cmd("KEYS").arg("*").query(connection).unwrap();
+    assert_eq!(keys.len(), 11);
+    for key in &keys {
+        let mut count_ones = |command: &str, items: std::ops::Range<u32>| {
+            let answers: Vec<bool> =
+                cmd(command).arg(key).arg(Vec::from_iter(items)).query(connection).unwrap();
+            answers.into_iter().filter(|&found| found).count()
+        };
+        // The number of false positives shows that the slots are unchanged.
+        if key.starts_with("grown") || key == "restored" {
+            assert_eq!(count_ones("CF.MEXISTS", 2_000..12_000), 636, "{key}");
+        }
+        for _ in 0..if key == "segments" { 2 } else { 1 } {
+            assert_eq!(count_ones("CF.MDEL", 0..250), 250, "{key}");
+        }
+    }
+    assert_eq!(server.connect().ask("CF.COUNT grown-saved 0"), ":19");
+}

@@ -3,7 +3,8 @@
 //! - `key`, `stored_value`, `usage`, `index`, `table`, `database`, `watchers` and `shard` hold the
 //!   data.
 //! - `guard` locks a set of shards, through `locks`, and appends the changes made under it to the
-//!   log. `long_hold` marks the shards that are not worth waiting for.
+//!   log. `charges` makes sure that those fit in memory and on disk. `long_hold` marks the shards
+//!   that are not worth waiting for.
 //! - `reader`, `writer`, `watch`, `prefetch`, `expiry`, `key_snapshot` and `replay` work through a
 //!   guard. `clock`, `access`, `encode` and `dumps` are helpers.
 //! - `claims` and `staging` serve commands that work on large values in steps.
@@ -23,6 +24,7 @@
 //! registry are leaves: no other lock is taken while one of them is held.
 
 mod access;
+mod charges;
 mod claims;
 mod clock;
 mod database;

@@ -122,12 +122,15 @@ fn every_default_round_trips_through_get_and_set() {
 
 #[test]
 fn filter_options_accept_the_same_ranges_as_the_filter() {
-    use crate::filter::{Filter, Options};
+    use crate::filter::{CuckooFilter, Filter, Options};
     let accepts = |name, text: String| {
         (Setting::find(name).unwrap().set)(&mut default_config(), &text).is_ok()
     };
     for rate in [0.0, 0.99e-20, 1e-20, 0.3, 0.999, 1.0] {
         assert_eq!(accepts("bf-error-rate", rate.to_string()), Filter::new(rate, 1).is_ok());
+    }
+    for rate in [0.0, 0.99e-15, 1e-15, 0.3, 0.999, 1.0] {
+        assert_eq!(accepts("cf-error-rate", rate.to_string()), CuckooFilter::new(rate, 1).is_ok());
     }
     for factor in [0, 32_768, 32_769] {
         let filter = Filter::with_options(Options::new(0.01, 1).expansion(factor));

@@ -8,7 +8,7 @@ use super::errors;
 use super::session::Session;
 use crate::filter::bloom::BatchBuffers;
 use crate::keyspace::{
-    AccessClock, DatabaseReader, DatabaseWriter, Entry, KeyHash, ShardGuard, WriteEffects,
+    AccessClock, Charges, DatabaseReader, DatabaseWriter, Entry, KeyHash, ShardGuard, WriteEffects,
 };
 use crate::resp::{Args, Replies, Span};
 use crate::state::{Replica, ServerState};
@@ -64,6 +64,11 @@ impl<'a, 'k> Context<'a, 'k> {
     #[inline]
     pub fn writer(&mut self) -> DatabaseWriter<'_, 'k> {
         DatabaseWriter::new(self.guard, self.session.db)
+    }
+
+    #[inline]
+    pub fn charges(&mut self) -> Charges<'_, 'k> {
+        Charges::new(self.guard)
     }
 
     /// The clock for resetting the idle time of keys, unless the client has turned that off.

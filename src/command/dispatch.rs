@@ -374,7 +374,7 @@ impl Dispatcher<'_> {
             context.begin_long_work();
         }
         if queue.size() > MAX_UNPAID_QUEUE_BYTES {
-            context.guard.prepay_records(estimate_records(queue, queued_batches)).map_err(
+            context.charges().prepay_records(estimate_records(queue, queued_batches)).map_err(
                 |error| explain_shortage(&mut context, b"", error.into()).aborting_transaction(),
             )?;
         }

@@ -7,7 +7,7 @@ use crate::memory::Shortage;
 /// Returns `error`, with its cause if it is the bare `OOM`. `key` is for the server log.
 #[cold]
 pub fn explain_shortage(context: &mut Context<'_, '_>, key: &[u8], error: Error) -> Error {
-    let shortage = context.guard.take_shortage();
+    let shortage = context.charges().take_shortage();
     if error != errors::OUT_OF_MEMORY {
         return error;
     }

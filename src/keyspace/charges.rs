@@ -11,16 +11,26 @@ const MIN_CHARGED_RECORD_BYTES: u64 = 1 << 20;
 /// What an `OOM` error calls the memory for records.
 const LOGGING: &str = "logging the change";
 
-impl ShardGuard<'_> {
+/// Reserves memory and disk room for work under a guard, and keeps the reason if there is none.
+pub struct Charges<'g, 'k> {
+    guard: &'g mut ShardGuard<'k>,
+}
+
+impl<'g, 'k> Charges<'g, 'k> {
+    #[inline]
+    pub fn new(guard: &'g mut ShardGuard<'k>) -> Self {
+        Self { guard }
+    }
+
     /// Charges for `bytes` of records, which stay in memory until the log has written them. Call
     /// before recording them.
     #[inline]
     pub fn charge_for_records(&mut self, bytes: u64) -> Result<(), Error> {
         self.require_log_or_snapshot_room(bytes)?;
-        if self.recording && bytes >= MIN_CHARGED_RECORD_BYTES {
-            let prepaid = bytes.min(self.prepaid_bytes);
+        if self.guard.recording && bytes >= MIN_CHARGED_RECORD_BYTES {
+            let prepaid = bytes.min(self.guard.prepaid_bytes);
             self.charge_until_commit(bytes - prepaid)?;
-            self.prepaid_bytes -= prepaid;
+            self.guard.prepaid_bytes -= prepaid;
         }
         Ok(())
     }
@@ -28,9 +38,9 @@ impl ShardGuard<'_> {
     /// Like [`Self::charge_for_records`], for work that can be left out. It leaves what a
     /// transaction has prepaid to the commands that need it.
     pub fn try_charge_for_optional_records(&mut self, bytes: u64) -> bool {
-        let prepaid = std::mem::take(&mut self.prepaid_bytes);
+        let prepaid = std::mem::take(&mut self.guard.prepaid_bytes);
         let fits = self.charge_for_records(bytes).is_ok();
-        self.prepaid_bytes = prepaid;
+        self.guard.prepaid_bytes = prepaid;
         fits
     }
 
@@ -38,7 +48,7 @@ impl ShardGuard<'_> {
     /// that a filter which fits can always be loaded.
     pub fn charge_for_chunk(&mut self, bytes: u64) -> Result<(), Error> {
         self.require_log_or_snapshot_room(bytes)?;
-        if self.recording {
+        if self.guard.recording {
             self.require_machine_memory(LOGGING, bytes)?;
         }
         self.charge_for_records(bytes.saturating_sub(CHUNK_BYTES as u64))
@@ -48,19 +58,19 @@ impl ShardGuard<'_> {
     /// change could not be undone, and would keep even deletes out of the log.
     #[inline]
     fn require_log_or_snapshot_room(&mut self, bytes: u64) -> Result<(), Error> {
-        let total = bytes + self.effects.records.bytes.len() as u64;
+        let total = bytes + self.guard.effects.records.bytes.len() as u64;
         if total < MIN_CHARGED_RECORD_BYTES {
             return Ok(());
         }
         // A filter may grow for the new items, but seldom by half of their records.
-        let snapshot_bytes = self.keyspace.budget.used() + bytes / 2;
+        let snapshot_bytes = self.guard.keyspace.budget.used() + bytes / 2;
         self.require_disk_room(total.min(snapshot_bytes))
     }
 
     fn require_disk_room(&mut self, bytes: u64) -> Result<(), Error> {
-        let room = self.keyspace.log.disk_room();
-        if self.recording && bytes > room {
-            self.effects.shortage = Some(Shortage::Disk { bytes, room });
+        let room = self.guard.keyspace.log.disk_room();
+        if self.guard.recording && bytes > room {
+            self.guard.effects.shortage = Some(Shortage::Disk { bytes, room });
             return Err(Error::OutOfMemory);
         }
         Ok(())
@@ -71,7 +81,7 @@ impl ShardGuard<'_> {
         // It may reserve filters of any size, so it cannot count on a snapshot to fit.
         self.require_disk_room(bytes)?;
         self.charge_for_records(bytes)?;
-        self.prepaid_bytes = bytes;
+        self.guard.prepaid_bytes = bytes;
         Ok(())
     }
 
@@ -86,7 +96,7 @@ impl ShardGuard<'_> {
     fn charge_until_commit(&mut self, bytes: u64) -> Result<(), Error> {
         if bytes > 0 {
             let charge = self.charge_temporarily(LOGGING, bytes)?;
-            self.effects.temporary_charges.push(charge);
+            self.guard.effects.temporary_charges.push(charge);
         }
         Ok(())
     }
@@ -98,13 +108,14 @@ impl ShardGuard<'_> {
         bytes: u64,
     ) -> Result<TemporaryCharge, Error> {
         self.require_machine_memory(what, bytes)?;
-        TemporaryCharge::take(&self.keyspace.budget, bytes).ok_or_else(|| self.refuse(what, bytes))
+        TemporaryCharge::take(&self.guard.keyspace.budget, bytes)
+            .ok_or_else(|| self.refuse(what, bytes))
     }
 
     /// Fails if the machine has no room for `bytes` of working memory, whatever the limits allow.
     fn require_machine_memory(&mut self, what: &'static str, bytes: u64) -> Result<(), Error> {
-        if bytes > self.keyspace.budget.machine_free() {
-            self.effects.shortage = Some(Shortage::Machine { what, bytes });
+        if bytes > self.guard.keyspace.budget.machine_free() {
+            self.guard.effects.shortage = Some(Shortage::Machine { what, bytes });
             return Err(Error::OutOfMemory);
         }
         Ok(())
@@ -112,12 +123,12 @@ impl ShardGuard<'_> {
 
     /// Returns the cause of the last `Error::OutOfMemory`, if the budget or the disk was its cause.
     pub fn take_shortage(&mut self) -> Option<Shortage> {
-        self.effects.shortage.take()
+        self.guard.effects.shortage.take()
     }
 
     /// Notes that `bytes` for `what` do not fit, and returns the error.
     pub(super) fn refuse(&mut self, what: &'static str, bytes: u64) -> Error {
-        self.effects.shortage = Some(Shortage::Memory { what, bytes });
+        self.guard.effects.shortage = Some(Shortage::Memory { what, bytes });
         Error::OutOfMemory
     }
 }

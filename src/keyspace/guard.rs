@@ -76,7 +76,7 @@ pub struct ShardGuard<'a> {
     pub(super) recording: bool,
     /// The keys whose values were created since [`Self::track_created`], under their present names.
     pub(super) created: Option<Box<KeySet>>,
-    /// What [`Self::prepay_records`] has charged, and no record has used yet.
+    /// What `Charges::prepay_records` has charged, and no record has used yet.
     pub(super) prepaid_bytes: u64,
     shards: ShardSet,
     mode: LockMode,

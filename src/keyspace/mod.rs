@@ -57,6 +57,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use parking_lot::Mutex;
 
 pub use access::AccessClock;
+pub use charges::Charges;
 pub use claims::{Claim, Claims};
 pub use clock::Clock;
 pub use encode::encode_metadata;

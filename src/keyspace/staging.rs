@@ -8,6 +8,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use super::Keyspace;
+use super::charges::Charges;
 use super::encode::encode_metadata;
 use super::guard::ShardGuard;
 use super::key::Key;
@@ -34,7 +35,7 @@ impl Reservation {
     pub fn take(guard: &mut ShardGuard<'_>, key: &[u8], memory: u64) -> Result<Self, Error> {
         let bytes = memory.saturating_add(KEY_OVERHEAD + Key::heap_cost(key));
         if !guard.keyspace.budget.try_charge(bytes) {
-            return Err(guard.refuse("the filter", bytes));
+            return Err(Charges::new(guard).refuse("the filter", bytes));
         }
         Ok(Self { budget: guard.keyspace.budget.clone(), bytes })
     }

@@ -4,6 +4,7 @@
 use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::charges::Charges;
 use super::database::Database;
 use super::encode::encode_metadata;
 use super::guard::{LazyTime, ShardGuard};
@@ -97,7 +98,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         let entry = self.charge_and_build(key, memory, deadline, build)?;
         if self.guard.recording {
             let bytes = entry.value.read().nonzero_bytes();
-            self.guard
+            Charges::new(self.guard)
                 .charge_for_records(bytes)
                 .inspect_err(|_| self.guard.keyspace.budget.release(Key::heap_cost(key)))?;
         }
@@ -156,7 +157,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             Key::heap_cost(from) + self.guard.entry(self.db, to).map_or(0, |_| Key::heap_cost(to));
         let growth = Key::heap_cost(to).saturating_sub(freed);
         if !budget.try_charge(growth) {
-            return Err(self.guard.refuse("the new key", growth));
+            return Err(Charges::new(self.guard).refuse("the new key", growth));
         }
         self.guard.move_entry((self.db, from), (self.db, to));
         budget.release(growth);
@@ -246,7 +247,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         let budget = &self.guard.keyspace.budget;
         let charged = memory.saturating_add(KEY_OVERHEAD + Key::heap_cost(key));
         if !budget.try_charge_freeing(charged, &mut self.guard.effects.garbage) {
-            return Err(self.guard.refuse("the filter", charged).into());
+            return Err(Charges::new(self.guard).refuse("the filter", charged).into());
         }
         let value = build().inspect_err(|_| budget.release(charged))?;
         let value = value.overcommitted_if(budget.overcommits());

@@ -150,7 +150,7 @@ pub fn load_chunk(
     iterator: i64,
     data: &[u8],
 ) -> Result {
-    context.guard.charge_for_chunk(data.len() as u64)?;
+    context.charges().charge_for_chunk(data.len() as u64)?;
     let loaded = context.writer().try_modify(key, |access| {
         access.value.require_type(wanted)?;
         dump::load_chunk(access.value, iterator, data, access.recorder)

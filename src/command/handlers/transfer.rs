@@ -95,7 +95,8 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
         context.writer().delete(key);
     } else {
         context.require_replica_format(payload.metadata.spec.value_type().first_format())?;
-        let _charge = context.guard.charge_temporarily(DECOMPRESSING, payload.working_memory())?;
+        let _charge =
+            context.charges().charge_temporarily(DECOMPRESSING, payload.working_memory())?;
         let build = || Ok::<_, Error>(payload.build()?);
         context.writer().put(key, payload.metadata.memory(), deadline, build)?;
     }
@@ -114,7 +115,7 @@ fn restore_in_steps(
         let reservation = Reservation::take(context.guard, key, payload.metadata.memory())?;
         Ok((
             reservation,
-            context.guard.charge_temporarily(DECOMPRESSING, payload.working_memory())?,
+            context.charges().charge_temporarily(DECOMPRESSING, payload.working_memory())?,
         ))
     })?;
     let staged = reservation.fill(steps.unlocked.session.db, payload.build()?);

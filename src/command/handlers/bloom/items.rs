@@ -145,7 +145,7 @@ fn add_items(
     items: Args<'_>,
     request: impl FnOnce() -> Result<FilterRequest>,
 ) -> Result<Option<GrowthFailure>> {
-    context.guard.charge_for_records((items.len() * size_of::<ItemHash>()) as u64)?;
+    context.charges().charge_for_records((items.len() * size_of::<ItemHash>()) as u64)?;
     begin_if_long(context, key, items.len());
     let clock = context.access_clock();
     let HandlerBuffers { answers, batch_buffers, .. } = context.buffers;

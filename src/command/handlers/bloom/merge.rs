@@ -58,7 +58,7 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         }
     }
     let union = Union::measure(spec, &bloom_filters(&guards)?)?;
-    context.guard.charge_for_records(union.bytes)?;
+    context.charges().charge_for_records(union.bytes)?;
     if exists {
         drop(guards.remove(0));
     } else {

@@ -22,7 +22,7 @@ pub fn compact(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
         }
         context.begin_long_work();
     }
-    context.guard.charge_for_records(cost.record_bytes)?;
+    context.charges().charge_for_records(cost.record_bytes)?;
     while step(context, key)? {}
     replies.ok();
     Ok(())

@@ -177,7 +177,7 @@ fn add_items(
     limit_test: LimitTest,
     spec_if_missing: impl FnOnce() -> Result<CuckooSpec>,
 ) -> Result<Vec<Refusal>> {
-    context.guard.charge_for_records(items.len() as u64 * RECORD_BYTES_PER_ADD)?;
+    context.charges().charge_for_records(items.len() as u64 * RECORD_BYTES_PER_ADD)?;
     if context.get(key).is_none() {
         create(context, key, spec_if_missing()?)?;
     }
@@ -238,10 +238,10 @@ fn delete_items(
     let filter = value.cuckoo()?;
     let (own, compaction) = (filter.cost_of_deletes(count), filter.compaction_cost_within(count));
     drop(value);
-    context.guard.charge_for_records(own.record_bytes)?;
+    context.charges().charge_for_records(own.record_bytes)?;
     // Without room to log it, a compaction is left to a later delete.
-    let compaction =
-        compaction.filter(|cost| context.guard.try_charge_for_optional_records(cost.record_bytes));
+    let compaction = compaction
+        .filter(|cost| context.charges().try_charge_for_optional_records(cost.record_bytes));
     begin_if_long(context, own.probes.saturating_add(compaction.map_or(0, |cost| cost.probes)));
     modify(context, key, items.len(), |access, removed| {
         let filter = access.value.cuckoo_mut()?;

@@ -70,10 +70,12 @@ pub fn run_script(
     let allowance = invocation.script.memory_allowance(max_bytes);
     let borrowed = invocation.short_argument_memory().saturating_sub(allowance / 2);
     let charge = (borrowed > 0)
-        .then(|| context.guard.charge_temporarily("passing the arguments", borrowed as u64).ok())
+        .then(|| {
+            context.charges().charge_temporarily("passing the arguments", borrowed as u64).ok()
+        })
         .flatten();
     // A refusal is no error, so its cause must not be reported for a later one.
-    context.guard.take_shortage();
+    context.charges().take_shortage();
     let allowance = allowance + charge.as_ref().map_or(0, |_| borrowed);
     // The script's commands change these three, and the client must not see that.
     let outer_caller = context.caller;
@@ -191,7 +193,7 @@ impl ScriptRun<'_, '_, '_> {
         if command.has(WRITE) {
             while context.guard.change_bytes() > self.allowed_change_bytes {
                 if let Err(error) = context
-                    .guard
+                    .charges()
                     .charge_for_script(CHANGE_CHARGE_BYTES as u64, self.uncharged_bytes as u64)
                 {
                     let key = command.keys(args).next().unwrap_or_default();

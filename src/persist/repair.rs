@@ -75,13 +75,13 @@ pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, E
         let is_within_snapshot = FileName::parse(&file) == Some(FileName::Snapshot) && offset > 0;
         // The values were copied later than the first changes were made. If those overwrite, they
         // undo what only the lost changes would redo.
-        if is_within_snapshot && !keys_where(&keyspace, Value::has_overwriting_records).is_empty() {
+        if is_within_snapshot && has_overwriting_records(&keyspace) {
             keyspace = unlogged_keyspace();
             offset = load_snapshot_values(disk, &keyspace)?;
             notes.extend(drop_values_that_need_changes(&keyspace));
         }
         notes.extend(describe_loss(disk, &names, &file, offset).map_err(directory_error)?);
-        if !keys_where(&keyspace, Value::has_overwriting_records).is_empty() {
+        if has_overwriting_records(&keyspace) {
             notes.push("A cuckoo filter may also hold items that were deleted. Rebuild it from your own records before you delete from it again.".into());
         }
     }
@@ -92,6 +92,12 @@ pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, E
 
 fn unlogged_keyspace() -> Keyspace {
     Keyspace::new(Arc::new(Log::new(Clock::System)), Clock::System)
+}
+
+fn has_overwriting_records(keyspace: &Keyspace) -> bool {
+    let mut found = false;
+    keyspace.for_each_entry(|entry| found |= entry.value.read().has_overwriting_records());
+    found
 }
 
 fn keys_where(keyspace: &Keyspace, test: fn(&Value) -> bool) -> Vec<(Db, Vec<u8>)> {

@@ -4,6 +4,7 @@
 //! its page walk ends, so the fewer instructions lie between two prefetches, the more overlap.
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -31,17 +32,16 @@ pub struct Probe {
     positions: [Position; 2],
 }
 
-/// Hashes `count` items, the first of which has the index `start`.
+/// Hashes the next items, as many as fit in a block. `remaining` has the indexes of those left.
 #[inline(always)]
 pub fn fill<'a>(
     block: &mut Block,
-    start: usize,
-    count: usize,
+    remaining: Range<usize>,
     items: &mut impl Iterator<Item = &'a [u8]>,
     seed: u64,
 ) {
-    block.resize(count, Probe::default());
-    for ((probe, item), bytes) in block.iter_mut().zip(start..).zip(items) {
+    block.resize(remaining.len().min(BLOCK_ITEMS), Probe::default());
+    for ((probe, item), bytes) in block.iter_mut().zip(remaining.start..).zip(items) {
         (probe.hash, probe.item) = (ItemHash::of(bytes, seed), item);
     }
 }

@@ -161,13 +161,7 @@ impl CuckooFilter {
         }
         let block = &mut Block::new();
         for start in (0..found.len()).step_by(BLOCK_ITEMS) {
-            block::fill(
-                block,
-                start,
-                BLOCK_ITEMS.min(found.len() - start),
-                &mut items,
-                self.options.seed,
-            );
+            block::fill(block, start..found.len(), &mut items, self.options.seed);
             self.find_all(block, found);
         }
     }
@@ -183,13 +177,7 @@ impl CuckooFilter {
         let mut refusals = Vec::new();
         let block = &mut Block::new();
         for start in (0..stored.len()).step_by(BLOCK_ITEMS) {
-            block::fill(
-                block,
-                start,
-                BLOCK_ITEMS.min(stored.len() - start),
-                &mut items,
-                self.options.seed,
-            );
+            block::fill(block, start..stored.len(), &mut items, self.options.seed);
             if mode == AddMode::IfAbsent {
                 self.find_all(block, stored);
                 block::drop_done(block, stored);
@@ -210,13 +198,7 @@ impl CuckooFilter {
     ) {
         let block = &mut Block::new();
         for start in (0..removed.len()).step_by(BLOCK_ITEMS) {
-            block::fill(
-                block,
-                start,
-                BLOCK_ITEMS.min(removed.len() - start),
-                &mut items,
-                self.options.seed,
-            );
+            block::fill(block, start..removed.len(), &mut items, self.options.seed);
             for table in self.tables.iter_mut().rev() {
                 block::remove_all(table, block, removed, observer);
                 if table.index > 0 {

@@ -35,7 +35,7 @@ impl Remove {
             )
             .into());
         }
-        // Without arguments, the command is refused whether the server has it or not.
+        // Without arguments this deletes nothing, and its error tells whether the command exists.
         if remote.query::<()>(&redis::cmd("CF.MDEL")).is_err_and(|error| error.is_unknown_command())
         {
             return Err(format!(

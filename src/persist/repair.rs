@@ -73,8 +73,8 @@ pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, E
     let directory_error = |error| disk.error("", error);
     if let Some((file, mut offset)) = stopped_at {
         let is_within_snapshot = FileName::parse(&file) == Some(FileName::Snapshot) && offset > 0;
-        // The values were copied later than the first changes were made. If those overwrite, they
-        // undo what only the lost changes would redo.
+        // A snapshot's values may be newer than its first changes. Applying only those changes could
+        // put old contents back in a cuckoo filter's slots, so load the values without any.
         if is_within_snapshot && has_overwriting_records(&keyspace) {
             keyspace = unlogged_keyspace();
             offset = load_snapshot_values(disk, &keyspace)?;

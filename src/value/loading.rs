@@ -24,8 +24,8 @@ pub struct DumpOrigin {
     /// A fingerprint of one filter with one set of sub-filters.
     pub fingerprint: u64,
     /// How many dumps the server had begun when the data was read. A chunk that is older than its
-    /// header may lack members. So may a cuckoo filter's that is older than the chunk before it, and
-    /// therefore each of those counts as a dump begun.
+    /// header may lack members. A cuckoo filter's chunks must also be read in order, so reading each
+    /// of them raises this count too.
     pub dumps_begun: u64,
 }
 

@@ -91,38 +91,40 @@ pub fn find_all(table: &Table, probes: &mut [Probe], found: &mut [bool]) {
     }
 }
 
-/// Stores each probe that finds a free slot in one of its own buckets, and moves the others to the
-/// front, with their evictions prefetched. Returns how many those are. With `leaves_matches`, a probe
-/// that the table already has is one of them.
+/// Stores each probe that finds a free slot in one of its own buckets. The others are deferred to the
+/// caller: they move to the front, with their evictions prefetched, and their number is returned.
+/// With `defers_matches`, so is a probe that the table already has.
 #[inline(always)]
 pub fn place_all(
     table: &mut Table,
     probes: &mut [Probe],
-    leaves_matches: bool,
+    defers_matches: bool,
     observer: &mut impl CuckooObserver,
 ) -> usize {
     locate_and_prefetch(table, probes);
     let Table { index, locator, slots, overflow, .. } = table;
     let Some(writer) = slots.writer() else { return probes.len() };
-    let mut left = 0;
+    let mut deferred = 0;
     writer.specialized(
         #[inline(always)]
         |mut writer| {
             for at in 0..probes.len() {
                 let Probe { hash, positions, .. } = probes[at];
                 prefetch_ahead(writer.reader(), probes, at);
-                let is_left = (leaves_matches
+                let is_deferred = (defers_matches
                     && matching_slot(writer.reader(), positions).is_some())
                     || (overflow.len() > 0 && overflow.copies_of(locator.identity(hash)) > 0);
-                if !is_left && let Some((slot, value)) = free_slot(writer.reader(), positions) {
+                if !is_deferred && let Some((slot, value)) = free_slot(writer.reader(), positions) {
                     writer.set(slot, value);
                     observer.slot_written(SlotWrite::new(*index, slot, value));
                 } else {
-                    probes[left] = probes[at];
-                    left += 1;
+                    probes[deferred] = probes[at];
+                    deferred += 1;
                 }
             }
-            for Position { bucket, .. } in probes[..left].iter().flat_map(|probe| probe.positions) {
+            for Position { bucket, .. } in
+                probes[..deferred].iter().flat_map(|probe| probe.positions)
+            {
                 for slot in bucket * BUCKET_SLOTS..(bucket + 1) * BUCKET_SLOTS {
                     let value = writer.reader().get(slot);
                     writer.reader().prefetch(locator.alternate(Position { bucket, value }).bucket);
@@ -130,7 +132,7 @@ pub fn place_all(
             }
         },
     );
-    left
+    deferred
 }
 
 /// Removes one copy for each probe, and sets `removed[item]` to whether the table had one.

@@ -293,7 +293,8 @@ impl CuckooFilter {
         &self.tables[self.tables.len() - 1]
     }
 
-    /// Sets `found[item]` for each probe of a block, and removes some of those that are found.
+    /// Sets `found[item]` for each probe of a block. A probe that one table has is dropped from the
+    /// block before the next table is read.
     fn find_all(&self, block: &mut Block, found: &mut [bool]) {
         // The newest table is the largest, and so the likeliest to have a member.
         for table in self.tables.iter().rev() {
@@ -323,14 +324,14 @@ impl CuckooFilter {
             let run;
             (run, probes) = probes.split_at_mut(room.min(probes.len() as u64) as usize);
             run.iter().for_each(|probe| stored[probe.item] = true);
-            let left = match target {
+            let deferred = match target {
                 // An earlier run may have put the same item in another table.
                 Some(table) if is_first_run || !checks_first => {
                     block::place_all(table, run, checks_first, observer)
                 }
                 _ => run.len(),
             };
-            for &Probe { hash, item, .. } in &run[..left] {
+            for &Probe { hash, item, .. } in &run[..deferred] {
                 stored[item] = !(checks_first && self.check_one(hash))
                     && self
                         .add_one(hash, observer)

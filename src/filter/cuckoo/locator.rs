@@ -29,9 +29,9 @@ impl Position {
 pub struct Locator {
     buckets: u64,
     last_segment_start: u64,
-    /// The least 64-bit number whose leading bits can be a fingerprint.
-    least_digits: u64,
-    unused_digits: u32,
+    /// A fingerprint is the top bits of a number that is at least this, so that it is never 0.
+    min_unshifted: u64,
+    fingerprint_shift: u32,
 }
 
 impl Locator {
@@ -39,8 +39,8 @@ impl Locator {
         Self {
             buckets: size.buckets,
             last_segment_start: size.segment(size.segments() - 1).start,
-            least_digits: 1 << (u64::BITS - size.prefix_bits),
-            unused_digits: u64::BITS - size.fingerprint_bits,
+            min_unshifted: 1 << (u64::BITS - size.prefix_bits),
+            fingerprint_shift: u64::BITS - size.fingerprint_bits,
         }
     }
 
@@ -49,8 +49,11 @@ impl Locator {
     #[inline(always)]
     pub fn identity(self, hash: ItemHash) -> Identity {
         let (low, high) = hash.halves();
-        let digits = self.least_digits + scale(high, self.least_digits.wrapping_neg());
-        Identity { bucket: scale(low, self.buckets), fingerprint: digits >> self.unused_digits }
+        let unshifted = self.min_unshifted + scale(high, self.min_unshifted.wrapping_neg());
+        Identity {
+            bucket: scale(low, self.buckets),
+            fingerprint: unshifted >> self.fingerprint_shift,
+        }
     }
 
     #[inline(always)]

@@ -11,7 +11,7 @@ use crate::memory::{MemoryAccount, OutOfMemory};
 const PREPAID_ENTRIES: usize = 8;
 /// The memory of one entry, with its share of half-empty nodes.
 pub const OVERFLOW_ENTRY_COST: u64 = 80;
-const CLASS_WORDS: usize = 8;
+const SEEN_WORDS: usize = 8;
 
 #[derive(Default)]
 pub struct Overflow {
@@ -19,9 +19,9 @@ pub struct Overflow {
     counts: BTreeMap<Identity, u64>,
     /// The sum of all counts.
     copies: u128,
-    /// A bit for each class of identities that the map has had since it was last empty. It spares
-    /// most checks the search of a small map.
-    classes: [u64; CLASS_WORDS],
+    /// A Bloom filter, with one hash, of the identities that the map has had since it was last empty.
+    /// While the map is small, most checks can then skip searching it.
+    seen: [u64; SEEN_WORDS],
 }
 
 impl Overflow {
@@ -41,8 +41,8 @@ impl Overflow {
 
     #[inline(always)]
     pub fn copies_of(&self, identity: Identity) -> u64 {
-        let (word, bit) = class_of(identity);
-        if self.classes[word] & bit == 0 {
+        let (word, bit) = seen_bit(identity);
+        if self.seen[word] & bit == 0 {
             0
         } else {
             self.counts.get(&identity).copied().unwrap_or(0)
@@ -69,7 +69,7 @@ impl Overflow {
             self.counts.remove(&identity);
             account.release(memory - self.memory());
             if self.counts.is_empty() {
-                self.classes = Default::default();
+                self.seen = Default::default();
             }
         } else {
             let needs_memory = before == 0 && self.counts.len() >= PREPAID_ENTRIES;
@@ -77,8 +77,8 @@ impl Overflow {
                 return Err(OutOfMemory);
             }
             self.counts.insert(identity, copies);
-            let (word, bit) = class_of(identity);
-            self.classes[word] |= bit;
+            let (word, bit) = seen_bit(identity);
+            self.seen[word] |= bit;
         }
         self.copies = self.copies + u128::from(copies) - u128::from(before);
         Ok(())
@@ -86,7 +86,7 @@ impl Overflow {
 }
 
 #[inline(always)]
-fn class_of(identity: Identity) -> (usize, u64) {
-    let class = identity.bucket ^ identity.fingerprint;
-    ((class / 64) as usize % CLASS_WORDS, 1 << (class % 64))
+fn seen_bit(identity: Identity) -> (usize, u64) {
+    let hash = identity.bucket ^ identity.fingerprint;
+    ((hash / 64) as usize % SEEN_WORDS, 1 << (hash % 64))
 }

@@ -137,9 +137,9 @@ impl Table {
         }
         let copies = self.overflow.copies_of(identity);
         // A last copy goes back to a slot if it can, which frees its entry in the map.
-        let has_left = copies == 2 && self.place(identity, observer);
+        let moved_to_slot = copies == 2 && self.place(identity, observer);
         copies > 0
-            && self.set_overflow(identity, copies - 1 - u64::from(has_left), observer).is_ok()
+            && self.set_overflow(identity, copies - 1 - u64::from(moved_to_slot), observer).is_ok()
     }
 
     #[inline(always)]

@@ -205,7 +205,7 @@ pub enum ValueRecord<'a> {
         start: u64,
         end: u64,
     },
-    /// The latest chunk was read at this count of [`DumpOrigin`], and no earlier one may follow.
+    /// Notes [`DumpOrigin::dumps_begun`] of the latest chunk, so that an older chunk is refused.
     ChunkReadAt {
         dumps_begun: u64,
     },

@@ -5,7 +5,7 @@ use crate::command::handlers::prelude::*;
 use crate::value::ValueType;
 use crate::value::dump::is_header;
 
-/// This much of overflow entries takes a few milliseconds to dump or to load.
+/// Overflow entries of this many bytes take a few milliseconds to dump or to load.
 const MAX_QUICK_BYTES: u64 = 512 << 10;
 
 pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {

@@ -20,6 +20,7 @@ pub use tls::{PemFile, Tls, TlsError, TlsIdentity, tls_client_config, with_tls_a
 pub use value::{ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Primary, parse_host};
 
 pub const DATABASES: usize = 16;
+pub const MAX_DATABASES: usize = 256;
 
 /// The number of a database, below [`DATABASES`].
 pub type Db = u8;

@@ -2,6 +2,7 @@
 
 use std::num::NonZero;
 
+use super::MAX_DATABASES;
 use super::options::Config;
 use super::value::{
     ByteSize, ErrorRate, MemoryLimit, OptionValue, parse_choice, parse_host, parse_in_range,
@@ -11,6 +12,8 @@ use super::value::{
 pub enum Mutability {
     /// The option can be set only at startup.
     Immutable,
+    /// The option can be set only at startup, but `CONFIG SET` accepts the value that it has.
+    Constant,
     /// The option can also be changed with `CONFIG SET`.
     Mutable,
 }
@@ -172,6 +175,8 @@ pub static SETTINGS: &[Setting] = &[
         "Password that clients must give with AUTH").secret(),
     setting!("dir" = "./data", Immutable, dir,
         "Data directory"),
+    setting!("databases" = "16", Constant, databases in 1..=MAX_DATABASES,
+        "Number of databases, up to 256"),
     setting!("maxmemory" = "80%", Mutable, maxmemory,
         "Memory limit for filters and keys: a size, a percentage of the machine's or container's memory, or 0 for no limit"),
     setting!("maxmemory-clients" = "10%", Mutable, maxmemory_clients with parse_client_memory,
@@ -250,10 +255,14 @@ pub static SETTINGS: &[Setting] = &[
         "Memory limit for a running script, from 1mb to 1gb"),
     setting!("replicaof" = "", Immutable, replicaof,
         "Host and port of the primary to replicate; use REPLICAOF to change it at run time").list(),
+    setting!("masteruser" = "", Mutable, masteruser,
+        "User as which a replica logs in to its primary, if not the default user"),
     setting!("masterauth-file" in masterauth_file sets masterauth,
         "File to read masterauth from"),
     setting!("masterauth" = "", Mutable, masterauth,
         "Password that a replica sends to its primary").secret(),
+    setting!("replica-read-only" = "yes", Mutable, replica_read_only,
+        "With no, a server that follows a Redis also takes adds to scaling Bloom filters"),
     setting!("replica-priority" = "100", Mutable, replica_priority,
         "Sentinel promotes the replica with the lowest priority; 0 means never promote this replica"),
     setting!("replica-announce-ip" = "", Mutable, replica_announce_ip with parse_host,
@@ -270,8 +279,6 @@ pub static SETTINGS: &[Setting] = &[
         "A primary refuses writes while it has fewer good replicas than this; see min-replicas-max-lag"),
     setting!("min-replicas-max-lag" = "10", Mutable, min_replicas_max_lag,
         "A replica is good if its last ack is at most this many seconds old; 0 turns min-replicas-to-write off"),
-    setting!("databases" is "16",
-        "Always 16"),
     setting!("maxmemory-policy" is "noeviction",
         "Always noeviction, because evicting a filter would cause false negatives"),
     setting!("protected-mode" is "no",

@@ -61,6 +61,11 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
                 _ if setting.mutability == Mutability::Immutable => {
                     Err("can't set immutable config".into())
                 }
+                _ if setting.mutability == Mutability::Constant
+                    && (setting.get)(config).as_bytes() != value =>
+                {
+                    Err("can't set immutable config".into())
+                }
                 _ if seen.contains(&setting.name) => Err("duplicate parameter".into()),
                 Ok(value) if value.len() <= MAX_VALUE_BYTES => (setting.set)(config, value),
                 _ => Err(format!("argument must be UTF-8 text of at most {MAX_VALUE_BYTES} bytes")),

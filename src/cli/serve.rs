@@ -12,7 +12,7 @@ use crate::server;
 pub fn run(arguments: &[String]) -> Result {
     let variables = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-    let (config, unknown_variables) = config::load(arguments, variables)?;
+    let (config, warnings) = config::load(arguments, variables)?;
 
     let (level, level_handle) = reload::Layer::new(level_filter(config.loglevel));
     // The server must keep running if the reader of its log output goes away.
@@ -25,8 +25,8 @@ pub fn run(arguments: &[String]) -> Result {
         }
     };
     tracing_subscriber::registry().with(level).with(output).init();
-    for variable in unknown_variables {
-        warn!("ignoring the variable {variable:?}, which names no option");
+    for warning in warnings {
+        warn!("{warning}");
     }
     Ok(server::run(config, move |level| drop(level_handle.reload(level_filter(level))))?)
 }

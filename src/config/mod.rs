@@ -1,8 +1,12 @@
 //! The server's options. One table defines them for the command line, the configuration file, the
 //! environment and `CONFIG`.
 
+mod apply;
+mod directive;
 mod machine;
 mod options;
+mod reader;
+mod report;
 mod rewrite;
 mod settings;
 mod sources;

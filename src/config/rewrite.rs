@@ -1,41 +1,53 @@
 //! `CONFIG REWRITE`: updates the configuration file to match the running configuration.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+use super::apply::apply;
+use super::directive::Directive;
 use super::options::Config;
+use super::reader::{Reader, lines};
 use super::settings::{SETTINGS, Setting, default_config};
-use super::sources::read_file;
 
 /// Comments, and the lines of options that have not changed, are kept as they are. A secret is
 /// written only if `CONFIG SET` changed it and no `*-file` option supplies it.
 pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
     let path = &fs::canonicalize(path)?;
+    let old_text = fs::read(path)?;
+    let mut reader = Reader::default();
+    reader.read_main_text(path, &old_text);
+    let Reader { directives, mut report, .. } = reader;
     let mut on_disk = default_config();
-    read_file(&mut on_disk, path).map_err(io::Error::other)?;
-    let is_read_from_file = |setting: &Setting| {
-        Setting::find(&format!("{}-file", setting.name))
-            .is_some_and(|file| !(file.get)(config).is_empty())
+    apply(&directives, &mut on_disk, &mut report);
+    report.finish().map_err(io::Error::other)?;
+
+    let outdated =
+        Vec::from_iter(SETTINGS.iter().filter(|setting| is_outdated(setting, config, &on_disk)));
+    let is_replaced = |directive: &&Directive| {
+        let name = directive.name.as_str();
+        outdated.iter().any(|setting| setting.name == name)
     };
-    let differs = |setting: &&Setting| {
-        (setting.get)(config) != (setting.get)(&on_disk)
-            && (!setting.is_secret
-                || (config.changed.contains(setting.name) && !is_read_from_file(setting)))
-    };
-    let outdated = Vec::from_iter(SETTINGS.iter().filter(differs));
-    let is_outdated = |line: &str| {
-        let setting = line.split_whitespace().next().and_then(Setting::find);
-        setting.is_some_and(|setting| outdated.iter().any(|other| other.name == setting.name))
-    };
-    let old_text = fs::read_to_string(path)?;
-    let kept = old_text.trim_start_matches('\u{feff}').lines().filter(|line| !is_outdated(line));
-    let mut text: String = kept.flat_map(|line| [line, "\n"]).collect();
+    let mut replaced_lines = BTreeSet::new();
+    for directive in directives.iter().filter(is_replaced) {
+        replaced_lines.extend(directive.origin.main_file_line);
+    }
+    let kept = lines(&old_text).enumerate().filter(|(index, _)| !replaced_lines.contains(index));
+    let mut text = Vec::from_iter(kept.flat_map(|(_, line)| [line, b"\n"].concat()));
     for setting in &outdated {
-        text += &format!("{} {}\n", setting.name, quote_if_needed(setting, &(setting.get)(config)));
+        let value = (setting.get)(config);
+        writeln!(text, "{} {}", setting.name, quote_if_needed(setting, &value))?;
     }
     replace_file(path, &text)
+}
+
+fn is_outdated(setting: &Setting, config: &Config, on_disk: &Config) -> bool {
+    let is_read_from_file = Setting::find(&format!("{}-file", setting.name))
+        .is_some_and(|file| !(file.get)(config).is_empty());
+    (setting.get)(config) != (setting.get)(on_disk)
+        && (!setting.is_secret || (config.changed.contains(setting.name) && !is_read_from_file))
 }
 
 fn quote_if_needed(setting: &Setting, value: &str) -> String {
@@ -50,7 +62,7 @@ fn quote_if_needed(setting: &Setting, value: &str) -> String {
 }
 
 /// Replaces the file atomically: a crash leaves either the old contents or the new.
-fn replace_file(path: &Path, text: &str) -> io::Result<()> {
+fn replace_file(path: &Path, text: &[u8]) -> io::Result<()> {
     let temporary = path.with_added_extension("tmp");
     let permissions = fs::metadata(path)?.permissions();
     let mut file = File::options()
@@ -61,7 +73,7 @@ fn replace_file(path: &Path, text: &str) -> io::Result<()> {
         .open(&temporary)?;
     let written = file
         .set_permissions(permissions)
-        .and_then(|()| file.write_all(text.as_bytes()))
+        .and_then(|()| file.write_all(text))
         .and_then(|()| file.sync_all())
         .and_then(|()| fs::rename(&temporary, path));
     written.inspect_err(|_| drop(fs::remove_file(&temporary)))?;

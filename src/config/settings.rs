@@ -34,9 +34,16 @@ pub struct Setting {
 
 impl Setting {
     pub fn find(name: &str) -> Option<&'static Self> {
-        // Redis still accepts the older names with "slave".
-        let name = name.to_ascii_lowercase().replace("slave", "replica");
+        let name = canonical_name(name);
         SETTINGS.iter().find(|setting| setting.name == name)
+    }
+
+    /// Sets the option at startup. The error names the option, and the value unless it is secret.
+    pub(super) fn assign(&self, config: &mut Config, value: &str) -> Result<(), String> {
+        (self.set)(config, value).map_err(|problem| {
+            let shown = if self.is_secret { String::new() } else { format!(" {value:?}") };
+            format!("bad value{shown} for '{}': {problem}", self.name)
+        })
     }
 
     const fn secret(self) -> Self {
@@ -46,6 +53,12 @@ impl Setting {
     const fn list(self) -> Self {
         Self { is_list: true, ..self }
     }
+}
+
+/// Returns the one name that stands for all the names of an option.
+pub(super) fn canonical_name(name: &str) -> String {
+    // Redis still accepts the older names with "slave".
+    name.to_ascii_lowercase().replace("slave", "replica")
 }
 
 /// Returns a configuration with every option at its default.

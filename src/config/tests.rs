@@ -14,8 +14,10 @@ fn load_with(
         arguments.insert(0, path.display().to_string());
     }
     let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
-    load(&arguments, variables)
-        .map_err(|error| error.to_string().replace(path.to_str().unwrap(), "FILE"))
+    let shorten = |text: String| text.replace(path.to_str().unwrap(), "FILE");
+    let (config, warnings) =
+        load(&arguments, variables).map_err(|error| shorten(error.to_string()))?;
+    Ok((config, warnings.into_iter().map(shorten).collect()))
 }
 
 fn config_get(config: &Config, name: &str) -> String {
@@ -71,8 +73,9 @@ fn kubernetes_variables_are_skipped_and_unknown_variables_are_reported() {
         ("MAYHOLD_REPLICA_ANNOUNCE_PORT", "udp://[fd00::1]:6379"),
         ("MAYHOLD_REQUIREPAS", "x"),
     ];
-    let (config, unknown) = load_with(None, &variables, &[]).unwrap();
-    assert_eq!((config.port, unknown), (6379, vec!["MAYHOLD_REQUIREPAS".to_string()]));
+    let (config, warnings) = load_with(None, &variables, &[]).unwrap();
+    let warning = "ignoring the variable \"MAYHOLD_REQUIREPAS\", which names no option";
+    assert_eq!((config.port, warnings), (6379, vec![warning.to_string()]));
 }
 
 #[test]
@@ -87,7 +90,7 @@ fn errors_say_where_the_mistake_is() {
         "FILE, line 1: 'requirepass' takes one value, not 2"
     );
     assert_eq!(error(Some(b"requirepass \"a"), &[], &[]), "FILE, line 1: unbalanced quotes");
-    assert!(error(Some(b"\xff\xfep\0"), &[], &[]).ends_with("did not contain valid UTF-8"));
+    assert!(error(Some(b"\xff\xfep\0"), &[], &[]).ends_with("it is not UTF-8 text"));
     assert_eq!(error(None, &[], &["--port"]), "command line: 'port' needs a value");
     assert_eq!(
         error(None, &[], &["-p", "1"]),
@@ -97,6 +100,31 @@ fn errors_say_where_the_mistake_is() {
         error(None, &[("MAYHOLD_MAXMEMORY", "1.5gb")], &[]),
         "MAYHOLD_MAXMEMORY: bad value \"1.5gb\" for 'maxmemory': argument must be a memory value"
     );
+}
+
+#[test]
+fn all_errors_are_reported_at_once_and_in_order() {
+    let file = b"prot 1\nsave 1\nsave 60 1\nrequirepass \"a\ndir \xe9\nbf-hash-seed sesame\n";
+    let error = load_with(Some(file), &[("MAYHOLD_PORT", "x")], &["--timeout"]).err().unwrap();
+    let expected = "the configuration has 7 errors:
+  FILE, line 1: unknown option 'prot'; mayhold --help lists them
+  FILE, line 2: bad value \"1\" for 'save': Invalid save parameters
+  FILE, line 4: unbalanced quotes
+  FILE, line 5: this line is not UTF-8 text
+  FILE, line 6: bad value for 'bf-hash-seed': argument couldn't be parsed into an integer
+  MAYHOLD_PORT: bad value \"x\" for 'port': argument couldn't be parsed into an integer
+  command line: 'timeout' needs a value";
+    assert_eq!(error, expected);
+}
+
+#[test]
+fn a_comment_in_another_encoding_is_skipped_and_survives_a_rewrite() {
+    let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    std::fs::write(&path, b"\xef\xbb\xbf# caf\xe9\r\n\"TIMEOUT\" 1\r\nport 2").unwrap();
+    let (mut config, _) = load(&[path.display().to_string()], []).unwrap();
+    config.timeout += 4;
+    rewrite(&path, &config).unwrap();
+    assert_eq!(std::fs::read(&path).unwrap(), b"# caf\xe9\nport 2\ntimeout 5\n");
 }
 
 #[test]

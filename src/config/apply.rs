@@ -1,0 +1,52 @@
+//! Gives each option the value of its last directive.
+
+use super::directive::Directive;
+use super::options::Config;
+use super::report::Report;
+use super::settings::Setting;
+use super::value::{OptionValue, SavePoint};
+
+pub fn apply(directives: &[Directive], config: &mut Config, report: &mut Report) {
+    let mut save_points = SavePoints::default();
+    for directive in directives {
+        let outcome = match Setting::find(&directive.name) {
+            Some(setting) if setting.name == "save" => {
+                setting.assign(config, &save_points.add(directive))
+            }
+            Some(setting) => {
+                directive.value(setting.is_list).and_then(|value| setting.assign(config, &value))
+            }
+            None => Err(format!(
+                "unknown option '{}'; mayhold --help lists them",
+                directive.spelling.escape_debug()
+            )),
+        };
+        if let Err(message) = outcome {
+            report.error(&directive.origin, message);
+        }
+    }
+}
+
+/// As in Redis, each `save` adds to the earlier save points from the same source, and an empty
+/// `save` clears them.
+#[derive(Default)]
+struct SavePoints {
+    source: usize,
+    text: String,
+}
+
+impl SavePoints {
+    /// Returns the save points that hold after `directive`.
+    fn add(&mut self, directive: &Directive) -> String {
+        let value = directive.values.join(" ");
+        if value.is_empty() || self.source != directive.origin.source {
+            *self = Self { source: directive.origin.source, text: String::new() };
+        }
+        let all = format!("{} {value}", self.text).trim().to_string();
+        // A bad line must not make errors of the good ones after it.
+        if Vec::<SavePoint>::parse(&all).is_ok() {
+            self.text.clone_from(&all);
+        }
+        all
+    }
+}

@@ -1,0 +1,119 @@
+//! Turns the text of files, variables and flags into one list of directives.
+
+use std::fs;
+use std::path::Path;
+
+use super::directive::{Directive, Origin};
+use super::report::Report;
+use crate::resp::split_args;
+
+/// Editors on Windows start a file with this.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+#[derive(Default)]
+pub struct Reader {
+    pub directives: Vec<Directive>,
+    pub report: Report,
+    position: usize,
+    source: usize,
+}
+
+impl Reader {
+    pub fn read_main_file(&mut self, path: &Path) {
+        self.source += 1;
+        match fs::read(path) {
+            Ok(text) => self.read_main_text(path, &text),
+            Err(error) => {
+                let origin = self.origin(format!("cannot read the configuration file {path:?}"));
+                self.report.error(&origin, error);
+            }
+        }
+    }
+
+    pub fn read_main_text(&mut self, path: &Path, text: &[u8]) {
+        self.read_lines(path, text, true);
+    }
+
+    /// Reads the one directive that a variable stands for.
+    pub fn read_variable(&mut self, variable: &str, name: &str, values: Vec<String>) {
+        self.source += 1;
+        let origin = self.origin(variable.into());
+        self.push(Directive::new(origin, name, values));
+    }
+
+    pub fn read_flags(&mut self, place: &str, flags: &[String]) {
+        self.source += 1;
+        for group in flags.chunk_by(|_, next| !next.starts_with("--")) {
+            let origin = self.origin(place.into());
+            match split_flag(group) {
+                Ok(words) => self.push_words(origin, words),
+                Err(message) => self.report.error(&origin, message),
+            }
+        }
+    }
+
+    fn read_lines(&mut self, path: &Path, text: &[u8], is_main_file: bool) {
+        // A file in UTF-16, or a data file, would otherwise give an error for each of its lines.
+        if text.contains(&0) {
+            let origin = self.origin(format!("cannot read the configuration file {path:?}"));
+            return self.report.error(&origin, "it is not UTF-8 text");
+        }
+        for (index, line) in lines(text).enumerate() {
+            if line.trim_ascii_start().starts_with(b"#") {
+                continue;
+            }
+            let origin = Origin {
+                main_file_line: is_main_file.then_some(index),
+                ..self.origin(format!("{}, line {}", path.display(), index + 1))
+            };
+            match split_words(line) {
+                Ok(words) => self.push_words(origin, words),
+                Err(message) => self.report.error(&origin, message),
+            }
+        }
+    }
+
+    fn origin(&mut self, place: String) -> Origin {
+        self.position += 1;
+        Origin { place, position: self.position, source: self.source, main_file_line: None }
+    }
+
+    fn push_words(&mut self, origin: Origin, words: Vec<String>) {
+        if let [name, values @ ..] = &words[..] {
+            self.push(Directive::new(origin, name, values.to_vec()));
+        }
+    }
+
+    fn push(&mut self, directive: Directive) {
+        self.directives.push(directive);
+    }
+}
+
+/// Returns a file's lines without their endings. They are bytes, because a comment may be in any
+/// encoding.
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    text.split_inclusive(|&byte| byte == b'\n').map(|line| {
+        let line = line.strip_suffix(b"\n").unwrap_or(line);
+        line.strip_suffix(b"\r").unwrap_or(line)
+    })
+}
+
+fn split_words(line: &[u8]) -> Result<Vec<String>, String> {
+    let mut bytes = line.to_vec();
+    let mut ranges = Vec::new();
+    split_args(&mut bytes, |range| ranges.push(range)).map_err(|_| "unbalanced quotes")?;
+    let to_text = |range| str::from_utf8(&bytes[range]).map(String::from);
+    let words: Result<_, _> = ranges.into_iter().map(to_text).collect();
+    words.map_err(|_| "this line is not UTF-8 text".into())
+}
+
+/// Returns the name and the values of one flag.
+fn split_flag(group: &[String]) -> Result<Vec<String>, String> {
+    let Some(flag) = group[0].strip_prefix("--") else {
+        return Err(format!("expected an option such as --port, found {:?}", group[0]));
+    };
+    let mut words = Vec::from_iter(flag.splitn(2, '=').map(String::from));
+    words.extend_from_slice(&group[1..]);
+    Ok(words)
+}

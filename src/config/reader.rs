@@ -1,10 +1,12 @@
 //! Turns the text of files, variables and flags into one list of directives.
 
 use std::fs;
+use std::io::{self, Read};
 use std::path::Path;
 
 use super::directive::{Directive, Origin};
 use super::report::Report;
+use super::settings::Setting;
 use crate::resp::split_args;
 
 /// Editors on Windows start a file with this.
@@ -34,6 +36,19 @@ impl Reader {
         self.read_lines(path, text, true);
     }
 
+    pub fn read_standard_input(&mut self) {
+        const NAME: &str = "standard input";
+        self.source += 1;
+        let mut text = Vec::new();
+        match io::stdin().read_to_end(&mut text) {
+            Ok(_) => self.read_lines(Path::new(NAME), &text, false),
+            Err(error) => {
+                let origin = self.origin(NAME.into());
+                self.report.error(&origin, error);
+            }
+        }
+    }
+
     /// Reads the one directive that a variable stands for.
     pub fn read_variable(&mut self, variable: &str, name: &str, values: Vec<String>) {
         self.source += 1;
@@ -43,7 +58,7 @@ impl Reader {
 
     pub fn read_flags(&mut self, place: &str, flags: &[String]) {
         self.source += 1;
-        for group in flags.chunk_by(|_, next| !next.starts_with("--")) {
+        for group in flags.chunk_by(|previous, next| continues_flag(previous, next)) {
             let origin = self.origin(place.into());
             match split_flag(group) {
                 Ok(words) => self.push_words(origin, words),
@@ -108,12 +123,25 @@ fn split_words(line: &[u8]) -> Result<Vec<String>, String> {
     words.map_err(|_| "this line is not UTF-8 text".into())
 }
 
+/// Whether the argument `next` is a value. As in Redis, a password may start with two dashes.
+fn continues_flag(previous: &str, next: &str) -> bool {
+    let Some(flag) = next.strip_prefix("--") else { return true };
+    let option = previous.strip_prefix("--").and_then(Setting::find);
+    // If an option follows, the password was a shell variable that turned out to be empty.
+    let names_option = flag.split(['=', ' ']).next().and_then(Setting::find).is_some();
+    option.is_some_and(|option| option.is_secret) && !names_option
+}
+
 /// Returns the name and the values of one flag.
 fn split_flag(group: &[String]) -> Result<Vec<String>, String> {
     let Some(flag) = group[0].strip_prefix("--") else {
         return Err(format!("expected an option such as --port, found {:?}", group[0]));
     };
     let mut words = Vec::from_iter(flag.splitn(2, '=').map(String::from));
+    // Compose files often have a flag and its value in one argument, which Redis reads as a line.
+    if flag.is_empty() || words[0].contains(char::is_whitespace) {
+        words = split_words(flag.as_bytes())?;
+    }
     words.extend_from_slice(&group[1..]);
     Ok(words)
 }

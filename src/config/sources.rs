@@ -27,6 +27,10 @@ pub fn load(
             config.file = std::path::absolute(file).ok();
             flags
         }
+        [dash, flags @ ..] if dash == "-" => {
+            reader.read_standard_input();
+            flags
+        }
         flags => flags,
     };
     read_variables(&mut reader, &variables);

@@ -128,6 +128,20 @@ fn a_comment_in_another_encoding_is_skipped_and_survives_a_rewrite() {
 }
 
 #[test]
+fn flags_take_the_forms_that_redis_takes() {
+    let flags = ["--", "--timeout 5", "--save", "--masterauth 'a =b'", "--requirepass", "--x"];
+    let (config, _) = load_with(None, &[], &flags).unwrap();
+    assert_eq!((config.timeout, config.save), (5, vec![]));
+    assert_eq!([config.masterauth, config.requirepass], ["a =b", "--x"]);
+}
+
+#[test]
+fn a_flag_is_not_taken_for_a_password_that_was_left_out() {
+    let error = load_with(None, &[], &["--requirepass", "--port=1"]).err().unwrap();
+    assert_eq!(error, "command line: 'requirepass' needs a value");
+}
+
+#[test]
 fn memory_defaults_are_percentages_of_total_memory() {
     let config = default_config();
     let total = machine::total_memory().unwrap();

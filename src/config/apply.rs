@@ -16,6 +16,7 @@ pub fn apply(directives: &[Directive], config: &mut Config, report: &mut Report)
             Some(setting) => {
                 directive.value(setting.is_list).and_then(|value| setting.assign(config, &value))
             }
+            None if directive.name == "include" => Ok(()),
             None => Err(format!(
                 "unknown option '{}'; mayhold --help lists them",
                 directive.spelling.escape_debug()

@@ -3,6 +3,7 @@
 
 mod apply;
 mod directive;
+mod include;
 mod machine;
 mod options;
 mod reader;

@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::directive::{Directive, Origin};
+use super::include;
 use super::report::Report;
 use super::settings::Setting;
 use crate::resp::split_args;
@@ -18,6 +19,8 @@ pub struct Reader {
     pub report: Report,
     position: usize,
     source: usize,
+    /// The files that are being read, from the outermost on. None of them may be included.
+    open_files: Vec<PathBuf>,
 }
 
 impl Reader {
@@ -73,6 +76,7 @@ impl Reader {
             let origin = self.origin(format!("cannot read the configuration file {path:?}"));
             return self.report.error(&origin, "it is not UTF-8 text");
         }
+        self.open_files.push(identity(path));
         for (index, line) in lines(text).enumerate() {
             if line.trim_ascii_start().starts_with(b"#") {
                 continue;
@@ -86,6 +90,7 @@ impl Reader {
                 Err(message) => self.report.error(&origin, message),
             }
         }
+        self.open_files.pop();
     }
 
     fn origin(&mut self, place: String) -> Origin {
@@ -100,7 +105,34 @@ impl Reader {
     }
 
     fn push(&mut self, directive: Directive) {
+        if directive.name == "include" {
+            self.include(&directive);
+        }
         self.directives.push(directive);
+    }
+
+    fn include(&mut self, directive: &Directive) {
+        // Redis changes its working directory as soon as it reads `dir`.
+        let dir = self.directives.iter().rfind(|earlier| earlier.name == "dir");
+        let base = dir.and_then(|dir| dir.values.first()).map_or("", String::as_str);
+        let paths = match directive.value(false).and_then(|pattern| include::expand(base, &pattern))
+        {
+            Ok(paths) => paths,
+            Err(message) => return self.report.error(&directive.origin, message),
+        };
+        for path in paths {
+            if self.open_files.contains(&identity(&path)) {
+                self.report.error(&directive.origin, format!("{path:?} would include itself"));
+                continue;
+            }
+            match fs::read(&path) {
+                Ok(text) => self.read_lines(&path, &text, false),
+                Err(error) => {
+                    self.report
+                        .error(&directive.origin, format!("cannot include {path:?}: {error}"));
+                }
+            }
+        }
     }
 }
 
@@ -112,6 +144,11 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         line.strip_suffix(b"\r").unwrap_or(line)
     })
+}
+
+/// Returns one path for all the names of a file. A pipe has no such path.
+fn identity(path: &Path) -> PathBuf {
+    fs::canonicalize(path).unwrap_or_else(|_| path.into())
 }
 
 fn split_words(line: &[u8]) -> Result<Vec<String>, String> {

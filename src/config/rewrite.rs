@@ -14,6 +14,8 @@ use super::settings::{SETTINGS, Setting, default_config};
 
 /// Comments, and the lines of options that have not changed, are kept as they are. A secret is
 /// written only if `CONFIG SET` changed it and no `*-file` option supplies it.
+///
+/// Included files are never changed. New lines go to the end, where they override those files.
 pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
     let path = &fs::canonicalize(path)?;
     let old_text = fs::read(path)?;
@@ -26,9 +28,11 @@ pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
 
     let outdated =
         Vec::from_iter(SETTINGS.iter().filter(|setting| is_outdated(setting, config, &on_disk)));
+    let has_includes = directives.iter().any(|directive| directive.name == "include");
     let is_replaced = |directive: &&Directive| {
         let name = directive.name.as_str();
-        outdated.iter().any(|setting| setting.name == name)
+        // A relative `include` starts at the `dir` before it.
+        outdated.iter().any(|setting| setting.name == name) && !(has_includes && name == "dir")
     };
     let mut replaced_lines = BTreeSet::new();
     for directive in directives.iter().filter(is_replaced) {
@@ -38,6 +42,10 @@ pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
     let mut text = Vec::from_iter(kept.flat_map(|(_, line)| [line, b"\n"].concat()));
     for setting in &outdated {
         let value = (setting.get)(config);
+        // Save points would otherwise add to those of an included file.
+        if has_includes && setting.name == "save" && !value.is_empty() {
+            writeln!(text, "save \"\"")?;
+        }
         writeln!(text, "{} {}", setting.name, quote_if_needed(setting, &value))?;
     }
     replace_file(path, &text)

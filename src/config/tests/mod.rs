@@ -1,3 +1,5 @@
+mod includes;
+
 use super::settings::default_config;
 use super::value::MemoryLimit;
 use super::*;

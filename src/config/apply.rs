@@ -2,6 +2,7 @@
 
 use super::directive::Directive;
 use super::options::Config;
+use super::redis;
 use super::report::Report;
 use super::settings::Setting;
 use super::value::{OptionValue, SavePoint};
@@ -17,6 +18,7 @@ pub fn apply(directives: &[Directive], config: &mut Config, report: &mut Report)
                 directive.value(setting.is_list).and_then(|value| setting.assign(config, &value))
             }
             None if directive.name == "include" => Ok(()),
+            None if redis::is_known(directive, directives) => Ok(()),
             None => Err(format!(
                 "unknown option '{}'; mayhold --help lists them",
                 directive.spelling.escape_debug()

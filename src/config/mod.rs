@@ -7,6 +7,7 @@ mod include;
 mod machine;
 mod options;
 mod reader;
+mod redis;
 mod report;
 mod rewrite;
 mod settings;

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::apply::apply;
 use super::options::Config;
 use super::reader::Reader;
+use super::redis;
 use super::report::Error;
 use super::settings::{Setting, default_config};
 
@@ -38,6 +39,7 @@ pub fn load(
 
     let Reader { directives, mut report, .. } = reader;
     apply(&directives, &mut config, &mut report);
+    redis::review(&directives, &config, &mut report);
     Ok((config, report.finish()?))
 }
 

@@ -1,4 +1,5 @@
 mod includes;
+mod redis;
 
 use super::settings::default_config;
 use super::value::MemoryLimit;

@@ -19,6 +19,10 @@ impl Report {
         self.warnings.push(message.into());
     }
 
+    pub fn warn_at(&mut self, origin: &Origin, message: impl fmt::Display) {
+        self.warn(format!("{}: {message}", origin.place));
+    }
+
     /// Returns the warnings, unless there are errors.
     pub fn finish(mut self) -> Result<Vec<String>, Error> {
         if self.errors.is_empty() {

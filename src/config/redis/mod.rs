@@ -2,6 +2,7 @@
 //! at startup: `CONFIG` does not know them.
 
 mod names;
+mod unsupported;
 
 use indexmap::IndexSet;
 
@@ -9,24 +10,46 @@ use super::directive::Directive;
 use super::options::Config;
 use super::report::Report;
 use super::settings::Setting;
+use unsupported::Verdict;
 
 /// Whether Redis would know `directive`, in a configuration that consists of `all`.
 pub fn is_known(directive: &Directive, _all: &[Directive]) -> bool {
     let name = directive.name.as_str();
-    names::contains(name)
+    names::contains(name) || ["rename-command", "sentinel"].contains(&name)
 }
 
 /// Reports what becomes of each of Redis's directives. `config` has all the directives applied.
-pub fn review(directives: &[Directive], _config: &Config, report: &mut Report) {
+pub fn review(directives: &[Directive], config: &Config, report: &mut Report) {
     let is_foreign = |directive: &&Directive| {
         Setting::find(&directive.name).is_none() && is_known(directive, directives)
     };
     let foreign = Vec::from_iter(directives.iter().filter(is_foreign));
     let mut passed_over = IndexSet::new();
-    for directive in &foreign {
-        match directive.value(names::takes_list(&directive.name)) {
-            Ok(_) => _ = passed_over.insert(directive.name.as_str()),
-            Err(message) => report.error(&directive.origin, message),
+    for (index, directive) in foreign.iter().enumerate() {
+        let is_overridden = foreign[index + 1..].iter().any(|later| later.name == directive.name);
+        let verdict = match directive.name.as_str() {
+            "rename-command" => Verdict::Refuse(unsupported::RENAME_COMMAND),
+            "sentinel" => Verdict::Refuse(unsupported::SENTINEL),
+            name => match directive.value(names::takes_list(name)) {
+                Ok(_) if is_overridden => continue,
+                Ok(value) => unsupported::judge(name, &value, config),
+                // A stray word may be a file or an option that was meant to count.
+                Err(message) => {
+                    report.error(&directive.origin, message);
+                    continue;
+                }
+            },
+        };
+        // No message repeats a value, which may be a password.
+        let Directive { origin, name, .. } = directive;
+        match verdict {
+            Verdict::Harmless => _ = passed_over.insert(name.as_str()),
+            Verdict::Warn(effect) => {
+                report.warn_at(origin, format!("'{name}' has no effect: {effect}"))
+            }
+            Verdict::Refuse(reason) => {
+                report.error(origin, format!("cannot honour '{name}': {reason}"))
+            }
         }
     }
     if !passed_over.is_empty() {

@@ -14,9 +14,7 @@ pub fn apply(directives: &[Directive], config: &mut Config, report: &mut Report)
             Some(setting) if setting.name == "save" => {
                 setting.assign(config, &save_points.add(directive))
             }
-            Some(setting) => {
-                directive.value(setting.is_list).and_then(|value| setting.assign(config, &value))
-            }
+            Some(setting) => assign(setting, directive, config, report),
             None if directive.name == "include" => Ok(()),
             None if redis::is_known(directive, directives) => Ok(()),
             None => Err(format!(
@@ -28,6 +26,22 @@ pub fn apply(directives: &[Directive], config: &mut Config, report: &mut Report)
             report.error(&directive.origin, message);
         }
     }
+}
+
+fn assign(
+    setting: &Setting,
+    directive: &Directive,
+    config: &mut Config,
+    report: &mut Report,
+) -> Result<(), String> {
+    let value = directive.value(setting.is_list)?;
+    let Some(substitute) = redis::substitute(setting.name, &value) else {
+        return setting.assign(config, &value);
+    };
+    if let Some(warning) = substitute.warning {
+        report.warn_at(&directive.origin, warning);
+    }
+    substitute.setting.assign(config, &substitute.value)
 }
 
 /// As in Redis, each `save` adds to the earlier save points from the same source, and an empty

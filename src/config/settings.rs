@@ -58,7 +58,15 @@ impl Setting {
 /// Returns the one name that stands for all the names of an option.
 pub(super) fn canonical_name(name: &str) -> String {
     // Redis still accepts the older names with "slave".
-    name.to_ascii_lowercase().replace("slave", "replica")
+    let name = name.to_ascii_lowercase().replace("slave", "replica");
+    // Valkey has newer names for these.
+    match name.as_str() {
+        "primaryauth" => "masterauth".into(),
+        "primaryuser" => "masteruser".into(),
+        "commandlog-execution-slower-than" => "slowlog-log-slower-than".into(),
+        "commandlog-slow-execution-max-len" => "slowlog-max-len".into(),
+        _ => name,
+    }
 }
 
 /// Returns a configuration with every option at its default.
@@ -118,7 +126,7 @@ macro_rules! setting {
     };
 }
 
-const MAX_SECONDS: u64 = i32::MAX as u64;
+pub(super) const MAX_SECONDS: u64 = i32::MAX as u64;
 
 /// A percentage gives at least this much, so that even a small container can move a filter in
 /// chunks of 16 MiB.

@@ -39,7 +39,7 @@ pub fn load(
 
     let Reader { directives, mut report, .. } = reader;
     apply(&directives, &mut config, &mut report);
-    redis::review(&directives, &config, &mut report);
+    redis::review(&directives, false, &config, &mut report);
     Ok((config, report.finish()?))
 }
 

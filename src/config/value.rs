@@ -264,13 +264,7 @@ impl BindAddress {
 
 impl OptionValue for Vec<BindAddress> {
     fn parse(text: &str) -> Result<Self, String> {
-        let addresses: Self =
-            text.split_whitespace().map(|word| BindAddress(word.into())).collect();
-        if addresses.is_empty() {
-            Err("argument must name at least one address".into())
-        } else {
-            Ok(addresses)
-        }
+        Ok(text.split_whitespace().map(|word| BindAddress(word.into())).collect())
     }
 
     fn format(&self) -> String {

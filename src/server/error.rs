@@ -9,7 +9,9 @@ use crate::persist;
 pub enum Error {
     #[error("cannot listen on {address}: {source}")]
     Listen { address: String, source: io::Error },
-    #[error("there is nothing to listen on: set port, tls-port or unixsocket")]
+    #[error(
+        "there is nothing to listen on: set port, tls-port or unixsocket, and do not leave bind empty"
+    )]
     NoListener,
     #[error(transparent)]
     Tls(#[from] TlsError),

@@ -3,8 +3,11 @@
 
 mod names;
 mod unsupported;
+mod values;
 
 use indexmap::IndexSet;
+
+pub use values::substitute;
 
 use super::directive::Directive;
 use super::options::Config;
@@ -19,7 +22,13 @@ pub fn is_known(directive: &Directive, _all: &[Directive]) -> bool {
 }
 
 /// Reports what becomes of each of Redis's directives. `config` has all the directives applied.
-pub fn review(directives: &[Directive], config: &Config, report: &mut Report) {
+/// `replaces_redis` says that the server was started in the way of Redis.
+pub fn review(
+    directives: &[Directive],
+    replaces_redis: bool,
+    config: &Config,
+    report: &mut Report,
+) {
     let is_foreign = |directive: &&Directive| {
         Setting::find(&directive.name).is_none() && is_known(directive, directives)
     };
@@ -55,5 +64,8 @@ pub fn review(directives: &[Directive], config: &Config, report: &mut Report) {
     if !passed_over.is_empty() {
         let names = Vec::from_iter(passed_over).join(", ");
         report.warn(format!("passing over options of Redis's that mean nothing here: {names}"));
+    }
+    if replaces_redis || !foreign.is_empty() {
+        values::warn_of_lua_time_limit(directives, config, report);
     }
 }

@@ -1,5 +1,6 @@
 //! Configurations that were written for Redis.
 
+use super::config_get;
 use super::load_with;
 use crate::config::Config;
 
@@ -74,4 +75,45 @@ fn an_option_that_will_be_missed_has_a_warning_of_its_own() {
         assert!(warnings(missed).starts_with(&format!("FILE, line 1: '{name}' has no effect: ")));
         assert!(warnings(harmless).starts_with("passing over"));
     }
+}
+
+#[test]
+fn values_that_redis_accepts_get_the_nearest_meaning() {
+    for (line, name, value, warning) in [
+        ("maxmemory-policy ALLKEYS-LRU", "maxmemory-policy", "noeviction", "nothing is evicted"),
+        ("proto-max-bulk-len 4gb", "proto-max-bulk-len", "2147483648", "nearest"),
+        ("client-query-buffer-limit 3g", "client-query-buffer-limit", "2147483648", "nearest"),
+        ("busy-reply-threshold 9999999999", "busy-reply-threshold", "2147483647", "nearest"),
+        ("lua-time-limit 9999999999", "lua-time-limit", "2147483647", "nearest"),
+        ("slowlog-max-len 1000000", "slowlog-max-len", "100000", "nearest"),
+        ("tcp-keepalive 86400", "tcp-keepalive", "32767", "nearest"),
+        ("tcp-keepalive 32767", "tcp-keepalive", "32767", ""),
+        ("repl-timeout 1", "repl-timeout", "2", "nearest"),
+        ("slowlog-log-slower-than -9", "slowlog-log-slower-than", "-1", ""),
+        ("log-format legacy", "log-format", "plain", ""),
+        ("log-format logfmt", "log-format", "plain", "logfmt is not supported"),
+        ("primaryauth sesame", "masterauth", "sesame", ""),
+        ("commandlog-execution-slower-than 5", "slowlog-log-slower-than", "5", ""),
+        ("bind \"\"", "bind", "", ""),
+    ] {
+        let (config, warnings) = accepted(line);
+        assert_eq!(config_get(&config, name), value, "{line}");
+        assert_eq!(warnings.len(), usize::from(!warning.is_empty()), "{line}");
+        assert!(warnings.concat().contains(warning), "{warnings:?}");
+    }
+    for line in ["maxmemory-policy allkeys-lur", "tcp-keepalive 1gb", "repl-timeout 0"] {
+        assert!(refused(line).contains("bad value"));
+    }
+}
+
+#[test]
+fn lua_time_limit_keeps_its_meaning_and_a_file_of_redis_is_told_so() {
+    let limits = |file| {
+        let (config, warnings) = accepted(file);
+        let is_told = warnings.concat().contains("is busy-reply-threshold here");
+        (config.lua_time_limit, config.busy_reply_threshold, is_told)
+    };
+    assert_eq!(limits("lua-time-limit 200"), (200, 5_000, false));
+    assert_eq!(limits("hz 10\nlua-time-limit 200"), (200, 5_000, true));
+    assert_eq!(limits("hz 10\nlua-time-limit 0"), (1_000, 0, true));
 }

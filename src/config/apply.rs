@@ -8,6 +8,8 @@ use super::settings::Setting;
 use super::value::{OptionValue, SavePoint};
 
 pub fn apply(directives: &[Directive], config: &mut Config, report: &mut Report) {
+    // As in Redis, an option overrides the module's argument wherever the two stand.
+    redis::apply_module_arguments(directives, config, report);
     let mut save_points = SavePoints::default();
     for directive in directives {
         let outcome = match Setting::find(&directive.name) {

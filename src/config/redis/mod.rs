@@ -1,12 +1,14 @@
 //! The parts of a Redis or Valkey configuration that are not options of mayhold's. They count only
 //! at startup: `CONFIG` does not know them.
 
+mod modules;
 mod names;
 mod unsupported;
 mod values;
 
 use indexmap::IndexSet;
 
+pub use modules::apply_module_arguments;
 pub use values::substitute;
 
 use super::directive::Directive;
@@ -16,9 +18,12 @@ use super::settings::Setting;
 use unsupported::Verdict;
 
 /// Whether Redis would know `directive`, in a configuration that consists of `all`.
-pub fn is_known(directive: &Directive, _all: &[Directive]) -> bool {
+pub fn is_known(directive: &Directive, all: &[Directive]) -> bool {
     let name = directive.name.as_str();
-    names::contains(name) || ["rename-command", "sentinel"].contains(&name)
+    names::contains(name)
+        || ["rename-command", "sentinel"].contains(&name)
+        || name == "loadmodule"
+        || modules::is_module_option(name, all)
 }
 
 /// Reports what becomes of each of Redis's directives. `config` has all the directives applied.
@@ -37,6 +42,7 @@ pub fn review(
     for (index, directive) in foreign.iter().enumerate() {
         let is_overridden = foreign[index + 1..].iter().any(|later| later.name == directive.name);
         let verdict = match directive.name.as_str() {
+            "loadmodule" => continue,
             "rename-command" => Verdict::Refuse(unsupported::RENAME_COMMAND),
             "sentinel" => Verdict::Refuse(unsupported::SENTINEL),
             name => match directive.value(names::takes_list(name)) {
@@ -65,6 +71,7 @@ pub fn review(
         let names = Vec::from_iter(passed_over).join(", ");
         report.warn(format!("passing over options of Redis's that mean nothing here: {names}"));
     }
+    modules::warn_of_other_modules(directives, report);
     if replaces_redis || !foreign.is_empty() {
         values::warn_of_lua_time_limit(directives, config, report);
     }

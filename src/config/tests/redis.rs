@@ -117,3 +117,29 @@ fn lua_time_limit_keeps_its_meaning_and_a_file_of_redis_is_told_so() {
     assert_eq!(limits("hz 10\nlua-time-limit 200"), (200, 5_000, true));
     assert_eq!(limits("hz 10\nlua-time-limit 0"), (1_000, 0, true));
 }
+
+#[test]
+fn redisblooms_arguments_set_options_that_the_file_does_not() {
+    let module =
+        "loadmodule /lib/redisbloom.so error_rate 0.001 INITIAL_SIZE 400 CF_MAX_EXPANSIONS 5";
+    let (config, warnings) = accepted(&format!("bf-initial-size 7\n{module}"));
+    let options = (config.bf_error_rate.0, config.bf_initial_size, config.cf_max_expansions);
+    assert_eq!((options, warnings), ((0.001, 7, 5), vec![]));
+    let expected = r#"the configuration has 3 errors:
+  FILE, line 1: RedisBloom has no argument "RATE"; it has ERROR_RATE, INITIAL_SIZE, CF_MAX_EXPANSIONS
+  FILE, line 1: bad value "x" for 'bf-initial-size': argument couldn't be parsed into an integer
+  FILE, line 1: RedisBloom's ERROR_RATE needs a value"#;
+    assert_eq!(refused("loadmodule rebloom.so RATE 1 INITIAL_SIZE x ERROR_RATE"), expected);
+}
+
+#[test]
+fn other_modules_are_named_and_their_options_are_passed_over() {
+    let modules = "loadmodule /redisbloom/rejson.so ERROR_RATE 0.2\nloadmodule other.so";
+    let (config, warnings) = accepted(&format!("other.size 1 2\nsearch-timeout 5\n{modules}"));
+    assert_eq!(config.bf_error_rate.0, 0.01);
+    assert!(warnings[0].ends_with("here: other.size, search-timeout"), "{warnings:?}");
+    assert!(warnings[1].ends_with("unknown: rejson.so, other.so"), "{warnings:?}");
+    for line in ["bf.error-rate 0.1", "ts-port 1"] {
+        assert!(refused(line).contains("unknown option"));
+    }
+}

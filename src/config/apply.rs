@@ -28,6 +28,7 @@ pub fn apply(directives: &[Directive], config: &mut Config, report: &mut Report)
             report.error(&directive.origin, message);
         }
     }
+    redis::apply_default_user(directives, config);
 }
 
 fn assign(

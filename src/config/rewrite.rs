@@ -10,6 +10,7 @@ use super::apply::apply;
 use super::directive::Directive;
 use super::options::Config;
 use super::reader::{Reader, lines};
+use super::redis::sets_default_password;
 use super::settings::{SETTINGS, Setting, default_config};
 
 /// Comments, and the lines of options that have not changed, are kept as they are. A secret is
@@ -30,12 +31,19 @@ pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
         Vec::from_iter(SETTINGS.iter().filter(|setting| is_outdated(setting, config, &on_disk)));
     let has_includes = directives.iter().any(|directive| directive.name == "include");
     let is_replaced = |directive: &&Directive| {
-        let name = directive.name.as_str();
+        let name = if sets_default_password(directive) { "requirepass" } else { &directive.name };
         // A relative `include` starts at the `dir` before it.
         outdated.iter().any(|setting| setting.name == name) && !(has_includes && name == "dir")
     };
     let mut replaced_lines = BTreeSet::new();
     for directive in directives.iter().filter(is_replaced) {
+        // No later line overrides a user's password, so the next start would refuse the file.
+        if directive.origin.main_file_line.is_none() && sets_default_password(directive) {
+            let place = &directive.origin.place;
+            return Err(io::Error::other(format!(
+                "{place} has the old password; remove that line"
+            )));
+        }
         replaced_lines.extend(directive.origin.main_file_line);
     }
     let kept = lines(&old_text).enumerate().filter(|(index, _)| !replaced_lines.contains(index));

@@ -4,11 +4,13 @@
 mod modules;
 mod names;
 mod unsupported;
+mod users;
 mod values;
 
 use indexmap::IndexSet;
 
 pub use modules::apply_module_arguments;
+pub use users::{apply_default_user, sets_default_password};
 pub use values::substitute;
 
 use super::directive::Directive;
@@ -24,6 +26,7 @@ pub fn is_known(directive: &Directive, all: &[Directive]) -> bool {
         || ["rename-command", "sentinel"].contains(&name)
         || name == "loadmodule"
         || modules::is_module_option(name, all)
+        || name == "user"
 }
 
 /// Reports what becomes of each of Redis's directives. `config` has all the directives applied.
@@ -43,6 +46,10 @@ pub fn review(
         let is_overridden = foreign[index + 1..].iter().any(|later| later.name == directive.name);
         let verdict = match directive.name.as_str() {
             "loadmodule" => continue,
+            "user" => match users::check(directive, config) {
+                Ok(()) => continue,
+                Err(reason) => Verdict::Refuse(reason),
+            },
             "rename-command" => Verdict::Refuse(unsupported::RENAME_COMMAND),
             "sentinel" => Verdict::Refuse(unsupported::SENTINEL),
             name => match directive.value(names::takes_list(name)) {

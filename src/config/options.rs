@@ -29,6 +29,10 @@ pub struct Config {
     pub metrics_port: u16,
     pub requirepass_file: String,
     pub dir: PathBuf,
+    /// The names, within `dir`, of Redis's files. An empty `dbfilename` names no file.
+    pub dbfilename: String,
+    pub appenddirname: String,
+    pub appendfilename: String,
     pub databases: usize,
     pub requirepass: String,
     pub maxmemory: MemoryLimit,

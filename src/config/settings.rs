@@ -159,6 +159,17 @@ fn read_password(path: &str) -> Result<String, String> {
     }
 }
 
+fn parse_file_name(text: &str) -> Result<String, String> {
+    if text.contains(['/', '\\']) || [".", ".."].contains(&text) {
+        return Err("argument must be a name within dir, not a path".into());
+    }
+    Ok(text.into())
+}
+
+fn parse_required_file_name(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("argument must not be empty".into()) } else { parse_file_name(text) }
+}
+
 fn parse_threads(text: &str) -> Result<usize, String> {
     match text {
         "auto" => Ok(std::thread::available_parallelism().map_or(1, NonZero::get)),
@@ -196,6 +207,12 @@ pub static SETTINGS: &[Setting] = &[
         "Password that clients must give with AUTH").secret(),
     setting!("dir" = "./data", Immutable, dir,
         "Data directory"),
+    setting!("dbfilename" = "dump.rdb", Immutable, dbfilename with parse_file_name,
+        "Name of Redis's RDB file in dir, which a first start imports"),
+    setting!("appenddirname" = "appendonlydir", Immutable, appenddirname with parse_required_file_name,
+        "Name of Redis's AOF directory in dir, which a first start imports"),
+    setting!("appendfilename" = "appendonly.aof", Immutable, appendfilename with parse_required_file_name,
+        "Base name of Redis's AOF files, which a first start imports"),
     setting!("databases" = "16", Constant, databases in 1..=MAX_DATABASES,
         "Number of databases, up to 256"),
     setting!("maxmemory" = "80%", Mutable, maxmemory,

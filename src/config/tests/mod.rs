@@ -145,6 +145,17 @@ fn a_flag_is_not_taken_for_a_password_that_was_left_out() {
 }
 
 #[test]
+fn the_names_of_redis_files_are_not_paths() {
+    let names = |config: Config| [config.dbfilename, config.appenddirname, config.appendfilename];
+    assert_eq!(names(default_config()), ["dump.rdb", "appendonlydir", "appendonly.aof"]);
+    let file = b"dbfilename \"\"\nappenddirname aof\nappendfilename \"a.aof\"";
+    assert_eq!(names(load_with(Some(file), &[], &[]).unwrap().0), ["", "aof", "a.aof"]);
+    for flag in ["--dbfilename=a/b", "--appenddirname=..", "--appendfilename="] {
+        assert!(load_with(None, &[], &[flag]).err().unwrap().contains("bad value"), "{flag}");
+    }
+}
+
+#[test]
 fn memory_defaults_are_percentages_of_total_memory() {
     let config = default_config();
     let total = machine::total_memory().unwrap();

@@ -35,6 +35,7 @@ pub struct Config {
     pub appendfilename: String,
     pub databases: usize,
     pub requirepass: String,
+    pub protected_mode: bool,
     pub maxmemory: MemoryLimit,
     pub maxmemory_clients: MemoryLimit,
     pub maxclients: usize,

@@ -205,6 +205,8 @@ pub static SETTINGS: &[Setting] = &[
         "File to read requirepass from"),
     setting!("requirepass" = "", Mutable, requirepass,
         "Password that clients must give with AUTH").secret(),
+    setting!("protected-mode" = "no", Mutable, protected_mode,
+        "Whether only loopback and the Unix socket may connect while there is no password"),
     setting!("dir" = "./data", Immutable, dir,
         "Data directory"),
     setting!("dbfilename" = "dump.rdb", Immutable, dbfilename with parse_file_name,
@@ -319,6 +321,4 @@ pub static SETTINGS: &[Setting] = &[
         "A replica is good if its last ack is at most this many seconds old; 0 turns min-replicas-to-write off"),
     setting!("maxmemory-policy" is "noeviction",
         "Always noeviction, because evicting a filter would cause false negatives"),
-    setting!("protected-mode" is "no",
-        "Always no; use bind and requirepass"),
 ];

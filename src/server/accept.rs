@@ -4,11 +4,14 @@ use std::future::ready;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
@@ -22,6 +25,19 @@ use crate::state::{ClientAddress, Peer};
 
 /// An accept that fails because no file descriptor is free would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// A client that is turned away gets this long for its TLS handshake.
+const DENIED_HANDSHAKE: Duration = Duration::from_secs(2);
+
+const OVER_LIMIT: &[u8] = b"-ERR max number of clients reached\r\n";
+/// Clients go by the code and by the first words, which are Redis's.
+const DENIED: &[u8] =
+    b"-DENIED Redis is running in protected mode: this mayhold has no password, so it \
+    serves only its own machine. From there, set requirepass, or set protected-mode to no if the \
+    network is safe.\r\n";
+
+/// Counts the sockets that stay open only to deliver a refusal. More of them would use up the file
+/// descriptors that the log and snapshots need.
+static LINGERING: Semaphore = Semaphore::const_new(8);
 
 pub async fn run(listener: Listener, server: Arc<Server>, workers: Arc<Workers>) {
     let mut was_failing = false;
@@ -70,10 +86,14 @@ fn accept_tcp(
     }
     let remote = ClientAddress::Tcp(stream.peer_addr()?);
     let local = ClientAddress::Tcp(stream.local_addr()?);
+    if is_protected(server) && !remote.is_local() {
+        server.state.clients.rejected.fetch_add(1, Relaxed);
+        return deny(stream, tls);
+    }
     let Some(connection) = register(server, Peer { remote, local, descriptor: stream.as_raw_fd() })
     else {
         // Under TLS the error reply would need a handshake first, so the connection is only closed.
-        return if tls.is_some() { Ok(()) } else { reject_over_limit(stream) };
+        return if tls.is_some() { Ok(()) } else { reject(stream, OVER_LIMIT) };
     };
     let (client, stream) = (connection.client(), MovableSocket::new(stream));
     match tls {
@@ -96,15 +116,33 @@ fn accept_unix(
 ) -> io::Result<()> {
     let address = ClientAddress::Unix(file.0.clone());
     let peer = Peer { remote: address.clone(), local: address, descriptor: stream.as_raw_fd() };
-    let Some(connection) = register(server, peer) else { return reject_over_limit(stream) };
+    let Some(connection) = register(server, peer) else { return reject(stream, OVER_LIMIT) };
     workers.spawn(connection.client(), connection.serve(ready(Ok(MovableSocket::new(stream)))));
     Ok(())
 }
 
-fn reject_over_limit(stream: impl Stream + AsFd + Send + 'static) -> io::Result<()> {
-    // More lingering sockets would use up the file descriptors that the log and snapshots need.
-    static LINGERING: Semaphore = Semaphore::const_new(8);
-    SockRef::from(&stream).send(b"-ERR max number of clients reached\r\n")?;
+fn is_protected(server: &Server) -> bool {
+    let config = server.state.config();
+    config.protected_mode && config.requirepass.is_empty()
+}
+
+fn deny(stream: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<()> {
+    let Some(tls) = tls else { return reject(stream, DENIED) };
+    if let Ok(permit) = LINGERING.try_acquire() {
+        tokio::spawn(async move {
+            if let Ok(Ok(mut stream)) = timeout(DENIED_HANDSHAKE, tls.accept(stream)).await
+                && stream.write_all(DENIED).await.is_ok()
+            {
+                linger(stream).await;
+            }
+            drop(permit);
+        });
+    }
+    Ok(())
+}
+
+fn reject(stream: impl Stream + AsFd + Send + 'static, reply: &[u8]) -> io::Result<()> {
+    SockRef::from(&stream).send(reply)?;
     if let Ok(permit) = LINGERING.try_acquire() {
         tokio::spawn(async move {
             linger(stream).await;

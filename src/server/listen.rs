@@ -140,6 +140,7 @@ pub fn warn_if_exposed(listeners: &[Listener], config: &Config) {
         Listener::Tcp(_, address, _) => !address.ip().is_loopback(),
     };
     if config.requirepass.is_empty()
+        && !config.protected_mode
         && let Some(listener) = listeners.iter().find(is_open)
     {
         warn!(

@@ -10,6 +10,7 @@ use nix::sys::signal::Signal;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
+use crate::redis_configuration::{connect_from, outer_address};
 use crate::support::{Server, encode, free_port, mayhold, run, wait_until};
 
 /// A certificate authority, and a certificate for 127.0.0.1 that it has signed.
@@ -93,6 +94,23 @@ fn the_subcommands_speak_tls() {
     }
     let mut client = server.connect();
     assert_eq!([client.ask("SELECT 1"), client.ask("BF.EXISTS f 199999")], ["+OK", ":1"]);
+}
+
+#[test]
+fn protected_mode_tells_an_outsider_over_tls_too() {
+    use rustls::pki_types::{CertificateDer, pem::PemObject};
+    let Some(source) = outer_address() else { return eprintln!("skipped: only loopback exists") };
+    let files = Certificates::new();
+    let (_server, port) = files.server(&["--protected-mode", "yes", "--tls-auth-clients", "no"]);
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(files.path("ca")).unwrap()).unwrap();
+    #[expect(deprecated, reason = "ring is the only provider in this build")]
+    let client =
+        rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let client = rustls::ClientConnection::new(client.into(), "127.0.0.1".try_into().unwrap());
+    let stream = rustls::StreamOwned::new(client.unwrap(), connect_from(source, port));
+    let reply = std::io::read_to_string(stream).unwrap();
+    assert!(reply.starts_with("-DENIED "), "{reply}");
 }
 
 #[test]

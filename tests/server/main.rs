@@ -13,6 +13,7 @@ mod lists;
 mod logins;
 mod metrics;
 mod proxy;
+mod redis_configuration;
 mod replay;
 mod replicas;
 mod resident;

@@ -1,0 +1,79 @@
+//! Starting with a file, a command line or an environment that was meant for Redis.
+
+use std::fs;
+use std::io::BufReader;
+use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+use tempfile::TempDir;
+
+use crate::support::{Client, Server, run};
+
+/// Returns an address of this machine that is not a loopback address. A machine without one cannot
+/// play an outsider.
+pub fn outer_address() -> Option<IpAddr> {
+    let interfaces = nix::ifaddrs::getifaddrs().unwrap();
+    let mut addresses = interfaces.filter_map(|one| Some(one.address?.as_sockaddr_in()?.ip()));
+    addresses.find(|address| !address.is_loopback()).map(IpAddr::from)
+}
+
+/// Connects to a loopback port from `source`, so the server sees another machine.
+pub fn connect_from(source: IpAddr, port: u16) -> TcpStream {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::new(source, 0).into()).unwrap();
+    socket.connect(&SocketAddr::from(([127, 0, 0, 1], port)).into()).unwrap();
+    socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    socket.into()
+}
+
+#[test]
+fn protected_mode_turns_outsiders_away_while_there_is_no_password() {
+    let Some(source) = outer_address() else { return eprintln!("skipped: only loopback exists") };
+    let server = Server::start(&["--protected-mode", "yes"]);
+    let outsider = || Client(BufReader::new(connect_from(source, server.port)));
+    let mut denied = outsider();
+    assert!(denied.ask("BF.ADD f a").starts_with("-DENIED Redis is running in protected mode"));
+    denied.expect_last("");
+    assert_eq!(server.info("rejected_connections"), 1);
+
+    let mut local = server.connect();
+    assert_eq!([local.ask("EXISTS f"), local.ask("CONFIG SET requirepass x")], [":0", "+OK"]);
+    assert_eq!(outsider().ask("AUTH x"), "+OK");
+    assert_eq!(local.ask("CONFIG SET requirepass '' protected-mode no"), "+OK");
+    assert_eq!(outsider().ask("PING"), "+PONG");
+}
+
+#[test]
+fn a_file_for_redis_starts_the_server_and_survives_a_rewrite() {
+    let directory = TempDir::new().unwrap();
+    let file = directory.path().join("redis.conf");
+    let text = format!(
+        "\u{feff}bind 127.0.0.1 -::1\r\nprotected-mode yes\r\ndaemonize yes\r\nhz 10\r\n\
+         rdbcompression yes\r\nmaxmemory-policy allkeys-lru\r\ndir {:?}\r\n\
+         loadmodule /none/redisbloom.so INITIAL_SIZE 400\r\nuser default on >sesame ~* +@all\r\n",
+        directory.path()
+    );
+    fs::write(&file, text).unwrap();
+    for round in 0..2 {
+        let server = Server::start_with(|command| _ = command.arg(&file));
+        let mut client = server.connect();
+        assert_eq!(client.ask("PING"), "-NOAUTH Authentication required.");
+        let commands = ["AUTH sesame", "CONFIG REWRITE", &format!("BF.ADD f{round} a")];
+        assert_eq!(commands.map(|command| client.ask(command)), ["+OK", "+OK", ":1"]);
+        client.send(format!("BF.INFO f{round} CAPACITY\r\n"));
+        client.expect("*1\r\n:400\r\n");
+        assert!(client.ask("CONFIG SET maxmemory-policy allkeys-lru").starts_with("-ERR"));
+        for warning in ["here: hz, rdbcompression", "nothing is evicted", "in the foreground"] {
+            assert_eq!(server.log().matches(warning).count(), 1, "{}", server.log());
+        }
+    }
+}
+
+#[test]
+fn a_start_that_is_refused_lists_every_reason() {
+    let (succeeded, output) = run(&["--cluster-enabled", "yes", "--prot", "1", "--hz", "10"]);
+    let lines = Vec::from_iter(output.lines());
+    assert!(!succeeded && lines.len() == 3, "{output}");
+    assert!(lines[1].contains("'cluster-enabled'") && lines[2].contains("'prot'"), "{output}");
+}

@@ -1,7 +1,8 @@
 //! The struct that holds the value of every option.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::value::{
     BindAddress, ByteSize, ClientAuth, DebugAccess, ErrorRate, Fsync, Layout, LogFormat, LogLevel,
@@ -67,6 +68,7 @@ pub struct Config {
     pub stop_writes_on_bgsave_error: bool,
     pub enable_debug_command: DebugAccess,
     pub log_format: LogFormat,
+    pub logfile: String,
     pub slowlog_log_slower_than: i64,
     pub slowlog_max_len: usize,
     pub enable_scripts: bool,
@@ -87,4 +89,15 @@ pub struct Config {
     pub repl_timeout: u64,
     pub min_replicas_to_write: usize,
     pub min_replicas_max_lag: u64,
+}
+
+impl Config {
+    /// Returns where a file that the server writes belongs. As in Redis, a relative path starts at
+    /// `dir`, which is created if need be.
+    pub fn output_path(&self, path: &str) -> io::Result<PathBuf> {
+        if Path::new(path).is_relative() {
+            fs::create_dir_all(&self.dir)?;
+        }
+        Ok(self.dir.join(path))
+    }
 }

@@ -233,6 +233,8 @@ pub static SETTINGS: &[Setting] = &[
         "Verbosity of the server log: debug, verbose, notice, warning or nothing"),
     setting!("log-format" = "plain", Immutable, log_format,
         "Format of the server log: plain, or json for one object per line"),
+    setting!("logfile" = "", Immutable, logfile,
+        "File to which the server log is appended, in place of standard output"),
     setting!("slowlog-log-slower-than" = "10000", Mutable, slowlog_log_slower_than in -1..=i64::MAX,
         "Commands that take at least this many microseconds go into the slow log; -1 turns it off"),
     setting!("slowlog-max-len" = "128", Mutable, slowlog_max_len in 0..=100_000,

@@ -3,12 +3,15 @@
 use std::fs;
 use std::io::BufReader;
 use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::path::Path;
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
 use crate::support::{Client, Server, run};
+use crate::support::{free_port, mayhold, wait_until};
 
 /// Returns an address of this machine that is not a loopback address. A machine without one cannot
 /// play an outsider.
@@ -76,4 +79,61 @@ fn a_start_that_is_refused_lists_every_reason() {
     let lines = Vec::from_iter(output.lines());
     assert!(!succeeded && lines.len() == 3, "{output}");
     assert!(lines[1].contains("'cluster-enabled'") && lines[2].contains("'prot'"), "{output}");
+}
+
+/// A server whose log goes to `server.log` in its directory. It is killed when this is dropped.
+struct Logging(Child);
+
+impl Logging {
+    fn start(directory: &Path) -> Self {
+        loop {
+            let mut command = mayhold();
+            command.args(["--logfile", "server.log", "--port", &free_port().to_string()]);
+            command.arg("--dir").arg(directory).stdout(Stdio::piped()).stderr(Stdio::null());
+            let mut server = Self(command.spawn().unwrap());
+            let is_ready = || read(&directory.join("server.log")).contains("Ready to accept");
+            wait_until(|| is_ready() || server.0.try_wait().unwrap().is_some());
+            if is_ready() {
+                return server;
+            }
+            // Another test may have taken the port meanwhile.
+            assert!(read(&directory.join("server.log")).contains("cannot listen"));
+        }
+    }
+}
+
+impl Drop for Logging {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn read(path: &Path) -> String {
+    fs::read_to_string(path).unwrap_or_default()
+}
+
+#[test]
+fn the_logfile_lies_in_dir_and_can_be_rotated() {
+    let parent = TempDir::new().unwrap();
+    let directory = parent.path().join("new");
+    let mut server = Logging::start(&directory);
+    fs::rename(directory.join("server.log"), directory.join("old.log")).unwrap();
+    crate::support::send_signal(&server.0, nix::sys::signal::Signal::SIGTERM);
+    assert_eq!(std::io::read_to_string(server.0.stdout.take().unwrap()).unwrap(), "");
+    assert!(read(&directory.join("server.log")).contains("shutting down"));
+    assert!(!read(&directory.join("old.log")).contains("shutting down"));
+}
+
+#[test]
+fn a_failed_start_is_appended_to_the_logfile_and_a_bad_logfile_fails_the_start() {
+    let directory = TempDir::new().unwrap();
+    let file = directory.path().join("server.log");
+    fs::write(&file, "earlier\n").unwrap();
+    let (_, output) = run(&["--port", "0", "--logfile", file.to_str().unwrap()]);
+    assert!(output.contains("nothing to listen on"), "{output}");
+    assert!(read(&file).starts_with("earlier\n") && read(&file).contains("nothing to listen on"));
+    let (succeeded, output) =
+        run(&["--port", "0", "--logfile", &format!("{}/log", file.display())]);
+    assert!(!succeeded && output.contains("cannot open the logfile"), "{output}");
 }

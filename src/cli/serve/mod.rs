@@ -1,0 +1,39 @@
+//! `mayhold [FILE.conf] [--option value]...`
+
+mod server_log;
+
+use tracing::{error, warn};
+
+use super::Result;
+use crate::config::{self, SETTINGS};
+use crate::server;
+
+pub fn run(arguments: &[String]) -> Result {
+    let variables = std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+    let (config, warnings) = config::load(arguments, variables)?;
+
+    let set_log_level = server_log::start(&config)?;
+    for warning in warnings {
+        warn!("{warning}");
+    }
+    let has_logfile = !config.logfile.is_empty();
+    server::run(config, set_log_level).map_err(|error| {
+        let message = error.to_string();
+        // The caller prints it on standard error, which nobody may be reading.
+        if has_logfile {
+            error!("{message}");
+        }
+        message.into()
+    })
+}
+
+pub fn options_help() -> String {
+    let describe = |setting: &config::Setting| {
+        format!("  --{} {:?}\n          {}\n", setting.name, setting.default, setting.help)
+    };
+    let options: String = SETTINGS.iter().map(describe).collect();
+    format!(
+        "Server options, with their defaults. Each is also a line in FILE.conf, and a variable such as MAYHOLD_IO_THREADS:\n{options}"
+    )
+}

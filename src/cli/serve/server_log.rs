@@ -1,0 +1,86 @@
+//! The server log: its level, its format, and where it goes.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tracing::error;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{fmt, reload};
+
+use crate::config::{Config, LogFormat, LogLevel};
+
+/// Returns a function that changes the level.
+pub fn start(config: &Config) -> Result<impl Fn(LogLevel) + Send + Sync + use<>, String> {
+    let (level, level_handle) = reload::Layer::new(level_filter(config.loglevel));
+    // The server must keep running if the reader of its log output goes away.
+    let output = fmt::layer()
+        .with_target(false)
+        .log_internal_errors(false)
+        .with_writer(destination(config)?);
+    let output = match config.log_format {
+        LogFormat::Plain => output.boxed(),
+        LogFormat::Json => output.json().flatten_event(true).boxed(),
+    };
+    if config.log_format == LogFormat::Json || !config.logfile.is_empty() {
+        std::panic::set_hook(Box::new(|panic| error!("{panic}")));
+    }
+    tracing_subscriber::registry().with(level).with(output).init();
+    Ok(move |level| drop(level_handle.reload(level_filter(level))))
+}
+
+fn destination(config: &Config) -> Result<BoxMakeWriter, String> {
+    if config.logfile.is_empty() {
+        return Ok(BoxMakeWriter::new(io::stdout));
+    }
+    let file = config.output_path(&config.logfile).and_then(LogFile::open).map_err(|error| {
+        format!(
+            "cannot open the logfile {:?}: {error}. With --logfile \"\" the server log goes to standard output",
+            config.logfile
+        )
+    })?;
+    // Someone who expects a daemon would otherwise wait before a silent terminal.
+    if io::stderr().is_terminal() {
+        eprintln!("mayhold runs in the foreground, and logs to {}", file.path.display());
+    }
+    Ok(BoxMakeWriter::new(move || file.reopen()))
+}
+
+/// As in Redis, the file is opened for each message, so that logrotate needs to send no signal.
+struct LogFile {
+    path: PathBuf,
+    /// Takes the message if the file cannot be opened, as when no file descriptor is free.
+    last_opened: Mutex<Arc<File>>,
+}
+
+impl LogFile {
+    fn open(path: PathBuf) -> io::Result<Self> {
+        Ok(Self { last_opened: Mutex::new(open_to_append(&path)?), path })
+    }
+
+    fn reopen(&self) -> Arc<File> {
+        let mut last_opened = self.last_opened.lock();
+        if let Ok(file) = open_to_append(&self.path) {
+            *last_opened = file;
+        }
+        last_opened.clone()
+    }
+}
+
+fn open_to_append(path: &Path) -> io::Result<Arc<File>> {
+    File::options().append(true).create(true).open(path).map(Arc::new)
+}
+
+fn level_filter(level: LogLevel) -> LevelFilter {
+    match level {
+        LogLevel::Debug => LevelFilter::TRACE,
+        LogLevel::Verbose => LevelFilter::DEBUG,
+        LogLevel::Notice => LevelFilter::INFO,
+        LogLevel::Warning => LevelFilter::WARN,
+        LogLevel::Nothing => LevelFilter::OFF,
+    }
+}

@@ -23,7 +23,9 @@ pub use rewrite::rewrite;
 pub use settings::{Mutability, SETTINGS, Setting, default_config};
 pub use sources::load;
 pub use tls::{PemFile, Tls, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
-pub use value::{ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Primary, parse_host};
+pub use value::{
+    ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Primary, Supervisor, parse_host,
+};
 
 pub const DATABASES: usize = 16;
 pub const MAX_DATABASES: usize = 256;

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use super::value::{
     BindAddress, ByteSize, ClientAuth, DebugAccess, ErrorRate, Fsync, Layout, LogFormat, LogLevel,
-    MemoryLimit, Permissions, Primary, SavePoint,
+    MemoryLimit, Permissions, Primary, SavePoint, Supervisor,
 };
 
 /// The value of every option. `SETTINGS` has their names, defaults and descriptions.
@@ -69,6 +69,8 @@ pub struct Config {
     pub enable_debug_command: DebugAccess,
     pub log_format: LogFormat,
     pub logfile: String,
+    pub pidfile: String,
+    pub supervised: Supervisor,
     pub slowlog_log_slower_than: i64,
     pub slowlog_max_len: usize,
     pub enable_scripts: bool,

@@ -206,6 +206,12 @@ enum_option!(DebugAccess {
     Yes,
     Local
 });
+enum_option!(Supervisor {
+    #[default]
+    No,
+    Systemd,
+    Auto
+});
 
 impl OptionValue for bool {
     fn parse(text: &str) -> Result<Self, String> {

@@ -16,6 +16,7 @@ mod jobs;
 mod listen;
 mod metrics;
 mod stream;
+mod supervision;
 #[cfg(test)]
 mod tests;
 mod workers;
@@ -41,6 +42,7 @@ use crate::persist::{Directory, FinalSave, Store};
 use crate::replication;
 use crate::state::{ClientState, ClientType, ServerState, VERSION};
 use handle::PrimaryCheck;
+use supervision::Supervision;
 use workers::Workers;
 
 /// For this long, clients wait in the listeners' queues, so that a small server never answers
@@ -67,6 +69,7 @@ pub fn run(
     let store = Store::new(Directory::open(&config.dir)?, Clock::System);
     listen::fit_descriptor_limit(&mut config);
     listen::warn_if_exposed(&listeners, &config);
+    let supervision = Supervision::start(&config);
 
     let workers = Workers::start(config.io_threads)?;
     runtime.spawn(workers.clone().balance());
@@ -101,6 +104,7 @@ pub fn run(
         server.state.role.end_startup();
         replication::supervise(server.state.clone(), tls.client)?;
         jobs::start(&server)?;
+        supervision.report_ready();
         info!("mayhold {VERSION} is listening on {addresses}. Ready to accept connections");
 
         let save = loop {
@@ -115,6 +119,7 @@ pub fn run(
             .await;
         };
         info!("shutting down");
+        supervision.report_stopping();
         acceptors.shutdown().await;
         drain(&server.state, &workers).await;
         server.state.store.close(save).map_err(Error::Unsaved)

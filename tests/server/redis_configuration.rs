@@ -3,10 +3,12 @@
 use std::fs;
 use std::io::BufReader;
 use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
@@ -119,7 +121,7 @@ fn the_logfile_lies_in_dir_and_can_be_rotated() {
     let directory = parent.path().join("new");
     let mut server = Logging::start(&directory);
     fs::rename(directory.join("server.log"), directory.join("old.log")).unwrap();
-    crate::support::send_signal(&server.0, nix::sys::signal::Signal::SIGTERM);
+    crate::support::send_signal(&server.0, Signal::SIGTERM);
     assert_eq!(std::io::read_to_string(server.0.stdout.take().unwrap()).unwrap(), "");
     assert!(read(&directory.join("server.log")).contains("shutting down"));
     assert!(!read(&directory.join("old.log")).contains("shutting down"));
@@ -136,4 +138,41 @@ fn a_failed_start_is_appended_to_the_logfile_and_a_bad_logfile_fails_the_start()
     let (succeeded, output) =
         run(&["--port", "0", "--logfile", &format!("{}/log", file.display())]);
     assert!(!succeeded && output.contains("cannot open the logfile"), "{output}");
+}
+
+#[test]
+fn the_pidfile_names_the_server_for_as_long_as_it_runs() {
+    let directory = TempDir::new().unwrap();
+    let (dir, file) = (directory.path().to_str().unwrap(), directory.path().join("server.pid"));
+    let mut server = Server::start_in(directory.path(), &["--pidfile", "server.pid"]);
+    let (succeeded, _) =
+        run(&["--port", &free_port().to_string(), "--dir", dir, "--pidfile", "server.pid"]);
+    assert!(!succeeded);
+    assert_eq!(read(&file), format!("{}\n", server.process_id()));
+    server.signal(Signal::SIGTERM);
+    assert!(server.wait().success() && !file.exists());
+
+    let server = Server::start(&["--pidfile", "missing/server.pid"]);
+    assert!(server.log().contains("cannot write the pidfile"), "{}", server.log());
+}
+
+#[test]
+fn systemd_hears_when_the_server_is_ready_and_when_it_stops() {
+    let directory = TempDir::new().unwrap();
+    let path = directory.path().join("notify");
+    let systemd = UnixDatagram::bind(&path).unwrap();
+    systemd.set_nonblocking(true).unwrap();
+    for (supervised, expected) in [("no", ""), ("systemd", "READY=1\nSTOPPING=1\n")] {
+        let mut server = Server::start_with(|command| {
+            command.args(["--supervised", supervised]).env("NOTIFY_SOCKET", &path);
+            command.current_dir(&directory);
+        });
+        server.signal(Signal::SIGTERM);
+        assert!(server.wait().success());
+        let (mut heard, mut buffer) = (String::new(), [0; 64]);
+        while let Ok(length) = systemd.recv(&mut buffer) {
+            heard += str::from_utf8(&buffer[..length]).unwrap();
+        }
+        assert_eq!(heard, expected);
+    }
 }

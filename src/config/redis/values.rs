@@ -65,6 +65,9 @@ pub fn substitute(name: &str, value: &str) -> Option<Substitute> {
         ("log-format", "legacy") => Substitute::new(name, "plain"),
         ("log-format", "logfmt") => Substitute::new(name, "plain")
             .warning("the server log is plain, since logfmt is not supported; json is"),
+        ("supervised", "upstart") => {
+            Substitute::new(name, "no").warning("upstart is not told when the server is ready")
+        }
         // mayhold's option of this name is never 0 or less, so this is Redis's.
         ("lua-time-limit", number) if is_in(number, i64::MIN..=0) => {
             Substitute::new("busy-reply-threshold", 0)

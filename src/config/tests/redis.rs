@@ -92,6 +92,7 @@ fn values_that_redis_accepts_get_the_nearest_meaning() {
         ("slowlog-log-slower-than -9", "slowlog-log-slower-than", "-1", ""),
         ("log-format legacy", "log-format", "plain", ""),
         ("log-format logfmt", "log-format", "plain", "logfmt is not supported"),
+        ("supervised upstart", "supervised", "no", "upstart is not told"),
         ("primaryauth sesame", "masterauth", "sesame", ""),
         ("commandlog-execution-slower-than 5", "slowlog-log-slower-than", "5", ""),
         ("bind \"\"", "bind", "", ""),

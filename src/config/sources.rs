@@ -8,7 +8,7 @@ use super::apply::apply;
 use super::options::Config;
 use super::reader::Reader;
 use super::redis;
-use super::report::Error;
+use super::report::{Error, Report};
 use super::settings::{Setting, default_config};
 
 const VARIABLE_PREFIX: &str = "MAYHOLD_";
@@ -40,6 +40,7 @@ pub fn load(
     let Reader { directives, mut report, .. } = reader;
     apply(&directives, &mut config, &mut report);
     redis::review(&directives, false, &config, &mut report);
+    warn_if_log_is_off(&config, &mut report);
     Ok((config, report.finish()?))
 }
 
@@ -70,4 +71,15 @@ fn is_service_link(name: &str, value: &str) -> bool {
         _ => false,
     };
     parts.windows(2).any(is_link) || (parts.ends_with(&["PORT"]) && value.contains("://"))
+}
+
+fn warn_if_log_is_off(config: &Config, report: &mut Report) {
+    if !config.appendonly {
+        let loss = if config.save.is_empty() {
+            "there are no save points either, so a restart loses every filter"
+        } else {
+            "a crash loses every add since the last snapshot, and checks then deny those items"
+        };
+        report.warn(format!("the write-ahead log is off: {loss}. Set appendonly yes"));
+    }
 }

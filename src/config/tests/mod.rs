@@ -156,6 +156,14 @@ fn the_names_of_redis_files_are_not_paths() {
 }
 
 #[test]
+fn a_start_without_the_log_says_what_can_be_lost() {
+    let warnings = |flags| load_with(None, &[], flags).unwrap().1.join("\n");
+    assert_eq!(warnings(&["--save", ""]), "");
+    assert!(warnings(&["--appendonly", "no"]).contains("every add since the last snapshot"));
+    assert!(warnings(&["--appendonly", "no", "--save", ""]).contains("loses every filter"));
+}
+
+#[test]
 fn memory_defaults_are_percentages_of_total_memory() {
     let config = default_config();
     let total = machine::total_memory().unwrap();

@@ -59,6 +59,8 @@ impl SavePoints {
     /// Returns the save points that hold after `directive`.
     fn add(&mut self, directive: &Directive) -> String {
         let value = directive.values.join(" ");
+        // No shell removes the quotes of `--save ""` in REDIS_ARGS.
+        let value = if ["\"\"", "''"].contains(&value.as_str()) { String::new() } else { value };
         if value.is_empty() || self.source != directive.origin.source {
             *self = Self { source: directive.origin.source, text: String::new() };
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::apply::apply;
+use super::directive::Directive;
 use super::options::Config;
 use super::reader::Reader;
 use super::redis;
@@ -12,16 +13,38 @@ use super::report::{Error, Report};
 use super::settings::{Setting, default_config};
 
 const VARIABLE_PREFIX: &str = "MAYHOLD_";
+const BIND_VARIABLE: &str = "MAYHOLD_BIND";
+/// redis-stack's image passes the words of these variables to Redis and to RedisBloom.
+const REDIS_ARGS: &str = "REDIS_ARGS";
+const REDISBLOOM_ARGS: &str = "REDISBLOOM_ARGS";
 
-/// Builds the configuration from `[FILE] [--option value]...` and `variables`. Also returns the
-/// warnings for the server log.
+/// Whether `program` is the name or the path of a server that mayhold stands in for.
+pub fn is_redis_program(program: &Path) -> bool {
+    let names = ["redis-server", "redis-stack-server", "valkey-server"];
+    program.file_name().is_some_and(|name| names.iter().any(|known| name == *known))
+}
+
+/// Builds the configuration from `[redis-server] [FILE] [--option value]...` and `variables`. Also
+/// returns the warnings for the server log.
 pub fn load(
     arguments: &[String],
     variables: impl IntoIterator<Item = (String, String)>,
 ) -> Result<(Config, Vec<String>), Error> {
-    let variables = BTreeMap::from_iter(variables);
+    let mut variables = BTreeMap::from_iter(variables);
     let mut config = default_config();
     let mut reader = Reader::default();
+    let (is_redis_command, arguments) = match arguments {
+        [program, rest @ ..] if is_redis_program(Path::new(program)) => (true, rest),
+        all => (false, all),
+    };
+    if is_redis_command {
+        // Redis keeps its files in the working directory, so a first start must look there.
+        reader.read_variable("the working directory", "dir", vec![".".into()]);
+        // The image sets this variable. It must not open more addresses than Redis's file did.
+        if let Some(addresses) = variables.remove(BIND_VARIABLE) {
+            reader.read_variable(BIND_VARIABLE, "bind", vec![addresses]);
+        }
+    }
     let flags = match arguments {
         [file, flags @ ..] if !file.starts_with('-') => {
             reader.read_main_file(Path::new(file));
@@ -35,11 +58,14 @@ pub fn load(
         flags => flags,
     };
     read_variables(&mut reader, &variables);
+    read_redis_variables(&mut reader, &variables);
     reader.read_flags("command line", flags);
 
     let Reader { directives, mut report, .. } = reader;
     apply(&directives, &mut config, &mut report);
-    redis::review(&directives, false, &config, &mut report);
+    let replaces_redis = is_redis_command || variables.contains_key(REDIS_ARGS);
+    redis::review(&directives, replaces_redis, &config, &mut report);
+    warn_if_more_open_than_meant(&directives, &variables, &config, &mut report);
     warn_if_log_is_off(&config, &mut report);
     Ok((config, report.finish()?))
 }
@@ -71,6 +97,37 @@ fn is_service_link(name: &str, value: &str) -> bool {
         _ => false,
     };
     parts.windows(2).any(is_link) || (parts.ends_with(&["PORT"]) && value.contains("://"))
+}
+
+/// Quotes are not special here, as in redis-stack, so a password stays the one that clients know.
+fn read_redis_variables(reader: &mut Reader, variables: &BTreeMap<String, String>) {
+    let words = |text: &str| Vec::from_iter(text.split_ascii_whitespace().map(String::from));
+    if let Some(text) = variables.get(REDISBLOOM_ARGS) {
+        let values = words(&format!("redisbloom.so {text}"));
+        reader.read_variable(REDISBLOOM_ARGS, "loadmodule", values);
+    }
+    if let Some(text) = variables.get(REDIS_ARGS) {
+        reader.read_flags(REDIS_ARGS, &words(text));
+    }
+}
+
+fn warn_if_more_open_than_meant(
+    directives: &[Directive],
+    variables: &BTreeMap<String, String>,
+    config: &Config,
+    report: &mut Report,
+) {
+    let binds = Vec::from_iter(directives.iter().filter(|directive| directive.name == "bind"));
+    if let [.., file, last] = binds[..]
+        && last.origin.place == BIND_VARIABLE
+        && file.values.join(" ") != last.values.join(" ")
+    {
+        report.warn_at(&file.origin, format!("{BIND_VARIABLE} overrides this 'bind'"));
+    }
+    let has_password = variables.get("REDIS_PASSWORD").is_some_and(|password| !password.is_empty());
+    if has_password && config.requirepass.is_empty() {
+        report.warn("REDIS_PASSWORD is not read, so there is no password. Set MAYHOLD_REQUIREPASS");
+    }
 }
 
 fn warn_if_log_is_off(config: &Config, report: &mut Report) {

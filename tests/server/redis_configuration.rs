@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::io::BufReader;
+use std::io::Write;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::Duration;
@@ -175,4 +177,35 @@ fn systemd_hears_when_the_server_is_ready_and_when_it_stops() {
         }
         assert_eq!(heard, expected);
     }
+}
+
+#[test]
+fn it_stands_in_for_redis_server_as_a_first_argument_or_as_a_link() {
+    for is_link in [false, true] {
+        let directory = TempDir::new().unwrap();
+        let server = Server::start_with(|command| {
+            if is_link {
+                command.arg0("/usr/bin/redis-server");
+            } else {
+                command.arg("redis-stack-server");
+            }
+            command.args(["--appendonly yes"]).current_dir(&directory);
+            command.env("REDIS_ARGS", "--requirepass sesame");
+        });
+        let mut client = server.connect();
+        assert_eq!(client.ask("PING"), "-NOAUTH Authentication required.");
+        assert_eq!(client.ask("AUTH sesame"), "+OK");
+        assert!(directory.path().join("mayhold.lock").exists());
+    }
+}
+
+#[test]
+fn a_dash_reads_the_configuration_from_standard_input() {
+    let server = Server::start_with(|command| {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(b"appendonly no\nsave \"\"\ntimeout 70\n").unwrap();
+        command.arg("-").stdin(reader);
+    });
+    assert_eq!(server.option("timeout"), "70");
+    assert!(server.log().contains("the write-ahead log is off"), "{}", server.log());
 }

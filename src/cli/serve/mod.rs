@@ -2,6 +2,8 @@
 
 mod server_log;
 
+use std::path::Path;
+
 use tracing::{error, warn};
 
 use super::Result;
@@ -11,7 +13,12 @@ use crate::server;
 pub fn run(arguments: &[String]) -> Result {
     let variables = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-    let (config, warnings) = config::load(arguments, variables)?;
+    // A link named redis-server behaves as `mayhold redis-server` does.
+    let program =
+        std::env::args_os().next().filter(|name| config::is_redis_program(Path::new(name)));
+    let program = program.map(|name| name.to_string_lossy().into_owned());
+    let arguments = Vec::from_iter(program.into_iter().chain(arguments.iter().cloned()));
+    let (config, warnings) = config::load(&arguments, variables)?;
 
     let set_log_level = server_log::start(&config)?;
     for warning in warnings {

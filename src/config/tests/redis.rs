@@ -188,3 +188,40 @@ fn any_other_user_stops_the_start() {
         );
     }
 }
+
+#[test]
+fn redis_args_are_flags_that_the_command_line_overrides() {
+    let variables = [
+        ("REDIS_ARGS", " --requirepass \"a\"\n--port 2 --timeout 2 --save \"\" "),
+        ("REDISBLOOM_ARGS", "INITIAL_SIZE 7"),
+        ("MAYHOLD_TIMEOUT", "1"),
+    ];
+    let (config, _) = load_with(None, &variables, &["--port", "3"]).unwrap();
+    assert_eq!((config.port, config.timeout, config.bf_initial_size), (3, 2, 7));
+    assert_eq!((config.requirepass.as_str(), config.save), ("\"a\"", vec![]));
+    let error = load_with(None, &[("REDIS_ARGS", "--requirepas x")], &[]).err().unwrap();
+    assert!(error.starts_with("REDIS_ARGS: unknown option 'requirepas'"), "{error}");
+}
+
+#[test]
+fn a_redis_command_has_redis_directory_and_keeps_the_bind_of_its_file() {
+    let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    std::fs::write(&file, "bind ::1").unwrap();
+    let file = file.to_str().unwrap();
+    let start = |arguments: &[&str]| {
+        let (config, warnings) = load_with(None, &[("MAYHOLD_BIND", "*")], arguments).unwrap();
+        let is_overridden = warnings.concat().contains("MAYHOLD_BIND overrides this 'bind'");
+        (config_get(&config, "bind"), config.dir, is_overridden)
+    };
+    let here = std::env::current_dir().unwrap();
+    assert_eq!(start(&["redis-server"]), ("*".into(), here.clone(), false));
+    assert_eq!(start(&["/bin/redis-stack-server", file]), ("::1".into(), here.clone(), false));
+    assert_eq!(start(&[file]), ("*".into(), here.join("data"), true));
+}
+
+#[test]
+fn a_password_variable_that_is_not_read_gets_a_warning() {
+    let warnings = |flags| load_with(None, &[("REDIS_PASSWORD", "x")], flags).unwrap().1.concat();
+    assert!(warnings(&[]).starts_with("REDIS_PASSWORD is not read"));
+    assert_eq!(warnings(&["--requirepass", "x"]), "");
+}

@@ -4,10 +4,11 @@ use std::fs;
 use std::io::BufReader;
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -208,4 +209,26 @@ fn a_dash_reads_the_configuration_from_standard_input() {
     });
     assert_eq!(server.option("timeout"), "70");
     assert!(server.log().contains("the write-ahead log is off"), "{}", server.log());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_directory_that_cannot_be_written_gets_advice() {
+    let directory = TempDir::new().unwrap();
+    fs::set_permissions(&directory, fs::Permissions::from_mode(0o555)).unwrap();
+    // Another user may be unable to reach the binary by its path.
+    let mut command = Command::new("/proc/self/fd/0");
+    command.stdin(fs::File::open(env!("CARGO_BIN_EXE_mayhold")).unwrap()).env_clear();
+    command.args(["--port", "0", "--unixsocket"]);
+    let sockets = TempDir::new().unwrap();
+    fs::set_permissions(&sockets, fs::Permissions::from_mode(0o777)).unwrap();
+    command.arg(sockets.path().join("socket")).arg("--dir").arg(directory.path());
+    let advice = if nix::unistd::geteuid().is_root() {
+        command.uid(10_001).gid(10_002);
+        "`user: \"0:0\"`), or run `chown -R 10001:10002"
+    } else {
+        "`chmod -R u+rwX"
+    };
+    let errors = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    assert!(errors.contains(&format!("{advice} {}`", directory.path().display())), "{errors}");
 }

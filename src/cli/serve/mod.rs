@@ -1,5 +1,6 @@
 //! `mayhold [FILE.conf] [--option value]...`
 
+mod permissions;
 mod server_log;
 
 use std::path::Path;
@@ -25,8 +26,9 @@ pub fn run(arguments: &[String]) -> Result {
         warn!("{warning}");
     }
     let has_logfile = !config.logfile.is_empty();
+    let dir = config.dir.clone();
     server::run(config, set_log_level).map_err(|error| {
-        let message = error.to_string();
+        let message = permissions::with_advice(&error, &dir);
         // The caller prints it on standard error, which nobody may be reading.
         if has_logfile {
             error!("{message}");

@@ -62,3 +62,31 @@ docker rm --force "$name" >/dev/null
 
 start --volume "$PWD/docker/mayhold.conf:/etc/mayhold.conf:ro" "$image" /etc/mayhold.conf
 expect "an add survives a kill" ":1" "$(ask 'BF.EXISTS f plum')"
+docker rm --force "$name" >/dev/null
+
+start --env REDIS_ARGS="--requirepass secret --hz 10" "$image" redis-server --dir ./
+expect "REDIS_ARGS gives the password" "-NOAUTH Authentication required." "$(ask PING)"
+expect "redis-server starts in the volume" "+OK :1" "$(ask 'AUTH secret' 'BF.EXISTS f plum')"
+docker rm --force "$name" >/dev/null
+
+start --health-cmd 'redis-cli ping | grep PONG' "$image" sh -c 'exec redis-stack-server --protected-mode yes'
+expect "a shell finds redis-stack-server" 1 "$(docker exec "$name" redis-cli BF.EXISTS f plum)"
+expect "protected mode turns the host away" -DENIED "$(ask PING | cut -d' ' -f1)"
+docker rm --force "$name" >/dev/null
+
+start --volume "$PWD/docker/mayhold.conf:/redis-stack.conf:ro" "$image"
+expect "it reads /redis-stack.conf" 1 "$(docker exec "$name" redis-cli INFO server | grep -c config_file:/redis-stack.conf)"
+docker rm --force "$name" >/dev/null
+
+docker run --rm --volume "$name:/data" "$image" sh -c 'printf "dir ./\r\nhz 10\r\n" >/data/redis.conf'
+start "$image" /data/redis.conf
+expect "a file's dir ./ is the volume" ":1" "$(ask 'BF.EXISTS f plum')"
+docker rm --force "$name" >/dev/null
+
+# Redis's image leaves its volume to user 999.
+docker run --rm --volume "$name:/data" --user 0 --entrypoint chown "$image" -R 999:999 /data
+advice=$(timeout 60 docker run --name "$name" --volume "$name:/data" "$image" redis-server 2>&1 || true)
+expect "a foreign volume gets advice" 1 "$(grep -c 'user: "999:999".*chown -R 10001:10001 /data' <<<"$advice")"
+docker rm --force "$name" >/dev/null
+start --user 999:999 "$image" redis-server
+expect "the advice works" ":1 :1" "$(ask 'BF.EXISTS f plum' 'BF.ADD f fig')"

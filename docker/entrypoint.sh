@@ -32,9 +32,18 @@ fi
 case "$program" in
 redis-server | redis-stack-server | valkey-server)
     # Redis's image starts in /data, which is what `dir ./` means in its files.
-    [ "$PWD" != / ] || cd /data
+    # If it cannot be entered, mayhold says how to mend that.
+    [ "$PWD" != / ] || cd /data 2>/dev/null || export MAYHOLD_DIR="${MAYHOLD_DIR:-/data}"
     ;;
-sh | bash | mayhold | redis-cli | redis-sentinel)
+sh)
+    # Debian's sh would stay between Docker and the server, and keep the stop signal from it.
+    case "$# ${2:-} ${3:-}" in
+    *[\;\&\|]*) ;;
+    "3 -c redis-"*) set -- "$1" -c "exec $3" ;;
+    esac
+    exec "$@"
+    ;;
+bash | mayhold | redis-cli | redis-sentinel)
     exec "$@"
     ;;
 esac

@@ -69,9 +69,11 @@ expect "REDIS_ARGS gives the password" "-NOAUTH Authentication required." "$(ask
 expect "redis-server starts in the volume" "+OK :1" "$(ask 'AUTH secret' 'BF.EXISTS f plum')"
 docker rm --force "$name" >/dev/null
 
-start --health-cmd 'redis-cli ping | grep PONG' "$image" sh -c 'exec redis-stack-server --protected-mode yes'
+start --health-cmd 'redis-cli ping | grep PONG' "$image" sh -c 'redis-stack-server --protected-mode yes'
 expect "a shell finds redis-stack-server" 1 "$(docker exec "$name" redis-cli BF.EXISTS f plum)"
 expect "protected mode turns the host away" -DENIED "$(ask PING | cut -d' ' -f1)"
+docker stop "$name" >/dev/null
+expect "docker stop gets past the shell" 0 "$(inspect '{{.State.ExitCode}}')"
 docker rm --force "$name" >/dev/null
 
 start --volume "$PWD/docker/mayhold.conf:/redis-stack.conf:ro" "$image"
@@ -84,7 +86,7 @@ expect "a file's dir ./ is the volume" ":1" "$(ask 'BF.EXISTS f plum')"
 docker rm --force "$name" >/dev/null
 
 # Redis's image leaves its volume to user 999.
-docker run --rm --volume "$name:/data" --user 0 --entrypoint chown "$image" -R 999:999 /data
+docker run --rm --volume "$name:/data" --user 0 "$image" sh -c 'chown -R 999:999 /data && chmod 700 /data'
 advice=$(timeout 60 docker run --name "$name" --volume "$name:/data" "$image" redis-server 2>&1 || true)
 expect "a foreign volume gets advice" 1 "$(grep -c 'user: "999:999".*chown -R 10001:10001 /data' <<<"$advice")"
 docker rm --force "$name" >/dev/null

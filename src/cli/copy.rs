@@ -11,10 +11,11 @@ use redis::{InfoDict, Value, cmd};
 
 use super::Result;
 use super::chunks::ChunkReader;
+use super::failures::Failures;
 use super::remote::{ConnectOptions, Remote, RemoteError, URL_FORM};
 use super::staging::{self, StagedFilter};
 
-use super::terminal::{pluralize, progress_bar, quoted};
+use super::terminal::{pluralize, progress_bar};
 use crate::value::ValueType;
 use crate::value::dump::native;
 
@@ -95,7 +96,7 @@ struct Copier {
     has_pexpiretime: bool,
     bar: ProgressBar,
     copied: u64,
-    failed: u64,
+    failures: Failures,
 }
 
 impl CopyFilters {
@@ -123,21 +124,23 @@ impl CopyFilters {
             to,
             replace: self.replace,
             copied: 0,
-            failed: 0,
+            failures: Failures::new("not copied"),
         };
         for SourceFilter { key, .. } in unsupported {
             copier
                 .record_outcome(&key, Err(CopyError::NoCuckooFilters(copier.to.address.clone())))?;
         }
         let outcome = copier.copy_all(&filters);
-        let Copier { copied, failed, bar, .. } = copier;
+        let Copier { copied, failures, bar, .. } = copier;
         drop(bar);
         eprintln!(
             "Copied {}, and passed over {} of other types.",
             pluralize(copied, "filter"),
             pluralize(other_keys, "key")
         );
+        eprint!("{failures}");
         outcome?;
+        let failed = failures.count();
         if failed == 0 {
             Ok(())
         } else {
@@ -347,10 +350,7 @@ impl Copier {
             Ok(()) => self.copied += 1,
             Err(CopyError::Gone) => {}
             Err(CopyError::Server(error @ RemoteError::Unusable { .. })) => return Err(error),
-            Err(error) => {
-                self.failed += 1;
-                self.bar.suspend(|| eprintln!("{} was not copied: {error}", quoted(key)));
-            }
+            Err(error) => self.failures.record(self.from.endpoint.db(), key, error),
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ mod check;
 mod chunks;
 mod connection;
 mod copy;
+mod failures;
 mod guava;
 mod interrupt;
 mod lines;

@@ -60,7 +60,8 @@ fn a_key_in_the_way_stays_unless_it_is_to_be_replaced() {
     fill(&to, &["BF.ADD large old", "BF.ADD little old"]);
     let olds = || ["large", "little"].map(|key| to.connect().ask(&format!("BF.EXISTS {key} old")));
     let (succeeded, report) = run(&["copy", &from.url(), &to.url(), "--match", "l*"]);
-    assert!(!succeeded && report.matches("--replace takes its place").count() == 2, "{report}");
+    assert!(!succeeded && report.matches("--replace takes its place").count() == 1, "{report}");
+    assert!(report.contains(r#""large", "little""#), "{report}");
     assert_eq!(olds(), [":1"; 2]);
     assert!(run(&["copy", &from.url(), &to.url(), "--match", "l*", "--replace"]).0);
     assert_eq!((olds(), to.connect().ask("DBSIZE")), ([":0".into(), ":0".into()], ":2".into()));

@@ -12,6 +12,7 @@ use redis::{Cmd, ConnectionAddr, ConnectionInfo, ConnectionLike, Parser, RedisRe
 use rustls::ClientConfig;
 use socket2::Socket;
 
+use super::password::Password;
 use crate::net::{Stream, connect_tcp, with_optional_tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,6 +21,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Endpoint {
     pub info: ConnectionInfo,
+    pub password: Option<Password>,
     /// Set for a `rediss://` URL.
     pub tls: Option<Arc<ClientConfig>>,
 }
@@ -34,10 +36,10 @@ impl Endpoint {
         self.info.redis_settings().db()
     }
 
-    /// Returns the `AUTH` command, if the URL has a password.
+    /// Returns the `AUTH` command, if there is a password.
     pub fn auth(&self) -> Option<Cmd> {
-        let settings = self.info.redis_settings();
-        Some(cmd("AUTH").arg(settings.username()).arg(settings.password()?).take())
+        let user = self.info.redis_settings().username();
+        Some(cmd("AUTH").arg(user).arg(&self.password.as_ref()?.text).take())
     }
 
     /// Opens a connection on which no read or write waits longer than `timeout`.
@@ -52,10 +54,23 @@ impl Endpoint {
     }
 
     fn log_in(&self, connection: &mut Connection) -> RedisResult<()> {
-        match self.auth().map_or(Ok(()), |auth| auth.exec(connection)) {
+        let (Some(auth), Some(password)) = (self.auth(), &self.password) else { return Ok(()) };
+        let outcome = match auth.exec(connection) {
             // Redis before version 6 has no users, but URLs for it often have a name all the same.
             Err(error) if error.to_string().contains("wrong number of arguments") => {
-                cmd("AUTH").arg(self.info.redis_settings().password()).exec(connection)
+                cmd("AUTH").arg(&password.text).exec(connection)
+            }
+            outcome => outcome,
+        };
+        match outcome {
+            Err(error) if password.is_needless(&error.to_string()) => Ok(()),
+            // A server that does not know `AUTH` quotes its arguments, whole or in part.
+            Err(error) if error.code().is_some_and(|code| code != "WRONGPASS") => {
+                let detail = without_arguments(error.detail().unwrap_or_default());
+                let is_quoted = !password.text.is_empty() && detail.contains(&password.text);
+                let detail = if is_quoted { "the login was refused" } else { detail };
+                let reply = format!("-{} {detail}\r\n", error.code().unwrap_or_default());
+                redis::parse_redis_value(reply.as_bytes())?.extract_error().map(drop)
             }
             outcome => outcome,
         }
@@ -73,6 +88,11 @@ impl Endpoint {
         socket.set_write_timeout(Some(timeout))?;
         with_optional_tls(RetryingSocket(socket), host, self.tls.as_ref())
     }
+}
+
+/// Cuts off the arguments that Redis quotes in its error for an unknown command.
+pub fn without_arguments(reply: &str) -> &str {
+    reply.split_once(", with args beginning with").map_or(reply, |(start, _)| start)
 }
 
 /// Repeats a read or write that a signal has interrupted. It wraps the socket, not the TLS stream,

@@ -11,6 +11,7 @@ mod failures;
 mod guava;
 mod interrupt;
 mod lines;
+mod password;
 mod ping;
 mod plan;
 mod remote;
@@ -68,10 +69,21 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("mayhold: {error}");
+            eprintln!("mayhold: {}", password::redacted(error.to_string()));
             ExitCode::FAILURE
         }
     }
+}
+
+fn parse_arguments() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        let message = password::redacted(error.to_string());
+        if message == error.to_string() {
+            error.exit();
+        }
+        eprint!("{message}");
+        std::process::exit(error.exit_code());
+    })
 }
 
 fn dispatch() -> Result {
@@ -91,7 +103,7 @@ fn dispatch() -> Result {
             .collect::<std::result::Result<Vec<_>, _>>()?;
         return serve::run(&arguments);
     }
-    match Cli::parse().command {
+    match parse_arguments().command {
         Command::Add(add) => add.run(),
         Command::Check(check) => check.run(),
         Command::Remove(remove) => remove.run(),

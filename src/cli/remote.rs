@@ -1,16 +1,18 @@
 //! A client connection whose errors include the server's address.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use redis::{Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo, Pipeline, RedisError, Value};
 
 use super::connection::{Connection, Endpoint};
+use super::password::{Password, PasswordError, login_of};
 use super::terminal::quoted;
 use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
 use crate::value::ValueType;
 
-pub const URL_FORM: &str = "redis[s]://[:PASSWORD@]HOST[:PORT][/DB]";
+pub const URL_FORM: &str = "redis[s]://[[USER][:PASSWORD]@]HOST[:PORT][/DB]";
 pub const TIMED_OUT: &str = "it did not answer in time (see --timeout)";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -29,6 +31,9 @@ pub struct ConnectOptions {
     /// Give up when the server has been silent for this long [default: 60, or 3 for ping]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
+    /// Read the password from this file, unless the URL has one [default: REDISCLI_AUTH]
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
     /// The authorities that sign the server's certificate [default: the system's]
     #[arg(long, value_name = "FILE", help_heading = "TLS")]
     cacert: Option<String>,
@@ -49,18 +54,34 @@ impl ConnectOptions {
         self.timeout.map_or(default, |seconds| Duration::from_secs(seconds.into()))
     }
 
+    /// The options for one of two servers, which may have a password file of its own.
+    pub fn with_password_file(&self, file: Option<&Path>) -> Self {
+        let password_file = file.or(self.password_file.as_deref()).map(Into::into);
+        Self { password_file, ..self.clone() }
+    }
+
     pub fn connect(&self, url: &str) -> Result<Remote, RemoteError> {
         Remote::connect(self.endpoint(url)?, self.timeout())
     }
 
     pub fn endpoint(&self, url: &str) -> Result<Endpoint, RemoteError> {
-        let info = url.into_connection_info().map_err(|_| RemoteError::Unusable {
-            server: "the URL".into(),
-            cause: format!("it must have the form {URL_FORM}"),
-        })?;
+        let invalid = |cause| RemoteError::Unusable { server: "the URL".into(), cause };
+        // These would end the host's name, and so make a part of the password the address.
+        let is_socket = url.split_once(':').is_some_and(|(scheme, _)| scheme.ends_with("unix"));
+        if !is_socket && login_of(url).is_some_and(|login| login.contains(['/', '?', '#'])) {
+            return Err(invalid("in a password, write / as %2F, ? as %3F and # as %23".into()));
+        }
+        let info = url
+            .into_connection_info()
+            .map_err(|_| invalid(format!("it must have the form {URL_FORM}")))?;
+        let settings = info.redis_settings();
+        // A user without a password must log in too, or the commands would run as `default`.
+        let names_user = settings.username().is_some_and(|user| user != "default");
+        let password = Password::find(settings.password(), self.password_file.as_deref())?
+            .or(names_user.then(|| Password { text: String::new(), is_optional: true }));
         let uses_tls = matches!(info.addr(), ConnectionAddr::TcpTls { .. });
         let tls = uses_tls.then(|| self.tls_config()).transpose()?;
-        Ok(Endpoint { info, tls })
+        Ok(Endpoint { info, password, tls })
     }
 
     fn tls_config(&self) -> Result<Arc<rustls::ClientConfig>, TlsError> {
@@ -105,6 +126,8 @@ pub enum RemoteError {
     Unusable { server: String, cause: String },
     #[error(transparent)]
     Tls(#[from] TlsError),
+    #[error(transparent)]
+    Password(#[from] PasswordError),
 }
 
 impl RemoteError {

@@ -14,6 +14,7 @@ mod logins;
 mod metrics;
 mod proxy;
 mod redis_configuration;
+mod relay;
 mod replay;
 mod replicas;
 mod resident;

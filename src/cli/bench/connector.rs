@@ -10,6 +10,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::cli::Result;
 use crate::cli::connection::Endpoint;
+use crate::cli::password::Password;
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
@@ -20,6 +21,7 @@ pub struct Connector {
     port: u16,
     tls: Option<TlsConnector>,
     handshake: redis::Pipeline,
+    password: Option<Password>,
     /// How long the server may be silent.
     pub timeout: Duration,
 }
@@ -36,7 +38,8 @@ impl Connector {
             handshake.add_command(auth);
         }
         handshake.cmd("SELECT").arg(endpoint.db());
-        Ok(Self { host, port, tls: endpoint.tls.clone().map(Into::into), handshake, timeout })
+        let tls = endpoint.tls.clone().map(Into::into);
+        Ok(Self { host, port, tls, handshake, password: endpoint.password.clone(), timeout })
     }
 
     /// Opens a connection, authenticates, and selects the database.
@@ -55,6 +58,7 @@ impl Connector {
         for _ in 0..self.handshake.len() {
             match lines.next_line().await?.ok_or(io::ErrorKind::UnexpectedEof)? {
                 line if line == "+OK" => {}
+                line if self.password.as_ref().is_some_and(|it| it.is_needless(&line)) => {}
                 line => return Err(io::Error::other(line)),
             }
         }

@@ -8,6 +8,7 @@ mod target;
 mod template;
 mod workloads;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
@@ -41,6 +42,9 @@ pub struct Bench {
     /// fresh server
     #[arg(long, value_delimiter = ',', value_parser = benchmark_names())]
     only: Vec<String>,
+    /// Like --password-file, for the second server only
+    #[arg(long, value_name = "FILE")]
+    second_password_file: Option<PathBuf>,
     #[command(flatten)]
     connect_options: ConnectOptions,
 }
@@ -65,10 +69,13 @@ impl Bench {
     pub fn run(self) -> Result {
         // Ctrl-C then ends the load with an error, so that the keys are still removed.
         catch_interrupts()?;
+        let options = [None, self.second_password_file.as_deref()]
+            .map(|file| self.connect_options.with_password_file(file));
         let mut targets: Vec<_> = self
             .urls
             .iter()
-            .map(|url| Target::connect(url, &self.connect_options, self.items, self.seconds))
+            .zip(&options)
+            .map(|(url, options)| Target::connect(url, options, self.items, self.seconds))
             .collect::<Result<_>>()?;
         let have_cuckoo = targets.iter_mut().all(Target::has_cuckoo_filters);
         if !have_cuckoo && self.only.is_empty() {

@@ -1,0 +1,83 @@
+//! A relay that answers some requests itself, so that a mayhold can play a Redis: one with users,
+//! with keys of other types, or in a cluster.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread::spawn;
+
+use crate::support::Server;
+
+pub struct Relay {
+    pub port: u16,
+}
+
+impl Relay {
+    /// `answer` gets each request's words, and returns a reply without its last CRLF, or `None`
+    /// to pass the request on.
+    pub fn to(
+        server: &Server,
+        answer: impl Fn(&[&str]) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let (server_port, answer) = (server.port, Arc::new(answer));
+        spawn(move || {
+            for client in listener.incoming().flatten() {
+                // Connections reach the server in the order in which they were made.
+                let server = TcpStream::connect(("127.0.0.1", server_port)).unwrap();
+                let answer = answer.clone();
+                spawn(move || serve(&client, &server, &*answer));
+            }
+        });
+        Self { port }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+}
+
+fn serve(
+    mut client: &TcpStream,
+    mut server: &TcpStream,
+    answer: &dyn Fn(&[&str]) -> Option<String>,
+) -> Option<()> {
+    client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
+    let (mut requests, mut replies) = (BufReader::new(client), BufReader::new(server));
+    loop {
+        let (mut request, mut reply, mut words) = (Vec::new(), Vec::new(), Vec::new());
+        read_frame(&mut requests, &mut request, &mut words)?;
+        match answer(&Vec::from_iter(words.iter().map(String::as_str))) {
+            Some(text) => reply = format!("{text}\r\n").into(),
+            None => {
+                server.write_all(&request).ok()?;
+                read_frame(&mut replies, &mut reply, &mut Vec::new())?;
+            }
+        }
+        client.write_all(&reply).ok()?;
+    }
+}
+
+/// Appends one RESP2 value to `frame`, and the start of each of its bulk strings to `words`.
+fn read_frame(
+    input: &mut impl BufRead,
+    frame: &mut Vec<u8>,
+    words: &mut Vec<String>,
+) -> Option<()> {
+    let mut line = String::new();
+    input.read_line(&mut line).ok()?;
+    frame.extend(line.as_bytes());
+    let (kind, rest) = line.split_at_checked(1)?;
+    match (kind, rest.trim_end().parse::<usize>()) {
+        ("*", Ok(count)) => (0..count).try_for_each(|_| read_frame(input, frame, words))?,
+        ("$", Ok(length)) => {
+            let mut bytes = vec![0; length + 2];
+            input.read_exact(&mut bytes).ok()?;
+            words.push(String::from_utf8_lossy(&bytes[..length.min(100)]).into());
+            frame.extend(bytes);
+        }
+        _ => {}
+    }
+    Some(())
+}

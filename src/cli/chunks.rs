@@ -1,29 +1,47 @@
-//! Reading a filter from a server in chunks.
+//! Reading a filter in chunks, from a server or from a payload of `DUMP`.
 //!
 //! In RedisBloom's format, a cuckoo filter without items has no dump, not even a header. Its header
-//! is made from `CF.INFO` instead, and its chunks are zeros.
+//! is made from its other figures instead, and its chunks are zeros.
 
 use std::collections::HashMap;
 
 use redis::cmd;
 
 use super::remote::{Remote, RemoteError};
-use crate::filter::cuckoo::{ClassicSpec, CuckooSpec};
-use crate::value::ValueType;
-use crate::value::dump::CHUNK_BYTES;
+use crate::filter::cuckoo::{AnyCuckooFilter, ClassicFilter, ClassicSpec, CuckooSpec};
 use crate::value::dump::redisbloom_cuckoo::CuckooHeader;
+use crate::value::dump::{CHUNK_BYTES, Payload, scan_dump};
+use crate::value::{DumpSource, Value, ValueType};
+
+/// The largest filter that is read with `DUMP`, which takes a few times as much memory here. By
+/// default, `RESTORE` takes no more than 512 MiB either.
+pub const MAX_DUMP_BYTES: u64 = 500 << 20;
 
 pub struct ChunkReader<'a> {
-    remote: &'a mut Remote,
-    kind: ValueType,
-    key: &'a [u8],
+    origin: Origin<'a>,
     /// Set once the filter has turned out to have no dump.
     empty: Option<CuckooHeader>,
 }
 
+enum Origin<'a> {
+    Server { remote: &'a mut Remote, kind: ValueType, key: &'a [u8] },
+    Memory(Value),
+}
+
 impl<'a> ChunkReader<'a> {
     pub fn new(remote: &'a mut Remote, kind: ValueType, key: &'a [u8]) -> Self {
-        Self { remote, kind, key, empty: None }
+        Self { origin: Origin::Server { remote, kind, key }, empty: None }
+    }
+
+    /// Returns `None` unless the payload holds a filter of this kind that mayhold can read.
+    pub fn of_payload(payload: &[u8], kind: ValueType) -> Option<Self> {
+        let payload = Payload::read(payload).ok()?;
+        let metadata = &payload.metadata;
+        // The memory includes what an allocator may add to the size that the server reported.
+        if metadata.spec.value_type() != kind || metadata.memory() > 2 * MAX_DUMP_BYTES {
+            return None;
+        }
+        Some(Self { origin: Origin::Memory(payload.build().ok()?), empty: None })
     }
 
     /// Returns what the `SCANDUMP` command of the filter's kind does: the next iterator, which is 0
@@ -33,29 +51,50 @@ impl<'a> ChunkReader<'a> {
             let length = chunk_length(header, iterator as u64 - 1);
             return Ok((if length == 0 { 0 } else { iterator + length as i64 }, vec![0; length]));
         }
-        let command = cmd(&self.kind.command("SCANDUMP")).arg(self.key).arg(iterator).take();
-        match self.remote.query::<(i64, Option<Vec<u8>>)>(&command)? {
-            (0, None) if iterator == 0 => {
-                let header = self.header_from_info()?;
-                Ok((1, self.empty.insert(header).encode()))
+        let header = match &mut self.origin {
+            Origin::Server { remote, kind, key } => {
+                let command = cmd(&kind.command("SCANDUMP")).arg(*key).arg(iterator).take();
+                match remote.query::<(i64, Option<Vec<u8>>)>(&command)? {
+                    (0, None) if iterator == 0 => header_from_info(remote, key)?,
+                    (next, data) => return Ok((next, data.unwrap_or_default())),
+                }
             }
-            (next, data) => Ok((next, data.unwrap_or_default())),
-        }
-    }
-
-    /// A field that is missing or out of range gives a header that the destination refuses.
-    fn header_from_info(&mut self) -> Result<CuckooHeader, RemoteError> {
-        let info: HashMap<String, u64> = self.remote.query(cmd("CF.INFO").arg(self.key))?;
-        let field = |name: &str| info.get(name).copied().unwrap_or(0);
-        let spec = ClassicSpec {
-            buckets: field("Number of buckets"),
-            bucket_size: field("Bucket size").try_into().unwrap_or(0),
-            max_iterations: field("Max iterations").try_into().unwrap_or(0),
-            expansion: field("Expansion rate").try_into().unwrap_or(u16::MAX),
+            Origin::Memory(value) => match (scan_value(value, iterator), value.cuckoo()) {
+                ((0, _), Ok(AnyCuckooFilter::Classic(filter))) if iterator == 0 => {
+                    header_of(filter)
+                }
+                (reply, _) => return Ok(reply),
+            },
         };
-        let deletes = field("Number of items deleted");
-        Ok(CuckooHeader { spec, layers: field("Number of filters"), items: 0, deletes })
+        Ok((1, self.empty.insert(header).encode()))
     }
+}
+
+fn scan_value(value: &Value, iterator: i64) -> (i64, Vec<u8>) {
+    let reply = scan_dump(value, iterator, || DumpSource { value_id: 0, dumps_begun: 0 })
+        .expect("the value is whole, and nothing changes it");
+    let mut data = Vec::with_capacity(reply.length);
+    (reply.append_data)(&mut data);
+    (reply.iterator, data)
+}
+
+fn header_of(filter: &ClassicFilter) -> CuckooHeader {
+    let ClassicFilter { spec, items, deletes, .. } = *filter;
+    CuckooHeader { spec, layers: filter.layers.len() as u64, items, deletes }
+}
+
+/// A field that is missing or out of range gives a header that the destination refuses.
+fn header_from_info(remote: &mut Remote, key: &[u8]) -> Result<CuckooHeader, RemoteError> {
+    let info: HashMap<String, u64> = remote.query(cmd("CF.INFO").arg(key))?;
+    let field = |name: &str| info.get(name).copied().unwrap_or(0);
+    let spec = ClassicSpec {
+        buckets: field("Number of buckets"),
+        bucket_size: field("Bucket size").try_into().unwrap_or(0),
+        max_iterations: field("Max iterations").try_into().unwrap_or(0),
+        expansion: field("Expansion rate").try_into().unwrap_or(u16::MAX),
+    };
+    let deletes = field("Number of items deleted");
+    Ok(CuckooHeader { spec, layers: field("Number of filters"), items: 0, deletes })
 }
 
 /// The length of the chunk at `offset` of the concatenated layers, or 0 after the last.

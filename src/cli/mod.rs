@@ -19,6 +19,7 @@ mod remove;
 mod result;
 mod serve;
 mod staging;
+mod survey;
 mod terminal;
 mod verify;
 

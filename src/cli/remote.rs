@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use redis::{Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo, Pipeline, RedisError, Value};
 
-use super::connection::{Connection, Endpoint};
+use super::connection::{Connection, Endpoint, without_arguments};
 use super::password::{Password, PasswordError, login_of};
 use super::terminal::quoted;
 use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
@@ -136,6 +136,10 @@ impl RemoteError {
         matches!(self, Self::ErrorReply { text, .. } if text.contains(fragment))
     }
 
+    pub fn reply_starts_with(&self, code: &str) -> bool {
+        matches!(self, Self::ErrorReply { text, .. } if text.starts_with(code))
+    }
+
     pub fn is_unknown_command(&self) -> bool {
         self.reply_contains("unknown command")
     }
@@ -144,7 +148,14 @@ impl RemoteError {
         let server = server.to_string();
         match error.clone().into_server_errors().as_deref() {
             Some([(_, first), ..]) => {
-                let text = [Some(first.code()), first.details()].into_iter().flatten();
+                // What differs from key to key is left out, so that errors can be summed up.
+                let details = first.details().map(|details| match first.code() {
+                    "MOVED" | "ASK" => {
+                        details.split_once(' ').map_or(details, |(_slot, node)| node)
+                    }
+                    _ => without_arguments(details),
+                });
+                let text = [Some(first.code()), details].into_iter().flatten();
                 Self::ErrorReply { server, text: text.collect::<Vec<_>>().join(" ") }
             }
             _ => Self::Unusable { server, cause: describe_failure(error) },
@@ -152,10 +163,19 @@ impl RemoteError {
     }
 }
 
+/// Turns an error reply into `None`, for a command that one can do without.
+pub fn unless_refused<T>(outcome: Result<T, RemoteError>) -> Result<Option<T>, RemoteError> {
+    match outcome {
+        Err(RemoteError::ErrorReply { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 pub struct Remote {
     pub address: String,
     pub endpoint: Endpoint,
     connection: Connection,
+    timeout: Duration,
 }
 
 impl Remote {
@@ -163,7 +183,23 @@ impl Remote {
         let address = endpoint.address();
         let connection =
             endpoint.connect(timeout).map_err(|error| RemoteError::from_redis(&address, &error))?;
-        Ok(Self { address, endpoint, connection })
+        Ok(Self { address, endpoint, connection, timeout })
+    }
+
+    /// Opens another connection with the same login, database and TLS settings.
+    pub fn connect_to(&self, address: ConnectionAddr) -> Result<Self, RemoteError> {
+        let info = self.endpoint.info.clone().set_addr(address);
+        Self::connect(Endpoint { info, ..self.endpoint.clone() }, self.timeout)
+    }
+
+    /// Sends nothing if `db` is selected already, since not every user may `SELECT`.
+    pub fn select(&mut self, db: i64) -> Result<(), RemoteError> {
+        if db != self.endpoint.db() {
+            self.query::<()>(redis::cmd("SELECT").arg(db))?;
+            let settings = self.endpoint.info.redis_settings().clone().set_db(db);
+            self.endpoint.info = self.endpoint.info.clone().set_redis_settings(settings);
+        }
+        Ok(())
     }
 
     pub fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, RemoteError> {
@@ -179,6 +215,26 @@ impl Remote {
         commands
             .query(&mut self.connection)
             .map_err(|error| RemoteError::from_redis(&self.address, &error))
+    }
+
+    /// Returns each command's own outcome. It fails as a whole only if the connection does.
+    pub fn query_each<T: FromRedisValue>(
+        &mut self,
+        commands: &Pipeline,
+    ) -> Result<Vec<Result<T, RemoteError>>, RemoteError> {
+        self.send(&commands.get_packed_pipeline())?;
+        (0..commands.len()).map(|_| self.receive().map(|reply| self.parse_reply(reply))).collect()
+    }
+
+    /// Like [`Self::query_each`], for one command on each of the keys.
+    pub fn query_keys<'a, T: FromRedisValue>(
+        &mut self,
+        command: &str,
+        keys: impl IntoIterator<Item = &'a Vec<u8>>,
+    ) -> Result<Vec<Result<T, RemoteError>>, RemoteError> {
+        let mut commands = redis::pipe();
+        keys.into_iter().for_each(|key| _ = commands.cmd(command).arg(key));
+        self.query_each(&commands)
     }
 
     pub fn send(&mut self, packed: &[u8]) -> Result<(), RemoteError> {

@@ -1,0 +1,5 @@
+//! What `copy` and `compare` share: finding every filter of a server or a cluster.
+
+mod cluster;
+mod identity;
+mod node;

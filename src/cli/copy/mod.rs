@@ -3,6 +3,11 @@
 //! A small filter is copied with `DUMP` and `RESTORE`, so it is read atomically. A large filter is
 //! copied in chunks to a temporary key, while `WATCH` detects changes to the source.
 
+mod copier;
+mod destination;
+mod error;
+mod ledger;
+
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 

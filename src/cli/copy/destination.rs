@@ -1,0 +1,160 @@
+//! Writes filters to the destination, with `RESTORE` or in chunks.
+
+use indicatif::ProgressBar;
+use redis::cmd;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::error::CopyError;
+use crate::cli::chunks::ChunkReader;
+use crate::cli::remote::{Remote, RemoteError, unless_refused};
+use crate::cli::staging::StagedFilter;
+use crate::cli::survey::Filter;
+use crate::value::ValueType;
+use crate::value::dump::native;
+
+type Result<T = ()> = std::result::Result<T, CopyError>;
+
+pub struct Destination {
+    pub remote: Remote,
+    replace: bool,
+    missing_kinds: Vec<ValueType>,
+    is_mayhold: bool,
+    /// Whether a Redis has taken a cuckoo filter in chunks. See [`Self::needs_restore`].
+    pub has_unlogged_chunks: bool,
+}
+
+/// A filter as `DUMP` gave it.
+pub struct Dumped<'a> {
+    pub filter: &'a Filter,
+    pub payload: Vec<u8>,
+    pub deadline: Option<i64>,
+}
+
+impl Destination {
+    pub fn new(mut remote: Remote, replace: bool) -> std::result::Result<Self, RemoteError> {
+        // Without arguments a command does nothing, and its error tells whether it exists.
+        let mut has = |command: &str| match remote.query::<()>(&cmd(command)) {
+            Err(error) if error.is_unknown_command() => Ok(false),
+            other => unless_refused(other).map(|_| true),
+        };
+        let mut missing_kinds = Vec::new();
+        for kind in ValueType::ALL {
+            missing_kinds.extend((!has(&kind.command("EXISTS"))?).then_some(kind));
+        }
+        let is_mayhold = has("CF.MDEL")?;
+        Ok(Self { remote, replace, missing_kinds, is_mayhold, has_unlogged_chunks: false })
+    }
+
+    /// Redis gives the chunks of a cuckoo filter to neither its replicas nor its AOF.
+    pub fn needs_restore(&self, kind: ValueType) -> bool {
+        kind == ValueType::Cuckoo && !self.is_mayhold
+    }
+
+    /// Tells for each filter what is in its way, as far as that is known without writing.
+    pub fn admit(&mut self, filters: &[Filter]) -> std::result::Result<Vec<Result>, RemoteError> {
+        let keys = filters.iter().map(|filter| &filter.key);
+        let replies = self.remote.query_keys::<bool>("EXISTS", keys)?;
+        let admit = |(filter, exists): (&Filter, std::result::Result<bool, RemoteError>)| {
+            if self.missing_kinds.contains(&filter.kind) {
+                let kind = if filter.kind == ValueType::Bloom { "Bloom" } else { "cuckoo" };
+                return Err(CopyError::NoSuchKind { server: self.remote.address.clone(), kind });
+            }
+            if exists? && !self.replace { Err(CopyError::Exists) } else { Ok(()) }
+        };
+        Ok(filters.iter().zip(replies).map(admit).collect())
+    }
+
+    pub fn restore(
+        &mut self,
+        dumps: &[&Dumped<'_>],
+    ) -> std::result::Result<Vec<Result>, RemoteError> {
+        let mut commands = redis::pipe();
+        for Dumped { filter, payload, deadline } in dumps {
+            commands.cmd("RESTORE").arg(&filter.key).arg(deadline.unwrap_or(0)).arg(payload);
+            commands.arg("ABSTTL").arg(self.replace.then_some("REPLACE"));
+        }
+        let replies = self.remote.query_each::<()>(&commands)?;
+        let explain = |dumped: &Dumped<'_>, error: RemoteError| match error {
+            _ if error.reply_contains("BUSYKEY") => CopyError::Exists,
+            _ if native::is_dump(&dumped.payload) && error.reply_contains("payload version") => {
+                CopyError::NativeLayout(self.remote.address.clone())
+            }
+            _ => error.into(),
+        };
+        let replies = dumps.iter().zip(replies);
+        Ok(replies.map(|(dumped, reply)| reply.map_err(|error| explain(dumped, error))).collect())
+    }
+
+    /// Loads the chunks under a temporary key. The filter appears with [`Staged::finish`].
+    pub fn stage(
+        &mut self,
+        kind: ValueType,
+        mut chunks: ChunkReader<'_>,
+        bar: &ProgressBar,
+    ) -> Result<Staged<'_>> {
+        let is_unlogged = self.needs_restore(kind);
+        let mut read = |iterator: i64| {
+            chunks.read(iterator).map_err(|error| match error {
+                _ if iterator == 0 && error.reply_contains("not found") => CopyError::Gone,
+                _ if error.reply_contains("maxmemory-clients") => error.into(),
+                _ if iterator != 0 && error.reply_starts_with("ERR") => CopyError::Changed,
+                _ => error.into(),
+            })
+        };
+        let (mut iterator, header) = read(0)?;
+        let is_native = native::is_dump(&header);
+        let address = self.remote.address.clone();
+        let mut filter = StagedFilter::begin_loading(&mut self.remote, kind, iterator, &header)
+            .map_err(|error| match error {
+                _ if is_native && error.reply_contains("not found") => {
+                    CopyError::NativeLayout(address)
+                }
+                _ if error.reply_contains("NOPERM") && error.reply_contains("key") => {
+                    CopyError::NoTemporaryKey(error)
+                }
+                _ => error.into(),
+            })?;
+        let mut digest = Xxh3Default::new();
+        digest.update(&header);
+        loop {
+            let data;
+            (iterator, data) = read(iterator)?;
+            if iterator == 0 {
+                break;
+            }
+            filter.load_chunk(kind, iterator, &data)?;
+            digest.update(&data);
+            bar.inc(data.len() as u64);
+        }
+        let digest = (!is_native).then(|| digest.digest128());
+        let unlogged = is_unlogged.then_some(&mut self.has_unlogged_chunks);
+        Ok(Staged { filter, replace: self.replace, digest, unlogged })
+    }
+}
+
+/// A whole filter under a temporary key.
+pub struct Staged<'a> {
+    filter: StagedFilter<'a>,
+    replace: bool,
+    /// A hash of the header and all chunks. A native dump has none: it differs each time, and
+    /// fails by itself if it could lack a member.
+    pub digest: Option<u128>,
+    /// The flag to raise, if the destination has not logged the chunks.
+    unlogged: Option<&'a mut bool>,
+}
+
+impl Staged<'_> {
+    pub fn finish(self, key: &[u8], deadline: Option<i64>) -> Result {
+        match self.filter.rename_to(key, deadline, self.replace) {
+            Ok(true) => {
+                self.unlogged.into_iter().for_each(|flag| *flag = true);
+                Ok(())
+            }
+            Ok(false) => Err(CopyError::Exists),
+            // It has expired at once, as it does after `RESTORE`. The last check tells whether
+            // the source agrees.
+            Err(error) if deadline.is_some() && error.reply_contains("no such key") => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -33,6 +33,14 @@ impl Relay {
         Self { port }
     }
 
+    /// Plays a server whose user may not run these commands.
+    pub fn refusing(server: &Server, commands: &'static [&str]) -> Self {
+        Self::to(server, |words| {
+            let refusal = format!("-NOPERM User u has no permissions to run '{}'", words[0]);
+            commands.contains(&words[0]).then_some(refusal)
+        })
+    }
+
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
     }

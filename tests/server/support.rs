@@ -29,6 +29,26 @@ pub fn run(arguments: &[&str]) -> (bool, String) {
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
+/// Like [`run`], for a run that must succeed.
+#[track_caller]
+pub fn succeeds(arguments: &[&str]) -> String {
+    let (succeeded, output) = run(arguments);
+    assert!(succeeded, "{output}");
+    output
+}
+
+/// Like [`run`], for a run that must fail and print each of `expected`.
+#[track_caller]
+pub fn fails(arguments: &[&str], expected: &[&str]) {
+    let (succeeded, output) = run(arguments);
+    assert!(!succeeded && expected.iter().all(|text| output.contains(text)), "{output}");
+}
+
+pub fn fill(server: &Server, commands: &[&str]) {
+    let mut connection = server.redis();
+    commands.iter().for_each(|command| words(command).exec(&mut connection).unwrap());
+}
+
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

@@ -5,6 +5,7 @@ mod batch;
 mod bench;
 mod check;
 mod chunks;
+mod compare;
 mod connection;
 mod copy;
 mod failures;

@@ -1,0 +1,6 @@
+//! `mayhold compare`
+
+mod bloom;
+mod contents;
+mod suspects;
+mod verdict;

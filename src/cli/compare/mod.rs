@@ -2,5 +2,6 @@
 
 mod bloom;
 mod contents;
+mod cuckoo;
 mod suspects;
 mod verdict;

@@ -34,6 +34,6 @@ pub use any::{AnyCuckooFilter, CuckooSummary, RECORD_BYTES_PER_ADD};
 pub use batch::{AddMode, Refusal};
 pub use chain::CuckooFilter;
 pub use classic::ClassicFilter;
-pub use layer::ClassicSpec;
+pub use layer::{ClassicHash, ClassicSpec};
 pub use record::{CuckooObserver, CuckooRecord, SlotWrite};
 pub use spec::{CuckooSpec, Tuning};

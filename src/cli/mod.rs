@@ -52,6 +52,7 @@ enum Command {
     Remove(remove::Remove),
     Plan(plan::Plan),
     Copy(copy::CopyFilters),
+    Compare(compare::Compare),
     #[command(subcommand)]
     Guava(guava::Guava),
     Ping(ping::Ping),
@@ -111,6 +112,7 @@ fn dispatch() -> Result {
         Command::Remove(remove) => remove.run(),
         Command::Plan(plan) => plan.run(),
         Command::Copy(copy) => copy.run(),
+        Command::Compare(compare) => compare.run(),
         Command::Guava(guava) => guava.run(),
         Command::Ping(ping) => ping.run(),
         Command::Verify(verify) => verify.run(),

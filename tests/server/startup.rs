@@ -124,6 +124,7 @@ fn every_subcommand_gives_up_on_a_server_that_falls_silent() {
             vec!["guava", "export", "k", file.to_str().unwrap(), "--url", &url],
             vec!["ping", "--url", &url],
             vec!["copy", &url, &url],
+            vec!["compare", &url, &url],
             vec!["bench", &url],
         ] {
             scope.spawn(move || {

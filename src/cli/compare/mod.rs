@@ -1,7 +1,160 @@
 //! `mayhold compare`
+//!
+//! It only reads, and both servers may take writes meanwhile. A filter that does not pass is looked
+//! at again for a while, since the second server may be following the first.
+//!
+//! - `verdict` names the findings, and `suspects` tells a loss from lag.
+//! - `contents` reads a filter, `bloom` and `cuckoo` compare two, and `look` does so for a batch.
 
 mod bloom;
 mod contents;
 mod cuckoo;
+mod look;
 mod suspects;
 mod verdict;
+
+use std::time::{Duration, Instant};
+
+use indicatif::ProgressBar;
+
+use super::Result;
+use super::failures::Failures;
+use super::remote::RemoteError;
+use super::survey::{MAX_BATCH_KEYS, Node, Servers, Source};
+use super::terminal::{pluralize, progress_bar};
+use look::{Case, Look, State};
+use verdict::Finding;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+
+/// Tell whether the second server has every filter, expiry and member of the first
+///
+/// It exits with 0 only if that is certain. Both servers may take writes meanwhile, and the second
+/// may have more. Members can be compared only between filters of the same layout and size.
+#[derive(clap::Args)]
+pub struct Compare {
+    /// For how long to look again at what the second server lacks, in case it is behind
+    #[arg(long, value_name = "SECONDS", default_value_t = 3)]
+    wait: u32,
+    #[command(flatten)]
+    servers: Servers,
+}
+
+/// The cases of one database on one node of the first server.
+struct Pending<'a> {
+    node: usize,
+    db: i64,
+    cases: Vec<Case<'a>>,
+}
+
+/// One run of the subcommand.
+struct Job<'a> {
+    source: Source,
+    second: Node,
+    all_databases: bool,
+    pending: Vec<Pending<'a>>,
+    confirmed: u64,
+    gone: u64,
+}
+
+impl Compare {
+    pub fn run(self) -> Result {
+        let (mut source, second) = self.servers.connect()?;
+        let inventory = source.inventory()?;
+        let pending = inventory.groups.iter().map(|group| Pending {
+            node: group.node,
+            db: group.db,
+            cases: group.filters.iter().map(Case::new).collect(),
+        });
+        let all_databases = self.servers.all_databases;
+        let pending = pending.collect();
+        let mut job = Job { source, second, all_databases, pending, confirmed: 0, gone: 0 };
+        job.look(&progress_bar(Some(inventory.bytes())))?;
+        job.look_again_for(Duration::from_secs(self.wait.into()))?;
+
+        let mut differing = Failures::new("not matched");
+        let mut doubtful = Failures::new("in doubt");
+        for group in &inventory.groups {
+            group.obstacles.iter().for_each(|(key, cause)| doubtful.record(group.db, key, cause));
+        }
+        for Pending { db, cases, .. } in &job.pending {
+            for Case { filter, state, .. } in cases {
+                match state {
+                    State::Open(Finding::Doubt(doubt)) => doubtful.record(*db, &filter.key, doubt),
+                    State::Open(finding) => differing.record(*db, &filter.key, finding),
+                    State::Unseen | State::Confirmed | State::Gone => {
+                        unreachable!("a look leaves only open cases")
+                    }
+                }
+            }
+        }
+        let total = job.confirmed + differing.count() + doubtful.count();
+        eprintln!(
+            "Confirmed {} of {}, and passed over {}.",
+            job.confirmed,
+            pluralize(total, "filter"),
+            inventory.describe_other_keys()
+        );
+        eprint!("{differing}{doubtful}");
+        if job.gone > 0 {
+            eprintln!("{} left the first server meanwhile.", pluralize(job.gone, "filter"));
+        }
+        let remarks = job.source.remarks(&inventory)?;
+        remarks.print();
+        if differing.count() > 0 {
+            Err("the second server does not have all that the first has".into())
+        } else if doubtful.count() > 0 || !remarks.gaps.is_empty() {
+            Err("cannot tell whether the second server has all that the first has".into())
+        } else if total == 0 {
+            Err("the first server has no filters to compare".into())
+        } else {
+            eprintln!("The second server has each of them, with its expiry and all its members.");
+            Ok(())
+        }
+    }
+}
+
+impl Job<'_> {
+    fn look_again_for(&mut self, wait: Duration) -> Result {
+        let start = Instant::now();
+        let mut pause = FIRST_PAUSE;
+        while !self.pending.is_empty() && start.elapsed() < wait {
+            std::thread::sleep(pause.min(wait.saturating_sub(start.elapsed())));
+            pause *= 2;
+            self.look(&ProgressBar::hidden())?;
+        }
+        Ok(())
+    }
+
+    /// Looks at every pending case, and keeps those that stay open.
+    fn look(&mut self, bar: &ProgressBar) -> Result {
+        let mut kept_suspects = 0;
+        for Pending { node, db, cases } in &mut self.pending {
+            let first = &mut self.source.nodes[*node];
+            first.remote.select(*db)?;
+            match if self.all_databases { self.second.remote.select(*db) } else { Ok(()) } {
+                Ok(()) => {}
+                Err(error @ RemoteError::ErrorReply { .. }) => {
+                    cases
+                        .iter_mut()
+                        .for_each(|case| case.state = State::Open(error.clone().into()));
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            }
+            let mut look =
+                Look { first, second: &mut self.second, kept_suspects: &mut kept_suspects };
+            for batch in cases.chunks_mut(MAX_BATCH_KEYS) {
+                look.examine(batch)?;
+                bar.inc(batch.iter().map(|case| case.filter.bytes).sum());
+            }
+            cases.retain(|case| {
+                self.confirmed += u64::from(matches!(case.state, State::Confirmed));
+                self.gone += u64::from(matches!(case.state, State::Gone));
+                matches!(case.state, State::Open(_))
+            });
+        }
+        self.pending.retain(|pending| !pending.cases.is_empty());
+        Ok(())
+    }
+}

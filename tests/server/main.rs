@@ -1,6 +1,7 @@
 //! The real binary, over real sockets.
 
 mod clients;
+mod compare;
 mod concurrency;
 mod copy;
 mod crash;

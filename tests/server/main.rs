@@ -22,3 +22,4 @@ mod resident;
 mod scripts;
 mod startup;
 mod support;
+mod survey;

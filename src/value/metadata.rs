@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use super::record::{ValueRecord, ValueSpec};
+use super::record::{Record, ValueRecord, ValueSpec};
 use super::{ApplyBuffers, LOADING_OVERHEAD, Value};
 use crate::filter::ApplyError;
 use crate::filter::bloom::FilterRecord;
@@ -26,6 +26,12 @@ impl ValueMetadata {
         let mut records = Vec::new();
         value.visit_metadata(&mut |record| records.push(record));
         Self { spec: value.spec(), records, variable_memory: value.variable_memory() }
+    }
+
+    /// The records that create the value, with all its contents zero.
+    pub fn all_records(&self) -> impl Iterator<Item = Record<'static>> {
+        let changes = self.records.iter().copied().map(Record::Change);
+        std::iter::once(Record::Create(self.spec)).chain(changes)
     }
 
     /// An upper bound on the memory that the value will be charged.

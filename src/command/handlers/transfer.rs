@@ -13,8 +13,6 @@ use crate::state::{ClientState, ServerState};
 use crate::value::ValueMetadata;
 use crate::value::dump::{self, DumpError, Payload};
 
-const DECOMPRESSING: &str = "decompressing the payload";
-
 pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let Some(entry) = context.get(&args[0]) else {
         replies.null();
@@ -95,8 +93,6 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
         context.writer().delete(key);
     } else {
         context.require_replica_format(payload.metadata.spec.value_type().first_format())?;
-        let _charge =
-            context.charges().charge_temporarily(DECOMPRESSING, payload.working_memory())?;
         let build = || Ok::<_, Error>(payload.build()?);
         context.writer().put(key, payload.metadata.memory(), deadline, build)?;
     }
@@ -111,15 +107,10 @@ fn restore_in_steps(
     deadline: Option<NonZeroU64>,
     replies: &mut Replies,
 ) -> Result {
-    let (reservation, charge) = steps.with_keys(key, |context| {
-        let reservation = Reservation::take(context.guard, key, payload.metadata.memory())?;
-        Ok((
-            reservation,
-            context.charges().charge_temporarily(DECOMPRESSING, payload.working_memory())?,
-        ))
-    })?;
+    let memory = payload.metadata.memory();
+    let reservation =
+        steps.with_keys(key, |context| Ok(Reservation::take(context.guard, key, memory)?))?;
     let staged = reservation.fill(steps.unlocked.session.db, payload.build()?);
-    drop(charge);
     steps.store(staged, key, deadline, replies, |_, replies| replies.ok())
 }
 

@@ -113,3 +113,38 @@ fn old_filters_with_32_bit_hashes_probe_where_redis_does() {
     }
     assert_eq!(scan(&server, "k")[1].1, expected);
 }
+
+#[test]
+fn a_payload_is_judged_by_its_value_and_checksum_whatever_its_rdb_version() {
+    let server = TestServer::new(&[]);
+    // Redis 8.10 and Valkey 9, and a key to which a module has attached data.
+    for (value, version) in [
+        (VALUE.into(), "0f00"),
+        (VALUE.into(), "5000"),
+        (format!("f301 01020304 020700 {VALUE}"), "0e00"),
+    ] {
+        let mut payload = bytes(&format!("{value} {version}"));
+        let checksum = crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Redis, &payload);
+        payload.extend(checksum.to_le_bytes());
+        restore(&server, "k", &payload).unwrap();
+        assert_eq!(server.run("BF.MEXISTS k x y z; DEL k"), "*3 :1 :1 :0 :1");
+    }
+}
+
+#[test]
+fn a_filter_that_cannot_be_converted_is_refused_with_the_cause() {
+    let server = TestServer::new(&[]);
+    let too_old = "ERR the filter is from a RedisBloom before 2.2; rebuild it from its items";
+    let odd_bits = VALUE.replace("f804 0202 0201 0205 0202", "f803 0202 0201 0205");
+    for (value, error) in [
+        (odd_bits.replace("024080", "02407d"), too_old),
+        ("07 813016e5a289821403 0201 0202 0200 050400000000 00".into(), too_old),
+        ("07 816e5a2899f96dac01 0201 00".into(), "ERR the filter is valkey-bloom's"),
+    ] {
+        let refusal = restore(&server, "k", &bytes(&format!("{value} {UNCHECKED_FOOTER}")));
+        assert!(refusal.as_ref().unwrap_err().starts_with(error), "{refusal:?}");
+    }
+    let header =
+        HEADER.replace("05000000 02000000", "05000000").replace("0a00000000000000", "0a000000");
+    assert_eq!(load(&server, "k", &(1, bytes(&header))).unwrap_err(), too_old);
+}

@@ -1,9 +1,10 @@
 //! Why a dump cannot be written or read.
 
+use std::io::{self, ErrorKind};
+
 use bytes::TryGetError;
 
 use crate::filter::ApplyError;
-use crate::rdb;
 use crate::value::AccessError;
 use crate::value::record::Malformed;
 
@@ -30,10 +31,8 @@ pub enum DumpError {
     ForeignChunk,
     #[error("the dump has format version {0}, which needs a newer mayhold")]
     Newer(u16),
-    #[error(
-        "a compressed sub-filter of 2 GiB or more cannot be restored; move the filter in chunks, as mayhold copy does"
-    )]
-    TooLargeToDecompress,
+    #[error(transparent)]
+    Unconvertible(Unconvertible),
     #[error("the dump is of another kind of filter")]
     OtherType,
     #[error(
@@ -52,6 +51,17 @@ pub enum DumpError {
     OutOfMemory,
     #[error(transparent)]
     Access(#[from] AccessError),
+}
+
+/// Why the bits of a filter from Redis are of no use here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unconvertible {
+    #[error("the filter is valkey-bloom's, which hashes differently; rebuild it from its items")]
+    ValkeyBloom,
+    #[error("the filter is from a RedisBloom before 2.2; rebuild it from its items")]
+    TooOld,
+    #[error("the filter has version {0} of RedisBloom's encoding, which needs a newer mayhold")]
+    TooNew(u64),
 }
 
 impl DumpError {
@@ -74,12 +84,10 @@ impl From<TryGetError> for DumpError {
     }
 }
 
-impl From<rdb::Error> for DumpError {
-    fn from(error: rdb::Error) -> Self {
-        match error {
-            rdb::Error::Malformed => Self::BadData,
-            rdb::Error::TooLargeToDecompress => Self::TooLargeToDecompress,
-        }
+/// Dumps are read from memory, so no error is the system's.
+impl From<io::Error> for DumpError {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == ErrorKind::OutOfMemory { Self::OutOfMemory } else { Self::BadData }
     }
 }
 

@@ -2,17 +2,20 @@
 //!
 //! A filter in RedisBloom's layout is dumped in Redis's formats (`redisbloom` and
 //! `redisbloom_cuckoo`), and any other in our own (`native` and `native_cuckoo`). `scan` and
-//! `payload` are the entry points, which choose among them. All input is untrusted, and is validated
-//! before anything is allocated for it.
+//! `payload` are the entry points, which choose among them, and `module_value` is that for a
+//! filter within an RDB file. All input is untrusted, and is validated before anything is allocated
+//! for it.
 
 mod chunk;
 mod error;
+mod module_value;
 pub mod native;
 mod native_cuckoo;
 mod payload;
 mod redisbloom;
 pub mod redisbloom_cuckoo;
 mod scan;
+mod value_reader;
 
 pub use chunk::CHUNK_BYTES;
 pub use error::DumpError;

@@ -1,20 +1,25 @@
 //! A whole value in one string, as `DUMP` writes it and `RESTORE` reads it.
 
+use std::io;
 use std::ops::Deref;
 
 use crc_fast::CrcAlgorithm::Crc64Redis;
 
-use super::error::{DumpError, Result};
+use super::error::{DumpError, Result, Unconvertible};
+use super::module_value::{RedisFilter, filter_type_of, read_filter};
+use super::value_reader::{RecordSink, ValueReader};
 use super::{native, redisbloom, redisbloom_cuckoo};
-use crate::filter::bloom::{FilterRecord, SubFilterId};
-use crate::filter::cuckoo::{AnyCuckooFilter, CuckooRecord};
-use crate::rdb;
+use crate::filter::cuckoo::AnyCuckooFilter;
+use crate::rdb::{Input, KEY_METADATA, MODULE_VALUE, ModuleId};
 use crate::value::metadata::ValueMetadata;
-use crate::value::record::{ValueRecord, ValueSpec};
+use crate::value::record::{Record, ValueRecord, ValueSpec};
 use crate::value::{ApplyBuffers, Value};
 
 /// A payload ends with a version and a checksum.
 const FOOTER_BYTES: usize = 10;
+
+/// A later version says nothing about the value, so it is accepted only with a checksum.
+const NEWEST_KNOWN_RDB_VERSION: u16 = 14;
 
 /// More than a record takes beside its contents, in either format.
 const RECORD_OVERHEAD: u64 = 128;
@@ -67,8 +72,8 @@ pub struct Payload<'a> {
 }
 
 enum Bits<'a> {
-    /// RedisBloom's format: one string for each sub-filter.
-    Strings(Vec<rdb::RdbString<'a>>),
+    /// RedisBloom's format: the whole value, which is read again for its contents.
+    ModuleValue(&'a [u8]),
     /// The native format: the records of the contents, still encoded.
     Records(&'a [u8]),
 }
@@ -82,11 +87,8 @@ impl<'a> Payload<'a> {
         let checksum = u64::from_le_bytes(checksum);
         let is_native = version == native::RDB_VERSION;
         // Redis writes a checksum of 0 if it is told not to compute one.
-        let is_unchecked = checksum == 0 && !is_native;
-        if !(is_native || version <= redisbloom::NEWEST_RDB_VERSION)
-            || !(is_unchecked
-                || checksum == crc_fast::checksum(Crc64Redis, &payload[..body.len() + 2]))
-        {
+        let is_unchecked = checksum == 0 && version <= NEWEST_KNOWN_RDB_VERSION;
+        if !is_unchecked && checksum != crc_fast::checksum(Crc64Redis, &payload[..body.len() + 2]) {
             return Err(DumpError::BadFooter);
         }
         let read = if is_native {
@@ -98,21 +100,9 @@ impl<'a> Payload<'a> {
                 Ok((metadata, Bits::Records(records)))
             })
         } else {
-            redisbloom_cuckoo::fields_of(body)
-                .map_or_else(|| redisbloom::read_value(body), redisbloom_cuckoo::read_value)
-                .map(|(metadata, strings)| (metadata, Bits::Strings(strings)))
+            read_module_value(body, None).map(|metadata| (metadata, Bits::ModuleValue(body)))
         };
         read.map(|(metadata, bits)| Self { metadata, bits }).map_err(DumpError::in_payload)
-    }
-
-    /// The temporary memory that [`build`](Self::build) needs in addition to the value's own.
-    pub fn working_memory(&self) -> u64 {
-        match &self.bits {
-            Bits::Strings(strings) => {
-                strings.iter().map(rdb::RdbString::working_memory).max().unwrap_or(0)
-            }
-            Bits::Records(_) => 0,
-        }
     }
 
     pub fn build(&self) -> Result<Value> {
@@ -123,29 +113,44 @@ impl<'a> Payload<'a> {
         let mut value = self.metadata.build()?;
         let buffers = &mut ApplyBuffers::default();
         match self.bits {
-            Bits::Strings(ref strings) => {
-                for (index, string) in strings.iter().enumerate() {
-                    let bytes = &string.decompress()?;
-                    let record = match self.metadata.spec {
-                        ValueSpec::Bloom(_) => ValueRecord::Bloom(FilterRecord::Bits {
-                            id: SubFilterId::of(index),
-                            offset: 0,
-                            bytes,
-                        }),
-                        ValueSpec::Cuckoo(_) => ValueRecord::Cuckoo(CuckooRecord::Bytes {
-                            table: index,
-                            offset: 0,
-                            bytes,
-                        }),
-                    };
-                    value.apply(record, buffers, &mut ())?;
-                }
+            Bits::ModuleValue(body) => {
+                let mut fill = |record: Record<'_>| match record {
+                    Record::Change(change) if change.contents().is_some() => {
+                        value.apply(change, buffers, &mut ()).map_err(io::Error::other)
+                    }
+                    _ => Ok(()),
+                };
+                read_module_value(body, Some(&mut fill))?;
             }
             Bits::Records(records) => {
                 visit_records(records, |record| Ok(value.apply(record, buffers, &mut ())?))?
             }
         }
         Ok(value)
+    }
+}
+
+/// Reads a payload as far as its module id. Returns `None` if its value is not a filter.
+fn read_filter_id(input: &mut Input<&[u8]>) -> io::Result<Option<ModuleId>> {
+    let mut kind = input.byte()?;
+    if kind == KEY_METADATA {
+        input.skip_key_metadata()?;
+        kind = input.byte()?;
+    }
+    let id = (kind == MODULE_VALUE).then(|| input.length()).transpose()?.map(ModuleId);
+    Ok(id.filter(|&id| filter_type_of(id).is_some()))
+}
+
+fn read_module_value(body: &[u8], sink: Option<RecordSink<'_>>) -> Result<ValueMetadata> {
+    let input = &mut Input::new(body);
+    let id = read_filter_id(input)?.ok_or(DumpError::BadData)?;
+    let sink = sink.map(|sink| sink as RecordSink<'_>);
+    match read_filter(id, &mut ValueReader { input, sink, room: u64::MAX })? {
+        _ if input.offset() != body.len() as u64 => Err(DumpError::BadData),
+        RedisFilter::Converted { metadata, .. } => Ok(metadata),
+        // Redis has the same answer for an encoding that it does not know.
+        RedisFilter::Unconvertible(Unconvertible::TooNew(_)) => Err(DumpError::BadData),
+        RedisFilter::Unconvertible(cause) => Err(DumpError::Unconvertible(cause)),
     }
 }
 

@@ -1,28 +1,28 @@
 //! RedisBloom's dump formats for a Bloom filter: the header and chunks of `BF.SCANDUMP`, and the
 //! module value in a payload of `DUMP`.
 
+use std::io::{self, BufRead};
 use std::ops::Deref;
 
 use bytes::{Buf, BufMut};
 
-use super::chunk::{Chunk, ScanReply, sub_filters_with_bases};
-use super::{CHUNK_BYTES, DumpError};
+use super::chunk::{CHUNK_BYTES, Chunk, ScanReply, sub_filters_with_bases};
+use super::error::{DumpError, Unconvertible};
+use super::value_reader::ValueReader;
 use crate::filter::MAX_SUB_FILTERS;
 use crate::filter::bloom::{
     BloomFilter, ClassicLayout, ClassicSize, FilterRecord, FilterSpec, SubFilterId, SubFilterSize,
 };
 use crate::filter::cuckoo::CuckooSpec;
 use crate::memory::pieces_of;
-use crate::rdb::{self, RdbString};
+use crate::rdb::{self, MODULE_VALUE, malformed};
 use crate::value::Value;
 use crate::value::metadata::ValueMetadata;
-use crate::value::record::{Malformed, ValueRecord, ValueSpec};
+use crate::value::record::{Malformed, Record, ValueRecord, ValueSpec};
 
 /// A low version, since Redis accepts any up to its own.
 pub const WRITTEN_RDB_VERSION: u16 = 9;
-pub const NEWEST_RDB_VERSION: u16 = 14;
 
-pub const MODULE_VALUE: u8 = 7;
 /// `MBbloom--` in six bits a character. The low ten bits are for the encoding's version.
 const MODULE_ID: u64 = 0x3016_e5a2_89be_f800;
 const NEWEST_ENCODING: u64 = 4;
@@ -126,8 +126,13 @@ pub fn locate<'a>(
 }
 
 pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
+    let length = input.len() as u64;
     let total_items = input.try_get_u64_le()?;
     let chain_length = input.try_get_u32_le()?;
+    // Those headers have no expansion, and capacities of 32 bits.
+    if length == 16 + 49 * u64::from(chain_length) {
+        return Err(DumpError::Unconvertible(Unconvertible::TooOld));
+    }
     let flags = input.try_get_u32_le()?.try_into().map_err(|_| Malformed)?;
     let expansion = input.try_get_u32_le()?;
     let read_sub_filter = |_| {
@@ -181,40 +186,59 @@ pub fn write_value<V: Deref<Target = Value>>(
     Ok(())
 }
 
-/// Returns the metadata, and each sub-filter's bits.
-pub fn read_value(mut body: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>), DumpError> {
-    let input = &mut body;
-    let kind = input.try_get_u8()?;
-    let encoding = rdb::get_length(input)? ^ MODULE_ID;
-    if kind != MODULE_VALUE || encoding > NEWEST_ENCODING {
-        return Err(DumpError::BadData);
-    }
-    let total_items = rdb::get_unsigned(input)?;
-    let chain_length = rdb::get_unsigned(input)?;
-    let flags = if encoding >= 2 { rdb::get_unsigned(input)? } else { 0 };
-    let expansion = if encoding >= 4 { rdb::get_unsigned(input)? } else { 2 };
+/// Reads the fields of a module value. Returns `None`, with the rest of them unread, for an old
+/// filter whose bits do not fill whole bytes.
+pub fn read_value(
+    encoding: u64,
+    reader: &mut ValueReader<'_, impl BufRead>,
+) -> io::Result<Option<ValueMetadata>> {
+    let invalid = |_| malformed("a Bloom filter has impossible parameters");
+    let input = &mut *reader.input;
+    let total_items = input.unsigned_field()?;
+    let chain_length = checked_chain_length(input.unsigned_field()?).map_err(invalid)?;
+    let flags = if encoding >= 2 { input.unsigned_field()? } else { 0 };
+    let expansion = if encoding >= 4 { input.unsigned_field()? } else { 2 };
+    let layout = ClassicLayout::RedisBloom { flags, expansion };
     let mut sub_filters = Vec::new();
-    let mut strings = Vec::new();
-    for _ in 0..checked_chain_length(chain_length)? {
-        let capacity = rdb::get_unsigned(input)?;
-        let error_rate = rdb::get_double(input)?;
-        let probes = rdb::get_unsigned(input)?;
-        let bits_per_item = rdb::get_double(input)?;
-        let bits = if encoding >= 1 {
-            rdb::get_unsigned(input)?
-        } else {
-            (capacity as f64 * bits_per_item) as u64
+    for index in 0..chain_length as usize {
+        let input = &mut *reader.input;
+        let capacity = input.unsigned_field()?;
+        let error_rate = input.double_field()?;
+        let probes = input.unsigned_field()?;
+        let bits_per_item = input.double_field()?;
+        let (bits, log2) = match encoding {
+            0 => ((capacity as f64 * bits_per_item) as u64, 0),
+            _ => (input.unsigned_field()?, input.unsigned_field()?),
         };
-        let log2 = if encoding >= 1 { rdb::get_unsigned(input)? } else { 0 };
-        let string = rdb::get_string(input)?;
-        let bytes = checked_bytes(string.len(), bits)?;
+        let string = input.string_field()?;
+        if bits % 8 != 0 && encoding < NEWEST_ENCODING {
+            return input.skip_contents(string).map(|()| None);
+        }
+        let bytes = checked_bytes(string.len(), bits).map_err(invalid)?;
         let size = ClassicSize { capacity, error_rate, bits_per_item, probes, bytes, log2 };
-        sub_filters.push(SubFilterHeader { size, count: rdb::get_unsigned(input)? });
-        strings.push(string);
+        if !layout.allows(index, size) {
+            return Err(invalid(DumpError::BadData));
+        }
+        let id = SubFilterId::of(index);
+        if index == 0 {
+            let spec = ValueSpec::Bloom(FilterSpec::Classic { layout, first_size: size });
+            reader.reserve(spec.memory())?;
+            reader.emit(Record::Create(spec))?;
+        } else {
+            let size = SubFilterSize::Classic(size);
+            reader.reserve(size.charge())?;
+            reader.emit(Record::Change(ValueRecord::Bloom(FilterRecord::Grow { id, size })))?;
+        }
+        reader.emit_contents(string, |offset, bytes| {
+            ValueRecord::Bloom(FilterRecord::Bits { id, offset, bytes })
+        })?;
+        let count = reader.input.unsigned_field()?;
+        let counted = FilterRecord::Add { id, count, hashes: &[] };
+        reader.emit(Record::Change(ValueRecord::Bloom(counted)))?;
+        sub_filters.push(SubFilterHeader { size, count });
     }
-    rdb::expect_tag(input, rdb::END)?;
-    let metadata = ChainHeader { total_items, flags, expansion, sub_filters }.metadata()?;
-    if input.is_empty() { Ok((metadata, strings)) } else { Err(DumpError::BadData) }
+    reader.input.end_of_fields()?;
+    ChainHeader { total_items, flags, expansion, sub_filters }.metadata().map(Some).map_err(invalid)
 }
 
 fn chunk_at<'a>(filter: &BloomFilter, start: u64, bytes: &'a [u8]) -> Option<Chunk<'a>> {

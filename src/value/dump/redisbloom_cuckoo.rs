@@ -1,13 +1,15 @@
 //! RedisBloom's dump formats for a cuckoo filter: the header and chunks of `CF.SCANDUMP`, and the
 //! module value in a payload of `DUMP`.
 
+use std::io::{self, BufRead};
+
 use bytes::{Buf, BufMut};
 
 use super::chunk::{CHUNK_BYTES, ScanReply};
 use super::error::{DumpError, Result};
-use super::redisbloom::MODULE_VALUE;
+use super::value_reader::ValueReader;
 use crate::filter::cuckoo::{ClassicFilter, ClassicSpec, CuckooRecord, CuckooSpec};
-use crate::rdb::{self, RdbString};
+use crate::rdb::{self, MODULE_VALUE, malformed};
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::{ValueRecord, ValueSpec};
 
@@ -134,38 +136,38 @@ pub(super) fn write_value(filter: &ClassicFilter, out: &mut Vec<u8>) {
     rdb::put_length(out, rdb::END);
 }
 
-/// Returns the fields of a module value, if it is a cuckoo filter.
-pub(super) fn fields_of(body: &[u8]) -> Option<&[u8]> {
-    let mut fields = body.strip_prefix(&[MODULE_VALUE])?;
-    (rdb::get_length(&mut fields) == Ok(MODULE_ID)).then_some(fields)
-}
-
-/// Returns the metadata, and each layer's slots.
-pub(super) fn read_value(mut fields: &[u8]) -> Result<(ValueMetadata, Vec<RdbString<'_>>)> {
-    let input = &mut fields;
-    let layers = rdb::get_unsigned(input)?;
-    let buckets = rdb::get_unsigned(input)?;
-    let items = rdb::get_unsigned(input)?;
-    let deletes = rdb::get_unsigned(input)?;
+/// Reads the fields of a module value. Also returns how many items have no entry.
+pub(super) fn read_value(
+    reader: &mut ValueReader<'_, impl BufRead>,
+) -> io::Result<(ValueMetadata, u64)> {
+    let invalid = || malformed("a cuckoo filter has impossible parameters");
+    let input = &mut *reader.input;
+    let layers = input.unsigned_field()?;
+    let buckets = input.unsigned_field()?;
+    let items = input.unsigned_field()?;
+    let deletes = input.unsigned_field()?;
     let spec = ClassicSpec {
         buckets,
-        bucket_size: rdb::get_unsigned(input)?,
-        max_iterations: rdb::get_unsigned(input)?,
-        expansion: rdb::get_unsigned(input)?,
+        bucket_size: input.unsigned_field()?,
+        max_iterations: input.unsigned_field()?,
+        expansion: input.unsigned_field()?,
     };
-    let header = CuckooHeader { spec, layers, items, deletes };
-    let metadata = header.metadata().ok_or(DumpError::BadData)?;
-    let mut strings = Vec::new();
-    for layer in CuckooSpec::Classic(spec).tables().take(layers as usize) {
-        let buckets: u64 = rdb::get_unsigned(input)?;
-        let slots = rdb::get_string(input)?;
+    let metadata = CuckooHeader { spec, layers, items, deletes }.metadata().ok_or_else(invalid)?;
+    reader.reserve(metadata.memory())?;
+    metadata.all_records().try_for_each(|record| reader.emit(record))?;
+    let mut entries = 0;
+    for (table, layer) in CuckooSpec::Classic(spec).tables().take(layers as usize).enumerate() {
+        let buckets: u64 = reader.input.unsigned_field()?;
+        let slots = reader.input.string_field()?;
         if (buckets, slots.len()) != (layer.buckets, layer.bytes) {
-            return Err(DumpError::BadData);
+            return Err(invalid());
         }
-        strings.push(slots);
+        entries += reader.emit_contents(slots, |offset, bytes| {
+            ValueRecord::Cuckoo(CuckooRecord::Bytes { table, offset, bytes })
+        })?;
     }
-    rdb::expect_tag(input, rdb::END)?;
-    if input.is_empty() { Ok((metadata, strings)) } else { Err(DumpError::BadData) }
+    reader.input.end_of_fields()?;
+    Ok((metadata, items.saturating_sub(entries)))
 }
 
 /// Returns the layer with the byte at `offset` of their concatenation, and the offset within it.

@@ -4,7 +4,6 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use super::Result;
-use crate::config::{DATABASES, Db};
 use crate::keyspace::{Clock, DatabaseReader, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::{self, Directory};
 use crate::value::ValueType;
@@ -31,7 +30,7 @@ impl Verify {
         let keys =
             ShardGuard::lock(&findings.keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
         let mut total = 0;
-        for db in 0..DATABASES as Db {
+        for db in findings.keyspace.databases() {
             let mut entries: Vec<_> =
                 DatabaseReader::new(&keys, db).tables().flat_map(|table| table.iter()).collect();
             entries.sort_by_key(|&(key, _)| key);

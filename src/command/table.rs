@@ -203,7 +203,7 @@ pub static COMMANDS: &[Command] = &[
 
     CONNECTION.command("ping", -1, FAST | SUBSCRIBER | HEALTH_CHECK | AFTER_STARTUP, Plain(connection::ping), "[message]", "Returns PONG, or the message"),
     CONNECTION.command("echo", 2, FAST, Plain(connection::echo), "message", "Returns the message"),
-    CONNECTION.command("select", 2, FAST, Plain(connection::select), "index", "Chooses one of the 16 databases"),
+    CONNECTION.command("select", 2, FAST, Plain(connection::select), "index", "Chooses a database"),
     CONNECTION.command("hello", -1, FAST | NO_AUTH, Plain(connection::hello), "[protover [AUTH username password] [SETNAME name]]",
         "Chooses RESP2 or RESP3, and describes the server"),
     CONNECTION.command("auth", -2, FAST | NO_AUTH, Plain(connection::auth), "[username] password",

@@ -27,8 +27,7 @@ pub use value::{
     ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Primary, Supervisor, parse_host,
 };
 
-pub const DATABASES: usize = 16;
 pub const MAX_DATABASES: usize = 256;
 
-/// The number of a database, below [`DATABASES`].
+/// The number of a database, below the option `databases`.
 pub type Db = u8;

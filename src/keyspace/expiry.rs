@@ -9,7 +9,7 @@ use super::key::Key;
 use super::locks::LockMode;
 use super::shard::ShardSet;
 use super::writer::DatabaseWriter;
-use crate::config::{DATABASES, Db};
+use crate::config::Db;
 
 /// How many keys or windows are expired under one lock acquisition.
 const MAX_EXPIRED_PER_LOCK: usize = 256;
@@ -34,7 +34,8 @@ pub fn remove_expired(keyspace: &Keyspace, effects: &mut WriteEffects) -> bool {
 fn remove_expired_in_shard(guard: &mut ShardGuard<'_>) -> usize {
     let find_key = |guard: &ShardGuard<'_>, find: fn(&Database, u64) -> Option<&Key>| {
         let databases = &guard.locked_shards().next()?.databases;
-        (0..DATABASES).find_map(|db| Some((db as Db, find(&databases[db], guard.now())?.clone())))
+        let mut numbered = (0..=Db::MAX).zip(databases);
+        numbered.find_map(|(db, database)| Some((db, find(database, guard.now())?.clone())))
     };
     if guard.keyspace.is_replica.load(Relaxed) {
         return 0;

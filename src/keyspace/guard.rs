@@ -265,7 +265,8 @@ impl<'a> ShardGuard<'a> {
     /// the change. All shards must be locked.
     pub fn adopt(&mut self, staging: Keyspace) {
         for (shard, staged) in staging.shards.into_iter().enumerate() {
-            for (db, database) in (0..).zip(staged.data.into_inner().databases) {
+            for (db, database) in self.keyspace.databases().zip(staged.data.into_inner().databases)
+            {
                 self.replace_database(shard, db, database);
             }
         }

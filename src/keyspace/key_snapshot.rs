@@ -25,7 +25,7 @@ pub struct SnapshotKeys {
 pub fn begin_key_snapshot(guard: &ShardGuard<'_>) {
     guard
         .locked_shards()
-        .flat_map(|data| (0..).zip(&data.databases))
+        .flat_map(|data| (0..=Db::MAX).zip(&data.databases))
         .for_each(|(db, database)| database.begin_key_snapshot(db));
 }
 

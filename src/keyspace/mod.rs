@@ -50,6 +50,7 @@ mod watch;
 mod watchers;
 mod writer;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -80,14 +81,24 @@ pub use usage::Counter;
 pub use watch::Watch;
 pub use writer::{DatabaseWriter, ValueAccess};
 
-use crate::config::DATABASES;
+use crate::config::{Db, MAX_DATABASES};
 use crate::memory::Budget;
+use crate::value::Record;
 use dumps::DumpRegistry;
 use key::SHARDS;
 use long_hold::LongHolds;
 use shard::Shard;
 
 const MAX_VISITED_PER_LOCK: usize = 1_024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "it uses database {number}, but the option databases is {count}; raise that, up to {MAX_DATABASES}"
+)]
+pub struct NoSuchDatabase {
+    number: u64,
+    count: usize,
+}
 
 /// Receives the records of all changes, in the order in which they were made.
 pub trait RecordLog: Send + Sync {
@@ -103,6 +114,7 @@ pub trait RecordLog: Send + Sync {
 
 pub struct Keyspace {
     shards: Box<[Shard]>,
+    database_count: usize,
     long_holds: LongHolds,
     claims: Arc<Claims>,
     budget: Arc<Budget>,
@@ -118,10 +130,11 @@ pub struct Keyspace {
 }
 
 impl Keyspace {
-    pub fn new(log: Arc<dyn RecordLog>, clock: Clock) -> Self {
-        let shards = (0..SHARDS).map(|_| Shard::default()).collect();
+    pub fn new(log: Arc<dyn RecordLog>, clock: Clock, database_count: usize) -> Self {
+        let shards = (0..SHARDS).map(|_| Shard::new(database_count)).collect();
         Self {
             shards,
+            database_count,
             long_holds: LongHolds::default(),
             claims: Arc::default(),
             budget: Arc::default(),
@@ -138,8 +151,24 @@ impl Keyspace {
     /// Returns an empty keyspace that shares this one's budget, log and clocks. Data can be loaded
     /// into it, and then swapped in with [`ShardGuard::adopt`].
     pub fn new_staging(&self) -> Self {
-        let staging = Self::new(self.log.clone(), self.clock.clone());
+        let staging = Self::new(self.log.clone(), self.clock.clone(), self.database_count);
         Self { budget: self.budget.clone(), access_clock: self.access_clock.clone(), ..staging }
+    }
+
+    pub fn databases(&self) -> RangeInclusive<Db> {
+        0..=(self.database_count - 1) as Db
+    }
+
+    /// Returns the database with this number, if there is one.
+    #[inline]
+    pub fn database(&self, number: u64) -> Result<Db, NoSuchDatabase> {
+        let count = self.database_count;
+        if number < count as u64 { Ok(number as Db) } else { Err(NoSuchDatabase { number, count }) }
+    }
+
+    #[inline]
+    pub fn require_database_of(&self, record: Record<'_>) -> Result<(), NoSuchDatabase> {
+        record.required_database().map_or(Ok(()), |db| self.database(db.into()).map(drop))
     }
 
     pub fn budget(&self) -> &Arc<Budget> {
@@ -197,7 +226,7 @@ impl Keyspace {
     /// moves within its table meanwhile may be missed or visited twice.
     pub fn for_each_entry(&self, mut visit: impl FnMut(&Entry)) {
         for (shard, db) in
-            self.shards.iter().flat_map(|shard| (0..DATABASES).map(move |db| (shard, db)))
+            self.shards.iter().flat_map(|shard| (0..self.database_count).map(move |db| (shard, db)))
         {
             for first in (0..).step_by(MAX_VISITED_PER_LOCK) {
                 let data = shard.data.read();

@@ -4,7 +4,7 @@ use super::database::Database;
 use super::key::{HashedKey, Key, KeyHash, SHARDS};
 use super::stored_value::KEY_OVERHEAD;
 use super::writer::DatabaseWriter;
-use super::{Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects};
+use super::{Keyspace, LockMode, NoSuchDatabase, ShardGuard, ShardSet, WriteEffects};
 use crate::config::Db;
 use crate::filter::ApplyError;
 use crate::memory::{Budget, MemoryAccount};
@@ -14,13 +14,15 @@ use crate::value::{ApplyBuffers, Malformed, Record, Value};
 const MAX_QUICK_BYTES: usize = 4 << 20;
 
 /// Why a record could not be applied. A record that this server wrote can fail only for lack of
-/// memory.
+/// memory or of databases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReplayError {
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error("a record changes a filter that does not exist")]
     NoSuchKey,
+    #[error(transparent)]
+    Database(#[from] NoSuchDatabase),
     #[error(transparent)]
     Filter(#[from] ApplyError),
 }
@@ -88,6 +90,7 @@ impl<'a> Replay<'a> {
         }
         while !records.is_empty() {
             let record = Record::decode(&mut records)?;
+            self.guard.keyspace.require_database_of(record)?;
             match record {
                 Record::Flush { db } => DatabaseWriter::new(&mut self.guard, db).flush(),
                 Record::SwapDatabases(first, second) => {
@@ -122,7 +125,9 @@ impl<'a> Replay<'a> {
 
     /// Starts to look up the key with which a unit begins. All shards must be locked.
     pub fn prefetch(&self, mut unit: &[u8]) {
-        if let Ok(Record::SelectKey { db, key }) = Record::decode(&mut unit) {
+        if let Ok(Record::SelectKey { db, key }) = Record::decode(&mut unit)
+            && self.guard.keyspace.databases().contains(&db)
+        {
             let key = HashedKey::new(key);
             self.guard.database(db, key).table().prefetch_position(key);
         }
@@ -131,6 +136,7 @@ impl<'a> Replay<'a> {
     /// Applies a record from a snapshot or the log during recovery, without logging it again.
     #[inline(always)]
     pub fn apply_recovered(&mut self, record: Record<'_>) -> Result<(), ReplayError> {
+        self.guard.keyspace.require_database_of(record)?;
         let outcome = self.execute(record);
         // No client waits for these shards, so free removed values now to make room for later ones.
         self.guard.effects.garbage.clear();

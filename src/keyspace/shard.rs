@@ -8,7 +8,6 @@ use parking_lot::RwLock;
 use super::database::Database;
 use super::key::{HashedKey, SHARDS};
 use super::watchers::Watchers;
-use crate::config::DATABASES;
 
 /// A set of shards. A key lies in the same shard in every database.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,7 +52,6 @@ impl From<HashedKey<'_>> for ShardSet {
 
 /// Aligned so that the locks of two shards never share a cache line.
 #[repr(align(128))]
-#[derive(Default)]
 pub struct Shard {
     pub data: RwLock<ShardData>,
     pub watchers: Arc<Watchers>,
@@ -61,10 +59,17 @@ pub struct Shard {
     pub last_adder: AtomicUsize,
 }
 
-#[derive(Default)]
+impl Shard {
+    pub fn new(database_count: usize) -> Self {
+        let databases = (0..database_count).map(|_| Database::default()).collect();
+        let data = ShardData { changes: 0, expired_keys: 0, databases }.into();
+        Self { data, watchers: Arc::default(), last_adder: 0.into() }
+    }
+}
+
 pub struct ShardData {
     /// The number of changes since startup, which save points are compared with.
     pub changes: u64,
     pub expired_keys: u64,
-    pub databases: [Database; DATABASES],
+    pub databases: Box<[Database]>,
 }

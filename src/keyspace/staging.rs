@@ -17,7 +17,7 @@ use super::stored_value::{KEY_OVERHEAD, StoredValue};
 use super::table::Entry;
 use super::usage::Usage;
 use super::writer::DatabaseWriter;
-use crate::config::{DATABASES, Db};
+use crate::config::Db;
 use crate::filter::Error;
 use crate::memory::Budget;
 use crate::value::{Piece, Record, Value};
@@ -117,7 +117,7 @@ impl StagedValue {
     /// Leaves the value to the removal of expired keys.
     pub fn abandon(&self, guard: &mut ShardGuard<'_>) {
         // A swap of databases may have moved it.
-        for db in 0..DATABASES as Db {
+        for db in guard.keyspace.databases() {
             guard.database_mut(db, &self.name).set_deadline(&self.name, LONG_AGO);
         }
     }

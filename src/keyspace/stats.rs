@@ -1,13 +1,12 @@
 //! Counts of keys and changes, for `INFO`.
 
 use super::shard::ShardData;
-use crate::config::DATABASES;
 
 #[derive(Clone, Default)]
 pub struct KeyspaceStats {
     pub changes: u64,
     pub expired_keys: u64,
-    pub databases: [DatabaseStats; DATABASES],
+    pub databases: Vec<DatabaseStats>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -22,6 +21,7 @@ impl KeyspaceStats {
     pub(super) fn add_shard(&mut self, data: &ShardData) {
         self.changes += data.changes;
         self.expired_keys += data.expired_keys;
+        self.databases.resize(data.databases.len(), DatabaseStats::default());
         for (stats, database) in self.databases.iter_mut().zip(&data.databases) {
             stats.keys += database.table().len();
             stats.with_deadline += database.keys_with_deadline();

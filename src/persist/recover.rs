@@ -306,7 +306,10 @@ impl Recovery<'_> {
                 // During a repair, the record's key may have been lost in a gap.
                 Err(ReplayError::NoSuchKey)
                     if self.gaps.as_ref().is_some_and(|gaps| !gaps.is_empty()) => {}
-                Err(error @ ReplayError::Filter(ApplyError::OutOfMemory)) => {
+                Err(
+                    error @ (ReplayError::Filter(ApplyError::OutOfMemory)
+                    | ReplayError::Database(_)),
+                ) => {
                     return Err(self.io_error(name, io::Error::other(error)));
                 }
                 Err(error) => return Err(name.damaged(self.disk, offset, error)),

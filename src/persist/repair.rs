@@ -12,7 +12,7 @@ use super::log::Segment;
 use super::recover::{Gap, load_snapshot_values, recover};
 use super::snapshot::SnapshotWriter;
 use super::{Error, Log};
-use crate::config::{DATABASES, Db};
+use crate::config::{Db, MAX_DATABASES};
 use crate::keyspace::{
     Clock, DatabaseReader, DatabaseWriter, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects,
     begin_key_snapshot, next_snapshot_keys,
@@ -91,7 +91,7 @@ pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, E
 }
 
 fn unlogged_keyspace() -> Keyspace {
-    Keyspace::new(Arc::new(Log::new(Clock::System)), Clock::System)
+    Keyspace::new(Arc::new(Log::new(Clock::System)), Clock::System, MAX_DATABASES)
 }
 
 fn has_overwriting_records(keyspace: &Keyspace) -> bool {
@@ -104,7 +104,7 @@ fn keys_where(keyspace: &Keyspace, test: fn(&Value) -> bool) -> Vec<(Db, Vec<u8>
     let mut effects = WriteEffects::default();
     let guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
     let mut keys = Vec::new();
-    for db in 0..DATABASES as Db {
+    for db in keyspace.databases() {
         let entries = DatabaseReader::new(&guard, db).tables().flat_map(|table| table.iter());
         let chosen = entries.filter(|(_, entry)| test(&entry.value.read()));
         keys.extend(chosen.map(|(key, _)| (db, key.to_vec())));

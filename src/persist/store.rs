@@ -54,10 +54,10 @@ pub struct Store {
 impl Store {
     /// Returns a store without keys, which must not be changed or saved until [`Self::load`] has
     /// succeeded.
-    pub fn new(disk: impl Disk + 'static, clock: Clock) -> Self {
+    pub fn new(disk: impl Disk + 'static, clock: Clock, database_count: usize) -> Self {
         let log = Arc::new(Log::new(clock.clone()));
         Self {
-            keyspace: Keyspace::new(log.clone(), clock),
+            keyspace: Keyspace::new(log.clone(), clock, database_count),
             log,
             disk: Arc::new(disk),
             config: Mutex::default(),

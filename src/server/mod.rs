@@ -66,7 +66,7 @@ pub fn run(
     let _file_too_large = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
     // As in Redis, closing the terminal does not stop the server.
     let _hangup = signal(SignalKind::hangup())?;
-    let store = Store::new(Directory::open(&config.dir)?, Clock::System);
+    let store = Store::new(Directory::open(&config.dir)?, Clock::System, config.databases);
     listen::fit_descriptor_limit(&mut config);
     listen::warn_if_exposed(&listeners, &config);
     let supervision = Supervision::start(&config);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use redis::{Cmd, FromRedisValue};
 
 use super::client::{RUNTIME, TestClient};
-use crate::config::{self, DATABASES, Db};
+use crate::config::{self, Db};
 use crate::filter::bloom::{FilterRecord, SubFilterId};
 use crate::filter::cuckoo::CuckooRecord;
 use crate::keyspace::{
@@ -26,7 +26,7 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
     let mut effects = WriteEffects::default();
     let mut contents = Contents::new();
     let keys = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
-    for db in 0..DATABASES as Db {
+    for db in keyspace.databases() {
         for (key, entry) in DatabaseReader::new(&keys, db).tables().flat_map(|table| table.iter()) {
             let value = entry.value.read();
             let ValueMetadata { spec, records, .. } = ValueMetadata::of(&value);
@@ -98,7 +98,7 @@ impl TestServer {
         let (config, _) =
             config::load(&flags.iter().map(|&flag| flag.into()).collect::<Vec<_>>(), []).unwrap();
         let clock = Clock::manual();
-        let store = Store::new(disk, clock.clone());
+        let store = Store::new(disk, clock.clone(), config.databases);
         let (stop, _) = tokio::sync::mpsc::unbounded_channel();
         let server =
             Server::new(ServerState::new(config, store, |_| {}), Box::new(|_, _| None), stop);

@@ -6,7 +6,7 @@ use subtle::ConstantTimeEq;
 
 use super::client;
 use super::prelude::*;
-use crate::config::{DATABASES, Db};
+use crate::config::Db;
 use crate::resp::Protocol;
 use crate::state::{REDIS_VERSION, ServerState};
 
@@ -32,7 +32,7 @@ pub fn echo(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> R
 }
 
 pub fn select(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    context.session.db = database(&args[0])?;
+    context.session.db = database(context.state, &args[0])?;
     replies.ok();
     Ok(())
 }
@@ -127,9 +127,11 @@ pub fn modules(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> R
 }
 
 /// Parses a database index.
-pub(super) fn database(index: &[u8]) -> Result<Db> {
-    let db = Db::try_from(integer(index)?).ok().filter(|&db| usize::from(db) < DATABASES);
-    db.ok_or(errors::DB_OUT_OF_RANGE)
+pub(super) fn database(state: &ServerState, index: &[u8]) -> Result<Db> {
+    let number = u64::try_from(integer(index)?).ok();
+    number
+        .and_then(|number| state.store.keyspace.database(number).ok())
+        .ok_or(errors::DB_OUT_OF_RANGE)
 }
 
 fn check_password(state: &ServerState, user: &[u8], given: &[u8]) -> Result {

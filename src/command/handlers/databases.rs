@@ -9,7 +9,7 @@ const MIN_FORMAT: u32 = 2;
 
 pub fn move_key(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let key = &args[0];
-    let to = database(&args[1])?;
+    let to = database(context.state, &args[1])?;
     if to == context.session.db {
         return Err(errors::SAME_OBJECT);
     }
@@ -26,7 +26,7 @@ pub fn swap(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     for (argument, error) in args.iter().zip([errors::BAD_FIRST_DB, errors::BAD_SECOND_DB]) {
         parse_integer(argument).and_then(|index| i32::try_from(index).ok()).ok_or(error)?;
     }
-    let (first, second) = (database(&args[0])?, database(&args[1])?);
+    let (first, second) = (database(context.state, &args[0])?, database(context.state, &args[1])?);
     if first != second {
         context.require_replica_format(MIN_FORMAT)?;
         DatabaseWriter::new(context.guard, first).swap_with(second);

@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::command::context::Caller;
 use crate::command::glob::Glob;
-use crate::config::{DATABASES, Db};
+use crate::config::Db;
 use crate::keyspace::{DatabaseWriter, ScanStep, ShardSet};
 
 const DEFAULT_SCAN_COUNT: u64 = 10;
@@ -161,11 +161,11 @@ pub fn db_size(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies
 
 pub fn flush_db(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let db = context.session.db;
-    flush(context, db..db + 1, args, replies)
+    flush(context, db..=db, args, replies)
 }
 
 pub fn flush_all(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    flush(context, 0..DATABASES as Db, args, replies)
+    flush(context, context.state.store.keyspace.databases(), args, replies)
 }
 
 pub fn memory_usage(
@@ -189,7 +189,7 @@ pub fn memory_usage(
 /// before the reply is sent.
 fn flush(
     context: &mut Context<'_, '_>,
-    databases: std::ops::Range<Db>,
+    databases: std::ops::RangeInclusive<Db>,
     args: Args<'_>,
     replies: &mut Replies,
 ) -> Result {

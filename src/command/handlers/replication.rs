@@ -13,6 +13,9 @@ use crate::state::{ClientAddress, LinkStatus, Replica, ReplicationPosition};
 /// An older replica than this server can follow it, because the commands whose records it does not
 /// know are refused meanwhile.
 const OLDEST_REPLICA_FORMAT: i64 = 1;
+/// The first format whose records can name further databases.
+const HIGH_DATABASES_FORMAT: u32 = 5;
+const DATABASES_OF_OLDER_FORMATS: usize = 16;
 
 pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     if keyword(&args[0]) == "NO" && keyword(&args[1]) == "ONE" {
@@ -109,13 +112,14 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     }
     if format < FORMAT_VERSION.into() {
         context.begin_long_work();
-        let mut needed = 0;
+        let has_high_databases = state.config().databases > DATABASES_OF_OLDER_FORMATS;
+        let mut needed = if has_high_databases { HIGH_DATABASES_FORMAT } else { 0 };
         state.store.keyspace.for_each_entry(|entry| {
             needed = needed.max(entry.value.read().value_type().first_format());
         });
         if format < needed.into() {
             return Err(Error::new(format!(
-                "ERR this server has filters that need format {needed}; upgrade the replica first"
+                "ERR this server has filters or databases that need format {needed}; upgrade the replica first"
             )));
         }
     }

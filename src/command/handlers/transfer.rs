@@ -121,7 +121,7 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     while let Some(option) = rest.pop_front() {
         match keyword(option).as_str() {
             "REPLACE" => replace = true,
-            "DB" => db = database(rest.pop_front().ok_or(errors::SYNTAX)?)?,
+            "DB" => db = database(context.state, rest.pop_front().ok_or(errors::SYNTAX)?)?,
             _ => return Err(errors::SYNTAX),
         }
     }

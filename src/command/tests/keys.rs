@@ -164,3 +164,26 @@ fn move_and_swapdb_fail_a_watch_in_either_database() {
         );
     }
 }
+
+#[test]
+fn the_option_databases_sets_how_many_there_are() {
+    let out_of_range = "-ERR DB index is out of range";
+    let flags = &["--databases", "256"];
+    let server = TestServer::new(flags);
+    assert_eq!(server.run("SELECT 256"), out_of_range);
+    server
+        .run("SELECT 255; BF.ADD gone a; FLUSHDB; BF.ADD saved a; BF.ADD brief a; PEXPIRE brief 5");
+    server.run("SAVE; BF.ADD logged a; MOVE logged 200; SWAPDB 200 17");
+    server.wait(10);
+    let keys = Vec::from_iter(server.restarted(flags).contents().into_keys());
+    assert_eq!(keys, [(17, "logged".into()), (255, "saved".into())]);
+    assert!(server.run("INFO keyspace").contains("db255:keys=1"));
+    assert!(server.run("MAYHOLD.SYNC 4 old '' 0 '' 1").contains("need format 5"));
+    assert_eq!(server.run("CONFIG SET databases 256"), "+OK");
+    assert!(server.run("CONFIG SET databases 16").ends_with("can't set immutable config"));
+
+    let error = TestServer::open(server.disk.clone(), &[]).err().unwrap().to_string();
+    assert!(error.contains("database 255, but the option databases is 16"), "{error}");
+    assert_eq!(server.run("FLUSHALL; SELECT 255; DBSIZE"), "+OK +OK :0");
+    assert_eq!(TestServer::new(&["--databases", "1"]).run("SELECT 1"), out_of_range);
+}

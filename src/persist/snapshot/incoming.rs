@@ -6,7 +6,6 @@ use std::sync::Arc;
 use tracing::warn;
 
 use super::writer::SnapshotWriter;
-use crate::config::{DATABASES, Db};
 use crate::keyspace::{DatabaseWriter, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::disk::DiskFile;
 use crate::persist::error::Error;
@@ -15,6 +14,7 @@ use crate::persist::frame::UnitKind;
 use crate::persist::log::{LogFailure, Segment};
 use crate::persist::recover::load_snapshot_file;
 use crate::persist::store::Store;
+use crate::value::Record;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InstallError {
@@ -55,7 +55,12 @@ impl<'a> IncomingSnapshot<'a> {
         })
     }
 
+    /// Fails at a database that this server lacks, since that would end the install halfway.
     pub fn write_unit(&mut self, kind: UnitKind, unit: &[u8]) -> io::Result<()> {
+        let mut records = unit;
+        while let Ok(record) = Record::decode(&mut records) {
+            self.file.store.keyspace.require_database_of(record).map_err(io::Error::other)?;
+        }
         self.writer.write_unit(kind, unit).map_err(|error| with_file_path(self.file.store, error))
     }
 
@@ -83,7 +88,7 @@ impl<'a> IncomingSnapshot<'a> {
         store.snapshotter().stop_log();
         let mut effects = WriteEffects::default();
         let mut guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, &mut effects);
-        (0..DATABASES as Db).for_each(|db| DatabaseWriter::new(&mut guard, db).flush());
+        keyspace.databases().for_each(|db| DatabaseWriter::new(&mut guard, db).flush());
         drop(guard);
         effects.garbage.clear();
         // Loading into a staging keyspace locks no live shard, so `INFO` keeps answering.

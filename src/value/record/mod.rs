@@ -17,7 +17,7 @@ pub use cuckoo::extend_slots;
 pub use fields::{Malformed, get_bytes, put_bytes};
 
 use super::loading::DumpOrigin;
-use crate::config::{DATABASES, Db};
+use crate::config::Db;
 use crate::filter::bloom::{FilterRecord, FilterSpec};
 use crate::filter::cuckoo::{AnyCuckooFilter, CuckooRecord, CuckooSpec};
 use bloom::{get_filter_record, get_filter_spec, put_filter_record, put_filter_spec};
@@ -84,19 +84,33 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// The highest database that must exist for this record to apply.
+    #[inline]
+    pub fn required_database(self) -> Option<Db> {
+        match self {
+            Self::SelectKey { db, .. } | Self::Move { to: db } | Self::Flush { db } => Some(db),
+            Self::SwapDatabases(first, second) => Some(first.max(second)),
+            Self::Create(_)
+            | Self::Change(_)
+            | Self::Expire { .. }
+            | Self::Rename { .. }
+            | Self::Delete => None,
+        }
+    }
+
     /// Reads one record off the front of `input`.
     #[inline(always)]
     pub fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         let start = *input;
         Ok(match input.try_get_u8()? {
-            tag::SELECT_KEY => Self::SelectKey { db: get_db(input)?, key: get_bytes(input)? },
+            tag::SELECT_KEY => Self::SelectKey { db: input.try_get_u8()?, key: get_bytes(input)? },
             tag::CREATE => Self::Create(ValueSpec::decode(input)?),
             tag::EXPIRE => Self::Expire { deadline: NonZeroU64::new(input.try_get_u64_le()?) },
             tag::RENAME => Self::Rename { to: get_bytes(input)? },
             tag::DELETE => Self::Delete,
-            tag::FLUSH => Self::Flush { db: get_db(input)? },
-            tag::MOVE => Self::Move { to: get_db(input)? },
-            tag::SWAP_DATABASES => Self::SwapDatabases(get_db(input)?, get_db(input)?),
+            tag::FLUSH => Self::Flush { db: input.try_get_u8()? },
+            tag::MOVE => Self::Move { to: input.try_get_u8()? },
+            tag::SWAP_DATABASES => Self::SwapDatabases(input.try_get_u8()?, input.try_get_u8()?),
             _ => {
                 *input = start;
                 Self::Change(ValueRecord::decode(input)?)
@@ -304,9 +318,4 @@ impl<'a> ValueRecord<'a> {
             tag => Self::Bloom(get_filter_record(tag, 0, input)?),
         })
     }
-}
-
-fn get_db(input: &mut &[u8]) -> Result<Db, Malformed> {
-    let db = input.try_get_u8()?;
-    if usize::from(db) < DATABASES { Ok(db) } else { Err(Malformed) }
 }

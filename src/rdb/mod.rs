@@ -6,11 +6,15 @@
 //! series of fields, each after a tag for its type, and then an end tag.
 //!
 //! `input` reads these from a stream, and `output` writes them. `module` has the ids and the tags.
+//! `file` walks through a whole snapshot, and skips Redis's own types by their `layouts`.
 
+mod file;
 mod input;
+mod layouts;
 mod module;
 mod output;
 
+pub use file::{RdbFile, RdbKey, RdbProperties};
 pub use input::{Input, StringHeader, malformed};
 pub use module::{END, KEY_METADATA, MODULE_VALUE, ModuleId};
 pub use output::{put_double, put_length, put_unsigned, start_string};

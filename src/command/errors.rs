@@ -142,6 +142,11 @@ pub const TOO_MANY_CHANNELS: Error =
     fixed("ERR subscribing to these channels would take more than maxmemory-clients");
 
 pub const READ_ONLY: Error = fixed("READONLY You can't write against a read only replica.");
+pub const NOT_SCALING_WHILE_FOLLOWING: Error = fixed(
+    "READONLY while this server follows Redis, it takes adds only to scaling Bloom filters without a window",
+);
+pub const EXPIRED_WHILE_FOLLOWING: Error =
+    fixed("TRYAGAIN the filter has expired, and Redis has not deleted it yet");
 pub const LOADING: Error = fixed("LOADING Redis is loading the dataset in memory");
 pub const NO_REPLICAS: Error = fixed("NOREPLICAS Not enough good replicas to write.");
 pub const BAD_PRIMARY_HOST: Error = fixed("ERR Invalid master host");
@@ -274,7 +279,9 @@ impl From<AccessError> for Error {
         match error {
             // The code is not `LOADING`, which makes clients treat the whole server as not ready,
             // and reconnect.
-            AccessError::Loading { .. } => Self::new(format!("ERR {error}")),
+            AccessError::Loading { .. } | AccessError::Unavailable => {
+                Self::new(format!("ERR {error}"))
+            }
             AccessError::WrongType => Self::new(format!("WRONGTYPE {error}")),
         }
     }

@@ -19,7 +19,7 @@ use super::usage::Usage;
 use super::{Clock, Keyspace, KeyspaceStats, ShardSet};
 use crate::config::Db;
 use crate::memory::{Garbage, MIN_DEFERRED_FREE_BYTES, Shortage, TemporaryCharge};
-use crate::value::{Record, RecordBuffer, Value};
+use crate::value::{Record, RecordBuffer, RedisPosition, Value};
 
 pub(super) type KeySet = HashSet<(Db, Key), KeyHasher>;
 
@@ -78,6 +78,9 @@ pub struct ShardGuard<'a> {
     pub(super) created: Option<Box<KeySet>>,
     /// What `Charges::prepay_records` has charged, and no record has used yet.
     pub(super) prepaid_bytes: u64,
+    /// See [`Self::overdraw_memory`].
+    pub(super) may_overdraw: bool,
+    is_own_write: bool,
     shards: ShardSet,
     mode: LockMode,
     long_hold: Option<LongHold<'a>>,
@@ -123,6 +126,8 @@ impl<'a> ShardGuard<'a> {
             recording,
             created: None,
             prepaid_bytes: 0,
+            may_overdraw: false,
+            is_own_write: false,
             shards,
             mode,
             long_hold: None,
@@ -183,6 +188,37 @@ impl<'a> ShardGuard<'a> {
     #[inline]
     pub fn would_starve_writer(&self) -> bool {
         self.long_hold.is_none() && self.keyspace.long_holds.has_waiting_writer(self.shards)
+    }
+
+    /// Lets changes exceed `maxmemory`, as far as `Budget::try_overdraw` allows. Redis has
+    /// acknowledged them already, so leaving one out would deny its items.
+    pub fn overdraw_memory(&mut self) {
+        self.may_overdraw = true;
+    }
+
+    /// Treats expired keys as live, because Redis may yet remove their expiry.
+    pub fn reveal_expired_keys(&mut self) {
+        self.now.cached = 0.into();
+    }
+
+    /// Whether the key has expired, and has not been removed yet.
+    pub fn has_expired(&self, db: Db, key: &[u8]) -> bool {
+        self.entry(db, key).is_some_and(|entry| !self.is_live(entry))
+    }
+
+    /// Some shard must be locked for writing.
+    pub fn set_redis_position(&mut self, position: RedisPosition) {
+        self.keyspace.redis_origin.set_position(position);
+        self.record(&[Record::RedisPosition(position)]);
+    }
+
+    /// Call before a client's write, so that a full sync from Redis does not discard it.
+    #[inline]
+    pub fn note_own_write(&mut self) {
+        if self.keyspace.redis_origin.is_untouched() && !self.is_own_write {
+            self.is_own_write = true;
+            self.record(&[Record::OwnWrite]);
+        }
     }
 
     /// Starts to note which values are created, for [`Self::take_created`].
@@ -264,6 +300,7 @@ impl<'a> ShardGuard<'a> {
     /// Replaces all keys with those of a keyspace from [`Keyspace::new_staging`], without logging
     /// the change. All shards must be locked.
     pub fn adopt(&mut self, staging: Keyspace) {
+        self.keyspace.redis_origin.replace_with(staging.redis_origin);
         for (shard, staged) in staging.shards.into_iter().enumerate() {
             for (db, database) in self.keyspace.databases().zip(staged.data.into_inner().databases)
             {
@@ -437,6 +474,10 @@ impl Drop for ShardGuard<'_> {
             let Keyspace { log, budget, .. } = self.keyspace;
             self.effects.log_end = Some(log.append(&mut records.bytes, budget));
             records.clear();
+        }
+        // Until the record is in the log, writes in other shards must log their own.
+        if self.is_own_write {
+            self.keyspace.redis_origin.note_own_write();
         }
     }
 }

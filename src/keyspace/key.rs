@@ -92,7 +92,7 @@ impl Ord for Key {
 }
 
 /// The hash of a [`HashedKey`], for keeping where the key cannot be borrowed.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct KeyHash(u64);
 
 /// A key to look up, with its hash.

@@ -8,6 +8,7 @@
 //! - `reader`, `writer`, `watch`, `prefetch`, `expiry`, `key_snapshot` and `replay` work through a
 //!   guard. `clock`, `access`, `encode` and `dumps` are helpers.
 //! - `claims` and `staging` serve commands that work on large values in steps.
+//! - `redis_origin` notes how far the keys match a Redis that this server has followed.
 //!
 //! # Lock order
 //!
@@ -20,8 +21,8 @@
 //!    lock, and a snapshot locks one value at a time.
 //! 4. The log's locks, in the order that `persist::log` gives.
 //!
-//! The locks of a shard's watchers, of a database's key snapshot, of the claims and of the dump
-//! registry are leaves: no other lock is taken while one of them is held.
+//! The locks of a shard's watchers, of a database's key snapshot, of the claims, of the dump
+//! registry and of the Redis origin are leaves: no other lock is taken while one of them is held.
 
 mod access;
 mod charges;
@@ -39,6 +40,7 @@ mod locks;
 mod long_hold;
 mod prefetch;
 mod reader;
+mod redis_origin;
 mod replay;
 mod shard;
 mod staging;
@@ -75,7 +77,7 @@ pub use replay::{Replay, ReplayError};
 pub use shard::ShardSet;
 pub use staging::{Reservation, StagedValue};
 pub use stats::KeyspaceStats;
-pub use stored_value::{KEY_OVERHEAD, StoredValue};
+pub use stored_value::{KEY_OVERHEAD, StoredValue, key_memory};
 pub use table::Entry;
 pub use usage::Counter;
 pub use watch::Watch;
@@ -87,6 +89,7 @@ use crate::value::Record;
 use dumps::DumpRegistry;
 use key::SHARDS;
 use long_hold::LongHolds;
+use redis_origin::RedisOrigin;
 use shard::Shard;
 
 const MAX_VISITED_PER_LOCK: usize = 1_024;
@@ -122,6 +125,7 @@ pub struct Keyspace {
     clock: Clock,
     access_clock: Arc<AccessClock>,
     dumps: DumpRegistry,
+    redis_origin: RedisOrigin,
     /// The statistics when they could last be read.
     last_stats: Mutex<KeyspaceStats>,
     pinned_bytes: AtomicU64,
@@ -142,6 +146,7 @@ impl Keyspace {
             access_clock: AccessClock::new(clock.clone()).into(),
             clock,
             dumps: DumpRegistry::default(),
+            redis_origin: RedisOrigin::default(),
             last_stats: Mutex::default(),
             pinned_bytes: 0.into(),
             is_replica: false.into(),
@@ -182,6 +187,15 @@ impl Keyspace {
 
     pub fn dumps(&self) -> &DumpRegistry {
         &self.dumps
+    }
+
+    pub fn redis_origin(&self) -> &RedisOrigin {
+        &self.redis_origin
+    }
+
+    /// Whether the key is there, even if it has expired. This locks its shard.
+    pub fn has_key(&self, db: Db, key: HashedKey<'_>) -> bool {
+        self.shards[key.shard()].data.read().databases[usize::from(db)].get(key).is_some()
     }
 
     pub fn clock(&self) -> &Clock {

@@ -61,7 +61,9 @@ impl<'a> Replay<'a> {
                     | Record::Change(_)
                     | Record::Expire { .. }
                     | Record::Delete
-                    | Record::Move { .. },
+                    | Record::Move { .. }
+                    | Record::RedisPosition(_)
+                    | Record::OwnWrite,
                 ) => ShardSet::NONE,
             });
         }
@@ -114,7 +116,9 @@ impl<'a> Replay<'a> {
                     | Record::Expire { .. }
                     | Record::Delete
                     | Record::Flush { .. }
-                    | Record::SwapDatabases(..),
+                    | Record::SwapDatabases(..)
+                    | Record::RedisPosition(_)
+                    | Record::OwnWrite,
                     _,
                 )
                 | (Record::Rename { .. } | Record::Move { .. }, None) => {}
@@ -197,6 +201,8 @@ impl<'a> Replay<'a> {
                 require_key(guard.move_entry((db, key), (to, key)))?;
             }
             Record::SwapDatabases(first, second) => guard.swap_databases(first, second),
+            Record::RedisPosition(position) => guard.keyspace.redis_origin.set_position(position),
+            Record::OwnWrite => guard.keyspace.redis_origin.note_own_write(),
             Record::Delete => {
                 let (db, key) = target?;
                 require_key(guard.entry(db, key).is_some())?;

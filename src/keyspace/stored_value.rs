@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use super::key::Key;
 use crate::memory::Budget;
 use crate::value::Value;
 
@@ -12,6 +13,11 @@ use crate::value::Value;
 /// allocation that holds a [`StoredValue`], and a deadline, so that setting a deadline never needs
 /// memory.
 pub const KEY_OVERHEAD: u64 = 256;
+
+/// What a key is charged beside its value.
+pub fn key_memory(key: &[u8]) -> u64 {
+    KEY_OVERHEAD + Key::heap_cost(key)
+}
 
 pub struct StoredValue {
     value: RwLock<Value>,

@@ -9,11 +9,11 @@ use super::database::Database;
 use super::encode::encode_metadata;
 use super::guard::{LazyTime, ShardGuard};
 use super::key::{HashedKey, Key, SHARDS};
-use super::stored_value::KEY_OVERHEAD;
+use super::stored_value::key_memory;
 use super::table::Entry;
 use crate::config::Db;
 use crate::filter::Error;
-use crate::value::{ChangeRecorder, Record, Value, ValueSpec};
+use crate::value::{ChangeRecorder, Record, Value, ValueMetadata, ValueSpec, ValueType};
 
 /// A value that is locked for writing, with everything needed to change it.
 pub struct ValueAccess<'a, 'r> {
@@ -75,7 +75,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
             Ok(value) => value.overcommitted_if(was_overcommitted || budget.overcommits()),
             Err(error) => return Some(Err(error)),
         };
-        let cost = value.memory() + KEY_OVERHEAD + Key::heap_cost(key);
+        let cost = value.memory() + key_memory(key);
         // Try to charge within the limit first. If memory is short, that frees the values that
         // earlier clears under this guard have replaced.
         if !budget.try_charge_freeing(cost, &mut self.guard.effects.garbage) {
@@ -96,7 +96,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         build: impl FnOnce() -> Result<Value, E>,
     ) -> Result<(), E> {
         let entry = self.charge_and_build(key, memory, deadline, build)?;
-        if self.guard.recording {
+        if self.guard.recording && !self.guard.may_overdraw {
             let bytes = entry.value.read().nonzero_bytes();
             Charges::new(self.guard)
                 .charge_for_records(bytes)
@@ -105,6 +105,15 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         self.insert(key, entry, Contents::Populated);
         self.set_created(key, true);
         Ok(())
+    }
+
+    /// Replaces the key's value with one that answers only errors. The memory limit never refuses
+    /// this, since the key would answer 0 otherwise.
+    pub fn put_unavailable(&mut self, key: &[u8], kind: ValueType, deadline: Option<NonZeroU64>) {
+        let value = ValueMetadata::unavailable(kind).build().expect("the value is tiny");
+        self.guard.keyspace.budget.charge(value.memory() + key_memory(key));
+        let entry = self.guard.new_entry(value, deadline);
+        self.insert(key, entry, Contents::Empty);
     }
 
     /// Runs `change` on the key's value, and marks its watchers dirty. Returns `None` if there is
@@ -156,7 +165,8 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         let freed =
             Key::heap_cost(from) + self.guard.entry(self.db, to).map_or(0, |_| Key::heap_cost(to));
         let growth = Key::heap_cost(to).saturating_sub(freed);
-        if !budget.try_charge(growth) {
+        if !(budget.try_charge(growth) || (self.guard.may_overdraw && budget.try_overdraw(growth)))
+        {
             return Err(Charges::new(self.guard).refuse("the new key", growth));
         }
         self.guard.move_entry((self.db, from), (self.db, to));
@@ -245,8 +255,10 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
     ) -> Result<Entry, E> {
         self.remove_if_expired(key);
         let budget = &self.guard.keyspace.budget;
-        let charged = memory.saturating_add(KEY_OVERHEAD + Key::heap_cost(key));
-        if !budget.try_charge_freeing(charged, &mut self.guard.effects.garbage) {
+        let charged = memory.saturating_add(key_memory(key));
+        let fits = budget.try_charge_freeing(charged, &mut self.guard.effects.garbage)
+            || (self.guard.may_overdraw && budget.try_overdraw(charged));
+        if !fits {
             return Err(Charges::new(self.guard).refuse("the filter", charged).into());
         }
         let value = build().inspect_err(|_| budget.release(charged))?;
@@ -278,12 +290,13 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         change: impl FnOnce(ValueAccess<'_, '_>) -> T,
     ) -> Option<(T, u64)> {
         let budget = &self.guard.keyspace.budget;
-        let is_recording = self.guard.is_recording();
+        let (is_recording, may_overdraw) = (self.guard.is_recording(), self.guard.may_overdraw);
         let (entry, effects, now) = self.guard.get_with_effects(self.db, key)?;
         let key = key.bytes;
         let records = is_recording.then_some(&mut effects.records);
         let recorder =
             &mut ChangeRecorder::new(self.db, key, budget, &mut effects.garbage, records);
+        recorder.may_overdraw = may_overdraw;
         let mut value = entry.value.write();
         let deadline_before = value.window_deadline();
         let outcome = change(ValueAccess { entry, value: &mut value, now, recorder });

@@ -180,6 +180,18 @@ impl Budget {
         }
     }
 
+    /// Charges beyond the limit, as long as these bytes alone are within it, and the machine has
+    /// room for all.
+    #[must_use]
+    pub fn try_overdraw(&self, bytes: u64) -> bool {
+        let total = self.used().saturating_add(bytes).saturating_add(PROCESS_BYTES);
+        let fits = bytes <= self.limit() && total < self.machine.load(Relaxed);
+        if fits {
+            self.charge(bytes);
+        }
+        fits
+    }
+
     /// Charges regardless of the limit: for stored data, or where the caller has made room.
     pub fn charge(&self, bytes: u64) {
         self.peak.fetch_max(self.used.fetch_add(bytes, Relaxed) + bytes, Relaxed);

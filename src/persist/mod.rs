@@ -33,6 +33,6 @@ pub use error::Error;
 pub use files::FORMAT_VERSION;
 pub use frame::{UnitBuffer, UnitInfo, UnitKind, append_unit};
 pub use log::{BacklogReader, Log, LogFailure, SpoolingReader};
-pub use repair::{repair, verify};
+pub use repair::{repair, unlogged_keyspace, verify};
 pub use snapshot::{IncomingSnapshot, InstallError, SNAPSHOT_BUFFER_BYTES, encode_values};
 pub use store::{FinalSave, Store};

@@ -90,7 +90,8 @@ pub fn repair(disk: impl Disk + 'static, suffix: &str) -> Result<VerifyReport, E
     Ok(VerifyReport { keyspace, notes, repaired: true })
 }
 
-fn unlogged_keyspace() -> Keyspace {
+/// A keyspace for a tool, with every database that files can have.
+pub fn unlogged_keyspace() -> Keyspace {
     Keyspace::new(Arc::new(Log::new(Clock::System)), Clock::System, MAX_DATABASES)
 }
 
@@ -211,6 +212,8 @@ fn replace_files(
     let guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
     begin_key_snapshot(&guard);
     writer.write_values(std::iter::from_fn(|| next_snapshot_keys(&guard)))?;
+    keyspace.redis_origin().diverge();
+    writer.write_records(keyspace.redis_origin().records())?;
     let read_header = |&name: &FileName| {
         FileHeader::read(disk, name, &disk.open(&name.to_string(), false).ok()?).ok()
     };

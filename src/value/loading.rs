@@ -29,6 +29,12 @@ pub struct DumpOrigin {
     pub dumps_begun: u64,
 }
 
+impl DumpOrigin {
+    /// Marks a value that stands for a filter which could not be taken from Redis. No chunk will
+    /// come for it.
+    pub const UNAVAILABLE: Self = Self { fingerprint: u64::MAX, dumps_begun: u64::MAX };
+}
+
 /// The byte ranges that have arrived. Offsets count through all the sub-filters' bytes, as if they
 /// were one array.
 pub struct LoadProgress {

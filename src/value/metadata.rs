@@ -2,11 +2,12 @@
 
 use std::ops::Deref;
 
-use super::record::{Record, ValueRecord, ValueSpec};
+use super::loading::DumpOrigin;
+use super::record::{Record, ValueRecord, ValueSpec, ValueType};
 use super::{ApplyBuffers, LOADING_OVERHEAD, Value};
-use crate::filter::ApplyError;
-use crate::filter::bloom::FilterRecord;
-use crate::filter::cuckoo::CuckooRecord;
+use crate::filter::bloom::{ClassicLayout, FilterRecord, FilterSpec};
+use crate::filter::cuckoo::{ClassicSpec, CuckooRecord, CuckooSpec};
+use crate::filter::{ApplyError, Options};
 
 pub struct ValueMetadata {
     pub spec: ValueSpec,
@@ -20,6 +21,23 @@ pub struct ValueMetadata {
 impl ValueMetadata {
     pub fn new(spec: ValueSpec, records: Vec<ValueRecord<'static>>) -> Self {
         Self { spec, records, variable_memory: 0 }
+    }
+
+    /// The smallest value of a kind, which answers every check with an error.
+    pub fn unavailable(kind: ValueType) -> Self {
+        let spec = match kind {
+            ValueType::Bloom => {
+                let (layout, first_size) = ClassicLayout::redisbloom(Options::new(0.25, 1), true)
+                    .expect("the options are valid");
+                ValueSpec::Bloom(FilterSpec::Classic { layout, first_size })
+            }
+            ValueType::Cuckoo => {
+                let spec =
+                    ClassicSpec { buckets: 2, bucket_size: 1, max_iterations: 1, expansion: 0 };
+                ValueSpec::Cuckoo(CuckooSpec::Classic(spec))
+            }
+        };
+        Self::new(spec, vec![ValueRecord::BeginLoad(DumpOrigin::UNAVAILABLE)])
     }
 
     pub fn of(value: &Value) -> Self {

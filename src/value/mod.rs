@@ -23,7 +23,10 @@ use smallvec::SmallVec;
 
 pub use loading::{DumpOrigin, DumpSource};
 pub use metadata::ValueMetadata;
-pub use record::{Malformed, Record, ValueRecord, ValueSpec, ValueType};
+pub use record::{
+    FollowStage, Malformed, Record, RedisPosition, RedisReplicationId, ValueRecord, ValueSpec,
+    ValueType,
+};
 pub use recorder::{ChangeRecorder, RecordBuffer};
 pub use summary::ValueSummary;
 
@@ -56,6 +59,8 @@ pub struct LoadingValue {
 pub enum AccessError {
     #[error("the filter is still loading: {missing} of its {total} bytes have not arrived")]
     Loading { missing: u64, total: u64 },
+    #[error("the filter could not be taken from Redis; the server's log says why")]
+    Unavailable,
     #[error("Operation against a key holding the wrong kind of value")]
     WrongType,
 }
@@ -87,6 +92,9 @@ impl LoadingValue {
     }
 
     fn access_error(&self) -> AccessError {
+        if self.progress.origin == DumpOrigin::UNAVAILABLE {
+            return AccessError::Unavailable;
+        }
         AccessError::Loading { missing: self.progress.missing(), total: self.progress.total() }
     }
 }
@@ -159,6 +167,11 @@ impl Value {
     /// Fails while the value is loading.
     pub fn complete(&self) -> Result<&Self, AccessError> {
         if let Self::Loading(loading) = self { Err(loading.access_error()) } else { Ok(self) }
+    }
+
+    /// Whether this only stands for a filter that could not be taken from Redis.
+    pub fn is_unavailable(&self) -> bool {
+        self.complete().is_err_and(|error| error == AccessError::Unavailable)
     }
 
     /// The value even if it is still loading. Use this to describe it, never to check an item.

@@ -52,6 +52,8 @@ impl RecordBuffer {
 /// Charges one value's growth to the budget, and encodes its changes.
 pub struct ChangeRecorder<'a> {
     budget: &'a Arc<Budget>,
+    /// Whether growth may use [`Budget::try_overdraw`].
+    pub may_overdraw: bool,
     garbage: &'a mut Garbage,
     /// `None` while neither the disk nor a replica needs records.
     records: Option<&'a mut RecordBuffer>,
@@ -77,6 +79,7 @@ impl<'a> ChangeRecorder<'a> {
     ) -> Self {
         Self {
             budget,
+            may_overdraw: false,
             garbage,
             records,
             db,
@@ -141,7 +144,8 @@ impl<'a> ChangeRecorder<'a> {
 
 impl MemoryAccount for ChangeRecorder<'_> {
     fn try_charge(&mut self, bytes: u64) -> bool {
-        let fits = self.budget.try_charge_freeing(bytes, self.garbage);
+        let fits = self.budget.try_charge_freeing(bytes, self.garbage)
+            || (self.may_overdraw && self.budget.try_overdraw(bytes));
         if !fits {
             self.shortage = Some(Shortage::Memory { what: "growing the filter", bytes });
         }

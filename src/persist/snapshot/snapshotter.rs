@@ -254,16 +254,17 @@ impl Snapshotter<'_, '_> {
     ) -> io::Result<SavedSnapshot> {
         let mut writer =
             SnapshotWriter::new(self.disk.create(&FileName::Snapshot.temporary())?, cancelled);
-        let start_lsn = self.with_writes_paused(ShardSet::ALL, |guard| {
+        let (start_lsn, redis_origin) = self.with_writes_paused(ShardSet::ALL, |guard| {
             self.log.set_logs_to_disk(true);
             begin_key_snapshot(guard);
-            self.log.end_lsn()
+            (self.log.end_lsn(), self.keyspace.redis_origin().records())
         });
         let mut key_snapshot = self.snapshot_keys();
         // After a failure, drain the key snapshot, or it would keep removed values alive.
         let value_bytes = writer
             .write_values(key_snapshot.by_ref())
             .inspect_err(|_| key_snapshot.for_each(drop))?;
+        writer.write_records(redis_origin)?;
         // A transaction in progress may have set bits that were copied, so wait for it to finish.
         let (changes, end_lsn) =
             self.with_writes_paused(ShardSet::ALL, |guard| (guard.changes(), self.log.end_lsn()));

@@ -13,6 +13,7 @@ use crate::keyspace::{SnapshotKeys, encode_metadata};
 use crate::persist::disk::DiskFile;
 use crate::persist::files::{FORMAT_VERSION, FileHeader, FileName, HEADER_BYTES};
 use crate::persist::frame::{ReadError, UnitKind, UnitReader, append_unit};
+use crate::value::Record;
 
 /// How much of a snapshot is collected before it is written or sent.
 pub const SNAPSHOT_BUFFER_BYTES: usize = 256 << 10;
@@ -78,6 +79,16 @@ impl<'a> SnapshotWriter<'a> {
     ) -> io::Result<u64> {
         encode_values(key_snapshot, FORMAT_VERSION, |kind, unit| self.write_unit(kind, unit))?;
         Ok(self.written_bytes + self.frames.len() as u64)
+    }
+
+    /// Writes records that belong to no key. Call right after [`Self::write_values`].
+    pub fn write_records<'r>(
+        &mut self,
+        records: impl Iterator<Item = Record<'r>>,
+    ) -> io::Result<()> {
+        let mut unit = Vec::new();
+        records.for_each(|record| record.encode(&mut unit));
+        if unit.is_empty() { Ok(()) } else { self.write_unit(UnitKind::Changes, &unit) }
     }
 
     /// Copies `bytes` of the log. Their checksums are verified, because this file will replace the

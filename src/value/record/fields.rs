@@ -29,6 +29,8 @@ pub mod tag {
     pub const CUCKOO_ITEMS: u8 = 23;
     pub const CUCKOO_DELETES: u8 = 24;
     pub const CHUNK_READ_AT: u8 = 25;
+    pub const REDIS_POSITION: u8 = 26;
+    pub const OWN_WRITE: u8 = 27;
 }
 
 /// The byte after `tag::CREATE`, which says what is created.

@@ -7,6 +7,7 @@
 mod bloom;
 mod cuckoo;
 mod fields;
+mod redis_position;
 
 use std::num::NonZeroU64;
 
@@ -15,6 +16,7 @@ use bytes::{Buf, BufMut};
 pub use bloom::extend_add;
 pub use cuckoo::extend_slots;
 pub use fields::{Malformed, get_bytes, put_bytes};
+pub use redis_position::{FollowStage, RedisPosition, RedisReplicationId};
 
 use super::loading::DumpOrigin;
 use crate::config::Db;
@@ -24,8 +26,7 @@ use bloom::{get_filter_record, get_filter_spec, put_filter_record, put_filter_sp
 use cuckoo::{get_cuckoo_record, get_cuckoo_spec, put_cuckoo_record, put_cuckoo_spec};
 use fields::{put_numbers, spec_tag, tag};
 
-/// A change to the keyspace. All but `Flush` and `SwapDatabases` apply to the key of the last
-/// `SelectKey`.
+/// A change to the keyspace. Those that concern one key apply to that of the last `SelectKey`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Record<'a> {
     /// Selects the key that the following records change.
@@ -52,6 +53,10 @@ pub enum Record<'a> {
         to: Db,
     },
     SwapDatabases(Db, Db),
+    /// The keys have every change of a Redis up to here.
+    RedisPosition(RedisPosition),
+    /// A client has written to keys that were taken from a Redis.
+    OwnWrite,
 }
 
 impl<'a> Record<'a> {
@@ -81,6 +86,11 @@ impl<'a> Record<'a> {
             Self::SwapDatabases(first, second) => {
                 out.put_slice(&[tag::SWAP_DATABASES, first, second])
             }
+            Self::RedisPosition(position) => {
+                out.put_u8(tag::REDIS_POSITION);
+                position.encode(out);
+            }
+            Self::OwnWrite => out.put_u8(tag::OWN_WRITE),
         }
     }
 
@@ -94,7 +104,9 @@ impl<'a> Record<'a> {
             | Self::Change(_)
             | Self::Expire { .. }
             | Self::Rename { .. }
-            | Self::Delete => None,
+            | Self::Delete
+            | Self::RedisPosition(_)
+            | Self::OwnWrite => None,
         }
     }
 
@@ -111,6 +123,8 @@ impl<'a> Record<'a> {
             tag::FLUSH => Self::Flush { db: input.try_get_u8()? },
             tag::MOVE => Self::Move { to: input.try_get_u8()? },
             tag::SWAP_DATABASES => Self::SwapDatabases(input.try_get_u8()?, input.try_get_u8()?),
+            tag::REDIS_POSITION => Self::RedisPosition(RedisPosition::decode(input)?),
+            tag::OWN_WRITE => Self::OwnWrite,
             _ => {
                 *input = start;
                 Self::Change(ValueRecord::decode(input)?)
@@ -166,6 +180,13 @@ impl ValueSpec {
         match self {
             Self::Bloom(_) => ValueType::Bloom,
             Self::Cuckoo(_) => ValueType::Cuckoo,
+        }
+    }
+
+    pub fn can_grow(self) -> bool {
+        match self {
+            Self::Bloom(spec) => spec.expansion().is_some(),
+            Self::Cuckoo(spec) => spec.tables().nth(1).is_some(),
         }
     }
 

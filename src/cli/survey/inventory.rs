@@ -9,9 +9,7 @@ use crate::cli::remote::RemoteError;
 use crate::cli::staging;
 use crate::cli::terminal::pluralize;
 use crate::value::ValueType;
-
-/// What `TYPE` answers for a filter of valkey-bloom.
-const VALKEY_BLOOM: &str = "bloomfltr";
+use crate::value::dump::VALKEY_BLOOM;
 
 /// Why a key that is a filter, or may be one, cannot be read.
 #[derive(Debug, thiserror::Error)]

@@ -10,6 +10,13 @@ const VALUE: &str = "07 813016e5a289bef804 0202 0201 0205 0202 020a 047b14ae47e1
 const FOOTER: &str = "0e00 3eef8a4ac2fb69d5";
 /// RDB version 9 and a zero checksum, which Redis accepts without checking.
 const UNCHECKED_FOOTER: &str = "0900 0000000000000000";
+/// What RedisBloom 2.0.3 wrote after `BF.MADD b 1 2 3`.
+const PAYLOAD_OF_2_0: &str = "\
+    07813016e5a289bef80302030201020402406a047b14ae47e17a843f02070488168ac58c2b23400200020a05c3 \
+    404440800300000100a000011020a008e0011201000420032000c02320210080200ec0170004800d0210004020 \
+    038000010402600700022012e003000008e0030c800040530100000203000a00b4c2d91d78285245";
+const HEADER_OF_2_0: &str = "0300000000000000 01000000 04000000 8000000000000000 0000000000000000 0300000000000000 \
+                             7b14ae47e17a843f 88168ac58c2b2340 07000000 6a000000 0a";
 
 fn bytes(hex: &str) -> Vec<u8> {
     let digits = hex.replace(' ', "");
@@ -144,7 +151,16 @@ fn a_filter_that_cannot_be_converted_is_refused_with_the_cause() {
         let refusal = restore(&server, "k", &bytes(&format!("{value} {UNCHECKED_FOOTER}")));
         assert!(refusal.as_ref().unwrap_err().starts_with(error), "{refusal:?}");
     }
-    let header =
-        HEADER.replace("05000000 02000000", "05000000").replace("0a00000000000000", "0a000000");
-    assert_eq!(load(&server, "k", &(1, bytes(&header))).unwrap_err(), too_old);
+    let old_header = redis::cmd("CF.LOADCHUNK").arg("k").arg(1).arg(&[1_u8; 32][..]).take();
+    assert_eq!(server.call::<()>(&mut old_header.clone()).unwrap_err(), too_old);
+}
+
+#[test]
+fn a_bloom_filter_of_redisbloom_2_0_keeps_its_members() {
+    let server = TestServer::new(&[]);
+    restore(&server, "restored", &bytes(PAYLOAD_OF_2_0)).unwrap();
+    assert_eq!(server.run("BF.MEXISTS restored 1 2 3 4"), "*4 :1 :1 :1 :0");
+    load(&server, "loaded", &(1, bytes(HEADER_OF_2_0))).unwrap();
+    load(&server, "loaded", &scan(&server, "restored")[1]).unwrap();
+    assert_eq!(state(&server, "loaded"), state(&server, "restored"));
 }

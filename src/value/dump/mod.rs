@@ -14,10 +14,16 @@ mod native_cuckoo;
 mod payload;
 mod redisbloom;
 pub mod redisbloom_cuckoo;
+mod replicated;
 mod scan;
 mod value_reader;
 
 pub use chunk::CHUNK_BYTES;
-pub use error::DumpError;
-pub use payload::{Payload, payload_bytes, write_payload};
+pub use error::{DumpError, Unconvertible};
+pub use module_value::{RedisFilter, VALKEY_BLOOM, filter_type_of, read_filter};
+pub use payload::{
+    PAYLOAD_PREFIX_BYTES, Payload, filter_type_in, may_hold_filter, payload_bytes, write_payload,
+};
+pub use replicated::{load_replicated_chunk, read_replicated_header};
 pub use scan::{is_header, load_chunk, read_header, scan_dump};
+pub use value_reader::{RecordSink, ValueReader};

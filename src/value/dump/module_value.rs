@@ -3,22 +3,22 @@
 use std::io::{self, BufRead};
 
 use super::error::Unconvertible;
+use super::redisbloom::NEWEST_ENCODING;
+use super::redisbloom_cuckoo::EntryCount;
 use super::value_reader::ValueReader;
 use super::{redisbloom, redisbloom_cuckoo};
 use crate::rdb::ModuleId;
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::ValueType;
 
-const VALKEY_BLOOM: &str = "bloomfltr";
-/// RedisBloom has written this version of both kinds since 2.2.
-const CURRENT_ENCODING: u64 = 4;
+/// What `TYPE` answers for a filter of valkey-bloom.
+pub const VALKEY_BLOOM: &str = "bloomfltr";
 
 pub enum RedisFilter {
     Converted {
         metadata: ValueMetadata,
-        /// How many items a cuckoo filter counts beyond the entries that it has. It is known only
-        /// if the contents were read.
-        missing_items: u64,
+        /// `None` for a Bloom filter.
+        count: Option<EntryCount>,
     },
     /// Its fields have been skipped, perhaps after some records were emitted.
     Unconvertible(Unconvertible),
@@ -38,17 +38,17 @@ pub fn read_filter(
 ) -> io::Result<RedisFilter> {
     let cause = match (filter_type_of(id), id.encoding()) {
         _ if id.name() == VALKEY_BLOOM => Unconvertible::ValkeyBloom,
-        (Some(ValueType::Bloom), encoding @ ..=CURRENT_ENCODING) => {
+        (Some(ValueType::Bloom), encoding @ ..=NEWEST_ENCODING) => {
             match redisbloom::read_value(encoding, reader)? {
-                Some(metadata) => return Ok(RedisFilter::Converted { metadata, missing_items: 0 }),
+                Some(metadata) => return Ok(RedisFilter::Converted { metadata, count: None }),
                 None => Unconvertible::TooOld,
             }
         }
-        (Some(ValueType::Cuckoo), CURRENT_ENCODING) => {
-            let (metadata, missing_items) = redisbloom_cuckoo::read_value(reader)?;
-            return Ok(RedisFilter::Converted { metadata, missing_items });
+        (Some(ValueType::Cuckoo), NEWEST_ENCODING) => {
+            let (metadata, count) = redisbloom_cuckoo::read_value(reader)?;
+            return Ok(RedisFilter::Converted { metadata, count: Some(count) });
         }
-        (_, ..CURRENT_ENCODING) => Unconvertible::TooOld,
+        (_, ..NEWEST_ENCODING) => Unconvertible::TooOld,
         (_, encoding) => Unconvertible::TooNew(encoding),
     };
     reader.input.skip_fields().map(|()| RedisFilter::Unconvertible(cause))

@@ -12,11 +12,14 @@ use super::{native, redisbloom, redisbloom_cuckoo};
 use crate::filter::cuckoo::AnyCuckooFilter;
 use crate::rdb::{Input, KEY_METADATA, MODULE_VALUE, ModuleId};
 use crate::value::metadata::ValueMetadata;
-use crate::value::record::{Record, ValueRecord, ValueSpec};
+use crate::value::record::{Record, ValueRecord, ValueSpec, ValueType};
 use crate::value::{ApplyBuffers, Value};
 
 /// A payload ends with a version and a checksum.
 const FOOTER_BYTES: usize = 10;
+
+/// The type byte and the module id.
+pub const PAYLOAD_PREFIX_BYTES: u64 = 10;
 
 /// A later version says nothing about the value, so it is accepted only with a checksum.
 const NEWEST_KNOWN_RDB_VERSION: u16 = 14;
@@ -128,6 +131,16 @@ impl<'a> Payload<'a> {
         }
         Ok(value)
     }
+}
+
+/// Judges by the first [`PAYLOAD_PREFIX_BYTES`] of a payload from Redis.
+pub fn may_hold_filter(prefix: &[u8]) -> bool {
+    prefix.first() == Some(&KEY_METADATA) || filter_type_in(prefix).is_some()
+}
+
+/// The kind of filter in a payload from Redis, if it holds one.
+pub fn filter_type_in(payload: &[u8]) -> Option<ValueType> {
+    read_filter_id(&mut Input::new(payload)).ok()?.and_then(filter_type_of)
 }
 
 /// Reads a payload as far as its module id. Returns `None` if its value is not a filter.

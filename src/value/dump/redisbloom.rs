@@ -25,7 +25,10 @@ pub const WRITTEN_RDB_VERSION: u16 = 9;
 
 /// `MBbloom--` in six bits a character. The low ten bits are for the encoding's version.
 const MODULE_ID: u64 = 0x3016_e5a2_89be_f800;
-const NEWEST_ENCODING: u64 = 4;
+/// RedisBloom has written this version of both kinds of filter since 2.2.
+pub const NEWEST_ENCODING: u64 = 4;
+/// The expansion of the filters from before that.
+const OLD_EXPANSION: u32 = 2;
 
 /// All that both formats hold, apart from the bits.
 struct ChainHeader {
@@ -129,24 +132,23 @@ pub fn read_header(mut input: &[u8]) -> Result<ValueMetadata, DumpError> {
     let length = input.len() as u64;
     let total_items = input.try_get_u64_le()?;
     let chain_length = input.try_get_u32_le()?;
-    // Those headers have no expansion, and capacities of 32 bits.
-    if length == 16 + 49 * u64::from(chain_length) {
-        return Err(DumpError::Unconvertible(Unconvertible::TooOld));
-    }
+    // Before RedisBloom 2.2, a header has no expansion, and capacities of 32 bits.
+    let is_old = length == 16 + 49 * u64::from(chain_length);
     let flags = input.try_get_u32_le()?.try_into().map_err(|_| Malformed)?;
-    let expansion = input.try_get_u32_le()?;
+    let expansion = if is_old { OLD_EXPANSION } else { input.try_get_u32_le()? };
     let read_sub_filter = |_| {
         let bytes = input.try_get_u64_le()?;
         let bits = input.try_get_u64_le()?;
         let count = input.try_get_u64_le()?;
-        let size = ClassicSize {
-            error_rate: input.try_get_f64_le()?,
-            bits_per_item: input.try_get_f64_le()?,
-            probes: input.try_get_u32_le()?,
-            capacity: input.try_get_u64_le()?,
-            log2: input.try_get_u8()?,
-            bytes: checked_bytes(bytes, bits)?,
-        };
+        let (error_rate, bits_per_item) = (input.try_get_f64_le()?, input.try_get_f64_le()?);
+        let probes = input.try_get_u32_le()?;
+        let capacity = input.try_get_uint_le(if is_old { 4 } else { 8 })?;
+        let log2 = input.try_get_u8()?;
+        if is_old && bits % 8 != 0 {
+            return Err(DumpError::Unconvertible(Unconvertible::TooOld));
+        }
+        let bytes = checked_bytes(bytes, bits, log2)?;
+        let size = ClassicSize { capacity, error_rate, bits_per_item, probes, bytes, log2 };
         Ok(SubFilterHeader { size, count })
     };
     let sub_filters = (0..checked_chain_length(chain_length)?)
@@ -197,7 +199,7 @@ pub fn read_value(
     let total_items = input.unsigned_field()?;
     let chain_length = checked_chain_length(input.unsigned_field()?).map_err(invalid)?;
     let flags = if encoding >= 2 { input.unsigned_field()? } else { 0 };
-    let expansion = if encoding >= 4 { input.unsigned_field()? } else { 2 };
+    let expansion = if encoding >= 4 { input.unsigned_field()? } else { OLD_EXPANSION };
     let layout = ClassicLayout::RedisBloom { flags, expansion };
     let mut sub_filters = Vec::new();
     for index in 0..chain_length as usize {
@@ -211,10 +213,11 @@ pub fn read_value(
             _ => (input.unsigned_field()?, input.unsigned_field()?),
         };
         let string = input.string_field()?;
-        if bits % 8 != 0 && encoding < NEWEST_ENCODING {
+        // A later RedisBloom keeps such a sub-filter as it is, under its own encoding.
+        if bits % 8 != 0 {
             return input.skip_contents(string).map(|()| None);
         }
-        let bytes = checked_bytes(string.len(), bits).map_err(invalid)?;
+        let bytes = checked_bytes(string.len(), bits, log2).map_err(invalid)?;
         let size = ClassicSize { capacity, error_rate, bits_per_item, probes, bytes, log2 };
         if !layout.allows(index, size) {
             return Err(invalid(DumpError::BadData));
@@ -268,6 +271,8 @@ fn checked_chain_length(length: u32) -> Result<u32, DumpError> {
     if length as usize <= MAX_SUB_FILTERS { Ok(length) } else { Err(DumpError::BadData) }
 }
 
-fn checked_bytes(bytes: u64, bits: u64) -> Result<u64, DumpError> {
-    if bytes.checked_mul(8) == Some(bits) { Ok(bytes) } else { Err(DumpError::BadData) }
+/// RedisBloom 2.0 gives no count of bits for a sub-filter whose size is a power of two.
+fn checked_bytes(bytes: u64, bits: u64, log2: u8) -> Result<u64, DumpError> {
+    let bits = if bits == 0 && log2 > 0 { 1_u64.checked_shl(log2.into()) } else { Some(bits) };
+    bits.filter(|&bits| bytes.checked_mul(8) == Some(bits)).map(|_| bytes).ok_or(DumpError::BadData)
 }

@@ -6,7 +6,7 @@ use std::io::{self, BufRead};
 use bytes::{Buf, BufMut};
 
 use super::chunk::{CHUNK_BYTES, ScanReply};
-use super::error::{DumpError, Result};
+use super::error::{DumpError, Result, Unconvertible};
 use super::value_reader::ValueReader;
 use crate::filter::cuckoo::{ClassicFilter, ClassicSpec, CuckooRecord, CuckooSpec};
 use crate::rdb::{self, MODULE_VALUE, malformed};
@@ -17,6 +17,7 @@ use crate::value::record::{ValueRecord, ValueSpec};
 /// versions hashed items differently.
 const MODULE_ID: u64 = 0x3016_e5a2_8982_1404;
 const HEADER_BYTES: usize = 38;
+const HEADER_BYTES_BEFORE_2_2: usize = 32;
 
 /// All that both formats hold, apart from the slots.
 #[derive(Clone, Copy)]
@@ -25,6 +26,15 @@ pub struct CuckooHeader {
     pub layers: u64,
     pub items: u64,
     pub deletes: u64,
+}
+
+/// In a filter that is whole, each item has one entry.
+#[derive(Clone, Copy)]
+pub struct EntryCount {
+    /// What the header says.
+    pub items: u64,
+    /// The slots that are in use, or 0 if the contents were skipped.
+    pub entries: u64,
 }
 
 impl CuckooHeader {
@@ -106,8 +116,10 @@ pub(super) fn locate<'a>(
 }
 
 pub(super) fn read_header(mut input: &[u8]) -> Result<ValueMetadata> {
-    if input.len() != HEADER_BYTES {
-        return Err(DumpError::CuckooHeaderLength);
+    match input.len() {
+        HEADER_BYTES => {}
+        HEADER_BYTES_BEFORE_2_2 => return Err(DumpError::Unconvertible(Unconvertible::TooOld)),
+        _ => return Err(DumpError::CuckooHeaderLength),
     }
     let [items, buckets, deletes, layers] = [(); 4].map(|()| input.get_u64_le());
     let [bucket_size, max_iterations, expansion] = [(); 3].map(|()| input.get_u16_le());
@@ -136,10 +148,10 @@ pub(super) fn write_value(filter: &ClassicFilter, out: &mut Vec<u8>) {
     rdb::put_length(out, rdb::END);
 }
 
-/// Reads the fields of a module value. Also returns how many items have no entry.
+/// Reads the fields of a module value.
 pub(super) fn read_value(
     reader: &mut ValueReader<'_, impl BufRead>,
-) -> io::Result<(ValueMetadata, u64)> {
+) -> io::Result<(ValueMetadata, EntryCount)> {
     let invalid = || malformed("a cuckoo filter has impossible parameters");
     let input = &mut *reader.input;
     let layers = input.unsigned_field()?;
@@ -167,7 +179,7 @@ pub(super) fn read_value(
         })?;
     }
     reader.input.end_of_fields()?;
-    Ok((metadata, items.saturating_sub(entries)))
+    Ok((metadata, EntryCount { items, entries }))
 }
 
 /// Returns the layer with the byte at `offset` of their concatenation, and the offset within it.

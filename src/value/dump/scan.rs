@@ -9,7 +9,7 @@ use crate::value::loading::{DumpOrigin, DumpSource};
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::{ValueRecord, ValueType};
 use crate::value::recorder::ChangeRecorder;
-use crate::value::{ApplyBuffers, Value};
+use crate::value::{AccessError, ApplyBuffers, Value};
 
 /// Returns the header or the next chunk. `source` is called only for a native dump.
 pub fn scan_dump(
@@ -55,6 +55,9 @@ pub fn load_chunk(
     data: &[u8],
     recorder: &mut ChangeRecorder<'_>,
 ) -> Result {
+    if value.is_unavailable() {
+        return Err(AccessError::Unavailable.into());
+    }
     match value.value_type() {
         ValueType::Bloom => load_bloom_chunk(value, iterator, data, recorder),
         ValueType::Cuckoo => load_cuckoo_chunk(value, iterator, data, recorder),

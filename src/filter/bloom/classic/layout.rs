@@ -61,10 +61,26 @@ impl ClassicLayout {
     /// Returns the layout and the first sub-filter's size that RedisBloom chooses for these
     /// options.
     pub fn redisbloom(options: Options, non_scaling: bool) -> Result<(Self, ClassicSize), Error> {
+        Self::with_rate_up_to(MAX_ERROR_RATE, options, non_scaling)
+    }
+
+    /// Like [`Self::redisbloom`], for RedisBloom 2, which takes any rate below 1 as it is.
+    pub fn redisbloom_uncapped(
+        options: Options,
+        non_scaling: bool,
+    ) -> Result<(Self, ClassicSize), Error> {
+        Self::with_rate_up_to(1.0, options, non_scaling)
+    }
+
+    fn with_rate_up_to(
+        max_rate: f64,
+        options: Options,
+        non_scaling: bool,
+    ) -> Result<(Self, ClassicSize), Error> {
         let Options { error_rate, capacity, expansion, .. } = options;
         let growth = if non_scaling || expansion == 0 { NON_SCALING } else { 0 };
         let layout = Self::RedisBloom { flags: EXACT_SIZE | WIDE_HASH | growth, expansion };
-        let error_rate = error_rate.min(MAX_ERROR_RATE) * layout.first_share();
+        let error_rate = error_rate.min(max_rate) * layout.first_share();
         if capacity == 0 {
             Err(Error::Capacity)
         } else if error_rate > 0.0 && options.error_rate < 1.0 {

@@ -11,12 +11,13 @@
 //! | `replication` | The links between a primary and its replicas |
 //! | `command` | The command table, the gate, dispatch, and the handlers |
 //! | `state` | What connections share: clients, channels, statistics, the role |
+//! | `import` | Taking filters from Redis's snapshots, commands and files |
 //! | `persist` | The log, snapshots, recovery, repair |
 //! | `keyspace` | Shards and their locks, expiry, watches, replay |
 //! | `value` | What a key holds; every record and its encoding; dumps |
 //! | [`filter`] | The algorithms: hashing, sizing, layouts, windows |
 //! | `memory` | The memory budget, allocation and prefetching |
-//! | `rdb` | The lengths, strings and module fields of Redis's RDB format |
+//! | `rdb` | Redis's RDB format |
 //! | `net` | Blocking client sockets, for a replica and the subcommands |
 //! | `config` | The table of options, and where they are read from |
 //! | `resp` | The wire protocol |
@@ -25,6 +26,7 @@ mod cli;
 mod command;
 mod config;
 pub mod filter;
+mod import;
 mod keyspace;
 mod memory;
 mod net;

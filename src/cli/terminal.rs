@@ -2,6 +2,8 @@
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+pub use crate::import::pluralize;
+
 /// Returns a progress bar that counts bytes. The bar is drawn on standard error if that is a
 /// terminal, and is cleared when it is dropped.
 pub fn progress_bar(total: Option<u64>) -> ProgressBar {
@@ -17,8 +19,4 @@ pub fn progress_bar(total: Option<u64>) -> ProgressBar {
 /// terminal.
 pub fn quoted(key: &[u8]) -> String {
     format!("{:?}", String::from_utf8_lossy(key))
-}
-
-pub fn pluralize(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,0 +1,19 @@
+//! Taking filters from Redis. Its snapshots and its commands are the same in files as on a
+//! replication link, so a first start, `mayhold import` and a follower all use this.
+//!
+//! A filter that cannot be taken whole is never left out silently, since a missing key answers 0.
+//! Its key gets an *unavailable* value instead, which answers with an error.
+//!
+//! - `snapshot` turns an RDB file into records.
+//! - `arguments` reads commands, `changes` says what they do to filters, and `stream` collects that
+//!   in batches.
+//! - `filter_commands` parses `BF.*` and `CF.*` as RedisBloom does, with its `defaults`.
+//! - `apply` carries out a batch.
+//! - `files` finds Redis's files, and `load` reads them into a keyspace.
+//! - `report` tells what was passed over.
+
+mod report;
+mod snapshot;
+
+pub use report::{Cause, Report, Unavailable, pluralize};
+pub use snapshot::SnapshotReader;

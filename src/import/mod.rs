@@ -12,8 +12,12 @@
 //! - `files` finds Redis's files, and `load` reads them into a keyspace.
 //! - `report` tells what was passed over.
 
+mod arguments;
+mod changes;
 mod report;
 mod snapshot;
+mod stream;
 
 pub use report::{Cause, Report, Unavailable, pluralize};
 pub use snapshot::SnapshotReader;
+pub use stream::{ChangeStream, Progress, StreamPosition};

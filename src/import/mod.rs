@@ -14,10 +14,13 @@
 
 mod arguments;
 mod changes;
+mod defaults;
+mod filter_commands;
 mod report;
 mod snapshot;
 mod stream;
 
+pub use defaults::FilterDefaults;
 pub use report::{Cause, Report, Unavailable, pluralize};
 pub use snapshot::SnapshotReader;
 pub use stream::{ChangeStream, Progress, StreamPosition};

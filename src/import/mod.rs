@@ -12,6 +12,7 @@
 //! - `files` finds Redis's files, and `load` reads them into a keyspace.
 //! - `report` tells what was passed over.
 
+mod apply;
 mod arguments;
 mod changes;
 mod defaults;
@@ -20,6 +21,7 @@ mod report;
 mod snapshot;
 mod stream;
 
+pub use apply::{Applier, count_unfetched};
 pub use defaults::FilterDefaults;
 pub use report::{Cause, Report, Unavailable, pluralize};
 pub use snapshot::SnapshotReader;

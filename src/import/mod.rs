@@ -16,13 +16,17 @@ mod apply;
 mod arguments;
 mod changes;
 mod defaults;
+mod files;
 mod filter_commands;
+mod load;
 mod report;
 mod snapshot;
 mod stream;
 
 pub use apply::{Applier, count_unfetched};
 pub use defaults::FilterDefaults;
+pub use files::RedisFiles;
+pub use load::{import_at_first_start, load_files};
 pub use report::{Cause, Report, Unavailable, pluralize};
 pub use snapshot::SnapshotReader;
 pub use stream::{ChangeStream, Progress, StreamPosition};

@@ -69,7 +69,10 @@ impl Store {
     }
 
     /// Loads the files, and opens the log. Call once, after [`Self::configure`].
-    pub fn load(&self) -> Result<(), Error> {
+    ///
+    /// If the directory has no data of ours, `import` may fill the keyspace, and returns whether it
+    /// did. No file is written before it has succeeded, so after a failure it runs again.
+    pub fn load(&self, import: impl FnOnce(&Keyspace) -> Result<bool, Error>) -> Result<(), Error> {
         let Self { keyspace, log, disk, .. } = self;
         let config = self.config.lock().clone();
         let is_persistent = config.appendonly || !config.save.is_empty();
@@ -81,6 +84,8 @@ impl Store {
         // Loading into a staging keyspace locks no live shard, so clients get their answers.
         let staging = keyspace.new_staging();
         let recovered = recover(&**disk, &staging, None)?;
+        let is_first_start = FileName::list(&**disk)?.is_empty();
+        let has_imported = is_first_start && import(&staging)?;
         ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, &mut WriteEffects::default())
             .adopt(staging);
         for warning in recovered
@@ -98,8 +103,17 @@ impl Store {
                 disk.path(),
                 started.elapsed()
             );
-        } else if names.iter().any(|name| name == "dump.rdb" || name == "appendonlydir") {
-            warn!("{:?} holds files of Redis's, which mayhold does not read", disk.path());
+        }
+        let is_of_redis = |name: &&String| {
+            name.ends_with(".rdb")
+                || [&config.dbfilename, &config.appenddirname, &config.appendfilename]
+                    .contains(name)
+        };
+        if let Some(name) = names.iter().find(is_of_redis).filter(|_| !has_imported) {
+            warn!(
+                "Redis's {:?} is not read: only a first start imports it, if dbfilename names it. If it has filters that are missing here, use `mayhold import`",
+                disk.path().join(name)
+            );
         }
         if is_persistent {
             // An earlier process may have died between publishing a snapshot and syncing its name.
@@ -112,7 +126,8 @@ impl Store {
         }
         let had_failed_sync =
             |&number: &u64| names.contains(&FileName::Segment(number).unsynced_marker());
-        let resumes_log = config.appendonly && !recovered.segments.iter().any(had_failed_sync);
+        let resumes_log =
+            config.appendonly && !has_imported && !recovered.segments.iter().any(had_failed_sync);
         if resumes_log {
             log.switch_to(Some(Segment::resume(disk, &recovered).map_err(directory_error)?));
             log.set_logs_to_disk(true);
@@ -125,7 +140,9 @@ impl Store {
             ..SaveStatus::default()
         };
         *self.snapshot_lock.lock() = SegmentCounter::new(recovered.next_header);
-        if config.appendonly && !resumes_log {
+        if has_imported && is_persistent {
+            self.save().map_err(directory_error)?;
+        } else if config.appendonly && !resumes_log {
             warn!("a sync of the log failed in an earlier run, so a snapshot takes its place");
             // If this fails, reads are served, and writes are refused until a retry succeeds.
             let _ = self.reconcile();

@@ -81,7 +81,7 @@ pub fn run(
     let server = Server::new(ServerState::new(config, store, set_log_level), check_primary, stop);
     let outcome = runtime.block_on(async {
         let state = server.state.clone();
-        let mut loading = spawn_blocking(move || state.store.load());
+        let mut loading = spawn_blocking(move || state.load());
         let mut loaded = timeout(QUICK_START, &mut loading).await.ok();
         let addresses = Vec::from_iter(listeners.iter().map(ToString::to_string)).join(" and ");
         let mut acceptors: JoinSet<()> = listeners
@@ -101,7 +101,7 @@ pub fn run(
             return Ok(());
         };
         loaded.map_err(io::Error::from)??;
-        server.state.role.end_startup();
+        server.state.end_startup();
         replication::supervise(server.state.clone(), tls.client)?;
         jobs::start(&server)?;
         supervision.report_ready();

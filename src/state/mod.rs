@@ -26,7 +26,7 @@ pub use long_scripts::{KillError, LongScript};
 pub use monitors::Monitors;
 pub use permits::Permit;
 pub use role::{
-    AddReplicaError, LinkStatus, PrimaryLink, Replica, ReplicationPosition, WriteOffset,
+    AddReplicaError, LinkStatus, PrimaryLink, RedisLink, Replica, ReplicationPosition, WriteOffset,
 };
 pub use scripts::{Digest, Retention, Script, ScriptCache};
 pub use server::{REDIS_VERSION, ServerState, VERSION};

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use tracing::warn;
 
 use super::channels::Channels;
 use super::clients::Clients;
@@ -14,14 +15,16 @@ use super::id::random_id;
 use super::long_scripts::LongScripts;
 use super::monitors::Monitors;
 use super::permits::Permits;
-use super::role::Role;
+use super::role::{ReplicationPosition, Role};
 use super::scripts::ScriptCache;
 use super::shortages::Shortages;
 use super::slow_log::SlowLog;
 use super::stats::Stats;
 use crate::config::{self, Config, LogLevel, Primary, total_memory};
+use crate::import::{FilterDefaults, import_at_first_start};
 use crate::keyspace::{Clock, LockMode, ShardGuard, ShardSet, WriteEffects};
-use crate::persist::Store;
+use crate::persist::{self, Store};
+use crate::value::{FollowStage, RedisPosition};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The Redis version that is reported to clients.
@@ -116,8 +119,8 @@ impl ServerState {
     }
 
     /// Runs `change` while nothing else touches the keys.
-    pub fn with_all_shards_locked<T>(&self, change: impl FnOnce(&ShardGuard<'_>) -> T) -> T {
-        change(&ShardGuard::lock(
+    pub fn with_all_shards_locked<T>(&self, change: impl FnOnce(&mut ShardGuard<'_>) -> T) -> T {
+        change(&mut ShardGuard::lock(
             &self.store.keyspace,
             ShardSet::ALL,
             LockMode::Write,
@@ -127,10 +130,45 @@ impl ServerState {
 
     /// Makes this server a replica of `primary`, or with `None` a primary. The guard must have all
     /// shards locked.
-    pub fn set_primary(&self, primary: Option<Primary>, _: &ShardGuard<'_>) {
+    pub fn set_primary(&self, primary: Option<Primary>, guard: &mut ShardGuard<'_>) {
         self.store.keyspace.set_replica(primary.is_some());
         self.config.write().replicaof.clone_from(&primary);
         self.role.set_primary(primary);
+        self.note_promotion(guard);
+    }
+
+    /// Loads the server's files, or at a first start those of Redis.
+    pub fn load(&self) -> Result<(), persist::Error> {
+        let config = self.config().clone();
+        self.store.load(|keyspace| import_at_first_start(&config, keyspace))
+    }
+
+    /// Call once [`Self::load`] has succeeded.
+    pub fn end_startup(&self) {
+        self.with_all_shards_locked(|guard| self.note_promotion(guard));
+        // No other server has the adds of a follower's own clients, so it cannot wait for Redis.
+        let origin = self.store.keyspace.redis_origin();
+        let position = origin
+            .position()
+            .filter(|position| position.stage != FollowStage::Promoted && origin.has_own_writes());
+        if origin.stage() == Some(FollowStage::Promoted) && self.role.is_replica() {
+            warn!(
+                "this server was promoted after following a Redis; if replicaof still names that one, remove it, or run REPLICAOF NO ONE"
+            );
+        }
+        self.role.end_startup(position.map(ReplicationPosition::from));
+    }
+
+    /// Call once a primary's snapshot has replaced the keys. The server may have been promoted
+    /// meanwhile.
+    pub fn end_install(&self, position: ReplicationPosition) {
+        self.with_all_shards_locked(|guard| self.note_promotion(guard));
+        self.role.end_install(Some(position));
+    }
+
+    /// The defaults for the new filters of a Redis: its own, or ours until it has told them.
+    pub fn redis_defaults(&self) -> FilterDefaults {
+        self.role.redis_defaults().unwrap_or_else(|| FilterDefaults::of(&self.config()))
     }
 
     pub fn rewrite_config(&self) -> io::Result<()> {
@@ -150,6 +188,17 @@ impl ServerState {
         self.apply(&changed);
         *config = changed;
         Ok(result)
+    }
+
+    /// A primary may delete keys, so it can no longer resume the stream of a Redis.
+    fn note_promotion(&self, guard: &mut ShardGuard<'_>) {
+        let stage = FollowStage::Promoted;
+        if let Some(position) = self.store.keyspace.redis_origin().position()
+            && position.stage != stage
+            && !self.role.is_replica()
+        {
+            guard.set_redis_position(RedisPosition { stage, ..position });
+        }
     }
 
     fn apply(&self, config: &Config) {

@@ -106,7 +106,7 @@ impl TestServer {
     }
 
     pub fn finish_starting(&self) -> Result<(), persist::Error> {
-        self.state.store.load().map(|()| self.state.role.end_startup())
+        self.state.load().map(|()| self.state.end_startup())
     }
 
     pub fn connect(&self) -> TestClient {

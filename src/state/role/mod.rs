@@ -15,14 +15,17 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tracing::info;
 
-pub use replication_state::{LinkStatus, PrimaryLink, Replica, ReplicationPosition};
+pub use replication_state::{LinkStatus, PrimaryLink, RedisLink, Replica, ReplicationPosition};
 
 use super::id::random_id;
 use super::{Client, ClientState};
 use crate::config::{Config, Primary};
+use crate::import::FilterDefaults;
 use crate::keyspace::Clock;
 use crate::persist::{BacklogReader, Log};
-use replication_state::{IS_LOADING, IS_REPLICA, IS_STARTING, LACKS_REPLICAS, ReplicationState};
+use replication_state::{
+    IS_LOADING, IS_REPLICA, IS_STARTING, LACKS_REPLICAS, ReplicationState, TAKES_OWN_ADDS,
+};
 
 /// The replication offset at which a client's last write ends, for `WAIT`. It means nothing once
 /// the server has been a replica since, so it carries the count of demotions.
@@ -61,6 +64,7 @@ impl Role {
             is_installing: false,
             is_stopping: false,
             epoch: 0,
+            is_read_only: true,
             min_replicas: 0,
             max_lag: 0,
             clock,
@@ -97,9 +101,26 @@ impl Role {
         self.flags.load(Relaxed) & IS_STARTING != 0
     }
 
-    /// Call when the server's files have been loaded.
-    pub fn end_startup(&self) {
-        self.update(|state| state.is_starting = false);
+    /// Whether this server follows a Redis, with `replica-read-only no`.
+    pub fn takes_own_adds(&self) -> bool {
+        self.flags.load(Relaxed) & TAKES_OWN_ADDS != 0
+    }
+
+    /// The defaults of the Redis that this server follows, if it has told them.
+    pub fn redis_defaults(&self) -> Option<FilterDefaults> {
+        self.state.lock().redis_link()?.defaults
+    }
+
+    /// Call when the server's files have been loaded. With `redis_position`, a replica serves its
+    /// keys before it has reached its primary.
+    pub fn end_startup(&self, redis_position: Option<ReplicationPosition>) {
+        self.update(|state| {
+            state.is_starting = false;
+            if let (Some(primary_link), Some(_)) = (&mut state.primary_link, &redis_position) {
+                primary_link.redis = Some(RedisLink::default());
+                state.position = redis_position;
+            }
+        });
     }
 
     /// Whether commands on keys answer `LOADING`: the server is starting, a replica does not have
@@ -121,6 +142,7 @@ impl Role {
 
     pub fn configure(&self, config: &Config) {
         self.update(|state| {
+            state.is_read_only = config.replica_read_only;
             state.min_replicas = config.min_replicas_to_write;
             state.max_lag = config.min_replicas_max_lag;
         });

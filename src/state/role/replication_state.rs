@@ -1,17 +1,21 @@
 //! What a server knows of its primary and its replicas, as plain data.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use crate::config::Primary;
+use crate::import::FilterDefaults;
 use crate::keyspace::Clock;
 use crate::state::client::Client;
+use crate::value::RedisPosition;
 
 // The bits of `ReplicationState::flags`.
 pub const IS_REPLICA: u8 = 1;
 pub const IS_LOADING: u8 = 1 << 1;
 pub const LACKS_REPLICAS: u8 = 1 << 2;
 pub const IS_STARTING: u8 = 1 << 3;
+pub const TAKES_OWN_ADDS: u8 = 1 << 4;
 
 /// A position in a primary's stream of records. An offset means something only under its
 /// replication id.
@@ -19,6 +23,12 @@ pub const IS_STARTING: u8 = 1 << 3;
 pub struct ReplicationPosition {
     pub replication_id: String,
     pub offset: u64,
+}
+
+impl From<RedisPosition> for ReplicationPosition {
+    fn from(position: RedisPosition) -> Self {
+        Self { replication_id: position.replication_id_text(), offset: position.offset }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,6 +47,21 @@ pub struct PrimaryLink {
     pub problem: Option<String>,
     /// When the link was last seen to work.
     pub last_heard: Option<Instant>,
+    /// Set once the primary has turned out to be a Redis, and kept until one is a mayhold.
+    pub redis: Option<RedisLink>,
+}
+
+#[derive(Clone, Default)]
+pub struct RedisLink {
+    /// `None` until Redis has told them.
+    pub defaults: Option<FilterDefaults>,
+    pub sync_read_bytes: Arc<AtomicU64>,
+    /// `None` if Redis sends its snapshot while it makes it.
+    pub sync_total_bytes: Option<u64>,
+    /// How far Redis's stream was ahead when it was last asked, if it told.
+    pub lag_bytes: Option<u64>,
+    /// How many filters answer with an error, because they could not be taken whole.
+    pub unfetched_filters: usize,
 }
 
 /// A primary's view of a replica.
@@ -72,6 +97,8 @@ pub struct ReplicationState {
     /// The server is shutting down, and makes no new link.
     pub(super) is_stopping: bool,
     pub(super) epoch: u64,
+    /// The option `replica-read-only`.
+    pub(super) is_read_only: bool,
     pub(super) min_replicas: usize,
     pub(super) max_lag: u64,
     pub(super) clock: Clock,
@@ -82,6 +109,10 @@ impl ReplicationState {
         self.is_starting
             || self.is_installing
             || (self.primary_link.is_some() && self.position.is_none())
+    }
+
+    pub fn redis_link(&self) -> Option<&RedisLink> {
+        self.primary_link.as_ref()?.redis.as_ref()
     }
 
     /// The whole seconds since a replica's last ack.
@@ -98,20 +129,27 @@ impl ReplicationState {
     }
 
     pub(super) fn flags(&self) -> u8 {
-        let lacks_replicas = self.max_lag > 0 && self.good_replicas() < self.min_replicas;
+        let lacks_replicas = self.primary_link.is_none()
+            && self.max_lag > 0
+            && self.good_replicas() < self.min_replicas;
         (u8::from(self.primary_link.is_some()) * IS_REPLICA)
             | (u8::from(self.is_loading()) * IS_LOADING)
             | (u8::from(lacks_replicas) * LACKS_REPLICAS)
             | (u8::from(self.is_starting) * IS_STARTING)
+            | (u8::from(self.redis_link().is_some() && !self.is_read_only) * TAKES_OWN_ADDS)
     }
 
     pub(super) fn begin_epoch(&mut self, primary: Option<Primary>) {
-        let last_heard = self.primary_link.take().and_then(|primary_link| primary_link.last_heard);
+        let (last_heard, redis) = self
+            .primary_link
+            .take()
+            .map_or((None, None), |former| (former.last_heard, former.redis));
         self.primary_link = primary.map(|primary| PrimaryLink {
             primary,
             status: LinkStatus::Down,
             problem: None,
             last_heard,
+            redis,
         });
         self.epoch += 1;
     }

@@ -2,6 +2,8 @@
 
 mod client;
 pub mod fuzz;
+pub mod fuzz_import;
+pub mod redis_data;
 mod server;
 
 pub use client::TestClient;

@@ -22,6 +22,8 @@ mod load;
 mod report;
 mod snapshot;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 pub use apply::{Applier, count_unfetched};
 pub use defaults::FilterDefaults;

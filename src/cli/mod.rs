@@ -10,6 +10,7 @@ mod connection;
 mod copy;
 mod failures;
 mod guava;
+mod import;
 mod interrupt;
 mod lines;
 mod password;
@@ -53,6 +54,7 @@ enum Command {
     Plan(plan::Plan),
     Copy(copy::CopyFilters),
     Compare(compare::Compare),
+    Import(import::Import),
     #[command(subcommand)]
     Guava(guava::Guava),
     Ping(ping::Ping),
@@ -113,6 +115,7 @@ fn dispatch() -> Result {
         Command::Plan(plan) => plan.run(),
         Command::Copy(copy) => copy.run(),
         Command::Compare(compare) => compare.run(),
+        Command::Import(import) => import.run(),
         Command::Guava(guava) => guava.run(),
         Command::Ping(ping) => ping.run(),
         Command::Verify(verify) => verify.run(),

@@ -44,4 +44,5 @@ mod usage;
 pub use buffers::CommandBuffers;
 pub use deferred::{Deferred, DeferredCall};
 pub use dispatch::execute;
+pub use glob::Glob;
 pub use session::{HeldUp, Session};

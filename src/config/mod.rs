@@ -19,9 +19,10 @@ mod value;
 
 pub use machine::{SpareCores, resident_memory, total_memory};
 pub use options::Config;
+pub use redis::apply_module_argument;
 pub use rewrite::rewrite;
 pub use settings::{Mutability, SETTINGS, Setting, default_config};
-pub use sources::{is_redis_program, load};
+pub use sources::{is_redis_program, load, load_for_import};
 pub use tls::{PemFile, Tls, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
 pub use value::{
     ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Primary, Supervisor, parse_host,

@@ -46,6 +46,10 @@ impl Setting {
         })
     }
 
+    pub fn is_filter_default(&self) -> bool {
+        self.name.starts_with("bf-") || self.name.starts_with("cf-")
+    }
+
     const fn secret(self) -> Self {
         Self { is_secret: true, ..self }
     }

@@ -70,6 +70,22 @@ pub fn load(
     Ok((config, report.finish()?))
 }
 
+/// Reads only the options that name Redis's files and give RedisBloom's defaults, so that no other
+/// option of that Redis is an error.
+pub fn load_for_import(path: &Path) -> Result<Config, Error> {
+    let mut reader = Reader::default();
+    reader.read_main_file(path);
+    let Reader { mut directives, mut report, .. } = reader;
+    let names = ["loadmodule", "dbfilename", "appenddirname", "appendfilename", "appendonly"];
+    directives.retain(|directive| {
+        names.contains(&&*directive.name)
+            || Setting::find(&directive.name).is_some_and(Setting::is_filter_default)
+    });
+    let mut config = default_config();
+    apply(&directives, &mut config, &mut report);
+    report.finish().map(|_| config)
+}
+
 fn read_variables(reader: &mut Reader, variables: &BTreeMap<String, String>) {
     for (variable, value) in variables {
         let Some(name) = variable.strip_prefix(VARIABLE_PREFIX) else { continue };

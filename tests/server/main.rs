@@ -7,6 +7,7 @@ mod copy;
 mod crash;
 mod data_directory;
 mod guava;
+mod import;
 mod interrupts;
 mod limits;
 mod listeners;

@@ -9,7 +9,7 @@ mod values;
 
 use indexmap::IndexSet;
 
-pub use modules::apply_module_arguments;
+pub use modules::{apply_module_argument, apply_module_arguments};
 pub use users::{apply_default_user, sets_default_password};
 pub use values::substitute;
 

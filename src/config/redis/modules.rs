@@ -21,7 +21,7 @@ pub fn apply_module_arguments(directives: &[Directive], config: &mut Config, rep
             [] => report.error(&directive.origin, "'loadmodule' needs a value"),
             [path, arguments @ ..] if is_redisbloom(path) => {
                 for pair in arguments.chunks(2) {
-                    if let Err(message) = apply_argument(pair, config) {
+                    if let Err(message) = apply_module_argument(pair, config) {
                         report.error(&directive.origin, message);
                     }
                 }
@@ -31,9 +31,14 @@ pub fn apply_module_arguments(directives: &[Directive], config: &mut Config, rep
     }
 }
 
-fn apply_argument(pair: &[String], config: &mut Config) -> Result<(), String> {
+/// `pair` is one of the names that RedisBloom is loaded with, and its value.
+pub fn apply_module_argument(pair: &[String], config: &mut Config) -> Result<(), String> {
     let known = REDISBLOOM_ARGUMENTS.iter().find(|(name, _)| name.eq_ignore_ascii_case(&pair[0]));
-    let Some((argument, option)) = known else {
+    // RedisBloom 8 also takes its options by their own names.
+    let own_name = Setting::find(&pair[0]).filter(|setting| setting.is_filter_default());
+    let Some((argument, option)) =
+        known.copied().or(own_name.map(|setting| (setting.name, setting.name)))
+    else {
         let names = REDISBLOOM_ARGUMENTS.map(|(name, _)| name).join(", ");
         return Err(format!("RedisBloom has no argument {:?}; it has {names}", pair[0]));
     };

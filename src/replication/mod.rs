@@ -9,10 +9,14 @@
 //! handshake. `full_sync` has both ends of a snapshot. What the two sides know of each other is
 //! kept in `state::role`, where commands can read it.
 
+mod epoch;
 mod full_sync;
+mod handshake;
 mod link;
+mod own_writes;
 mod primary;
 mod replica;
+mod socket;
 #[cfg(test)]
 mod tests;
 

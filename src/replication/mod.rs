@@ -15,6 +15,7 @@ mod handshake;
 mod link;
 mod own_writes;
 mod primary;
+mod redis;
 mod replica;
 mod socket;
 #[cfg(test)]

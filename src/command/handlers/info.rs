@@ -10,7 +10,7 @@ use nix::sys::time::TimeVal;
 use super::connection::MODULE_VERSION;
 use super::prelude::*;
 use crate::state::{
-    ClientTotals, ClientType, LinkStatus, PrimaryLink, REDIS_VERSION, Replica, VERSION,
+    ClientTotals, ClientType, LinkStatus, PrimaryLink, REDIS_VERSION, RedisLink, Replica, VERSION,
 };
 
 type SectionWriter = fn(&Context<'_, '_>, &mut Fields);
@@ -191,12 +191,21 @@ fn replication(context: &Context<'_, '_>, fields: &mut Fields) {
     fields.add("role", if replication.primary_link.is_some() { "slave" } else { "master" });
     if let Some(primary_link) = &replication.primary_link {
         add_primary_link(primary_link, fields);
-        // Sentinel must not promote a replica that has no complete dataset to serve.
-        let priority = if replication.is_loading() { 0 } else { config.replica_priority };
+        // Sentinel must not promote a replica that has no complete dataset to serve. A follower of
+        // Redis never has, since it lacks the other types.
+        let is_incomplete = replication.is_loading() || primary_link.redis.is_some();
+        let priority = if is_incomplete { 0 } else { config.replica_priority };
         fields
             .add("slave_repl_offset", offset)
             .add("slave_priority", priority)
-            .add("slave_read_only", 1);
+            .add("slave_read_only", u8::from(!state.role.takes_own_adds()));
+        if let Some(redis) = &primary_link.redis {
+            add_redis_link(primary_link.status, redis, fields);
+        }
+    }
+    let origin = state.store.keyspace.redis_origin();
+    if origin.position().is_some() {
+        fields.add("redis_own_writes", u8::from(origin.has_own_writes()));
     }
     fields.add("connected_slaves", replication.replicas.len());
     if config.min_replicas_to_write > 0 && config.min_replicas_max_lag > 0 {
@@ -238,6 +247,29 @@ fn add_primary_link(primary_link: &PrimaryLink, fields: &mut Fields) {
     if let Some(problem) = &primary_link.problem {
         fields.add("master_link_error", problem.replace(char::is_control, " "));
     }
+}
+
+fn add_redis_link(status: LinkStatus, redis: &RedisLink, fields: &mut Fields) {
+    let or_unknown = |bytes: Option<u64>| bytes.map_or(-1, i128::from);
+    if status == LinkStatus::Syncing {
+        let read =
+            redis.sync_read_bytes.load(Relaxed).min(redis.sync_total_bytes.unwrap_or(u64::MAX));
+        fields
+            .add("master_sync_total_bytes", or_unknown(redis.sync_total_bytes))
+            .add("master_sync_read_bytes", read);
+        if let Some(total) = redis.sync_total_bytes {
+            fields.add(
+                "master_sync_perc",
+                format!("{:.2}", 100.0 * read as f64 / total.max(1) as f64),
+            );
+        }
+    }
+    fields
+        // Sentinel then hides this server from clients that ask it for Redis's replicas.
+        .add("replica_announced", 0)
+        .add("redis_lag_bytes", or_unknown(redis.lag_bytes.filter(|_| status == LinkStatus::Up)))
+        .add("redis_defaults", if redis.defaults.is_some() { "learned" } else { "assumed" })
+        .add("redis_unfetched_filters", redis.unfetched_filters);
 }
 
 fn command_stats(context: &Context<'_, '_>, fields: &mut Fields) {

@@ -4,7 +4,10 @@
 //! `refetch` decides when to ask for one although the stream could go on. `probe` asks Redis for
 //! its defaults and its offset.
 
+mod follower;
 mod probe;
 mod psync;
 mod refetch;
 mod snapshot;
+
+pub use follower::RedisFollower;

@@ -5,16 +5,18 @@
 //! resume, then the units of the log, and an empty unit as a heartbeat at every tick. The replica
 //! sends only acks, of 8 bytes each: the offset that it has logged, or [`NOT_SYNCED`].
 //!
-//! `primary` is the sending side. `replica` is the receiving side, and `link` is its socket and
-//! handshake. `full_sync` has both ends of a snapshot. What the two sides know of each other is
-//! kept in `state::role`, where commands can read it.
+//! `primary` is the sending side. `replica` is the receiving side: it follows another mayhold with
+//! `records`, and a Redis with `redis`. Those two share `epoch`, `handshake` and `socket`.
+//! `own_writes` keeps a full sync from discarding the adds of a follower's clients.
+//! `full_sync` has both ends of a snapshot. What the two sides know of each other is kept in
+//! `state::role`, where commands can read it.
 
 mod epoch;
 mod full_sync;
 mod handshake;
-mod link;
 mod own_writes;
 mod primary;
+mod records;
 mod redis;
 mod replica;
 mod socket;
@@ -24,9 +26,8 @@ mod tests;
 use std::io;
 use std::time::Duration;
 
-pub use link::check_primary;
 pub use primary::ReplicaHub;
-pub use replica::supervise;
+pub use replica::{check_primary, supervise};
 
 use crate::config::with_tls_advice;
 

@@ -17,10 +17,10 @@ use crate::value::Record;
 
 const NO_REPLICAS: &str = "-NOREPLICAS Not enough good replicas to write.";
 /// Only a test that fails ever waits this long.
-const TIMEOUT: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[track_caller]
-fn wait_until(mut condition: impl FnMut() -> bool) {
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < TIMEOUT, "the condition never came true");

@@ -290,21 +290,19 @@ fn a_primary_that_stops_hands_over_everything_first() {
 
 #[test]
 fn what_cannot_be_followed_is_named() {
-    let redis = TcpListener::bind("127.0.0.1:0").unwrap();
-    let redis_port = redis.local_addr().unwrap().port();
+    let web = TcpListener::bind("127.0.0.1:0").unwrap();
+    let web_port = web.local_addr().unwrap().port();
     std::thread::spawn(move || {
-        for mut stream in redis.incoming().flatten() {
+        for mut stream in web.incoming().flatten() {
             let _ = stream
                 .read(&mut [0; 100])
-                .and_then(|_| stream.write_all(b"-ERR unknown command 'MAYHOLD.ID'\r\n"));
+                .and_then(|_| stream.write_all(b"HTTP/1.1 400 Bad Request\r\n"));
         }
     });
     let server = Server::start(&[]);
     let mut client = server.connect();
-    for (port, cause) in [(server.port, "this very server"), (redis_port, "use `mayhold copy`")] {
-        let refusal = client.ask(&format!("REPLICAOF 127.0.0.1 {port}"));
-        assert!(refusal.starts_with("-ERR cannot follow") && refusal.contains(cause), "{refusal}");
-    }
+    let refusal = client.ask(&format!("REPLICAOF 127.0.0.1 {}", server.port));
+    assert!(refusal.starts_with("-ERR cannot follow") && refusal.contains("this very server"));
     assert_eq!(client.ask("CONFIG SET requirepass sesame"), "+OK");
     assert!(
         client.ask(&format!("REPLICAOF 127.0.0.1 {}", server.port)).contains("this very server")
@@ -312,13 +310,13 @@ fn what_cannot_be_followed_is_named() {
     assert_eq!(client.ask("BF.ADD f a"), ":1");
 
     let guarded = Server::start(&["--requirepass", "sesame"]);
-    let replica = replica_of(redis_port, &[]);
+    let replica = replica_of(web_port, &[]);
     let complains_of = |cause| {
         wait_until(|| {
             replica.info_text("master_link_error").contains(cause) && replica.log().contains(cause)
         })
     };
-    complains_of("mayhold copy");
+    complains_of("check the port");
     let mut client = replica.connect();
     let chained = replica_of(replica.port, &[]);
     wait_until(|| chained.info_text("master_link_error").contains("follow its primary"));

@@ -39,6 +39,10 @@ pub fn call(
             requests,
         );
     }
+    // On a replica the handler does this, for the adds that it does not refuse.
+    if command.has(WRITE) && !context.state.role.is_replica() {
+        context.guard.note_own_write();
+    }
     let start = replies.unsent().len();
     match command.handler {
         Handler::Batched(function) => {

@@ -1,13 +1,14 @@
 //! The flags of a command in the command table.
 //!
 //! The table adds [`NO_SCRIPT`] to every command that has `ADMIN`, `NO_AUTH`, `NO_MULTI`,
-//! `IMMEDIATE` or `SCRIPT`, and [`NEEDS_DISK_SPACE`] to every `WRITE` command without `DELETE`.
+//! `IMMEDIATE` or `SCRIPT`, [`NEEDS_DISK_SPACE`] to every `WRITE` command without `DELETE`, and
+//! [`PRIMARY_ONLY`] to every `WRITE` command without `COMMUTES`.
 
 use crate::keyspace::LockMode;
 
 pub type Flags = u32;
-/// May change the keyspace. Rejected on a replica, and while the log has failed or there are too
-/// few good replicas.
+/// May change the keyspace. Rejected on a replica (but see `COMMUTES`), and while the log has
+/// failed or there are too few good replicas.
 pub const WRITE: Flags = 1;
 /// Reads the keyspace without changing it.
 pub const READ: Flags = 1 << 1;
@@ -54,6 +55,11 @@ pub const NO_TOUCH: Flags = 1 << 18;
 pub const MAY_BE_LONG: Flags = 1 << 19;
 /// Has an effect beside the keyspace, so a script that has called it cannot be run again.
 pub const UNREPEATABLE: Flags = 1 << 20;
+/// With `WRITE`: leaves the same members whether it runs before or after a followed Redis's adds,
+/// so `replica-read-only no` allows it. On a replica its handler must call `admit_own_add`.
+pub const COMMUTES: Flags = 1 << 21;
+/// Rejected on every replica.
+pub const PRIMARY_ONLY: Flags = 1 << 22;
 
 /// How commands with these flags lock their shards.
 #[inline]

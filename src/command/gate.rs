@@ -13,7 +13,7 @@ use super::definition::Command;
 use super::errors::{self, Error, Result};
 use super::flags::{
     AFTER_STARTUP, Flags, HEALTH_CHECK, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI,
-    NO_SCRIPT, READ, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
+    NO_SCRIPT, PRIMARY_ONLY, READ, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
 };
 use super::session::Session;
 use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
@@ -69,7 +69,11 @@ pub fn admit(
         // `EVAL` is not flagged `WRITE`, so `lock` skipped the checks for writes. They are made at
         // the script's first write instead.
         Caller::Script { has_written: false, .. } => check_server(state, command.flags),
-        // After its first write, a script is not stopped halfway.
+        // After its first write, a script is not stopped halfway by the log or the replicas. The
+        // role cannot change meanwhile, but it may allow only some writes.
+        Caller::Script { has_written: true, .. } if command.has(PRIMARY_ONLY) => {
+            check_role(state, command.flags)
+        }
         Caller::Script { has_written: true, .. } => Ok(()),
     }?;
     Ok(Admitted(command))
@@ -166,7 +170,10 @@ fn check_server(state: &ServerState, flags: Flags) -> Result {
 
 #[inline]
 fn check_role(state: &ServerState, flags: Flags) -> Result {
-    if flags & WRITE != 0 && state.role.is_replica() {
+    if flags & WRITE != 0
+        && state.role.is_replica()
+        && (flags & PRIMARY_ONLY != 0 || !state.role.takes_own_adds())
+    {
         Err(errors::READ_ONLY)
     } else if state.role.is_loading()
         && (flags & (READ | WRITE | SCRIPT) != 0

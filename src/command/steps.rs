@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::context::{Caller, Context, Unlocked};
 use super::errors::{self, Error, Result};
-use super::flags::{NEEDS_DISK_SPACE, WRITE, lock_mode};
+use super::flags::{NEEDS_DISK_SPACE, PRIMARY_ONLY, WRITE, lock_mode};
 use super::gate::{self, Denied};
 use super::shortage::explain_shortage;
 use crate::config::Db;
@@ -242,7 +242,7 @@ fn with_shards<T>(
 ) -> Result<T> {
     let Unlocked { state, session, effects, buffers } = unlocked;
     while session.client.state() != ClientState::Closing {
-        match gate::lock(state, shards, WRITE | NEEDS_DISK_SPACE, effects) {
+        match gate::lock(state, shards, WRITE | NEEDS_DISK_SPACE | PRIMARY_ONLY, effects) {
             Ok(mut guard) => {
                 return step(&mut Context {
                     state,

@@ -7,9 +7,9 @@ use ahash::AHashMap;
 use super::definition::Handler::{self, Batched, Exec, Plain};
 use super::definition::{Command, KeyPositions};
 use super::flags::{
-    ADMIN, AFTER_STARTUP, ALL_SHARDS, DELETE, DENY_OOM, EXCLUSIVE, FAST, Flags, HEALTH_CHECK,
-    IMMEDIATE, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, NO_TOUCH, READ, SCRIPT,
-    SHARD_BY_SHARD, SUBSCRIBER, UNREPEATABLE, WRITE,
+    ADMIN, AFTER_STARTUP, ALL_SHARDS, COMMUTES, DELETE, DENY_OOM, EXCLUSIVE, FAST, Flags,
+    HEALTH_CHECK, IMMEDIATE, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, NO_TOUCH,
+    PRIMARY_ONLY, READ, SCRIPT, SHARD_BY_SHARD, SUBSCRIBER, UNREPEATABLE, WRITE,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
 use super::handlers::{
@@ -52,6 +52,9 @@ impl Group {
         if flags & (WRITE | DELETE) == WRITE {
             flags |= NEEDS_DISK_SPACE;
         }
+        if flags & (WRITE | COMMUTES) == WRITE {
+            flags |= PRIMARY_ONLY;
+        }
         Command {
             name,
             group: self.0,
@@ -83,14 +86,14 @@ impl Group {
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    BLOOM.command("bf.reserve", -4, WRITE | DENY_OOM | FAST, Plain(create::reserve),
+    BLOOM.command("bf.reserve", -4, WRITE | COMMUTES | DENY_OOM | FAST, Plain(create::reserve),
         "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds] [NOREFRESH]",
         "Creates an empty filter").keyed(),
-    BLOOM.command("bf.add", 3, WRITE | DENY_OOM | FAST, Batched(items::add), "key item",
+    BLOOM.command("bf.add", 3, WRITE | COMMUTES | DENY_OOM | FAST, Batched(items::add), "key item",
         "Adds an item, and returns whether it is new").keyed().scattered(scattered::add),
-    BLOOM.command("bf.madd", -3, WRITE | DENY_OOM, Batched(items::add_many), "key item...",
+    BLOOM.command("bf.madd", -3, WRITE | COMMUTES | DENY_OOM, Batched(items::add_many), "key item...",
         "Adds items, and returns for each whether it is new").keyed(),
-    BLOOM.command("bf.insert", -4, WRITE | DENY_OOM, Plain(create::insert),
+    BLOOM.command("bf.insert", -4, WRITE | COMMUTES | DENY_OOM, Plain(create::insert),
         "key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] [WINDOW seconds] [NOREFRESH] ITEMS item...",
         "Adds items, creating the filter with these options if it is missing").keyed(),
     BLOOM.command("bf.exists", 3, READ | FAST, Batched(items::exists), "key item",

@@ -2,6 +2,7 @@
 
 use super::defaults::default_request;
 use super::items;
+use super::own_adds::admit_own_add;
 use crate::command::arguments::float;
 use crate::command::handlers::filters::{allow_unreserved, require_absent};
 use crate::command::handlers::prelude::*;
@@ -75,6 +76,9 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     let request = shared.apply_to(request)?;
     let key = &args[0];
     require_absent(context, key, ValueType::Bloom)?;
+    if context.state.role.is_replica() {
+        admit_own_add(context, key, || Ok(request))?;
+    }
     context.writer().create(key, ValueSpec::Bloom(request.spec()?), None)?;
     replies.ok();
     Ok(())

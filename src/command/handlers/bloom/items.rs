@@ -4,6 +4,7 @@
 //! batch whether they came in one command or in a pipeline.
 
 use super::defaults::default_request;
+use super::own_adds::admit_own_add;
 use crate::command::context::HandlerBuffers;
 use crate::command::handlers::filters::{
     FIRST_ITEM, MAX_QUICK_PROBES, ReplyForm, allow_unreserved, check_with, items_of,
@@ -83,7 +84,7 @@ pub(super) fn add_and_reply(
     request: Result<FilterRequest>,
     replies: &mut Replies,
 ) -> Result {
-    let failure = add_items(context, key, items, || request)?;
+    let failure = add_items(context, key, items, || request.clone())?;
     let error = failure.map(|failure| explain_shortage(context, key, failure.error.into()));
     let refusal = failure.zip(error.as_ref()).map(|(failure, error)| Refusal { failure, error });
     write_reply(&context.buffers.answers, ReplyForm::Array, refusal, replies);
@@ -143,8 +144,11 @@ fn add_items(
     context: &mut Context<'_, '_>,
     key: &[u8],
     items: Args<'_>,
-    request: impl FnOnce() -> Result<FilterRequest>,
+    request: impl Fn() -> Result<FilterRequest>,
 ) -> Result<Option<GrowthFailure>> {
+    if context.state.role.is_replica() {
+        admit_own_add(context, key, &request)?;
+    }
     context.charges().charge_for_records((items.len() * size_of::<ItemHash>()) as u64)?;
     begin_if_long(context, key, items.len());
     let clock = context.access_clock();

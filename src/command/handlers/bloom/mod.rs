@@ -9,4 +9,5 @@ mod defaults;
 pub mod inspect;
 pub mod items;
 pub mod merge;
+mod own_adds;
 pub mod scattered;

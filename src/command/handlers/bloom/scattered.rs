@@ -30,6 +30,10 @@ pub fn exists(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &m
 }
 
 pub fn add(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
+    // Only the ordinary handler knows which adds a replica may take.
+    if context.state.role.is_replica() {
+        return reply_in_order(context, requests, replies, items::add, |_, _| None);
+    }
     let mut hashes = Lookahead::new();
     {
         let mut found = Lookahead::new();

@@ -9,5 +9,7 @@ mod probe;
 mod psync;
 mod refetch;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 pub use follower::RedisFollower;

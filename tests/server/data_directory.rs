@@ -162,6 +162,10 @@ fn a_torn_tail_is_a_warning_and_damage_needs_a_repair() {
 /// Verifies a copy of a fixture, and starts a server on it. tests/data/README.md says how the
 /// fixtures were made. They must never change.
 fn open_fixture(name: &str) -> (Server, TempDir) {
+    open_fixture_with(name, &[])
+}
+
+fn open_fixture_with(name: &str, flags: &[&str]) -> (Server, TempDir) {
     let directory = TempDir::new().unwrap();
     let fixture = Path::new(DATA).join(name);
     for entry in fs::read_dir(&fixture).unwrap().map(Result::unwrap) {
@@ -170,7 +174,7 @@ fn open_fixture(name: &str) -> (Server, TempDir) {
     }
     let listing = fs::read_to_string(fixture.with_extension("listing")).unwrap();
     assert!(run(&["verify", path_str(directory.path())]).1.starts_with(&listing));
-    (Server::start_in(directory.path(), &[]), directory)
+    (Server::start_in(directory.path(), flags), directory)
 }
 
 fn count_found(server: &Server, db: u8, key: &str, items: std::ops::Range<u32>) -> usize {
@@ -300,4 +304,21 @@ fn format_version_4_and_dumps_of_version_2_load_completely() {
         }
     }
     assert_eq!(server.connect().ask("CF.COUNT grown-saved 0"), ":19");
+}
+
+#[test]
+fn format_version_5_loads_completely() {
+    let absent_redis = crate::support::free_port().to_string();
+    let flags = ["--databases", "256", "--replicaof", "127.0.0.1", &absent_redis];
+    let (server, _directory) = open_fixture_with("format-5", &flags);
+    assert_eq!(server.info_text("master_replid"), "971e97975b2623b5fdb542985fd1b72fa208f0bb");
+    assert_eq!((server.info("slave_repl_offset"), server.info("redis_own_writes")), (2_255, 1));
+    let connection = &mut server.redis();
+    for (db, key) in [(255, "saved"), (255, "own"), (200, "logged")] {
+        cmd("SELECT").arg(db).exec(connection).unwrap();
+        let answers = cmd("BF.MEXISTS").arg(key).arg(Vec::from_iter(0..250)).query(connection);
+        assert_eq!(answers, Ok(vec![true; 250]));
+    }
+    let error = cmd("BF.EXISTS").arg("unavailable").arg(0).exec(connection).unwrap_err();
+    assert!(error.to_string().contains("could not be taken from Redis"), "{error}");
 }

@@ -55,7 +55,9 @@ class Writer(threading.Thread):
         while not self.is_stopping:
             keys = ["large"] * 50 + [f"small:{random.randrange(SMALL_FILTERS)}" for _ in range(49)] + [f"new:{time.time():.1f}"]
             adds = [(key, f"{self.name}:{next(numbers)}") for key in keys]
-            pipeline = self.client.pipeline(transaction=False)
+            # A client closes its connections when it is dropped, so hold it in case the writer is moved meanwhile.
+            client = self.client
+            pipeline = client.pipeline(transaction=False)
             for key, item in adds:
                 pipeline.execute_command("BF.ADD", key, item)
             for (key, item), reply in zip(adds, pipeline.execute(raise_on_error=False), strict=True):

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use redis::cmd;
 
 use super::remote::{Remote, RemoteError};
-use crate::filter::cuckoo::{AnyCuckooFilter, ClassicFilter, ClassicSpec, CuckooSpec};
+use crate::filter::cuckoo::{AnyCuckooFilter, ClassicSpec, CuckooSpec};
 use crate::value::dump::redisbloom_cuckoo::CuckooHeader;
 use crate::value::dump::{CHUNK_BYTES, Payload, scan_dump};
 use crate::value::{DumpSource, Value, ValueType};
@@ -61,7 +61,7 @@ impl<'a> ChunkReader<'a> {
             }
             Origin::Memory(value) => match (scan_value(value, iterator), value.cuckoo()) {
                 ((0, _), Ok(AnyCuckooFilter::Classic(filter))) if iterator == 0 => {
-                    header_of(filter)
+                    CuckooHeader::of(filter)
                 }
                 (reply, _) => return Ok(reply),
             },
@@ -70,17 +70,13 @@ impl<'a> ChunkReader<'a> {
     }
 }
 
-fn scan_value(value: &Value, iterator: i64) -> (i64, Vec<u8>) {
+/// What `SCANDUMP` answers for a whole filter that is in this process.
+pub fn scan_value(value: &Value, iterator: i64) -> (i64, Vec<u8>) {
     let reply = scan_dump(value, iterator, || DumpSource { value_id: 0, dumps_begun: 0 })
         .expect("the value is whole, and nothing changes it");
     let mut data = Vec::with_capacity(reply.length);
     (reply.append_data)(&mut data);
     (reply.iterator, data)
-}
-
-fn header_of(filter: &ClassicFilter) -> CuckooHeader {
-    let ClassicFilter { spec, items, deletes, .. } = *filter;
-    CuckooHeader { spec, layers: filter.layers.len() as u64, items, deletes }
 }
 
 /// A field that is missing or out of range gives a header that the destination refuses.

@@ -11,6 +11,7 @@ use indicatif::ProgressBar;
 use redis::cmd;
 
 use super::Result;
+use super::chunks::scan_value;
 use super::failures::{Failures, key_name};
 use super::remote::{Remote, RemoteError, ServerUrl};
 use super::staging::StagedFilter;
@@ -23,7 +24,7 @@ use crate::keyspace::{
     DatabaseReader, Entry, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects,
 };
 use crate::persist::unlogged_keyspace;
-use crate::value::dump::{scan_dump, write_payload};
+use crate::value::dump::write_payload;
 
 const KEY_EXISTS: &str = "the server has that key; --replace takes its place";
 
@@ -118,8 +119,7 @@ fn whole_filters(keyspace: &Keyspace, pattern: &Glob) -> Vec<Filter> {
     let guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, effects);
     let mut filters = Vec::new();
     for db in keyspace.databases() {
-        for (key, entry) in DatabaseReader::new(&guard, db).tables().flat_map(|table| table.iter())
-        {
+        for (key, entry) in DatabaseReader::new(&guard, db).entries() {
             if let Ok(value) = entry.value.read().complete()
                 && pattern.matches(key)
             {
@@ -153,7 +153,7 @@ struct Sender<'a> {
 impl Sender<'_> {
     fn send_all(&mut self, filters: &[Filter]) -> Result {
         for group in filters.chunk_by(|one, other| one.db == other.db) {
-            match self.remote.query::<()>(cmd("SELECT").arg(group[0].db)) {
+            match self.remote.select(group[0].db.into()) {
                 Err(error) if error.reply_contains("out of range") => {
                     let cause = "the server lacks that database; raise its option databases";
                     group.iter().for_each(|filter| self.fail(filter, cause));
@@ -185,9 +185,9 @@ impl Sender<'_> {
             commands.cmd("RESTORE").arg(&filter.key).arg(filter.deadline().unwrap_or(0));
             commands.arg(payload).arg("ABSTTL").arg(self.replace.then_some("REPLACE"));
         }
-        let replies: Vec<redis::Value> = self.remote.query_pipeline(commands.ignore_errors())?;
+        let replies = self.remote.query_each::<()>(&commands)?;
         for (filter, reply) in filters.iter().zip(replies) {
-            let outcome = match self.remote.parse_reply::<()>(reply) {
+            let outcome = match reply {
                 Err(error) if error.reply_contains("BUSYKEY") => Ok(false),
                 other => other.map(|()| true),
             };
@@ -203,17 +203,9 @@ impl Sender<'_> {
         }
         let value = filter.entry.value.read();
         let kind = value.value_type();
-        let read = |iterator| {
-            let source = || unreachable!("the layout is RedisBloom's");
-            let reply =
-                scan_dump(&value, iterator, source).expect("the filter is whole, and at rest");
-            let mut data = Vec::new();
-            (reply.append_data)(&mut data);
-            (reply.iterator, data)
-        };
-        let (mut iterator, header) = read(0);
+        let (mut iterator, header) = scan_value(&value, 0);
         let mut staged = StagedFilter::begin_loading(&mut self.remote, kind, iterator, &header)?;
-        while let (next @ 1.., data) = read(iterator) {
+        while let (next @ 1.., data) = scan_value(&value, iterator) {
             staged.load_chunk(kind, next, &data)?;
             self.bar.inc(data.len() as u64);
             iterator = next;

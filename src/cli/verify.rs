@@ -31,8 +31,7 @@ impl Verify {
             ShardGuard::lock(&findings.keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
         let mut total = 0;
         for db in findings.keyspace.databases() {
-            let mut entries: Vec<_> =
-                DatabaseReader::new(&keys, db).tables().flat_map(|table| table.iter()).collect();
+            let mut entries: Vec<_> = DatabaseReader::new(&keys, db).entries().collect();
             entries.sort_by_key(|&(key, _)| key);
             total += entries.len();
             for (key, entry) in entries {

@@ -8,7 +8,7 @@ use super::directive::{Directive, Origin};
 use super::include;
 use super::report::Report;
 use super::settings::Setting;
-use crate::resp::split_args;
+use crate::resp::split_line;
 
 /// Editors on Windows start a file with this.
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -152,11 +152,8 @@ fn identity(path: &Path) -> PathBuf {
 }
 
 fn split_words(line: &[u8]) -> Result<Vec<String>, String> {
-    let mut bytes = line.to_vec();
-    let mut ranges = Vec::new();
-    split_args(&mut bytes, |range| ranges.push(range)).map_err(|_| "unbalanced quotes")?;
-    let to_text = |range| str::from_utf8(&bytes[range]).map(String::from);
-    let words: Result<_, _> = ranges.into_iter().map(to_text).collect();
+    let words = split_line(line).map_err(|_| "unbalanced quotes")?;
+    let words: Result<_, _> = words.into_iter().map(String::from_utf8).collect();
     words.map_err(|_| "this line is not UTF-8 text".into())
 }
 

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use crate::config::Config;
 use crate::persist::Error;
 use crate::rdb::{Input, RdbFile, malformed};
-use crate::resp::split_args;
+use crate::resp::split_line;
 
 const MANIFEST_EXTENSION: &str = "manifest";
 
@@ -135,11 +135,8 @@ fn parse_manifest(text: &str) -> io::Result<Vec<String>> {
             continue;
         }
         let invalid = || malformed(format!("line {number} does not describe a part of an AOF"));
-        let mut bytes = line.as_bytes().to_vec();
-        let mut ranges = Vec::new();
-        split_args(&mut bytes, |range| ranges.push(range)).map_err(|_| invalid())?;
-        let words =
-            Vec::from_iter(ranges.into_iter().map(|at| String::from_utf8_lossy(&bytes[at])));
+        let words = split_line(line.as_bytes()).map_err(|_| invalid())?;
+        let words = Vec::from_iter(words.iter().map(|word| String::from_utf8_lossy(word)));
         let value = |name| Some(&*words.chunks_exact(2).find(|pair| pair[0] == name)?[1]);
         let name = value("file").filter(|name| !name.contains('/')).ok_or_else(invalid)?;
         match value("type") {

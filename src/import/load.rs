@@ -169,9 +169,7 @@ impl Loader<'_> {
         let mut guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, effects);
         for db in keyspace.databases() {
             let mut expired = Vec::new();
-            for (key, entry) in
-                DatabaseReader::new(&guard, db).tables().flat_map(|table| table.iter())
-            {
+            for (key, entry) in DatabaseReader::new(&guard, db).entries() {
                 if guard.get(db, key).is_none() {
                     expired.push(key.to_vec());
                 } else if entry.value.read().complete().is_ok() {

@@ -1,6 +1,6 @@
 //! Reading a whole database: its keys, their number, and `SCAN`.
 
-use super::key::{HashedKey, POSITIONS_PER_SHARD, SHARDS};
+use super::key::{HashedKey, Key, POSITIONS_PER_SHARD, SHARDS};
 use super::table::{Entry, Table};
 use super::{ShardGuard, ShardSet};
 use crate::config::Db;
@@ -46,13 +46,17 @@ impl<'g, 'k> DatabaseReader<'g, 'k> {
     }
 
     /// Returns the database's table in each shard, expired keys included.
-    pub fn tables(self) -> impl Iterator<Item = &'g Table> + Clone {
+    fn tables(self) -> impl Iterator<Item = &'g Table> + Clone {
         self.guard.locked_shards().map(move |data| data.databases[usize::from(self.db)].table())
     }
 
+    /// Expired keys are included.
+    pub fn entries(self) -> impl Iterator<Item = (&'g Key, &'g Entry)> + Clone {
+        self.tables().flat_map(Table::iter)
+    }
+
     pub fn keys(self) -> impl Iterator<Item = &'g [u8]> + Clone {
-        let entries = self.tables().flat_map(|table| table.iter());
-        entries.filter(move |(_, entry)| self.guard.is_live(entry)).map(|(key, _)| &**key)
+        self.entries().filter(move |(_, entry)| self.guard.is_live(entry)).map(|(key, _)| &**key)
     }
 
     /// As in Redis, this includes expired keys that have not been removed yet.

@@ -2,7 +2,7 @@
 
 use super::database::Database;
 use super::key::{HashedKey, Key, KeyHash, SHARDS};
-use super::stored_value::KEY_OVERHEAD;
+use super::stored_value::key_memory;
 use super::writer::DatabaseWriter;
 use super::{Keyspace, LockMode, NoSuchDatabase, ShardGuard, ShardSet, WriteEffects};
 use crate::config::Db;
@@ -166,7 +166,7 @@ impl<'a> Replay<'a> {
                 }
                 let value = Value::new(spec).map_err(ApplyError::from)?;
                 let value = value.overcommitted_if(budget.overcommits());
-                budget.charge(value.memory() + KEY_OVERHEAD + Key::heap_cost(key));
+                budget.charge(value.memory() + key_memory(key));
                 let entry = guard.new_entry(value, None);
                 guard.insert(db, hashed_key, entry);
             }

@@ -13,7 +13,7 @@ use super::encode::encode_metadata;
 use super::guard::ShardGuard;
 use super::key::Key;
 use super::shard::ShardSet;
-use super::stored_value::{KEY_OVERHEAD, StoredValue};
+use super::stored_value::{KEY_OVERHEAD, StoredValue, key_memory};
 use super::table::Entry;
 use super::usage::Usage;
 use super::writer::DatabaseWriter;
@@ -33,7 +33,7 @@ pub struct Reservation {
 impl Reservation {
     /// Charges for a value of at most `memory` bytes under `key`.
     pub fn take(guard: &mut ShardGuard<'_>, key: &[u8], memory: u64) -> Result<Self, Error> {
-        let bytes = memory.saturating_add(KEY_OVERHEAD + Key::heap_cost(key));
+        let bytes = memory.saturating_add(key_memory(key));
         if !guard.keyspace.budget.try_charge(bytes) {
             return Err(Charges::new(guard).refuse("the filter", bytes));
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::index::Index;
 use super::key::{HashedKey, Key};
-use super::stored_value::{KEY_OVERHEAD, StoredValue};
+use super::stored_value::{StoredValue, key_memory};
 use super::usage::Usage;
 use crate::memory::prefetch;
 use crate::resp::same_bytes;
@@ -24,7 +24,7 @@ pub struct Entry {
 impl Entry {
     /// Returns what the budget is charged for this entry when it is stored under `key`.
     pub fn memory(&self, key: &[u8]) -> u64 {
-        self.value.read().memory() + KEY_OVERHEAD + Key::heap_cost(key)
+        self.value.read().memory() + key_memory(key)
     }
 }
 

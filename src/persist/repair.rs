@@ -106,7 +106,7 @@ fn keys_where(keyspace: &Keyspace, test: fn(&Value) -> bool) -> Vec<(Db, Vec<u8>
     let guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
     let mut keys = Vec::new();
     for db in keyspace.databases() {
-        let entries = DatabaseReader::new(&guard, db).tables().flat_map(|table| table.iter());
+        let entries = DatabaseReader::new(&guard, db).entries();
         let chosen = entries.filter(|(_, entry)| test(&entry.value.read()));
         keys.extend(chosen.map(|(key, _)| (db, key.to_vec())));
     }

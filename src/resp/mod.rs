@@ -15,6 +15,6 @@ pub use buffer::{Buffer, reserve_sparingly};
 pub use compare::same_bytes;
 pub use decode::{Decoder, Limits, ProtocolError};
 pub use number::parse_integer;
-pub use quoting::split_args;
+pub use quoting::split_line;
 pub use reply::{OutputLimiter, Protocol, Replies};
 pub use request::{Args, RequestQueue, Requests, Span};

@@ -5,6 +5,14 @@ use std::ops::Range;
 #[derive(Debug, PartialEq, Eq)]
 pub struct UnbalancedQuotes;
 
+/// Like [`split_args`], for a line of a file, whose words are copied.
+pub fn split_line(line: &[u8]) -> Result<Vec<Vec<u8>>, UnbalancedQuotes> {
+    let mut bytes = line.to_vec();
+    let mut ranges = Vec::new();
+    split_args(&mut bytes, |range| ranges.push(range))?;
+    Ok(ranges.into_iter().map(|range| bytes[range].to_vec()).collect())
+}
+
 /// Splits `line` into arguments, as Redis's `sdssplitargs` does, and calls `on_argument` with the
 /// range of each. Quotes and escapes are decoded in place, which is possible because the decoded
 /// text is never longer.

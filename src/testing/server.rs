@@ -27,7 +27,7 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
     let mut contents = Contents::new();
     let keys = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
     for db in keyspace.databases() {
-        for (key, entry) in DatabaseReader::new(&keys, db).tables().flat_map(|table| table.iter()) {
+        for (key, entry) in DatabaseReader::new(&keys, db).entries() {
             let value = entry.value.read();
             let ValueMetadata { spec, records, .. } = ValueMetadata::of(&value);
             let mut text =

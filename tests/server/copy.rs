@@ -8,6 +8,10 @@ use crate::support::{REDISBLOOM, Server, fails, fill, run, succeeds};
 /// A filter of this size is copied in chunks. Smaller ones are copied with `DUMP` and `RESTORE`.
 const LARGE: &str = "BF.INSERT large CAPACITY 4000000 ITEMS a b";
 
+fn dump_and_expiry(server: &Server, key: &str) -> (Option<Vec<u8>>, String) {
+    (server.dump(key), server.connect().ask(&format!("PEXPIRETIME {key}")))
+}
+
 #[test]
 fn filters_arrive_equal_with_their_expiry() {
     for flags in [&[][..], REDISBLOOM] {
@@ -21,10 +25,7 @@ fn filters_arrive_equal_with_their_expiry() {
         let (succeeded, report) = run(&["copy", &from.url(), &to.url()]);
         assert!(succeeded && report.starts_with("Copied 4 filters"), "{report}");
         for key in ["large", "small", "window", "lasting"] {
-            let state = |server: &Server| {
-                (server.dump(key), server.connect().ask(&format!("PEXPIRETIME {key}")))
-            };
-            assert!(state(&to) == state(&from), "{key}");
+            assert!(dump_and_expiry(&to, key) == dump_and_expiry(&from, key), "{key}");
         }
         assert_eq!(to.connect().ask("DBSIZE"), ":4");
     }
@@ -165,10 +166,10 @@ fn filters_arrive_if_either_server_lacks_one_of_the_two_ways() {
                 .map(|(server, refused)| Relay::refusing(server, refused).url());
             succeeds(&["copy", &urls[0], &urls[1]]);
             for key in ["large", "small", "cuckoo", "bare"] {
-                let state = |server: &Server| {
-                    (server.dump(key), server.connect().ask(&format!("PEXPIRETIME {key}")))
-                };
-                assert!(state(&to) == state(&from), "{key} {at_source:?} {at_destination:?}");
+                assert!(
+                    dump_and_expiry(&to, key) == dump_and_expiry(&from, key),
+                    "{key} {at_source:?} {at_destination:?}"
+                );
             }
             assert_eq!(to.connect().ask("DBSIZE"), ":4");
         }

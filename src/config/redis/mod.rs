@@ -23,10 +23,8 @@ use unsupported::Verdict;
 pub fn is_known(directive: &Directive, all: &[Directive]) -> bool {
     let name = directive.name.as_str();
     names::contains(name)
-        || ["rename-command", "sentinel"].contains(&name)
-        || name == "loadmodule"
+        || ["loadmodule", "rename-command", "sentinel", "user"].contains(&name)
         || modules::is_module_option(name, all)
-        || name == "user"
 }
 
 /// Reports what becomes of each of Redis's directives. `config` has all the directives applied.

@@ -38,7 +38,7 @@ pub struct EntryCount {
 }
 
 impl CuckooHeader {
-    fn of(filter: &ClassicFilter) -> Self {
+    pub fn of(filter: &ClassicFilter) -> Self {
         let ClassicFilter { spec, items, deletes, .. } = *filter;
         Self { spec, layers: filter.layers.len() as u64, items, deletes }
     }

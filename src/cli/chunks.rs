@@ -18,19 +18,19 @@ use crate::value::{DumpSource, Value, ValueType};
 pub const MAX_DUMP_BYTES: u64 = 500 << 20;
 
 pub struct ChunkReader<'a> {
-    origin: Origin<'a>,
+    source: ChunkSource<'a>,
     /// Set once the filter has turned out to have no dump.
     empty: Option<CuckooHeader>,
 }
 
-enum Origin<'a> {
+enum ChunkSource<'a> {
     Server { remote: &'a mut Remote, kind: ValueType, key: &'a [u8] },
     Memory(Value),
 }
 
 impl<'a> ChunkReader<'a> {
     pub fn new(remote: &'a mut Remote, kind: ValueType, key: &'a [u8]) -> Self {
-        Self { origin: Origin::Server { remote, kind, key }, empty: None }
+        Self { source: ChunkSource::Server { remote, kind, key }, empty: None }
     }
 
     /// Returns `None` unless the payload holds a filter of this kind that mayhold can read.
@@ -41,7 +41,7 @@ impl<'a> ChunkReader<'a> {
         if metadata.spec.value_type() != kind || metadata.memory() > 2 * MAX_DUMP_BYTES {
             return None;
         }
-        Some(Self { origin: Origin::Memory(payload.build().ok()?), empty: None })
+        Some(Self { source: ChunkSource::Memory(payload.build().ok()?), empty: None })
     }
 
     /// Returns what the `SCANDUMP` command of the filter's kind does: the next iterator, which is 0
@@ -51,15 +51,15 @@ impl<'a> ChunkReader<'a> {
             let length = chunk_length(header, iterator as u64 - 1);
             return Ok((if length == 0 { 0 } else { iterator + length as i64 }, vec![0; length]));
         }
-        let header = match &mut self.origin {
-            Origin::Server { remote, kind, key } => {
+        let header = match &mut self.source {
+            ChunkSource::Server { remote, kind, key } => {
                 let command = cmd(&kind.command("SCANDUMP")).arg(*key).arg(iterator).take();
                 match remote.query::<(i64, Option<Vec<u8>>)>(&command)? {
                     (0, None) if iterator == 0 => header_from_info(remote, key)?,
                     (next, data) => return Ok((next, data.unwrap_or_default())),
                 }
             }
-            Origin::Memory(value) => match (scan_value(value, iterator), value.cuckoo()) {
+            ChunkSource::Memory(value) => match (scan_value(value, iterator), value.cuckoo()) {
                 ((0, _), Ok(AnyCuckooFilter::Classic(filter))) if iterator == 0 => {
                     CuckooHeader::of(filter)
                 }

@@ -52,7 +52,7 @@ pub struct Import {
     server: ServerUrl,
 }
 
-struct Filter {
+struct LoadedFilter {
     db: Db,
     key: Vec<u8>,
     entry: Entry,
@@ -114,7 +114,7 @@ impl Import {
 }
 
 /// Sorted by database and key.
-fn whole_filters(keyspace: &Keyspace, pattern: &Glob) -> Vec<Filter> {
+fn whole_filters(keyspace: &Keyspace, pattern: &Glob) -> Vec<LoadedFilter> {
     let effects = &mut WriteEffects::default();
     let guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, effects);
     let mut filters = Vec::new();
@@ -124,7 +124,7 @@ fn whole_filters(keyspace: &Keyspace, pattern: &Glob) -> Vec<Filter> {
                 && pattern.matches(key)
             {
                 let bytes = value.memory() + key.len() as u64;
-                filters.push(Filter { db, key: key.to_vec(), entry: entry.clone(), bytes });
+                filters.push(LoadedFilter { db, key: key.to_vec(), entry: entry.clone(), bytes });
             }
         }
     }
@@ -132,9 +132,9 @@ fn whole_filters(keyspace: &Keyspace, pattern: &Glob) -> Vec<Filter> {
     filters
 }
 
-fn list(filters: &[Filter]) -> Result {
+fn list(filters: &[LoadedFilter]) -> Result {
     let mut out = BufWriter::new(std::io::stdout().lock());
-    for Filter { db, key, entry, bytes } in filters {
+    for LoadedFilter { db, key, entry, bytes } in filters {
         let value = entry.value.read();
         let (kind, items) = (value.value_type().name(), value.summary(0).items);
         writeln!(out, "{} type={kind} items={items} bytes={bytes}", key_name((*db).into(), key))?;
@@ -151,7 +151,7 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    fn send_all(&mut self, filters: &[Filter]) -> Result {
+    fn send_all(&mut self, filters: &[LoadedFilter]) -> Result {
         for group in filters.chunk_by(|one, other| one.db == other.db) {
             match self.remote.select(group[0].db.into()) {
                 Err(error) if error.reply_contains("out of range") => {
@@ -177,7 +177,7 @@ impl Sender<'_> {
         Ok(())
     }
 
-    fn send_payloads(&mut self, filters: &[Filter]) -> Result {
+    fn send_payloads(&mut self, filters: &[LoadedFilter]) -> Result {
         let mut commands = redis::pipe();
         for filter in filters {
             let mut payload = Vec::new();
@@ -197,7 +197,7 @@ impl Sender<'_> {
     }
 
     /// Returns false if the key exists, and must be kept.
-    fn send_chunks(&mut self, filter: &Filter) -> std::result::Result<bool, RemoteError> {
+    fn send_chunks(&mut self, filter: &LoadedFilter) -> std::result::Result<bool, RemoteError> {
         if !self.replace && self.remote.query(cmd("EXISTS").arg(&filter.key))? {
             return Ok(false);
         }
@@ -216,7 +216,7 @@ impl Sender<'_> {
     /// Only a lost connection ends the whole import.
     fn record(
         &mut self,
-        filter: &Filter,
+        filter: &LoadedFilter,
         is_stored: std::result::Result<bool, RemoteError>,
     ) -> Result {
         match is_stored {
@@ -228,12 +228,12 @@ impl Sender<'_> {
         Ok(())
     }
 
-    fn fail(&mut self, filter: &Filter, cause: impl std::fmt::Display) {
+    fn fail(&mut self, filter: &LoadedFilter, cause: impl std::fmt::Display) {
         self.failures.record(filter.db.into(), &filter.key, cause);
     }
 }
 
-impl Filter {
+impl LoadedFilter {
     fn deadline(&self) -> Option<i64> {
         self.entry.deadline.map(|deadline| deadline.get() as i64)
     }

@@ -1,22 +1,22 @@
 //! Gives each option the value of its last directive.
 
+use super::diagnostics::Diagnostics;
 use super::directive::Directive;
 use super::options::Config;
 use super::redis;
-use super::report::Report;
 use super::settings::Setting;
 use super::value::{OptionValue, SavePoint};
 
-pub fn apply(directives: &[Directive], config: &mut Config, report: &mut Report) {
+pub fn apply(directives: &[Directive], config: &mut Config, diagnostics: &mut Diagnostics) {
     // As in Redis, an option overrides the module's argument wherever the two stand.
-    redis::apply_module_arguments(directives, config, report);
+    redis::apply_module_arguments(directives, config, diagnostics);
     let mut save_points = SavePoints::default();
     for directive in directives {
         let outcome = match Setting::find(&directive.name) {
             Some(setting) if setting.name == "save" => {
                 setting.assign(config, &save_points.add(directive))
             }
-            Some(setting) => assign(setting, directive, config, report),
+            Some(setting) => assign(setting, directive, config, diagnostics),
             None if directive.name == "include" => Ok(()),
             None if redis::is_known(directive, directives) => Ok(()),
             None => Err(format!(
@@ -25,7 +25,7 @@ pub fn apply(directives: &[Directive], config: &mut Config, report: &mut Report)
             )),
         };
         if let Err(message) = outcome {
-            report.error(&directive.origin, message);
+            diagnostics.error(&directive.origin, message);
         }
     }
     redis::apply_default_user(directives, config);
@@ -35,14 +35,14 @@ fn assign(
     setting: &Setting,
     directive: &Directive,
     config: &mut Config,
-    report: &mut Report,
+    diagnostics: &mut Diagnostics,
 ) -> Result<(), String> {
     let value = directive.value(setting.is_list)?;
     let Some(substitute) = redis::substitute(setting.name, &value) else {
         return setting.assign(config, &value);
     };
     if let Some(warning) = substitute.warning {
-        report.warn_at(&directive.origin, warning);
+        diagnostics.warn_at(&directive.origin, warning);
     }
     substitute.setting.assign(config, &substitute.value)
 }

@@ -2,13 +2,13 @@
 //! environment and `CONFIG`.
 
 mod apply;
+mod diagnostics;
 mod directive;
 mod include;
 mod machine;
 mod options;
 mod reader;
 mod redis;
-mod report;
 mod rewrite;
 mod settings;
 mod sources;

@@ -4,9 +4,9 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use super::diagnostics::Diagnostics;
 use super::directive::{Directive, Origin};
 use super::include;
-use super::report::Report;
 use super::settings::Setting;
 use crate::resp::split_line;
 
@@ -16,7 +16,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 #[derive(Default)]
 pub struct Reader {
     pub directives: Vec<Directive>,
-    pub report: Report,
+    pub diagnostics: Diagnostics,
     position: usize,
     source: usize,
     /// The files that are being read, from the outermost on. None of them may be included.
@@ -30,7 +30,7 @@ impl Reader {
             Ok(text) => self.read_main_text(path, &text),
             Err(error) => {
                 let origin = self.origin(format!("cannot read the configuration file {path:?}"));
-                self.report.error(&origin, error);
+                self.diagnostics.error(&origin, error);
             }
         }
     }
@@ -47,7 +47,7 @@ impl Reader {
             Ok(_) => self.read_lines(Path::new(NAME), &text, false),
             Err(error) => {
                 let origin = self.origin(NAME.into());
-                self.report.error(&origin, error);
+                self.diagnostics.error(&origin, error);
             }
         }
     }
@@ -65,7 +65,7 @@ impl Reader {
             let origin = self.origin(place.into());
             match split_flag(group) {
                 Ok(words) => self.push_words(origin, words),
-                Err(message) => self.report.error(&origin, message),
+                Err(message) => self.diagnostics.error(&origin, message),
             }
         }
     }
@@ -74,7 +74,7 @@ impl Reader {
         // A file in UTF-16, or a data file, would otherwise give an error for each of its lines.
         if text.contains(&0) {
             let origin = self.origin(format!("cannot read the configuration file {path:?}"));
-            return self.report.error(&origin, "it is not UTF-8 text");
+            return self.diagnostics.error(&origin, "it is not UTF-8 text");
         }
         self.open_files.push(identity(path));
         for (index, line) in lines(text).enumerate() {
@@ -87,7 +87,7 @@ impl Reader {
             };
             match split_words(line) {
                 Ok(words) => self.push_words(origin, words),
-                Err(message) => self.report.error(&origin, message),
+                Err(message) => self.diagnostics.error(&origin, message),
             }
         }
         self.open_files.pop();
@@ -118,17 +118,17 @@ impl Reader {
         let paths = match directive.value(false).and_then(|pattern| include::expand(base, &pattern))
         {
             Ok(paths) => paths,
-            Err(message) => return self.report.error(&directive.origin, message),
+            Err(message) => return self.diagnostics.error(&directive.origin, message),
         };
         for path in paths {
             if self.open_files.contains(&identity(&path)) {
-                self.report.error(&directive.origin, format!("{path:?} would include itself"));
+                self.diagnostics.error(&directive.origin, format!("{path:?} would include itself"));
                 continue;
             }
             match fs::read(&path) {
                 Ok(text) => self.read_lines(&path, &text, false),
                 Err(error) => {
-                    self.report
+                    self.diagnostics
                         .error(&directive.origin, format!("cannot include {path:?}: {error}"));
                 }
             }

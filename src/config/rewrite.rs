@@ -22,10 +22,10 @@ pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
     let old_text = fs::read(path)?;
     let mut reader = Reader::default();
     reader.read_main_text(path, &old_text);
-    let Reader { directives, mut report, .. } = reader;
+    let Reader { directives, mut diagnostics, .. } = reader;
     let mut on_disk = default_config();
-    apply(&directives, &mut on_disk, &mut report);
-    report.finish().map_err(io::Error::other)?;
+    apply(&directives, &mut on_disk, &mut diagnostics);
+    diagnostics.finish().map_err(io::Error::other)?;
 
     let outdated =
         Vec::from_iter(SETTINGS.iter().filter(|setting| is_outdated(setting, config, &on_disk)));

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::apply::apply;
+use super::diagnostics::{Diagnostics, Error};
 use super::directive::Directive;
 use super::options::Config;
 use super::reader::Reader;
 use super::redis;
-use super::report::{Error, Report};
 use super::settings::{Setting, default_config};
 
 const VARIABLE_PREFIX: &str = "MAYHOLD_";
@@ -61,13 +61,13 @@ pub fn load(
     read_redis_variables(&mut reader, &variables);
     reader.read_flags("command line", flags);
 
-    let Reader { directives, mut report, .. } = reader;
-    apply(&directives, &mut config, &mut report);
+    let Reader { directives, mut diagnostics, .. } = reader;
+    apply(&directives, &mut config, &mut diagnostics);
     let replaces_redis = is_redis_command || variables.contains_key(REDIS_ARGS);
-    redis::review(&directives, replaces_redis, &config, &mut report);
-    warn_if_more_open_than_meant(&directives, &variables, &config, &mut report);
-    warn_if_log_is_off(&config, &mut report);
-    Ok((config, report.finish()?))
+    redis::review(&directives, replaces_redis, &config, &mut diagnostics);
+    warn_if_more_open_than_meant(&directives, &variables, &config, &mut diagnostics);
+    warn_if_log_is_off(&config, &mut diagnostics);
+    Ok((config, diagnostics.finish()?))
 }
 
 /// Reads only the options that name Redis's files and give RedisBloom's defaults, so that no other
@@ -75,15 +75,15 @@ pub fn load(
 pub fn load_for_import(path: &Path) -> Result<Config, Error> {
     let mut reader = Reader::default();
     reader.read_main_file(path);
-    let Reader { mut directives, mut report, .. } = reader;
+    let Reader { mut directives, mut diagnostics, .. } = reader;
     let names = ["loadmodule", "dbfilename", "appenddirname", "appendfilename", "appendonly"];
     directives.retain(|directive| {
         names.contains(&&*directive.name)
             || Setting::find(&directive.name).is_some_and(Setting::is_filter_default)
     });
     let mut config = default_config();
-    apply(&directives, &mut config, &mut report);
-    report.finish().map(|_| config)
+    apply(&directives, &mut config, &mut diagnostics);
+    diagnostics.finish().map(|_| config)
 }
 
 fn read_variables(reader: &mut Reader, variables: &BTreeMap<String, String>) {
@@ -96,7 +96,7 @@ fn read_variables(reader: &mut Reader, variables: &BTreeMap<String, String>) {
             Some(setting) => reader.read_variable(variable, setting.name, vec![value.clone()]),
             None => {
                 reader
-                    .report
+                    .diagnostics
                     .warn(format!("ignoring the variable {variable:?}, which names no option"));
             }
         }
@@ -131,28 +131,29 @@ fn warn_if_more_open_than_meant(
     directives: &[Directive],
     variables: &BTreeMap<String, String>,
     config: &Config,
-    report: &mut Report,
+    diagnostics: &mut Diagnostics,
 ) {
     let binds = Vec::from_iter(directives.iter().filter(|directive| directive.name == "bind"));
     if let [.., file, last] = binds[..]
         && last.origin.place == BIND_VARIABLE
         && file.values.join(" ") != last.values.join(" ")
     {
-        report.warn_at(&file.origin, format!("{BIND_VARIABLE} overrides this 'bind'"));
+        diagnostics.warn_at(&file.origin, format!("{BIND_VARIABLE} overrides this 'bind'"));
     }
     let has_password = variables.get("REDIS_PASSWORD").is_some_and(|password| !password.is_empty());
     if has_password && config.requirepass.is_empty() {
-        report.warn("REDIS_PASSWORD is not read, so there is no password. Set MAYHOLD_REQUIREPASS");
+        diagnostics
+            .warn("REDIS_PASSWORD is not read, so there is no password. Set MAYHOLD_REQUIREPASS");
     }
 }
 
-fn warn_if_log_is_off(config: &Config, report: &mut Report) {
+fn warn_if_log_is_off(config: &Config, diagnostics: &mut Diagnostics) {
     if !config.appendonly {
         let loss = if config.save.is_empty() {
             "there are no save points either, so a restart loses every filter"
         } else {
             "a crash loses every add since the last snapshot, and checks then deny those items"
         };
-        report.warn(format!("the write-ahead log is off: {loss}. Set appendonly yes"));
+        diagnostics.warn(format!("the write-ahead log is off: {loss}. Set appendonly yes"));
     }
 }

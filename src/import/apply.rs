@@ -42,7 +42,7 @@ pub struct Applier {
     /// The first change that was left out, although no filter answers an error for it.
     pub divergence: Option<Divergence>,
     /// The keys, in any database, of filters that cannot grow and whose size came from `defaults`.
-    /// Redis's may have been others at the time.
+    /// Redis may have had other defaults when it created them.
     guessed_sizes: HashSet<KeyHash>,
     buffers: BatchBuffers,
 }
@@ -157,8 +157,7 @@ impl Applier {
                 if let (None, Some(spec)) =
                     (existing, parsed.as_ref().and_then(FilterCommand::spec))
                     && !spec.can_grow()
-                    && parse(self.defaults.with_other_sizes()).and_then(|other| other.spec())
-                        != Some(spec)
+                    && parse(self.defaults.perturbed()).and_then(|other| other.spec()) != Some(spec)
                 {
                     self.guessed_sizes.insert(target.key_hash());
                 }

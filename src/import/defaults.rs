@@ -44,8 +44,9 @@ impl FilterDefaults {
         }
     }
 
-    /// Other defaults. A command that gives the same filter with both has fixed how much it holds.
-    pub(super) fn with_other_sizes(mut self) -> Self {
+    /// Changes every default that affects how much a filter holds. If a command creates the same
+    /// filter with these and with the real defaults, its size does not depend on them.
+    pub(super) fn perturbed(mut self) -> Self {
         self.caps_error_rate = !self.caps_error_rate;
         self.bloom.capacity += 1;
         self.bloom.expansion = self.bloom.expansion.max(1);

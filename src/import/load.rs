@@ -122,7 +122,7 @@ impl Loader<'_> {
             sink: &mut |record: Record<'_>| {
                 replay.apply_recovered(record).map_err(io::Error::other)
             },
-            takes_short_filters: true,
+            tolerates_missing_entries: true,
             report: &mut self.report,
         };
         snapshot.read(reader).map(drop)

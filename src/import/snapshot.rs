@@ -18,7 +18,7 @@ pub struct SnapshotReader<'a> {
     ///
     /// Redis shows no other sign that `CF.LOADCHUNK` has not finished. But a filter also stays a
     /// little short if it was once dumped in chunks while items were deleted.
-    pub takes_short_filters: bool,
+    pub tolerates_missing_entries: bool,
     pub report: &'a mut Report,
 }
 
@@ -89,7 +89,7 @@ impl SnapshotReader<'_> {
             RedisFilter::Converted { count, .. } => {
                 let (items, entries) = count.map_or((0, 0), |count| (count.items, count.entries));
                 let missing_items = items.saturating_sub(entries);
-                let is_tolerated = self.takes_short_filters && missing_items < items / 100;
+                let is_tolerated = self.tolerates_missing_entries && missing_items < items / 100;
                 if missing_items == 0 || is_tolerated {
                     if missing_items > 0 {
                         let name = filter_name(db, &key);

@@ -47,7 +47,7 @@ pub struct ChangeStream<'a> {
 }
 
 impl<'a> ChangeStream<'a> {
-    /// `keyspace` is where the batches are applied. Each must be before the next is begun.
+    /// Each batch must be applied to `keyspace` before the next one is read.
     pub fn new(keyspace: &'a Keyspace, position: StreamPosition) -> Self {
         Self { keyspace, position, batch: Batch::default(), other_commands: 0 }
     }

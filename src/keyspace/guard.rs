@@ -215,7 +215,7 @@ impl<'a> ShardGuard<'a> {
     /// Call before a client's write, so that a full sync from Redis does not discard it.
     #[inline]
     pub fn note_own_write(&mut self) {
-        if self.keyspace.redis_origin.is_untouched() && !self.is_own_write {
+        if self.keyspace.redis_origin.awaits_first_own_write() && !self.is_own_write {
             self.is_own_write = true;
             self.record(&[Record::OwnWrite]);
         }

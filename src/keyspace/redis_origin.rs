@@ -14,7 +14,7 @@ use crate::value::{FollowStage, Record, RedisPosition};
 pub struct RedisOrigin {
     position: Mutex<Option<RedisPosition>>,
     /// There is a position, and no client has written since. Every write reads this.
-    is_untouched: AtomicBool,
+    awaits_first_own_write: AtomicBool,
 }
 
 impl RedisOrigin {
@@ -28,7 +28,7 @@ impl RedisOrigin {
 
     /// Whether the keys came from Redis, and this server's own clients have changed them since.
     pub fn has_own_writes(&self) -> bool {
-        self.position.lock().is_some() && !self.is_untouched()
+        self.position.lock().is_some() && !self.awaits_first_own_write()
     }
 
     /// The records that restore this after a snapshot's values. All shards must be locked.
@@ -47,24 +47,24 @@ impl RedisOrigin {
     }
 
     #[inline]
-    pub(super) fn is_untouched(&self) -> bool {
-        self.is_untouched.load(Relaxed)
+    pub(super) fn awaits_first_own_write(&self) -> bool {
+        self.awaits_first_own_write.load(Relaxed)
     }
 
     pub(super) fn set_position(&self, position: RedisPosition) {
         let mut current = self.position.lock();
         if current.replace(position).is_none() {
-            self.is_untouched.store(true, Relaxed);
+            self.awaits_first_own_write.store(true, Relaxed);
         }
     }
 
     pub(super) fn note_own_write(&self) {
-        self.is_untouched.store(false, Relaxed);
+        self.awaits_first_own_write.store(false, Relaxed);
     }
 
     pub(super) fn replace_with(&self, other: Self) {
         let mut position = self.position.lock();
         *position = other.position.into_inner();
-        self.is_untouched.store(other.is_untouched.into_inner(), Relaxed);
+        self.awaits_first_own_write.store(other.awaits_first_own_write.into_inner(), Relaxed);
     }
 }

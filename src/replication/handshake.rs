@@ -1,4 +1,4 @@
-//! The first words of a replica, to a primary of either kind.
+//! The part of a replica's handshake that is the same for a mayhold and for a Redis.
 
 use std::io::{self, BufRead, ErrorKind, Read};
 

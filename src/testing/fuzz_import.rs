@@ -73,7 +73,8 @@ fn load_snapshot(reader: impl BufRead) -> Option<Contents> {
         Ok(())
     };
     let report = &mut Report::default();
-    let outcome = SnapshotReader { keyspace, sink, takes_short_filters: true, report }.read(reader);
+    let outcome =
+        SnapshotReader { keyspace, sink, tolerates_missing_entries: true, report }.read(reader);
     drop(replay);
     assert!(keyspace.budget().peak() <= MAXMEMORY);
     outcome.ok().map(|_| contents(keyspace))

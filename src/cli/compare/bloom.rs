@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::contents::{Contents, visit_differences};
-use super::suspects::Suspects;
+use super::lag::LagTracker;
 use super::verdict::{Doubt, Finding, Verdict};
 use crate::filter::bloom::{FilterRecord, FilterSpec, SubFilterSize};
 use crate::value::ValueRecord;
@@ -17,7 +17,7 @@ type Place = [u64; 2];
 pub fn compare(
     (first, first_spec): (&mut Contents<'_>, FilterSpec),
     (second, second_spec): (&mut Contents<'_>, FilterSpec),
-    suspects: &mut Suspects,
+    lag: &mut LagTracker,
 ) -> Verdict {
     if first_spec.layout_name() != second_spec.layout_name() {
         return Err(Doubt::OtherLayout(first_spec.layout_name(), second_spec.layout_name()).into());
@@ -41,13 +41,13 @@ pub fn compare(
             }
             if has_more_bits(first, second) {
                 lacking.insert(place);
-                if suspects.wants_more() {
-                    note_bits(base.wrapping_add(offset * 8), first, second, suspects);
+                if lag.wants_more() {
+                    note_bits(base.wrapping_add(offset * 8), first, second, lag);
                 }
             }
         })?;
     }
-    if suspects.end() {
+    if lag.end() {
         return Ok(());
     }
     // An item whose bits are lacking in one sub-filter may be in another, but only in one that has
@@ -86,11 +86,11 @@ fn has_more_bits(bytes: &[u8], other: &[u8]) -> bool {
     bytes.iter().zip(other).fold(0, |more, (byte, other)| more | byte & !other) != 0
 }
 
-fn note_bits(base: u64, first: &[u8], second: &[u8], suspects: &mut Suspects) {
+fn note_bits(base: u64, first: &[u8], second: &[u8], lag: &mut LagTracker) {
     for (offset, (first, second)) in (0..).zip(first.iter().zip(second)) {
         let mut lacking = first & !second;
         while lacking != 0 {
-            suspects.note(base.wrapping_add(offset * 8 + u64::from(lacking.trailing_zeros())));
+            lag.note(base.wrapping_add(offset * 8 + u64::from(lacking.trailing_zeros())));
             lacking &= lacking - 1;
         }
     }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::contents::{Contents, visit_differences};
-use super::suspects::Suspects;
+use super::lag::LagTracker;
 use super::verdict::{Doubt, Finding, Verdict};
 use crate::filter::cuckoo::{ClassicHash, ClassicSpec, CuckooRecord, CuckooSpec};
 use crate::value::ValueRecord;
@@ -64,14 +64,14 @@ impl Unmatched {
 pub fn compare(
     (first, first_spec): (&mut Contents<'_>, CuckooSpec),
     (second, second_spec): (&mut Contents<'_>, CuckooSpec),
-    suspects: &mut Suspects,
+    lag: &mut LagTracker,
 ) -> Verdict {
     let shape = |spec: ClassicSpec| (spec.buckets, spec.bucket_size, spec.expansion.max(1));
     match (first_spec, second_spec) {
         (CuckooSpec::Classic(ours), CuckooSpec::Classic(theirs))
             if shape(ours) == shape(theirs) =>
         {
-            compare_entries(first, second, ours, suspects)
+            compare_entries(first, second, ours, lag)
         }
         (CuckooSpec::Native { options: ours, .. }, CuckooSpec::Native { options: theirs, .. })
             if ours == theirs =>
@@ -90,7 +90,7 @@ fn compare_entries(
     first: &mut Contents<'_>,
     second: &mut Contents<'_>,
     spec: ClassicSpec,
-    suspects: &mut Suspects,
+    lag: &mut LagTracker,
 ) -> Verdict {
     let (our_layers, their_layers) = (layer_count(first), layer_count(second));
     let (mut ours, mut theirs) = (Unmatched::default(), Unmatched::default());
@@ -128,10 +128,8 @@ fn compare_entries(
         }
         lacking.extend((copies > 0).then(|| smallest(&entry)));
     }
-    lacking
-        .iter()
-        .for_each(|entry| suspects.note(entry.bucket << 8 | u64::from(entry.fingerprint)));
-    if suspects.end() {
+    lacking.iter().for_each(|entry| lag.note(entry.bucket << 8 | u64::from(entry.fingerprint)));
+    if lag.end() {
         return Ok(());
     }
     // An entry in a larger layer may be the same item, or one that only shares its low bits.

@@ -3,14 +3,14 @@
 //! It only reads, and both servers may take writes meanwhile. A filter that does not pass is looked
 //! at again for a while, since the second server may be following the first.
 //!
-//! - `verdict` names the findings, and `suspects` tells a loss from lag.
-//! - `contents` reads a filter, `bloom` and `cuckoo` compare two, and `look` does so for a batch.
+//! - `verdict` names the findings, and `lag` tells a loss from replication lag.
+//! - `contents` reads a filter, `bloom` and `cuckoo` compare two, and `round` does so for a batch.
 
 mod bloom;
 mod contents;
 mod cuckoo;
-mod look;
-mod suspects;
+mod lag;
+mod round;
 mod verdict;
 
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ use super::failures::Failures;
 use super::remote::RemoteError;
 use super::survey::{MAX_BATCH_KEYS, Node, Servers, Source};
 use super::terminal::{pluralize, progress_bar};
-use look::{Case, Look, State};
+use round::{Case, Round, State};
 use verdict::Finding;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -69,8 +69,8 @@ impl Compare {
         let all_databases = self.servers.all_databases;
         let pending = pending.collect();
         let mut job = Job { source, second, all_databases, pending, confirmed: 0, gone: 0 };
-        job.look(&progress_bar(Some(inventory.bytes())))?;
-        job.look_again_for(Duration::from_secs(self.wait.into()))?;
+        job.run_round(&progress_bar(Some(inventory.bytes())))?;
+        job.retry_for(Duration::from_secs(self.wait.into()))?;
 
         let mut differing = Failures::new("not matched");
         let mut doubtful = Failures::new("in doubt");
@@ -83,7 +83,7 @@ impl Compare {
                     State::Open(Finding::Doubt(doubt)) => doubtful.record(*db, &filter.key, doubt),
                     State::Open(finding) => differing.record(*db, &filter.key, finding),
                     State::Unseen | State::Confirmed | State::Gone => {
-                        unreachable!("a look leaves only open cases")
+                        unreachable!("a round leaves only open cases")
                     }
                 }
             }
@@ -115,20 +115,20 @@ impl Compare {
 }
 
 impl Job<'_> {
-    fn look_again_for(&mut self, wait: Duration) -> Result {
+    fn retry_for(&mut self, wait: Duration) -> Result {
         let start = Instant::now();
         let mut pause = FIRST_PAUSE;
         while !self.pending.is_empty() && start.elapsed() < wait {
             std::thread::sleep(pause.min(wait.saturating_sub(start.elapsed())));
             pause *= 2;
-            self.look(&ProgressBar::hidden())?;
+            self.run_round(&ProgressBar::hidden())?;
         }
         Ok(())
     }
 
-    /// Looks at every pending case, and keeps those that stay open.
-    fn look(&mut self, bar: &ProgressBar) -> Result {
-        let mut kept_suspects = 0;
+    /// Compares every pending case once, and keeps those that stay open.
+    fn run_round(&mut self, bar: &ProgressBar) -> Result {
+        let mut remembered_ids = 0;
         for Pending { node, db, cases } in &mut self.pending {
             let first = &mut self.source.nodes[*node];
             first.remote.select(*db)?;
@@ -142,10 +142,10 @@ impl Job<'_> {
                 }
                 Err(error) => return Err(error.into()),
             }
-            let mut look =
-                Look { first, second: &mut self.second, kept_suspects: &mut kept_suspects };
+            let mut round =
+                Round { first, second: &mut self.second, remembered_ids: &mut remembered_ids };
             for batch in cases.chunks_mut(MAX_BATCH_KEYS) {
-                look.examine(batch)?;
+                round.examine(batch)?;
                 bar.inc(batch.iter().map(|case| case.filter.bytes).sum());
             }
             cases.retain(|case| {

@@ -112,7 +112,9 @@ impl Copier<'_> {
         let has_changed = match &staged {
             Err(CopyError::Server(RemoteError::Unusable { .. })) => false,
             _ if is_watched => is_watch_broken(self.from)?,
-            _ if self.from.status(filter)?.is_none_or(|now| now.counts != status.counts) => true,
+            _ if self.from.status(filter)?.is_none_or(|now| now.info_hash != status.info_hash) => {
+                true
+            }
             // Equal counts do not rule out a compaction, or another filter under the same key.
             Ok(staged) if staged.digest.is_some() => digest(self.from, filter)? != staged.digest,
             _ => false,

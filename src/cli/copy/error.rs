@@ -1,4 +1,4 @@
-//! Why one filter was not copied, and whether another way may do better.
+//! Why one filter was not copied, and whether to fall back between `DUMP` and chunks.
 
 use crate::cli::remote::RemoteError;
 use crate::cli::staging::KEY_PREFIX;

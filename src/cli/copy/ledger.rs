@@ -66,7 +66,7 @@ impl Ledger {
                     self.outdated.record(db, key, format!("it may be, since {error}"));
                 }
                 (Some(Some(then)), Ok(Some(now)), _)
-                    if now.counts != then.counts || !now.expires_with(then) =>
+                    if now.info_hash != then.info_hash || !now.expires_with(then) =>
                 {
                     self.outdated.record(db, key, "it was written to during the copy; pause its writers and copy it with --replace, or follow the source with REPLICAOF");
                 }

@@ -45,7 +45,7 @@ struct Job {
     ledger: Ledger,
 }
 
-/// The filters of one group that nothing is known to be in the way of.
+/// The filters of one group that the destination is expected to accept.
 struct Admitted<'a> {
     node: usize,
     db: i64,

@@ -31,7 +31,7 @@ pub struct FilterStatus {
     /// The size that `BF.INFO` or `CF.INFO` reports.
     pub bytes: u64,
     /// A hash of that whole reply, whose counts change with each add and delete.
-    pub counts: u64,
+    pub info_hash: u64,
     /// When the key expires, in Unix milliseconds.
     pub deadline: Option<i64>,
 }
@@ -90,7 +90,7 @@ impl Node {
     }
 
     fn parse_status(&self, info: Value, expiry: Value) -> Result<Option<FilterStatus>> {
-        let (bytes, counts) = if self.has_info {
+        let (bytes, info_hash) = if self.has_info {
             let info: BTreeMap<String, Option<u64>> = self.remote.parse_reply(info)?;
             let numbers = Vec::from_iter(info.values().flatten().copied());
             (info.get("Size").copied().flatten(), xxh3_64(bytemuck::cast_slice(&numbers)))
@@ -106,7 +106,7 @@ impl Node {
             -1 => None,
             expiry => Some(base.saturating_add(expiry)),
         };
-        Ok(Some(FilterStatus { bytes: bytes.unwrap_or(0), counts, deadline }))
+        Ok(Some(FilterStatus { bytes: bytes.unwrap_or(0), info_hash, deadline }))
     }
 
     pub fn dumps(&mut self, filters: &[&Filter]) -> Result<Replies<Vec<u8>>> {

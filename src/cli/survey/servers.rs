@@ -46,7 +46,7 @@ impl Servers {
             false if to_db != 0 || names_database(&self.from) => Databases::Named(from_db),
             false => Databases::Default,
         };
-        // A pattern that every key matches selects nothing, so it is no error if there is no key.
+        // `*` counts as no pattern, so that an empty source is no error.
         let pattern = self.pattern.clone().filter(|pattern| pattern != "*");
         let mut source = Source::open(from, databases, pattern.map(OsString::into_encoded_bytes))?;
         if cluster::is_cluster(&mut to)? {

@@ -13,11 +13,11 @@ pub use modules::{apply_module_argument, apply_module_arguments};
 pub use users::{apply_default_user, sets_default_password};
 pub use values::substitute;
 
+use super::diagnostics::Diagnostics;
 use super::directive::Directive;
 use super::options::Config;
-use super::report::Report;
 use super::settings::Setting;
-use unsupported::Verdict;
+use unsupported::Consequence;
 
 /// Whether Redis would know `directive`, in a configuration that consists of `all`.
 pub fn is_known(directive: &Directive, all: &[Directive]) -> bool {
@@ -33,7 +33,7 @@ pub fn review(
     directives: &[Directive],
     replaces_redis: bool,
     config: &Config,
-    report: &mut Report,
+    diagnostics: &mut Diagnostics,
 ) {
     let is_foreign = |directive: &&Directive| {
         Setting::find(&directive.name).is_none() && is_known(directive, directives)
@@ -42,42 +42,43 @@ pub fn review(
     let mut passed_over = IndexSet::new();
     for (index, directive) in foreign.iter().enumerate() {
         let is_overridden = foreign[index + 1..].iter().any(|later| later.name == directive.name);
-        let verdict = match directive.name.as_str() {
+        let consequence = match directive.name.as_str() {
             "loadmodule" => continue,
             "user" => match users::check(directive, config) {
                 Ok(()) => continue,
-                Err(reason) => Verdict::Refuse(reason),
+                Err(reason) => Consequence::Refuse(reason),
             },
-            "rename-command" => Verdict::Refuse(unsupported::RENAME_COMMAND),
-            "sentinel" => Verdict::Refuse(unsupported::SENTINEL),
+            "rename-command" => Consequence::Refuse(unsupported::RENAME_COMMAND),
+            "sentinel" => Consequence::Refuse(unsupported::SENTINEL),
             name => match directive.value(names::takes_list(name)) {
                 Ok(_) if is_overridden => continue,
                 Ok(value) => unsupported::judge(name, &value, config),
                 // A stray word may be a file or an option that was meant to count.
                 Err(message) => {
-                    report.error(&directive.origin, message);
+                    diagnostics.error(&directive.origin, message);
                     continue;
                 }
             },
         };
         // No message repeats a value, which may be a password.
         let Directive { origin, name, .. } = directive;
-        match verdict {
-            Verdict::Harmless => _ = passed_over.insert(name.as_str()),
-            Verdict::Warn(effect) => {
-                report.warn_at(origin, format!("'{name}' has no effect: {effect}"))
+        match consequence {
+            Consequence::Harmless => _ = passed_over.insert(name.as_str()),
+            Consequence::Warn(effect) => {
+                diagnostics.warn_at(origin, format!("'{name}' has no effect: {effect}"))
             }
-            Verdict::Refuse(reason) => {
-                report.error(origin, format!("cannot honour '{name}': {reason}"))
+            Consequence::Refuse(reason) => {
+                diagnostics.error(origin, format!("cannot honour '{name}': {reason}"))
             }
         }
     }
     if !passed_over.is_empty() {
         let names = Vec::from_iter(passed_over).join(", ");
-        report.warn(format!("passing over options of Redis's that mean nothing here: {names}"));
+        diagnostics
+            .warn(format!("passing over options of Redis's that mean nothing here: {names}"));
     }
-    modules::warn_of_other_modules(directives, report);
+    modules::warn_of_other_modules(directives, diagnostics);
     if replaces_redis || !foreign.is_empty() {
-        values::warn_of_lua_time_limit(directives, config, report);
+        values::warn_of_lua_time_limit(directives, config, diagnostics);
     }
 }

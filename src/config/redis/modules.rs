@@ -4,9 +4,9 @@ use std::path::Path;
 
 use indexmap::IndexSet;
 
+use crate::config::diagnostics::Diagnostics;
 use crate::config::directive::Directive;
 use crate::config::options::Config;
-use crate::config::report::Report;
 use crate::config::settings::Setting;
 
 const REDISBLOOM_ARGUMENTS: [(&str, &str); 3] = [
@@ -15,14 +15,18 @@ const REDISBLOOM_ARGUMENTS: [(&str, &str); 3] = [
     ("CF_MAX_EXPANSIONS", "cf-max-expansions"),
 ];
 
-pub fn apply_module_arguments(directives: &[Directive], config: &mut Config, report: &mut Report) {
+pub fn apply_module_arguments(
+    directives: &[Directive],
+    config: &mut Config,
+    diagnostics: &mut Diagnostics,
+) {
     for directive in loads(directives) {
         match &directive.values[..] {
-            [] => report.error(&directive.origin, "'loadmodule' needs a value"),
+            [] => diagnostics.error(&directive.origin, "'loadmodule' needs a value"),
             [path, arguments @ ..] if is_redisbloom(path) => {
                 for pair in arguments.chunks(2) {
                     if let Err(message) = apply_module_argument(pair, config) {
-                        report.error(&directive.origin, message);
+                        diagnostics.error(&directive.origin, message);
                     }
                 }
             }
@@ -46,11 +50,11 @@ pub fn apply_module_argument(pair: &[String], config: &mut Config) -> Result<(),
     Setting::find(option).expect("each argument has its option").assign(config, value)
 }
 
-pub fn warn_of_other_modules(directives: &[Directive], report: &mut Report) {
+pub fn warn_of_other_modules(directives: &[Directive], diagnostics: &mut Diagnostics) {
     let names: IndexSet<_> = other_modules(directives).collect();
     if !names.is_empty() {
         let names = Vec::from_iter(names).join(", ");
-        report
+        diagnostics
             .warn(format!("these modules are not loaded, so their commands are unknown: {names}"));
     }
 }

@@ -7,7 +7,7 @@ pub const RENAME_COMMAND: &str = "commands cannot be renamed or turned off, so e
 pub const SENTINEL: &str = "mayhold is not a Sentinel. Run redis-sentinel, which can watch it";
 
 /// What follows from leaving an option out.
-pub enum Verdict {
+pub enum Consequence {
     Harmless,
     /// The operator will notice a difference, which the text names.
     Warn(&'static str),
@@ -16,8 +16,8 @@ pub enum Verdict {
 }
 
 /// `name` is one of Redis's options. A value that Redis would refuse counts as turning it on.
-pub fn judge(name: &str, value: &str, config: &Config) -> Verdict {
-    use Verdict::{Harmless, Refuse, Warn};
+pub fn judge(name: &str, value: &str, config: &Config) -> Consequence {
+    use Consequence::{Harmless, Refuse, Warn};
     let is = |word: &str| value.eq_ignore_ascii_case(word);
     let has = |word: &str| value.split_whitespace().any(|given| given.eq_ignore_ascii_case(word));
     match name {
@@ -58,8 +58,8 @@ pub fn judge(name: &str, value: &str, config: &Config) -> Verdict {
     }
 }
 
-fn judge_tls(name: &str, value: &str, config: &Config) -> Verdict {
-    use Verdict::{Harmless, Refuse, Warn};
+fn judge_tls(name: &str, value: &str, config: &Config) -> Consequence {
+    use Consequence::{Harmless, Refuse, Warn};
     let verifies_clients = config.tls_port != 0 && config.tls_auth_clients != ClientAuth::No;
     match name {
         _ if config.tls_port == 0 && !config.tls_replication => Harmless,

@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+use crate::config::diagnostics::Diagnostics;
 use crate::config::directive::Directive;
 use crate::config::options::Config;
-use crate::config::report::Report;
 use crate::config::settings::{MAX_SECONDS, Setting};
 use crate::config::value::{ByteSize, OptionValue};
 
@@ -91,13 +91,17 @@ fn is_in(text: &str, range: RangeInclusive<i64>) -> bool {
 }
 
 /// The name keeps mayhold's meaning, because `CONFIG REWRITE` writes it into the same files.
-pub fn warn_of_lua_time_limit(directives: &[Directive], config: &Config, report: &mut Report) {
+pub fn warn_of_lua_time_limit(
+    directives: &[Directive],
+    config: &Config,
+    diagnostics: &mut Diagnostics,
+) {
     if let Some(directive) = directives.iter().rfind(|directive| directive.name == "lua-time-limit")
     {
         let warning = format!(
             "a script that has not written is stopped after {} ms. Redis's 'lua-time-limit', which only starts the BUSY replies, is busy-reply-threshold here",
             config.lua_time_limit
         );
-        report.warn_at(&directive.origin, warning);
+        diagnostics.warn_at(&directive.origin, warning);
     }
 }

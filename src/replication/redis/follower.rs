@@ -27,7 +27,7 @@ use crate::value::{FollowStage, RedisPosition};
 /// this size.
 const BATCH_BYTES: u64 = 128 << 10;
 /// How often Redis is asked for its defaults and its offset.
-const CHORE_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Lasts for one epoch, across broken links.
 pub struct RedisFollower<'a> {
@@ -156,7 +156,7 @@ impl<'a> RedisFollower<'a> {
         let stream = &mut ChangeStream::new(self.keyspace, StreamPosition { offset, db });
         self.commit(stream, start)?;
         self.refetch.is_count_outdated = true;
-        let mut last_chores: Option<Instant> = None;
+        let mut last_poll: Option<Instant> = None;
         // Redis holds its commands back until the first ack.
         let mut progress = Progress::AckRequested;
         loop {
@@ -164,9 +164,9 @@ impl<'a> RedisFollower<'a> {
             if progress == Progress::AckRequested {
                 link.get_mut().send_ack()?;
             }
-            if last_chores.is_none_or(|time| time.elapsed() >= CHORE_INTERVAL) {
-                self.do_chores(probe, stream.position.offset)?;
-                last_chores = Some(Instant::now());
+            if last_poll.is_none_or(|time| time.elapsed() >= POLL_INTERVAL) {
+                self.poll_and_check_refetch(probe, stream.position.offset)?;
+                last_poll = Some(Instant::now());
             }
             let offset_before = stream.position.offset;
             let outcome = read_batch(link, stream);
@@ -209,7 +209,7 @@ impl<'a> RedisFollower<'a> {
     }
 
     /// Fails if the link must be given up for a new snapshot.
-    fn do_chores(&mut self, probe: &mut Probe<'_>, offset: u64) -> io::Result<()> {
+    fn poll_and_check_refetch(&mut self, probe: &mut Probe<'_>, offset: u64) -> io::Result<()> {
         self.learn_defaults(probe)?;
         let end = probe.info("replication").and_then(|info| info.get::<u64>("master_repl_offset"));
         let has_own_writes = self.keyspace.redis_origin().has_own_writes();

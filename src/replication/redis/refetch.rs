@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(600);
 /// The pause starts over once no snapshot has been needed for this long.
-const CALM: Duration = Duration::from_secs(60);
+const BACKOFF_RESET_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Refetch {
@@ -32,7 +32,7 @@ impl Refetch {
             self.due = None;
             self.pause = self
                 .last_needed
-                .filter(|&time| now < time + CALM)
+                .filter(|&time| now < time + BACKOFF_RESET_AFTER)
                 .map_or(Duration::ZERO, |_| self.pause);
             return false;
         }

@@ -41,8 +41,12 @@ pub fn receive<'a>(
     };
     let mut rdb = link.take(length.unwrap_or(u64::MAX));
     let sink = &mut |record: Record<'_>| units.push(record);
-    let reader =
-        SnapshotReader { keyspace: &store.keyspace, sink, takes_short_filters: false, report };
+    let reader = SnapshotReader {
+        keyspace: &store.keyspace,
+        sink,
+        tolerates_missing_entries: false,
+        report,
+    };
     position.db = reader.read(&mut rdb)?.stream_db;
     let ends_there = match framing {
         Framing::Length(_) => rdb.limit() == 0,

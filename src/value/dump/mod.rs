@@ -2,9 +2,9 @@
 //!
 //! A filter in RedisBloom's layout is dumped in Redis's formats (`redisbloom` and
 //! `redisbloom_cuckoo`), and any other in our own (`native` and `native_cuckoo`). `scan` and
-//! `payload` are the entry points, which choose among them, and `module_value` is that for a
-//! filter within an RDB file. All input is untrusted, and is validated before anything is allocated
-//! for it.
+//! `payload` are the entry points, which choose among them, and `module_value` reads a filter
+//! within an RDB file. All input is untrusted, and is validated before anything is allocated for
+//! it.
 
 mod chunk;
 mod error;

@@ -21,7 +21,7 @@ const FOOTER_BYTES: usize = 10;
 /// The type byte and the module id.
 pub const PAYLOAD_PREFIX_BYTES: u64 = 10;
 
-/// A later version says nothing about the value, so it is accepted only with a checksum.
+/// A payload of a later version is accepted too, but only if it has a checksum.
 const NEWEST_KNOWN_RDB_VERSION: u16 = 14;
 
 /// More than a record takes beside its contents, in either format.

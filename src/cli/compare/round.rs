@@ -1,7 +1,7 @@
-//! One look at a batch of filters on both servers.
+//! One round of comparing a batch of filters on both servers.
 
 use super::contents::Contents;
-use super::suspects::Suspects;
+use super::lag::LagTracker;
 use super::verdict::{Doubt, Finding, Verdict};
 use super::{bloom, cuckoo};
 use crate::cli::chunks::{ChunkReader, MAX_DUMP_BYTES};
@@ -11,15 +11,15 @@ use crate::value::{ValueSpec, ValueType};
 
 /// A cuckoo filter's entries move between its chunks, so up to this size it is read atomically.
 const MAX_CUCKOO_DUMP_BYTES: u64 = 64 << 20;
-/// How many suspects are remembered for all filters together, and for one.
-const MAX_SUSPECTS: usize = 4 << 20;
-const SUSPECTS_PER_FILTER: std::ops::RangeInclusive<usize> = 64..=1 << 20;
+/// How many missing bits or entries are remembered for all filters together, and for one.
+const MAX_REMEMBERED_IDS: usize = 4 << 20;
+const IDS_PER_FILTER: std::ops::RangeInclusive<usize> = 64..=1 << 20;
 
 /// A filter that has not been confirmed yet.
 pub struct Case<'a> {
     pub filter: &'a Filter,
     pub state: State,
-    suspects: Suspects,
+    lag: LagTracker,
     /// Set once the members have passed, while the expiry may still be awaited.
     has_members: bool,
 }
@@ -34,15 +34,15 @@ pub enum State {
 
 impl<'a> Case<'a> {
     pub fn new(filter: &'a Filter) -> Self {
-        Self { filter, state: State::Unseen, suspects: Suspects::default(), has_members: false }
+        Self { filter, state: State::Unseen, lag: LagTracker::default(), has_members: false }
     }
 }
 
-pub struct Look<'a> {
+pub struct Round<'a> {
     pub first: &'a mut Node,
     pub second: &'a mut Node,
-    /// How many suspects the filters before these have kept.
-    pub kept_suspects: &'a mut usize,
+    /// How many missing bits or entries the filters before these have remembered.
+    pub remembered_ids: &'a mut usize,
 }
 
 /// A filter that both servers have.
@@ -59,7 +59,7 @@ impl Pair {
     }
 }
 
-impl Look<'_> {
+impl Round<'_> {
     /// Updates the state of each case. It fails only if a connection does.
     pub fn examine(&mut self, cases: &mut [Case<'_>]) -> Result<(), RemoteError> {
         let pairs = self.find_pairs(cases)?;
@@ -85,7 +85,7 @@ impl Look<'_> {
                         expiry_state(pair.first, pair.second)
                     }
                 };
-                *self.kept_suspects += case.suspects.kept();
+                *self.remembered_ids += case.lag.remembered();
             }
         }
         Ok(())
@@ -128,16 +128,16 @@ impl Look<'_> {
         let filter = case.filter;
         let (mut first, is_atomic) = open(self.first, filter, pair.first, ours)?;
         let (mut second, _) = open(self.second, filter, pair.second, theirs)?;
-        let room = MAX_SUSPECTS.saturating_sub(*self.kept_suspects);
-        case.suspects.begin(room.clamp(*SUSPECTS_PER_FILTER.start(), *SUSPECTS_PER_FILTER.end()));
+        let room = MAX_REMEMBERED_IDS.saturating_sub(*self.remembered_ids);
+        case.lag.begin(room.clamp(*IDS_PER_FILTER.start(), *IDS_PER_FILTER.end()));
         match (first.metadata.spec, second.metadata.spec) {
             (ValueSpec::Bloom(ours), ValueSpec::Bloom(theirs)) => {
-                bloom::compare((&mut first, ours), (&mut second, theirs), &mut case.suspects)
+                bloom::compare((&mut first, ours), (&mut second, theirs), &mut case.lag)
             }
             (ValueSpec::Cuckoo(ours), ValueSpec::Cuckoo(theirs)) => {
-                cuckoo::compare((&mut first, ours), (&mut second, theirs), &mut case.suspects)?;
+                cuckoo::compare((&mut first, ours), (&mut second, theirs), &mut case.lag)?;
                 // An entry that moved into a chunk which had been read was never looked for.
-                let is_unchanged = |now: FilterStatus| now.counts == pair.first.counts;
+                let is_unchanged = |now: FilterStatus| now.info_hash == pair.first.info_hash;
                 let is_whole = is_atomic || self.first.status(filter)?.is_some_and(is_unchanged);
                 if is_whole { Ok(()) } else { Err(Doubt::Changed.into()) }
             }

@@ -5,12 +5,12 @@ use std::fmt;
 use super::directive::Origin;
 
 #[derive(Default)]
-pub struct Report {
+pub struct Diagnostics {
     errors: Vec<(usize, String)>,
     warnings: Vec<String>,
 }
 
-impl Report {
+impl Diagnostics {
     pub fn error(&mut self, origin: &Origin, message: impl fmt::Display) {
         self.errors.push((origin.position, format!("{}: {message}", origin.place)));
     }

@@ -1,12 +1,12 @@
 //! Tells what a filter lacks from what has merely not arrived yet.
 //!
-//! Under constant writes, a follower lacks something each time that one looks. So a filter passes
-//! once all that it lacked at one look is no longer lacking at a later one: it has arrived, or has
-//! been deleted from the first filter too.
+//! Under constant writes, a follower lacks something in every round. So a filter passes once all
+//! that it lacked in one round is no longer lacking in a later one: it has arrived, or has been
+//! deleted from the first filter too.
 
 #[derive(Default)]
-pub struct Suspects {
-    /// What was lacking at an earlier look, sorted.
+pub struct LagTracker {
+    /// What was lacking in an earlier round, sorted.
     earlier: Option<Sample>,
     current: Sample,
     /// Whether something in `earlier` is still lacking.
@@ -21,18 +21,18 @@ struct Sample {
     is_partial: bool,
 }
 
-impl Suspects {
-    /// Starts a look, which remembers up to `limit` suspects.
+impl LagTracker {
+    /// Starts a round, which remembers up to `limit` missing bits or entries.
     pub fn begin(&mut self, limit: usize) {
         (self.current, self.persists, self.limit) = (Sample::default(), false, limit);
     }
 
-    /// How many suspects are kept for the next look.
-    pub fn kept(&self) -> usize {
+    /// How many ids are remembered for the next round.
+    pub fn remembered(&self) -> usize {
         self.earlier.as_ref().map_or(0, |earlier| earlier.ids.len())
     }
 
-    /// Whether further suspects could change the outcome of this look.
+    /// Whether further calls of [`Self::note`] could change the outcome of this round.
     pub fn wants_more(&self) -> bool {
         !self.persists && (self.earlier.is_some() || !self.current.is_partial)
     }
@@ -47,7 +47,7 @@ impl Suspects {
         }
     }
 
-    /// Ends a look that has covered the whole filter, and returns whether the filter passes.
+    /// Ends a round that has covered the whole filter, and returns whether the filter passes.
     pub fn end(&mut self) -> bool {
         let mut current = std::mem::take(&mut self.current);
         if self.persists {
@@ -67,18 +67,18 @@ impl Suspects {
 mod tests {
     use super::*;
 
-    fn passes(looks: &[&[u64]]) -> Vec<bool> {
-        let mut suspects = Suspects::default();
-        let look = |lacking: &&[u64]| {
-            suspects.begin(2);
+    fn passes(rounds: &[&[u64]]) -> Vec<bool> {
+        let mut lag = LagTracker::default();
+        let round = |lacking: &&[u64]| {
+            lag.begin(2);
             for &id in *lacking {
-                if suspects.wants_more() {
-                    suspects.note(id);
+                if lag.wants_more() {
+                    lag.note(id);
                 }
             }
-            suspects.end()
+            lag.end()
         };
-        looks.iter().map(look).collect()
+        rounds.iter().map(round).collect()
     }
 
     #[test]

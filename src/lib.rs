@@ -21,11 +21,13 @@
 //! | `net` | Blocking client sockets, for a replica and the subcommands |
 //! | `config` | The table of options, and where they are read from |
 //! | `resp` | The wire protocol |
+//! | `glob` | Redis's glob patterns |
 
 mod cli;
 mod command;
 mod config;
 pub mod filter;
+mod glob;
 mod import;
 mod keyspace;
 mod memory;

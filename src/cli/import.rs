@@ -17,8 +17,8 @@ use super::remote::{Remote, RemoteError, ServerUrl};
 use super::staging::StagedFilter;
 use super::survey::{MAX_BATCH_BYTES, batches};
 use super::terminal::{pluralize, progress_bar};
-use crate::command::Glob;
 use crate::config::{self, Db};
+use crate::glob::Glob;
 use crate::import::{FilterDefaults, RedisFiles, load_files};
 use crate::keyspace::{
     DatabaseReader, Entry, Keyspace, LockMode, ShardGuard, ShardSet, WriteEffects,
@@ -61,7 +61,7 @@ struct LoadedFilter {
 
 impl Import {
     pub fn run(self) -> Result {
-        let pattern = Glob::new(self.pattern.as_encoded_bytes()).map_err(|error| error.0)?;
+        let pattern = Glob::new(self.pattern.as_encoded_bytes())?;
         let config = self.config.as_deref().map(config::load_for_import).transpose()?;
         let config = config.unwrap_or_else(config::default_config);
         let files = RedisFiles::open(&self.path, &config)?;

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use crate::filter;
 use crate::filter::ApplyError;
 use crate::filter::bloom::{NotANumber, Overfull};
+use crate::glob::PatternTooLong;
 use crate::resp::Args;
 use crate::state::{AddReplicaError, KillError};
 use crate::value::AccessError;
@@ -284,6 +285,12 @@ impl From<AccessError> for Error {
             }
             AccessError::WrongType => Self::new(format!("WRONGTYPE {error}")),
         }
+    }
+}
+
+impl From<PatternTooLong> for Error {
+    fn from(error: PatternTooLong) -> Self {
+        Self::new(format!("ERR {error}"))
     }
 }
 

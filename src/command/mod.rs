@@ -14,7 +14,7 @@
 //!   and `monitor` record what ran, and `shortage` what did not fit.
 //! - `definition` and `flags` describe a row of the table. `context`, `session`, `buffers` and
 //!   `deferred` hold what a handler works with.
-//! - `arguments`, `errors`, `glob` and `usage` are utilities.
+//! - `arguments`, `errors` and `usage` are utilities.
 
 mod arguments;
 mod buffers;
@@ -28,7 +28,6 @@ mod first_locks;
 mod flags;
 mod gate;
 mod gather;
-mod glob;
 mod handlers;
 mod monitor;
 mod session;
@@ -44,5 +43,4 @@ mod usage;
 pub use buffers::CommandBuffers;
 pub use deferred::{Deferred, DeferredCall};
 pub use dispatch::execute;
-pub use glob::Glob;
 pub use session::{HeldUp, Session};

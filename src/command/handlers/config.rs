@@ -3,8 +3,8 @@
 use super::prelude::*;
 use crate::command::deferred::Deferred;
 use crate::command::errors::truncated_text;
-use crate::command::glob::Glob;
 use crate::config::{Config, Mutability, SETTINGS, Setting};
+use crate::glob::Glob;
 
 /// No option needs a longer value. The limit also bounds an error that repeats the value.
 const MAX_VALUE_BYTES: usize = 64 << 10;

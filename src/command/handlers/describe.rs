@@ -5,9 +5,9 @@ use crate::command::definition::{Command, KeyPositions};
 use crate::command::flags::{
     ADMIN, ALL_SHARDS, DENY_OOM, FAST, Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
 };
-use crate::command::glob::Glob;
 use crate::command::table::{COMMANDS, find_command};
 use crate::command::usage;
+use crate::glob::Glob;
 
 const FLAG_NAMES: [(Flags, &str); 9] = [
     (WRITE, "write"),

@@ -2,8 +2,8 @@
 
 use super::prelude::*;
 use crate::command::context::Caller;
-use crate::command::glob::Glob;
 use crate::config::Db;
+use crate::glob::Glob;
 use crate::keyspace::{DatabaseWriter, ScanStep, ShardSet};
 
 const DEFAULT_SCAN_COUNT: u64 = 10;

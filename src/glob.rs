@@ -6,14 +6,18 @@
 
 use bitvec::BitArr;
 
-use super::errors::{Error, Result};
-
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 const MAX_STARS: usize = 1_024;
 const MAX_BETWEEN_STARS: usize = u128::BITS as usize;
 
 /// The bytes that one position of a pattern accepts.
 type ByteSet = BitArr!(for 256, in u64);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "a pattern may have {MAX_PATTERN_BYTES} bytes, {MAX_STARS} stars, and {MAX_BETWEEN_STARS} characters between two"
+)]
+pub struct PatternTooLong;
 
 pub struct Glob {
     /// The segment before the first star, or the whole pattern if it has no star.
@@ -30,14 +34,9 @@ struct AfterFirstStar {
 }
 
 impl Glob {
-    pub fn new(mut pattern: &[u8]) -> Result<Self> {
-        let too_long = || {
-            Error::new(format!(
-                "ERR a pattern may have {MAX_PATTERN_BYTES} bytes, {MAX_STARS} stars, and {MAX_BETWEEN_STARS} characters between two"
-            ))
-        };
+    pub fn new(mut pattern: &[u8]) -> Result<Self, PatternTooLong> {
         if pattern.len() > MAX_PATTERN_BYTES {
-            return Err(too_long());
+            return Err(PatternTooLong);
         }
         let mut prefix = None;
         let mut needles = Vec::new();
@@ -47,7 +46,7 @@ impl Glob {
                 b'*' if prefix.is_none() => prefix = Some(std::mem::take(&mut segment)),
                 b'*' if segment.is_empty() => {}
                 b'*' if segment.len() > MAX_BETWEEN_STARS || needles.len() + 1 == MAX_STARS => {
-                    return Err(too_long());
+                    return Err(PatternTooLong);
                 }
                 b'*' => needles.push(Needle::new(&std::mem::take(&mut segment))),
                 b'?' => segment.push(!ByteSet::ZERO),

@@ -74,10 +74,10 @@ impl Add {
         let kind = if self.cuckoo { ValueType::Cuckoo } else { kind.unwrap_or(ValueType::Bloom) };
         if self.replace {
             let capacity = self.capacity_for(&mut lines)?;
-            let staging = StagedFilter::begin(&mut remote, |key| {
-                self.reserve(kind, key.as_bytes(), capacity)
+            let staging = StagedFilter::begin(&mut remote, key, |temporary| {
+                self.reserve(kind, temporary, capacity)
             })?;
-            self.insert_lines(staging.remote, kind, staging.key.as_bytes(), lines, &mut counts)
+            self.insert_lines(staging.remote, kind, &staging.key, lines, &mut counts)
                 .map_err(|error| format!("{error}; {name} is unchanged, and 0 lines are stored"))?;
             staging.rename_to(key, None, true)?;
         } else {

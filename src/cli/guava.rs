@@ -104,6 +104,7 @@ impl Import {
             native::write_header(&ValueMetadata::new(ValueSpec::Bloom(spec), Vec::new()), origin);
         let mut staging = StagedFilter::begin_loading(
             &mut remote,
+            key,
             ValueType::Bloom,
             native::iterator_of(origin, 0),
             &header,

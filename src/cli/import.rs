@@ -204,7 +204,8 @@ impl Sender<'_> {
         let value = filter.entry.value.read();
         let kind = value.value_type();
         let (mut iterator, header) = scan_value(&value, 0);
-        let mut staged = StagedFilter::begin_loading(&mut self.remote, kind, iterator, &header)?;
+        let mut staged =
+            StagedFilter::begin_loading(&mut self.remote, &filter.key, kind, iterator, &header)?;
         while let (next @ 1.., data) = scan_value(&value, iterator) {
             staged.load_chunk(kind, next, &data)?;
             self.bar.inc(data.len() as u64);

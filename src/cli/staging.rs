@@ -13,53 +13,63 @@ use crate::value::ValueType;
 
 /// The temporary key expires, so that it is cleaned up even if this process is killed.
 const TTL_SECONDS: u64 = 24 * 60 * 60;
-pub const KEY_PREFIX: &str = "mayhold:staging:";
+pub const KEY_MARK: &str = "mayhold:staging:";
+const RANDOM_DIGITS: usize = 16;
 
 const CLEANUP_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// The server and the temporary key that the signal handler must delete.
-static IN_PROGRESS: Mutex<Option<(Endpoint, String)>> = Mutex::new(None);
+static IN_PROGRESS: Mutex<Option<(Endpoint, Vec<u8>)>> = Mutex::new(None);
 
 /// A filter under a temporary key. Dropping this value deletes the filter, unless it has been
 /// renamed.
 pub struct StagedFilter<'a> {
     pub remote: &'a mut Remote,
-    pub key: String,
+    pub key: Vec<u8>,
     /// Whether the server has confirmed that the key exists, and it has not been renamed since.
     exists: bool,
 }
 
 impl<'a> StagedFilter<'a> {
-    /// `create` returns the command that creates the filter under the given key.
+    /// `create` returns the command that creates the filter under the given key. `target` is the
+    /// key that it will be renamed to.
     pub fn begin(
         remote: &'a mut Remote,
-        create: impl FnOnce(&str) -> Cmd,
+        target: &[u8],
+        create: impl Fn(&[u8]) -> Cmd,
     ) -> Result<Self, RemoteError> {
         static INSTALL_HANDLER: Once = Once::new();
         // If the handler cannot be installed, the key's TTL still cleans up.
         INSTALL_HANDLER.call_once(|| drop(on_interrupt(remove_and_exit)));
-        let key = format!("{KEY_PREFIX}{:016x}", fastrand::u64(..));
-        *IN_PROGRESS.lock() = Some((remote.endpoint.clone(), key.clone()));
+        let key = format!("{KEY_MARK}{:0RANDOM_DIGITS$x}", fastrand::u64(..)).into_bytes();
         let mut staging = Self { remote, key, exists: false };
-        let mut commands = redis::pipe();
-        commands
-            .atomic()
-            .add_command(create(&staging.key))
-            .cmd("EXPIRE")
-            .arg(&staging.key)
-            .arg(TTL_SECONDS);
-        staging.remote.query_pipeline::<()>(&commands)?;
+        match staging.create(&create) {
+            // A user's key pattern usually allows all keys that start as the target does.
+            Err(error) if is_forbidden_key(&error) => {
+                staging.key = [target, b":", &staging.key].concat();
+                staging.create(&create)?
+            }
+            outcome => outcome?,
+        }
         staging.exists = true;
         Ok(staging)
     }
 
+    fn create(&mut self, create: impl Fn(&[u8]) -> Cmd) -> Result<(), RemoteError> {
+        *IN_PROGRESS.lock() = Some((self.remote.endpoint.clone(), self.key.clone()));
+        let mut commands = redis::pipe();
+        commands.atomic().add_command(create(&self.key));
+        self.remote.query_pipeline(commands.cmd("EXPIRE").arg(&self.key).arg(TTL_SECONDS))
+    }
+
     pub fn begin_loading(
         remote: &'a mut Remote,
+        target: &[u8],
         kind: ValueType,
         iterator: i64,
         header: &[u8],
     ) -> Result<Self, RemoteError> {
-        Self::begin(remote, |key| {
+        Self::begin(remote, target, |key| {
             cmd(&kind.command("LOADCHUNK")).arg(key).arg(iterator).arg(header).take()
         })
     }
@@ -111,16 +121,25 @@ impl Drop for StagedFilter<'_> {
     }
 }
 
+pub fn is_temporary(key: &[u8]) -> bool {
+    key[..key.len().saturating_sub(RANDOM_DIGITS)].ends_with(KEY_MARK.as_bytes())
+}
+
+pub fn is_forbidden_key(error: &RemoteError) -> bool {
+    error.reply_contains("NOPERM") && error.reply_contains("key")
+}
+
 /// Deletes `key` over a connection of its own.
-fn delete(endpoint: &Endpoint, key: &str) -> RedisResult<()> {
+fn delete(endpoint: &Endpoint, key: &[u8]) -> RedisResult<()> {
     cmd("DEL").arg(key).exec(&mut endpoint.connect(CLEANUP_TIMEOUT)?)
 }
 
-fn warn_of_leftover(key: &str) {
+fn warn_of_leftover(key: &[u8]) {
     // `eprintln!` would panic if the signal has also ended the program that reads our errors.
     let _ = writeln!(
         io::stderr(),
-        "The temporary key {key} could not be deleted. It expires within a day."
+        "The temporary key {} could not be deleted. It expires within a day.",
+        key.escape_ascii()
     );
 }
 

@@ -86,7 +86,7 @@ impl Copier<'_> {
 
     fn load(&mut self, dumped: &Dumped<'_>, chunks: ChunkReader<'_>) -> Result<(), CopyError> {
         let position = self.bar.position();
-        let staged = self.to.stage(dumped.filter.kind, chunks, self.bar);
+        let staged = self.to.stage(&dumped.filter.key, dumped.filter.kind, chunks, self.bar);
         self.bar.set_position(position);
         staged?.finish(&dumped.filter.key, dumped.deadline)
     }
@@ -107,7 +107,7 @@ impl Copier<'_> {
         let is_watched = watch(self.from, &filter.key)?;
         let status = self.from.status(filter)?.ok_or(CopyError::Gone)?;
         let chunks = ChunkReader::new(&mut self.from.remote, filter.kind, &filter.key);
-        let staged = self.to.stage(filter.kind, chunks, self.bar);
+        let staged = self.to.stage(&filter.key, filter.kind, chunks, self.bar);
         // A change may also be the reason why a chunk was refused, so it is looked for first.
         let has_changed = match &staged {
             Err(CopyError::Server(RemoteError::Unusable { .. })) => false,

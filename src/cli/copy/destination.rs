@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::error::CopyError;
 use crate::cli::chunks::ChunkReader;
 use crate::cli::remote::{Remote, RemoteError, unless_refused};
-use crate::cli::staging::StagedFilter;
+use crate::cli::staging::{StagedFilter, is_forbidden_key};
 use crate::cli::survey::Filter;
 use crate::value::ValueType;
 use crate::value::dump::native;
@@ -88,6 +88,7 @@ impl Destination {
     /// Loads the chunks under a temporary key. The filter appears with [`Staged::finish`].
     pub fn stage(
         &mut self,
+        key: &[u8],
         kind: ValueType,
         mut chunks: ChunkReader<'_>,
         bar: &ProgressBar,
@@ -104,16 +105,16 @@ impl Destination {
         let (mut iterator, header) = read(0)?;
         let is_native = native::is_dump(&header);
         let address = self.remote.address.clone();
-        let mut filter = StagedFilter::begin_loading(&mut self.remote, kind, iterator, &header)
-            .map_err(|error| match error {
-                _ if is_native && error.reply_contains("not found") => {
-                    CopyError::NativeLayout(address)
-                }
-                _ if error.reply_contains("NOPERM") && error.reply_contains("key") => {
-                    CopyError::NoTemporaryKey(error)
-                }
-                _ => error.into(),
-            })?;
+        let mut filter =
+            StagedFilter::begin_loading(&mut self.remote, key, kind, iterator, &header).map_err(
+                |error| match error {
+                    _ if is_native && error.reply_contains("not found") => {
+                        CopyError::NativeLayout(address)
+                    }
+                    _ if is_forbidden_key(&error) => CopyError::NoTemporaryKey(error),
+                    _ => error.into(),
+                },
+            )?;
         let mut digest = Xxh3Default::new();
         digest.update(&header);
         loop {

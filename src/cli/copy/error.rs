@@ -1,7 +1,7 @@
 //! Why one filter was not copied, and whether to fall back between `DUMP` and chunks.
 
 use crate::cli::remote::RemoteError;
-use crate::cli::staging::KEY_PREFIX;
+use crate::cli::staging::KEY_MARK;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CopyError {
@@ -15,7 +15,9 @@ pub enum CopyError {
     NativeLayout(String),
     #[error("{server} has no {kind} filters")]
     NoSuchKind { server: String, kind: &'static str },
-    #[error("{0}; chunks are loaded under keys that start with {KEY_PREFIX}")]
+    #[error(
+        "{0}; chunks are loaded under keys that start with {KEY_MARK}, or with the key and :{KEY_MARK}"
+    )]
     NoTemporaryKey(RemoteError),
     /// The key expired or was deleted during the copy, which does not count as a failure.
     #[error("it is gone")]

@@ -59,7 +59,7 @@ impl Inventory {
             (cursor, keys) = node
                 .remote
                 .query(cmd("SCAN").arg(cursor).arg(("MATCH", pattern)).arg(("COUNT", 1_000)))?;
-            keys.retain(|key| !key.starts_with(staging::KEY_PREFIX.as_bytes()));
+            keys.retain(|key| !staging::is_temporary(key));
             for keys in keys.chunks(MAX_BATCH_KEYS) {
                 let mut filters = self.sort_by_type(node, keys, &mut group)?;
                 filters.retain(|filter| seen.insert(filter.key.clone()));

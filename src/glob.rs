@@ -63,6 +63,13 @@ impl Glob {
         })
     }
 
+    pub fn memory(&self) -> usize {
+        let rest = self.rest.as_ref().map_or(0, |AfterFirstStar { needles, suffix }| {
+            needles.capacity() * size_of::<Needle>() + suffix.capacity() * size_of::<ByteSet>()
+        });
+        size_of::<Self>() + self.prefix.capacity() * size_of::<ByteSet>() + rest
+    }
+
     pub fn matches(&self, text: &[u8]) -> bool {
         let Some(AfterFirstStar { needles, suffix }) = &self.rest else {
             return matches_exactly(&self.prefix, text);

@@ -10,7 +10,8 @@
 //! | `server` | Listeners, the connection loop, background jobs, metrics, shutdown |
 //! | `replication` | The links between a primary and its replicas |
 //! | `command` | The command table, the gate, dispatch, and the handlers |
-//! | `state` | What connections share: clients, channels, statistics, the role |
+//! | `state` | What connections share: clients, users, channels, statistics, the role |
+//! | `acl` | Users, and the rules that give them rights |
 //! | `import` | Taking filters from Redis's snapshots, commands and files |
 //! | `persist` | The log, snapshots, recovery, repair |
 //! | `keyspace` | Shards and their locks, expiry, watches, replay |
@@ -23,6 +24,7 @@
 //! | `resp` | The wire protocol |
 //! | `glob` | Redis's glob patterns |
 
+mod acl;
 mod cli;
 mod command;
 mod config;

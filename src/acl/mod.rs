@@ -1,0 +1,12 @@
+//! Users and their rights, in the rules of Redis's access control lists.
+//!
+//! A [`User`] is built from rules, and never changes once it is shared. Nothing here knows a
+//! connection: `state/users.rs` holds the current users, and the gate asks them.
+
+mod category;
+mod error;
+mod password;
+mod patterns;
+
+pub use category::Categories;
+pub use patterns::KeyAccess;

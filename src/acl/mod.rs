@@ -3,10 +3,15 @@
 //! A [`User`] is built from rules, and never changes once it is shared. Nothing here knows a
 //! connection: `state/users.rs` holds the current users, and the gate asks them.
 
+mod catalog;
 mod category;
+mod commands;
 mod error;
 mod password;
 mod patterns;
+mod redis_commands;
+mod user;
 
+pub use catalog::Catalog;
 pub use category::Categories;
 pub use patterns::KeyAccess;

@@ -25,7 +25,8 @@ pub use settings::{Mutability, SETTINGS, Setting, default_config};
 pub use sources::{is_redis_program, load, load_for_import};
 pub use tls::{PemFile, Tls, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
 pub use value::{
-    ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Primary, Supervisor, parse_host,
+    ChannelDefault, ClientAuth, DebugAccess, Fsync, Layout, LogFormat, LogLevel, Primary,
+    Supervisor, parse_host,
 };
 
 pub const MAX_DATABASES: usize = 256;

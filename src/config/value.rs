@@ -206,6 +206,11 @@ enum_option!(DebugAccess {
     Yes,
     Local
 });
+enum_option!(ChannelDefault {
+    #[default]
+    ResetChannels,
+    AllChannels
+});
 enum_option!(Supervisor {
     #[default]
     No,

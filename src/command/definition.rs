@@ -3,6 +3,7 @@
 use super::context::Context;
 use super::errors::{Error, Result};
 use super::flags::{ALL_SHARDS, Flags, SCRIPT};
+use crate::acl::{Categories, KeyAccess};
 use crate::keyspace::{Keyspace, ShardSet};
 use crate::resp::{Args, Replies, Requests, parse_integer};
 
@@ -46,7 +47,14 @@ pub struct Command {
     /// The number of arguments, including the command's name. As in Redis, `-n` means at least `n`.
     pub arity: i32,
     pub flags: Flags,
+    pub categories: Categories,
     pub key_positions: KeyPositions,
+    /// What a user needs of the first key, and of each further one.
+    pub key_access: [KeyAccess; 2],
+    /// What a user needs of every key, for a command that reaches keys which it does not name.
+    pub access_to_all_keys: Option<KeyAccess>,
+    /// How many of the arguments after the command's name are channels that the user needs.
+    pub channel_count: usize,
     /// The syntax of the arguments, in the notation that the `usage` module parses.
     pub usage: &'static str,
     pub summary: &'static str,
@@ -118,6 +126,11 @@ impl Command {
         args.skip(first as usize).iter().take(count)
     }
 
+    #[inline]
+    pub fn channels<'a>(&self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        args.skip(1).iter().take(self.channel_count)
+    }
+
     /// The shards that a request must lock.
     #[inline]
     pub fn shards(&self, keyspace: &Keyspace, args: Args<'_>) -> ShardSet {
@@ -134,6 +147,28 @@ impl Command {
 
     pub const fn keys_at(self, first: i32, last: i32) -> Self {
         Self { key_positions: KeyPositions { first, last }, ..self }
+    }
+
+    /// For keys that need other rights than the flags `READ` and `WRITE` suggest.
+    pub const fn needs(self, first_key: KeyAccess, further_keys: KeyAccess) -> Self {
+        Self { key_access: [first_key, further_keys], ..self }
+    }
+
+    pub const fn needs_only_metadata(self) -> Self {
+        self.needs(KeyAccess::METADATA, KeyAccess::METADATA)
+    }
+
+    pub const fn needs_all_keys(self, access: KeyAccess) -> Self {
+        Self { access_to_all_keys: Some(access), ..self }
+    }
+
+    pub const fn needs_channels(self, channel_count: usize) -> Self {
+        Self { channel_count, ..self }
+    }
+
+    /// Adds to the categories that follow from the group and the flags.
+    pub const fn also_in(self, category: Categories) -> Self {
+        Self { categories: self.categories.with(category), ..self }
     }
 
     pub const fn scattered(self, handler: BatchFunction) -> Self {

@@ -28,6 +28,7 @@ mod first_locks;
 mod flags;
 mod gate;
 mod gather;
+mod groups;
 mod handlers;
 mod monitor;
 mod session;

@@ -4,91 +4,36 @@ use std::sync::LazyLock;
 
 use ahash::AHashMap;
 
-use super::definition::Handler::{self, Batched, Exec, Plain};
-use super::definition::{Command, KeyPositions};
+use super::definition::Command;
+use super::definition::Handler::{Batched, Exec, Plain};
 use super::flags::{
-    ADMIN, AFTER_STARTUP, ALL_SHARDS, COMMUTES, DELETE, DENY_OOM, EXCLUSIVE, FAST, Flags,
-    HEALTH_CHECK, IMMEDIATE, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI, NO_SCRIPT, NO_TOUCH,
-    PRIMARY_ONLY, READ, SCRIPT, SHARD_BY_SHARD, SUBSCRIBER, UNREPEATABLE, WRITE,
+    ADMIN, AFTER_STARTUP, ALL_SHARDS, COMMUTES, DELETE, DENY_OOM, EXCLUSIVE, FAST, HEALTH_CHECK,
+    IMMEDIATE, NO_AUTH, NO_MULTI, NO_SCRIPT, NO_TOUCH, READ, SCRIPT, SHARD_BY_SHARD, SUBSCRIBER,
+    UNREPEATABLE, WRITE,
+};
+use super::groups::{
+    BLOOM, CLUSTER, CONNECTION, CUCKOO, Group, IN_ADMIN, INTROSPECTION, KEYS, PUBSUB, SCRIPTING,
+    SERVER, TRANSACTIONS,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
 use super::handlers::{
     admin, channels, client, config, connection, cuckoo, databases, describe, expire, info, keys,
     object, replication, scripts, transaction, transfer,
 };
+use crate::acl::{Catalog, Categories, KeyAccess};
 
 /// The longest name that the table may hold.
 const MAX_NAME_BYTES: usize = 15;
 
-/// One of Redis's command groups. Its methods build the group's entries in the table.
-struct Group(&'static str);
-
-const BLOOM: Group = Group("bf");
-const CUCKOO: Group = Group("cf");
-const KEYS: Group = Group("generic");
-const CONNECTION: Group = Group("connection");
-const TRANSACTIONS: Group = Group("transactions");
-const SCRIPTING: Group = Group("scripting");
-const PUBSUB: Group = Group("pubsub");
-const SERVER: Group = Group("server");
-const CLUSTER: Group = Group("cluster");
-
-impl Group {
-    const fn command(
-        &self,
-        name: &'static str,
-        arity: i32,
-        mut flags: Flags,
-        handler: Handler,
-        usage: &'static str,
-        summary: &'static str,
-    ) -> Command {
-        if flags & (ADMIN | NO_AUTH | NO_MULTI | IMMEDIATE | SCRIPT) != 0 {
-            flags |= NO_SCRIPT;
-        }
-        if flags & SCRIPT != 0 {
-            flags |= MAY_BE_LONG;
-        }
-        if flags & (WRITE | DELETE) == WRITE {
-            flags |= NEEDS_DISK_SPACE;
-        }
-        if flags & (WRITE | COMMUTES) == WRITE {
-            flags |= PRIMARY_ONLY;
-        }
-        Command {
-            name,
-            group: self.0,
-            arity,
-            flags,
-            key_positions: KeyPositions::NONE,
-            usage,
-            summary,
-            handler,
-            scattered_handler: None,
-            subcommands: &[],
-        }
-    }
-
-    /// A command that only has subcommands.
-    const fn parent(
-        &self,
-        name: &'static str,
-        summary: &'static str,
-        subcommands: &'static [Command],
-    ) -> Command {
-        Command { subcommands, ..self.command(name, -2, 0, Handler::None, "", summary) }
-    }
-
-    const fn help(&self, name: &'static str) -> Command {
-        self.command(name, 2, 0, Plain(describe::help), "", "Lists the subcommands")
-    }
+const fn help(group: Group, name: &'static str) -> Command {
+    group.command(name, 2, 0, Plain(describe::help), "", "Lists the subcommands")
 }
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
     BLOOM.command("bf.reserve", -4, WRITE | COMMUTES | DENY_OOM | FAST, Plain(create::reserve),
         "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds] [NOREFRESH]",
-        "Creates an empty filter").keyed(),
+        "Creates an empty filter").keyed().also_in(Categories::FAST),
     BLOOM.command("bf.add", 3, WRITE | COMMUTES | DENY_OOM | FAST, Batched(items::add), "key item",
         "Adds an item, and returns whether it is new").keyed().scattered(scattered::add),
     BLOOM.command("bf.madd", -3, WRITE | COMMUTES | DENY_OOM, Batched(items::add_many), "key item...",
@@ -101,17 +46,17 @@ pub static COMMANDS: &[Command] = &[
     BLOOM.command("bf.mexists", -3, READ, Batched(items::exists_many), "key item...",
         "Checks for each item whether it may have been added").keyed(),
     BLOOM.command("bf.card", 2, READ | FAST, Plain(inspect::card), "key",
-        "Returns the number of items that were new when they were added").keyed(),
+        "Returns the number of items that were new when they were added").keyed().also_in(Categories::FAST),
     BLOOM.command("bf.info", -2, READ | FAST, Plain(inspect::info), "key [CAPACITY | SIZE | FILTERS | ITEMS | EXPANSION]",
-        "Describes a filter").keyed(),
+        "Describes a filter").keyed().also_in(Categories::FAST),
     BLOOM.command("bf.debug", 2, READ, Plain(inspect::debug), "key",
         "Describes each sub-filter").keyed(),
     BLOOM.command("bf.stats", 2, READ | FAST, Plain(inspect::stats), "key",
-        "Returns a filter's error rates, fill, memory and counters").keyed(),
+        "Returns a filter's error rates, fill, memory and counters").keyed().also_in(Categories::FAST),
     BLOOM.command("bf.clear", 2, WRITE, Plain(create::clear), "key",
-        "Empties a filter, and keeps its parameters and expiry").keyed(),
+        "Empties a filter, and keeps its parameters and expiry").keyed().also_in(Categories::DANGEROUS),
     BLOOM.command("bf.merge", -3, WRITE | DENY_OOM, Plain(merge::merge), "destination source...",
-        "Makes a filter the union of itself and others").keys_at(1, -1),
+        "Makes a filter the union of itself and others").keys_at(1, -1).needs(KeyAccess::WRITE, KeyAccess::READ),
     BLOOM.command("bf.scandump", 3, READ, Plain(chunks::scan_dump), "key iterator",
         "Returns the next chunk of a filter's dump").keyed(),
     BLOOM.command("bf.loadchunk", 4, WRITE | DENY_OOM, Plain(chunks::load_chunk), "key iterator data",
@@ -119,7 +64,7 @@ pub static COMMANDS: &[Command] = &[
 
     CUCKOO.command("cf.reserve", -3, WRITE | DENY_OOM | FAST, Plain(cuckoo::create::reserve),
         "key capacity [ERROR error_rate] [EXPANSION expansion] [BUCKETSIZE bucketsize] [MAXITERATIONS maxiterations]",
-        "Creates an empty cuckoo filter").keyed(),
+        "Creates an empty cuckoo filter").keyed().also_in(Categories::FAST),
     CUCKOO.command("cf.add", 3, WRITE | DENY_OOM | FAST, Batched(cuckoo::items::add), "key item",
         "Adds a copy of an item").keyed(),
     CUCKOO.command("cf.addnx", 3, WRITE | DENY_OOM | FAST, Batched(cuckoo::items::add_nx), "key item",
@@ -143,38 +88,39 @@ pub static COMMANDS: &[Command] = &[
     CUCKOO.command("cf.compact", 2, WRITE, Plain(cuckoo::compact::compact), "key",
         "Frees the sub-filters that a cuckoo filter can do without").keyed(),
     CUCKOO.command("cf.clear", 2, WRITE, Plain(cuckoo::create::clear), "key",
-        "Empties a cuckoo filter, and keeps its parameters and expiry").keyed(),
+        "Empties a cuckoo filter, and keeps its parameters and expiry").keyed().also_in(Categories::DANGEROUS),
     CUCKOO.command("cf.info", 2, READ | FAST, Plain(cuckoo::inspect::info), "key",
-        "Describes a cuckoo filter").keyed(),
+        "Describes a cuckoo filter").keyed().also_in(Categories::FAST),
     CUCKOO.command("cf.debug", 2, READ, Plain(cuckoo::inspect::debug), "key",
         "Describes a cuckoo filter in one line").keyed(),
     CUCKOO.command("cf.stats", 2, READ | FAST, Plain(cuckoo::inspect::stats), "key",
-        "Returns a cuckoo filter's error rates, fill, memory and counters").keyed(),
+        "Returns a cuckoo filter's error rates, fill, memory and counters").keyed().also_in(Categories::FAST),
     CUCKOO.command("cf.scandump", 3, READ, Plain(cuckoo::chunks::scan_dump), "key iterator",
         "Returns the next chunk of a cuckoo filter's dump").keyed(),
     CUCKOO.command("cf.loadchunk", 4, WRITE | DENY_OOM, Plain(cuckoo::chunks::load_chunk), "key iterator data",
         "Loads a chunk of a cuckoo filter's dump").keyed(),
 
     KEYS.command("del", -2, WRITE | DELETE, Plain(keys::delete), "key...", "Removes filters").keys_at(1, -1),
-    KEYS.command("unlink", -2, WRITE | DELETE, Plain(keys::delete), "key...", "The same as DEL").keys_at(1, -1),
-    KEYS.command("exists", -2, READ | FAST | NO_TOUCH, Plain(keys::exists), "key...", "Counts the keys that exist").keys_at(1, -1),
+    KEYS.command("unlink", -2, WRITE | DELETE | FAST, Plain(keys::delete), "key...", "The same as DEL").keys_at(1, -1),
+    KEYS.command("exists", -2, READ | FAST | NO_TOUCH, Plain(keys::exists), "key...", "Counts the keys that exist").keys_at(1, -1)
+        .needs_only_metadata(),
     KEYS.command("touch", -2, READ | FAST | NO_TOUCH, Plain(keys::touch), "key...",
-        "Resets the idle time of keys, and counts those that exist").keys_at(1, -1),
+        "Resets the idle time of keys, and counts those that exist").keys_at(1, -1).needs_only_metadata(),
     KEYS.command("type", 2, READ | FAST | NO_TOUCH, Plain(keys::type_of), "key",
-        "Returns MBbloom-- for a Bloom filter, MBbloomCF for a cuckoo filter, or none").keyed(),
+        "Returns MBbloom-- for a Bloom filter, MBbloomCF for a cuckoo filter, or none").keyed().needs_only_metadata(),
     KEYS.command("rename", 3, WRITE, Plain(keys::rename), "key newkey",
-        "Renames a filter, and overwrites the new key if it exists").keys_at(1, 2),
+        "Renames a filter, and overwrites the new key if it exists").keys_at(1, 2).needs(KeyAccess::READ_WRITE, KeyAccess::WRITE),
     KEYS.command("renamenx", 3, WRITE | FAST, Plain(keys::rename_nx), "key newkey",
-        "Renames a filter, unless the new key exists").keys_at(1, 2),
+        "Renames a filter, unless the new key exists").keys_at(1, 2).needs(KeyAccess::READ_WRITE, KeyAccess::WRITE),
     KEYS.command("move", 3, WRITE | FAST, Plain(databases::move_key), "key db",
-        "Moves a filter to another database, unless the key exists there").keyed(),
+        "Moves a filter to another database, unless the key exists there").keyed().needs(KeyAccess::READ_WRITE, KeyAccess::WRITE),
     KEYS.command("copy", -3, WRITE | DENY_OOM, Plain(transfer::copy), "source destination [DB index] [REPLACE]",
-        "Copies a filter, with its expiry").keys_at(1, 2),
+        "Copies a filter, with its expiry").keys_at(1, 2).needs(KeyAccess::READ, KeyAccess::WRITE),
     KEYS.command("dump", 2, READ, Plain(transfer::dump), "key", "Serializes a filter").keyed(),
     KEYS.command("restore", -4, WRITE | DENY_OOM, Plain(transfer::restore),
         "key milliseconds payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ count]",
-        "Creates a filter from the output of DUMP").keyed(),
-    KEYS.command("keys", 2, READ | ALL_SHARDS, Plain(keys::keys), "pattern", "Lists the keys that match"),
+        "Creates a filter from the output of DUMP").keyed().also_in(Categories::DANGEROUS),
+    KEYS.command("keys", 2, READ | ALL_SHARDS, Plain(keys::keys), "pattern", "Lists the keys that match").also_in(Categories::DANGEROUS),
     KEYS.command("scan", -2, READ | ALL_SHARDS | SHARD_BY_SHARD, Plain(keys::scan), "cursor [MATCH pattern] [COUNT count] [TYPE type]",
         "Lists keys a few at a time"),
     KEYS.command("randomkey", 1, READ | ALL_SHARDS, Plain(keys::random_key), "", "Returns a random key"),
@@ -194,14 +140,14 @@ pub static COMMANDS: &[Command] = &[
     KEYS.command("persist", 2, WRITE | FAST, Plain(expire::persist), "key", "Removes a filter's expiry").keyed(),
     KEYS.parent("object", "Commands about how keys are stored", &[
         KEYS.command("object|encoding", 3, READ | NO_TOUCH, Plain(object::encoding), "key",
-            "Returns raw, as Redis does for a filter").keys_at(2, 2),
+            "Returns raw, as Redis does for a filter").keys_at(2, 2).needs_only_metadata(),
         KEYS.command("object|idletime", 3, READ | NO_TOUCH, Plain(object::idle_time), "key",
-            "Returns the seconds since a filter was last read or written").keys_at(2, 2),
+            "Returns the seconds since a filter was last read or written").keys_at(2, 2).needs_only_metadata(),
         KEYS.command("object|refcount", 3, READ | NO_TOUCH, Plain(object::reference_count), "key",
-            "Returns 1").keys_at(2, 2),
+            "Returns 1").keys_at(2, 2).needs_only_metadata(),
         KEYS.command("object|freq", 3, READ | NO_TOUCH, Plain(object::frequency), "key",
-            "Always fails, because nothing is evicted").keys_at(2, 2),
-        KEYS.help("object|help"),
+            "Always fails, because nothing is evicted").keys_at(2, 2).needs_only_metadata(),
+        help(KEYS, "object|help"),
     ]),
 
     CONNECTION.command("ping", -1, FAST | SUBSCRIBER | HEALTH_CHECK | AFTER_STARTUP, Plain(connection::ping), "[message]", "Returns PONG, or the message"),
@@ -231,14 +177,14 @@ pub static COMMANDS: &[Command] = &[
         CONNECTION.command("client|tracking", -3, NO_SCRIPT, Plain(client::tracking), "<ON | OFF> [REDIRECT client-id] [OPTIN] [NOLOOP]",
             "Succeeds with OPTIN, under which nothing is tracked"),
         CONNECTION.command("client|caching", 3, NO_SCRIPT, Plain(client::caching), "<YES | NO>", "Always fails, because the server sends no invalidation messages"),
-        CONNECTION.help("client|help"),
+        help(CONNECTION, "client|help"),
     ]),
 
     TRANSACTIONS.command("multi", 1, FAST | IMMEDIATE, Plain(transaction::multi), "", "Starts a transaction"),
     TRANSACTIONS.command("exec", 1, IMMEDIATE, Exec, "", "Runs the queued commands atomically"),
     TRANSACTIONS.command("discard", 1, FAST | IMMEDIATE, Plain(transaction::discard), "", "Drops the queued commands"),
     TRANSACTIONS.command("watch", -2, FAST | IMMEDIATE, Plain(transaction::watch), "key...",
-        "Makes the next EXEC fail if one of these keys is written to first").keys_at(1, -1),
+        "Makes the next EXEC fail if one of these keys is written to first").keys_at(1, -1).needs_only_metadata(),
     TRANSACTIONS.command("unwatch", 1, FAST | NO_SCRIPT, Plain(transaction::unwatch), "", "Forgets the watched keys"),
 
     SCRIPTING.command("eval", -3, SCRIPT | ALL_SHARDS | EXCLUSIVE, Plain(scripts::eval::<true>), "script numkeys [key...] [argument...]",
@@ -255,78 +201,102 @@ pub static COMMANDS: &[Command] = &[
         SCRIPTING.command("script|flush", -2, NO_SCRIPT, Plain(scripts::flush), "[ASYNC | SYNC]", "Empties the cache"),
         SCRIPTING.command("script|kill", 2, NO_SCRIPT, Plain(scripts::kill), "",
             "Ends the running scripts, unless one has written"),
-        SCRIPTING.help("script|help"),
+        help(SCRIPTING, "script|help"),
     ]),
 
-    PUBSUB.command("subscribe", -2, NO_MULTI | SUBSCRIBER, Plain(channels::subscribe), "channel...", "Listens to channels"),
+    PUBSUB.command("subscribe", -2, NO_MULTI | SUBSCRIBER, Plain(channels::subscribe), "channel...", "Listens to channels")
+        .needs_channels(usize::MAX),
     PUBSUB.command("unsubscribe", -1, NO_MULTI | SUBSCRIBER, Plain(channels::unsubscribe), "[channel...]", "Stops listening to these channels, or to all"),
-    PUBSUB.command("publish", 3, FAST | UNREPEATABLE, Plain(channels::publish), "channel message", "Sends a message to this server's subscribers"),
+    PUBSUB.command("publish", 3, FAST | UNREPEATABLE, Plain(channels::publish), "channel message", "Sends a message to this server's subscribers")
+        .needs_channels(1),
 
     SERVER.command("replicaof", 3, ADMIN | AFTER_STARTUP | ALL_SHARDS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>",
-        "Makes this server a replica, or promotes it to primary"),
-    SERVER.command("slaveof", 3, ADMIN | AFTER_STARTUP | ALL_SHARDS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>", "The same as REPLICAOF"),
-    SERVER.command("role", 1, FAST | NO_SCRIPT, Plain(replication::role), "", "Returns the replication role and offset"),
+        "Makes this server a replica, or promotes it to primary").needs_all_keys(KeyAccess::WRITE),
+    SERVER.command("slaveof", 3, ADMIN | AFTER_STARTUP | ALL_SHARDS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>", "The same as REPLICAOF")
+        .needs_all_keys(KeyAccess::WRITE),
+    SERVER.command("role", 1, FAST | NO_SCRIPT, Plain(replication::role), "", "Returns the replication role and offset").also_in(IN_ADMIN),
     SERVER.command("wait", 3, NO_SCRIPT, Plain(replication::wait), "numreplicas milliseconds",
-        "Waits until numreplicas replicas have this client's writes, and returns how many do"),
+        "Waits until numreplicas replicas have this client's writes, and returns how many do")
+        .also_in(Categories::CONNECTION.with(Categories::BLOCKING)),
     SERVER.command("mayhold.id", 2, ADMIN | NO_AUTH, Plain(replication::identify), "run-id", "For replicas: checks whether the run id is this server's"),
     SERVER.command("mayhold.sync", 7, ADMIN | NO_MULTI, Plain(replication::sync), "format run-id replication-id offset host port",
-        "For replicas: turns the connection into a stream of records"),
+        "For replicas: turns the connection into a stream of records").needs_all_keys(KeyAccess::READ),
 
-    SERVER.command("dbsize", 1, READ | FAST | ALL_SHARDS, Plain(keys::db_size), "", "Counts the keys"),
-    SERVER.command("swapdb", 3, WRITE | FAST | ALL_SHARDS, Plain(databases::swap), "index1 index2", "Exchanges the keys of two databases"),
-    SERVER.command("flushdb", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters"),
-    SERVER.command("flushall", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters"),
+    SERVER.command("dbsize", 1, READ | FAST | ALL_SHARDS, Plain(keys::db_size), "", "Counts the keys").also_in(Categories::KEYSPACE),
+    SERVER.command("swapdb", 3, WRITE | FAST | ALL_SHARDS, Plain(databases::swap), "index1 index2", "Exchanges the keys of two databases")
+        .also_in(Categories::KEYSPACE).also_in(Categories::DANGEROUS).needs_all_keys(KeyAccess::WRITE),
+    SERVER.command("flushdb", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters")
+        .also_in(Categories::KEYSPACE).also_in(Categories::DANGEROUS).needs_all_keys(KeyAccess::WRITE),
+    SERVER.command("flushall", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters")
+        .also_in(Categories::KEYSPACE).also_in(Categories::DANGEROUS).needs_all_keys(KeyAccess::WRITE),
     SERVER.parent("memory", "Commands about memory", &[
         SERVER.command("memory|usage", -3, READ | NO_TOUCH, Plain(keys::memory_usage), "key [SAMPLES count]",
-            "Returns the bytes that a key counts toward maxmemory").keys_at(2, 2),
-        SERVER.help("memory|help"),
+            "Returns the bytes that a key counts toward maxmemory").keys_at(2, 2).needs_only_metadata(),
+        help(SERVER, "memory|help"),
     ]),
-    SERVER.command("info", -1, ALL_SHARDS | SHARD_BY_SHARD, Plain(info::info), "[section...]", "Returns information and statistics about the server"),
+    SERVER.command("info", -1, ALL_SHARDS | SHARD_BY_SHARD, Plain(info::info), "[section...]", "Returns information and statistics about the server")
+        .also_in(Categories::DANGEROUS),
     SERVER.command("time", 1, FAST, Plain(admin::time), "", "Returns the server's time"),
     SERVER.parent("config", "Commands about options", &[
         SERVER.command("config|get", -3, ADMIN, Plain(config::get), "pattern...", "Returns the options that match"),
         SERVER.command("config|set", -4, ADMIN | AFTER_STARTUP, Plain(config::set), "<option value>...", "Changes options atomically"),
         SERVER.command("config|rewrite", 2, ADMIN | AFTER_STARTUP, Plain(config::rewrite), "", "Writes the current options to the configuration file"),
         SERVER.command("config|resetstat", 2, ADMIN | ALL_SHARDS, Plain(config::reset_stats), "", "Sets the statistics to zero"),
-        SERVER.help("config|help"),
+        help(SERVER, "config|help"),
     ]),
     SERVER.parent("slowlog", "Commands about the slow log", &[
-        SERVER.command("slowlog|get", -2, ADMIN, Plain(admin::slow_log), "[count]", "Returns the latest slow commands: 10 by default, or all for a count of -1"),
+        SERVER.command("slowlog|get", -2, ADMIN, Plain(admin::slow_log), "[count]", "Returns the latest slow commands: 10 by default, or all for a count of -1")
+            .needs_all_keys(KeyAccess::READ),
         SERVER.command("slowlog|len", 2, ADMIN, Plain(admin::slow_log_length), "", "Counts the slow log's entries"),
         SERVER.command("slowlog|reset", 2, ADMIN, Plain(admin::clear_slow_log), "", "Empties the slow log"),
-        SERVER.help("slowlog|help"),
+        help(SERVER, "slowlog|help"),
     ]),
-    SERVER.command("monitor", 1, ADMIN | NO_MULTI, Plain(admin::monitor), "", "Shows every command as it runs"),
+    SERVER.command("monitor", 1, ADMIN | NO_MULTI, Plain(admin::monitor), "", "Shows every command as it runs")
+        .needs_all_keys(KeyAccess::READ),
     Command {
         subcommands: &[
-            SERVER.command("command|count", 2, 0, Plain(describe::count), "", "Counts the commands"),
-            SERVER.command("command|list", -2, 0, Plain(describe::list), "[FILTERBY <MODULE name | ACLCAT category | PATTERN pattern>]",
+            INTROSPECTION.command("command|count", 2, 0, Plain(describe::count), "", "Counts the commands"),
+            INTROSPECTION.command("command|list", -2, 0, Plain(describe::list), "[FILTERBY <MODULE name | ACLCAT category | PATTERN pattern>]",
                 "Lists the commands' names"),
-            SERVER.command("command|info", -2, 0, Plain(describe::info), "[command...]", "Returns commands' arity, flags and keys"),
-            SERVER.command("command|docs", -2, 0, Plain(describe::docs), "[command...]", "Returns commands' summaries and arguments"),
-            SERVER.command("command|getkeys", -3, 0, Plain(describe::get_keys), "command [argument...]", "Extracts the keys from a command"),
-            SERVER.help("command|help"),
+            INTROSPECTION.command("command|info", -2, 0, Plain(describe::info), "[command...]", "Returns commands' arity, flags and keys"),
+            INTROSPECTION.command("command|docs", -2, 0, Plain(describe::docs), "[command...]", "Returns commands' summaries and arguments"),
+            INTROSPECTION.command("command|getkeys", -3, 0, Plain(describe::get_keys), "command [argument...]", "Extracts the keys from a command"),
+            help(INTROSPECTION, "command|help"),
         ],
-        ..SERVER.command("command", -1, 0, Plain(describe::info), "", "The same as COMMAND INFO")
+        ..INTROSPECTION.command("command", -1, 0, Plain(describe::info), "", "The same as COMMAND INFO")
     },
     SERVER.parent("module", "Commands about modules", &[
         SERVER.command("module|list", 2, ADMIN, Plain(connection::modules), "", "Lists bf, for applications that look for it"),
-        SERVER.help("module|help"),
+        help(SERVER, "module|help"),
     ]),
     SERVER.command("save", 1, ADMIN | AFTER_STARTUP | NO_MULTI, Plain(admin::save), "", "Takes a snapshot, and replies when it is on disk"),
     SERVER.command("bgsave", -1, ADMIN | AFTER_STARTUP, Plain(admin::background_save), "[SCHEDULE]", "Starts a snapshot"),
     SERVER.command("bgrewriteaof", 1, ADMIN | AFTER_STARTUP, Plain(admin::rewrite_log), "", "Starts a snapshot, which replaces the log written so far"),
-    SERVER.command("lastsave", 1, FAST, Plain(admin::last_save), "", "Returns the time of the last snapshot"),
+    SERVER.command("lastsave", 1, FAST, Plain(admin::last_save), "", "Returns the time of the last snapshot").also_in(IN_ADMIN),
     SERVER.command("shutdown", -1, ADMIN | NO_MULTI, Plain(admin::shutdown), "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server"),
     SERVER.parent("debug", "Commands for tests, behind enable-debug-command", &[
         SERVER.command("debug|reload", 2, ADMIN | AFTER_STARTUP | NO_MULTI, Plain(admin::reload), "", "Takes a snapshot and loads it again"),
         SERVER.command("debug|panic", 2, ADMIN | NO_MULTI, Plain(admin::panic), "", "Makes this connection panic"),
-        SERVER.help("debug|help"),
-    ]),
+        help(SERVER, "debug|help").also_in(IN_ADMIN),
+    ]).also_in(IN_ADMIN),
 
     CLUSTER.command("cluster", -2, 0, Plain(admin::no_cluster), "subcommand...", "Fails with an error that cluster support is disabled"),
-    CLUSTER.command("readonly", 1, FAST, Plain(admin::no_cluster), "", "Fails with an error that cluster support is disabled"),
+    CLUSTER.command("readonly", 1, FAST, Plain(admin::no_cluster), "", "Fails with an error that cluster support is disabled")
+        .also_in(Categories::CONNECTION),
 ];
+
+/// Every command, each followed by its subcommands.
+pub fn all_commands() -> impl Iterator<Item = &'static Command> {
+    COMMANDS.iter().flat_map(|command| std::iter::once(command).chain(command.subcommands))
+}
+
+/// The table as users' rules see it.
+pub fn catalog() -> &'static Catalog {
+    static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
+        Catalog::new(all_commands().map(|command| (command.name, command.categories)))
+    });
+    &CATALOG
+}
 
 /// Finds a top-level command by its name, ignoring case.
 pub fn find_command(name: &[u8]) -> Option<&'static Command> {

@@ -1,11 +1,12 @@
 //! `COMMAND` and the `HELP` subcommands: the command table, as replies.
 
 use super::prelude::*;
+use crate::acl::Categories;
 use crate::command::definition::{Command, KeyPositions};
 use crate::command::flags::{
-    ADMIN, ALL_SHARDS, DENY_OOM, FAST, Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
+    ADMIN, DENY_OOM, FAST, Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
 };
-use crate::command::table::{COMMANDS, find_command};
+use crate::command::table::{COMMANDS, all_commands, find_command};
 use crate::command::usage;
 use crate::glob::Glob;
 
@@ -21,24 +22,6 @@ const FLAG_NAMES: [(Flags, &str); 9] = [
     (SCRIPT, "movablekeys"),
 ];
 
-fn categories(command: &Command) -> Vec<&'static str> {
-    let by_group = match command.group {
-        "bf" => Some("@bloom"),
-        "cf" => Some("@cuckoo"),
-        "generic" => Some("@keyspace"),
-        "server" if command.has(ALL_SHARDS) && command.has(READ | WRITE) => Some("@keyspace"),
-        "connection" => Some("@connection"),
-        "transactions" => Some("@transaction"),
-        "scripting" => Some("@scripting"),
-        "pubsub" => Some("@pubsub"),
-        _ => None,
-    };
-    let by_flag = [(WRITE, "@write"), (READ, "@read"), (ADMIN, "@admin")]
-        .into_iter()
-        .filter_map(|(flag, name)| command.has(flag).then_some(name));
-    by_flag.chain([if command.has(FAST) { "@fast" } else { "@slow" }]).chain(by_group).collect()
-}
-
 /// Finds a command, or a subcommand by a name such as `client|list`.
 fn find(name: &[u8]) -> Option<&'static Command> {
     let mut names = name.splitn(2, |&byte| byte == b'|');
@@ -52,10 +35,7 @@ pub fn count(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Res
 }
 
 pub fn list(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    let mut commands: Vec<_> = COMMANDS
-        .iter()
-        .flat_map(|command| std::iter::once(command).chain(command.subcommands))
-        .collect();
+    let mut commands = Vec::from_iter(all_commands());
     if !args.is_empty() {
         if args.len() != 3 || keyword(&args[0]) != "FILTERBY" {
             return Err(errors::SYNTAX);
@@ -65,10 +45,10 @@ pub fn list(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> R
             "MODULE" => {
                 commands.retain(|command| matches!(command.group, "bf" | "cf") && value == b"bf")
             }
-            "ACLCAT" => commands.retain(|command| {
-                let is_named = |name: &&str| name.as_bytes()[1..].eq_ignore_ascii_case(value);
-                categories(command).iter().any(is_named)
-            }),
+            "ACLCAT" => {
+                let category = Categories::find(value).unwrap_or(Categories::NONE);
+                commands.retain(|command| command.categories.intersects(category));
+            }
             "PATTERN" => {
                 let pattern = Glob::new(&value.to_ascii_lowercase())?;
                 commands.retain(|command| pattern.matches(command.name.as_bytes()));
@@ -109,7 +89,8 @@ fn write_info(command: &Command, replies: &mut Replies) {
     replies.integer(command.arity);
     replies.status_set(&flags.collect::<Vec<_>>());
     [first, last, first.min(1)].into_iter().for_each(|position| replies.integer(position));
-    replies.status_set(&categories(command));
+    replies.set(command.categories.names().count());
+    command.categories.names().for_each(|name| replies.status(&format!("@{name}")));
     // The command tips, which only cluster clients use.
     replies.set(0);
     // The key specifications.

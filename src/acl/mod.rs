@@ -10,8 +10,12 @@ mod error;
 mod password;
 mod patterns;
 mod redis_commands;
+mod sources;
 mod user;
 
 pub use catalog::Catalog;
 pub use category::Categories;
+pub use error::{MAX_TOTAL_BYTES, UserError};
 pub use patterns::KeyAccess;
+pub use sources::{LoadUsersError, LoadedUsers, load};
+pub use user::{DEFAULT_USER, User};

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::value::{
-    BindAddress, ByteSize, ClientAuth, DebugAccess, ErrorRate, Fsync, Layout, LogFormat, LogLevel,
-    MemoryLimit, Permissions, Primary, SavePoint, Supervisor,
+    BindAddress, ByteSize, ChannelDefault, ClientAuth, DebugAccess, ErrorRate, Fsync, Layout,
+    LogFormat, LogLevel, MemoryLimit, Permissions, Primary, SavePoint, Supervisor,
 };
 
 /// The value of every option. `SETTINGS` has their names, defaults and descriptions.
@@ -37,6 +37,10 @@ pub struct Config {
     pub databases: usize,
     pub requirepass: String,
     pub protected_mode: bool,
+    pub user_lines: Vec<UserLine>,
+    pub aclfile: String,
+    pub acl_pubsub_default: ChannelDefault,
+    pub acllog_max_len: usize,
     pub maxmemory: MemoryLimit,
     pub maxmemory_clients: MemoryLimit,
     pub maxclients: usize,
@@ -93,7 +97,21 @@ pub struct Config {
     pub min_replicas_max_lag: u64,
 }
 
+/// A `user` directive. Its rules are checked later, against the command table.
+#[derive(Clone)]
+pub struct UserLine {
+    /// For messages: "redis.conf, line 3".
+    pub place: String,
+    pub name: String,
+    pub rules: Vec<String>,
+}
+
 impl Config {
+    /// As in Redis, a relative `aclfile` starts at `dir`.
+    pub fn acl_path(&self) -> Option<PathBuf> {
+        (!self.aclfile.is_empty()).then(|| self.dir.join(&self.aclfile))
+    }
+
     /// Returns where a file that the server writes belongs. As in Redis, a relative path starts at
     /// `dir`, which is created if need be.
     pub fn output_path(&self, path: &str) -> io::Result<PathBuf> {

@@ -1,6 +1,6 @@
 //! `CONFIG REWRITE`: updates the configuration file to match the running configuration.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -12,6 +12,9 @@ use super::options::Config;
 use super::reader::{Reader, lines};
 use super::redis::sets_default_password;
 use super::settings::{SETTINGS, Setting, default_config};
+
+/// The users whose lines are outdated, each with its new rules. One without rules gets no line.
+pub type UserChanges = BTreeMap<String, Option<Vec<Vec<u8>>>>;
 
 /// Comments, and the lines of options that have not changed, are kept as they are. A secret is
 /// written only if `CONFIG SET` changed it and no `*-file` option supplies it.

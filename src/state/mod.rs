@@ -16,6 +16,7 @@ mod server;
 mod shortages;
 mod slow_log;
 mod stats;
+mod users;
 
 pub use channels::Subscriptions;
 pub use client::{

@@ -1,0 +1,217 @@
+//! The current users, and how a connection learns that its user has changed.
+//!
+//! A connection keeps its own reference to its user, so a request takes no lock. Each change raises
+//! one number, which a connection compares before each batch, and when it is woken.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use parking_lot::{RwLock, RwLockUpgradableReadGuard};
+
+use crate::acl::{self, Catalog, DEFAULT_USER, LoadedUsers, MAX_TOTAL_BYTES, User, UserError};
+use crate::config::{ChannelDefault, Config, UserChanges};
+
+/// A connection's user, as it was at one version of all users.
+pub struct Login {
+    pub user: Arc<User>,
+    version: u64,
+}
+
+struct Account {
+    user: Arc<User>,
+    /// Tells a user from an earlier one of the same name, whose connections must not inherit it.
+    first_version: u64,
+}
+
+#[derive(Default)]
+struct Accounts {
+    by_name: BTreeMap<Arc<str>, Account>,
+    memory: usize,
+    version: u64,
+}
+
+impl Accounts {
+    fn get(&self, name: &[u8]) -> Option<&Arc<User>> {
+        Some(&self.by_name.get(str::from_utf8(name).ok()?)?.user)
+    }
+
+    fn default_user(&self) -> &Arc<User> {
+        &self.by_name[DEFAULT_USER].user
+    }
+
+    fn login(&self, user: &Arc<User>) -> Login {
+        Login { user: user.clone(), version: self.version }
+    }
+
+    fn insert(&mut self, user: User) {
+        let earlier = self.remove(user.name());
+        let first_version = earlier.map_or(self.version, |account| account.first_version);
+        self.memory += user.memory();
+        self.by_name.insert(user.name().clone(), Account { user: user.into(), first_version });
+    }
+
+    fn remove(&mut self, name: &str) -> Option<Account> {
+        self.by_name.remove(name).inspect(|account| self.memory -= account.user.memory())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReloadUsersError {
+    #[error(transparent)]
+    Load(#[from] acl::LoadUsersError),
+    #[error(
+        "the aclfile has no line for the default user, so anybody could do anything. If that is meant, add 'user default on nopass ~* &* +@all'"
+    )]
+    WouldOpen,
+}
+
+/// Every request reads it, so it shares its cache line with nothing that is written.
+#[repr(align(128))]
+#[derive(Default)]
+struct PublishedVersion(AtomicU64);
+
+pub struct Users {
+    catalog: &'static Catalog,
+    accounts: RwLock<Accounts>,
+    version: PublishedVersion,
+}
+
+impl Users {
+    pub fn load(config: &Config, catalog: &'static Catalog) -> Result<Self, acl::LoadUsersError> {
+        let users = Self { catalog, accounts: RwLock::default(), version: Default::default() };
+        users.replace_all(acl::load(config, catalog)?);
+        Ok(users)
+    }
+
+    pub(super) fn reload(&self, config: &Config) -> Result<(), ReloadUsersError> {
+        let loaded = acl::load(config, self.catalog)?;
+        // A file that is half written, or has been emptied by mistake, has no mistakes.
+        if !loaded.has_default_line && config.requirepass.is_empty() && !self.allow_anybody_all() {
+            return Err(ReloadUsersError::WouldOpen);
+        }
+        self.replace_all(loaded);
+        Ok(())
+    }
+
+    pub fn get(&self, name: &[u8]) -> Option<Arc<User>> {
+        self.accounts.read().get(name).cloned()
+    }
+
+    /// In the order of their names.
+    pub fn list(&self) -> Vec<Arc<User>> {
+        self.accounts.read().by_name.values().map(|account| account.user.clone()).collect()
+    }
+
+    pub fn default_login(&self) -> Login {
+        let accounts = self.accounts.read();
+        accounts.login(accounts.default_user())
+    }
+
+    pub fn log_in(&self, name: &[u8], password: &[u8]) -> Option<Login> {
+        let accounts = self.accounts.read();
+        // A wrong name takes as long as a wrong password, so that time does not tell which exist.
+        let user = accounts.get(name);
+        let is_known = user.is_some();
+        let login = accounts.login(user.unwrap_or(accounts.default_user()));
+        drop(accounts);
+        (login.user.accepts(password) && is_known).then_some(login)
+    }
+
+    #[inline]
+    pub fn is_current(&self, login: &Login) -> bool {
+        self.version.0.load(Acquire) == login.version
+    }
+
+    /// Brings `login` up to date. Returns false if its user has been deleted, and leaves it no
+    /// rights then.
+    pub fn renew(&self, login: &mut Login) -> bool {
+        let accounts = self.accounts.read();
+        let account = accounts.by_name.get(login.user.name());
+        match account.filter(|account| account.first_version <= login.version) {
+            Some(account) => {
+                *login = accounts.login(&account.user);
+                true
+            }
+            None => {
+                // No later version matches, so a new user of this name never takes its place.
+                *login = Login { user: login.user.revoked().into(), version: 0 };
+                false
+            }
+        }
+    }
+
+    /// Creates the user if need be, and applies all of `rules` or none.
+    pub fn set<'a>(
+        &self,
+        name: &[u8],
+        rules: impl ExactSizeIterator<Item = &'a [u8]>,
+        channels: ChannelDefault,
+    ) -> Result<(), UserError> {
+        // Clients can log in while the rules are applied.
+        let accounts = self.accounts.upgradable_read();
+        let (user, old_memory) = match accounts.get(name) {
+            Some(user) => (User::clone(user), user.memory()),
+            None => (User::new(name, self.catalog, channels)?, 0),
+        };
+        let user = user.with_rules(rules, channels)?;
+        if user.memory() > old_memory
+            && accounts.memory - old_memory + user.memory() > MAX_TOTAL_BYTES
+        {
+            return Err(UserError::TooManyUsers);
+        }
+        self.change(&mut RwLockUpgradableReadGuard::upgrade(accounts), |all| all.insert(user));
+        Ok(())
+    }
+
+    /// Returns whether there was such a user. The default user cannot be deleted.
+    pub fn delete(&self, name: &[u8]) -> bool {
+        let Some(name) = str::from_utf8(name).ok().filter(|&name| name != DEFAULT_USER) else {
+            return false;
+        };
+        self.change(&mut self.accounts.write(), |all| all.remove(name).is_some())
+    }
+
+    pub(super) fn set_requirepass(&self, requirepass: &str) {
+        self.change(&mut self.accounts.write(), |all| {
+            all.insert(User::clone(all.default_user()).with_requirepass(requirepass))
+        });
+    }
+
+    /// Returns the users that differ from what the `user` lines of `on_disk` give. A default user
+    /// that `requirepass` describes needs no line.
+    pub(super) fn differences(&self, on_disk: &Config) -> Result<UserChanges, acl::LoadUsersError> {
+        let mut stored = acl::load(on_disk, self.catalog)?.users;
+        let stock = User::stock_default(self.catalog, &on_disk.requirepass).line();
+        let mut differences = BTreeMap::new();
+        for user in self.list() {
+            if stored.remove(user.name()).is_none_or(|stored| stored.line() != user.line()) {
+                let rules = (user.line() != stock).then(|| user.rules());
+                differences.insert(user.name().to_string(), rules);
+            }
+        }
+        differences.extend(stored.into_keys().map(|name| (name.to_string(), None)));
+        Ok(differences)
+    }
+
+    fn allow_anybody_all(&self) -> bool {
+        let default = self.default_login().user;
+        default.is_open() && default.is_unrestricted()
+    }
+
+    fn replace_all(&self, LoadedUsers { users, warnings, .. }: LoadedUsers) {
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        self.change(&mut self.accounts.write(), |all| {
+            let gone = all.by_name.keys().filter(|&name| !users.contains_key(name));
+            Vec::from_iter(gone.cloned()).iter().for_each(|name| _ = all.remove(name));
+            users.into_values().for_each(|user| all.insert(user));
+        });
+    }
+
+    fn change<T>(&self, accounts: &mut Accounts, change: impl FnOnce(&mut Accounts) -> T) -> T {
+        accounts.version += 1;
+        self.version.0.store(accounts.version, Release);
+        change(accounts)
+    }
+}

@@ -30,7 +30,8 @@ pub fn redacted<'a>(command: &Command, args: Args<'a>) -> impl Iterator<Item = &
     args.iter().enumerate().map(move |(index, argument)| {
         let is_secret = match command.name {
             "auth" => index >= 1,
-            "hello" => index >= 2,
+            "hello" | "acl|setuser" => index >= 2,
+            "acl|dryrun" => index >= 4,
             "config|set" if index >= 2 && index % 2 == 0 => {
                 Setting::find(&keyword(argument)).is_none()
             }

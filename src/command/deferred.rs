@@ -3,6 +3,7 @@
 //! The connection runs a deferred operation after it has released the locks, and before the
 //! client's next command.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::config::Primary;
@@ -16,6 +17,8 @@ pub enum Deferred {
     /// `stop-writes-on-bgsave-error` on or off.
     ReconcileStore,
     RewriteConfig,
+    LoadUsers,
+    SaveUsers(PathBuf),
     /// With `force`, a failed snapshot does not keep the server up.
     Shutdown {
         save: FinalSave,

@@ -13,6 +13,7 @@ use super::flags::{Flags, IMMEDIATE, MAY_BE_LONG, READ};
 use super::gate::{self, Admitted, Denied};
 use super::gather::{CommandCache, Prefetcher, gather, gather_scattered, key_of_large_add};
 use super::monitor::show_to_monitors;
+use super::revocation::refresh_user;
 use super::session::{Attempts, EarlierScripts, HeldUp, Session};
 use super::shortage::explain_shortage;
 use super::timer::{CommandTimer, TimeSlice};
@@ -111,6 +112,7 @@ impl Dispatcher<'_> {
         top_level: Option<&'static Command>,
         requests: Requests<'_>,
     ) -> usize {
+        refresh_user(self.state, self.session);
         let args = requests.get(0);
         let admitted = Command::resolve(top_level, args).and_then(|command| {
             gate::admit(self.state, self.session, Caller::Client, command, args)
@@ -274,11 +276,9 @@ impl Dispatcher<'_> {
     fn try_scattered(&mut self, admitted: Admitted, requests: Requests<'_>) -> bool {
         let command = admitted.command();
         let state = self.state;
-        let is_admitted =
-            |args| gate::admit(state, self.session, Caller::Client, command, args).is_ok();
         if self.has_failed_to_scatter
             || requests.extent() > MAX_QUICK_BYTES
-            || !requests.iter().all(is_admitted)
+            || !gate::admits_scattered(self.session, admitted, requests)
         {
             return false;
         }

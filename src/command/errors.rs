@@ -103,6 +103,16 @@ pub const NO_PASSWORD_SET: Error = fixed(
     "ERR AUTH <password> called without any password configured for the default user. \
      Are you sure your configuration is correct?",
 );
+pub const DELETING_DEFAULT_USER: Error = fixed("ERR The 'default' user cannot be removed");
+pub const BAD_PASSWORD_BITS: Error = fixed(
+    "ERR ACL GENPASS argument must be the number of bits for the output password, a positive number up to 4096",
+);
+pub const NO_RANDOM_BYTES: Error = fixed("ERR the system gives no random bytes");
+pub const NO_ACL_FILE: Error = fixed(
+    "ERR This Redis instance is not configured to use an ACL file. You may want to specify users via the ACL SETUSER \
+     command and then issue a CONFIG REWRITE (assuming you have a Redis configuration file set) in order to store users \
+     in the Redis configuration.",
+);
 pub const PROTOCOL_NOT_AN_INTEGER: Error =
     fixed("ERR Protocol version is not an integer or out of range");
 pub const UNSUPPORTED_PROTOCOL: Error = fixed("NOPROTO unsupported protocol version");
@@ -335,5 +345,9 @@ impl From<Overfull> for Error {
 
 /// Truncates a client's text for use in an error. The reply writer takes care of line breaks.
 pub fn truncated_text(text: &[u8]) -> Cow<'_, str> {
-    String::from_utf8_lossy(&text[..text.len().min(MAX_QUOTED_BYTES)])
+    String::from_utf8_lossy(truncated(text))
+}
+
+pub fn truncated(text: &[u8]) -> &[u8] {
+    &text[..text.len().min(MAX_QUOTED_BYTES)]
 }

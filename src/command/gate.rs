@@ -1,8 +1,9 @@
 //! The gate: the checks that all commands share, which decide whether a caller may run one now.
 //!
 //! Each request passes [`admit`], whether it comes from a client, a transaction or a script. A
-//! batch (consecutive adds, or consecutive lookups, on one key) passes it once, and a scattered
-//! batch once for each request. A handler can only be called with the [`Admitted`] that it returns.
+//! batch (consecutive adds, or consecutive lookups, on one key) passes it once. A scattered batch
+//! then has its other keys checked by [`admits_scattered`]. A handler can only be called with the
+//! [`Admitted`] that the gate returns.
 //!
 //! [`lock`] checks the conditions that can change until the shards are locked: the role, the log's
 //! health and the number of good replicas. [`admit`] checks the role again for each command of a
@@ -15,9 +16,10 @@ use super::flags::{
     AFTER_STARTUP, Flags, HEALTH_CHECK, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI,
     NO_SCRIPT, PRIMARY_ONLY, READ, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
 };
+use super::rights;
 use super::session::Session;
 use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
-use crate::resp::Args;
+use crate::resp::{Args, Requests};
 use crate::state::{Permit, ServerState};
 
 /// Proof that a request has passed the gate.
@@ -51,18 +53,25 @@ pub fn admit(
         return Err(if is_script { errors::CALL_ARITY } else { Error::arity(command.name) });
     }
     match caller {
-        Caller::Client if !session.is_authenticated(state) && !command.has(NO_AUTH) => {
+        Caller::Client if !session.is_authenticated() && !command.has(NO_AUTH) => {
             Err(errors::NO_AUTH)
         }
         Caller::Client if session.is_resp2_subscriber() && !command.has(SUBSCRIBER) => {
             Err(Error::while_subscribed(command.name))
         }
+        Caller::Client if session.is_in_transaction() && command.has(NO_MULTI) => {
+            Err(errors::NOT_ALLOWED_IN_MULTI)
+        }
+        Caller::Script { .. } if command.has(NO_SCRIPT) => Err(errors::CALL_NOT_ALLOWED),
+        _ if session.user().is_unrestricted() => Ok(()),
+        _ => rights::check(session.user(), command, args)
+            .map_err(|missing| rights::refuse(state, session, caller, command, missing)),
+    }?;
+    match caller {
         Caller::Client if !session.is_in_transaction() => Ok(()),
-        Caller::Client if command.has(NO_MULTI) => Err(errors::NOT_ALLOWED_IN_MULTI),
         // The role is checked when a command is queued and again when it runs, because an earlier
         // command of the same transaction may be REPLICAOF.
         Caller::Client | Caller::Transaction => check_role(state, command.flags),
-        Caller::Script { .. } if command.has(NO_SCRIPT) => Err(errors::CALL_NOT_ALLOWED),
         Caller::Script { may_write: false, .. } if command.has(WRITE) => {
             Err(errors::CALL_WRITE_NOT_ALLOWED)
         }
@@ -77,6 +86,14 @@ pub fn admit(
         Caller::Script { has_written: true, .. } => Ok(()),
     }?;
     Ok(Admitted(command))
+}
+
+/// Whether the requests of a scattered batch are all admitted, given that the first is. They differ
+/// from it only in their key.
+#[inline]
+pub fn admits_scattered(session: &Session, first: Admitted, requests: Requests<'_>) -> bool {
+    let (user, [needed, _]) = (session.user(), first.command().key_access);
+    user.is_unrestricted() || requests.iter().all(|args| user.may_access_key(&args[1], needed))
 }
 
 /// Why commands do not run now.

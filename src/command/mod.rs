@@ -7,18 +7,19 @@
 //! The layers, from the top:
 //!
 //! - `dispatch` runs a connection's requests. `gather` groups them into batches, and `first_locks`
-//!   chooses their shards.
-//! - `table` lists the commands, and `handlers` implements them. `steps` serves those that work
-//!   on large values.
-//! - `gate` decides whether a command may run, and `call` calls its handler. `timer`, `slow_log`
-//!   and `monitor` record what ran, and `shortage` what did not fit.
+//!   chooses their shards. `revocation` applies a change of the connection's user.
+//! - `table` lists the commands, whose entries `groups` builds, and `handlers` implements them.
+//!   `steps` serves those that work on large values.
+//! - `gate` decides whether a command may run, and asks `rights` about its user. `call` calls its
+//!   handler. `timer`, `slow_log` and `monitor` record what ran, and `shortage` what did not fit.
 //! - `definition` and `flags` describe a row of the table. `context`, `session`, `buffers` and
 //!   `deferred` hold what a handler works with.
-//! - `arguments`, `errors` and `usage` are utilities.
+//! - `arguments`, `client_info`, `errors` and `usage` are utilities.
 
 mod arguments;
 mod buffers;
 mod call;
+mod client_info;
 mod context;
 mod deferred;
 mod definition;
@@ -31,6 +32,8 @@ mod gather;
 mod groups;
 mod handlers;
 mod monitor;
+mod revocation;
+mod rights;
 mod session;
 mod shortage;
 mod slow_log;
@@ -44,4 +47,6 @@ mod usage;
 pub use buffers::CommandBuffers;
 pub use deferred::{Deferred, DeferredCall};
 pub use dispatch::execute;
+pub use revocation::refresh_user;
 pub use session::{HeldUp, Session};
+pub use table::catalog;

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use super::deferred::DeferredCall;
 use super::errors;
 use super::flags::Flags;
+use crate::acl::User;
 use crate::config::Db;
 use crate::filter::bloom::AddPrefetcher;
 use crate::keyspace::{KeyHash, ShardSet, Watch};
 use crate::resp::{Protocol, Replies};
 use crate::state::{
-    Activity, Client, ClientType, PendingBytes, Permit, ServerState, Subscriptions, Traffic,
+    Activity, Client, ClientType, Login, PendingBytes, Permit, ServerState, Subscriptions, Traffic,
     WriteOffset,
 };
 
@@ -81,7 +82,10 @@ pub struct Session {
     pub close_after_replies: bool,
     pub(super) db: Db,
     pub(super) protocol: Protocol,
-    pub(super) authenticated: bool,
+    /// The default user's until the client logs in.
+    pub(super) login: Login,
+    /// The client has logged in, or has connected while the default user needed no password.
+    authenticated: bool,
     pub(super) transaction: Option<Transaction>,
     pub(super) watch: Option<Box<Watch>>,
     pub(super) last_command: Option<&'static str>,
@@ -93,12 +97,15 @@ pub struct Session {
     pub(super) no_touch: bool,
     pub(super) is_monitor: bool,
     pub(super) peer_is_replica: bool,
+    /// The command that has turned the connection into a stream of all keys.
+    pub(super) feed_command: Option<&'static str>,
     /// How much of the client's charge is for [`Self::memory`].
     charged: usize,
 }
 
 impl Session {
     pub fn new(client: Arc<Client>, state: &ServerState, hand_off_thread: fn()) -> Self {
+        let login = state.users.default_login();
         Self {
             client,
             traffic: Traffic::default(),
@@ -118,7 +125,8 @@ impl Session {
             close_after_replies: false,
             db: 0,
             protocol: Protocol::default(),
-            authenticated: state.config().requirepass.is_empty(),
+            authenticated: login.user.is_open(),
+            login,
             transaction: None,
             watch: None,
             last_command: None,
@@ -127,13 +135,31 @@ impl Session {
             no_touch: false,
             is_monitor: false,
             peer_is_replica: false,
+            feed_command: None,
             charged: 0,
         }
     }
 
     #[inline]
-    pub fn is_authenticated(&self, state: &ServerState) -> bool {
-        self.authenticated || state.config().requirepass.is_empty()
+    pub fn is_authenticated(&self) -> bool {
+        self.authenticated || self.user().is_open()
+    }
+
+    #[inline]
+    pub(super) fn user(&self) -> &User {
+        &self.login.user
+    }
+
+    pub(super) fn log_in(&mut self, login: Login) {
+        *self.client.username.lock() = login.user.name().clone();
+        self.login = login;
+        self.authenticated = true;
+    }
+
+    /// Goes back to the default user, as a new connection does.
+    pub(super) fn log_out(&mut self, state: &ServerState) {
+        self.log_in(state.users.default_login());
+        self.authenticated = self.user().is_open();
     }
 
     pub fn is_in_transaction(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use super::diagnostics::Diagnostics;
 use super::directive::Directive;
-use super::options::Config;
+use super::options::{Config, UserLine};
 use super::redis;
 use super::settings::Setting;
 use super::value::{OptionValue, SavePoint};
@@ -18,6 +18,7 @@ pub fn apply(directives: &[Directive], config: &mut Config, diagnostics: &mut Di
             }
             Some(setting) => assign(setting, directive, config, diagnostics),
             None if directive.name == "include" => Ok(()),
+            None if directive.name == "user" => add_user(directive, config),
             None if redis::is_known(directive, directives) => Ok(()),
             None => Err(format!(
                 "unknown option '{}'; mayhold --help lists them",
@@ -28,7 +29,19 @@ pub fn apply(directives: &[Directive], config: &mut Config, diagnostics: &mut Di
             diagnostics.error(&directive.origin, message);
         }
     }
-    redis::apply_default_user(directives, config);
+    if let Some(user) = directives.iter().find(|directive| directive.name == "user")
+        && !config.aclfile.is_empty()
+    {
+        diagnostics
+            .error(&user.origin, "'user' cannot be used with 'aclfile'; move it to that file");
+    }
+}
+
+fn add_user(directive: &Directive, config: &mut Config) -> Result<(), String> {
+    let (name, rules) = directive.values.split_first().ok_or("'user' needs a name")?;
+    let place = directive.origin.place.clone();
+    config.user_lines.push(UserLine { place, name: name.clone(), rules: rules.into() });
+    Ok(())
 }
 
 fn assign(

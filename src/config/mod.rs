@@ -21,7 +21,7 @@ pub use machine::{SpareCores, resident_memory, total_memory};
 pub use options::Config;
 pub use reader::lines;
 pub use redis::apply_module_argument;
-pub use rewrite::{UserChanges, rewrite};
+pub use rewrite::{UserChanges, replace_file, rewrite};
 pub use settings::{Mutability, SETTINGS, Setting, default_config};
 pub use sources::{is_redis_program, load, load_for_import};
 pub use tls::{PemFile, Tls, TlsError, TlsIdentity, tls_client_config, with_tls_advice};

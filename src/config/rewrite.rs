@@ -1,7 +1,7 @@
 //! `CONFIG REWRITE`: updates the configuration file to match the running configuration.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
@@ -10,7 +10,6 @@ use super::apply::apply;
 use super::directive::Directive;
 use super::options::Config;
 use super::reader::{Reader, lines};
-use super::redis::sets_default_password;
 use super::settings::{SETTINGS, Setting, default_config};
 
 /// The users whose lines are outdated, each with its new rules. One without rules gets no line.
@@ -20,7 +19,13 @@ pub type UserChanges = BTreeMap<String, Option<Vec<Vec<u8>>>>;
 /// written only if `CONFIG SET` changed it and no `*-file` option supplies it.
 ///
 /// Included files are never changed. New lines go to the end, where they override those files.
-pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
+///
+/// `compare_users` gets the options with the `user` lines that the file has.
+pub fn rewrite(
+    path: &Path,
+    config: &Config,
+    compare_users: impl FnOnce(&Config) -> io::Result<UserChanges>,
+) -> io::Result<()> {
     let path = &fs::canonicalize(path)?;
     let old_text = fs::read(path)?;
     let mut reader = Reader::default();
@@ -33,21 +38,26 @@ pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
     let outdated =
         Vec::from_iter(SETTINGS.iter().filter(|setting| is_outdated(setting, config, &on_disk)));
     let has_includes = directives.iter().any(|directive| directive.name == "include");
-    let is_replaced = |directive: &&Directive| {
-        let name = if sets_default_password(directive) { "requirepass" } else { &directive.name };
-        // A relative `include` starts at the `dir` before it.
-        outdated.iter().any(|setting| setting.name == name) && !(has_includes && name == "dir")
+    let users = match config.acl_path() {
+        Some(_) => UserChanges::new(),
+        None => compare_users(&Config { user_lines: on_disk.user_lines, ..config.clone() })?,
     };
     let mut replaced_lines = BTreeSet::new();
-    for directive in directives.iter().filter(is_replaced) {
-        // No later line overrides a user's password, so the next start would refuse the file.
-        if directive.origin.main_file_line.is_none() && sets_default_password(directive) {
-            let place = &directive.origin.place;
+    for Directive { origin, name, values, .. } in &directives {
+        let user = values.first().filter(|_| name == "user").and_then(|name| users.get(name));
+        // No later line can take a user away, or give the default user back to `requirepass`.
+        if user == Some(&None) && origin.main_file_line.is_none() {
+            let place = &origin.place;
             return Err(io::Error::other(format!(
-                "{place} has the old password; remove that line"
+                "{place} has an outdated user; remove that line"
             )));
         }
-        replaced_lines.extend(directive.origin.main_file_line);
+        // A relative `include` starts at the `dir` before it.
+        let is_outdated =
+            outdated.iter().any(|setting| setting.name == name) && !(has_includes && name == "dir");
+        if is_outdated || user.is_some() {
+            replaced_lines.extend(origin.main_file_line);
+        }
     }
     let kept = lines(&old_text).enumerate().filter(|(index, _)| !replaced_lines.contains(index));
     let mut text = Vec::from_iter(kept.flat_map(|(_, line)| [line, b"\n"].concat()));
@@ -57,7 +67,12 @@ pub fn rewrite(path: &Path, config: &Config) -> io::Result<()> {
         if has_includes && setting.name == "save" && !value.is_empty() {
             writeln!(text, "save \"\"")?;
         }
-        writeln!(text, "{} {}", setting.name, quote_if_needed(setting, &value))?;
+        writeln!(text, "{} {}", setting.name, quote_if_needed(&value, setting.is_list))?;
+    }
+    for (name, rules) in &users {
+        if let Some(rules) = rules {
+            writeln!(text, "{}", user_line(name, rules)?)?;
+        }
     }
     replace_file(path, &text)
 }
@@ -69,9 +84,20 @@ fn is_outdated(setting: &Setting, config: &Config, on_disk: &Config) -> bool {
         && (!setting.is_secret || (config.changed.contains(setting.name) && !is_read_from_file))
 }
 
-fn quote_if_needed(setting: &Setting, value: &str) -> String {
+fn user_line(name: &str, rules: &[Vec<u8>]) -> io::Result<String> {
+    let mut line = format!("user {}", quote_if_needed(name, false));
+    for rule in rules {
+        let rule = str::from_utf8(rule).map_err(|_| {
+            io::Error::other(format!("a pattern of user {name} is not UTF-8 text; use an aclfile"))
+        })?;
+        line += &format!(" {}", quote_if_needed(rule, false));
+    }
+    Ok(line)
+}
+
+fn quote_if_needed(value: &str, is_list: bool) -> String {
     let is_plain = |byte: u8| {
-        (byte.is_ascii_graphic() && !b"\"'\\".contains(&byte)) || (byte == b' ' && setting.is_list)
+        (byte.is_ascii_graphic() && !b"\"'\\".contains(&byte)) || (byte == b' ' && is_list)
     };
     if !value.is_empty() && value.bytes().all(is_plain) {
         value.into()
@@ -80,10 +106,13 @@ fn quote_if_needed(setting: &Setting, value: &str) -> String {
     }
 }
 
-/// Replaces the file atomically: a crash leaves either the old contents or the new.
-fn replace_file(path: &Path, text: &[u8]) -> io::Result<()> {
+/// Replaces the file atomically: a crash leaves either the old contents or the new. If it is a
+/// link, its target is replaced. If it is missing, only its owner may read the new one.
+pub fn replace_file(path: &Path, text: &[u8]) -> io::Result<()> {
+    let path = &fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let temporary = path.with_added_extension("tmp");
-    let permissions = fs::metadata(path)?.permissions();
+    let permissions =
+        fs::metadata(path).map_or(Permissions::from_mode(0o600), |old| old.permissions());
     let mut file = File::options()
         .write(true)
         .create(true)

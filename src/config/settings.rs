@@ -131,6 +131,7 @@ macro_rules! setting {
 }
 
 pub(super) const MAX_SECONDS: u64 = i32::MAX as u64;
+pub(super) const MAX_ACL_LOG_LENGTH: usize = 10_000;
 
 /// A percentage gives at least this much, so that even a small container can move a filter in
 /// chunks of 16 MiB.
@@ -208,9 +209,15 @@ pub static SETTINGS: &[Setting] = &[
     setting!("requirepass-file" in requirepass_file sets requirepass,
         "File to read requirepass from"),
     setting!("requirepass" = "", Mutable, requirepass,
-        "Password that clients must give with AUTH").secret(),
+        "Password of the default user, which clients give with AUTH").secret(),
+    setting!("aclfile" = "", Immutable, aclfile,
+        "File with a line for each user, which ACL LOAD and SIGHUP read again"),
+    setting!("acl-pubsub-default" = "resetchannels", Mutable, acl_pubsub_default,
+        "Channels of a new user: resetchannels for none, or allchannels"),
+    setting!("acllog-max-len" = "128", Mutable, acllog_max_len in 0..=MAX_ACL_LOG_LENGTH,
+        "Maximum number of entries in ACL LOG"),
     setting!("protected-mode" = "no", Mutable, protected_mode,
-        "Whether only loopback and the Unix socket may connect while there is no password"),
+        "Whether only loopback and the Unix socket may connect while the default user needs no password"),
     setting!("dir" = "./data", Immutable, dir,
         "Data directory"),
     setting!("dbfilename" = "dump.rdb", Immutable, dbfilename with parse_file_name,

@@ -122,8 +122,7 @@ fn accept_unix(
 }
 
 fn is_protected(server: &Server) -> bool {
-    let config = server.state.config();
-    config.protected_mode && config.requirepass.is_empty()
+    server.state.config().protected_mode && server.state.users.default_login().user.is_open()
 }
 
 fn deny(stream: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! The deferred operations that block. Each runs with no lock held, on a thread of its own.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,6 +48,19 @@ pub fn rewrite_config(server: &Server) -> Outcome {
         Ok(()) => Outcome::Ok,
         Err(error) => Outcome::Error(format!("ERR Rewriting config file: {error}")),
     }
+}
+
+pub fn load_users(server: &Server) -> Outcome {
+    match server.state.reload_users() {
+        Ok(()) => Outcome::Ok,
+        Err(error) => Outcome::Error(format!(
+            "ERR {error}. WARNING: ACL errors detected, no change to the previously active ACL rules was performed"
+        )),
+    }
+}
+
+pub fn save_users(server: &Server, path: &Path) -> Outcome {
+    outcome_of("saving the aclfile", server.state.save_users(path))
 }
 
 pub fn shut_down(server: &Server, save: FinalSave, force: bool) -> Outcome {

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::acl::LoadUsersError;
 use crate::config::TlsError;
 use crate::persist;
 
@@ -13,6 +14,8 @@ pub enum Error {
         "there is nothing to listen on: set port, tls-port or unixsocket, and do not leave bind empty"
     )]
     NoListener,
+    #[error("cannot load the users: {0}")]
+    Users(#[from] LoadUsersError),
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]

@@ -14,6 +14,7 @@ use tracing::warn;
 
 use super::error::Error;
 use crate::config::{ClientAuth, Config, Tls};
+use crate::state::Users;
 
 /// The kernel caps this at `net.core.somaxconn`.
 const BACKLOG: i32 = 4_096;
@@ -133,13 +134,15 @@ fn bind_path(path: &str, mode: u32) -> io::Result<Listener> {
     Ok(Listener::Unix(UnixListener::from_std(socket.into())?, file))
 }
 
-pub fn warn_if_exposed(listeners: &[Listener], config: &Config) {
+pub fn warn_if_exposed(listeners: &[Listener], config: &Config, users: &Users) {
     let is_open = |listener: &&Listener| match listener {
         Listener::Tcp(_, _, Service::Metrics) | Listener::Unix(..) => false,
         Listener::Tcp(_, _, Service::Tls(_)) if config.tls_auth_clients == ClientAuth::Yes => false,
         Listener::Tcp(_, address, _) => !address.ip().is_loopback(),
     };
-    if config.requirepass.is_empty()
+    let default = users.default_login().user;
+    if default.is_open()
+        && default.is_unrestricted()
         && !config.protected_mode
         && let Some(listener) = listeners.iter().find(is_open)
     {

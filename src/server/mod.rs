@@ -39,8 +39,8 @@ pub use {connection::Connection, jobs::JOBS};
 use crate::config::{Config, LogLevel, Tls};
 use crate::keyspace::Clock;
 use crate::persist::{Directory, FinalSave, Store};
-use crate::replication;
-use crate::state::{ClientState, ClientType, ServerState, VERSION};
+use crate::state::{ClientState, ClientType, ServerState, Users, VERSION};
+use crate::{command, replication};
 use handle::PrimaryCheck;
 use supervision::Supervision;
 use workers::Workers;
@@ -59,6 +59,7 @@ pub fn run(
 ) -> Result<(), Error> {
     let runtime = Builder::new_current_thread().enable_all().thread_name("mayhold-disk").build()?;
     let _context = runtime.enter();
+    let users = Users::load(&config, command::catalog())?;
     let tls = Tls::load(&config)?;
     let listeners = listen::bind(&config, &tls)?;
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
@@ -68,7 +69,7 @@ pub fn run(
     let _hangup = signal(SignalKind::hangup())?;
     let store = Store::new(Directory::open(&config.dir)?, Clock::System, config.databases);
     listen::fit_descriptor_limit(&mut config);
-    listen::warn_if_exposed(&listeners, &config);
+    listen::warn_if_exposed(&listeners, &config, &users);
     let supervision = Supervision::start(&config);
 
     let workers = Workers::start(config.io_threads)?;
@@ -78,7 +79,8 @@ pub fn run(
     let check_primary: PrimaryCheck = Box::new(move |state, primary| {
         replication::check_primary(state, link_tls.as_ref(), primary)
     });
-    let server = Server::new(ServerState::new(config, store, set_log_level), check_primary, stop);
+    let server =
+        Server::new(ServerState::new(config, store, users, set_log_level), check_primary, stop);
     let outcome = runtime.block_on(async {
         let state = server.state.clone();
         let mut loading = spawn_blocking(move || state.load());

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use super::push::{PushMessage, PushQueue};
+use crate::acl::DEFAULT_USER;
 use crate::config::Db;
 use crate::keyspace::Clock;
 use crate::resp::Protocol;
@@ -154,6 +155,7 @@ pub struct Client {
     clock: Clock,
     pub activity: Mutex<Activity>,
     pub labels: Mutex<Labels>,
+    pub username: Mutex<Arc<str>>,
     pub push_queue: PushQueue,
     /// `CLIENT NO-EVICT`: at `maxmemory-clients`, all other clients are closed before this one.
     pub no_evict: AtomicBool,
@@ -178,6 +180,7 @@ impl Client {
             clock,
             activity: Mutex::new(Activity { idle_since, ..Activity::default() }),
             labels: Mutex::default(),
+            username: Mutex::new(DEFAULT_USER.into()),
             push_queue: PushQueue::default(),
             no_evict: false.into(),
             memory: 0.into(),

@@ -110,6 +110,12 @@ impl Clients {
         self.evicted.store(0, Relaxed);
     }
 
+    /// Makes idle connections notice that their user has changed.
+    pub fn wake_by_user(&self, is_changed: impl Fn(&[u8]) -> bool) {
+        let is_affected = |client: &&Arc<Client>| is_changed(client.username.lock().as_bytes());
+        self.list().iter().filter(is_affected).for_each(|client| client.wake());
+    }
+
     pub fn close_idle(&self, timeout: Duration) {
         let is_idle = |client: &&Arc<Client>| {
             client.client_type() == ClientType::Normal && client.idle() > timeout

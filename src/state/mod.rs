@@ -1,7 +1,8 @@
-//! What all connections share: the clients, channels, statistics, cached scripts and the role.
+//! What all connections share: the clients, users, channels, statistics, cached scripts and the role.
 //!
 //! Nothing here knows the command table or an error reply. [`ServerState`] holds all of it.
 
+mod acl_log;
 mod channels;
 mod client;
 mod clients;
@@ -18,6 +19,7 @@ mod slow_log;
 mod stats;
 mod users;
 
+pub use acl_log::{AclEvent, AclLogEntry, DenialReason};
 pub use channels::Subscriptions;
 pub use client::{
     Activity, Client, ClientAddress, ClientState, ClientType, Labels, Peer, PendingBytes, Traffic,
@@ -33,3 +35,4 @@ pub use scripts::{Digest, Retention, Script, ScriptCache};
 pub use server::{REDIS_VERSION, ServerState, VERSION};
 pub use slow_log::SlowLog;
 pub use stats::{CommandStats, LATENCY_BOUNDS};
+pub use users::{Login, Users};

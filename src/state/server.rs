@@ -1,6 +1,7 @@
 //! The state that all connections share.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -9,6 +10,7 @@ use std::time::Instant;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tracing::warn;
 
+use super::acl_log::AclLog;
 use super::channels::Channels;
 use super::clients::Clients;
 use super::id::random_id;
@@ -20,6 +22,7 @@ use super::scripts::ScriptCache;
 use super::shortages::Shortages;
 use super::slow_log::SlowLog;
 use super::stats::Stats;
+use super::users::{ReloadUsersError, Users};
 use crate::config::{self, Config, LogLevel, Primary, total_memory};
 use crate::import::{FilterDefaults, import_at_first_start};
 use crate::keyspace::{Clock, LockMode, ShardGuard, ShardSet, WriteEffects};
@@ -36,6 +39,8 @@ const EXTRA_LONG_WORK_PERMITS: usize = 3;
 pub struct ServerState {
     pub store: Store,
     pub clients: Clients,
+    pub users: Users,
+    pub acl_log: AclLog,
     /// Sampled by a background job, because `INFO` runs under locks and must not read files.
     pub resident_memory: AtomicU64,
     pub role: Role,
@@ -55,7 +60,7 @@ pub struct ServerState {
     /// For other long work, which takes a thread of its own.
     pub long_work_permits: Permits,
     config: RwLock<Config>,
-    /// Held during `CONFIG REWRITE`, so that two never write the file at once.
+    /// Held during `CONFIG REWRITE` and `ACL SAVE`, so that two never write a file at once.
     rewriting: Mutex<()>,
     // Copies of `proto-max-bulk-len` and `client-query-buffer-limit`. Every request reads them, and
     // taking the lock of `config` would write to a cache line that all threads share.
@@ -68,6 +73,7 @@ impl ServerState {
     pub fn new(
         config: Config,
         store: Store,
+        users: Users,
         set_log_level: impl Fn(LogLevel) + Send + Sync + 'static,
     ) -> Self {
         store.keyspace.set_replica(config.replicaof.is_some());
@@ -88,6 +94,8 @@ impl ServerState {
             long_work_permits: Permits::new(config.io_threads + EXTRA_LONG_WORK_PERMITS),
             rewriting: Mutex::default(),
             store,
+            users,
+            acl_log: AclLog::default(),
             clients: Clients::new(budget, clock),
             resident_memory: 0.into(),
             started: Instant::now(),
@@ -174,7 +182,24 @@ impl ServerState {
     pub fn rewrite_config(&self) -> io::Result<()> {
         let _only_rewriter = self.rewriting.lock();
         let config = self.config().clone();
-        config::rewrite(config.file.as_ref().ok_or(io::ErrorKind::NotFound)?, &config)
+        let path = config.file.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        config::rewrite(path, &config, |on_disk| {
+            self.users.differences(on_disk).map_err(io::Error::other)
+        })
+    }
+
+    /// Replaces all users with those of the ACL file. If that fails, none changes.
+    pub fn reload_users(&self) -> Result<(), ReloadUsersError> {
+        let config = self.config().clone();
+        self.users.reload(&config)?;
+        self.clients.wake_by_user(|_| true);
+        Ok(())
+    }
+
+    pub fn save_users(&self, path: &Path) -> io::Result<()> {
+        let _only_rewriter = self.rewriting.lock();
+        let lines = self.users.list().into_iter().map(|user| [user.line(), "\n".into()]);
+        config::replace_file(path, &Vec::from_iter(lines.flatten()).concat())
     }
 
     /// Applies `change` to the options. If it fails, no option changes.
@@ -186,6 +211,9 @@ impl ServerState {
         let mut changed = config.clone();
         let result = change(&mut changed)?;
         self.apply(&changed);
+        if changed.requirepass != config.requirepass {
+            self.users.set_requirepass(&changed.requirepass);
+        }
         *config = changed;
         Ok(result)
     }
@@ -205,6 +233,7 @@ impl ServerState {
         self.store.configure(config);
         self.role.configure(config);
         self.slow_log.configure(config);
+        self.acl_log.set_max_length(config.acllog_max_len);
         self.clients.set_memory_limit(config.maxmemory_clients.limit() as usize);
         self.argument_limit.store(config.proto_max_bulk_len.0 as usize, Relaxed);
         self.input_limit.store(config.client_query_buffer_limit.0 as usize, Relaxed);

@@ -88,7 +88,7 @@ impl TestClient {
     /// Whether the server has closed the connection.
     pub fn is_closed(&mut self) -> bool {
         self.send(&[]);
-        self.connection.is_none()
+        self.connection.is_none() || self.pipe.lock().is_shut_down
     }
 }
 
@@ -98,6 +98,7 @@ struct Pipe {
     output: Vec<u8>,
     /// A connection reads only when it has nothing left to run, so this means that it is done.
     is_waiting_for_input: bool,
+    is_shut_down: bool,
 }
 
 /// The server's end of a pipe.
@@ -138,6 +139,7 @@ impl AsyncWrite for MemoryStream {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.lock().is_shut_down = true;
         Poll::Ready(Ok(()))
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use redis::{Cmd, FromRedisValue};
 
 use super::client::{RUNTIME, TestClient};
+use crate::command::catalog;
 use crate::config::{self, Db};
 use crate::filter::bloom::{FilterRecord, SubFilterId};
 use crate::filter::cuckoo::CuckooRecord;
@@ -16,7 +17,7 @@ use crate::keyspace::{
 use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Directory, Disk, Store};
 use crate::server::{Connection, JOBS, Server};
-use crate::state::{ClientAddress, Peer, ServerState};
+use crate::state::{ClientAddress, Peer, ServerState, Users};
 use crate::value::{ValueMetadata, ValueRecord};
 
 /// Each key's parameters, deadline, counts and hashes of its contents.
@@ -100,8 +101,12 @@ impl TestServer {
         let clock = Clock::manual();
         let store = Store::new(disk, clock.clone(), config.databases);
         let (stop, _) = tokio::sync::mpsc::unbounded_channel();
-        let server =
-            Server::new(ServerState::new(config, store, |_| {}), Box::new(|_, _| None), stop);
+        let users = Users::load(&config, catalog()).unwrap();
+        let server = Server::new(
+            ServerState::new(config, store, users, |_| {}),
+            Box::new(|_, _| None),
+            stop,
+        );
         Self { state: server.state.clone(), disk: SimulatedDisk::default(), clock, server }
     }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::connection::ONLY_USER;
 use super::prelude::*;
 use crate::command::Session;
-use crate::state::{Client, ClientAddress, ClientState, ClientType, Labels, Peer};
+use crate::command::client_info::client_info_line;
+use crate::state::{Client, ClientState, ClientType, Labels};
 
 pub fn id(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     replies.integer(context.session.client.id);
@@ -79,6 +79,7 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
     let mut local = None;
     let mut min_age = 0;
     let mut types = None;
+    let mut username = None;
     let mut skip_me = true;
     while let Some(option) = args.pop_front() {
         let value = args.pop_front().ok_or(errors::SYNTAX)?;
@@ -89,7 +90,7 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
                         as u64)
             }
             ("TYPE", _) => types = Some(parse_client_types(value)?),
-            ("USER", _) if value == ONLY_USER => {}
+            ("USER", _) if context.state.users.get(value).is_some() => username = Some(value),
             ("USER", _) => return Err(Error::about("No such user", value)),
             ("ADDR", _) => remote = Some(value),
             ("LADDR", _) => local = Some(value),
@@ -104,15 +105,16 @@ pub fn kill(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Rep
     clients.retain(|client| {
         types.is_none_or(|types| types.contains(&client.client_type()))
             && id.is_none_or(|id| id == client.id)
+            && username.is_none_or(|name| name == client.username.lock().as_bytes())
             && remote.is_none_or(|remote| client.peer.remote.matches_text(remote))
             && local.is_none_or(|local| client.peer.local.matches_text(local))
             && client.connected.elapsed().as_secs() >= min_age
             && !(skip_me && client.id == context.session.client.id)
     });
     clients.iter().for_each(|client| close(context.session, client));
-    // `TYPE MASTER` closes the link to the primary, unless an id or address narrows the filter.
-    let targets_primary_link =
-        types.is_some_and(<[_]>::is_empty) && (id, remote, local) == (None, None, None);
+    // `TYPE MASTER` closes the link to the primary, unless an id, user or address narrows the filter.
+    let targets_primary_link = types.is_some_and(<[_]>::is_empty)
+        && (id, username, remote, local) == (None, None, None, None);
     replies.integer(
         clients.len() + usize::from(targets_primary_link && context.state.role.break_link(false)),
     );
@@ -195,49 +197,6 @@ fn parse_client_types(name: &[u8]) -> Result<&'static [ClientType]> {
         "MASTER" => Ok(&[]),
         _ => Err(Error::about("Unknown client type", name)),
     }
-}
-
-/// Formats one line of `CLIENT LIST`. The constant fields describe structures that only Redis has.
-/// They are included because client libraries require them.
-fn client_info_line(client: &Client) -> String {
-    let Peer { remote, local, descriptor } = &client.peer;
-    let idle = client.idle().as_secs();
-    let activity = client.activity.lock().clone();
-    let Labels { name, library, library_version } = &*client.labels.lock();
-    let flags = [
-        (activity.client_type == ClientType::Monitor, 'O'),
-        (activity.client_type == ClientType::Replica, 'S'),
-        (activity.client_type == ClientType::Subscriber, 'P'),
-        (activity.queued.is_some(), 'x'),
-        (activity.client_type == ClientType::Blocked, 'b'),
-        (matches!(local, ClientAddress::Unix(_)), 'U'),
-        (client.no_evict.load(Relaxed), 'e'),
-        (activity.no_touch, 'T'),
-    ];
-    let flags: String =
-        flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
-    format!(
-        "id={} addr={remote} laddr={local} fd={descriptor} name={name} age={} idle={idle} flags={} db={} sub={} psub=0 ssub=0 \
-         multi={} watch={} qbuf={} qbuf-free=0 argv-mem=0 obl=0 oll=0 omem={} tot-mem={} events=r cmd={} user=default \
-         redir=-1 resp={} lib-name={library} lib-ver={library_version} tot-net-in={} tot-net-out={} tot-cmds={} \
-         io-thread={}\n",
-        client.id,
-        client.connected.elapsed().as_secs(),
-        if flags.is_empty() { "N" } else { &flags },
-        activity.db,
-        activity.subscriptions,
-        activity.queued.map_or(-1, |queued| queued as i64),
-        activity.watched,
-        activity.pending_bytes.input,
-        activity.pending_bytes.replies,
-        client.memory(),
-        activity.last_command.unwrap_or("NULL"),
-        activity.protocol as u8,
-        activity.traffic.bytes_in,
-        activity.traffic.bytes_out,
-        activity.traffic.commands,
-        client.io_thread.load(Relaxed),
-    )
 }
 
 /// A client that closes itself still gets its reply.

@@ -98,6 +98,7 @@ pub fn rewrite(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies
 pub fn reset_stats(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     context.session.publish_activity(None);
     context.state.clients.reset_totals();
+    context.state.acl_log.reset_totals();
     context.state.stats.reset(context.guard.stats().expired_keys);
     context.state.store.keyspace.budget().reset_peak();
     replies.ok();

@@ -2,15 +2,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use subtle::ConstantTimeEq;
-
 use super::client;
 use super::prelude::*;
+use crate::acl::DEFAULT_USER;
+use crate::command::rights::log_denial;
 use crate::config::Db;
 use crate::resp::Protocol;
-use crate::state::{REDIS_VERSION, ServerState};
+use crate::state::{DenialReason, REDIS_VERSION, ServerState};
 
-pub(super) const ONLY_USER: &[u8] = b"default";
 /// RedisBloom 8.8.0, in the format in which Redis reports a module's version.
 pub(super) const MODULE_VERSION: u32 = 80_800;
 
@@ -55,19 +54,20 @@ pub fn reset(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) 
     session.client.no_evict.store(false, Relaxed);
     session.protocol = Protocol::Resp2;
     replies.protocol = Protocol::Resp2;
-    session.authenticated = context.state.config().requirepass.is_empty();
+    session.log_out(context.state);
     replies.status("RESET");
     Ok(())
 }
 
 pub fn auth(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     match args.len() {
-        1 if context.state.config().requirepass.is_empty() => return Err(errors::NO_PASSWORD_SET),
-        1 => check_password(context.state, ONLY_USER, &args[0])?,
-        2 => check_password(context.state, &args[0], &args[1])?,
+        1 if context.state.users.default_login().user.accepts_any_password() => {
+            return Err(errors::NO_PASSWORD_SET);
+        }
+        1 => log_in(context, "AUTH", DEFAULT_USER.as_bytes(), &args[0])?,
+        2 => log_in(context, "AUTH", &args[0], &args[1])?,
         _ => return Err(errors::SYNTAX),
     }
-    context.session.authenticated = true;
     replies.ok();
     Ok(())
 }
@@ -92,10 +92,9 @@ pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Re
         }
     }
     if let Some((user, password)) = credentials {
-        check_password(context.state, user, password)?;
-        context.session.authenticated = true;
+        log_in(context, "HELLO", user, password)?;
     }
-    if !context.session.is_authenticated(context.state) {
+    if !context.session.is_authenticated() {
         return Err(errors::HELLO_NO_AUTH);
     }
     if let Some(name) = name {
@@ -134,19 +133,13 @@ pub(super) fn database(state: &ServerState, index: &[u8]) -> Result<Db> {
         .ok_or(errors::DB_OUT_OF_RANGE)
 }
 
-fn check_password(state: &ServerState, user: &[u8], given: &[u8]) -> Result {
-    let config = state.config();
-    let expected = config.requirepass.as_bytes();
-    // The comparison's time depends only on the length of `given`, so it reveals nothing about the
-    // password.
-    let same_length = given.len().ct_eq(&expected.len());
-    let same = given
-        .iter()
-        .zip(expected.iter().cycle())
-        .fold(same_length, |same, (left, right)| same & left.ct_eq(right));
-    if user == ONLY_USER && (expected.is_empty() || same.into()) {
-        Ok(())
-    } else {
-        Err(errors::WRONG_PASSWORD)
-    }
+/// After a wrong password, the connection keeps the user that it had.
+fn log_in(context: &mut Context<'_, '_>, command: &str, name: &[u8], password: &[u8]) -> Result {
+    let Context { state, session, caller, .. } = context;
+    let login = state.users.log_in(name, password).ok_or_else(|| {
+        log_denial(state, session, *caller, DenialReason::Auth, command.as_bytes(), name);
+        errors::WRONG_PASSWORD
+    })?;
+    session.log_in(login);
+    Ok(())
 }

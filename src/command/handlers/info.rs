@@ -10,7 +10,8 @@ use nix::sys::time::TimeVal;
 use super::connection::MODULE_VERSION;
 use super::prelude::*;
 use crate::state::{
-    ClientTotals, ClientType, LinkStatus, PrimaryLink, REDIS_VERSION, RedisLink, Replica, VERSION,
+    ClientTotals, ClientType, DenialReason, LinkStatus, PrimaryLink, REDIS_VERSION, RedisLink,
+    Replica, VERSION,
 };
 
 type SectionWriter = fn(&Context<'_, '_>, &mut Fields);
@@ -181,6 +182,9 @@ fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
         .add("keyspace_misses", traffic.keyspace_misses)
         .add("pubsub_channels", context.state.channels.count())
         .add("total_error_replies", stats.report().errors.values().sum::<u64>());
+    for (name, reason) in ["auth", "cmd", "key", "channel"].into_iter().zip(DenialReason::ALL) {
+        fields.add(&format!("acl_access_denied_{name}"), context.state.acl_log.total(reason));
+    }
 }
 
 fn replication(context: &Context<'_, '_>, fields: &mut Fields) {

@@ -1,6 +1,7 @@
 //! Commands on keys and databases.
 
 use super::prelude::*;
+use crate::acl::KeyAccess;
 use crate::command::context::Caller;
 use crate::config::Db;
 use crate::glob::Glob;
@@ -60,7 +61,8 @@ pub fn rename_nx(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Re
 pub fn keys(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let pattern = Glob::new(&args[0])?;
     let write_locked_keys = |context: &Context<'_, '_>, replies: &mut Replies| {
-        let matching = context.reader().keys().filter(|key| pattern.matches(key));
+        let matching =
+            context.reader().keys().filter(|key| pattern.matches(key) && is_visible(context, key));
         matching.inspect(|key| replies.bulk(key)).count()
     };
     let is_long = context.reader().key_count() > MAX_QUICK_KEYS;
@@ -126,7 +128,10 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
                 let has_type = |name: &[u8]| {
                     name.eq_ignore_ascii_case(entry.value.read().value_type().name().as_bytes())
                 };
-                if type_name.is_none_or(has_type) && pattern.matches(key) {
+                if type_name.is_none_or(has_type)
+                    && pattern.matches(key)
+                    && is_visible(context, key)
+                {
                     replies.bulk(key);
                     found += 1;
                 }
@@ -147,7 +152,19 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
 }
 
 pub fn random_key(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    match context.reader().random_key() {
+    let sees_all = context.session.user().may_access_all_keys(KeyAccess::METADATA);
+    if !sees_all && context.reader().key_count() > MAX_QUICK_KEYS {
+        context.admit_long_work()?;
+        context.begin_long_work();
+    }
+    let key = if sees_all {
+        context.reader().random_key()
+    } else {
+        let mut visible = context.reader().keys().filter(|key| is_visible(context, key));
+        let count = visible.clone().count();
+        visible.nth(fastrand::usize(..count.max(1)))
+    };
+    match key {
         Some(key) => replies.bulk(key),
         None => replies.null(),
     }
@@ -183,6 +200,11 @@ pub fn memory_usage(
         None => replies.null(),
     }
     Ok(())
+}
+
+/// Unlike in Redis, a user is not told the names of keys that none of its patterns match.
+fn is_visible(context: &Context<'_, '_>, key: &[u8]) -> bool {
+    context.session.user().may_access_key(key, KeyAccess::METADATA)
 }
 
 /// `ASYNC` and `SYNC` behave alike: memory is always freed after the shards are unlocked, and

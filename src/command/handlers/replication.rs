@@ -156,6 +156,7 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         replies.status(&format!("FULL {replication_id}"));
     }
     context.session.peer_is_replica = true;
+    context.session.feed_command = context.session.last_command;
     context.defer(Deferred::FeedReplica(backlog_reader), replies);
     Ok(())
 }

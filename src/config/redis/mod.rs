@@ -4,13 +4,11 @@
 mod modules;
 mod names;
 mod unsupported;
-mod users;
 mod values;
 
 use indexmap::IndexSet;
 
 pub use modules::{apply_module_argument, apply_module_arguments};
-pub use users::{apply_default_user, sets_default_password};
 pub use values::substitute;
 
 use super::diagnostics::Diagnostics;
@@ -23,7 +21,7 @@ use unsupported::Consequence;
 pub fn is_known(directive: &Directive, all: &[Directive]) -> bool {
     let name = directive.name.as_str();
     names::contains(name)
-        || ["loadmodule", "rename-command", "sentinel", "user"].contains(&name)
+        || ["loadmodule", "rename-command", "sentinel"].contains(&name)
         || modules::is_module_option(name, all)
 }
 
@@ -44,10 +42,6 @@ pub fn review(
         let is_overridden = foreign[index + 1..].iter().any(|later| later.name == directive.name);
         let consequence = match directive.name.as_str() {
             "loadmodule" => continue,
-            "user" => match users::check(directive, config) {
-                Ok(()) => continue,
-                Err(reason) => Consequence::Refuse(reason),
-            },
             "rename-command" => Consequence::Refuse(unsupported::RENAME_COMMAND),
             "sentinel" => Consequence::Refuse(unsupported::SENTINEL),
             name => match directive.value(names::takes_list(name)) {

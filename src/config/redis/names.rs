@@ -3,8 +3,8 @@
 
 /// Separated by spaces, and with "replica" where an alias has "slave".
 const NAMES: &[&str] = &[
-    // Users, and limits on commands.
-    "acl-pubsub-default aclfile acllog-max-len enable-module-command enable-protected-configs \
+    // Limits on commands.
+    "enable-module-command enable-protected-configs \
      lua-enable-deprecated-api lua-enable-insecure-api sanitize-dump-payload",
     // Cluster mode.
     "availability-zone cluster-allow-pubsubshard-when-down cluster-allow-reads-when-down \

@@ -3,7 +3,7 @@
 use crate::config::options::Config;
 use crate::config::value::ClientAuth;
 
-pub const RENAME_COMMAND: &str = "commands cannot be renamed or turned off, so every client could run this one. Remove the line if that is safe";
+pub const RENAME_COMMAND: &str = "commands cannot be renamed or turned off, so every client could run this one. Remove the line, and deny the command in a `user` line";
 pub const SENTINEL: &str = "mayhold is not a Sentinel. Run redis-sentinel, which can watch it";
 
 /// What follows from leaving an option out.
@@ -22,9 +22,6 @@ pub fn judge(name: &str, value: &str, config: &Config) -> Consequence {
     let has = |word: &str| value.split_whitespace().any(|given| given.eq_ignore_ascii_case(word));
     match name {
         _ if value.is_empty() => Harmless,
-        "aclfile" => Refuse(
-            "there are no users, so its passwords and rights would not be checked. Remove it, and set requirepass",
-        ),
         "cluster-enabled" if !is("no") => Refuse(
             "there is no cluster mode, so this server would deny the members that other shards hold. Join the shards with `mayhold copy`",
         ),

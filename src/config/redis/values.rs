@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use crate::config::diagnostics::Diagnostics;
 use crate::config::directive::Directive;
 use crate::config::options::Config;
-use crate::config::settings::{MAX_SECONDS, Setting};
+use crate::config::settings::{MAX_ACL_LOG_LENGTH, MAX_SECONDS, Setting};
 use crate::config::value::{ByteSize, OptionValue};
 
 const EVICTION_POLICIES: [&str; 9] = [
@@ -21,7 +21,8 @@ const EVICTION_POLICIES: [&str; 9] = [
 ];
 
 /// Options for which Redis accepts larger values, with the largest value here.
-const MAXIMA: [(&str, u64); 6] = [
+const MAXIMA: [(&str, u64); 7] = [
+    ("acllog-max-len", MAX_ACL_LOG_LENGTH as u64),
     ("busy-reply-threshold", MAX_SECONDS),
     ("client-query-buffer-limit", 2 << 30),
     ("lua-time-limit", MAX_SECONDS),

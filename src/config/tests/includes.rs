@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 
 use super::config_get;
-use crate::config::{Config, Setting, load, rewrite};
+use crate::config::{Config, Setting, UserChanges, load, rewrite};
 
 /// A directory with `main.conf`. In texts and errors, `DIR` stands for its path.
 struct Files(TempDir);
@@ -39,7 +39,7 @@ impl Files {
             (Setting::find(name).unwrap().set)(&mut config, value).unwrap();
             config.changed.insert(name);
         }
-        rewrite(&self.path("main.conf"), &config)
+        rewrite(&self.path("main.conf"), &config, |_| Ok(UserChanges::new()))
     }
 }
 
@@ -99,17 +99,4 @@ fn a_rewrite_overrides_included_files_and_leaves_them_alone() {
     assert!(!text.contains("maxclients") && !text.contains("sesame"), "{text}");
     files.set_and_rewrite(&[]).unwrap();
     assert_eq!(fs::read_to_string(files.path("main.conf")).unwrap(), text);
-}
-
-#[test]
-fn a_rewrite_leaves_no_old_password_in_the_default_users_line() {
-    let user = "user default on >old ~* &* +@all\n";
-    let files = Files::new(&[("main.conf", user)]);
-    files.set_and_rewrite(&[("requirepass", "new")]).unwrap();
-    assert_eq!(fs::read_to_string(files.path("main.conf")).unwrap(), "requirepass new\n");
-
-    let files = Files::new(&[("main.conf", "include DIR/a.conf"), ("a.conf", user)]);
-    let error = files.set_and_rewrite(&[("requirepass", "new")]).unwrap_err().to_string();
-    assert!(error.ends_with("a.conf, line 1 has the old password; remove that line"), "{error}");
-    assert_eq!(files.load().unwrap().requirepass, "old");
 }

@@ -126,7 +126,7 @@ fn a_comment_in_another_encoding_is_skipped_and_survives_a_rewrite() {
     std::fs::write(&path, b"\xef\xbb\xbf# caf\xe9\r\n\"TIMEOUT\" 1\r\nport 2").unwrap();
     let (mut config, _) = load(&[path.display().to_string()], []).unwrap();
     config.timeout += 4;
-    rewrite(&path, &config).unwrap();
+    rewrite(&path, &config, |_| Ok(super::UserChanges::new())).unwrap();
     assert_eq!(std::fs::read(&path).unwrap(), b"# caf\xe9\nport 2\ntimeout 5\n");
 }
 

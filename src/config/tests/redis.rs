@@ -34,7 +34,6 @@ fn a_misspelt_option_or_a_stray_word_is_still_an_error() {
 fn an_option_that_guards_something_stops_the_start_unless_its_value_is_harmless() {
     let tls = "tls-port 1\ntls-replication yes\ntls-cert-file own.crt";
     for (context, name, harmful, harmless) in [
-        ("", "aclfile", "users.acl", "\"\""),
         ("", "cluster-enabled", "yes", "NO"),
         ("unixsocket s", "unixsocketgroup", "web", "\"\""),
         ("appendonly no\nsave \"\"", "shutdown-on-sigterm", "save now", "default"),
@@ -142,50 +141,6 @@ fn other_modules_are_named_and_their_options_are_passed_over() {
     assert!(warnings[1].ends_with("unknown: rejson.so, other.so"), "{warnings:?}");
     for line in ["bf.error-rate 0.1", "ts-port 1"] {
         assert!(refused(line).contains("unknown option"));
-    }
-}
-
-/// The SHA-256 of "sesame".
-const HASH: &str = "d0c04f4b1951e4aeaaec8223ed2039e542f3aae805a6fa7f6d794e5afff5d272";
-
-#[test]
-fn a_default_user_with_all_rights_is_accepted() {
-    for (file, password) in [
-        ("user default on nopass ~* &* +@all\nuser old off >x", ""),
-        ("requirepass sesame\nuser default on nopass ~* +@all", "sesame"),
-        ("user default allcommands allkeys resetchannels allchannels ON >Sesame", "Sesame"),
-        (
-            &format!(
-                "user default on sanitize-payload #{HASH} ~* &* alldbs +@all\nrequirepass sesame"
-            ),
-            "sesame",
-        ),
-    ] {
-        let (config, warnings) = accepted(file);
-        assert_eq!((config.requirepass.as_str(), warnings), (password, vec![]));
-    }
-}
-
-#[test]
-fn any_other_user_stops_the_start() {
-    for (file, reason) in [
-        ("user reader on >sesame ~* +@read", "only the default user"),
-        ("user default off", "always on"),
-        ("user default on ~* +@all", "always on"),
-        ("user default on >sesame ~* +@all -flushall", "every command"),
-        ("user default on >sesame ~app:* +@all", "every key"),
-        ("user default on >sesame ~* resetchannels +@all", "channel"),
-        ("user default on >sesame >other ~* +@all", "only one password"),
-        ("user default on >sesame ~* +@all\nrequirepass other", "not that of requirepass"),
-        (&format!("user default on #{HASH} ~* +@all"), "not that of requirepass"),
-        (&format!("user default on #{HASH} ~* +@all\nrequirepass x"), "not that of requirepass"),
-    ] {
-        let error = refused(file);
-        assert!(error.starts_with("FILE, line 1: cannot honour 'user'"), "{error}");
-        assert!(
-            error.contains(reason) && !error.contains("sesame") && !error.contains(HASH),
-            "{error}"
-        );
     }
 }
 

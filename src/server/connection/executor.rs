@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::buffers::ConnectionBuffers;
-use crate::command::{Deferred, DeferredCall, HeldUp, Session, execute};
+use crate::command::{Deferred, DeferredCall, HeldUp, Session, execute, refresh_user};
 use crate::persist::BacklogReader;
 use crate::resp::{Limits, OutputLimiter, ProtocolError};
 use crate::server::blocking::{self, Outcome};
@@ -111,6 +111,12 @@ impl Executor {
         buffers
     }
 
+    /// Applies any change of the client's user, which may close the connection.
+    #[inline]
+    pub fn refresh_user(&mut self) {
+        refresh_user(&self.server.state, &mut self.session);
+    }
+
     pub fn set_charge(&mut self, buffer_bytes: usize) {
         self.session.set_charge(buffer_bytes, &self.server.state);
     }
@@ -127,7 +133,7 @@ impl Executor {
     /// How many unsent reply bytes stop this client's commands from running.
     pub fn pause_at(&self) -> usize {
         let state = &self.server.state;
-        let limit = if self.session.is_authenticated(state) {
+        let limit = if self.session.is_authenticated() {
             PAUSE_AT_BYTES
         } else {
             UNAUTHENTICATED_PAUSE_AT_BYTES
@@ -166,7 +172,7 @@ impl Executor {
         if *executed == 0 && protocol_error.is_none() {
             let limits = Limits {
                 max_bulk_len: state.argument_limit(),
-                authenticated: self.session.is_authenticated(state),
+                authenticated: self.session.is_authenticated(),
             };
             has_more = decoder
                 .decode(input.as_mut_slice(), limits)
@@ -247,6 +253,10 @@ impl Executor {
             Deferred::Reload => blocking::run(server, blocking::reload).await,
             Deferred::ReconcileStore => blocking::run(server, blocking::reconcile_store).await,
             Deferred::RewriteConfig => blocking::run(server, blocking::rewrite_config).await,
+            Deferred::LoadUsers => blocking::run(server, blocking::load_users).await,
+            Deferred::SaveUsers(path) => {
+                blocking::run(server, move |server| blocking::save_users(server, &path)).await
+            }
             Deferred::Shutdown { save, force } => {
                 blocking::run(server, move |server| blocking::shut_down(server, save, force)).await
             }

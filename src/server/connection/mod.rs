@@ -113,17 +113,24 @@ impl Connection {
                 NextStep::Feed(backlog_reader) => {
                     drop(buffers);
                     self.executor.set_charge(0);
-                    let Server { hub, state, .. } = &*self.executor.server;
-                    Box::pin(hub.feed(
-                        state,
-                        &self.executor.session.client,
-                        backlog_reader,
-                        stream,
-                    ))
-                    .await;
+                    Box::pin(self.feed(backlog_reader, stream)).await;
                     return Err(io::Error::other("its link has ended"));
                 }
             }
+        }
+    }
+
+    /// Serves a replica's link until it breaks, or its user loses the right to it.
+    async fn feed(&mut self, backlog_reader: Option<BacklogReader>, stream: &mut impl Stream) {
+        let (server, client) = (self.executor.server.clone(), self.client());
+        let revoked = poll_fn(|_| {
+            self.executor.refresh_user();
+            if self.executor.session.close_after_replies { Poll::Ready(()) } else { Poll::Pending }
+        });
+        tokio::select! {
+            biased;
+            () = revoked => warn!("closing the link to {}: its user may no longer have it", client.peer.remote),
+            () = server.hub.feed(&server.state, &client, backlog_reader, stream) => {}
         }
     }
 
@@ -195,6 +202,7 @@ impl Connection {
             if client_state == ClientState::Closing {
                 return Poll::Ready(Err(io::Error::other("closed by the server")));
             }
+            self.executor.refresh_user();
             if self.executor.end_wait_if_due(buffers, self.input_ended, context) {
                 self.mark_active();
             }
@@ -322,7 +330,7 @@ impl Connection {
 
     fn input_limit(&self) -> usize {
         let state = &self.executor.server.state;
-        if self.executor.session.is_authenticated(state) {
+        if self.executor.session.is_authenticated() {
             state.input_limit()
         } else {
             UNAUTHENTICATED_INPUT_BYTES

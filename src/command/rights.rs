@@ -1,0 +1,142 @@
+//! Whether a user's rules allow a request, and what is said and logged if they do not.
+
+use super::client_info::client_info_line;
+use super::context::Caller;
+use super::definition::Command;
+use super::errors::{Error, truncated, truncated_text};
+use super::flags::{ADMIN, NO_AUTH};
+use super::session::Session;
+use crate::acl::{KeyAccess, User};
+use crate::resp::Args;
+use crate::state::{AclEvent, DenialReason, ServerState};
+
+/// A client's name can have any length.
+const MAX_LOGGED_INFO_BYTES: usize = 1 << 10;
+
+/// The right that a user lacks.
+#[derive(Clone, Copy)]
+pub enum MissingRight<'a> {
+    Command,
+    Key(&'a [u8]),
+    /// The command reaches every key, and the user's patterns do not.
+    AllKeys,
+    Channel(&'a [u8]),
+}
+
+impl MissingRight<'_> {
+    /// The reply of `ACL DRYRUN`.
+    pub fn describe(self, user: &User, command: &Command) -> String {
+        let action = match self {
+            Self::Command => format!("run the '{}' command", command.name),
+            Self::AllKeys => format!("run the '{}' command, which reaches all keys", command.name),
+            Self::Key(key) => format!("access the '{}' key", truncated_text(key)),
+            Self::Channel(channel) => format!("access the '{}' channel", truncated_text(channel)),
+        };
+        format!("User {} has no permissions to {action}", user.name())
+    }
+
+    fn error(self, user: &User, command: &Command, caller: Caller) -> Error {
+        let text = match (self, caller) {
+            (_, Caller::Transaction) => format!(
+                "ACLs rules changed between the moment the transaction was accumulated and the EXEC call. \
+                 This command is no longer allowed for the following reason: no permission to {}",
+                match self {
+                    Self::Command => "execute the command or subcommand",
+                    Self::Key(_) | Self::AllKeys => "touch the specified keys",
+                    Self::Channel(_) => "access one of the channels used as arguments",
+                }
+            ),
+            (Self::Key(_), _) => "No permissions to access a key".into(),
+            (Self::Channel(_), _) => "No permissions to access a channel".into(),
+            (Self::Command | Self::AllKeys, _) => self.describe(user, command),
+        };
+        Error::new(match caller {
+            Caller::Script { .. } => format!("ERR ACL failure in script: {text}"),
+            Caller::Client | Caller::Transaction => format!("NOPERM {text}"),
+        })
+    }
+}
+
+/// The request's arity must have been checked.
+#[inline]
+pub fn check<'a>(user: &User, command: &Command, args: Args<'a>) -> Result<(), MissingRight<'a>> {
+    if command.has(NO_AUTH) {
+        return Ok(());
+    }
+    if !user.may_run(command.name, args.get(1)) {
+        return Err(MissingRight::Command);
+    }
+    let has_all_keys = |needed| {
+        if command.has(ADMIN) {
+            may_administer_all_keys(user, needed)
+        } else {
+            user.may_access_all_keys(needed)
+        }
+    };
+    if !command.access_to_all_keys.is_none_or(has_all_keys) {
+        return Err(MissingRight::AllKeys);
+    }
+    check_keys(user, command, args)?;
+    let forbidden = command.channels(args).find(|channel| !user.may_use_channel(channel));
+    forbidden.map_or(Ok(()), |channel| Err(MissingRight::Channel(channel)))
+}
+
+/// Whether an administrative command may reach every key. The users that Redis's manual gives to
+/// replicas and Sentinels have no key pattern at all.
+pub fn may_administer_all_keys(user: &User, needed: KeyAccess) -> bool {
+    !user.has_key_patterns() || user.may_access_all_keys(needed)
+}
+
+#[inline]
+fn check_keys<'a>(user: &User, command: &Command, args: Args<'a>) -> Result<(), MissingRight<'a>> {
+    let [mut needed, needed_by_rest] = command.key_access;
+    for key in command.keys(args) {
+        if !user.may_access_key(key, needed) {
+            return Err(MissingRight::Key(key));
+        }
+        needed = needed_by_rest;
+    }
+    Ok(())
+}
+
+/// Logs that a request is refused, and returns its error.
+#[cold]
+pub fn refuse(
+    state: &ServerState,
+    session: &Session,
+    caller: Caller,
+    command: &Command,
+    missing: MissingRight<'_>,
+) -> Error {
+    let user = session.user();
+    let (reason, object) = match missing {
+        MissingRight::Command | MissingRight::AllKeys => {
+            (DenialReason::Command, command.name.as_bytes())
+        }
+        MissingRight::Key(key) => (DenialReason::Key, key),
+        MissingRight::Channel(channel) => (DenialReason::Channel, channel),
+    };
+    log_denial(state, session, caller, reason, object, user.name().as_bytes());
+    missing.error(user, command, caller)
+}
+
+pub fn log_denial(
+    state: &ServerState,
+    session: &Session,
+    caller: Caller,
+    reason: DenialReason,
+    object: &[u8],
+    username: &[u8],
+) {
+    let context = match caller {
+        Caller::Script { .. } => "lua",
+        Caller::Client if !session.is_in_transaction() => "toplevel",
+        Caller::Client | Caller::Transaction => "multi",
+    };
+    let (object, username) = (truncated(object).into(), truncated(username).into());
+    session.publish_activity(None);
+    let line = client_info_line(&session.client);
+    let line = line[..line.floor_char_boundary(MAX_LOGGED_INFO_BYTES)].trim_end().into();
+    let event = AclEvent { reason, context, object, username };
+    state.acl_log.record(event, line, state.clock().now());
+}

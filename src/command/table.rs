@@ -17,8 +17,8 @@ use super::groups::{
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
 use super::handlers::{
-    admin, channels, client, config, connection, cuckoo, databases, describe, expire, info, keys,
-    object, replication, scripts, transaction, transfer,
+    acl, admin, channels, client, config, connection, cuckoo, databases, describe, expire, info,
+    keys, object, replication, scripts, transaction, transfer,
 };
 use crate::acl::{Catalog, Categories, KeyAccess};
 
@@ -156,7 +156,7 @@ pub static COMMANDS: &[Command] = &[
     CONNECTION.command("hello", -1, FAST | NO_AUTH, Plain(connection::hello), "[protover [AUTH username password] [SETNAME name]]",
         "Chooses RESP2 or RESP3, and describes the server"),
     CONNECTION.command("auth", -2, FAST | NO_AUTH, Plain(connection::auth), "[username] password",
-        "Authenticates the connection; the only user is default"),
+        "Logs in as a user, or without a name as the default user"),
     CONNECTION.command("quit", -1, FAST | NO_AUTH | IMMEDIATE | SUBSCRIBER, Plain(connection::quit), "", "Closes the connection"),
     CONNECTION.command("reset", 1, FAST | NO_AUTH | IMMEDIATE | SUBSCRIBER, Plain(connection::reset), "", "Resets the connection's state"),
     CONNECTION.parent("client", "Commands about connections", &[
@@ -243,6 +243,22 @@ pub static COMMANDS: &[Command] = &[
         SERVER.command("config|rewrite", 2, ADMIN | AFTER_STARTUP, Plain(config::rewrite), "", "Writes the current options to the configuration file"),
         SERVER.command("config|resetstat", 2, ADMIN | ALL_SHARDS, Plain(config::reset_stats), "", "Sets the statistics to zero"),
         help(SERVER, "config|help"),
+    ]),
+    SERVER.parent("acl", "Commands about users and their rights", &[
+        SERVER.command("acl|setuser", -3, ADMIN, Plain(acl::set_user), "username [rule...]", "Creates a user, or changes it by these rules"),
+        SERVER.command("acl|getuser", 3, ADMIN, Plain(acl::get_user), "username", "Describes a user"),
+        SERVER.command("acl|deluser", -3, ADMIN, Plain(acl::delete_users), "username...", "Deletes users, and closes their connections"),
+        SERVER.command("acl|list", 2, ADMIN, Plain(acl::list), "", "Returns each user's line for an ACL file"),
+        SERVER.command("acl|users", 2, ADMIN, Plain(acl::users), "", "Lists the users' names"),
+        SERVER.command("acl|whoami", 2, NO_SCRIPT, Plain(acl::who_am_i), "", "Returns this connection's user"),
+        SERVER.command("acl|cat", -2, NO_SCRIPT, Plain(acl::categories), "[category]", "Lists the categories, or the commands in one"),
+        SERVER.command("acl|dryrun", -4, ADMIN, Plain(acl::dry_run), "username command [argument...]",
+            "Says whether a user may run a command, without running it"),
+        SERVER.command("acl|log", -2, ADMIN, Plain(acl::log), "[count | RESET]", "Returns the latest refused commands and logins, or forgets them"),
+        SERVER.command("acl|genpass", -2, NO_SCRIPT, Plain(acl::generate_password), "[bits]", "Returns a random password, of 256 bits by default"),
+        SERVER.command("acl|load", 2, ADMIN | NO_MULTI, Plain(acl::load), "", "Replaces all users with those of the ACL file"),
+        SERVER.command("acl|save", 2, ADMIN | NO_MULTI, Plain(acl::save), "", "Writes all users to the ACL file"),
+        help(SERVER, "acl|help"),
     ]),
     SERVER.parent("slowlog", "Commands about the slow log", &[
         SERVER.command("slowlog|get", -2, ADMIN, Plain(admin::slow_log), "[count]", "Returns the latest slow commands: 10 by default, or all for a count of -1")

@@ -79,6 +79,11 @@ fn scripts() {
 }
 
 #[test]
+fn acl() {
+    replay(include_str!("../data/acl.jsonl"), &[]);
+}
+
+#[test]
 fn wire() {
     let server = Server::start(&[]);
     for line in lines(include_str!("../data/wire.jsonl")) {

@@ -3,6 +3,7 @@
 //! A handler either writes its whole reply, or writes nothing and returns an error. `prelude` has
 //! the imports that all handlers share.
 
+pub mod acl;
 pub mod admin;
 pub mod bloom;
 pub mod channels;

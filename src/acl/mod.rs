@@ -11,6 +11,8 @@ mod password;
 mod patterns;
 mod redis_commands;
 mod sources;
+#[cfg(test)]
+mod tests;
 mod user;
 
 pub use catalog::Catalog;

@@ -10,6 +10,12 @@ from redis.sentinel import Sentinel
 
 AWAY = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
 DOWN_AFTER_MS = 1_000
+# The least rights, as docs/users.md gives them.
+USERS = (
+    "user replica on >replica-pw +psync\n"
+    "user sentinel on >sentinel-pw &__sentinel__:hello +multi +exec +slaveof +ping +subscribe +publish +config|rewrite +role +info"
+    " +client|setname +client|kill +script|kill\n"
+)
 
 
 class Writer(threading.Thread):
@@ -35,13 +41,16 @@ def test_writes_resume_and_nothing_confirmed_is_lost(spawn, tmp_path):
     ports, sentinel_ports = [free_port() for _ in range(3)], [free_port() for _ in range(3)]
     for port in ports:
         role = "" if port == ports[0] else f"replicaof 127.0.0.1 {ports[0]}"
-        (tmp_path / f"{port}.conf").write_text(f"port {port}\ndir {tmp_path}/{port}\nrequirepass pw\nmasterauth pw\n{role}\n")
+        (tmp_path / f"{port}.conf").write_text(
+            f"port {port}\ndir {tmp_path}/{port}\nrequirepass pw\n{USERS}masteruser replica\nmasterauth replica-pw\n{role}\n"
+        )
     primary, *_ = [spawn(BINARY, tmp_path / f"{port}.conf") for port in ports]
     nodes = {port: redis.Redis(port=port, password="pw") for port in ports}
     wait_for(lambda: nodes[ports[0]].wait(2, 100) == 2, AWAY)
     for port in sentinel_ports:
         (tmp_path / f"{port}.conf").write_text(
-            f"port {port}\nbind 127.0.0.1\nsentinel monitor filters 127.0.0.1 {ports[0]} 2\nsentinel auth-pass filters pw\n"
+            f"port {port}\nbind 127.0.0.1\nsentinel monitor filters 127.0.0.1 {ports[0]} 2\n"
+            "sentinel auth-user filters sentinel\nsentinel auth-pass filters sentinel-pw\n"
             f"sentinel down-after-milliseconds filters {DOWN_AFTER_MS}\nsentinel failover-timeout filters 5000\n"
         )
         spawn("redis-sentinel", tmp_path / f"{port}.conf")
@@ -71,6 +80,7 @@ def test_writes_resume_and_nothing_confirmed_is_lost(spawn, tmp_path):
     wait_for(lambda: len({node.dump("f") for node in nodes.values()}) == 1, AWAY)
     for node in nodes.values():
         assert all(node.bf().mexists("f", *writer.confirmed))
+        assert node.acl_log() == []
     heir = sentinel.discover_master("filters")[1]
     assert f"replicaof 127.0.0.1 {heir}" in (tmp_path / f"{ports[0]}.conf").read_text()
     assert "replicaof 127" not in (tmp_path / f"{heir}.conf").read_text()

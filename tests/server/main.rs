@@ -24,3 +24,4 @@ mod scripts;
 mod startup;
 mod support;
 mod survey;
+mod users;

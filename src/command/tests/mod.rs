@@ -23,6 +23,7 @@ mod scripts;
 mod small_filters;
 mod steps;
 mod transactions;
+mod users;
 mod windows;
 
 use std::collections::HashMap;

@@ -7,6 +7,7 @@ mod directive;
 mod include;
 mod machine;
 mod options;
+mod password_file;
 mod reader;
 mod redis;
 mod rewrite;
@@ -19,6 +20,7 @@ mod value;
 
 pub use machine::{SpareCores, resident_memory, total_memory};
 pub use options::Config;
+pub use password_file::{PasswordOption, PasswordUpdate, read_password};
 pub use reader::lines;
 pub use redis::apply_module_argument;
 pub use rewrite::{UserChanges, replace_file, rewrite};

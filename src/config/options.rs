@@ -29,6 +29,8 @@ pub struct Config {
     pub unixsocketperm: Permissions,
     pub metrics_port: u16,
     pub requirepass_file: String,
+    /// What that file held when it was last read. `None` if it does not supply the password.
+    pub requirepass_in_file: Option<String>,
     pub dir: PathBuf,
     /// The names, within `dir`, of Redis's files. An empty `dbfilename` names no file.
     pub dbfilename: String,
@@ -85,6 +87,7 @@ pub struct Config {
     pub replicaof: Option<Primary>,
     pub masteruser: String,
     pub masterauth_file: String,
+    pub masterauth_in_file: Option<String>,
     pub masterauth: String,
     pub replica_read_only: bool,
     pub replica_priority: u32,

@@ -4,6 +4,7 @@ use std::num::NonZero;
 
 use super::MAX_DATABASES;
 use super::options::Config;
+use super::password_file::read_password;
 use super::value::{
     ByteSize, ErrorRate, MemoryLimit, OptionValue, parse_choice, parse_host, parse_in_range,
 };
@@ -102,11 +103,12 @@ macro_rules! setting {
         }
     };
     // An option that names a file from which a password option is read.
-    ($name:literal in $field:ident sets $password:ident, $help:literal) => {
+    ($name:literal in $field:ident sets $password:ident and $in_file:ident, $help:literal) => {
         Setting {
             set: |config, path| {
-                if !path.is_empty() {
-                    config.$password = read_password(path)?;
+                config.$in_file = (!path.is_empty()).then(|| read_password(path)).transpose()?;
+                if let Some(password) = &config.$in_file {
+                    config.$password.clone_from(password);
                 }
                 config.$field = path.into();
                 Ok(())
@@ -154,16 +156,6 @@ pub(super) fn with_client_floor(
     }
 }
 
-/// Rejects an empty file, which would otherwise turn authentication off.
-fn read_password(path: &str) -> Result<String, String> {
-    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
-    match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {
-        "" => Err("the file is empty".into()),
-        lines if lines.contains('\n') => Err("the file has more than one line".into()),
-        password => Ok(password.into()),
-    }
-}
-
 fn parse_file_name(text: &str) -> Result<String, String> {
     if text.contains(['/', '\\']) || [".", ".."].contains(&text) {
         return Err("argument must be a name within dir, not a path".into());
@@ -206,7 +198,7 @@ pub static SETTINGS: &[Setting] = &[
         "Permissions of the Unix socket in octal, or 0 to follow the umask"),
     setting!("metrics-port" = "0", Immutable, metrics_port,
         "Port for /metrics and /ready over HTTP, or 0 for none"),
-    setting!("requirepass-file" in requirepass_file sets requirepass,
+    setting!("requirepass-file" in requirepass_file sets requirepass and requirepass_in_file,
         "File to read requirepass from"),
     setting!("requirepass" = "", Mutable, requirepass,
         "Password of the default user, which clients give with AUTH").secret(),
@@ -243,7 +235,7 @@ pub static SETTINGS: &[Setting] = &[
     setting!("pidfile" = "", Immutable, pidfile,
         "File that holds the process id while the server runs"),
     setting!("supervised" = "no", Immutable, supervised,
-        "With systemd or auto, systemd is told when the server is ready and when it stops"),
+        "With systemd or auto, systemd is told when the server is ready, reloads and stops"),
     setting!("loglevel" = "notice", Mutable, loglevel,
         "Verbosity of the server log: debug, verbose, notice, warning or nothing"),
     setting!("log-format" = "plain", Immutable, log_format,
@@ -314,7 +306,7 @@ pub static SETTINGS: &[Setting] = &[
         "Host and port of the primary to replicate; use REPLICAOF to change it at run time").list(),
     setting!("masteruser" = "", Mutable, masteruser,
         "User as which a replica logs in to its primary, if not the default user"),
-    setting!("masterauth-file" in masterauth_file sets masterauth,
+    setting!("masterauth-file" in masterauth_file sets masterauth and masterauth_in_file,
         "File to read masterauth from"),
     setting!("masterauth" = "", Mutable, masterauth,
         "Password that a replica sends to its primary").secret(),

@@ -8,6 +8,7 @@ use super::apply::apply;
 use super::diagnostics::{Diagnostics, Error};
 use super::directive::Directive;
 use super::options::Config;
+use super::password_file::forget_overridden_files;
 use super::reader::Reader;
 use super::redis;
 use super::settings::{Setting, default_config};
@@ -63,6 +64,7 @@ pub fn load(
 
     let Reader { directives, mut diagnostics, .. } = reader;
     apply(&directives, &mut config, &mut diagnostics);
+    forget_overridden_files(&mut config);
     let replaces_redis = is_redis_command || variables.contains_key(REDIS_ARGS);
     redis::review(&directives, replaces_redis, &config, &mut diagnostics);
     warn_if_more_open_than_meant(&directives, &variables, &config, &mut diagnostics);

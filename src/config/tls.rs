@@ -46,6 +46,7 @@ pub fn with_tls_advice(error: impl ToString) -> String {
     found.map_or_else(|| text.clone(), |(_, advice)| format!("{text} ({advice})"))
 }
 
+#[derive(Default)]
 pub struct Tls {
     pub server: Option<Arc<ServerConfig>>,
     /// The configuration for a replica's link to its primary.

@@ -5,7 +5,6 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustls::ClientConfig;
 use tracing::error;
 
 use super::TICK;
@@ -20,7 +19,6 @@ const CONGESTION_PAUSE: Duration = Duration::from_millis(5);
 /// The time during which a server follows one primary. Once it has ended, its methods fail.
 pub struct Epoch {
     pub state: Arc<ServerState>,
-    pub tls: Option<Arc<ClientConfig>>,
     pub primary: Primary,
     pub number: u64,
 }

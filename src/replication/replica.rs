@@ -8,7 +8,6 @@ use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustls::ClientConfig;
 use tracing::{error, warn};
 
 use super::epoch::Epoch;
@@ -26,7 +25,7 @@ const MAX_RETRY_PAUSE: Duration = Duration::from_secs(1);
 const MAX_COSTLY_RETRY_PAUSE: Duration = Duration::from_secs(60);
 
 /// Follows whichever primary the server is given, until the process ends.
-pub fn supervise(state: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io::Result<()> {
+pub fn supervise(state: Arc<ServerState>) -> io::Result<()> {
     let thread_builder = || thread::Builder::new().name("mayhold-replica".into());
     let mut number = 0;
     // Keeps the threads of two epochs from using the incoming snapshot file, or the position, at
@@ -37,7 +36,7 @@ pub fn supervise(state: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io:
         loop {
             let primary;
             (number, primary) = state.role.next_epoch(number);
-            let epoch = Epoch { state: state.clone(), tls: tls.clone(), primary, number };
+            let epoch = Epoch { state: state.clone(), primary, number };
             let sync_lock = sync_lock.clone();
             if let Err(error) = thread_builder().spawn(move || run(&epoch, &sync_lock)) {
                 error!("cannot start to follow the primary: {error}");
@@ -51,12 +50,8 @@ pub fn supervise(state: Arc<ServerState>, tls: Option<Arc<ClientConfig>>) -> io:
 
 /// Connects once, and returns why `primary` can never be followed, if so. A primary that is merely
 /// unreachable is no such reason, since it may come up later.
-pub fn check_primary(
-    state: &Arc<ServerState>,
-    tls: Option<&Arc<ClientConfig>>,
-    primary: &Primary,
-) -> Option<io::Error> {
-    let check = || match identify(&mut connect(state, tls, primary, None)?, &state.run_id)? {
+pub fn check_primary(state: &Arc<ServerState>, primary: &Primary) -> Option<io::Error> {
+    let check = || match identify(&mut connect(state, primary, None)?, &state.run_id)? {
         ServerKind::Mayhold => check_replacing_redis(state),
         ServerKind::Redis => check_can_resume(state),
     };
@@ -100,7 +95,7 @@ fn follow(
     sync_lock: &Mutex<()>,
     redis: &mut RedisFollower<'_>,
 ) -> io::Result<Infallible> {
-    let mut link = connect(&epoch.state, epoch.tls.as_ref(), &epoch.primary, Some(epoch.number))?;
+    let mut link = connect(&epoch.state, &epoch.primary, Some(epoch.number))?;
     let kind = identify(&mut link, &epoch.state.run_id)?;
     let _sync_guard = sync_lock.lock();
     match kind {

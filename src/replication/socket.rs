@@ -8,8 +8,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use rustls::ClientConfig;
-
 use super::TICK;
 use crate::config::Primary;
 use crate::net::{Stream, connect_tcp, with_optional_tls};
@@ -141,16 +139,16 @@ pub type Link = BufReader<AckingStream>;
 
 pub fn connect(
     state: &Arc<ServerState>,
-    tls: Option<&Arc<ClientConfig>>,
     primary: &Primary,
     epoch: Option<u64>,
 ) -> io::Result<Link> {
     let stream = connect_tcp(&primary.host, primary.port, CONNECT_TIMEOUT)?;
     stream.set_read_timeout(Some(TICK))?;
     stream.set_write_timeout(Some(TICK))?;
+    let tls = state.tls.read().client.clone();
     let socket = Socket { stream, state: state.clone(), epoch, waiting_since: None };
     let stream = AckingStream {
-        stream: with_optional_tls(socket, &primary.host, tls)?,
+        stream: with_optional_tls(socket, &primary.host, tls.as_ref())?,
         ack: Ack::None,
         last_ack: Instant::now(),
         returns_when_idle: false,

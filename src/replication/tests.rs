@@ -98,7 +98,7 @@ fn an_idle_replica_keeps_sending_acks() {
     let primary =
         TestServer::new(&["--min-replicas-to-write", "1", "--min-replicas-max-lag", "10"]);
     let replica = TestServer::new(&["--replicaof", "127.0.0.1", &primary.listen().to_string()]);
-    supervise(replica.state.clone(), None).unwrap();
+    supervise(replica.state.clone()).unwrap();
     for _ in 0..4 {
         wait_until(|| primary.run("INFO replication").contains("min_slaves_good_slaves:1"));
         // Every ack so far is now too old to count.
@@ -132,7 +132,7 @@ fn expiry_and_windows_follow_the_primary() {
     let port = primary.listen().to_string();
     let replica =
         TestServer::new(&["--replicaof", "127.0.0.1", &port, "--bf-layout", "redisbloom"]);
-    supervise(replica.state.clone(), None).unwrap();
+    supervise(replica.state.clone()).unwrap();
     wait_until(|| replica.run("DBSIZE") == ":0");
     assert_eq!(
         primary.run("BF.RESERVE w 0.01 100 WINDOW 60; BF.ADD w a; BF.ADD e a; EXPIRE e 60"),
@@ -190,7 +190,7 @@ fn a_full_sync_survives_more_changes_than_the_buffer_holds() {
         }
         false
     });
-    supervise(replica.state.clone(), None).unwrap();
+    supervise(replica.state.clone()).unwrap();
     let log = &primary.state.store.log;
     wait_until(|| log.is_feeding());
     for (gate, batches) in gates.into_iter().zip([100..400, 400..1_400]) {
@@ -233,7 +233,7 @@ fn a_frozen_replica_does_not_keep_deleted_filters_in_memory() {
 fn move_and_swapdb_reach_a_replica_but_are_refused_beside_an_older_one() {
     let primary = TestServer::new(&[]);
     let replica = TestServer::new(&["--replicaof", "127.0.0.1", &primary.listen().to_string()]);
-    supervise(replica.state.clone(), None).unwrap();
+    supervise(replica.state.clone()).unwrap();
     wait_until(|| replica.run("DBSIZE") == ":0");
     assert_eq!(
         primary.run("BF.ADD f a; BF.ADD g a; MOVE f 1; SWAPDB 0 2; BF.ADD h a"),
@@ -260,7 +260,7 @@ fn a_replica_follows_cuckoo_filters_as_they_grow_and_shrink() {
     };
     run_on_both("CF.INSERT KEY ITEMS", 0..2_000);
     let replica = TestServer::new(&["--replicaof", "127.0.0.1", &primary.listen().to_string()]);
-    supervise(replica.state.clone(), None).unwrap();
+    supervise(replica.state.clone()).unwrap();
     wait_until(|| replica.contents() == primary.contents());
     run_on_both("CF.INSERT KEY ITEMS", 2_000..9_000);
     run_on_both("CF.MDEL KEY", 100..9_000);
@@ -313,7 +313,7 @@ fn only_a_replica_of_format_3_gets_sparse_bits() {
 fn a_replica_applies_changes_while_another_shard_is_locked() {
     let primary = TestServer::new(&[]);
     let replica = TestServer::new(&["--replicaof", &format!("127.0.0.1 {}", primary.listen())]);
-    supervise(replica.state.clone(), None).unwrap();
+    supervise(replica.state.clone()).unwrap();
     primary.run("BF.ADD first a");
     wait_until(|| replica.run("BF.EXISTS first a") == ":1");
     let keyspace = &replica.state.store.keyspace;

@@ -75,7 +75,10 @@ fn accept_tcp(
 ) -> io::Result<()> {
     let tls = match service {
         Service::Plain => None,
-        Service::Tls(tls) => Some(TlsAcceptor::from(tls.clone())),
+        Service::Tls => {
+            let current = server.state.tls.read().server.clone();
+            Some(TlsAcceptor::from(current.ok_or(io::ErrorKind::NotFound)?))
+        }
         Service::Metrics => return http::answer(stream, &server.state),
     };
     let keepalive = server.state.config().tcp_keepalive;

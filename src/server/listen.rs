@@ -7,13 +7,12 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rustls::ServerConfig;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::net::{TcpListener, UnixListener};
 use tracing::warn;
 
 use super::error::Error;
-use crate::config::{ClientAuth, Config, Tls};
+use crate::config::{ClientAuth, Config};
 use crate::state::Users;
 
 /// The kernel caps this at `net.core.somaxconn`.
@@ -25,7 +24,7 @@ const DESCRIPTORS_PER_THREAD: usize = 4;
 #[derive(Clone)]
 pub enum Service {
     Plain,
-    Tls(Arc<ServerConfig>),
+    Tls,
     Metrics,
 }
 
@@ -47,20 +46,20 @@ impl fmt::Display for Listener {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp(_, address, Service::Plain) => write!(formatter, "{address}"),
-            Self::Tcp(_, address, Service::Tls(_)) => write!(formatter, "{address} (TLS)"),
+            Self::Tcp(_, address, Service::Tls) => write!(formatter, "{address} (TLS)"),
             Self::Tcp(_, address, Service::Metrics) => write!(formatter, "{address} (metrics)"),
             Self::Unix(_, SocketFile(path)) => write!(formatter, "{path}"),
         }
     }
 }
 
-pub fn bind(config: &Config, tls: &Tls) -> Result<Vec<Listener>, Error> {
+pub fn bind(config: &Config) -> Result<Vec<Listener>, Error> {
     let mut listeners = Vec::new();
     if config.port != 0 {
         listeners.extend(bind_port(config, config.port, &Service::Plain)?);
     }
-    if let Some(tls) = &tls.server {
-        listeners.extend(bind_port(config, config.tls_port, &Service::Tls(tls.clone()))?);
+    if config.tls_port != 0 {
+        listeners.extend(bind_port(config, config.tls_port, &Service::Tls)?);
     }
     if !config.unixsocket.is_empty() {
         let failed = |source| Error::Listen { address: format!("{:?}", config.unixsocket), source };
@@ -137,7 +136,7 @@ fn bind_path(path: &str, mode: u32) -> io::Result<Listener> {
 pub fn warn_if_exposed(listeners: &[Listener], config: &Config, users: &Users) {
     let is_open = |listener: &&Listener| match listener {
         Listener::Tcp(_, _, Service::Metrics) | Listener::Unix(..) => false,
-        Listener::Tcp(_, _, Service::Tls(_)) if config.tls_auth_clients == ClientAuth::Yes => false,
+        Listener::Tcp(_, _, Service::Tls) if config.tls_auth_clients == ClientAuth::Yes => false,
         Listener::Tcp(_, address, _) => !address.ip().is_loopback(),
     };
     let default = users.default_login().user;

@@ -3,7 +3,8 @@
 //! The main thread accepts connections (`listen`, `accept`) and starts the background `jobs`. Each
 //! I/O thread (`workers`) has a runtime of its own and keeps the connections that
 //! it is given, so a request is read, run and answered without waking another thread. A
-//! `connection` waits for the log in `commit`, and hands slow work to `blocking`.
+//! `connection` waits for the log in `commit`, and hands slow work to `blocking`. SIGHUP is
+//! served by `reload`.
 
 mod accept;
 mod blocking;
@@ -15,6 +16,7 @@ mod http;
 mod jobs;
 mod listen;
 mod metrics;
+mod reload;
 mod stream;
 mod supervision;
 #[cfg(test)]
@@ -33,6 +35,7 @@ use tracing::{info, warn};
 
 pub use error::Error;
 pub use handle::Server;
+pub use reload::{Hangups, ReopenLog};
 #[cfg(any(test, feature = "internals"))]
 pub use {connection::Connection, jobs::JOBS};
 
@@ -56,17 +59,17 @@ const INPUT_CHECK_PAUSE: Duration = Duration::from_millis(20);
 pub fn run(
     mut config: Config,
     set_log_level: impl Fn(LogLevel) + Send + Sync + 'static,
+    reopen_log: ReopenLog,
+    hangups: Hangups,
 ) -> Result<(), Error> {
     let runtime = Builder::new_current_thread().enable_all().thread_name("mayhold-disk").build()?;
     let _context = runtime.enter();
     let users = Users::load(&config, command::catalog())?;
     let tls = Tls::load(&config)?;
-    let listeners = listen::bind(&config, &tls)?;
+    let listeners = listen::bind(&config)?;
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     // With a handler, a write past `ulimit -f` fails like any other instead of killing the process.
     let _file_too_large = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
-    // As in Redis, closing the terminal does not stop the server.
-    let _hangup = signal(SignalKind::hangup())?;
     let store = Store::new(Directory::open(&config.dir)?, Clock::System, config.databases);
     listen::fit_descriptor_limit(&mut config);
     listen::warn_if_exposed(&listeners, &config, &users);
@@ -75,12 +78,11 @@ pub fn run(
     let workers = Workers::start(config.io_threads)?;
     runtime.spawn(workers.clone().balance());
     let (stop, mut stop_requests) = mpsc::unbounded_channel();
-    let link_tls = tls.client.clone();
-    let check_primary: PrimaryCheck = Box::new(move |state, primary| {
-        replication::check_primary(state, link_tls.as_ref(), primary)
-    });
+    let check_primary: PrimaryCheck = Box::new(replication::check_primary);
     let server =
         Server::new(ServerState::new(config, store, users, set_log_level), check_primary, stop);
+    *server.state.tls.write() = tls;
+    reload::start(hangups, server.state.clone(), reopen_log, supervision.notifier.clone())?;
     let outcome = runtime.block_on(async {
         let state = server.state.clone();
         let mut loading = spawn_blocking(move || state.load());
@@ -104,9 +106,9 @@ pub fn run(
         };
         loaded.map_err(io::Error::from)??;
         server.state.end_startup();
-        replication::supervise(server.state.clone(), tls.client)?;
+        replication::supervise(server.state.clone())?;
         jobs::start(&server)?;
-        supervision.report_ready();
+        supervision.notifier.report_ready();
         info!("mayhold {VERSION} is listening on {addresses}. Ready to accept connections");
 
         let save = loop {
@@ -121,7 +123,7 @@ pub fn run(
             .await;
         };
         info!("shutting down");
-        supervision.report_stopping();
+        supervision.notifier.report_stopping();
         acceptors.shutdown().await;
         drain(&server.state, &workers).await;
         server.state.store.close(save).map_err(Error::Unsaved)

@@ -23,7 +23,7 @@ use super::shortages::Shortages;
 use super::slow_log::SlowLog;
 use super::stats::Stats;
 use super::users::{ReloadUsersError, Users};
-use crate::config::{self, Config, LogLevel, Primary, total_memory};
+use crate::config::{self, Config, LogLevel, Primary, Tls, total_memory};
 use crate::import::{FilterDefaults, import_at_first_start};
 use crate::keyspace::{Clock, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::{self, Store};
@@ -59,6 +59,8 @@ pub struct ServerState {
     pub script_writer: Mutex<()>,
     /// For other long work, which takes a thread of its own.
     pub long_work_permits: Permits,
+    /// What new TLS connections use. A reload replaces it.
+    pub tls: RwLock<Tls>,
     config: RwLock<Config>,
     /// Held during `CONFIG REWRITE` and `ACL SAVE`, so that two never write a file at once.
     rewriting: Mutex<()>,
@@ -93,6 +95,7 @@ impl ServerState {
             script_writer: Mutex::default(),
             long_work_permits: Permits::new(config.io_threads + EXTRA_LONG_WORK_PERMITS),
             rewriting: Mutex::default(),
+            tls: RwLock::default(),
             store,
             users,
             acl_log: AclLog::default(),

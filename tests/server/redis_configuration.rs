@@ -131,6 +131,21 @@ fn the_logfile_lies_in_dir_and_can_be_rotated() {
 }
 
 #[test]
+fn a_hangup_reopens_the_logfile_or_says_in_the_old_one_why_not() {
+    let directory = TempDir::new().unwrap();
+    let [current, old] = ["server.log", "old.log"].map(|name| directory.path().join(name));
+    let server = Logging::start(directory.path());
+    fs::rename(&current, &old).unwrap();
+    fs::create_dir(&current).unwrap();
+    crate::support::send_signal(&server.0, Signal::SIGHUP);
+    wait_until(|| read(&old).contains("it failed for the log file"));
+    assert!(read(&old).contains("Is a directory"));
+    fs::remove_dir(&current).unwrap();
+    crate::support::send_signal(&server.0, Signal::SIGHUP);
+    wait_until(|| read(&current).contains("SIGHUP has reloaded the log file"));
+}
+
+#[test]
 fn a_failed_start_is_appended_to_the_logfile_and_a_bad_logfile_fails_the_start() {
     let directory = TempDir::new().unwrap();
     let file = directory.path().join("server.log");

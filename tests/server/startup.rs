@@ -75,6 +75,7 @@ fn a_signal_drains_and_exits_with_zero() {
 fn a_hangup_does_not_stop_the_server() {
     let mut server = Server::start(&[]);
     server.signal(Signal::SIGHUP);
+    wait_until(|| server.log().contains("SIGHUP has reloaded nothing"));
     assert_eq!(server.connect().ask("PING"), "+PONG");
     server.signal(Signal::SIGTERM);
     assert!(server.wait().success());

@@ -12,6 +12,7 @@ use crate::config::{self, SETTINGS};
 use crate::server;
 
 pub fn run(arguments: &[String]) -> Result {
+    let hangups = server::Hangups::catch()?;
     let variables = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
     // A link named redis-server behaves as `mayhold redis-server` does.
@@ -21,13 +22,13 @@ pub fn run(arguments: &[String]) -> Result {
     let arguments = Vec::from_iter(program.into_iter().chain(arguments.iter().cloned()));
     let (config, warnings) = config::load(&arguments, variables)?;
 
-    let set_log_level = server_log::start(&config)?;
+    let (set_log_level, reopen_log) = server_log::start(&config)?;
     for warning in warnings {
         warn!("{warning}");
     }
     let has_logfile = !config.logfile.is_empty();
     let dir = config.dir.clone();
-    server::run(config, set_log_level).map_err(|error| {
+    server::run(config, set_log_level, reopen_log, hangups).map_err(|error| {
         let message = permissions::with_advice(&error, &dir);
         // The caller prints it on standard error, which nobody may be reading.
         if has_logfile {

@@ -13,15 +13,16 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::{fmt, reload};
 
 use crate::config::{Config, LogFormat, LogLevel};
+use crate::server::ReopenLog;
 
-/// Returns a function that changes the level.
-pub fn start(config: &Config) -> Result<impl Fn(LogLevel) + Send + Sync + use<>, String> {
+/// Returns a function that changes the level, and one that reopens the file.
+pub fn start(
+    config: &Config,
+) -> Result<(impl Fn(LogLevel) + Send + Sync + use<>, ReopenLog), String> {
+    let (writer, reopen_log) = destination(config)?;
     let (level, level_handle) = reload::Layer::new(level_filter(config.loglevel));
     // The server must keep running if the reader of its log output goes away.
-    let output = fmt::layer()
-        .with_target(false)
-        .log_internal_errors(false)
-        .with_writer(destination(config)?);
+    let output = fmt::layer().with_target(false).log_internal_errors(false).with_writer(writer);
     let output = match config.log_format {
         LogFormat::Plain => output.boxed(),
         LogFormat::Json => output.json().flatten_event(true).boxed(),
@@ -30,12 +31,12 @@ pub fn start(config: &Config) -> Result<impl Fn(LogLevel) + Send + Sync + use<>,
         std::panic::set_hook(Box::new(|panic| error!("{panic}")));
     }
     tracing_subscriber::registry().with(level).with(output).init();
-    Ok(move |level| drop(level_handle.reload(level_filter(level))))
+    Ok((move |level| drop(level_handle.reload(level_filter(level))), reopen_log))
 }
 
-fn destination(config: &Config) -> Result<BoxMakeWriter, String> {
+fn destination(config: &Config) -> Result<(BoxMakeWriter, ReopenLog), String> {
     if config.logfile.is_empty() {
-        return Ok(BoxMakeWriter::new(io::stdout));
+        return Ok((BoxMakeWriter::new(io::stdout), Box::new(|| None)));
     }
     let file = config.output_path(&config.logfile).and_then(LogFile::open).map_err(|error| {
         format!(
@@ -47,7 +48,9 @@ fn destination(config: &Config) -> Result<BoxMakeWriter, String> {
     if io::stderr().is_terminal() {
         eprintln!("mayhold runs in the foreground, and logs to {}", file.path.display());
     }
-    Ok(BoxMakeWriter::new(move || file.reopen()))
+    let file = Arc::new(file);
+    let same_file = file.clone();
+    Ok((BoxMakeWriter::new(move || file.current()), Box::new(move || Some(same_file.reopen()))))
 }
 
 /// As in Redis, the file is opened for each message, so that logrotate needs to send no signal.
@@ -62,12 +65,17 @@ impl LogFile {
         Ok(Self { last_opened: Mutex::new(open_to_append(&path)?), path })
     }
 
-    fn reopen(&self) -> Arc<File> {
+    fn reopen(&self) -> Result<(), String> {
         let mut last_opened = self.last_opened.lock();
-        if let Ok(file) = open_to_append(&self.path) {
-            *last_opened = file;
-        }
-        last_opened.clone()
+        let failed = |error| format!("{:?}: {error}", self.path);
+        *last_opened = open_to_append(&self.path).map_err(failed)?;
+        Ok(())
+    }
+
+    fn current(&self) -> Arc<File> {
+        // Only a reload reports a failure, since the report is a message too.
+        let _ = self.reopen();
+        self.last_opened.lock().clone()
     }
 }
 

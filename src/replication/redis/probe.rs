@@ -112,8 +112,8 @@ impl<'a> Probe<'a> {
     }
 
     fn connect(&self) -> io::Result<Link> {
-        let Epoch { state, tls, primary, .. } = self.epoch;
-        let mut link = connect(state, tls.as_ref(), primary, None)?;
+        let Epoch { state, primary, .. } = self.epoch;
+        let mut link = connect(state, primary, None)?;
         let config = state.config().clone();
         authenticate(&mut link, &config).map(|()| link)
     }

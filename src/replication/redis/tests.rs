@@ -73,7 +73,7 @@ impl ScriptedRedis {
 
     fn start_follower(&self, flags: &[&str]) -> TestServer {
         let server = TestServer::new(&self.flags(flags, &self.port.to_string()));
-        supervise(server.state.clone(), None).unwrap();
+        supervise(server.state.clone()).unwrap();
         server
     }
 
@@ -81,7 +81,7 @@ impl ScriptedRedis {
     fn restart(&self, server: &TestServer, flags: &[&str]) -> TestServer {
         let restarted = server.restarted(&self.flags(flags, &self.port.to_string()));
         server.state.role.break_link(true);
-        supervise(restarted.state.clone(), None).unwrap();
+        supervise(restarted.state.clone()).unwrap();
         restarted
     }
 

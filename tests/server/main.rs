@@ -18,6 +18,7 @@ mod metrics;
 mod proxy;
 mod redis_configuration;
 mod relay;
+mod reload;
 mod replay;
 mod replicas;
 mod resident;

@@ -8,8 +8,8 @@
 //! `primary` is the sending side. `replica` is the receiving side: it follows another mayhold with
 //! `records`, and a Redis with `redis`. Those two share `epoch`, `handshake` and `socket`.
 //! `own_writes` keeps a full sync from discarding the adds of a follower's clients.
-//! `full_sync` has both ends of a snapshot. What the two sides know of each other is kept in
-//! `state::role`, where commands can read it.
+//! `full_sync` has both ends of a snapshot, and shares `snapshot_sender` with `backup`. What the two
+//! sides know of each other is kept in `state::role`, where commands can read it.
 
 mod epoch;
 mod full_sync;
@@ -19,22 +19,34 @@ mod primary;
 mod records;
 mod redis;
 mod replica;
+mod snapshot_sender;
 mod socket;
 #[cfg(test)]
 mod tests;
 
+use std::future::poll_fn;
 use std::io;
+use std::task::Poll;
 use std::time::Duration;
 
 pub use primary::ReplicaHub;
 pub use replica::{check_primary, supervise};
 
 use crate::config::with_tls_advice;
+use crate::state::{Client, ClientState};
 
 /// The ack of a replica whose full sync is not complete.
 const NOT_SYNCED: u64 = u64::MAX;
 /// The interval of heartbeats, and how soon either side notices that it must stop.
 const TICK: Duration = Duration::from_millis(100);
+
+/// Await it in the client's own task, which is woken when the client is closed.
+async fn until_closing(client: &Client) {
+    poll_fn(
+        |_| if client.state() == ClientState::Closing { Poll::Ready(()) } else { Poll::Pending },
+    )
+    .await;
+}
 
 /// Why a link ended, as a clause in which "it" is the other server.
 fn describe(error: &io::Error) -> String {

@@ -1,22 +1,20 @@
 //! The primary's side: sending records to replicas, and reading their acks. Only `WAIT` makes a
 //! client wait for a replica.
 
-use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::sync::{Notify, mpsc};
-use tokio::task::spawn_blocking;
+use tokio::sync::Notify;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tracing::{info, warn};
 
-use super::full_sync::{Chunk, send_full_sync};
-use super::{NOT_SYNCED, TICK, describe};
+use super::full_sync::send_full_sync;
+use super::snapshot_sender::stream_chunks;
+use super::{NOT_SYNCED, TICK, describe, until_closing};
 use crate::persist::{BacklogReader, UnitKind, append_unit};
-use crate::state::{Client, ClientState, ServerState, WriteOffset};
+use crate::state::{Client, ServerState, WriteOffset};
 
 const ACK_BUFFER_BYTES: usize = 512;
 
@@ -66,12 +64,9 @@ impl ReplicaHub {
         );
         let (reader, writer) = tokio::io::split(stream);
         let feeder = Feeder { hub: self, state, writer, buffer: Vec::new() };
-        let closed = poll_fn(|_| {
-            if client.state() == ClientState::Closing { Poll::Ready(()) } else { Poll::Pending }
-        });
         tokio::select! {
             biased;
-            () = closed => info!("closing the link to the replica at {remote}"),
+            () = until_closing(client) => info!("closing the link to the replica at {remote}"),
             Err(error) = self.read_acks(state, client, reader) => warn!("lost the replica at {remote}: {}", describe(&error)),
             Err(error) = feeder.run(client, backlog_reader) => warn!("dropping the replica at {remote}: {}", describe(&error)),
         }
@@ -135,24 +130,11 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
 
     async fn run_full_sync(&mut self, client: Arc<Client>) -> io::Result<BacklogReader> {
         let state = self.state.clone();
-        let (channel, mut chunks) = mpsc::channel(2);
-        let sender = spawn_blocking(move || send_full_sync(&state, &client, channel));
-        let forwarding = async {
-            let mut is_between_units = true;
-            loop {
-                match timeout(TICK, chunks.recv()).await {
-                    Ok(Some(Chunk { bytes, ends_unit })) => {
-                        self.writer.write_all(&bytes).await?;
-                        self.writer.flush().await?;
-                        is_between_units = ends_unit;
-                    }
-                    Ok(None) => return Ok(()),
-                    Err(_) if is_between_units => self.send_unit(UnitKind::Changes, &[]).await?,
-                    Err(_) => {}
-                }
-            }
-        };
-        tokio::try_join!(async { sender.await? }, forwarding).map(|(reader, ())| reader)
+        // `read_acks` notices a replica that has stopped.
+        stream_chunks(&mut self.writer, Duration::MAX, move |channel| {
+            send_full_sync(&state, &client, channel)
+        })
+        .await
     }
 
     /// `end` must be the end of a unit.

@@ -1,4 +1,4 @@
-//! `mayhold verify`: checks, and optionally repairs, a data directory.
+//! `mayhold verify`: checks a data directory or a backup, and optionally repairs a directory.
 
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
@@ -8,10 +8,11 @@ use crate::keyspace::{Clock, DatabaseReader, LockMode, ShardGuard, ShardSet, Wri
 use crate::persist::{self, Directory};
 use crate::value::ValueType;
 
-/// Check a data directory that no server is using, and list its filters
+/// Check a backup, or a data directory that no server is using, and list its filters
 #[derive(clap::Args)]
 pub struct Verify {
-    dir: PathBuf,
+    #[arg(value_name = "DIR|FILE")]
+    path: PathBuf,
     /// If it is damaged, keep what is provably good and say what was lost; the original files stay
     #[arg(long)]
     repair: bool,
@@ -19,11 +20,17 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self) -> Result {
-        let directory = Directory::open(&self.dir)?;
-        let findings = if self.repair {
-            persist::repair(directory, &format!(".before-repair-{}", Clock::System.now()))?
-        } else {
-            persist::verify(&directory)?
+        let findings = match (self.path.is_file(), self.repair) {
+            (true, false) => persist::verify_file(&self.path)?,
+            (true, true) => return Err(
+                "--repair needs a directory; copy the file into an empty one as mayhold.snapshot"
+                    .into(),
+            ),
+            (false, false) => persist::verify(&Directory::open(&self.path)?)?,
+            (false, true) => {
+                let suffix = format!(".before-repair-{}", Clock::System.now());
+                persist::repair(Directory::open(&self.path)?, &suffix)?
+            }
         };
         let mut out = BufWriter::new(std::io::stdout().lock());
         let mut effects = WriteEffects::default();
@@ -67,7 +74,7 @@ impl Verify {
         writeln!(
             out,
             "{} {verdict}, with {total} filter{}.",
-            self.dir.display(),
+            self.path.display(),
             if total == 1 { "" } else { "s" }
         )?;
         Ok(out.flush()?)

@@ -33,8 +33,7 @@ impl Directory {
     /// Locks the directory if it exists. A missing directory reads as empty until [`Disk::claim`]
     /// creates it.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let directory =
-            Self { path: path.into(), locked_handle: OnceLock::new(), lock_file: OnceLock::new() };
+        let directory = Self::unopened(path);
         let locked = directory.lock().and_then(|handle| {
             directory.locked_handle.get_or_init(|| handle);
             directory.take_lock_file(OFlag::empty())
@@ -44,6 +43,11 @@ impl Directory {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(directory),
             Err(error) => Err(directory.error("", error)),
         }
+    }
+
+    /// It reads as empty, and has taken no lock.
+    pub(super) fn unopened(path: &Path) -> Self {
+        Self { path: path.into(), locked_handle: OnceLock::new(), lock_file: OnceLock::new() }
     }
 
     fn lock(&self) -> io::Result<File> {

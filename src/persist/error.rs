@@ -13,6 +13,11 @@ pub enum Error {
     )]
     Damaged { directory: PathBuf, file: String, offset: u64, problem: String },
     #[error(
+        "{} is not a sound backup: at offset {offset}, {problem}. To keep what is intact, copy it into an empty directory as mayhold.snapshot, and run `mayhold verify --repair` on that",
+        path.display()
+    )]
+    DamagedBackup { path: PathBuf, offset: u64, problem: String },
+    #[error(
         "{} is missing. Put it back, restore a backup into an empty directory, or run `mayhold verify --repair {}` to keep what is intact",
         directory.join(file).display(), directory.display()
     )]

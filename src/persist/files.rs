@@ -122,6 +122,12 @@ pub struct FileHeader {
     pub position: SegmentPosition,
 }
 
+pub enum HeaderError {
+    Damaged(&'static str),
+    /// The format has this version.
+    Newer(u32),
+}
+
 impl FileHeader {
     pub fn encode(self, name: FileName) -> Vec<u8> {
         let mut bytes = name.preamble();
@@ -136,22 +142,29 @@ impl FileHeader {
         let mut bytes = Vec::new();
         let mut reader = FileReader { file: file.clone(), offset: 0 }.take(HEADER_BYTES);
         reader.read_to_end(&mut bytes).map_err(|error| disk.error(&name.to_string(), error))?;
-        let verified_fields = |range: std::ops::Range<usize>| {
-            let split = bytes.get(range).and_then(<[u8]>::split_last_chunk);
-            let fields = split.filter(|(fields, sum)| checksum(fields).to_le_bytes() == **sum);
-            fields.map(|(fields, _)| fields).ok_or_else(|| {
-                name.damaged(disk, 0, "the header is cut short or fails its checksum")
-            })
-        };
-        let version = verified_fields(0..PREAMBLE_BYTES)?.strip_prefix(name.magic());
-        let version =
-            version.ok_or_else(|| name.damaged(disk, 0, "the magic number is wrong"))?.get_u32_le();
-        if version > FORMAT_VERSION {
-            return Err(Error::Newer {
+        Self::parse(&bytes, name).map_err(|error| match error {
+            HeaderError::Damaged(problem) => name.damaged(disk, 0, problem),
+            HeaderError::Newer(version) => Error::Newer {
                 path: disk.path().join(name.to_string()),
                 version,
                 newest_readable: FORMAT_VERSION,
-            });
+            },
+        })
+    }
+
+    pub fn parse(bytes: &[u8], name: FileName) -> Result<Self, HeaderError> {
+        let verified_fields = |range: std::ops::Range<usize>| {
+            let split = bytes.get(range).and_then(<[u8]>::split_last_chunk);
+            let fields = split.filter(|(fields, sum)| checksum(fields).to_le_bytes() == **sum);
+            fields
+                .map(|(fields, _)| fields)
+                .ok_or(HeaderError::Damaged("the header is cut short or fails its checksum"))
+        };
+        let version = verified_fields(0..PREAMBLE_BYTES)?.strip_prefix(name.magic());
+        let version =
+            version.ok_or(HeaderError::Damaged("the magic number is wrong"))?.get_u32_le();
+        if version > FORMAT_VERSION {
+            return Err(HeaderError::Newer(version));
         }
         let mut fields = verified_fields(PREAMBLE_BYTES..HEADER_BYTES as usize)?;
         let header = Self {
@@ -159,7 +172,7 @@ impl FileHeader {
             position: SegmentPosition { segment: fields.get_u64_le(), offset: fields.get_u64_le() },
         };
         if (header.position.segment | header.position.offset) >= 1 << 62 {
-            return Err(name.damaged(disk, 0, "the header names an impossible place"));
+            return Err(HeaderError::Damaged("the header names an impossible place"));
         }
         Ok(header)
     }

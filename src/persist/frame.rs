@@ -8,7 +8,7 @@
 //! early. The last byte is never written as zero, so that a damaged payload is not taken for one
 //! that a crash filled with zeros.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -108,6 +108,7 @@ fn frame_header(
 }
 
 struct FrameHeader {
+    bytes: [u8; FRAME_HEADER_BYTES],
     length: usize,
     kind: u8,
     ends_unit: bool,
@@ -132,6 +133,7 @@ impl FrameHeader {
             && kind != 0
             && fields.get_u32_le() == checksum(&bytes[..FRAME_HEADER_BYTES - 4]);
         is_valid.then_some(Self {
+            bytes: *bytes,
             length,
             kind: kind & !ENDS_UNIT,
             ends_unit: kind & ENDS_UNIT != 0,
@@ -178,6 +180,13 @@ impl From<FrameError> for io::Error {
     }
 }
 
+/// The side of a copy that has failed.
+#[derive(Debug)]
+pub enum CopyError {
+    Read(io::Error),
+    Write(io::Error),
+}
+
 impl UnitBuffer {
     pub fn payload(&self) -> &[u8] {
         &self.bytes[..self.filled]
@@ -205,6 +214,31 @@ impl UnitBuffer {
             frame_bytes += (FRAME_HEADER_BYTES + header.length + 1) as u64;
             if header.ends_unit {
                 return Ok(UnitInfo { kind, frame_bytes });
+            }
+        }
+    }
+
+    /// Copies the stream's next unit frame by frame, so its size does not matter. A heartbeat is
+    /// dropped, and gives `None`.
+    pub fn copy_unit(
+        &mut self,
+        stream: &mut impl Read,
+        out: &mut impl Write,
+    ) -> Result<Option<UnitKind>, CopyError> {
+        let unreadable = |error: FrameError| CopyError::Read(error.into());
+        let mut kind = None;
+        loop {
+            self.clear();
+            let header = self.read_frame(stream).map_err(unreadable)?;
+            kind = Some(header.unit_kind(kind).ok_or(FrameError::WrongKind).map_err(unreadable)?);
+            if header.kind == UnitKind::Changes as u8 && header.length == 0 && header.ends_unit {
+                return Ok(None);
+            }
+            for part in [&header.bytes, self.payload(), &[CLOSING_BYTE]] {
+                out.write_all(part).map_err(CopyError::Write)?;
+            }
+            if header.ends_unit {
+                return Ok(kind);
             }
         }
     }

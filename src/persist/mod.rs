@@ -8,7 +8,9 @@
 //! - `frame` and `files` define the formats, and `recover` loads them.
 //! - `log` and `snapshot` write them, and `space` shares a small disk between the two.
 //! - `store` ties these to a keyspace for a server, and `repair` for `mayhold verify`.
+//! - `backup` copies and checks a snapshot outside a data directory.
 
+mod backup;
 mod directory;
 mod disk;
 mod error;
@@ -26,12 +28,13 @@ mod store;
 #[cfg(test)]
 mod tests;
 
+pub use backup::{backup_header, check_snapshot, copy_snapshot, lock_for_backup, verify_file};
 pub use directory::Directory;
 #[cfg(any(test, feature = "internals"))]
 pub use disk::Disk;
 pub use error::Error;
 pub use files::FORMAT_VERSION;
-pub use frame::{UnitBuffer, UnitInfo, UnitKind, append_unit};
+pub use frame::{CopyError, UnitBuffer, UnitInfo, UnitKind, append_unit};
 pub use log::{BacklogReader, Log, LogFailure, SpoolingReader};
 pub use repair::{repair, unlogged_keyspace, verify};
 pub use snapshot::{IncomingSnapshot, InstallError, SNAPSHOT_BUFFER_BYTES, encode_values};

@@ -120,6 +120,9 @@ impl<'a, 'k> Context<'a, 'k> {
         if has_replied {
             replies.ok();
         }
+        if matches!(operation, Deferred::Feed(_)) {
+            self.session.feed_command = self.session.last_command;
+        }
         // Only a transaction can defer more than one operation. Those that it can defer have no
         // arguments, so each kind needs to run only once.
         let is_same =

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::config::Primary;
 use crate::persist::{BacklogReader, FinalSave};
+use crate::state::Permit;
 
 pub enum Deferred {
     Save,
@@ -32,9 +33,14 @@ pub enum Deferred {
         replicas: usize,
         timeout: Option<Duration>,
     },
-    /// Turns the connection into a replica's link. The replica resumes from the backlog reader if
-    /// there is one, and otherwise gets a full sync.
-    FeedReplica(Option<BacklogReader>),
+    /// Ends the requests and replies on this connection, which then carries a stream.
+    Feed(Feed),
+}
+
+pub enum Feed {
+    /// The replica resumes from the backlog reader if there is one, and otherwise gets a full sync.
+    Replica(Option<BacklogReader>),
+    Backup(Permit),
 }
 
 pub struct DeferredCall {

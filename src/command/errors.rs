@@ -38,6 +38,7 @@ pub const BAD_FIRST_DB: Error = fixed("ERR invalid first DB index");
 pub const BAD_SECOND_DB: Error = fixed("ERR invalid second DB index");
 pub const OLD_REPLICA: Error =
     fixed("ERR a replica runs an older mayhold that does not know this command; upgrade it first");
+pub const TOO_MANY_BACKUPS: Error = fixed("ERR too many backups are under way; try again later");
 pub const NX_WITH_OTHERS: Error =
     fixed("ERR NX and XX, GT or LT options at the same time are not compatible");
 pub const GT_WITH_LT: Error = fixed("ERR GT and LT options at the same time are not compatible");

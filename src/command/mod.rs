@@ -45,7 +45,7 @@ mod timer;
 mod usage;
 
 pub use buffers::CommandBuffers;
-pub use deferred::{Deferred, DeferredCall};
+pub use deferred::{Deferred, DeferredCall, Feed};
 pub use dispatch::execute;
 pub use revocation::refresh_user;
 pub use session::{HeldUp, Session};

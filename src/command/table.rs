@@ -221,6 +221,8 @@ pub static COMMANDS: &[Command] = &[
     SERVER.command("mayhold.id", 2, ADMIN | NO_AUTH, Plain(replication::identify), "run-id", "For replicas: checks whether the run id is this server's"),
     SERVER.command("mayhold.sync", 7, ADMIN | NO_MULTI, Plain(replication::sync), "format run-id replication-id offset host port",
         "For replicas: turns the connection into a stream of records").needs_all_keys(KeyAccess::READ),
+    SERVER.command("mayhold.backup", 1, ADMIN | NO_MULTI, Plain(replication::backup), "", "For mayhold backup: sends a snapshot, and closes the connection")
+        .needs_all_keys(KeyAccess::READ),
 
     SERVER.command("dbsize", 1, READ | FAST | ALL_SHARDS, Plain(keys::db_size), "", "Counts the keys").also_in(Categories::KEYSPACE),
     SERVER.command("swapdb", 3, WRITE | FAST | ALL_SHARDS, Plain(databases::swap), "index1 index2", "Exchanges the keys of two databases")

@@ -11,6 +11,9 @@
 //! `full_sync` has both ends of a snapshot, and shares `snapshot_sender` with `backup`. What the two
 //! sides know of each other is kept in `state::role`, where commands can read it.
 
+mod backup;
+#[cfg(test)]
+mod backup_tests;
 mod epoch;
 mod full_sync;
 mod handshake;
@@ -29,6 +32,7 @@ use std::io;
 use std::task::Poll;
 use std::time::Duration;
 
+pub use backup::send_backup;
 pub use primary::ReplicaHub;
 pub use replica::{check_primary, supervise};
 

@@ -154,7 +154,7 @@ fn expiry_and_windows_follow_the_primary() {
 }
 
 /// A primary whose snapshot is too large for a socket's buffers.
-fn large_primary() -> TestServer {
+pub fn large_primary() -> TestServer {
     let primary = TestServer::new(&[
         "--appendonly",
         "no",
@@ -169,7 +169,7 @@ fn large_primary() -> TestServer {
 }
 
 /// Logs 16 KB.
-fn add_batch(primary: &TestServer, batch: u32) {
+pub fn add_batch(primary: &TestServer, batch: u32) {
     let items = Vec::from_iter(batch * 1_000..(batch + 1) * 1_000);
     primary.call::<Vec<bool>>(redis::cmd("BF.MADD").arg("f").arg(items)).unwrap();
 }

@@ -35,6 +35,8 @@ pub const REDIS_VERSION: &str = "8.8.0";
 
 /// Long work often waits for the disk, so this many more clients than `io-threads` may do it.
 const EXTRA_LONG_WORK_PERMITS: usize = 3;
+/// Each backup takes a thread, and a list of all keys.
+const MAX_BACKUPS: usize = 4;
 
 pub struct ServerState {
     pub store: Store,
@@ -59,6 +61,7 @@ pub struct ServerState {
     pub script_writer: Mutex<()>,
     /// For other long work, which takes a thread of its own.
     pub long_work_permits: Permits,
+    pub backup_permits: Permits,
     /// What new TLS connections use. A reload replaces it.
     pub tls: RwLock<Tls>,
     config: RwLock<Config>,
@@ -96,6 +99,7 @@ impl ServerState {
             long_work_permits: Permits::new(config.io_threads + EXTRA_LONG_WORK_PERMITS),
             rewriting: Mutex::default(),
             tls: RwLock::default(),
+            backup_permits: Permits::new(MAX_BACKUPS),
             store,
             users,
             acl_log: AclLog::default(),

@@ -1,11 +1,11 @@
-//! `REPLICAOF`, `ROLE`, `WAIT`, and the primary's side of a replica's handshake.
+//! `REPLICAOF`, `ROLE`, `WAIT`, the primary's side of a replica's handshake, and backups.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::prelude::*;
 use crate::command::context::Caller;
-use crate::command::deferred::Deferred;
+use crate::command::deferred::{Deferred, Feed};
 use crate::config::{Primary, parse_host};
 use crate::persist::FORMAT_VERSION;
 use crate::state::{ClientAddress, LinkStatus, Replica, ReplicationPosition};
@@ -156,8 +156,23 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         replies.status(&format!("FULL {replication_id}"));
     }
     context.session.peer_is_replica = true;
-    context.session.feed_command = context.session.last_command;
-    context.defer(Deferred::FeedReplica(backlog_reader), replies);
+    context.defer(Deferred::Feed(Feed::Replica(backlog_reader)), replies);
+    Ok(())
+}
+
+/// `MAYHOLD.BACKUP`: replies `OK`, or `STALE` on a replica whose link is down. The bytes of a
+/// snapshot file follow.
+pub fn backup(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    let replication = context.state.role.state();
+    if replication.is_loading() {
+        return Err(errors::LOADING);
+    }
+    let permit = context.state.backup_permits.try_take().ok_or(errors::TOO_MANY_BACKUPS)?;
+    let is_stale = replication.primary_link.is_some_and(|link| link.status != LinkStatus::Up);
+    replies.status(if is_stale { "STALE" } else { "OK" });
+    // The client sends nothing more, and must not meet `timeout`.
+    context.session.is_blocked = true;
+    context.defer(Deferred::Feed(Feed::Backup(permit)), replies);
     Ok(())
 }
 

@@ -21,6 +21,8 @@ pub struct Backlog {
     last_reader_id: u64,
     /// How much is kept even if no reader needs it (`repl-backlog-size`).
     min_bytes: u64,
+    /// Whether a replica has connected. Otherwise only backups read, and they never resume.
+    pub(super) serves_replicas: bool,
     /// How far a reader may fall behind (`repl-buffer-limit`).
     max_lag_bytes: u64,
 }
@@ -78,11 +80,21 @@ impl Backlog {
     /// Registers a reader at `offset` and returns its id, if the frames from there on are still
     /// kept.
     pub(super) fn add_reader(&mut self, offset: u64) -> Option<u64> {
-        (self.start..=self.end).contains(&offset).then(|| {
-            self.last_reader_id += 1;
-            self.readers.insert(self.last_reader_id, offset);
-            self.last_reader_id
-        })
+        (self.start..=self.end).contains(&offset).then(|| self.insert_reader(offset))
+    }
+
+    pub(super) fn add_reader_at_end(&mut self) -> u64 {
+        self.insert_reader(self.end)
+    }
+
+    fn insert_reader(&mut self, offset: u64) -> u64 {
+        self.last_reader_id += 1;
+        self.readers.insert(self.last_reader_id, offset);
+        self.last_reader_id
+    }
+
+    pub(super) fn has_readers(&self) -> bool {
+        !self.readers.is_empty()
     }
 
     pub(super) fn remove_reader(&mut self, id: u64) {
@@ -112,7 +124,8 @@ impl Backlog {
 
     /// Removes the readers that lag too far, and then the blocks that are no longer needed.
     fn trim(&mut self) {
-        let mut needed_from = self.end.saturating_sub(self.min_bytes);
+        let min_bytes = if self.serves_replicas { self.min_bytes } else { 0 };
+        let mut needed_from = self.end.saturating_sub(min_bytes);
         self.readers.retain(|_, next| self.end - *next <= self.max_lag_bytes);
         needed_from = self.readers.values().copied().fold(needed_from, u64::min);
         while self.start + BLOCK_BYTES as u64 <= needed_from {

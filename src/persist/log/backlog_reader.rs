@@ -1,6 +1,7 @@
-//! A replica's position in the backlog.
+//! A replica's or a backup's position in the backlog.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Log;
 
@@ -14,8 +15,15 @@ impl BacklogReader {
     /// Starts at `offset`, if the frames from there on are still kept.
     pub fn new(log: &Arc<Log>, offset: u64) -> Option<Self> {
         let mut backlog = log.backlog();
-        let id = log.is_feeding().then(|| backlog.add_reader(offset))??;
+        let id = backlog.serves_replicas.then(|| backlog.add_reader(offset))??;
         Some(Self { log: log.clone(), id })
+    }
+
+    /// Starts at the end, and feeds the backlog until [`Log::stop_feeding_if_unused`]. Call only
+    /// while all shards are locked.
+    pub fn for_backup(log: &Arc<Log>) -> Self {
+        log.feeding.store(true, Relaxed);
+        Self { log: log.clone(), id: log.backlog().add_reader_at_end() }
     }
 
     /// `None` once the reader has fallen too far behind.

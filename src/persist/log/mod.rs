@@ -78,7 +78,7 @@ impl Writer {
 pub struct Log {
     /// Whether records go to the disk.
     logs_to_disk: AtomicBool,
-    /// Whether records go to the backlog, for replicas.
+    /// Whether records go to the backlog, for replicas and backups.
     feeding: AtomicBool,
     backlog: Mutex<Backlog>,
     fsync_policy: AtomicU8,
@@ -267,7 +267,8 @@ impl Log {
         self.backlog.lock()
     }
 
-    /// Whether records go to the backlog. They do once a replica has connected to this primary.
+    /// Whether records go to the backlog. They do once a replica has connected to this primary,
+    /// and during a backup.
     #[inline]
     pub fn is_feeding(&self) -> bool {
         self.feeding.load(Relaxed)
@@ -276,13 +277,27 @@ impl Log {
     /// Call only while all shards are locked.
     pub fn start_feeding(&self) {
         self.feeding.store(true, Relaxed);
+        self.backlog().serves_replicas = true;
     }
 
     /// Stops feeding the backlog and empties it. Replication offsets continue from `offset`. Call
     /// only while all shards are locked.
     pub fn stop_feeding(&self, offset: u64) {
         self.feeding.store(false, Relaxed);
-        self.backlog().restart_at(offset);
+        let mut backlog = self.backlog();
+        backlog.serves_replicas = false;
+        backlog.restart_at(offset);
+    }
+
+    /// Ends the cost of feeding after the last backup, unless a replica may need the backlog. Call
+    /// only while all shards are write-locked.
+    pub fn stop_feeding_if_unused(&self) {
+        let backlog = self.backlog();
+        let (is_used, end) = (backlog.serves_replicas || backlog.has_readers(), backlog.end());
+        drop(backlog);
+        if !is_used {
+            self.stop_feeding(end);
+        }
     }
 
     pub(super) fn set_fsync_policy(&self, policy: Fsync) {

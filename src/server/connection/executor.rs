@@ -11,8 +11,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::buffers::ConnectionBuffers;
-use crate::command::{Deferred, DeferredCall, HeldUp, Session, execute, refresh_user};
-use crate::persist::BacklogReader;
+use crate::command::{Deferred, DeferredCall, Feed, HeldUp, Session, execute, refresh_user};
 use crate::resp::{Limits, OutputLimiter, ProtocolError};
 use crate::server::blocking::{self, Outcome};
 use crate::server::handle::Server;
@@ -42,8 +41,9 @@ pub enum Mode {
     Waiting(Pin<Box<dyn Future<Output = ()> + Send>>),
     /// The next request has met long work, and is tried again when this future ends.
     HeldUp(Pin<Box<dyn Future<Output = ()> + Send>>),
-    /// The client is a replica. Its link starts once the replies have been sent.
-    BecomingLink(Option<BacklogReader>),
+    /// The client is a replica, or takes a backup. Its stream starts once the replies have been
+    /// sent, which takes the feed out.
+    BecomingFeed(Option<Feed>),
 }
 
 pub struct Executor {
@@ -267,8 +267,8 @@ impl Executor {
                 self.start_wait(replicas, timeout);
                 return None;
             }
-            Deferred::FeedReplica(reader) => {
-                self.mode = Mode::BecomingLink(reader);
+            Deferred::Feed(feed) => {
+                self.mode = Mode::BecomingFeed(Some(feed));
                 return None;
             }
         })

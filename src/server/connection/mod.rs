@@ -20,8 +20,9 @@ use tracing::{debug, warn};
 use super::handle::Server;
 use super::stream::Stream;
 use super::workers::yield_to_others;
+use crate::command::Feed;
 use crate::config::with_tls_advice;
-use crate::persist::BacklogReader;
+use crate::replication::send_backup;
 use crate::resp::ProtocolError;
 use crate::server::stream::linger;
 use crate::state::{Client, ClientState, ClientType, PendingBytes};
@@ -39,8 +40,8 @@ enum NextStep {
     Execute,
     /// All replies have been sent, and the connection is to close.
     Finish,
-    /// All replies have been sent, and the connection becomes a replica's link.
-    Feed(Option<BacklogReader>),
+    /// All replies have been sent, and the connection becomes a replica's link or carries a backup.
+    Feed(Feed),
 }
 
 pub struct Connection {
@@ -110,27 +111,38 @@ impl Connection {
             match step {
                 NextStep::Execute => in_hand = Some(self.take_turn(buffers).await),
                 NextStep::Finish => return Ok(()),
-                NextStep::Feed(backlog_reader) => {
+                NextStep::Feed(feed) => {
                     drop(buffers);
-                    self.executor.set_charge(0);
-                    Box::pin(self.feed(backlog_reader, stream)).await;
-                    return Err(io::Error::other("its link has ended"));
+                    return Box::pin(self.feed(feed, stream)).await;
                 }
             }
         }
     }
 
-    /// Serves a replica's link until it breaks, or its user loses the right to it.
-    async fn feed(&mut self, backlog_reader: Option<BacklogReader>, stream: &mut impl Stream) {
+    /// Serves a replica or a backup until it ends, or its user loses the right to it.
+    async fn feed(&mut self, feed: Feed, stream: &mut impl Stream) -> io::Result<()> {
+        self.executor.set_charge(0);
         let (server, client) = (self.executor.server.clone(), self.client());
+        let feeding = async {
+            match feed {
+                Feed::Replica(backlog_reader) => {
+                    server.hub.feed(&server.state, &client, backlog_reader, stream).await;
+                    Err(io::Error::other("its link has ended"))
+                }
+                Feed::Backup(permit) => send_backup(&server.state, &client, permit, stream).await,
+            }
+        };
         let revoked = poll_fn(|_| {
             self.executor.refresh_user();
             if self.executor.session.close_after_replies { Poll::Ready(()) } else { Poll::Pending }
         });
         tokio::select! {
             biased;
-            () = revoked => warn!("closing the link to {}: its user may no longer have it", client.peer.remote),
-            () = server.hub.feed(&server.state, &client, backlog_reader, stream) => {}
+            () = revoked => {
+                warn!("closing the stream to {}: its user has lost that right", client.peer.remote);
+                Err(io::ErrorKind::PermissionDenied.into())
+            }
+            outcome = feeding => outcome,
         }
     }
 
@@ -213,12 +225,9 @@ impl Connection {
             }
             let is_flushed = self.send(buffers, stream, context)?;
             let unsent = buffers.replies.unsent().len();
-            if let Mode::BecomingLink(backlog_reader) = &mut self.executor.mode {
-                return if is_flushed {
-                    Poll::Ready(Ok(NextStep::Feed(backlog_reader.take())))
-                } else {
-                    Poll::Pending
-                };
+            if let Mode::BecomingFeed(feed) = &mut self.executor.mode {
+                let feed = feed.take_if(|_| is_flushed);
+                return feed.map_or(Poll::Pending, |feed| Poll::Ready(Ok(NextStep::Feed(feed))));
             }
             if self.executor.session.has_pushes()
                 && unsent < PUSH_PAUSE_AT_BYTES

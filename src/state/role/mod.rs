@@ -295,6 +295,11 @@ impl Role {
     pub fn begin_install(&self, epoch: u64) -> bool {
         self.update(|state| {
             state.is_installing = state.epoch == epoch;
+            if state.is_installing {
+                // This ends the backups under way. They would see the old keys go, but not the new
+                // ones come.
+                self.log.stop_feeding(0);
+            }
             state.is_installing
         })
     }

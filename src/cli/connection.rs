@@ -152,6 +152,11 @@ impl Connection {
         Ok(reply)
     }
 
+    /// All replies must have been received, or the parser may keep bytes of the stream.
+    pub fn into_stream(mut self) -> io::Result<Box<dyn Stream>> {
+        self.take_stream()
+    }
+
     fn take_stream(&mut self) -> io::Result<Box<dyn Stream>> {
         self.stream.take().ok_or(ErrorKind::NotConnected.into())
     }

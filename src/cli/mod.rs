@@ -1,6 +1,7 @@
 //! The `mayhold` command: the server, or one of the subcommands.
 
 mod add;
+mod backup;
 mod batch;
 mod bench;
 mod check;
@@ -58,6 +59,7 @@ enum Command {
     #[command(subcommand)]
     Guava(guava::Guava),
     Ping(ping::Ping),
+    Backup(backup::Backup),
     Verify(verify::Verify),
     Bench(bench::Bench),
 }
@@ -118,6 +120,7 @@ fn dispatch() -> Result {
         Command::Import(import) => import.run(),
         Command::Guava(guava) => guava.run(),
         Command::Ping(ping) => ping.run(),
+        Command::Backup(backup) => backup.run(),
         Command::Verify(verify) => verify.run(),
         Command::Bench(bench) => bench.run(),
     }

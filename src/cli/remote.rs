@@ -1,5 +1,6 @@
 //! A client connection whose errors include the server's address.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use super::connection::{Connection, Endpoint, without_arguments};
 use super::password::{Password, PasswordError, login_of};
 use super::terminal::quoted;
 use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
+use crate::net::Stream;
 use crate::value::ValueType;
 
 pub const URL_FORM: &str = "redis[s]://[[USER][:PASSWORD]@]HOST[:PORT][/DB]";
@@ -244,6 +246,11 @@ impl Remote {
     /// Reads the next reply. An error reply is returned as a `Value`, not as `Err`.
     pub fn receive(&mut self) -> Result<Value, RemoteError> {
         self.connection.receive().map_err(|error| RemoteError::from_redis(&self.address, &error))
+    }
+
+    /// For a command whose reply is followed by bytes that are not RESP.
+    pub fn into_stream(self) -> io::Result<Box<dyn Stream>> {
+        self.connection.into_stream()
     }
 
     pub fn parse_reply<T: FromRedisValue>(&self, reply: Value) -> Result<T, RemoteError> {

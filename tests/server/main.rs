@@ -1,5 +1,6 @@
 //! The real binary, over real sockets.
 
+mod backup;
 mod certificates;
 mod clients;
 mod compare;

@@ -7,6 +7,7 @@ mod bench;
 mod check;
 mod chunks;
 mod compare;
+mod completions;
 mod connection;
 mod copy;
 mod failures;
@@ -62,6 +63,7 @@ enum Command {
     Backup(backup::Backup),
     Verify(verify::Verify),
     Bench(bench::Bench),
+    Completions(completions::Completions),
 }
 
 /// Runs the `mayhold` command with this process's arguments.
@@ -123,5 +125,6 @@ fn dispatch() -> Result {
         Command::Backup(backup) => backup.run(),
         Command::Verify(verify) => verify.run(),
         Command::Bench(bench) => bench.run(),
+        Command::Completions(completions) => completions.run(Cli::command()),
     }
 }

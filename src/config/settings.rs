@@ -197,7 +197,7 @@ pub static SETTINGS: &[Setting] = &[
     setting!("unixsocketperm" = "0", Immutable, unixsocketperm,
         "Permissions of the Unix socket in octal, or 0 to follow the umask"),
     setting!("metrics-port" = "0", Immutable, metrics_port,
-        "Port for /metrics and /ready over HTTP, or 0 for none"),
+        "Port for /metrics, /ready and /live over HTTP, or 0 for none"),
     setting!("requirepass-file" in requirepass_file sets requirepass and requirepass_in_file,
         "File to read requirepass from"),
     setting!("requirepass" = "", Mutable, requirepass,

@@ -1,4 +1,4 @@
-//! `/metrics` and `/ready`: one request for each connection.
+//! `/metrics`, `/ready` and `/live`: one request for each connection.
 
 use std::io;
 use std::sync::Arc;
@@ -46,8 +46,9 @@ async fn exchange(stream: &mut TcpStream, state: Arc<ServerState>) -> io::Result
             ("503 Service Unavailable", "waiting for the primary's data\n".into())
         }
         ("GET" | "HEAD", Some("/ready")) => ("200 OK", "ready\n".into()),
-        ("GET" | "HEAD", _) => ("404 Not Found", "try /metrics or /ready\n".into()),
-        _ => ("400 Bad Request", "this port takes GET /metrics and GET /ready\n".into()),
+        ("GET" | "HEAD", Some("/live")) => ("200 OK", "alive\n".into()),
+        ("GET" | "HEAD", _) => ("404 Not Found", "try /metrics, /ready or /live\n".into()),
+        _ => ("400 Bad Request", "this port takes GET /metrics, GET /ready and GET /live\n".into()),
     };
     let response = format!(
         "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\

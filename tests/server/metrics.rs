@@ -111,6 +111,7 @@ fn a_server_that_is_loading_says_so_and_can_be_stopped() {
         mkfifo(&directory.path().join("mayhold.snapshot"), Mode::S_IRWXU).unwrap();
         let mut observed = Observed::start_until("answering LOADING", directory, &[]);
         assert_eq!(observed.request("GET /ready"), (503, "loading the data\n".into()));
+        assert_eq!(observed.request("GET /live"), (200, "alive\n".into()));
         assert_eq!(observed.series()["loading"], 1.0);
         let server = &mut observed.server;
         assert!(server.connect().ask("BF.EXISTS f a").starts_with("-LOADING"));

@@ -5,7 +5,12 @@ use indexmap::IndexMap;
 use super::category::Categories;
 
 /// A rule for Redis's command also covers the command of ours that does the same job.
-const EQUIVALENTS: [(&str, &str); 2] = [("psync", "mayhold.sync"), ("cf.del", "cf.mdel")];
+const EQUIVALENTS: [(&str, &str); 4] = [
+    ("psync", "mayhold.sync"),
+    ("psync", "mayhold.backup"),
+    ("sync", "mayhold.backup"),
+    ("cf.del", "cf.mdel"),
+];
 
 /// The commands and subcommands, each with its categories. A command's number is its position.
 pub struct Catalog(IndexMap<&'static str, Categories, ahash::RandomState>);

@@ -84,7 +84,9 @@ proptest! {
 
 #[test]
 fn a_rule_for_redis_covers_our_command_for_the_same_job() {
-    for (theirs, ours) in [("psync", "mayhold.sync"), ("cf.del", "cf.mdel")] {
+    for (theirs, ours) in
+        [("psync", "mayhold.sync"), ("sync", "mayhold.backup"), ("cf.del", "cf.mdel")]
+    {
         assert!(user(&format!("+{theirs}")).may_run(ours, None));
         assert!(!user(&format!("+@all -{theirs}")).may_run(ours, None));
     }

@@ -33,7 +33,7 @@ impl Ping {
         match ping() {
             Ok(reply) => println!("{reply}"),
             // A health check need not know the password to see that the server is up.
-            Err(error) if error.code() == Some("NOAUTH") => {
+            Err(error) if matches!(error.code(), Some("NOAUTH" | "NOPERM")) => {
                 println!("The server is up, and asks for a password.")
             }
             // A restart would not help these, and would interrupt the checks that are still served.

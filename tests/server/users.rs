@@ -1,6 +1,6 @@
-//! Users of a real server: replicas, the tools, and reloading.
+//! Users of a real server: replicas and the tools.
 
-use crate::support::{Server, fill, run, wait_until};
+use crate::support::{Server, fails, fill, run, succeeds, wait_until};
 
 fn url_as(server: &Server, user: &str) -> String {
     server.url().replace("//", &format!("//{user}:sesame@"))
@@ -50,4 +50,23 @@ fn the_list_tools_work_within_a_key_pattern() {
     assert!(!succeeded && output.contains("NOPERM") && !output.contains("sesame"), "{output}");
     let answers = ["BF.EXISTS shop:f apple", "BF.EXISTS shop:f old", "DBSIZE"];
     assert_eq!(answers.map(|command| server.connect().ask(command)), [":1", ":0", ":2"]);
+}
+
+#[test]
+fn a_backup_needs_only_sync_and_a_health_check_no_right() {
+    let server = Server::start(&[]);
+    fill(
+        &server,
+        &[
+            "BF.ADD f x",
+            "ACL SETUSER all on >sesame +sync",
+            "ACL SETUSER some on >sesame +@all ~f",
+            "ACL SETUSER default -@all",
+        ],
+    );
+    let directory = tempfile::TempDir::new().unwrap();
+    let file = directory.path().join("backup").display().to_string();
+    fails(&["backup", &file, "--url", &url_as(&server, "some")], &["reaches all keys"]);
+    succeeds(&["backup", &file, "--url", &url_as(&server, "all")]);
+    assert!(succeeds(&["ping", "--url", &server.url()]).contains("The server is up"));
 }

@@ -153,7 +153,9 @@ fn a_user_with_one_key_pattern_can_read_or_change_no_other_key() {
         } else {
             assert_eq!(with, without, "{words:?} {route:?}");
         }
-        if ["monitor", "mayhold.sync"].contains(&command.name) && route == Route::Direct {
+        if ["monitor", "mayhold.sync", "mayhold.backup"].contains(&command.name)
+            && route == Route::Direct
+        {
             assert!(with.starts_with("-NOPERM") && with.contains("reaches all keys"), "{with}");
         }
     });

@@ -6,6 +6,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use xxhash_rust::xxh3::xxh3_128;
+
 use super::catalog::Catalog;
 use super::error::{MAX_TOTAL_BYTES, UserError};
 use super::user::{DEFAULT_USER, User};
@@ -30,6 +32,8 @@ pub struct LoadedUsers {
     /// The default user is always among them.
     pub users: BTreeMap<Arc<str>, User>,
     pub has_default_line: bool,
+    /// Of the ACL file, if there is one.
+    pub file_hash: Option<u128>,
     pub warnings: Vec<String>,
 }
 
@@ -38,6 +42,7 @@ pub fn load(config: &Config, catalog: &'static Catalog) -> Result<LoadedUsers, L
         config,
         catalog,
         users: BTreeMap::new(),
+        file_hash: None,
         memory: 0,
         mistakes: Vec::new(),
         warnings: Vec::new(),
@@ -53,6 +58,7 @@ struct UserLoader<'a> {
     config: &'a Config,
     catalog: &'static Catalog,
     users: BTreeMap<Arc<str>, User>,
+    file_hash: Option<u128>,
     memory: usize,
     mistakes: Vec<String>,
     warnings: Vec<String>,
@@ -70,6 +76,7 @@ impl UserLoader<'_> {
                 return self.mistakes.push(format!("cannot read the aclfile {path:?}: {error}"));
             }
         };
+        self.file_hash = Some(xxh3_128(&text));
         for (index, line) in config::lines(&text).enumerate() {
             let place = format!("{}, line {}", path.display(), index + 1);
             let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
@@ -152,7 +159,12 @@ impl UserLoader<'_> {
             }
         };
         self.users.insert(default.name().clone(), default);
-        Ok(LoadedUsers { users: self.users, has_default_line, warnings: self.warnings })
+        Ok(LoadedUsers {
+            users: self.users,
+            has_default_line,
+            file_hash: self.file_hash,
+            warnings: self.warnings,
+        })
     }
 }
 

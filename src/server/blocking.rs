@@ -11,6 +11,7 @@ use tracing::error;
 use super::handle::Server;
 use crate::config::Primary;
 use crate::persist::FinalSave;
+use crate::state::IfUnchanged;
 
 pub enum Outcome {
     Ok,
@@ -51,7 +52,7 @@ pub fn rewrite_config(server: &Server) -> Outcome {
 }
 
 pub fn load_users(server: &Server) -> Outcome {
-    match server.state.reload_users() {
+    match server.state.reload_users(IfUnchanged::Load) {
         Ok(()) => Outcome::Ok,
         Err(error) => Outcome::Error(format!(
             "ERR {error}. WARNING: ACL errors detected, no change to the previously active ACL rules was performed"
@@ -60,7 +61,7 @@ pub fn load_users(server: &Server) -> Outcome {
 }
 
 pub fn save_users(server: &Server, path: &Path) -> Outcome {
-    outcome_of("saving the aclfile", server.state.save_users(path))
+    outcome_of("saving the aclfile", server.state.users.save(path))
 }
 
 pub fn shut_down(server: &Server, save: FinalSave, force: bool) -> Outcome {

@@ -1,4 +1,5 @@
-//! What SIGHUP does: it reads the certificates and password files again, and reopens the log file.
+//! What SIGHUP does: it reads the certificates, the password files and the ACL file again, and
+//! reopens the log file.
 //!
 //! Each kind of file is one step. A step that fails changes nothing, and the others still run.
 
@@ -12,7 +13,7 @@ use tracing::{error, info, warn};
 
 use super::supervision::Notifier;
 use crate::config::{PasswordOption, PasswordUpdate, Tls, read_password};
-use crate::state::ServerState;
+use crate::state::{IfUnchanged, ServerState};
 
 /// `None` if the server has no such file. An error must not quote a secret.
 type StepOutcome = Option<Result<(), String>>;
@@ -54,6 +55,7 @@ fn reload(state: &ServerState, reopen_log: &ReopenLog) -> String {
         ("the certificates", reload_certificates(state)),
         ("requirepass-file", reload_password(state, PasswordOption::Requirepass)),
         ("masterauth-file", reload_password(state, PasswordOption::Masterauth)),
+        ("the aclfile", reload_users(state)),
     ];
     let (mut reloaded, mut failed) = (Vec::new(), Vec::new());
     for (what, outcome) in steps {
@@ -83,7 +85,7 @@ fn reload_certificates(state: &ServerState) -> StepOutcome {
     (config.tls_port != 0 || config.tls_replication).then(|| {
         [&config.tls_cert_file, &config.tls_key_file, &config.tls_ca_cert_file]
             .into_iter()
-            .try_for_each(|path| refuse_special_file(path))?;
+            .try_for_each(refuse_special_file)?;
         let tls = Tls::load(&config).map_err(|error| error.to_string())?;
         *state.tls.write() = tls;
         Ok(())
@@ -103,9 +105,16 @@ fn reload_password(state: &ServerState, option: PasswordOption) -> StepOutcome {
     }))
 }
 
+fn reload_users(state: &ServerState) -> StepOutcome {
+    let path = state.config().acl_path()?;
+    let reload = |()| state.reload_users(IfUnchanged::Skip).map_err(|error| error.to_string());
+    Some(refuse_special_file(&path).and_then(reload))
+}
+
 /// A pipe that served at startup would block this reload, and all later ones.
-fn refuse_special_file(path: &str) -> Result<(), String> {
-    if Path::new(path).metadata().is_ok_and(|metadata| !metadata.is_file()) {
+fn refuse_special_file(path: impl AsRef<Path>) -> Result<(), String> {
+    let path = path.as_ref();
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return Err(format!("{path:?} is not a regular file"));
     }
     Ok(())

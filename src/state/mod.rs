@@ -35,4 +35,4 @@ pub use scripts::{Digest, Retention, Script, ScriptCache};
 pub use server::{REDIS_VERSION, ServerState, VERSION};
 pub use slow_log::SlowLog;
 pub use stats::{CommandStats, LATENCY_BOUNDS};
-pub use users::{Login, Users};
+pub use users::{IfUnchanged, Login, Users};

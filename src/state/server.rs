@@ -1,7 +1,6 @@
 //! The state that all connections share.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -22,7 +21,7 @@ use super::scripts::ScriptCache;
 use super::shortages::Shortages;
 use super::slow_log::SlowLog;
 use super::stats::Stats;
-use super::users::{ReloadUsersError, Users};
+use super::users::{IfUnchanged, ReloadUsersError, Users};
 use crate::config::{self, Config, LogLevel, Primary, Tls, total_memory};
 use crate::import::{FilterDefaults, import_at_first_start};
 use crate::keyspace::{Clock, LockMode, ShardGuard, ShardSet, WriteEffects};
@@ -65,7 +64,7 @@ pub struct ServerState {
     /// What new TLS connections use. A reload replaces it.
     pub tls: RwLock<Tls>,
     config: RwLock<Config>,
-    /// Held during `CONFIG REWRITE` and `ACL SAVE`, so that two never write a file at once.
+    /// Held during `CONFIG REWRITE`, so that two never write the file at once.
     rewriting: Mutex<()>,
     // Copies of `proto-max-bulk-len` and `client-query-buffer-limit`. Every request reads them, and
     // taking the lock of `config` would write to a cache line that all threads share.
@@ -196,17 +195,11 @@ impl ServerState {
     }
 
     /// Replaces all users with those of the ACL file. If that fails, none changes.
-    pub fn reload_users(&self) -> Result<(), ReloadUsersError> {
+    pub fn reload_users(&self, if_unchanged: IfUnchanged) -> Result<(), ReloadUsersError> {
         let config = self.config().clone();
-        self.users.reload(&config)?;
+        self.users.reload(&config, if_unchanged)?;
         self.clients.wake_by_user(|_| true);
         Ok(())
-    }
-
-    pub fn save_users(&self, path: &Path) -> io::Result<()> {
-        let _only_rewriter = self.rewriting.lock();
-        let lines = self.users.list().into_iter().map(|user| [user.line(), "\n".into()]);
-        config::replace_file(path, &Vec::from_iter(lines.flatten()).concat())
     }
 
     /// Applies `change` to the options. If it fails, no option changes.

@@ -4,14 +4,18 @@
 //! one number, which a connection compares before each batch, and when it is woken.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use parking_lot::{RwLock, RwLockUpgradableReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockUpgradableReadGuard};
+use tracing::warn;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::acl::{self, Catalog, DEFAULT_USER, LoadedUsers, MAX_TOTAL_BYTES, User, UserError};
-use crate::config::{ChannelDefault, Config, UserChanges};
+use crate::config::{ChannelDefault, Config, UserChanges, replace_file};
 
 /// A connection's user, as it was at one version of all users.
 pub struct Login {
@@ -67,6 +71,22 @@ pub enum ReloadUsersError {
     WouldOpen,
 }
 
+/// The ACL file, as it was last read or written.
+#[derive(Default)]
+struct AclFile {
+    hash: Option<u128>,
+    /// The version of the users then.
+    version: u64,
+}
+
+/// What a reload does if the ACL file has not changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfUnchanged {
+    Load,
+    /// A reload for the sake of a certificate must not bring back a user that has been deleted.
+    Skip,
+}
+
 /// Every request reads it, so it shares its cache line with nothing that is written.
 #[repr(align(128))]
 #[derive(Default)]
@@ -76,22 +96,59 @@ pub struct Users {
     catalog: &'static Catalog,
     accounts: RwLock<Accounts>,
     version: PublishedVersion,
+    /// Held while the ACL file is read or written.
+    file: Mutex<AclFile>,
 }
 
 impl Users {
     pub fn load(config: &Config, catalog: &'static Catalog) -> Result<Self, acl::LoadUsersError> {
-        let users = Self { catalog, accounts: RwLock::default(), version: Default::default() };
-        users.replace_all(acl::load(config, catalog)?);
+        let users = Self {
+            catalog,
+            accounts: RwLock::default(),
+            version: Default::default(),
+            file: Mutex::default(),
+        };
+        *users.file.lock() = users.replace_all(acl::load(config, catalog)?);
         Ok(users)
     }
 
-    pub(super) fn reload(&self, config: &Config) -> Result<(), ReloadUsersError> {
+    pub(super) fn reload(
+        &self,
+        config: &Config,
+        if_unchanged: IfUnchanged,
+    ) -> Result<(), ReloadUsersError> {
+        let mut file = self.file.lock();
         let loaded = acl::load(config, self.catalog)?;
+        if if_unchanged == IfUnchanged::Skip && loaded.file_hash == file.hash {
+            if file.version != self.accounts.read().version {
+                warn!(
+                    "the aclfile has not changed, so later changes of users stay; ACL SAVE stores them"
+                );
+            }
+            return Ok(());
+        }
         // A file that is half written, or has been emptied by mistake, has no mistakes.
         if !loaded.has_default_line && config.requirepass.is_empty() && !self.allow_anybody_all() {
             return Err(ReloadUsersError::WouldOpen);
         }
-        self.replace_all(loaded);
+        *file = self.replace_all(loaded);
+        Ok(())
+    }
+
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        let mut file = self.file.lock();
+        let version = self.accounts.read().version;
+        let lines = self.list().into_iter().flat_map(|user| {
+            [
+                user.line(),
+                "
+"
+                .into(),
+            ]
+        });
+        let text = Vec::from_iter(lines).concat();
+        replace_file(path, &text)?;
+        *file = AclFile { hash: Some(xxh3_128(&text)), version };
         Ok(())
     }
 
@@ -200,13 +257,14 @@ impl Users {
         default.is_open() && default.is_unrestricted()
     }
 
-    fn replace_all(&self, LoadedUsers { users, warnings, .. }: LoadedUsers) {
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    fn replace_all(&self, LoadedUsers { users, file_hash, warnings, .. }: LoadedUsers) -> AclFile {
+        warnings.iter().for_each(|warning| warn!("{warning}"));
         self.change(&mut self.accounts.write(), |all| {
             let gone = all.by_name.keys().filter(|&name| !users.contains_key(name));
             Vec::from_iter(gone.cloned()).iter().for_each(|name| _ = all.remove(name));
             users.into_values().for_each(|user| all.insert(user));
-        });
+            AclFile { hash: file_hash, version: all.version }
+        })
     }
 
     fn change<T>(&self, accounts: &mut Accounts, change: impl FnOnce(&mut Accounts) -> T) -> T {

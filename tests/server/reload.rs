@@ -230,3 +230,28 @@ fn systemd_hears_of_a_reload_but_not_of_one_while_the_data_load() {
     let status = "SIGHUP has reloaded nothing; it failed for requirepass-file";
     assert_eq!(hear(), format!("READY=1\nSTATUS={status}\n"));
 }
+
+#[test]
+fn the_acl_file_is_reloaded_if_it_has_changed_and_is_good() {
+    let (_directory, path) = password_file("user old on >sesame\nuser u on >sesame +ping");
+    let server = Server::start(&["--aclfile", &path]);
+    let [mut old, mut client] = ["old", "u"].map(|name| {
+        let mut client = server.connect();
+        assert_eq!(client.ask(&format!("AUTH {name} sesame")), "+OK");
+        client
+    });
+
+    fs::write(&path, "user new on sesame").unwrap();
+    let log = reload(&server);
+    assert!(log.contains("line 1: rule 2: Syntax error") && log.contains("failed for the aclfile"));
+    assert_eq!(client.ask("PING"), "+PONG");
+
+    fs::write(&path, "user new on >sesame\nuser u on >sesame").unwrap();
+    assert!(reload(&server).ends_with("SIGHUP has reloaded the aclfile\n"));
+    assert!(client.ask("PING").starts_with("-NOPERM") && logs_in(&server, "new sesame"));
+    old.expect_last("");
+
+    assert_eq!(server.connect().ask("ACL DELUSER new"), ":1");
+    assert!(reload(&server).contains("the aclfile has not changed"));
+    assert!(!logs_in(&server, "new sesame") && !server.log().contains("sesame"));
+}

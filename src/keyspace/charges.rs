@@ -126,6 +126,11 @@ impl<'g, 'k> Charges<'g, 'k> {
         self.guard.effects.shortage.take()
     }
 
+    /// Whether the last `Error::OutOfMemory` stands for a lack of room on the disk.
+    pub fn is_short_of_disk(&self) -> bool {
+        matches!(self.guard.effects.shortage, Some(Shortage::Disk { .. }))
+    }
+
     /// Notes that `bytes` for `what` do not fit, and returns the error.
     pub(super) fn refuse(&mut self, what: &'static str, bytes: u64) -> Error {
         self.guard.effects.shortage = Some(Shortage::Memory { what, bytes });

@@ -21,8 +21,9 @@
 //!    lock, and a snapshot locks one value at a time.
 //! 4. The log's locks, in the order that `persist::log` gives.
 //!
-//! The locks of a shard's watchers, of a database's key snapshot, of the claims, of the dump
-//! registry and of the Redis origin are leaves: no other lock is taken while one of them is held.
+//! The locks of a shard's watchers, of the claims, of the dump registry, of the Redis origin and of
+//! large usage counts are leaves: no other lock is taken while one of them is held. Under the lock
+//! of a database's key snapshot, only the last of these is taken.
 
 mod access;
 mod charges;

@@ -62,6 +62,9 @@ pub struct Stats {
     pub full_syncs: AtomicU64,
     pub resumed_syncs: AtomicU64,
     pub refused_resumes: AtomicU64,
+    /// Items, not commands.
+    pub adds_refused_as_full: AtomicU64,
+    pub adds_refused_for_memory: AtomicU64,
 }
 
 impl Stats {
@@ -127,7 +130,13 @@ impl Stats {
         self.stripes.iter().for_each(|Stripe(counts)| *counts.lock() = Counts::default());
         self.errors.lock().clear();
         self.expired_at_reset.store(expired_keys, Relaxed);
-        for counter in [&self.full_syncs, &self.resumed_syncs, &self.refused_resumes] {
+        for counter in [
+            &self.full_syncs,
+            &self.resumed_syncs,
+            &self.refused_resumes,
+            &self.adds_refused_as_full,
+            &self.adds_refused_for_memory,
+        ] {
             counter.store(0, Relaxed);
         }
     }

@@ -100,7 +100,7 @@ pub fn write_stats(
     let mut stats = Vec::from_iter(own);
     stats.push(("memory", Stat::Count(entry.memory(key))));
     stats.push(("missing_bytes", Stat::Count(entry.value.read().missing_bytes())));
-    let counters = ["adds", "checks", "hits"].into_iter().zip(Counter::ALL);
+    let counters = ["adds", "checks", "hits", "refused"].into_iter().zip(Counter::ALL);
     stats.extend(counters.map(|(name, counter)| (name, Stat::Count(entry.usage.get(counter)))));
     replies.map(stats.len());
     for (name, stat) in stats {

@@ -180,6 +180,8 @@ fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
         .add("evicted_clients", clients.evicted.load(Relaxed))
         .add("keyspace_hits", traffic.keyspace_hits)
         .add("keyspace_misses", traffic.keyspace_misses)
+        .add("adds_refused_full", stats.adds_refused_as_full.load(Relaxed))
+        .add("adds_refused_memory", stats.adds_refused_for_memory.load(Relaxed))
         .add("pubsub_channels", context.state.channels.count())
         .add("total_error_replies", stats.report().errors.values().sum::<u64>());
     for (name, reason) in ["auth", "cmd", "key", "channel"].into_iter().zip(DenialReason::ALL) {

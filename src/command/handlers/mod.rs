@@ -19,6 +19,7 @@ pub mod info;
 pub mod keys;
 pub mod object;
 mod prelude;
+mod refusals;
 pub mod replication;
 pub mod scripts;
 pub mod transaction;

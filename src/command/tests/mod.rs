@@ -17,6 +17,7 @@ mod long_work;
 mod memory;
 mod merges;
 mod redis_formats;
+mod refusals;
 mod rights;
 mod roles;
 mod scripts;

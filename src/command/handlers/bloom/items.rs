@@ -10,6 +10,7 @@ use crate::command::handlers::filters::{
     FIRST_ITEM, MAX_QUICK_PROBES, ReplyForm, allow_unreserved, check_with, items_of,
 };
 use crate::command::handlers::prelude::*;
+use crate::command::handlers::refusals::{count_if_refused, count_refused};
 use crate::command::shortage::explain_shortage;
 use crate::filter::bloom::{AddOutcome, BatchBuffers, FilterRequest, GrowthFailure};
 use crate::filter::{self, ItemHash};
@@ -84,8 +85,9 @@ pub(super) fn add_and_reply(
     request: Result<FilterRequest>,
     replies: &mut Replies,
 ) -> Result {
-    let failure = add_items(context, key, items, || request.clone())?;
-    let error = failure.map(|failure| explain_shortage(context, key, failure.error.into()));
+    let failure = add_items(context, key, items, || request.clone())
+        .inspect_err(|error| count_if_refused(context, key, items.len(), error))?;
+    let error = failure.map(|failure| note_failure(context, key, failure));
     let refusal = failure.zip(error.as_ref()).map(|(failure, error)| Refusal { failure, error });
     write_reply(&context.buffers.answers, ReplyForm::Array, refusal, replies);
     Ok(())
@@ -109,20 +111,31 @@ fn run(
     } else {
         check_items(context, key, items, requests.len()).map(|()| None)
     };
+    let item_count = items.len();
     context.buffers.items = spans;
     match outcome {
         Ok(None) => write_replies(form, requests, &context.buffers.answers, None, replies),
         Ok(Some(failure)) => {
-            let refusal =
-                Refusal { failure, error: &explain_shortage(context, key, failure.error.into()) };
+            let refusal = Refusal { failure, error: &note_failure(context, key, failure) };
             write_replies(form, requests, &context.buffers.answers, Some(refusal), replies);
         }
         Err(error) if requests.len() == 1 => {
+            if form.operation == Operation::Add {
+                count_if_refused(context, key, item_count, &error);
+            }
             replies.error(&explain_shortage(context, key, error).0)
         }
         // Nothing has been changed, and the error may concern only some of the requests.
         Err(_) => run_singly(context, form, requests, replies),
     }
+}
+
+/// Counts the items that were refused, and returns their error.
+#[cold]
+fn note_failure(context: &mut Context<'_, '_>, key: &[u8], failure: GrowthFailure) -> Error {
+    let refused = context.buffers.answers[failure.first_failed..].iter().filter(|&&is_new| is_new);
+    count_refused(context, key, refused.count(), failure.error);
+    explain_shortage(context, key, failure.error.into())
 }
 
 #[cold]

@@ -8,6 +8,7 @@ use crate::command::handlers::filters::{
     FIRST_ITEM, MAX_QUICK_PROBES, ReplyForm, allow_unreserved, check_with, items_of,
 };
 use crate::command::handlers::prelude::*;
+use crate::command::handlers::refusals::{count_if_refused, count_refused};
 use crate::command::shortage::explain_shortage;
 use crate::filter;
 use crate::filter::cuckoo::{AddMode, AnyCuckooFilter, CuckooSpec, RECORD_BYTES_PER_ADD, Refusal};
@@ -75,8 +76,8 @@ pub(super) fn insert_and_reply(
     spec_if_missing: impl FnOnce() -> Result<CuckooSpec>,
     replies: &mut Replies,
 ) -> Result {
-    let refusals =
-        add_items(context, key, items, mode, LimitTest::BeforeAllItems, spec_if_missing)?;
+    let refusals = add_items(context, key, items, mode, LimitTest::BeforeAllItems, spec_if_missing)
+        .inspect_err(|error| count_if_refused(context, key, items.len(), error))?;
     replies.array(items.len());
     // In RESP3, only `CF.INSERT` answers with booleans.
     let are_booleans = mode == AddMode::Always && replies.protocol == crate::resp::Protocol::Resp3;
@@ -137,6 +138,9 @@ fn write_outcomes(
     write_full: impl Fn(&mut Replies),
     replies: &mut Replies,
 ) {
+    for alike in refusals.chunk_by(|first, second| first.error == second.error) {
+        count_refused(context, key, alike.len(), alike[0].error);
+    }
     let mut shortage = None;
     let mut written = 0;
     for &Refusal { item, error } in refusals {
@@ -166,7 +170,14 @@ fn add_singles(
         allow_unreserved(state)?;
         CuckooRequest::default().spec(state, errors::CUCKOO_INSERT_CAPACITY_RANGE)
     };
-    add_items(context, key, items, mode, LimitTest::BeforeEachItem, default_spec)
+    add_items(context, key, items, mode, LimitTest::BeforeEachItem, default_spec).inspect_err(
+        |error| {
+            // After an error, each request of a batch runs again by itself.
+            if items.len() == 1 {
+                count_if_refused(context, key, 1, error);
+            }
+        },
+    )
 }
 
 fn add_items(

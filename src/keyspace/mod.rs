@@ -8,6 +8,7 @@
 //! - `reader`, `writer`, `watch`, `prefetch`, `expiry`, `key_snapshot` and `replay` work through a
 //!   guard. `clock`, `access`, `encode` and `dumps` are helpers.
 //! - `claims` and `staging` serve commands that work on large values in steps.
+//! - `outlook` serves the search for filters that need attention.
 //! - `redis_origin` notes how far the keys match a Redis that this server has followed.
 //!
 //! # Lock order
@@ -39,6 +40,7 @@ mod key;
 mod key_snapshot;
 mod locks;
 mod long_hold;
+mod outlook;
 mod prefetch;
 mod reader;
 mod redis_origin;
@@ -70,6 +72,7 @@ pub use guard::{ShardGuard, WriteEffects};
 pub use key::{HashedKey, KeyHash};
 pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
 pub use locks::LockMode;
+pub use outlook::Outlook;
 pub use prefetch::{
     Lookahead, PREFETCH_LOOKAHEAD, Prepared, lock_and_prefetch_items, prefetch_items, prepare_items,
 };

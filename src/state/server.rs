@@ -26,7 +26,7 @@ use crate::config::{self, Config, LogLevel, Primary, Tls, total_memory};
 use crate::import::{FilterDefaults, import_at_first_start};
 use crate::keyspace::{Clock, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::{self, Store};
-use crate::value::{FollowStage, RedisPosition};
+use crate::value::{FollowStage, GrowthLimits, RedisPosition};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The Redis version that is reported to clients.
@@ -130,6 +130,11 @@ impl ServerState {
 
     pub fn input_limit(&self) -> usize {
         self.input_limit.load(Relaxed)
+    }
+
+    pub fn growth_limits(&self) -> GrowthLimits {
+        let free = self.store.keyspace.budget().free();
+        GrowthLimits { free, max_layers: self.config().cf_max_expansions as usize }
     }
 
     /// Runs `change` while nothing else touches the keys.

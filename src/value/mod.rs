@@ -7,10 +7,11 @@
 //! - `record` encodes and decodes every record, and `recorder` collects those of a command.
 //! - `loading` tracks a value whose chunks are still arriving.
 //! - `metadata` is a value without its contents (for a filter, its bits).
-//! - `summary` has the figures that are shown for any kind.
+//! - `summary` has the figures that are shown for any kind, and `growth` foresees the next growth.
 //! - `dump` has the formats of `DUMP`, `BF.SCANDUMP` and `CF.SCANDUMP`.
 
 pub mod dump;
+mod growth;
 mod loading;
 mod metadata;
 mod record;
@@ -21,6 +22,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+pub use growth::{Growth, GrowthLimits, Prospect};
 pub use loading::{DumpOrigin, DumpSource};
 pub use metadata::ValueMetadata;
 pub use record::{
@@ -30,8 +32,8 @@ pub use record::{
 pub use recorder::{ChangeRecorder, RecordBuffer};
 pub use summary::ValueSummary;
 
-use crate::filter::bloom::{BatchBuffers, BloomFilter, FilterRecord, SubFilterId};
-use crate::filter::cuckoo::{AnyCuckooFilter, CuckooRecord};
+use crate::filter::bloom::{BatchBuffers, BloomFilter, FilterGrowth, FilterRecord, SubFilterId};
+use crate::filter::cuckoo::{AnyCuckooFilter, CuckooGrowth, CuckooRecord};
 use crate::filter::{self, ApplyError, ItemHash};
 use crate::memory::{MemoryAccount, OutOfMemory, pieces_of, prefetch_all};
 use loading::LoadProgress;
@@ -205,6 +207,26 @@ impl Value {
             Self::Bloom(filter) => filter.summary(now).into(),
             Self::Cuckoo(filter) => filter.summary().into(),
             Self::Loading(loading) => loading.partial.summary(now),
+        }
+    }
+
+    /// The false-positive rate with the items that the filter has now.
+    pub fn expected_error_rate(&self, now: u64) -> f64 {
+        match self {
+            Self::Bloom(filter) => filter.summary(now).expected_error_rate(),
+            Self::Cuckoo(filter) => filter.summary().expected_error_rate,
+            Self::Loading(loading) => loading.partial.expected_error_rate(now),
+        }
+    }
+
+    /// Returns `None` while the value is loading, since it takes no adds then.
+    pub fn growth(&self, now: u64, limits: GrowthLimits) -> Option<Growth> {
+        match self {
+            Self::Bloom(filter) => Some(Growth::Bloom(FilterGrowth::of(filter, now))),
+            Self::Cuckoo(filter) => {
+                Some(Growth::Cuckoo(CuckooGrowth::of(filter, limits.max_layers)))
+            }
+            Self::Loading(_) => None,
         }
     }
 

@@ -3,11 +3,11 @@
 use super::prelude::*;
 use crate::command::context::HandlerBuffers;
 use crate::filter::bloom::BatchBuffers;
-use crate::keyspace::{Counter, Entry, ShardGuard};
+use crate::keyspace::{Counter, Entry, Outlook, ShardGuard};
 use crate::resp::{Requests, Span};
 use crate::state::ServerState;
 use crate::value::dump::{self, DumpError};
-use crate::value::{Value, ValueType};
+use crate::value::{AccessError, Value, ValueType};
 
 /// The command's name and the key come before the items.
 pub const FIRST_ITEM: usize = 2;
@@ -92,6 +92,7 @@ pub fn check_with(
 
 /// Writes a kind's `own` statistics, and then those that every key has.
 pub fn write_stats(
+    context: &Context<'_, '_>,
     own: impl IntoIterator<Item = (&'static str, Stat)>,
     key: &[u8],
     entry: &Entry,
@@ -102,7 +103,33 @@ pub fn write_stats(
     stats.push(("missing_bytes", Stat::Count(entry.value.read().missing_bytes())));
     let counters = ["adds", "checks", "hits", "refused"].into_iter().zip(Counter::ALL);
     stats.extend(counters.map(|(name, counter)| (name, Stat::Count(entry.usage.get(counter)))));
+    stats.push(("state", Stat::Text(state_name(&entry.value.read()))));
+    let outlook = Outlook::of(entry, context.guard.now(), context.state.growth_limits());
+    stats.extend(outlook_stats(outlook));
     replies.map(stats.len());
+    write_fields(stats, replies);
+}
+
+pub fn state_name(value: &Value) -> &'static str {
+    match value.complete() {
+        Ok(_) => "ready",
+        Err(AccessError::Unavailable) => "unavailable",
+        Err(_) => "loading",
+    }
+}
+
+pub fn outlook_stats(outlook: Option<Outlook>) -> [(&'static str, Stat); 4] {
+    use Stat::{Absent, Count, Text};
+    [
+        ("room", outlook.map_or(Absent, |outlook| Count(outlook.growth.room()))),
+        ("growth", outlook.map_or(Absent, |outlook| Text(outlook.prospect.name()))),
+        ("growth_bytes", outlook.and_then(|outlook| outlook.growth.charge()).map_or(Absent, Count)),
+        ("at_risk", Count(outlook.is_some_and(Outlook::is_at_risk).into())),
+    ]
+}
+
+/// Writes the pairs of a map, without its header.
+pub fn write_fields(stats: Vec<(&'static str, Stat)>, replies: &mut Replies) {
     for (name, stat) in stats {
         replies.bulk(name);
         match stat {

@@ -156,7 +156,7 @@ fn stats_are_a_map_and_info_keeps_its_five_fields() {
     let mut client = server.connect();
     client.run("BF.RESERVE w 0.001 100 WINDOW 60 NOREFRESH; HELLO 3");
     let stats = client.run("BF.STATS w");
-    assert!(stats.starts_with("%16 $10 error_rate ,0.001 "), "{stats}");
+    assert!(stats.starts_with("%21 $10 error_rate ,0.001 "), "{stats}");
     assert!(
         stats.contains("layout $6 native $6 funnel _")
             && stats.contains("window :60 $7 refresh :0")

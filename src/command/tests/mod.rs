@@ -10,6 +10,7 @@ mod cuckoo_dumps;
 mod cuckoo_model;
 mod dumps;
 mod filters;
+mod growth;
 mod introspection;
 mod keys;
 mod long_scripts;

@@ -125,6 +125,15 @@ impl CompactFilter {
         }
     }
 
+    /// For an overcommitted sparse filter: after how many more items it turns dense, and what it is
+    /// then charged in addition.
+    pub(super) fn until_dense(&self) -> Option<(u64, u64)> {
+        let Bits::Sparse { is_overcommitted: true, length, .. } = self.bits else { return None };
+        let size = self.shape.size;
+        let room = (max_entries(size) - usize::from(length)) as u64 / u64::from(size.regions);
+        Some((room, self.full_charge() - self.charge()))
+    }
+
     /// From now on, charges a sparse filter only for what it holds.
     pub(super) fn overcommit(&mut self) {
         if let Bits::Sparse { is_overcommitted, .. } = &mut self.bits {

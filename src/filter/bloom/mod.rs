@@ -13,7 +13,7 @@
 //! - `compact` is a native filter that holds little, and `sparse` its list of bits.
 //! - `prefetcher` loads a chain's lines before it is locked.
 //! - `window` and `classic` are the other two kinds of filter.
-//! - `spec`, `summary`, `any` and `merge` work on a filter of any kind.
+//! - `spec`, `summary`, `any`, `growth` and `merge` work on a filter of any kind.
 
 mod any;
 mod batch;
@@ -22,6 +22,7 @@ mod classic;
 mod compact;
 #[cfg(test)]
 mod compact_tests;
+mod growth;
 mod kernel;
 mod merge;
 mod observer;
@@ -44,6 +45,7 @@ pub use any::{AddOutcome, BloomFilter, NotANumber};
 pub use batch::{BatchBuffers, GrowthFailure};
 pub use chain::Filter;
 pub use classic::{ClassicLayout, ClassicSize, Funnel};
+pub use growth::FilterGrowth;
 pub use merge::{Overfull, Union, check_mergeable, count_ones};
 pub use observer::FilterObserver;
 pub use parameters::{ChainParameters, GENERATIONS};

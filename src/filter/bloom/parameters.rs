@@ -52,6 +52,12 @@ impl ChainParameters {
 
     /// Returns the size of the sub-filter at `index`, given the size of the one before it.
     pub fn next_size(self, index: usize, last: NativeSize) -> Result<NativeSize, Error> {
+        NativeSize::smallest(self.next_capacity(index, last)?, self.rate_of(index))
+            .ok_or(Error::OutOfMemory)
+    }
+
+    /// The capacity of [`Self::next_size`].
+    pub(super) fn next_capacity(self, index: usize, last: NativeSize) -> Result<u64, Error> {
         if self.expansion == 0 {
             return Err(Error::Full);
         }
@@ -65,8 +71,6 @@ impl ChainParameters {
         } else {
             last.capacity.checked_mul(self.expansion.into())
         };
-        capacity
-            .and_then(|capacity| NativeSize::smallest(capacity, self.rate_of(index)))
-            .ok_or(Error::OutOfMemory)
+        capacity.ok_or(Error::OutOfMemory)
     }
 }

@@ -13,6 +13,7 @@
 
 use std::cell::Cell;
 use std::f64::consts::PI;
+use std::ops::RangeInclusive;
 
 use super::kernel::{POSITION_BITS, SECTOR_BITS, SECTORS};
 use crate::filter::error::MAX_CAPACITY;
@@ -24,6 +25,8 @@ const MAX_REGIONS: u32 = 64;
 /// TiB.
 const MAX_LINES: u64 = 1 << (u64::BITS - POSITION_BITS);
 pub const MAX_BYTES: u64 = MAX_LINES * LINE_BYTES as u64;
+/// Each thread remembers up to 2 to this power of the sizes that it has found.
+const CACHE_BITS: u32 = 7;
 
 /// The fixed dimensions of a sub-filter in the native layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,18 +40,33 @@ impl NativeSize {
     /// Returns the smallest size that holds `capacity` items at `error_rate`, if there is any.
     pub(super) fn smallest(capacity: u64, error_rate: f64) -> Option<Self> {
         thread_local! {
-            // Applications tend to create many filters with the same options, so the last result is
+            // Applications tend to create many filters with the same options, so recent results are
             // cached.
-            static LAST: Cell<Option<(f64, NativeSize)>> = const { Cell::new(None) };
+            static RECENT: [Cell<Option<(f64, NativeSize)>>; 1 << CACHE_BITS] =
+                const { [const { Cell::new(None) }; 1 << CACHE_BITS] };
         }
-        if let Some((rate, size)) = LAST.get()
+        let hash = (capacity ^ error_rate.to_bits()).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slot = (hash >> (u64::BITS - CACHE_BITS)) as usize;
+        if let Some((rate, size)) = RECENT.with(|recent| recent[slot].get())
             && (rate, size.capacity) == (error_rate, capacity)
         {
             return Some(size);
         }
         let size = Self::search(capacity, error_rate)?;
-        LAST.set(Some((error_rate, size)));
+        RECENT.with(|recent| recent[slot].set(Some((error_rate, size))));
         Some(size)
+    }
+
+    /// Returns sizes between which [`Self::smallest`] lies, without its search. Gives up on those
+    /// that are so large that there may be none. Nothing stored may depend on the result.
+    pub(super) fn bounds(capacity: u64, error_rate: f64) -> Option<RangeInclusive<Self>> {
+        // No filter can do with less than this, and an ideal Bloom filter takes 1.44 times as much.
+        let bits_per_item = -error_rate.log2();
+        let lines = capacity as f64 * bits_per_item / (8 * LINE_BYTES) as f64;
+        // Each region is rounded up to whole lines.
+        let most = 2.0 * lines + bits_per_item / f64::from(SECTORS) + 2.0;
+        let size = |lines: f64| Self { capacity, regions: 1, region_lines: lines as u32 };
+        (most < f64::from(u32::MAX)).then(|| size(1.4 * lines)..=size(most))
     }
 
     fn search(capacity: u64, error_rate: f64) -> Option<Self> {
@@ -191,6 +209,19 @@ mod tests {
             let size = NativeSize::smallest(capacity, rate).unwrap();
             assert!(size.is_valid() && size.regions < MAX_REGIONS, "{size:?}");
         }
+    }
+
+    #[test]
+    fn every_size_lies_within_its_bounds() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..3_000 {
+            let capacity = 1 + (random.u64(..1 << 32) >> random.u32(..32));
+            let rate = 0.25 * 10_f64.powf(-28.0 * random.f64().powi(2));
+            let (least, most) = NativeSize::bounds(capacity, rate).unwrap().into_inner();
+            let lines = NativeSize::smallest(capacity, rate).unwrap().lines();
+            assert!((least.lines()..=most.lines()).contains(&lines), "{capacity} at {rate}");
+        }
+        assert_eq!(NativeSize::bounds(MAX_CAPACITY, 0.01), None);
     }
 
     #[test]

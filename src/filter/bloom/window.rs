@@ -145,6 +145,11 @@ impl WindowFilter {
         &self.generations[self.generations.partition_point(has_ended)..]
     }
 
+    /// Returns the generation that takes adds at `now`, if it has been opened.
+    pub(super) fn open_chain(&self, now: u64) -> Option<&Filter> {
+        self.generations.get(self.closed_generations(now)).map(|generation| &generation.filter)
+    }
+
     pub(super) fn check_batch<'a>(
         &self,
         mut items: impl Iterator<Item = &'a [u8]>,

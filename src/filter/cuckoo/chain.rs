@@ -384,7 +384,7 @@ impl CuckooFilter {
         self.add_one(hash, observer)
     }
 
-    fn next_size(&self) -> Result<TableSize, Error> {
+    pub(super) fn next_size(&self) -> Result<TableSize, Error> {
         self.newest().size.next(self.options, self.tables.len())
     }
 

@@ -10,7 +10,7 @@
 //! - `block` works on many items at once, `compaction` empties the newest table, and `chain` is the
 //!   scalable filter.
 //! - `layer`, `dump_watch` and `classic` are RedisBloom's layout.
-//! - `spec` and `any` stand for a filter of either layout.
+//! - `spec` and `any` stand for a filter of either layout, and `growth` foresees its next table.
 
 mod any;
 mod batch;
@@ -19,6 +19,7 @@ mod chain;
 mod classic;
 mod compaction;
 mod dump_watch;
+mod growth;
 mod layer;
 mod locator;
 mod overflow;
@@ -34,6 +35,7 @@ pub use any::{AnyCuckooFilter, CuckooSummary, RECORD_BYTES_PER_ADD};
 pub use batch::{AddMode, Refusal};
 pub use chain::CuckooFilter;
 pub use classic::ClassicFilter;
+pub use growth::CuckooGrowth;
 pub use layer::{ClassicHash, ClassicSpec};
 pub use record::{CuckooObserver, CuckooRecord, SlotWrite};
 pub use spec::{CuckooSpec, Tuning};

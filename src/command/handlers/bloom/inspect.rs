@@ -86,7 +86,7 @@ pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         ("window", window.map_or(Absent, |window| Count(window.seconds.into()))),
         ("refresh", window.map_or(Absent, |window| Count(window.renews.into()))),
     ];
-    write_stats(stats, &args[0], entry, replies);
+    write_stats(context, stats, &args[0], entry, replies);
     Ok(())
 }
 

@@ -52,7 +52,7 @@ pub fn stats(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         ("overflow_entries", Count(summary.overflow_entries)),
         ("deletes", Count(summary.deletes)),
     ];
-    write_stats(stats, &args[0], context.get_or_not_found(&args[0])?, replies);
+    write_stats(context, stats, &args[0], context.get_or_not_found(&args[0])?, replies);
     Ok(())
 }
 

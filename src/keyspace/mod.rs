@@ -8,7 +8,7 @@
 //! - `reader`, `writer`, `watch`, `prefetch`, `expiry`, `key_snapshot` and `replay` work through a
 //!   guard. `clock`, `access`, `encode` and `dumps` are helpers.
 //! - `claims` and `staging` serve commands that work on large values in steps.
-//! - `outlook` serves the search for filters that need attention.
+//! - `outlook`, `figures`, `walk` and `ranking` serve the search for filters that need attention.
 //! - `redis_origin` notes how far the keys match a Redis that this server has followed.
 //!
 //! # Lock order
@@ -34,6 +34,7 @@ mod database;
 mod dumps;
 mod encode;
 mod expiry;
+mod figures;
 mod guard;
 mod index;
 mod key;
@@ -42,6 +43,7 @@ mod locks;
 mod long_hold;
 mod outlook;
 mod prefetch;
+mod ranking;
 mod reader;
 mod redis_origin;
 mod replay;
@@ -51,6 +53,7 @@ mod stats;
 mod stored_value;
 mod table;
 mod usage;
+mod walk;
 mod watch;
 mod watchers;
 mod writer;
@@ -68,6 +71,7 @@ pub use claims::{Claim, Claims};
 pub use clock::Clock;
 pub use encode::encode_metadata;
 pub use expiry::remove_expired;
+pub use figures::Figures;
 pub use guard::{ShardGuard, WriteEffects};
 pub use key::{HashedKey, KeyHash};
 pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
@@ -76,6 +80,7 @@ pub use outlook::Outlook;
 pub use prefetch::{
     Lookahead, PREFETCH_LOOKAHEAD, Prepared, lock_and_prefetch_items, prefetch_items, prepare_items,
 };
+pub use ranking::Ranking;
 pub use reader::{DatabaseReader, ScanStep};
 pub use replay::{Replay, ReplayError};
 pub use shard::ShardSet;
@@ -84,6 +89,7 @@ pub use stats::KeyspaceStats;
 pub use stored_value::{KEY_OVERHEAD, StoredValue, key_memory};
 pub use table::Entry;
 pub use usage::Counter;
+pub use walk::{Walk, walk_all};
 pub use watch::Watch;
 pub use writer::{DatabaseWriter, ValueAccess};
 

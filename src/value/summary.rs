@@ -21,6 +21,12 @@ pub struct ValueSummary {
     pub window_seconds: Option<u32>,
 }
 
+impl ValueSummary {
+    pub fn fill(&self) -> f64 {
+        self.occupied as f64 / self.capacity.max(1) as f64
+    }
+}
+
 impl From<FilterSummary> for ValueSummary {
     fn from(summary: FilterSummary) -> Self {
         let spec = summary.spec;

@@ -1,0 +1,37 @@
+//! A copy of a key's figures, which can be shown after its shard has been unlocked.
+
+use super::outlook::Outlook;
+use super::table::Entry;
+use super::usage::Counter;
+use crate::value::{AccessError, GrowthLimits, ValueSummary, ValueType};
+
+pub struct Figures {
+    pub value_type: ValueType,
+    /// Why the filter answers no checks, if it does not.
+    pub access_error: Option<AccessError>,
+    pub summary: ValueSummary,
+    pub expected_error_rate: f64,
+    pub memory: u64,
+    pub outlook: Option<Outlook>,
+    counts: [u64; Counter::ALL.len()],
+}
+
+impl Figures {
+    pub fn of(key: &[u8], entry: &Entry, now: u64, limits: GrowthLimits) -> Self {
+        let (memory, outlook) = (entry.memory(key), Outlook::of(entry, now, limits));
+        let value = entry.value.read();
+        Self {
+            value_type: value.value_type(),
+            access_error: value.complete().err(),
+            summary: value.summary(now),
+            expected_error_rate: value.expected_error_rate(now),
+            memory,
+            outlook,
+            counts: Counter::ALL.map(|counter| entry.usage.get(counter)),
+        }
+    }
+
+    pub fn count(&self, counter: Counter) -> u64 {
+        self.counts[counter as usize]
+    }
+}

@@ -33,6 +33,7 @@ pub const NOT_AN_INTEGER: Error = fixed("ERR value is not an integer or out of r
 pub const OUT_OF_MEMORY: Error = fixed("OOM command not allowed when used memory > 'maxmemory'.");
 pub const NO_SUCH_KEY: Error = fixed("ERR no such key");
 pub const INVALID_CURSOR: Error = fixed("ERR invalid cursor");
+pub const TOP_BAD_MEASURE: Error = fixed("ERR BY must be FILL, MEMORY, RATE, CHECKS or REFUSED");
 pub const DB_OUT_OF_RANGE: Error = fixed("ERR DB index is out of range");
 pub const BAD_FIRST_DB: Error = fixed("ERR invalid first DB index");
 pub const BAD_SECOND_DB: Error = fixed("ERR invalid second DB index");

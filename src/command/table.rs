@@ -18,7 +18,7 @@ use super::groups::{
 use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
 use super::handlers::{
     acl, admin, channels, client, config, connection, cuckoo, databases, describe, expire, info,
-    keys, object, replication, scripts, transaction, transfer,
+    keys, object, replication, scripts, top, transaction, transfer,
 };
 use crate::acl::{Catalog, Categories, KeyAccess};
 
@@ -225,6 +225,9 @@ pub static COMMANDS: &[Command] = &[
         .needs_all_keys(KeyAccess::READ),
 
     SERVER.command("dbsize", 1, READ | FAST | ALL_SHARDS, Plain(keys::db_size), "", "Counts the keys").also_in(Categories::KEYSPACE),
+    SERVER.command("mayhold.top", -1, READ | ALL_SHARDS | SHARD_BY_SHARD, Plain(top::top),
+        "[BY <FILL | MEMORY | RATE | CHECKS | REFUSED>] [MATCH pattern] [COUNT count] [ATRISK]",
+        "Ranks this database's filters; RATE is the current false-positive rate").also_in(Categories::KEYSPACE),
     SERVER.command("swapdb", 3, WRITE | FAST | ALL_SHARDS, Plain(databases::swap), "index1 index2", "Exchanges the keys of two databases")
         .also_in(Categories::KEYSPACE).also_in(Categories::DANGEROUS).needs_all_keys(KeyAccess::WRITE),
     SERVER.command("flushdb", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters")

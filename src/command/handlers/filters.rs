@@ -103,18 +103,18 @@ pub fn write_stats(
     stats.push(("missing_bytes", Stat::Count(entry.value.read().missing_bytes())));
     let counters = ["adds", "checks", "hits", "refused"].into_iter().zip(Counter::ALL);
     stats.extend(counters.map(|(name, counter)| (name, Stat::Count(entry.usage.get(counter)))));
-    stats.push(("state", Stat::Text(state_name(&entry.value.read()))));
+    stats.push(("state", Stat::Text(state_name(entry.value.read().complete().err()))));
     let outlook = Outlook::of(entry, context.guard.now(), context.state.growth_limits());
     stats.extend(outlook_stats(outlook));
     replies.map(stats.len());
     write_fields(stats, replies);
 }
 
-pub fn state_name(value: &Value) -> &'static str {
-    match value.complete() {
-        Ok(_) => "ready",
-        Err(AccessError::Unavailable) => "unavailable",
-        Err(_) => "loading",
+pub fn state_name(access_error: Option<AccessError>) -> &'static str {
+    match access_error {
+        None => "ready",
+        Some(AccessError::Unavailable) => "unavailable",
+        Some(_) => "loading",
     }
 }
 

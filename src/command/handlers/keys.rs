@@ -9,7 +9,7 @@ use crate::keyspace::{DatabaseWriter, ScanStep, ShardSet};
 
 const DEFAULT_SCAN_COUNT: u64 = 10;
 /// Listing more keys than this is long work.
-const MAX_QUICK_KEYS: usize = 50_000;
+pub(super) const MAX_QUICK_KEYS: usize = 50_000;
 
 pub fn delete(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     replies.integer(args.iter().filter(|key| context.writer().delete(key)).count());

@@ -22,5 +22,6 @@ mod prelude;
 mod refusals;
 pub mod replication;
 pub mod scripts;
+pub mod top;
 pub mod transaction;
 pub mod transfer;

@@ -24,6 +24,7 @@ mod roles;
 mod scripts;
 mod small_filters;
 mod steps;
+mod top;
 mod transactions;
 mod users;
 mod windows;

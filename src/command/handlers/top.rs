@@ -1,0 +1,149 @@
+//! `MAYHOLD.TOP`: ranks the filters of a database.
+
+use std::thread;
+use std::time::Duration;
+
+use super::filters::{Stat, outlook_stats, state_name, write_fields};
+use super::keys::MAX_QUICK_KEYS;
+use super::prelude::*;
+use crate::command::context::Caller;
+use crate::glob::Glob;
+use crate::keyspace::{Counter, Entry, Figures, Outlook, Ranking, ShardSet, Walk};
+use crate::value::ValueType;
+
+const DEFAULT_COUNT: usize = 10;
+const MAX_COUNT: i64 = 1_000;
+const RETRY_PAUSE: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy)]
+enum Measure {
+    Fill,
+    Memory,
+    Rate,
+    Count(Counter),
+}
+
+impl Measure {
+    fn parse(name: &[u8]) -> Result<Self> {
+        match keyword(name).as_str() {
+            "FILL" => Ok(Self::Fill),
+            "MEMORY" => Ok(Self::Memory),
+            "RATE" => Ok(Self::Rate),
+            "CHECKS" => Ok(Self::Count(Counter::Checks)),
+            "REFUSED" => Ok(Self::Count(Counter::Refused)),
+            _ => Err(errors::TOP_BAD_MEASURE),
+        }
+    }
+
+    /// The bits of floats that are not negative are in the order of those floats.
+    fn score(self, key: &[u8], entry: &Entry, now: u64) -> u64 {
+        match self {
+            Self::Fill => entry.value.read().summary(now).fill().to_bits(),
+            Self::Memory => entry.memory(key),
+            Self::Rate => entry.value.read().expected_error_rate(now).to_bits(),
+            Self::Count(counter) => entry.usage.get(counter),
+        }
+    }
+}
+
+struct Query {
+    measure: Measure,
+    pattern: Glob,
+    count: usize,
+    only_at_risk: bool,
+}
+
+impl Query {
+    fn parse(mut args: Args<'_>) -> Result<Self> {
+        let (mut measure, mut count, mut only_at_risk) = (Measure::Fill, DEFAULT_COUNT, false);
+        let mut pattern = None;
+        while let Some(option) = args.pop_front() {
+            let mut value = || args.pop_front().ok_or(errors::SYNTAX);
+            match keyword(option).as_str() {
+                "BY" => measure = Measure::parse(value()?)?,
+                "MATCH" => pattern = Some(value()?),
+                "COUNT" => match integer(value()?)? {
+                    number @ 1..=MAX_COUNT => count = number as usize,
+                    _ => {
+                        return Err(Error::new(format!("ERR COUNT must be from 1 to {MAX_COUNT}")));
+                    }
+                },
+                "ATRISK" => only_at_risk = true,
+                _ => return Err(errors::SYNTAX),
+            }
+        }
+        Ok(Self { measure, pattern: Glob::new(pattern.unwrap_or(b"*"))?, count, only_at_risk })
+    }
+}
+
+pub fn top(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let Query { measure, pattern, count, only_at_risk } = Query::parse(args)?;
+    // A transaction or a script has all shards. A client has none, and so cannot count the keys.
+    let is_client = context.caller == Caller::Client;
+    if is_client || context.reader().key_count() > MAX_QUICK_KEYS {
+        context.admit_long_work()?;
+        context.begin_long_work();
+    }
+    let (db, now, limits) =
+        (context.session.db, context.guard.now(), context.state.growth_limits());
+    let mut ranking = Ranking::new(count);
+    let mut walk = Walk::new(db);
+    while let Some(shard) = walk.shard() {
+        if is_client {
+            relock(context, shard)?;
+        }
+        walk.step(context.guard, |key, entry| {
+            if !pattern.matches(key) {
+                return;
+            }
+            if !only_at_risk || Outlook::of(entry, now, limits).is_some_and(Outlook::is_at_risk) {
+                let figures = || Figures::of(key, entry, now, limits);
+                ranking.offer(measure.score(key, entry, now), db, key, figures);
+            }
+        });
+    }
+    if is_client {
+        context.guard.move_to(ShardSet::NONE);
+    }
+    let leaders = ranking.into_leaders();
+    replies.array(leaders.len());
+    leaders.iter().for_each(|(_, key, figures)| write_row(key, figures, replies));
+    Ok(())
+}
+
+/// Lets waiting writers in, and then locks `shard`. Starting again after other long work, as a
+/// command that is held up does, might never get to the end.
+fn relock(context: &mut Context<'_, '_>, shard: ShardSet) -> Result {
+    while !context.guard.try_move_to(shard) {
+        if context.state.long_scripts.is_busy() {
+            return Err(errors::BUSY);
+        }
+        thread::sleep(RETRY_PAUSE);
+    }
+    // A replica's full sync has dropped the keys meanwhile.
+    if context.state.role.is_loading() { Err(errors::LOADING) } else { Ok(()) }
+}
+
+fn write_row(key: &[u8], figures: &Figures, replies: &mut Replies) {
+    use Stat::{Count, Ratio, Text};
+    let kind = match figures.value_type {
+        ValueType::Bloom => "bloom",
+        ValueType::Cuckoo => "cuckoo",
+    };
+    let mut fields = vec![
+        ("type", Text(kind)),
+        ("state", Text(state_name(figures.access_error))),
+        ("items", Count(figures.summary.items)),
+        ("capacity", Count(figures.summary.capacity)),
+        ("fill", Ratio(figures.summary.fill())),
+        ("memory", Count(figures.memory)),
+        ("expected_error_rate", Ratio(figures.expected_error_rate)),
+        ("checks", Count(figures.count(Counter::Checks))),
+        ("refused", Count(figures.count(Counter::Refused))),
+    ];
+    fields.extend(outlook_stats(figures.outlook));
+    replies.map(1 + fields.len());
+    replies.bulk("key");
+    replies.bulk(key);
+    write_fields(fields, replies);
+}

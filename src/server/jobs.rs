@@ -33,6 +33,7 @@ pub const JOBS: &[Job] = &[
     Job { pause: TICK, run: |state| state.clients.evict_down_to_limit() },
     Job { pause: SLOW_TICK, run: sample_command_rate },
     Job { pause: SLOW_TICK, run: report_shortages },
+    Job { pause: SLOW_TICK, run: report_filters_at_risk },
     Job { pause: SLOW_TICK, run: close_idle_clients },
     Job { pause: SLOW_TICK, run: sample_memory },
     Job { pause: SLOW_TICK, run: sample_keyspace },
@@ -65,6 +66,12 @@ fn sample_command_rate(state: &ServerState) {
 fn report_shortages(state: &ServerState) {
     if let Some(report) = state.shortages.take_report(state.clock().instant()) {
         warn!("{report}");
+    }
+}
+
+fn report_filters_at_risk(state: &ServerState) {
+    for line in state.risk_log.take_report(&state.store.keyspace, state.growth_limits()) {
+        warn!("{line}");
     }
 }
 

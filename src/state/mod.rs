@@ -11,6 +11,7 @@ mod long_scripts;
 mod monitors;
 mod permits;
 mod push;
+mod risk_log;
 mod role;
 mod scripts;
 mod server;

@@ -16,6 +16,7 @@ use super::id::random_id;
 use super::long_scripts::LongScripts;
 use super::monitors::Monitors;
 use super::permits::Permits;
+use super::risk_log::RiskLog;
 use super::role::{ReplicationPosition, Role};
 use super::scripts::ScriptCache;
 use super::shortages::Shortages;
@@ -50,6 +51,7 @@ pub struct ServerState {
     pub run_id: String,
     pub slow_log: SlowLog,
     pub shortages: Shortages,
+    pub risk_log: RiskLog,
     pub monitors: Monitors,
     pub channels: Channels,
     pub scripts: ScriptCache,
@@ -89,6 +91,7 @@ impl ServerState {
             stats: Stats::default(),
             slow_log: SlowLog::default(),
             shortages: Shortages::default(),
+            risk_log: RiskLog::default(),
             monitors: Monitors::default(),
             channels: Channels::default(),
             scripts: ScriptCache::default(),

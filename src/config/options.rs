@@ -28,6 +28,7 @@ pub struct Config {
     pub unixsocket: String,
     pub unixsocketperm: Permissions,
     pub metrics_port: u16,
+    pub metrics_keys: String,
     pub requirepass_file: String,
     /// What that file held when it was last read. `None` if it does not supply the password.
     pub requirepass_in_file: Option<String>,

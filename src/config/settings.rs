@@ -8,6 +8,7 @@ use super::password_file::read_password;
 use super::value::{
     ByteSize, ErrorRate, MemoryLimit, OptionValue, parse_choice, parse_host, parse_in_range,
 };
+use crate::glob::Glob;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mutability {
@@ -167,6 +168,10 @@ fn parse_required_file_name(text: &str) -> Result<String, String> {
     if text.is_empty() { Err("argument must not be empty".into()) } else { parse_file_name(text) }
 }
 
+fn parse_pattern(text: &str) -> Result<String, String> {
+    Glob::new(text.as_bytes()).map(|_| text.into()).map_err(|error| error.to_string())
+}
+
 fn parse_threads(text: &str) -> Result<usize, String> {
     match text {
         "auto" => Ok(std::thread::available_parallelism().map_or(1, NonZero::get)),
@@ -198,6 +203,8 @@ pub static SETTINGS: &[Setting] = &[
         "Permissions of the Unix socket in octal, or 0 to follow the umask"),
     setting!("metrics-port" = "0", Immutable, metrics_port,
         "Port for /metrics, /ready and /live over HTTP, or 0 for none"),
+    setting!("metrics-keys" = "", Mutable, metrics_keys with parse_pattern,
+        "Filters whose keys match this pattern get series of their own in /metrics, up to 100 of them"),
     setting!("requirepass-file" in requirepass_file sets requirepass and requirepass_in_file,
         "File to read requirepass from"),
     setting!("requirepass" = "", Mutable, requirepass,

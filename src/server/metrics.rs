@@ -1,4 +1,4 @@
-//! The Prometheus metrics. No label comes from a key, so the series do not grow with the keys.
+//! The Prometheus metrics. Only `metrics-keys` puts keys in labels, and only a bounded number.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,14 +9,11 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
+use super::census::{Census, ChosenFilter};
+use crate::keyspace::{Counter, Figures, Outlook};
 use crate::state::{
     ClientTotals, ClientType, CommandStats, LATENCY_BOUNDS, LinkStatus, ServerState, VERSION,
 };
-
-/// The share of its capacity from which a filter is near full.
-const NEAR_FULL: f64 = 0.9;
-/// How many times its reservation a filter holds when it counts as overgrown.
-const OVERGROWN: u64 = 10;
 
 pub fn render(state: Arc<ServerState>) -> String {
     let mut registry = Registry::with_prefix("mayhold");
@@ -62,9 +59,19 @@ impl Page<'_> {
         series: impl IntoIterator<Item = (&'v str, f64)>,
         help: &str,
     ) -> fmt::Result {
+        let series = series.into_iter().map(|(text, value)| ([(label, text)], value));
+        self.labelled(kind, name, series, help)
+    }
+
+    fn labelled<'l, const LABELS: usize>(
+        &mut self,
+        kind: MetricType,
+        name: &str,
+        series: impl IntoIterator<Item = ([(&'l str, &'l str); LABELS], f64)>,
+        help: &str,
+    ) -> fmt::Result {
         let mut family = self.0.encode_descriptor(name, help, None, kind)?;
-        series.into_iter().try_for_each(|(text, value)| {
-            let labels = [(label, text)];
+        series.into_iter().try_for_each(|(labels, value)| {
             let mut metric = family.encode_family(&labels)?;
             match kind {
                 MetricType::Counter => metric.encode_counter::<NoLabelSet, _, u64>(&value, None),
@@ -163,34 +170,90 @@ fn memory(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
 }
 
 fn filters(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
-    let keyspace = &state.store.keyspace;
-    let now = keyspace.clock().now();
-    let mut count = 0_u64;
-    let mut items = 0_u64;
-    // Indexed by whether the filter can grow.
-    let mut near_full = [0.0; 2];
-    let mut overgrown = 0_u64;
-    keyspace.for_each_entry(|entry| {
-        let summary = entry.value.read().summary(now);
-        count += 1;
-        items = items.saturating_add(summary.items);
-        near_full[usize::from(summary.can_grow)] +=
-            f64::from(summary.occupied as f64 >= NEAR_FULL * summary.capacity as f64);
-        overgrown += u64::from(summary.occupied > summary.reserved.saturating_mul(OVERGROWN));
-    });
-    page.gauge("filters", count, "Filters in all databases.")?;
-    page.gauge("items", items, "Items in all filters.")?;
-    let near_full = ["false", "true"].into_iter().zip(near_full);
+    let census = Census::take(state);
+    let by_truth =
+        |counts: [u64; 2]| ["false", "true"].into_iter().zip(counts.map(|count| count as f64));
+    page.gauge("filters", census.filters, "Filters in all databases.")?;
+    page.gauge("items", census.items, "Items in all filters.")?;
     page.family(
         (MetricType::Gauge, "filters_near_full", "can_grow"),
-        near_full,
+        by_truth(census.near_full),
         "Filters at 90% of their capacity or more.",
+    )?;
+    page.family(
+        (MetricType::Gauge, "filters_growth_blocked", "near_full"),
+        by_truth(census.growth_blocked),
+        "Filters whose next growth needs more than maxmemory leaves.",
     )?;
     page.gauge(
         "filters_overgrown",
-        overgrown,
+        census.overgrown,
         "Filters that hold over ten times what was reserved.",
-    )
+    )?;
+    let stats = &state.stats;
+    let refused =
+        [("full", &stats.adds_refused_as_full), ("memory", &stats.adds_refused_for_memory)];
+    page.family(
+        (MetricType::Counter, "adds_refused", "reason"),
+        refused.map(|(reason, count)| (reason, count.load(Relaxed) as f64)),
+        "Items that were not added, because their filter was full or memory was short.",
+    )?;
+    page.gauge(
+        "metrics_keys_omitted",
+        census.omitted,
+        "Filters that match metrics-keys, but are too many or have too long a key for series of their own.",
+    )?;
+    if census.chosen.is_empty() { Ok(()) } else { chosen_filters(&census.chosen, page) }
+}
+
+fn chosen_filters(filters: &[ChosenFilter], page: &mut Page<'_>) -> fmt::Result {
+    use MetricType::Gauge;
+    let mut by_key = |kind, name, figure: &dyn Fn(&Figures) -> f64, help| {
+        let series = filters.iter().map(|ChosenFilter { db, key, figures }| {
+            ([("db", db.as_str()), ("key", key.as_str())], figure(figures))
+        });
+        page.labelled(kind, name, series, help)
+    };
+    by_key(Gauge, "filter_items", &|filter| filter.summary.items as f64, "A filter's items.")?;
+    by_key(
+        Gauge,
+        "filter_capacity",
+        &|filter| filter.summary.capacity as f64,
+        "A filter's current capacity.",
+    )?;
+    by_key(
+        Gauge,
+        "filter_fill_ratio",
+        &|filter| filter.summary.fill(),
+        "The share of a filter's capacity that is taken.",
+    )?;
+    by_key(
+        Gauge,
+        "filter_memory_bytes",
+        &|filter| filter.memory as f64,
+        "Memory charged for a filter and its key.",
+    )?;
+    by_key(
+        Gauge,
+        "filter_false_positive_ratio",
+        &|filter| filter.expected_error_rate,
+        "A filter's false-positive rate with the items that it has now.",
+    )?;
+    by_key(
+        Gauge,
+        "filter_at_risk",
+        &|filter| filter.outlook.is_some_and(Outlook::is_at_risk).into(),
+        "Whether a filter is nearly full, and cannot grow or lacks the memory to.",
+    )?;
+    for (name, counter, help) in [
+        ("filter_adds", Counter::Adds, "Items passed to a filter's adds."),
+        ("filter_checks", Counter::Checks, "Items passed to a filter's checks."),
+        ("filter_hits", Counter::Hits, "Items that a filter's checks found."),
+        ("filter_adds_refused", Counter::Refused, "Items that a filter refused."),
+    ] {
+        by_key(MetricType::Counter, name, &|filter| filter.count(counter) as f64, help)?;
+    }
+    Ok(())
 }
 
 fn persistence(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {

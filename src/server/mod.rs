@@ -8,6 +8,7 @@
 
 mod accept;
 mod blocking;
+mod census;
 mod commit;
 mod connection;
 mod error;

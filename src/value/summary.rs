@@ -12,7 +12,6 @@ pub struct ValueSummary {
     pub capacity: u64,
     /// The capacity with which the filter was created.
     pub reserved: u64,
-    pub can_grow: bool,
     /// The rate that was asked for, if the layout has one.
     pub error_rate: Option<f64>,
     pub sub_filters: usize,
@@ -37,7 +36,6 @@ impl From<FilterSummary> for ValueSummary {
             occupied: items,
             capacity,
             reserved: if spec.window().is_some() { capacity } else { spec.first_size().capacity() },
-            can_grow: spec.expansion().is_some(),
             error_rate: Some(spec.error_rate()),
             sub_filters: summary.sub_filters.len(),
             bytes: summary.size(),
@@ -54,7 +52,6 @@ impl From<CuckooSummary> for ValueSummary {
             occupied: summary.entries,
             capacity: summary.capacity(),
             reserved: summary.tables[0].capacity,
-            can_grow: summary.spec.expansion() > 0,
             error_rate: summary.spec.error_rate(),
             sub_filters: summary.tables.len(),
             bytes: summary.size(),

@@ -9,7 +9,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 use tempfile::TempDir;
 
-use crate::support::{Server, free_port, words};
+use crate::support::{Server, fill, free_port, words};
 
 struct Observed {
     server: Server,
@@ -87,6 +87,91 @@ fn the_figures_are_true_and_do_not_grow_with_the_keys() {
     (0..3_000).for_each(|key| words(&format!("BF.MADD {key} a")).exec(&mut connection).unwrap());
     let later = observed.series();
     assert_eq!((later.len(), later["filters"]), (series.len(), 3_004.0));
+}
+
+#[test]
+fn refused_adds_and_growth_that_will_not_fit_are_counted() {
+    let observed = Observed::start(&["--maxmemory", "1mb"]);
+    let mut client = observed.server.connect();
+    fill(
+        &observed.server,
+        &[
+            "BF.INSERT full CAPACITY 1 NONSCALING ITEMS a",
+            "BF.INSERT fits CAPACITY 1 ITEMS a",
+            "BF.INSERT due CAPACITY 1 ERROR 1e-20 EXPANSION 32768 ITEMS a",
+            "BF.RESERVE later 0.01 400000",
+            "CF.RESERVE cuckoo 300000",
+        ],
+    );
+    for key in ["full", "due", "due"] {
+        assert!(client.ask(&format!("BF.ADD {key} b")).starts_with('-'));
+    }
+    let figures = || {
+        let series = observed.series();
+        [
+            "adds_refused_total{reason=\"full\"}",
+            "adds_refused_total{reason=\"memory\"}",
+            "filters_growth_blocked{near_full=\"true\"}",
+            "filters_growth_blocked{near_full=\"false\"}",
+        ]
+        .map(|name| series[name])
+    };
+    assert_eq!(figures(), [1.0, 2.0, 1.0, 2.0]);
+    fill(&observed.server, &["CONFIG SET maxmemory 1gb", "CONFIG RESETSTAT"]);
+    assert_eq!(figures(), [0.0; 4]);
+}
+
+#[test]
+fn up_to_a_hundred_chosen_filters_have_series_of_their_own() {
+    let observed = Observed::start(&["--metrics-keys", "k*"]);
+    let mut connection = observed.server.redis();
+    let long = [b'k'; 257];
+    for key in [&b"k\xff"[..], b"k\xfe", b"k\\xff", "k\"\né".as_bytes(), &long, b"other"] {
+        redis::cmd("BF.ADD").arg(key).arg("a").exec(&mut connection).unwrap();
+    }
+    fill(
+        &observed.server,
+        &["SELECT 7", "CF.RESERVE k 4 EXPANSION 0 ERROR 1e-9", "CF.INSERT k ITEMS 1 2 3 4 5"],
+    );
+    fill(&observed.server, &["SELECT 7", "CF.MEXISTS k 1 2 9"]);
+    let labels = || {
+        let names = observed.series().into_keys();
+        Vec::from_iter(names.filter_map(|name| Some(name.strip_prefix("filter_items")?.to_owned())))
+    };
+    let expected = [
+        r#"{db="0",key="k\"\\x0aé"}"#,
+        r#"{db="0",key="k\\x5cxff"}"#,
+        r#"{db="0",key="k\\xfe"}"#,
+        r#"{db="0",key="k\\xff"}"#,
+        r#"{db="7",key="k"}"#,
+    ];
+    assert_eq!(labels(), expected);
+    let series = observed.series();
+    for (name, value) in [
+        ("items", 4.0),
+        ("capacity", 4.0),
+        ("fill_ratio", 1.0),
+        ("at_risk", 1.0),
+        ("adds_total", 5.0),
+        ("checks_total", 3.0),
+        ("hits_total", 2.0),
+        ("adds_refused_total", 1.0),
+    ] {
+        assert_eq!(series[&format!("filter_{name}{}", expected[4])], value, "{name}");
+    }
+    assert_eq!(series["metrics_keys_omitted"], 1.0);
+
+    (100..250).for_each(|key| words(&format!("BF.ADD n{key} a")).exec(&mut connection).unwrap());
+    fill(&observed.server, &["CONFIG SET metrics-keys n*"]);
+    assert_eq!(
+        labels(),
+        Vec::from_iter((100..200).map(|key| format!(r#"{{db="0",key="n{key}"}}"#)))
+    );
+    assert_eq!(observed.series()["metrics_keys_omitted"], 50.0);
+    let too_long = words(&format!("CONFIG SET metrics-keys *{}*", "n".repeat(200)));
+    assert!(too_long.exec(&mut connection).unwrap_err().to_string().contains("a pattern may have"));
+    words("CONFIG SET metrics-keys ").exec(&mut connection).unwrap();
+    assert!(labels().is_empty());
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod copy;
 mod failures;
 mod guava;
 mod import;
+mod inspect;
 mod interrupt;
 mod lines;
 mod password;
@@ -53,6 +54,8 @@ enum Command {
     Add(add::Add),
     Check(check::Check),
     Remove(remove::Remove),
+    Top(inspect::Top),
+    Stats(inspect::Stats),
     Plan(plan::Plan),
     Copy(copy::CopyFilters),
     Compare(compare::Compare),
@@ -116,6 +119,8 @@ fn dispatch() -> Result {
         Command::Add(add) => add.run(),
         Command::Check(check) => check.run(),
         Command::Remove(remove) => remove.run(),
+        Command::Top(top) => top.run(),
+        Command::Stats(stats) => stats.run(),
         Command::Plan(plan) => plan.run(),
         Command::Copy(copy) => copy.run(),
         Command::Compare(compare) => compare.run(),

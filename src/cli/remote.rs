@@ -116,6 +116,18 @@ impl ServerUrl {
     pub fn connect(&self) -> Result<Remote, RemoteError> {
         self.connect_options.connect(&self.url)
     }
+
+    pub fn names_database(&self) -> bool {
+        names_database(&self.url)
+    }
+}
+
+/// The parsed settings have database 0 both for `/0` and for none.
+pub fn names_database(url: &str) -> bool {
+    redis::parse_redis_url(url).is_some_and(|url| match url.scheme().ends_with("unix") {
+        true => url.query_pairs().any(|(name, _)| name == "db"),
+        false => !url.path().trim_matches('/').is_empty(),
+    })
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -10,6 +10,7 @@ mod crash;
 mod data_directory;
 mod guava;
 mod import;
+mod inspect;
 mod interrupts;
 mod limits;
 mod listeners;

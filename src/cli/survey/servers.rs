@@ -8,7 +8,7 @@ use super::identity::is_same_server;
 use super::node::Node;
 use super::source::{Databases, Source};
 use crate::cli::Result;
-use crate::cli::remote::{ConnectOptions, URL_FORM};
+use crate::cli::remote::{ConnectOptions, URL_FORM, names_database};
 
 #[derive(clap::Args)]
 pub struct Servers {
@@ -66,12 +66,4 @@ impl Servers {
         }
         Ok((source, Node::new(to)))
     }
-}
-
-/// The parsed settings have database 0 both for `/0` and for none.
-fn names_database(url: &str) -> bool {
-    redis::parse_redis_url(url).is_some_and(|url| match url.scheme().ends_with("unix") {
-        true => url.query_pairs().any(|(name, _)| name == "db"),
-        false => !url.path().trim_matches('/').is_empty(),
-    })
 }

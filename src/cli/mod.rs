@@ -26,6 +26,7 @@ mod serve;
 mod staging;
 mod survey;
 mod terminal;
+mod typo;
 mod verify;
 
 use std::ffi::OsString;
@@ -98,6 +99,18 @@ fn parse_arguments() -> Cli {
     })
 }
 
+fn refuse_if_mistyped(word: &str) -> Result {
+    let cli = Cli::command();
+    let names = cli.get_subcommands().map(clap::Command::get_name).chain(["help"]);
+    match typo::intended_subcommand(word, names) {
+        Some(name) => Err(format!(
+            "there is no subcommand {word:?}; did you mean {name:?}? mayhold --help lists them"
+        )
+        .into()),
+        None => Ok(()),
+    }
+}
+
 fn dispatch() -> Result {
     // Server options follow Redis's syntax, which clap cannot parse. clap handles only the
     // subcommands, help and version.
@@ -113,6 +126,9 @@ fn dispatch() -> Result {
             .skip(1)
             .map(to_utf_8)
             .collect::<std::result::Result<Vec<_>, _>>()?;
+        if let Some(first) = arguments.first() {
+            refuse_if_mistyped(first)?;
+        }
         return serve::run(&arguments);
     }
     match parse_arguments().command {

@@ -47,6 +47,32 @@ fn a_start_that_fails_says_why_in_one_line() {
 }
 
 #[test]
+fn a_mistyped_subcommand_is_told_from_a_configuration_file() {
+    for (typed, meant) in [
+        ("tpo", "top"),
+        ("TOP", "top"),
+        ("stat", "stats"),
+        ("status", "stats"),
+        ("cpoy", "copy"),
+        ("comp", "compare"),
+        ("verfiy", "verify"),
+        ("hlep", "help"),
+    ] {
+        let (succeeded, output) = run(&[typed, "key", "--json"]);
+        let expected = format!("no subcommand {typed:?}; did you mean {meant:?}?");
+        assert!(!succeeded && output.contains(&expected) && !output.contains("file"), "{output}");
+    }
+    for file in ["top.conf", "./tpo", "etc/top", "conf", "production"] {
+        let (succeeded, output) = run(&[file]);
+        assert!(!succeeded && output.contains("cannot read the configuration file"), "{output}");
+    }
+    let directory = TempDir::new().unwrap();
+    std::fs::write(directory.path().join("tpo"), "timeout 77").unwrap();
+    let server = Server::start_with(|command| _ = command.current_dir(&directory).arg("tpo"));
+    assert_eq!(server.option("timeout"), "77");
+}
+
+#[test]
 fn it_warns_when_it_is_exposed_without_a_password() {
     let warns = |flags| Server::start(flags).log().contains("without a password");
     assert_eq!(

@@ -76,7 +76,7 @@ pub use guard::{ShardGuard, WriteEffects};
 pub use key::{HashedKey, KeyHash};
 pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
 pub use locks::LockMode;
-pub use outlook::Outlook;
+pub use outlook::{Outlook, is_at_risk};
 pub use prefetch::{
     Lookahead, PREFETCH_LOOKAHEAD, Prepared, lock_and_prefetch_items, prefetch_items, prepare_items,
 };

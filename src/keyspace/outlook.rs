@@ -15,12 +15,23 @@ pub struct Outlook {
 impl Outlook {
     /// Returns `None` for a filter that is loading or unavailable. The value must not be locked.
     pub fn of(entry: &Entry, now: u64, limits: GrowthLimits) -> Option<Self> {
-        let growth = entry.value.read().growth(now, limits)?;
-        let is_near_full = growth.is_near(entry.usage.get(Counter::Refused) > 0);
+        let (growth, is_near_full) = growth_and_nearness(entry, now, limits)?;
         Some(Self { growth, prospect: growth.prospect(limits.free), is_near_full })
     }
 
     pub fn is_at_risk(self) -> bool {
         self.is_near_full && self.prospect != Prospect::Fits
     }
+}
+
+/// Like [`Outlook::is_at_risk`], but sizes the growth only of a filter that is nearly full.
+pub fn is_at_risk(entry: &Entry, now: u64, limits: GrowthLimits) -> bool {
+    growth_and_nearness(entry, now, limits).is_some_and(|(growth, is_near_full)| {
+        is_near_full && growth.prospect(limits.free) != Prospect::Fits
+    })
+}
+
+fn growth_and_nearness(entry: &Entry, now: u64, limits: GrowthLimits) -> Option<(Growth, bool)> {
+    let growth = entry.value.read().growth(now, limits)?;
+    Some((growth, growth.is_near(entry.usage.get(Counter::Refused) > 0)))
 }

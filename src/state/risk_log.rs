@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::config::Db;
-use crate::keyspace::{Figures, HashedKey, KeyHash, Keyspace, Outlook, Ranking, walk_all};
+use crate::keyspace::{Figures, HashedKey, KeyHash, Keyspace, Ranking, is_at_risk, walk_all};
 use crate::value::GrowthLimits;
 
 const MAX_NAMES: usize = 5;
@@ -17,8 +17,9 @@ const NAMES_PERIOD: Duration = Duration::from_secs(60);
 const REPEAT_AFTER: Duration = Duration::from_secs(3_600);
 const MAX_NAME_BYTES: usize = 128;
 const MIN_PAUSE: Duration = Duration::from_secs(1);
-/// The pause after a search is this many times as long as the search was.
-const PAUSE_FACTOR: u32 = 200;
+/// This keeps the searches to about a hundredth of a core. Their own times would be a poor guide,
+/// since they include waits for shards and for a core.
+const PAUSE_PER_KEY: Duration = Duration::from_micros(30);
 
 /// Only the job takes this lock, so it may keep it while it locks shards.
 #[derive(Default)]
@@ -43,8 +44,10 @@ impl RiskLog {
             return Vec::new();
         }
         let (mut largest, mut found, now) = (Ranking::new(allowed), 0, clock.now());
+        let mut keys = 0_u32;
         walk_all(keyspace, |db, key, entry| {
-            if Outlook::of(entry, now, limits).is_some_and(Outlook::is_at_risk)
+            keys = keys.saturating_add(1);
+            if is_at_risk(entry, now, limits)
                 && !named.contains_key(&(db, HashedKey::new(key).hash()))
             {
                 found += 1;
@@ -52,8 +55,7 @@ impl RiskLog {
             }
         });
         let ended = clock.instant();
-        *next_search =
-            Some(ended + ((ended - started) * PAUSE_FACTOR).clamp(MIN_PAUSE, NAMES_PERIOD));
+        *next_search = Some(ended + MIN_PAUSE.max(PAUSE_PER_KEY * keys));
         let mut lines = Vec::new();
         for (db, key, figures) in largest.into_leaders() {
             named.insert((db, HashedKey::new(&key).hash()), ended);

@@ -8,7 +8,7 @@ use super::keys::MAX_QUICK_KEYS;
 use super::prelude::*;
 use crate::command::context::Caller;
 use crate::glob::Glob;
-use crate::keyspace::{Counter, Entry, Figures, Outlook, Ranking, ShardSet, Walk};
+use crate::keyspace::{Counter, Entry, Figures, Ranking, ShardSet, Walk, is_at_risk};
 use crate::value::ValueType;
 
 const DEFAULT_COUNT: usize = 10;
@@ -93,10 +93,11 @@ pub fn top(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies)
             relock(context, shard)?;
         }
         walk.step(context.guard, |key, entry| {
+            // This is the only test of a key's name.
             if !pattern.matches(key) {
                 return;
             }
-            if !only_at_risk || Outlook::of(entry, now, limits).is_some_and(Outlook::is_at_risk) {
+            if !only_at_risk || is_at_risk(entry, now, limits) {
                 let figures = || Figures::of(key, entry, now, limits);
                 ranking.offer(measure.score(key, entry, now), db, key, figures);
             }

@@ -166,6 +166,7 @@ fn other_keys_are_served_while_a_long_script_runs_but_other_scripts_wait() {
     while_busy(&server, &format!("EVAL 'while true do end' 1 {own}"), || {
         assert_eq!(server.run(&format!("BF.ADD {other} a")), ":1");
         assert_eq!(server.run(&format!("BF.ADD {own} a")), BUSY);
+        assert_eq!(server.run("MAYHOLD.TOP"), BUSY);
         assert_eq!(server.run(&format!("EVAL 'return 1' 1 {other}")), BUSY);
         assert_eq!(server.run("SCRIPT KILL"), "+OK");
     });

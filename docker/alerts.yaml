@@ -26,12 +26,33 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has used 80% of maxmemory; a filter that grows may double"
+          description: "To see the largest filters, run: mayhold top --by memory"
       - alert: MayholdFilterNearFull
         expr: mayhold_filters_near_full{can_grow="false"} > 0
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has filters that cannot grow and are 90% full"
+          description: "To see which, run: mayhold top --at-risk"
+      - alert: MayholdFilterGrowthBlocked
+        expr: mayhold_filters_growth_blocked{near_full="true"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has filters that are 90% full, and whose growth will not fit in maxmemory"
+          description: "To see which, run: mayhold top --at-risk"
+      - alert: MayholdRefusesAdds
+        expr: increase(mayhold_adds_refused_total[5m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} refuses adds (reason: {{ $labels.reason }}), so checks will not find those items"
+          description: "To see which filters, run: mayhold top --by refused. The log names those that could not be created."
+      - alert: MayholdMetricsKeysOmitted
+        expr: mayhold_metrics_keys_omitted > 0
+        for: 1h
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.instance }} has filters that match metrics-keys but get no series; narrow the pattern"
       - alert: MayholdFilterOvergrown
         expr: mayhold_filters_overgrown > 0
         for: 1h

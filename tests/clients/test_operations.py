@@ -59,10 +59,11 @@ def test_scripts_slow_log_and_monitor_over_the_unix_socket(start, tmp_path, prot
 
 def test_promtool_accepts_the_metrics_and_the_alerts(start):
     metrics_port = free_port()
-    redis.Redis(port=start("--metrics-port", metrics_port).port).bf().add("f", "a")
+    redis.Redis(port=start("--metrics-port", metrics_port, "--metrics-keys", "*").port).bf().add(b'f"\n\\\xff', "a")
     page = scrape(metrics_port)
     assert run("promtool", "check", "metrics", stdin=page) == ""
     assert "SUCCESS" in run("promtool", "check", "rules", ALERTS)
+    assert "SUCCESS" in run("promtool", "test", "rules", Path(__file__).with_name("alerts.test.yaml"))
     assert set(re.findall(r"mayhold_\w+", ALERTS.read_text())) <= set(re.findall(r"^mayhold_\w+", page, re.MULTILINE))
 
 

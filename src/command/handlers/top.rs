@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::filters::{Stat, outlook_stats, state_name, write_fields};
 use super::keys::MAX_QUICK_KEYS;
 use super::prelude::*;
+use crate::acl::KeyAccess;
 use crate::command::context::Caller;
 use crate::glob::Glob;
 use crate::keyspace::{Counter, Entry, Figures, Ranking, ShardSet, Walk, is_at_risk};
@@ -93,8 +94,8 @@ pub fn top(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies)
             relock(context, shard)?;
         }
         walk.step(context.guard, |key, entry| {
-            // This is the only test of a key's name.
-            if !pattern.matches(key) {
+            if !pattern.matches(key) || !context.session.user().may_access_key(key, KeyAccess::READ)
+            {
                 return;
             }
             if !only_at_risk || is_at_risk(entry, now, limits) {

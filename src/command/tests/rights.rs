@@ -175,6 +175,17 @@ fn a_user_who_may_only_write_a_key_cannot_read_it() {
 }
 
 #[test]
+fn listings_have_the_users_own_keys() {
+    let server = server_with("+@all ~own:* %W~other:b", true);
+    let run = |command: &str| server.run(&format!("AUTH u any; {command}"));
+    for command in ["KEYS *", "SCAN 0 COUNT 999", &"RANDOMKEY;".repeat(50), "MAYHOLD.TOP"] {
+        let replies = run(command);
+        let shown = ["own:b", "other:b", "other:c"].map(|key| replies.contains(key));
+        assert_eq!(shown, [true, command != "MAYHOLD.TOP", false], "{command}");
+    }
+}
+
+#[test]
 fn each_request_of_a_batch_is_checked() {
     let server = server_with("+@bloom ~own:*", true);
     for command in ["BF.ADD", "BF.EXISTS"] {

@@ -12,7 +12,8 @@ use prometheus_client::registry::Registry;
 use super::census::{Census, ChosenFilter};
 use crate::keyspace::{Counter, Figures, Outlook};
 use crate::state::{
-    ClientTotals, ClientType, CommandStats, LATENCY_BOUNDS, LinkStatus, ServerState, VERSION,
+    ClientTotals, ClientType, CommandStats, DenialReason, LATENCY_BOUNDS, LinkStatus, ServerState,
+    VERSION,
 };
 
 pub fn render(state: Arc<ServerState>) -> String {
@@ -148,6 +149,11 @@ fn connections(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
         "connections_evicted",
         clients.evicted.load(Relaxed),
         "Connections closed at maxmemory-clients.",
+    )?;
+    page.family(
+        (MetricType::Counter, "access_denied", "reason"),
+        DenialReason::ALL.map(|reason| (reason.name(), state.acl_log.total(reason) as f64)),
+        "Failed logins, and commands that a user's rights did not allow.",
     )?;
     page.counter("received_bytes", traffic.bytes_in, "Bytes of requests.")?;
     page.counter("sent_bytes", traffic.bytes_out, "Bytes of replies.")

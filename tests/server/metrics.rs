@@ -209,3 +209,15 @@ fn a_server_that_is_loading_says_so_and_can_be_stopped() {
         assert!(server.wait().success());
     }
 }
+
+#[test]
+fn denials_are_counted_by_their_reason() {
+    let observed = Observed::start(&["--user", "default", "on", "nopass", "+@all", "-del"]);
+    let mut client = observed.server.connect();
+    for command in ["AUTH nobody x", "DEL k", "BF.ADD k 1", "BF.ADD k 2"] {
+        assert!(client.ask(command).starts_with('-'));
+    }
+    let series = observed.series();
+    let count = |reason| series[&format!("access_denied_total{{reason=\"{reason}\"}}")];
+    assert_eq!(["auth", "command", "key", "channel"].map(count), [1.0, 1.0, 2.0, 0.0]);
+}

@@ -93,7 +93,10 @@ pub fn admit(
 #[inline]
 pub fn admits_scattered(session: &Session, first: Admitted, requests: Requests<'_>) -> bool {
     let (user, [needed, _]) = (session.user(), first.command().key_access);
-    user.is_unrestricted() || requests.iter().all(|args| user.may_access_key(&args[1], needed))
+    // A rule such as `+bf.add|key` may be all that has admitted the first.
+    user.is_unrestricted()
+        || (user.may_run(first.command().name, None)
+            && requests.iter().all(|args| user.may_access_key(&args[1], needed)))
 }
 
 /// Why commands do not run now.

@@ -214,6 +214,14 @@ fn each_request_of_a_batch_is_checked() {
 }
 
 #[test]
+fn a_rule_for_one_first_argument_holds_in_a_pipeline() {
+    let server = server_with("+bf.add|own:b ~*", false);
+    let adds = String::from_iter((0..20).map(|number| format!("BF.ADD {number} x;")));
+    let replies = server.run(&format!("AUTH u any; BF.ADD own:b x; {adds}"));
+    assert!(replies.starts_with("+OK :1") && replies.matches("-NOPERM").count() == 20, "{replies}");
+}
+
+#[test]
 fn categories_are_those_of_redis() {
     let recorded = include_str!("../../../tests/data/acl-categories.txt").lines();
     for (name, expected) in recorded.map(|line| line.split_once(' ').unwrap()) {

@@ -32,7 +32,7 @@ impl Catalog {
 
     /// The numbers of the commands that a rule for `name` covers.
     pub(super) fn named(&self, name: &str) -> Vec<usize> {
-        self.select(|command, _| is_within(command, name) || EQUIVALENTS.contains(&(name, command)))
+        self.select(|command, _| covers(name, command))
     }
 
     pub(super) fn in_category(&self, category: Categories) -> Vec<usize> {
@@ -43,6 +43,11 @@ impl Catalog {
         let numbered = self.0.iter().enumerate();
         numbered.filter(|(_, (name, its))| is_wanted(name, **its)).map(|(at, _)| at).collect()
     }
+}
+
+/// Whether a rule that names `target` applies to `command`.
+pub(super) fn covers(target: &str, command: &str) -> bool {
+    is_within(command, target) || EQUIVALENTS.contains(&(target, command))
 }
 
 /// Whether `name` is `command`, or one of its subcommands.

@@ -3,7 +3,7 @@
 use bitvec::vec::BitVec;
 use indexmap::IndexMap;
 
-use super::catalog::{Catalog, is_within};
+use super::catalog::{Catalog, covers, is_within};
 use super::category::Categories;
 use super::error::RuleError;
 use super::patterns::is_one_word;
@@ -16,7 +16,7 @@ pub(super) struct CommandRules {
     catalog: &'static Catalog,
     /// Whether the rules start from `+@all`, and not from `-@all`.
     starts_with_all: bool,
-    /// What each later rule names, and whether it allows that. They only describe the user.
+    /// What each later rule names, and whether it allows that.
     rules: IndexMap<String, bool>,
     /// By the number of the command.
     allowed: BitVec,
@@ -72,6 +72,11 @@ impl CommandRules {
         };
         self.allowed[number]
             || self.first_arguments.iter().any(|(of, allowed)| *of == number && is_given(allowed))
+    }
+
+    pub fn allow_by_name(&self, name: &str) -> bool {
+        self.rules.iter().any(|(target, &is_allowed)| is_allowed && covers(target, name))
+            && self.allow(name, None)
     }
 
     pub fn allow_all(&self) -> bool {

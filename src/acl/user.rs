@@ -123,6 +123,11 @@ impl User {
         self.commands.allow(command, first_argument)
     }
 
+    /// Whether a rule names the command itself, and not only a category of it.
+    pub fn may_run_by_name(&self, command: &str) -> bool {
+        self.commands.allow_by_name(command)
+    }
+
     #[inline]
     pub fn may_access_key(&self, key: &[u8], needed: KeyAccess) -> bool {
         self.is_unrestricted || self.keys.allow(key, needed)

@@ -120,8 +120,8 @@ impl<'a, 'k> Context<'a, 'k> {
         if has_replied {
             replies.ok();
         }
-        if matches!(operation, Deferred::Feed(_)) {
-            self.session.feed_command = self.session.last_command;
+        if let Deferred::Feed(feed) = &operation {
+            self.session.feed_command = Some(feed.command());
         }
         // Only a transaction can defer more than one operation. Those that it can defer have no
         // arguments, so each kind needs to run only once.

@@ -43,6 +43,15 @@ pub enum Feed {
     Backup(Permit),
 }
 
+impl Feed {
+    pub(super) fn command(&self) -> &'static str {
+        match self {
+            Self::Replica(_) => "mayhold.sync",
+            Self::Backup(_) => "mayhold.backup",
+        }
+    }
+}
+
 pub struct DeferredCall {
     pub operation: Deferred,
     /// True within a transaction, whose reply cannot wait. A failure is then only logged.

@@ -65,7 +65,7 @@ pub fn admit(
         Caller::Script { .. } if command.has(NO_SCRIPT) => Err(errors::CALL_NOT_ALLOWED),
         _ if session.user().is_unrestricted() => Ok(()),
         _ => rights::check(session.user(), command, args)
-            .map_err(|missing| rights::refuse(state, session, caller, command, missing)),
+            .map_err(|missing| rights::deny(state, session, caller, command, missing)),
     }?;
     match caller {
         Caller::Client if !session.is_in_transaction() => Ok(()),

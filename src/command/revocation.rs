@@ -1,8 +1,7 @@
 //! Makes a change of a user take effect on that user's connections.
 
-use super::rights;
+use super::rights::may_stream;
 use super::session::Session;
-use crate::acl::KeyAccess;
 use crate::state::ServerState;
 
 /// Call before each batch, and whenever the connection is woken. A transaction or a script that has
@@ -20,12 +19,9 @@ pub fn refresh_user(state: &ServerState, session: &mut Session) {
 fn renew(state: &ServerState, session: &mut Session) {
     let exists = state.users.renew(&mut session.login);
     let user = session.user();
-    let may_stream = |command| {
-        user.may_run(command, None) && rights::may_administer_all_keys(user, KeyAccess::READ)
-    };
     let may_stay = exists
         && session.subscriptions.names().iter().all(|channel| user.may_use_channel(channel))
-        && (!session.is_monitor || may_stream("monitor"))
-        && session.feed_command.is_none_or(may_stream);
+        && (!session.is_monitor || may_stream(user, "monitor"))
+        && session.feed_command.is_none_or(|command| may_stream(user, command));
     session.close_after_replies |= !may_stay;
 }

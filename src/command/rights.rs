@@ -66,14 +66,7 @@ pub fn check<'a>(user: &User, command: &Command, args: Args<'a>) -> Result<(), M
     if !user.may_run(command.name, args.get(1)) {
         return Err(MissingRight::Command);
     }
-    let has_all_keys = |needed| {
-        if command.has(ADMIN) {
-            may_administer_all_keys(user, needed)
-        } else {
-            user.may_access_all_keys(needed)
-        }
-    };
-    if !command.access_to_all_keys.is_none_or(has_all_keys) {
+    if command.access_to_all_keys.is_some_and(|needed| !may_reach_all_keys(user, command, needed)) {
         return Err(MissingRight::AllKeys);
     }
     check_keys(user, command, args)?;
@@ -81,10 +74,18 @@ pub fn check<'a>(user: &User, command: &Command, args: Args<'a>) -> Result<(), M
     forbidden.map_or(Ok(()), |channel| Err(MissingRight::Channel(channel)))
 }
 
-/// Whether an administrative command may reach every key. The users that Redis's manual gives to
-/// replicas and Sentinels have no key pattern at all.
-pub fn may_administer_all_keys(user: &User, needed: KeyAccess) -> bool {
-    !user.has_key_patterns() || user.may_access_all_keys(needed)
+/// The users of replicas, Sentinels and exporters have no key patterns, and name their commands.
+/// A Sentinel's may have `+@all` instead, and must not find out at a failover that this is too little.
+fn may_reach_all_keys(user: &User, command: &Command, needed: KeyAccess) -> bool {
+    let is_sentinel = || needed == KeyAccess::WRITE && !user.has_key_patterns();
+    user.may_access_all_keys(needed)
+        || (command.has(ADMIN) && (user.may_run_by_name(command.name) || is_sentinel()))
+}
+
+/// Whether the user may still have what an administrative command streams about all keys.
+pub fn may_stream(user: &User, command: &str) -> bool {
+    user.may_run_by_name(command)
+        || (user.may_run(command, None) && user.may_access_all_keys(KeyAccess::READ))
 }
 
 #[inline]
@@ -99,9 +100,9 @@ fn check_keys<'a>(user: &User, command: &Command, args: Args<'a>) -> Result<(), 
     Ok(())
 }
 
-/// Logs that a request is refused, and returns its error.
+/// Logs that a request is denied, and returns its error.
 #[cold]
-pub fn refuse(
+pub fn deny(
     state: &ServerState,
     session: &Session,
     caller: Caller,

@@ -16,7 +16,8 @@ fn a_replica_needs_only_psync_and_loses_its_link_with_that_right() {
     let has = |item: &str| replica.connect().ask(&format!("BF.EXISTS f {item}")) == ":1";
     wait_until(|| has("first"));
 
-    for revoke in ["ACL SETUSER replica -psync", "ACL SETUSER replica ~f", "ACL DELUSER replica"] {
+    for revoke in ["ACL SETUSER replica -psync", "ACL SETUSER replica +@all", "ACL DELUSER replica"]
+    {
         let item = revoke.replace(' ', "");
         fill(&primary, &[revoke, &format!("BF.ADD f {item}")]);
         wait_until(|| replica.info_text("master_link_status") == "down");

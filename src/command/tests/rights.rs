@@ -47,6 +47,7 @@ fn server_with(rules: &str, has_other_keys: bool) -> TestServer {
     let server = TestServer::new(&["--slowlog-log-slower-than", "0", "--io-threads", "1"]);
     server.clock.set(1_000_000);
     server.run(&format!("ACL SETUSER u on nopass {rules}; BF.ADD own:b own"));
+    server.run(&format!("ACL SETUSER x on nopass +del; AUTH x any; DEL other:{has_other_keys}"));
     server.run(if has_other_keys {
         "BF.ADD other:b member; EXPIRE other:b 999; CF.ADD other:c member"
     } else {
@@ -219,6 +220,23 @@ fn a_rule_for_one_first_argument_holds_in_a_pipeline() {
     let adds = String::from_iter((0..20).map(|number| format!("BF.ADD {number} x;")));
     let replies = server.run(&format!("AUTH u any; BF.ADD own:b x; {adds}"));
     assert!(replies.starts_with("+OK :1") && replies.matches("-NOPERM").count() == 20, "{replies}");
+}
+
+#[test]
+fn without_all_keys_an_administrative_command_that_shows_them_must_be_named() {
+    for (rules, request, is_allowed) in [
+        ("+@all", "MAYHOLD.BACKUP", false),
+        ("+@all", "MONITOR", false),
+        ("+@all", "ACL LOG", false),
+        ("+@all %R~*", "MONITOR", true),
+        ("+slowlog ~own:*", "SLOWLOG GET", true),
+        ("+slowlog -slowlog +@admin", "SLOWLOG GET", false),
+        ("+@all", "REPLICAOF NO ONE", true),
+        ("+flushall", "FLUSHALL", false),
+    ] {
+        let reply = server_with(rules, true).run(&format!("ACL DRYRUN u {request}"));
+        assert_eq!(reply == "+OK", is_allowed, "{rules}: {reply}");
+    }
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn a_subscriber_or_a_monitor_is_closed_when_it_loses_that_right() {
     for (listen, harmless, revoking) in [
         ("SUBSCRIBE news", "resetchannels &n*", "resetchannels &other"),
         ("MONITOR", "-ping", "-monitor"),
-        ("MONITOR", "resetkeys %R~*", "resetkeys ~own:*"),
+        ("MONITOR", "resetkeys %R~*", "resetkeys"),
     ] {
         let (server, mut client) = with_user("+@all ~* &*");
         client.run(listen);

@@ -8,6 +8,8 @@ use crate::glob::Glob;
 use crate::keyspace::{DatabaseWriter, ScanStep, ShardSet};
 
 const DEFAULT_SCAN_COUNT: u64 = 10;
+/// After this many keys that the user may not see, `RANDOMKEY` looks at all keys.
+const MAX_RANDOM_DRAWS: usize = 1_000;
 /// Listing more keys than this is long work.
 pub(super) const MAX_QUICK_KEYS: usize = 50_000;
 
@@ -152,19 +154,17 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
 }
 
 pub fn random_key(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
-    let sees_all = context.session.user().may_access_all_keys(KeyAccess::METADATA);
-    if !sees_all && context.reader().key_count() > MAX_QUICK_KEYS {
+    let mut draws = (0..MAX_RANDOM_DRAWS).map_while(|_| context.reader().random_key());
+    if let Some(key) = draws.find(|key| is_visible(context, key)) {
+        replies.bulk(key);
+        return Ok(());
+    }
+    if context.reader().key_count() > MAX_QUICK_KEYS {
         context.admit_long_work()?;
         context.begin_long_work();
     }
-    let key = if sees_all {
-        context.reader().random_key()
-    } else {
-        let mut visible = context.reader().keys().filter(|key| is_visible(context, key));
-        let count = visible.clone().count();
-        visible.nth(fastrand::usize(..count.max(1)))
-    };
-    match key {
+    let visible = context.reader().keys().filter(|key| is_visible(context, key));
+    match fastrand::choose_multiple(visible, 1).first() {
         Some(key) => replies.bulk(key),
         None => replies.null(),
     }

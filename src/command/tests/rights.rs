@@ -187,6 +187,13 @@ fn listings_have_the_users_own_keys() {
 }
 
 #[test]
+fn randomkey_finds_the_users_only_key_among_many() {
+    let server = server_with("+@all ~own:*", false);
+    server.run(&String::from_iter((0..5_000).map(|number| format!("BF.ADD {number} x;"))));
+    assert_eq!(server.run("AUTH u any; RANDOMKEY; DEL own:b; RANDOMKEY"), "+OK $5 own:b :1 $-1");
+}
+
+#[test]
 fn each_request_of_a_batch_is_checked() {
     let server = server_with("+@bloom ~own:*", true);
     for command in ["BF.ADD", "BF.EXISTS"] {

@@ -11,12 +11,12 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::catalog::Catalog;
 use super::error::{MAX_TOTAL_BYTES, UserError};
 use super::user::{DEFAULT_USER, User};
-use crate::config::{self, ChannelDefault, Config};
+use crate::config::{self, ChannelDefault, Config, PasswordOption};
 
 /// A file in another format has a mistake in every line.
 const MAX_LISTED_MISTAKES: usize = 10;
 
-/// The mistakes in the users' lines, each with its place. No text in it can be a password.
+/// The mistakes in the users' lines, each with its place.
 #[derive(Debug, thiserror::Error)]
 pub struct LoadUsersError(Vec<String>);
 
@@ -145,9 +145,25 @@ impl UserLoader<'_> {
         let from_line = self.users.remove(DEFAULT_USER);
         let has_default_line = from_line.is_some();
         let default = match from_line {
-            None => User::stock_default(self.catalog, requirepass),
+            None => {
+                if requirepass.is_empty() && (self.file_hash.is_some() || !self.users.is_empty()) {
+                    self.warnings.push("the default user has no line, so anybody can do anything without a password. Add 'user default off'".into());
+                }
+                User::stock_default(self.catalog, requirepass)
+            }
             // Redis would drop the password. It writes such a line itself while there is none.
             Some(user) if user.accepts_any_password() => user.with_requirepass(requirepass),
+            // `ACL SAVE` writes the hash of the password, which must not outlast its replacement.
+            Some(user) if PasswordOption::Requirepass.file(self.config).is_some() => {
+                let with_file = user.clone().with_requirepass(requirepass);
+                if with_file.password_hashes() != user.password_hashes() {
+                    self.warnings.push(
+                        "requirepass-file overrides the passwords in the default user's line"
+                            .into(),
+                    );
+                }
+                with_file
+            }
             Some(user) => {
                 if !requirepass.is_empty() && !user.accepts(requirepass.as_bytes()) {
                     self.warnings.push(
@@ -168,15 +184,15 @@ impl UserLoader<'_> {
     }
 }
 
-/// Quotes a bad rule only if it is about commands, keys or channels. Any other may be a password
-/// that has lost its `>`.
+/// Quotes a bad rule only if it looks like a misspelt command. Any other may be a password that has
+/// lost its `>`.
 fn describe(error: &UserError, rules: &[&[u8]]) -> String {
-    match error {
-        UserError::Rule { index, cause }
-            if rules[*index].first().is_some_and(|first| b"+-~%&(".contains(first)) =>
-        {
-            format!("rule {:?}: {cause}", String::from_utf8_lossy(rules[*index]))
-        }
-        _ => error.to_string(),
+    let is_of_name = |byte: &u8| byte.is_ascii_lowercase() || b"@|.".contains(byte);
+    if let UserError::Rule { index, cause } = error
+        && let [b'+' | b'-', name @ ..] = rules[*index]
+        && name.iter().all(is_of_name)
+    {
+        return format!("rule {}: {cause}", rules[*index].escape_ascii());
     }
+    error.to_string()
 }

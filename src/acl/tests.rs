@@ -154,14 +154,15 @@ fn every_mistake_is_reported_with_its_place_and_without_passwords() {
         "line 1: rule 2: Syntax error",
         "line 2: rule 1: The password you are trying to remove from the user does not exist",
         "line 3: it must start with 'user' and a name",
-        "line 4: rule \"-flushal\": Unknown command or category name in ACL",
+        "line 4: rule -flushal: Unknown command or category name in ACL",
         "line 6: an earlier line has the same user",
-        "line 7: rule \"(+get)\": Selectors are not supported. Make a user for each of them",
+        "line 7: rule 1: Selectors are not supported. Make a user for each of them",
     ];
     let expected = expected.map(|mistake| format!("DIR/a.acl, {mistake}")).join("; ");
     assert_eq!(load_files("aclfile a.acl", text).err().unwrap(), expected);
     for (conf, error) in [
         ("user a on sesame", "DIR/a.conf, line 1: rule 2: Syntax error"),
+        ("user a +S3same", "line 1: rule 1: Unknown command"),
         ("user", "'user' needs a name"),
         ("aclfile a.acl\nuser a", "line 2: 'user' cannot be used with 'aclfile'"),
         ("aclfile missing", "cannot read the aclfile \"DIR/missing\""),
@@ -187,6 +188,8 @@ fn requirepass_is_the_default_users_password_unless_its_line_has_one() {
         let expected = format!("user default on sanitize-payload #{HASH} ~* &* +@all");
         assert_eq!((&lines(&loaded)[0], loaded.warnings.len()), (&expected, warnings), "{conf}");
     }
+    let open = load_files("aclfile a.acl", b"user a on >sesame").unwrap();
+    assert!(open.warnings[0].contains("anybody can do anything"));
     let restricted = load_files("user default on nopass ~* +@read", b"").unwrap();
     assert!(!restricted.users[DEFAULT_USER].may_use_channel(b"c"));
 }

@@ -206,6 +206,12 @@ impl ServerState {
     pub fn reload_users(&self, if_unchanged: IfUnchanged) -> Result<(), ReloadUsersError> {
         let config = self.config().clone();
         self.users.reload(&config, if_unchanged)?;
+        let current = self.config();
+        // `CONFIG SET` may have changed it while the file was read.
+        if current.requirepass != config.requirepass {
+            self.users.set_requirepass(&current.requirepass);
+        }
+        drop(current);
         self.clients.wake_by_user(|_| true);
         Ok(())
     }

@@ -66,9 +66,9 @@ pub enum ReloadUsersError {
     #[error(transparent)]
     Load(#[from] acl::LoadUsersError),
     #[error(
-        "the aclfile has no line for the default user, so anybody could do anything. If that is meant, add 'user default on nopass ~* &* +@all'"
+        "the aclfile has no line for the default user, which would lose its present rules. To give it all rights, add 'user default on nopass ~* &* +@all'"
     )]
-    WouldOpen,
+    NoDefaultLine,
 }
 
 /// The ACL file, as it was last read or written.
@@ -128,8 +128,9 @@ impl Users {
             return Ok(());
         }
         // A file that is half written, or has been emptied by mistake, has no mistakes.
-        if !loaded.has_default_line && config.requirepass.is_empty() && !self.allow_anybody_all() {
-            return Err(ReloadUsersError::WouldOpen);
+        let (old, new) = (self.default_login().user, &loaded.users[DEFAULT_USER]);
+        if !loaded.has_default_line && new.line() != old.line() {
+            return Err(ReloadUsersError::NoDefaultLine);
         }
         *file = self.replace_all(loaded);
         Ok(())
@@ -138,14 +139,7 @@ impl Users {
     pub fn save(&self, path: &Path) -> io::Result<()> {
         let mut file = self.file.lock();
         let version = self.accounts.read().version;
-        let lines = self.list().into_iter().flat_map(|user| {
-            [
-                user.line(),
-                "
-"
-                .into(),
-            ]
-        });
+        let lines = self.list().into_iter().flat_map(|user| [user.line(), "\n".into()]);
         let text = Vec::from_iter(lines).concat();
         replace_file(path, &text)?;
         *file = AclFile { hash: Some(xxh3_128(&text)), version };
@@ -250,11 +244,6 @@ impl Users {
         }
         differences.extend(stored.into_keys().map(|name| (name.to_string(), None)));
         Ok(differences)
-    }
-
-    fn allow_anybody_all(&self) -> bool {
-        let default = self.default_login().user;
-        default.is_open() && default.is_unrestricted()
     }
 
     fn replace_all(&self, LoadedUsers { users, file_hash, warnings, .. }: LoadedUsers) -> AclFile {

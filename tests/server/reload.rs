@@ -255,3 +255,18 @@ fn the_acl_file_is_reloaded_if_it_has_changed_and_is_good() {
     assert!(reload(&server).contains("the aclfile has not changed"));
     assert!(!logs_in(&server, "new sesame") && !server.log().contains("sesame"));
 }
+
+#[test]
+fn a_password_that_acl_save_has_stored_does_not_outlast_its_file() {
+    let ((_first, password), (_second, users)) = (password_file("old"), password_file(""));
+    let flags = ["--aclfile", &users, "--requirepass-file", &password];
+    let server = Server::start(&flags);
+    let mut client = server.connect();
+    assert_eq!([client.ask("AUTH old"), client.ask("ACL SAVE")], ["+OK", "+OK"]);
+    fs::write(&password, "new").unwrap();
+    reload(&server);
+    assert_eq!(client.ask("ACL LOAD"), "+OK");
+    for server in [server, Server::start(&flags)] {
+        assert!(logs_in(&server, "new") && !logs_in(&server, "old"));
+    }
+}

@@ -179,7 +179,7 @@ fn the_acl_file_is_loaded_whole_or_not_at_all() {
         ["admin", "u", "gone"].map(|name| log_in(&server, name));
     let listed = admin.run("ACL LIST");
     for (text, cause) in [
-        (&*format!("{users}user u on +@all ~b\nuser x +nope"), "line 4: rule \"+nope\""),
+        (&*format!("{users}user u on +@all ~b\nuser x +nope"), "line 4: rule +nope"),
         ("", "has no line for the default user"),
     ] {
         fs::write(&path, text).unwrap();
@@ -191,6 +191,15 @@ fn the_acl_file_is_loaded_whole_or_not_at_all() {
     assert_eq!(admin.run("ACL LOAD"), "+OK");
     assert_eq!(client.run("BF.ADD a 1; BF.ADD b 1"), format!("{NO_KEY} :1"));
     assert!(gone.is_closed());
+}
+
+#[test]
+fn an_emptied_file_does_not_widen_a_default_user_that_has_requirepass() {
+    let flags = ["--aclfile", "FILE", "--requirepass", "sesame"];
+    let (_directory, path, server) = with_file("user default on nopass +acl", &flags);
+    fs::write(path, "").unwrap();
+    let replies = log_in(&server, "default").run("ACL LOAD; FLUSHALL");
+    assert!(replies.contains("has no line for the default") && replies.contains("-NOPERM"));
 }
 
 #[test]

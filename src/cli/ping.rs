@@ -33,11 +33,11 @@ impl Ping {
         match ping() {
             Ok(reply) => println!("{reply}"),
             // A health check need not know the password to see that the server is up.
-            Err(error) if matches!(error.code(), Some("NOAUTH" | "NOPERM")) => {
+            Err(error) if error.code() == Some("NOAUTH") => {
                 println!("The server is up, and asks for a password.")
             }
             // A restart would not help these, and would interrupt the checks that are still served.
-            Err(error) if matches!(error.code(), Some("MISCONF" | "BUSY")) => {
+            Err(error) if matches!(error.code(), Some("MISCONF" | "BUSY" | "NOPERM")) => {
                 println!("The server is up, but says: {}", error.detail().unwrap_or_default())
             }
             Err(error) if error.code() == Some("LOADING") => {

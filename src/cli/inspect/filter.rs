@@ -13,7 +13,7 @@ const RATIOS: [&str; 3] = ["fill", "error_rate", "expected_error_rate"];
 
 pub type Fields = BTreeMap<String, Reply>;
 
-pub struct Filter {
+pub struct FilterStats {
     pub db: i64,
     pub key: Vec<u8>,
     fields: Map<String, Json>,
@@ -25,7 +25,7 @@ pub fn unsupported(remote: &Remote, lacking: &str) -> Box<dyn std::error::Error>
     format!("{address} is not mayhold, or is an older version: it has no {lacking}").into()
 }
 
-impl Filter {
+impl FilterStats {
     pub fn new(remote: &Remote, key: Vec<u8>, reply: Fields) -> Result<Self> {
         if !reply.contains_key("at_risk") {
             return Err(unsupported(remote, "figures on a filter's growth"));
@@ -92,8 +92,7 @@ impl Filter {
         fields.insert("db".into(), db.into());
         fields.insert("key".into(), String::from_utf8_lossy(&key).into());
         if str::from_utf8(&key).is_err() {
-            let hex = String::from_iter(key.iter().map(|byte| format!("{byte:02x}")));
-            fields.insert("key_hex".into(), hex.into());
+            fields.insert("key_hex".into(), hex::encode(key).into());
         }
         fields.into()
     }

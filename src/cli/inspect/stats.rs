@@ -5,7 +5,7 @@ use std::io::Write;
 
 use indicatif::{DecimalBytes, HumanCount};
 
-use super::filter::{Fields, Filter, unsupported};
+use super::filter::{Fields, FilterStats, unsupported};
 use crate::cli::Result;
 use crate::cli::remote::{Remote, ServerUrl};
 use crate::cli::terminal::quoted;
@@ -35,12 +35,12 @@ impl Stats {
     }
 }
 
-fn fetch(remote: &mut Remote, key: &[u8]) -> Result<Filter> {
+fn fetch(remote: &mut Remote, key: &[u8]) -> Result<FilterStats> {
     for (kind, command) in [("bloom", "BF.STATS"), ("cuckoo", "CF.STATS")] {
         match remote.query::<Fields>(redis::cmd(command).arg(key)) {
             Ok(mut fields) => {
                 fields.insert("type".into(), redis::Value::SimpleString(kind.into()));
-                return Filter::new(remote, key.into(), fields);
+                return FilterStats::new(remote, key.into(), fields);
             }
             Err(error) if error.reply_starts_with("WRONGTYPE") => {}
             Err(error) if error.is_unknown_command() => {
@@ -54,7 +54,7 @@ fn fetch(remote: &mut Remote, key: &[u8]) -> Result<Filter> {
     Err(format!("{address} has no filter {} in database {db}", quoted(key)).into())
 }
 
-fn lines(filter: &Filter) -> Vec<(&'static str, String)> {
+fn lines(filter: &FilterStats) -> Vec<(&'static str, String)> {
     let count = |name| HumanCount(filter.count(name).unwrap_or_default());
     let bytes = |name| DecimalBytes(filter.count(name).unwrap_or_default());
     let mut lines = vec![("Key", format!("{} in database {}", filter.name(), filter.db))];
@@ -94,7 +94,7 @@ fn lines(filter: &Filter) -> Vec<(&'static str, String)> {
     lines
 }
 
-fn describe_growth(filter: &Filter, room: u64) -> String {
+fn describe_growth(filter: &FilterStats, room: u64) -> String {
     let may_be_sooner = (filter.text("type"), filter.text("layout")) == ("cuckoo", "redisbloom");
     let at_most = if may_be_sooner { "at most " } else { "" };
     let items = if room == 1 { "item" } else { "items" };

@@ -6,7 +6,7 @@ use std::io::Write;
 use indicatif::{DecimalBytes, HumanCount};
 use redis::{Cmd, cmd};
 
-use super::filter::{Fields, Filter, unsupported};
+use super::filter::{Fields, FilterStats, unsupported};
 use crate::cli::Result;
 use crate::cli::remote::{Remote, ServerUrl};
 use crate::config::MAX_DATABASES;
@@ -69,7 +69,7 @@ impl Top {
         let filters = self.leaders(&mut self.server.connect()?)?;
         let out = &mut std::io::stdout().lock();
         if self.json {
-            let all = serde_json::Value::from_iter(filters.into_iter().map(Filter::into_json));
+            let all = serde_json::Value::from_iter(filters.into_iter().map(FilterStats::into_json));
             writeln!(out, "{all:#}")?;
         } else if filters.is_empty() {
             let matching = if self.pattern.is_some() { " that match" } else { "" };
@@ -89,7 +89,7 @@ impl Top {
     }
 
     /// Each database is asked by itself, so that a user needs the right to `SELECT` it.
-    fn leaders(&self, remote: &mut Remote) -> Result<Vec<Filter>> {
+    fn leaders(&self, remote: &mut Remote) -> Result<Vec<FilterStats>> {
         let mut filters = self.leaders_of_database(remote)?;
         if self.server.names_database() {
             return Ok(filters);
@@ -100,20 +100,20 @@ impl Top {
                 Err(error) if error.reply_contains("out of range") => break,
                 Err(error) if error.reply_starts_with("NOPERM") => {
                     eprintln!(
-                        "Databases from {db} on are left out: this user may not SELECT {db}."
+                        "Databases from {db} on are left out: this user may not SELECT {db}. A URL that ends in /DB asks only that one."
                     );
                     break;
                 }
                 Err(error) => return Err(error.into()),
             }
         }
-        let score = |filter: &Filter| filter.number(self.by.field()).unwrap_or_default();
+        let score = |filter: &FilterStats| filter.number(self.by.field()).unwrap_or_default();
         filters.sort_by(|first, second| score(second).total_cmp(&score(first)));
         filters.truncate(self.count.into());
         Ok(filters)
     }
 
-    fn leaders_of_database(&self, remote: &mut Remote) -> Result<Vec<Filter>> {
+    fn leaders_of_database(&self, remote: &mut Remote) -> Result<Vec<FilterStats>> {
         let rows: Vec<redis::Value> = match remote.query(&self.command()) {
             Err(error) if error.is_unknown_command() => {
                 return Err(unsupported(remote, "command MAYHOLD.TOP"));
@@ -123,14 +123,14 @@ impl Top {
         let parse = |row| {
             let mut fields: Fields = remote.parse_reply(row)?;
             let key = remote.parse_reply(fields.remove("key").unwrap_or(redis::Value::Nil))?;
-            Filter::new(remote, key, fields)
+            FilterStats::new(remote, key, fields)
         };
         rows.into_iter().map(parse).collect()
     }
 }
 
 /// The key comes last, so that its width cannot disturb the columns.
-fn print_table(filters: &[Filter], out: &mut impl Write) -> Result {
+fn print_table(filters: &[FilterStats], out: &mut impl Write) -> Result {
     let mut rows = vec![HEADINGS.map(String::from)];
     rows.extend(filters.iter().map(cells));
     let widths: [usize; HEADINGS.len()] =
@@ -147,7 +147,7 @@ fn print_table(filters: &[Filter], out: &mut impl Write) -> Result {
     Ok(())
 }
 
-fn cells(filter: &Filter) -> [String; HEADINGS.len()] {
+fn cells(filter: &FilterStats) -> [String; HEADINGS.len()] {
     let count = |name| HumanCount(filter.count(name).unwrap_or_default()).to_string();
     // An unavailable filter's figures are those of a placeholder.
     let known =

@@ -144,6 +144,7 @@ impl UserLoader<'_> {
         let requirepass = &self.config.requirepass;
         let from_line = self.users.remove(DEFAULT_USER);
         let has_default_line = from_line.is_some();
+        let is_from_file = PasswordOption::Requirepass.file(self.config).is_some();
         let default = match from_line {
             None => {
                 if requirepass.is_empty() && (self.file_hash.is_some() || !self.users.is_empty()) {
@@ -154,7 +155,7 @@ impl UserLoader<'_> {
             // Redis would drop the password. It writes such a line itself while there is none.
             Some(user) if user.accepts_any_password() => user.with_requirepass(requirepass),
             // `ACL SAVE` writes the hash of the password, which must not outlast its replacement.
-            Some(user) if PasswordOption::Requirepass.file(self.config).is_some() => {
+            Some(user) if is_from_file && !requirepass.is_empty() => {
                 let with_file = user.clone().with_requirepass(requirepass);
                 if with_file.password_hashes() != user.password_hashes() {
                     self.warnings.push(

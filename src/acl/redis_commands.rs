@@ -58,17 +58,13 @@ const SUBCOMMANDS: &[(&str, &str)] = &[
     ("xinfo", "consumers groups help stream"),
 ];
 
-/// The modules whose every command mayhold has.
-const OWN_MODULES: [&str; 3] = ["bf", "cf", "mayhold"];
-const MAX_MODULE_COMMAND_BYTES: usize = 64;
+/// How the commands of the other well-known modules start. Any name may follow the dot.
+const MODULE_PREFIXES: &str = "_ft ai cl cms ft graph json rg search tdigest timeseries topk ts";
 
-/// `name` is in lower case, and a subcommand's has the form `client|list`. Any other module may
-/// have any command.
+/// `name` is in lower case, and a subcommand's has the form `client|list`.
 pub fn contains(name: &str) -> bool {
     if let Some((module, _)) = name.split_once('.') {
-        return !OWN_MODULES.contains(&module)
-            && !name.contains('|')
-            && name.len() <= MAX_MODULE_COMMAND_BYTES;
+        return is_among(MODULE_PREFIXES, module) && !name.contains('|');
     }
     match name.split_once('|') {
         Some((parent, own)) => subcommands_of(parent).is_some_and(|all| is_among(all, own)),

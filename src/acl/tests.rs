@@ -99,7 +99,7 @@ fn rules_may_name_what_only_redis_and_its_modules_have() {
     let user = user(foreign);
     assert_eq!(user.command_rules().join(" "), format!("-@all {foreign}"));
     assert!(!user.may_run("client|kill", None) && !user.may_run("debug|panic", Some(b"panic")));
-    for misspelt in ["-flushal", "-bf.clean", "-client|kil", "-@dangerus", "-mayhold.snyc"] {
+    for misspelt in ["-flushal", "-bf.clean", "-client|kil", "-@dangerus", "-config.set"] {
         assert_eq!(refusal(&[misspelt]), "rule 1: Unknown command or category name in ACL");
     }
 }

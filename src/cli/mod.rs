@@ -100,15 +100,17 @@ fn parse_arguments() -> Cli {
 }
 
 fn refuse_if_mistyped(word: &str) -> Result {
+    if !typo::may_be_subcommand(word) {
+        return Ok(());
+    }
     let cli = Cli::command();
     let names = cli.get_subcommands().map(clap::Command::get_name).chain(["help"]);
-    match typo::intended_subcommand(word, names) {
-        Some(name) => Err(format!(
-            "there is no subcommand {word:?}; did you mean {name:?}? mayhold --help lists them"
-        )
-        .into()),
-        None => Ok(()),
-    }
+    let advice = match typo::nearest(&word.to_lowercase(), names) {
+        Some(name) => format!("; did you mean {name:?}?"),
+        None => ", and no configuration file of that name.".into(),
+    };
+    Err(format!("there is no subcommand {word:?}{advice} mayhold --help lists the subcommands")
+        .into())
 }
 
 fn dispatch() -> Result {

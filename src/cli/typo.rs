@@ -5,26 +5,18 @@ use std::path::Path;
 
 use crate::config::is_redis_program;
 
-/// Returns the subcommand that `word` seems to stand for. A file that exists is never a typo, nor is
-/// a word with a dot or a slash.
-pub fn intended_subcommand<'a>(
-    word: &str,
-    names: impl Iterator<Item = &'a str>,
-) -> Option<&'a str> {
+/// A file that exists is never a typo, nor is a word with a dot or a slash.
+pub fn may_be_subcommand(word: &str) -> bool {
     let is_bare = word.starts_with(char::is_alphabetic) && !word.contains(['.', '/']);
     let is_missing =
         Path::new(word).symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
     // Redis's servers have no subcommands.
-    let runs_as_redis =
-        std::env::args_os().next().is_some_and(|name| is_redis_program(Path::new(&name)));
-    if is_bare && is_missing && !runs_as_redis {
-        nearest(&word.to_lowercase(), names)
-    } else {
-        None
-    }
+    let runs_as_redis = is_redis_program(Path::new(word))
+        || std::env::args_os().next().is_some_and(|name| is_redis_program(Path::new(&name)));
+    is_bare && is_missing && !runs_as_redis
 }
 
-fn nearest<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     // Unlike clap's measure, this takes two swapped letters for one mistake, even in a short word.
     let distance = |name: &&str| strsim::osa_distance(word, name);
     let is_near = |name: &&str| {

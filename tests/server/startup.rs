@@ -62,7 +62,9 @@ fn a_mistyped_subcommand_is_told_from_a_configuration_file() {
         let expected = format!("no subcommand {typed:?}; did you mean {meant:?}?");
         assert!(!succeeded && output.contains(&expected) && !output.contains("file"), "{output}");
     }
-    for file in ["top.conf", "./tpo", "etc/top", "conf", "production"] {
+    let (succeeded, output) = run(&["restore", "file"]);
+    assert!(!succeeded && output.contains("no subcommand \"restore\", and no configuration file"));
+    for file in ["top.conf", "./tpo", "etc/top"] {
         let (succeeded, output) = run(&[file]);
         assert!(!succeeded && output.contains("cannot read the configuration file"), "{output}");
     }

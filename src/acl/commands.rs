@@ -74,6 +74,11 @@ impl CommandRules {
             || self.first_arguments.iter().any(|(of, allowed)| *of == number && is_given(allowed))
     }
 
+    #[inline]
+    pub fn allow_number(&self, number: usize) -> bool {
+        self.allowed[number]
+    }
+
     pub fn allow_by_name(&self, name: &str) -> bool {
         self.rules.iter().any(|(target, &is_allowed)| is_allowed && covers(target, name))
             && self.allow(name, None)

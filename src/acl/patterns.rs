@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-
 use super::error::RuleError;
 use crate::glob::Glob;
 use crate::resp::same_bytes;
@@ -57,10 +55,52 @@ enum Matcher {
     Glob(Arc<Glob>),
 }
 
+#[derive(Clone)]
+struct Pattern {
+    text: Box<[u8]>,
+    matcher: Matcher,
+    granted: KeyAccess,
+    /// The first bytes of every name that matches, as from [`head_of`], and which of them count.
+    /// They rule out most other names in one comparison.
+    head: u64,
+    head_mask: u64,
+}
+
+impl Pattern {
+    #[inline(always)]
+    fn matches(&self, name: &[u8], head: u64) -> bool {
+        head & self.head_mask == self.head
+            && match &self.matcher {
+                Matcher::Exact => same_bytes(name, &self.text),
+                Matcher::Prefix => {
+                    let prefix = &self.text[..self.text.len() - 1];
+                    // A name is padded with zeros, which no pattern has.
+                    prefix.len() <= size_of_val(&head)
+                        || name.get(..prefix.len()).is_some_and(|start| same_bytes(start, prefix))
+                }
+                Matcher::Glob(glob) => glob.matches(name),
+            }
+    }
+}
+
+/// The first eight bytes, padded with zeros.
+#[inline(always)]
+fn head_of(name: &[u8]) -> u64 {
+    if let Some(&head) = name.first_chunk() {
+        u64::from_le_bytes(head)
+    } else if let Some((&first, &last)) = name.first_chunk().zip(name.last_chunk()) {
+        // The two halves overlap, and agree where they do.
+        let [first, last] = [first, last].map(|half| u64::from(u32::from_le_bytes(half)));
+        first | last << (8 * (name.len() - size_of::<u32>()))
+    } else {
+        name.iter().rev().fold(0, |head, &byte| head << 8 | u64::from(byte))
+    }
+}
+
 /// Glob patterns, each with what it grants. Those for channels all grant everything.
 #[derive(Clone, Default)]
 pub(super) struct Patterns {
-    by_text: IndexMap<Box<[u8]>, (Matcher, KeyAccess)>,
+    list: Vec<Pattern>,
     memory: usize,
 }
 
@@ -75,59 +115,68 @@ impl Patterns {
         // The line that describes the user could not be read again.
         if !is_one_word(text) {
             return Err(RuleError::Syntax);
-        } else if let Some((_, granted)) = self.by_text.get_mut(text) {
-            granted.0 |= access.0;
+        } else if let Some(same) = self.list.iter_mut().find(|pattern| *pattern.text == *text) {
+            same.granted.0 |= access.0;
             return Ok(());
         }
         let glob = Glob::new(text)?;
-        let matcher = match text.iter().position(|byte| b"*?[\\".contains(byte)) {
-            None => Matcher::Exact,
-            Some(first) if text[first..] == *MATCH_ALL => Matcher::Prefix,
-            Some(_) => {
+        let literal_bytes = text.iter().take_while(|byte| !b"*?[\\".contains(byte)).count();
+        let (literal, rest) = text.split_at(literal_bytes);
+        let matcher = match rest {
+            b"" => Matcher::Exact,
+            MATCH_ALL => Matcher::Prefix,
+            _ => {
                 self.memory += glob.memory();
                 Matcher::Glob(glob.into())
             }
         };
         self.memory += PATTERN_OVERHEAD + text.len();
-        self.by_text.insert(text.into(), (matcher, access));
+        let head_mask = head_of(&vec![u8::MAX; literal_bytes]);
+        self.list.push(Pattern {
+            text: text.into(),
+            matcher,
+            granted: access,
+            head: head_of(literal),
+            head_mask,
+        });
         Ok(())
     }
 
     /// As in Redis, one pattern must grant all that is needed.
-    #[inline]
+    #[inline(always)]
     pub fn allow(&self, name: &[u8], needed: KeyAccess) -> bool {
-        self.by_text.iter().any(|(text, (matcher, granted))| {
-            granted.includes(needed)
-                && match matcher {
-                    Matcher::Exact => same_bytes(name, text),
-                    Matcher::Prefix => {
-                        let prefix = &text[..text.len() - 1];
-                        name.get(..prefix.len()).is_some_and(|start| same_bytes(start, prefix))
-                    }
-                    Matcher::Glob(glob) => glob.matches(name),
-                }
-        })
+        let head = head_of(name);
+        for pattern in &self.list {
+            if pattern.matches(name, head) && pattern.granted.includes(needed) {
+                return true;
+            }
+        }
+        false
     }
 
     pub fn allow_all(&self, needed: KeyAccess) -> bool {
-        self.by_text.get(MATCH_ALL).is_some_and(|(_, granted)| granted.includes(needed))
+        self.list
+            .iter()
+            .any(|pattern| *pattern.text == *MATCH_ALL && pattern.granted.includes(needed))
     }
 
     /// Whether there is only the pattern that grants everything.
     pub fn is_all(&self) -> bool {
-        self.by_text.len() == 1 && self.allow_all(KeyAccess::READ_WRITE)
+        self.list.len() == 1 && self.allow_all(KeyAccess::READ_WRITE)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_text.is_empty()
+        self.list.is_empty()
     }
 
     /// Returns a rule for each pattern, which starts with what `prefix_of` gives.
     pub fn rules(&self, prefix_of: fn(KeyAccess) -> &'static str) -> Vec<Vec<u8>> {
         // No pattern may follow `~*`, and none is needed beside it.
         let has_all = self.allow_all(KeyAccess::READ_WRITE);
-        let needed = self.by_text.iter().filter(|(text, _)| !has_all || ***text == *MATCH_ALL);
-        needed.map(|(text, (_, access))| [prefix_of(*access).as_bytes(), text].concat()).collect()
+        let needed = self.list.iter().filter(|pattern| !has_all || *pattern.text == *MATCH_ALL);
+        needed
+            .map(|pattern| [prefix_of(pattern.granted).as_bytes(), &pattern.text].concat())
+            .collect()
     }
 
     pub fn memory(&self) -> usize {

@@ -61,7 +61,7 @@ fn behaviour(user: &User) -> Vec<bool> {
 }
 
 proptest! {
-    #![proptest_config(seeded(1_000))]
+    #![proptest_config(seeded(3_000))]
 
     #[test]
     fn a_users_description_gives_the_same_user(
@@ -76,7 +76,12 @@ proptest! {
     }
 
     #[test]
-    fn a_key_pattern_matches_as_its_glob_does(pattern in r"[ab*?\\\[\]]{0,4}", key in r"[ab*\\]{0,4}") {
+    fn a_key_pattern_matches_as_its_glob_does(
+        start in "(abc|abcdef|abcdefg)?",
+        pattern in r"[ab*?\\\[\]]{0,4}",
+        key in r"[ab*\\\x00]{0,4}",
+    ) {
+        let [pattern, key] = [pattern, key].map(|rest| format!("{start}{rest}"));
         let is_allowed = user(&format!("~{pattern}")).may_access_key(key.as_bytes(), KeyAccess::READ);
         prop_assert_eq!(is_allowed, Glob::new(pattern.as_bytes()).unwrap().matches(key.as_bytes()));
     }

@@ -123,12 +123,18 @@ impl User {
         self.commands.allow(command, first_argument)
     }
 
+    /// Whether the command with this number in the catalog is allowed with any arguments.
+    #[inline]
+    pub fn may_run_number(&self, number: usize) -> bool {
+        self.commands.allow_number(number)
+    }
+
     /// Whether a rule names the command itself, and not only a category of it.
     pub fn may_run_by_name(&self, command: &str) -> bool {
         self.commands.allow_by_name(command)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn may_access_key(&self, key: &[u8], needed: KeyAccess) -> bool {
         self.is_unrestricted || self.keys.allow(key, needed)
     }

@@ -42,6 +42,8 @@ impl KeyPositions {
 pub struct Command {
     /// In lower case. A subcommand's name has the form `client|list`.
     pub name: &'static str,
+    /// The position in the table, and in the catalog of users' rules. A subcommand has none.
+    pub number: Option<usize>,
     /// The group that `COMMAND DOCS` reports.
     pub group: &'static str,
     /// The number of arguments, including the command's name. As in Redis, `-n` means at least `n`.

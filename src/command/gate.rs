@@ -64,6 +64,7 @@ pub fn admit(
         }
         Caller::Script { .. } if command.has(NO_SCRIPT) => Err(errors::CALL_NOT_ALLOWED),
         _ if session.user().is_unrestricted() => Ok(()),
+        _ if rights::allow_batched(session.user(), command, std::iter::once(args)) => Ok(()),
         _ => rights::check(session.user(), command, args)
             .map_err(|missing| rights::deny(state, session, caller, command, missing)),
     }?;
@@ -92,11 +93,8 @@ pub fn admit(
 /// from it only in their key.
 #[inline]
 pub fn admits_scattered(session: &Session, first: Admitted, requests: Requests<'_>) -> bool {
-    let (user, [needed, _]) = (session.user(), first.command().key_access);
-    // A rule such as `+bf.add|key` may be all that has admitted the first.
-    user.is_unrestricted()
-        || (user.may_run(first.command().name, None)
-            && requests.iter().all(|args| user.may_access_key(&args[1], needed)))
+    let user = session.user();
+    user.is_unrestricted() || rights::allow_batched(user, first.command(), requests.iter())
 }
 
 /// Why commands do not run now.

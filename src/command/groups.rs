@@ -47,6 +47,7 @@ impl Group {
         }
         Command {
             name,
+            number: None,
             group: self.0,
             arity,
             flags,
@@ -99,4 +100,13 @@ const fn key_access(flags: Flags) -> KeyAccess {
         _ if flags & EXCLUSIVE != 0 => KeyAccess::READ_WRITE,
         _ => KeyAccess::READ,
     }
+}
+
+pub const fn numbered<const COUNT: usize>(mut commands: [Command; COUNT]) -> [Command; COUNT] {
+    let mut number = 0;
+    while number < COUNT {
+        commands[number].number = Some(number);
+        number += 1;
+    }
+    commands
 }

@@ -57,8 +57,20 @@ impl MissingRight<'_> {
     }
 }
 
+/// Decides on adds or checks without looking up the command's name. If this is false, [`check`] may
+/// still allow a request, or says why not.
+#[inline(always)]
+pub fn allow_batched<'a>(
+    user: &User,
+    command: &Command,
+    mut requests: impl Iterator<Item = Args<'a>>,
+) -> bool {
+    command.is_batched()
+        && command.number.is_some_and(|number| user.may_run_number(number))
+        && requests.all(|args| user.may_access_key(&args[1], command.key_access[0]))
+}
+
 /// The request's arity must have been checked.
-#[inline]
 pub fn check<'a>(user: &User, command: &Command, args: Args<'a>) -> Result<(), MissingRight<'a>> {
     if command.has(NO_AUTH) {
         return Ok(());

@@ -13,7 +13,7 @@ use super::flags::{
 };
 use super::groups::{
     BLOOM, CLUSTER, CONNECTION, CUCKOO, Group, IN_ADMIN, INTROSPECTION, KEYS, PUBSUB, SCRIPTING,
-    SERVER, TRANSACTIONS,
+    SERVER, TRANSACTIONS, numbered,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
 use super::handlers::{
@@ -30,7 +30,7 @@ const fn help(group: Group, name: &'static str) -> Command {
 }
 
 #[rustfmt::skip]
-pub static COMMANDS: &[Command] = &[
+pub static COMMANDS: &[Command] = &numbered([
     BLOOM.command("bf.reserve", -4, WRITE | COMMUTES | DENY_OOM | FAST, Plain(create::reserve),
         "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds] [NOREFRESH]",
         "Creates an empty filter").keyed().also_in(Categories::FAST),
@@ -305,7 +305,7 @@ pub static COMMANDS: &[Command] = &[
     CLUSTER.command("cluster", -2, 0, Plain(admin::no_cluster), "subcommand...", "Fails with an error that cluster support is disabled"),
     CLUSTER.command("readonly", 1, FAST, Plain(admin::no_cluster), "", "Fails with an error that cluster support is disabled")
         .also_in(Categories::CONNECTION),
-];
+]);
 
 /// Every command, each followed by its subcommands.
 pub fn all_commands() -> impl Iterator<Item = &'static Command> {
@@ -315,7 +315,8 @@ pub fn all_commands() -> impl Iterator<Item = &'static Command> {
 /// The table as users' rules see it.
 pub fn catalog() -> &'static Catalog {
     static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-        Catalog::new(all_commands().map(|command| (command.name, command.categories)))
+        let subcommands = COMMANDS.iter().flat_map(|command| command.subcommands);
+        Catalog::new(COMMANDS.iter().chain(subcommands).map(|it| (it.name, it.categories)))
     });
     &CATALOG
 }

@@ -13,7 +13,7 @@ use super::interrupt::{INTERRUPTED_STATUS, on_interrupt};
 use super::remote::{Remote, RemoteError, ServerUrl, TIMED_OUT};
 use super::terminal::progress_bar;
 use crate::config::with_tls_advice;
-use crate::persist::{self, CopyError, SNAPSHOT_BUFFER_BYTES};
+use crate::persist::{self, SNAPSHOT_BUFFER_BYTES, TransferError};
 
 const MAX_REPLY_BYTES: u64 = 4 << 10;
 
@@ -40,10 +40,10 @@ impl Backup {
         let address = remote.address.clone();
         let (stream, is_stale) = request_backup(remote)?;
         download(stream, partial.as_file()).map_err(|error| match error {
-            CopyError::Read(error) => {
+            TransferError::Read(error) => {
                 format!("the backup of {address} has failed: {}", describe(&error))
             }
-            CopyError::Write(error) => unwritable(error),
+            TransferError::Write(error) => unwritable(error),
         })?;
         partial.as_file().sync_all().map_err(unwritable)?;
         let bytes = read_back(partial.as_file()).map_err(|error| {
@@ -122,11 +122,11 @@ fn request_backup(mut remote: Remote) -> Result<(impl Read, bool)> {
     }
 }
 
-fn download(stream: impl Read, file: &File) -> std::result::Result<(), CopyError> {
+fn download(stream: impl Read, file: &File) -> std::result::Result<(), TransferError> {
     let bar = progress_bar(None);
     let mut output = BufWriter::with_capacity(SNAPSHOT_BUFFER_BYTES, bar.wrap_write(file));
     persist::copy_snapshot(&mut { stream }, &mut output)?;
-    output.flush().map_err(CopyError::Write)
+    output.flush().map_err(TransferError::Write)
 }
 
 /// Checks the file, and returns its size.

@@ -56,7 +56,7 @@ enum Command {
     Check(check::Check),
     Remove(remove::Remove),
     Top(inspect::Top),
-    Stats(inspect::Stats),
+    Stats(inspect::ShowStats),
     Plan(plan::Plan),
     Copy(copy::CopyFilters),
     Compare(compare::Compare),

@@ -259,7 +259,7 @@ pub static COMMANDS: &[Command] = &numbered([
         SERVER.command("acl|cat", -2, NO_SCRIPT, Plain(acl::categories), "[category]", "Lists the categories, or the commands in one"),
         SERVER.command("acl|dryrun", -4, ADMIN, Plain(acl::dry_run), "username command [argument...]",
             "Says whether a user may run a command, without running it"),
-        SERVER.command("acl|log", -2, ADMIN, Plain(acl::log), "[count | RESET]", "Returns the latest refused commands and logins, or forgets them")
+        SERVER.command("acl|log", -2, ADMIN, Plain(acl::log), "[count | RESET]", "Returns the latest denied commands and logins, or forgets them")
             .needs_all_keys(KeyAccess::READ),
         SERVER.command("acl|genpass", -2, NO_SCRIPT, Plain(acl::generate_password), "[bits]", "Returns a random password, of 256 bits by default"),
         SERVER.command("acl|load", 2, ADMIN | NO_MULTI, Plain(acl::load), "", "Replaces all users with those of the ACL file"),

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::files::{FileHeader, FileName, HEADER_BYTES, HeaderError, SegmentPosition};
-use super::frame::{CopyError, UnitBuffer, UnitKind};
+use super::frame::{TransferError, UnitBuffer, UnitKind};
 use super::recover::load_snapshot_file;
 use super::repair::{VerifyReport, unlogged_keyspace};
 use super::{Directory, Error};
@@ -21,17 +21,17 @@ pub fn backup_header() -> Vec<u8> {
 
 /// Copies one snapshot without its heartbeats, and checks its checksums and the order of its units.
 /// It holds one frame at a time, and reads nothing past the snapshot's end.
-pub fn copy_snapshot(input: &mut impl Read, output: &mut impl Write) -> Result<(), CopyError> {
-    let invalid = |problem: String| CopyError::Read(io::Error::other(problem));
+pub fn copy_snapshot(input: &mut impl Read, output: &mut impl Write) -> Result<(), TransferError> {
+    let invalid = |problem: String| TransferError::Read(io::Error::other(problem));
     let mut header = [0; HEADER_BYTES as usize];
-    input.read_exact(&mut header).map_err(CopyError::Read)?;
+    input.read_exact(&mut header).map_err(TransferError::Read)?;
     FileHeader::parse(&header, FileName::Snapshot).map_err(|error| match error {
         HeaderError::Damaged(problem) => invalid(problem.into()),
         HeaderError::Newer(version) => {
             invalid(format!("it has format version {version}, which needs a newer mayhold"))
         }
     })?;
-    output.write_all(&header).map_err(CopyError::Write)?;
+    output.write_all(&header).map_err(TransferError::Write)?;
     let mut buffer = UnitBuffer::default();
     let mut last = UnitKind::ValueEnd;
     while last != UnitKind::End {
@@ -50,7 +50,7 @@ pub fn copy_snapshot(input: &mut impl Read, output: &mut impl Write) -> Result<(
 /// Makes the checks of [`copy_snapshot`], and that nothing follows the snapshot.
 pub fn check_snapshot(mut input: impl BufRead) -> io::Result<()> {
     copy_snapshot(&mut input, &mut io::sink())
-        .map_err(|(CopyError::Read(error) | CopyError::Write(error))| error)?;
+        .map_err(|(TransferError::Read(error) | TransferError::Write(error))| error)?;
     if input.fill_buf()?.is_empty() {
         Ok(())
     } else {

@@ -182,7 +182,7 @@ impl From<FrameError> for io::Error {
 
 /// The side of a copy that has failed.
 #[derive(Debug)]
-pub enum CopyError {
+pub enum TransferError {
     Read(io::Error),
     Write(io::Error),
 }
@@ -224,8 +224,8 @@ impl UnitBuffer {
         &mut self,
         stream: &mut impl Read,
         out: &mut impl Write,
-    ) -> Result<Option<UnitKind>, CopyError> {
-        let unreadable = |error: FrameError| CopyError::Read(error.into());
+    ) -> Result<Option<UnitKind>, TransferError> {
+        let unreadable = |error: FrameError| TransferError::Read(error.into());
         let mut kind = None;
         loop {
             self.clear();
@@ -235,7 +235,7 @@ impl UnitBuffer {
                 return Ok(None);
             }
             for part in [&header.bytes, self.payload(), &[CLOSING_BYTE]] {
-                out.write_all(part).map_err(CopyError::Write)?;
+                out.write_all(part).map_err(TransferError::Write)?;
             }
             if header.ends_unit {
                 return Ok(kind);

@@ -34,7 +34,7 @@ pub use directory::Directory;
 pub use disk::Disk;
 pub use error::Error;
 pub use files::FORMAT_VERSION;
-pub use frame::{CopyError, UnitBuffer, UnitInfo, UnitKind, append_unit};
+pub use frame::{TransferError, UnitBuffer, UnitInfo, UnitKind, append_unit};
 pub use log::{BacklogReader, Log, LogFailure, SpoolingReader};
 pub use repair::{repair, unlogged_keyspace, verify};
 pub use snapshot::{IncomingSnapshot, InstallError, SNAPSHOT_BUFFER_BYTES, encode_values};

@@ -1,10 +1,10 @@
-//! The latest refusals of commands and logins, for `ACL LOG`, and how many there have been.
+//! The latest denials of commands and logins, for `ACL LOG`, and how many there have been.
 
 use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 
-/// As in Redis, a refusal is counted with an equal one that is among the latest, and this recent.
+/// As in Redis, a denial is counted with an equal one that is among the latest, and this recent.
 const GROUPED_ENTRIES: usize = 10;
 const GROUPED_MILLISECONDS: u64 = 60_000;
 
@@ -24,7 +24,7 @@ impl DenialReason {
     }
 }
 
-/// What was refused, and to whom.
+/// What was denied, and to whom.
 #[derive(Clone, PartialEq, Eq)]
 pub struct AclEvent {
     pub reason: DenialReason,
@@ -40,7 +40,7 @@ pub struct AclLogEntry {
     pub id: u64,
     pub event: AclEvent,
     pub count: u64,
-    /// Of the client that was refused last.
+    /// Of the client that was denied last.
     pub client_info: String,
     /// In Unix milliseconds.
     pub created: u64,

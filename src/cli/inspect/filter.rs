@@ -11,7 +11,7 @@ use crate::cli::remote::Remote;
 /// In RESP2 these come as text.
 const RATIOS: [&str; 3] = ["fill", "error_rate", "expected_error_rate"];
 
-pub type Fields = BTreeMap<String, Reply>;
+pub type StatsReply = BTreeMap<String, Reply>;
 
 pub struct FilterStats {
     pub db: i64,
@@ -26,7 +26,7 @@ pub fn unsupported(remote: &Remote, lacking: &str) -> Box<dyn std::error::Error>
 }
 
 impl FilterStats {
-    pub fn new(remote: &Remote, key: Vec<u8>, reply: Fields) -> Result<Self> {
+    pub fn new(remote: &Remote, key: Vec<u8>, reply: StatsReply) -> Result<Self> {
         if !reply.contains_key("at_risk") {
             return Err(unsupported(remote, "figures on a filter's growth"));
         }

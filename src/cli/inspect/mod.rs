@@ -4,5 +4,5 @@ mod filter;
 mod stats;
 mod top;
 
-pub use stats::Stats;
+pub use stats::ShowStats;
 pub use top::Top;

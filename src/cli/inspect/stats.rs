@@ -5,14 +5,14 @@ use std::io::Write;
 
 use indicatif::{DecimalBytes, HumanCount};
 
-use super::filter::{Fields, FilterStats, unsupported};
+use super::filter::{FilterStats, StatsReply, unsupported};
 use crate::cli::Result;
 use crate::cli::remote::{Remote, ServerUrl};
 use crate::cli::terminal::quoted;
 
 /// Show one filter's fill, false-positive rate and use, when it will grow, and whether that will fit
 #[derive(clap::Args)]
-pub struct Stats {
+pub struct ShowStats {
     key: OsString,
     /// Print a JSON object instead of text
     #[arg(long)]
@@ -21,7 +21,7 @@ pub struct Stats {
     server: ServerUrl,
 }
 
-impl Stats {
+impl ShowStats {
     pub fn run(self) -> Result {
         let filter = fetch(&mut self.server.connect()?, self.key.as_encoded_bytes())?;
         let out = &mut std::io::stdout().lock();
@@ -37,7 +37,7 @@ impl Stats {
 
 fn fetch(remote: &mut Remote, key: &[u8]) -> Result<FilterStats> {
     for (kind, command) in [("bloom", "BF.STATS"), ("cuckoo", "CF.STATS")] {
-        match remote.query::<Fields>(redis::cmd(command).arg(key)) {
+        match remote.query::<StatsReply>(redis::cmd(command).arg(key)) {
             Ok(mut fields) => {
                 fields.insert("type".into(), redis::Value::SimpleString(kind.into()));
                 return FilterStats::new(remote, key.into(), fields);

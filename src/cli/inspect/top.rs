@@ -6,7 +6,7 @@ use std::io::Write;
 use indicatif::{DecimalBytes, HumanCount};
 use redis::{Cmd, cmd};
 
-use super::filter::{Fields, FilterStats, unsupported};
+use super::filter::{FilterStats, StatsReply, unsupported};
 use crate::cli::Result;
 use crate::cli::remote::{Remote, ServerUrl};
 use crate::config::MAX_DATABASES;
@@ -20,8 +20,8 @@ const HEADINGS: [&str; 11] = [
 #[derive(clap::Args)]
 pub struct Top {
     /// What to rank the filters by
-    #[arg(long, value_enum, default_value_t = Measure::Fill, ignore_case = true)]
-    by: Measure,
+    #[arg(long, value_enum, default_value_t = RankBy::Fill, ignore_case = true)]
+    by: RankBy,
     /// Take only the keys that match
     #[arg(long = "match", value_name = "PATTERN")]
     pattern: Option<OsString>,
@@ -39,7 +39,7 @@ pub struct Top {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Measure {
+enum RankBy {
     /// The share of its capacity that is taken
     Fill,
     /// The bytes that it counts against maxmemory
@@ -52,7 +52,7 @@ enum Measure {
     Refused,
 }
 
-impl Measure {
+impl RankBy {
     fn field(self) -> &'static str {
         match self {
             Self::Fill => "fill",
@@ -121,7 +121,7 @@ impl Top {
             outcome => outcome?,
         };
         let parse = |row| {
-            let mut fields: Fields = remote.parse_reply(row)?;
+            let mut fields: StatsReply = remote.parse_reply(row)?;
             let key = remote.parse_reply(fields.remove("key").unwrap_or(redis::Value::Nil))?;
             FilterStats::new(remote, key, fields)
         };

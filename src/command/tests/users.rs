@@ -101,7 +101,7 @@ fn with_the_default_user_off_a_new_connection_must_log_in() {
 }
 
 #[test]
-fn refusals_are_logged_grouped_and_counted() {
+fn denials_are_logged_grouped_and_counted() {
     let (server, mut client) = with_user("+@all -del ~a");
     client.run("DEL a; BF.ADD k 1; DEL a; AUTH nobody x; MULTI; PUBLISH c 1; DISCARD");
     client.run("EVAL \"redis.call('del', 'a')\" 0");

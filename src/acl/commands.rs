@@ -13,7 +13,7 @@ const MAX_RULE_BYTES: usize = 256;
 
 #[derive(Clone)]
 pub(super) struct CommandRules {
-    catalog: &'static Catalog,
+    pub catalog: &'static Catalog,
     /// Whether the rules start from `+@all`, and not from `-@all`.
     starts_with_all: bool,
     /// What each later rule names, and whether it allows that.

@@ -17,7 +17,6 @@ const MAX_KEYWORD_BYTES: usize = 32;
 #[derive(Clone)]
 pub struct User {
     name: Arc<str>,
-    catalog: &'static Catalog,
     is_on: bool,
     /// Only shown, as Redis's flag is: `RESTORE` always checks its payload.
     sanitizes_payload: bool,
@@ -91,7 +90,11 @@ impl User {
 
     /// What is left to the connections of a user that has been deleted.
     pub fn revoked(&self) -> Self {
-        Self::without_rights(self.name.clone(), self.catalog, ChannelDefault::ResetChannels)
+        Self::without_rights(
+            self.name.clone(),
+            self.commands.catalog,
+            ChannelDefault::ResetChannels,
+        )
     }
 
     pub fn name(&self) -> &Arc<str> {
@@ -203,7 +206,6 @@ impl User {
     fn without_rights(name: Arc<str>, catalog: &'static Catalog, channels: ChannelDefault) -> Self {
         Self {
             name,
-            catalog,
             is_on: false,
             sanitizes_payload: true,
             passwords: Passwords::default(),
@@ -233,7 +235,7 @@ impl User {
             (b"allcommands", _) => self.commands.apply(b"@all", true)?,
             (b"nocommands", _) => self.commands.apply(b"@all", false)?,
             (b"reset", _) => {
-                *self = Self::without_rights(self.name.clone(), self.catalog, channels)
+                *self = Self::without_rights(self.name.clone(), self.commands.catalog, channels)
             }
             // These describe every user already. Valkey writes `alldbs` into each line.
             (b"" | b"clearselectors" | b"alldbs", _) => {}

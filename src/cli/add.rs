@@ -79,7 +79,7 @@ impl Add {
             })?;
             self.insert_lines(staging.remote, kind, &staging.key, lines, &mut counts)
                 .map_err(|error| format!("{error}; {name} is unchanged, and 0 lines are stored"))?;
-            staging.rename_to(key, None, true)?;
+            staging.rename(None, true)?;
         } else {
             if !exists {
                 self.create(&mut remote, kind, key, &mut lines)?;

@@ -143,7 +143,7 @@ impl Import {
             )
             .into());
         }
-        if !staging.rename_to(key, None, self.replace)? {
+        if !staging.rename(None, self.replace)? {
             return Err(key_exists().into());
         }
         eprintln!(

@@ -211,7 +211,7 @@ impl Sender<'_> {
             self.bar.inc(data.len() as u64);
             iterator = next;
         }
-        staged.rename_to(&filter.key, filter.deadline(), self.replace)
+        staged.rename(filter.deadline(), self.replace)
     }
 
     /// Only a lost connection ends the whole import.

@@ -26,13 +26,14 @@ static IN_PROGRESS: Mutex<Option<(Endpoint, Vec<u8>)>> = Mutex::new(None);
 pub struct StagedFilter<'a> {
     pub remote: &'a mut Remote,
     pub key: Vec<u8>,
+    /// The key that the filter gets once it is complete.
+    target: Vec<u8>,
     /// Whether the server has confirmed that the key exists, and it has not been renamed since.
     exists: bool,
 }
 
 impl<'a> StagedFilter<'a> {
-    /// `create` returns the command that creates the filter under the given key. `target` is the
-    /// key that it will be renamed to.
+    /// `create` returns the command that creates the filter under the given key.
     pub fn begin(
         remote: &'a mut Remote,
         target: &[u8],
@@ -42,7 +43,7 @@ impl<'a> StagedFilter<'a> {
         // If the handler cannot be installed, the key's TTL still cleans up.
         INSTALL_HANDLER.call_once(|| drop(on_interrupt(remove_and_exit)));
         let key = format!("{KEY_MARK}{:0RANDOM_DIGITS$x}", fastrand::u64(..)).into_bytes();
-        let mut staging = Self { remote, key, exists: false };
+        let mut staging = Self { remote, key, target: target.into(), exists: false };
         match staging.create(&create) {
             // A user's key pattern usually allows all keys that start as the target does.
             Err(error) if is_forbidden_key(&error) => {
@@ -83,14 +84,9 @@ impl<'a> StagedFilter<'a> {
         self.remote.query(cmd(&kind.command("LOADCHUNK")).arg(&self.key).arg(iterator).arg(data))
     }
 
-    /// Renames the filter to `key`, with `deadline` as its expiry time in Unix milliseconds.
-    /// Returns false if `key` exists and `replace` is false.
-    pub fn rename_to(
-        mut self,
-        key: &[u8],
-        deadline: Option<i64>,
-        replace: bool,
-    ) -> Result<bool, RemoteError> {
+    /// Renames the filter to its target, with `deadline` as its expiry time in Unix milliseconds.
+    /// Returns false if the target exists and `replace` is false.
+    pub fn rename(mut self, deadline: Option<i64>, replace: bool) -> Result<bool, RemoteError> {
         // Ctrl-C also ends the program that feeds a pipe, which looks like the end of the list.
         if is_interrupted() {
             remove_and_exit();
@@ -102,7 +98,7 @@ impl<'a> StagedFilter<'a> {
             }
             None => commands.atomic().cmd("PERSIST").arg(&self.key).ignore(),
         };
-        commands.cmd(if replace { "RENAME" } else { "RENAMENX" }).arg(&self.key).arg(key);
+        commands.cmd(if replace { "RENAME" } else { "RENAMENX" }).arg(&self.key).arg(&self.target);
         let (renamed,): (bool,) = self.remote.query_pipeline(&commands)?;
         self.exists = !renamed;
         Ok(renamed)

@@ -86,18 +86,27 @@ pub fn check<'a>(user: &User, command: &Command, args: Args<'a>) -> Result<(), M
     forbidden.map_or(Ok(()), |channel| Err(MissingRight::Channel(channel)))
 }
 
-/// The users of replicas, Sentinels and exporters have no key patterns, and name their commands.
-/// A Sentinel's may have `+@all` instead, and must not find out at a failover that this is too little.
+/// For a command that the user may run, and that reaches keys which it does not name.
 fn may_reach_all_keys(user: &User, command: &Command, needed: KeyAccess) -> bool {
-    let is_sentinel = || needed == KeyAccess::WRITE && !user.has_key_patterns();
-    user.may_access_all_keys(needed)
-        || (command.has(ADMIN) && (user.may_run_by_name(command.name) || is_sentinel()))
+    if command.has(ADMIN) {
+        may_administer_all_keys(user, command.name, needed)
+    } else {
+        user.may_access_all_keys(needed)
+    }
 }
 
-/// Whether the user may still have what an administrative command streams about all keys.
+/// Replicas, Sentinels and exporters log in as users without key patterns, so a rule that names the
+/// command is enough. `REPLICAOF` is the only such command that writes. A user without key patterns
+/// gets it from a category too, since a Sentinel with `+@all` would otherwise fail at a failover.
+fn may_administer_all_keys(user: &User, command: &str, needed: KeyAccess) -> bool {
+    user.may_access_all_keys(needed)
+        || user.may_run_by_name(command)
+        || (needed == KeyAccess::WRITE && !user.has_key_patterns())
+}
+
+/// Whether the user may go on receiving what `MONITOR`, a sync or a backup sends.
 pub fn may_stream(user: &User, command: &str) -> bool {
-    user.may_run_by_name(command)
-        || (user.may_run(command, None) && user.may_access_all_keys(KeyAccess::READ))
+    user.may_run(command, None) && may_administer_all_keys(user, command, KeyAccess::READ)
 }
 
 #[inline]

@@ -15,8 +15,12 @@ pub struct Outlook {
 impl Outlook {
     /// Returns `None` for a filter that is loading or unavailable. The value must not be locked.
     pub fn of(entry: &Entry, now: u64, limits: GrowthLimits) -> Option<Self> {
-        let (growth, is_near_full) = growth_and_nearness(entry, now, limits)?;
-        Some(Self { growth, prospect: growth.prospect(limits.free), is_near_full })
+        let (growth, is_near_full) = next_growth(entry, now, limits)?;
+        Some(Self::new(growth, is_near_full, limits))
+    }
+
+    fn new(growth: Growth, is_near_full: bool, limits: GrowthLimits) -> Self {
+        Self { growth, prospect: growth.prospect(limits.free), is_near_full }
     }
 
     pub fn is_at_risk(self) -> bool {
@@ -24,14 +28,15 @@ impl Outlook {
     }
 }
 
-/// Like [`Outlook::is_at_risk`], but sizes the growth only of a filter that is nearly full.
+/// Quicker than asking an [`Outlook`], because it sizes the growth only of a nearly full filter.
 pub fn is_at_risk(entry: &Entry, now: u64, limits: GrowthLimits) -> bool {
-    growth_and_nearness(entry, now, limits).is_some_and(|(growth, is_near_full)| {
-        is_near_full && growth.prospect(limits.free) != Prospect::Fits
+    next_growth(entry, now, limits).is_some_and(|(growth, is_near_full)| {
+        is_near_full && Outlook::new(growth, is_near_full, limits).is_at_risk()
     })
 }
 
-fn growth_and_nearness(entry: &Entry, now: u64, limits: GrowthLimits) -> Option<(Growth, bool)> {
+/// Also returns whether the filter is nearly full.
+fn next_growth(entry: &Entry, now: u64, limits: GrowthLimits) -> Option<(Growth, bool)> {
     let growth = entry.value.read().growth(now, limits)?;
     Some((growth, growth.is_near(entry.usage.get(Counter::Refused) > 0)))
 }

@@ -125,7 +125,7 @@ fn accept_unix(
 }
 
 fn is_protected(server: &Server) -> bool {
-    server.state.config().protected_mode && server.state.users.default_login().user.is_open()
+    server.state.config().protected_mode && server.state.users.default_user().is_open()
 }
 
 fn deny(stream: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<()> {

@@ -139,7 +139,7 @@ pub fn warn_if_exposed(listeners: &[Listener], config: &Config, users: &Users) {
         Listener::Tcp(_, _, Service::Tls) if config.tls_auth_clients == ClientAuth::Yes => false,
         Listener::Tcp(_, address, _) => !address.ip().is_loopback(),
     };
-    let default = users.default_login().user;
+    let default = users.default_user();
     if default.is_open()
         && default.is_unrestricted()
         && !config.protected_mode

@@ -128,7 +128,7 @@ impl Users {
             return Ok(());
         }
         // A file that is half written, or has been emptied by mistake, has no mistakes.
-        let (old, new) = (self.default_login().user, &loaded.users[DEFAULT_USER]);
+        let (old, new) = (self.default_user(), &loaded.users[DEFAULT_USER]);
         if !loaded.has_default_line && new.line() != old.line() {
             return Err(ReloadUsersError::NoDefaultLine);
         }
@@ -153,6 +153,10 @@ impl Users {
     /// In the order of their names.
     pub fn list(&self) -> Vec<Arc<User>> {
         self.accounts.read().by_name.values().map(|account| account.user.clone()).collect()
+    }
+
+    pub fn default_user(&self) -> Arc<User> {
+        self.accounts.read().default_user().clone()
     }
 
     pub fn default_login(&self) -> Login {

@@ -88,7 +88,7 @@ impl Copier<'_> {
         let position = self.bar.position();
         let staged = self.to.stage(&dumped.filter.key, dumped.filter.kind, chunks, self.bar);
         self.bar.set_position(position);
-        staged?.finish(&dumped.filter.key, dumped.deadline)
+        staged?.finish(dumped.deadline)
     }
 
     fn by_chunks(&mut self, filter: &Filter) -> Outcome {
@@ -122,7 +122,7 @@ impl Copier<'_> {
         if has_changed {
             return Err(CopyError::Changed);
         }
-        staged?.finish(&filter.key, status.deadline).map(|()| status)
+        staged?.finish(status.deadline).map(|()| status)
     }
 }
 

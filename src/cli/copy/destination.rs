@@ -145,8 +145,8 @@ pub struct Staged<'a> {
 }
 
 impl Staged<'_> {
-    pub fn finish(self, key: &[u8], deadline: Option<i64>) -> Result {
-        match self.filter.rename_to(key, deadline, self.replace) {
+    pub fn finish(self, deadline: Option<i64>) -> Result {
+        match self.filter.rename(deadline, self.replace) {
             Ok(true) => {
                 self.unlogged.into_iter().for_each(|flag| *flag = true);
                 Ok(())

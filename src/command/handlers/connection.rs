@@ -61,7 +61,7 @@ pub fn reset(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) 
 
 pub fn auth(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     match args.len() {
-        1 if context.state.users.default_login().user.accepts_any_password() => {
+        1 if context.state.users.default_user().accepts_any_password() => {
             return Err(errors::NO_PASSWORD_SET);
         }
         1 => log_in(context, "AUTH", DEFAULT_USER.as_bytes(), &args[0])?,

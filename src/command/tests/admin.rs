@@ -1,7 +1,7 @@
 //! Authentication, `CONFIG`, `CLIENT`, `COMMAND`, and checks over the whole command table.
 
 use super::*;
-use crate::command::table::COMMANDS;
+use crate::command::table::{COMMANDS, all_commands};
 use crate::config::SETTINGS;
 
 const WRONG_PASSWORD: &str = "-WRONGPASS invalid username-password pair or user is disabled.";
@@ -155,9 +155,7 @@ fn every_command_answers_any_arguments() {
     ];
     let mut random = fastrand::Rng::with_seed(5);
     let server = TestServer::new(&["--maxmemory", "1mb"]);
-    let commands =
-        COMMANDS.iter().flat_map(|command| std::iter::once(command).chain(command.subcommands));
-    for command in commands.filter(|command| command.name != "shutdown") {
+    for command in all_commands().filter(|command| command.name != "shutdown") {
         for count in (0..200).map(|round| round % 7) {
             let arguments: Vec<_> = (0..count).map(|_| random.choice(words).unwrap()).collect();
             let line = format!("{} {}", command.name.replace('|', " "), arguments.join(" "));

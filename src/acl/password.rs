@@ -43,7 +43,7 @@ impl Passwords {
         self.hashes.shift_remove(&hash).then_some(()).ok_or(RuleError::NoSuchPassword)
     }
 
-    /// Takes the same time whichever hash matches, and however far.
+    /// Compares with every hash in constant time, so that timing reveals nothing about them.
     pub fn accept(&self, given: PasswordHash) -> bool {
         let matches = self.hashes.iter().map(|hash| hash.0.ct_eq(&given.0));
         self.accepts_any || matches.fold(Choice::from(0), |any, this| any | this).into()

@@ -112,7 +112,7 @@ impl Patterns {
     }
 
     pub fn add(&mut self, text: &[u8], access: KeyAccess) -> Result<(), RuleError> {
-        // The line that describes the user could not be read again.
+        // A space would split the pattern in two when a saved user is loaded again.
         if !is_one_word(text) {
             return Err(RuleError::Syntax);
         } else if let Some(same) = self.list.iter_mut().find(|pattern| *pattern.text == *text) {

@@ -95,7 +95,8 @@ impl UserLoader<'_> {
     fn read_configuration(&mut self) {
         for line in &self.config.user_lines {
             let rules = Vec::from_iter(line.rules.iter().map(String::as_bytes));
-            // Redis 6.0 had no rules for channels, and wrote such a line into every file.
+            // Redis 6.0 had no rules for channels. So a default user that may do everything else
+            // also gets all channels, unless its line resets them.
             let is_unrestricted_default = line.name == DEFAULT_USER
                 && self
                     .build(line.name.as_bytes(), &rules, ChannelDefault::AllChannels)
@@ -150,11 +151,12 @@ impl UserLoader<'_> {
                 if requirepass.is_empty() && (self.file_hash.is_some() || !self.users.is_empty()) {
                     self.warnings.push("the default user has no line, so anybody can do anything without a password. Add 'user default off'".into());
                 }
-                User::stock_default(self.catalog, requirepass)
+                User::built_in_default(self.catalog, requirepass)
             }
-            // Redis would drop the password. It writes such a line itself while there is none.
+            // Unlike in Redis, `nopass` does not cancel `requirepass`. Such a line is usually left
+            // over from a rewrite before the password was set.
             Some(user) if user.accepts_any_password() => user.with_requirepass(requirepass),
-            // `ACL SAVE` writes the hash of the password, which must not outlast its replacement.
+            // The file wins, or a hash from `ACL SAVE` would bring an old password back.
             Some(user) if is_from_file && !requirepass.is_empty() => {
                 let with_file = user.clone().with_requirepass(requirepass);
                 if with_file.password_hashes() != user.password_hashes() {

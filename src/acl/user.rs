@@ -18,7 +18,7 @@ const MAX_KEYWORD_BYTES: usize = 32;
 pub struct User {
     name: Arc<str>,
     is_on: bool,
-    /// Only shown, as Redis's flag is: `RESTORE` always checks its payload.
+    /// Kept only for `ACL LIST` and `ACL GETUSER`: `RESTORE` always checks its payload.
     sanitizes_payload: bool,
     passwords: Passwords,
     keys: Patterns,
@@ -45,7 +45,7 @@ impl User {
     }
 
     /// The default user as it is when no rule names it: it may do everything.
-    pub fn stock_default(catalog: &'static Catalog, requirepass: &str) -> Self {
+    pub fn built_in_default(catalog: &'static Catalog, requirepass: &str) -> Self {
         let user = Self {
             is_on: true,
             keys: Patterns::all(),
@@ -237,7 +237,7 @@ impl User {
             (b"reset", _) => {
                 *self = Self::without_rights(self.name.clone(), self.commands.catalog, channels)
             }
-            // These describe every user already. Valkey writes `alldbs` into each line.
+            // No user has selectors or a limit on databases, so these change nothing.
             (b"" | b"clearselectors" | b"alldbs", _) => {}
             (b"resetdbs" | [b'd', b'b', b'=', ..], _) => return Err(RuleError::Databases),
             (_, [b'(', ..]) => return Err(RuleError::Selector),

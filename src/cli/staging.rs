@@ -13,7 +13,7 @@ use crate::value::ValueType;
 
 /// The temporary key expires, so that it is cleaned up even if this process is killed.
 const TTL_SECONDS: u64 = 24 * 60 * 60;
-pub const KEY_MARK: &str = "mayhold:staging:";
+pub const STAGING_TAG: &str = "mayhold:staging:";
 const RANDOM_DIGITS: usize = 16;
 
 const CLEANUP_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
@@ -42,7 +42,7 @@ impl<'a> StagedFilter<'a> {
         static INSTALL_HANDLER: Once = Once::new();
         // If the handler cannot be installed, the key's TTL still cleans up.
         INSTALL_HANDLER.call_once(|| drop(on_interrupt(remove_and_exit)));
-        let key = format!("{KEY_MARK}{:0RANDOM_DIGITS$x}", fastrand::u64(..)).into_bytes();
+        let key = format!("{STAGING_TAG}{:0RANDOM_DIGITS$x}", fastrand::u64(..)).into_bytes();
         let mut staging = Self { remote, key, target: target.into(), exists: false };
         match staging.create(&create) {
             // A user's key pattern usually allows all keys that start as the target does.
@@ -118,7 +118,7 @@ impl Drop for StagedFilter<'_> {
 }
 
 pub fn is_temporary(key: &[u8]) -> bool {
-    key[..key.len().saturating_sub(RANDOM_DIGITS)].ends_with(KEY_MARK.as_bytes())
+    key[..key.len().saturating_sub(RANDOM_DIGITS)].ends_with(STAGING_TAG.as_bytes())
 }
 
 pub fn is_forbidden_key(error: &RemoteError) -> bool {

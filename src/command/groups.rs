@@ -7,7 +7,7 @@ use super::flags::{
 };
 use crate::acl::{Categories, KeyAccess};
 
-pub const IN_ADMIN: Categories = Categories::ADMIN.with(Categories::DANGEROUS);
+pub const ADMIN_AND_DANGEROUS: Categories = Categories::ADMIN.with(Categories::DANGEROUS);
 
 /// One of Redis's command groups, with its ACL category. Its methods build its entries in the table.
 pub struct Group(&'static str, Categories);
@@ -20,6 +20,7 @@ pub const TRANSACTIONS: Group = Group("transactions", Categories::TRANSACTION);
 pub const SCRIPTING: Group = Group("scripting", Categories::SCRIPTING);
 pub const PUBSUB: Group = Group("pubsub", Categories::PUBSUB);
 pub const SERVER: Group = Group("server", Categories::NONE);
+/// For `COMMAND`, which Redis has in the group `server` but in `@connection`.
 pub const INTROSPECTION: Group = Group("server", Categories::CONNECTION);
 pub const CLUSTER: Group = Group("cluster", Categories::NONE);
 
@@ -75,7 +76,7 @@ impl Group {
         let effect = match flags & (WRITE | READ | ADMIN) {
             WRITE => Categories::WRITE,
             READ => Categories::READ,
-            ADMIN => IN_ADMIN,
+            ADMIN => ADMIN_AND_DANGEROUS,
             0 => Categories::NONE,
             _ => panic!("a command has at most one of these flags"),
         };

@@ -12,8 +12,8 @@ use super::flags::{
     UNREPEATABLE, WRITE,
 };
 use super::groups::{
-    BLOOM, CLUSTER, CONNECTION, CUCKOO, Group, IN_ADMIN, INTROSPECTION, KEYS, PUBSUB, SCRIPTING,
-    SERVER, TRANSACTIONS, numbered,
+    ADMIN_AND_DANGEROUS, BLOOM, CLUSTER, CONNECTION, CUCKOO, Group, INTROSPECTION, KEYS, PUBSUB,
+    SCRIPTING, SERVER, TRANSACTIONS, numbered,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
 use super::handlers::{
@@ -214,7 +214,7 @@ pub static COMMANDS: &[Command] = &numbered([
         "Makes this server a replica, or promotes it to primary").needs_all_keys(KeyAccess::WRITE),
     SERVER.command("slaveof", 3, ADMIN | AFTER_STARTUP | ALL_SHARDS | EXCLUSIVE, Plain(replication::replica_of), "<host port | NO ONE>", "The same as REPLICAOF")
         .needs_all_keys(KeyAccess::WRITE),
-    SERVER.command("role", 1, FAST | NO_SCRIPT, Plain(replication::role), "", "Returns the replication role and offset").also_in(IN_ADMIN),
+    SERVER.command("role", 1, FAST | NO_SCRIPT, Plain(replication::role), "", "Returns the replication role and offset").also_in(ADMIN_AND_DANGEROUS),
     SERVER.command("wait", 3, NO_SCRIPT, Plain(replication::wait), "numreplicas milliseconds",
         "Waits until numreplicas replicas have this client's writes, and returns how many do")
         .also_in(Categories::CONNECTION.with(Categories::BLOCKING)),
@@ -294,13 +294,13 @@ pub static COMMANDS: &[Command] = &numbered([
     SERVER.command("save", 1, ADMIN | AFTER_STARTUP | NO_MULTI, Plain(admin::save), "", "Takes a snapshot, and replies when it is on disk"),
     SERVER.command("bgsave", -1, ADMIN | AFTER_STARTUP, Plain(admin::background_save), "[SCHEDULE]", "Starts a snapshot"),
     SERVER.command("bgrewriteaof", 1, ADMIN | AFTER_STARTUP, Plain(admin::rewrite_log), "", "Starts a snapshot, which replaces the log written so far"),
-    SERVER.command("lastsave", 1, FAST, Plain(admin::last_save), "", "Returns the time of the last snapshot").also_in(IN_ADMIN),
+    SERVER.command("lastsave", 1, FAST, Plain(admin::last_save), "", "Returns the time of the last snapshot").also_in(ADMIN_AND_DANGEROUS),
     SERVER.command("shutdown", -1, ADMIN | NO_MULTI, Plain(admin::shutdown), "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server"),
     SERVER.parent("debug", "Commands for tests, behind enable-debug-command", &[
         SERVER.command("debug|reload", 2, ADMIN | AFTER_STARTUP | NO_MULTI, Plain(admin::reload), "", "Takes a snapshot and loads it again"),
         SERVER.command("debug|panic", 2, ADMIN | NO_MULTI, Plain(admin::panic), "", "Makes this connection panic"),
-        help(SERVER, "debug|help").also_in(IN_ADMIN),
-    ]).also_in(IN_ADMIN),
+        help(SERVER, "debug|help").also_in(ADMIN_AND_DANGEROUS),
+    ]).also_in(ADMIN_AND_DANGEROUS),
 
     CLUSTER.command("cluster", -2, 0, Plain(admin::no_cluster), "subcommand...", "Fails with an error that cluster support is disabled"),
     CLUSTER.command("readonly", 1, FAST, Plain(admin::no_cluster), "", "Fails with an error that cluster support is disabled")

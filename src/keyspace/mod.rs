@@ -8,7 +8,7 @@
 //! - `reader`, `writer`, `watch`, `prefetch`, `expiry`, `key_snapshot` and `replay` work through a
 //!   guard. `clock`, `access`, `encode` and `dumps` are helpers.
 //! - `claims` and `staging` serve commands that work on large values in steps.
-//! - `outlook`, `figures`, `walk` and `ranking` serve the search for filters that need attention.
+//! - `forecast`, `key_stats`, `walk` and `ranking` serve the search for filters at risk.
 //! - `redis_origin` notes how far the keys match a Redis that this server has followed.
 //!
 //! # Lock order
@@ -34,14 +34,14 @@ mod database;
 mod dumps;
 mod encode;
 mod expiry;
-mod figures;
+mod forecast;
 mod guard;
 mod index;
 mod key;
 mod key_snapshot;
+mod key_stats;
 mod locks;
 mod long_hold;
-mod outlook;
 mod prefetch;
 mod ranking;
 mod reader;
@@ -71,12 +71,12 @@ pub use claims::{Claim, Claims};
 pub use clock::Clock;
 pub use encode::encode_metadata;
 pub use expiry::remove_expired;
-pub use figures::Figures;
+pub use forecast::{GrowthForecast, is_at_risk};
 pub use guard::{ShardGuard, WriteEffects};
 pub use key::{HashedKey, KeyHash};
 pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
+pub use key_stats::KeyStats;
 pub use locks::LockMode;
-pub use outlook::{Outlook, is_at_risk};
 pub use prefetch::{
     Lookahead, PREFETCH_LOOKAHEAD, Prepared, lock_and_prefetch_items, prefetch_items, prepare_items,
 };

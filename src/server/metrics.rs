@@ -9,8 +9,8 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::census::{Census, ChosenFilter};
-use crate::keyspace::{Counter, Figures, Outlook};
+use super::filter_metrics::{FilterMetrics, LabelledFilter};
+use crate::keyspace::{Counter, GrowthForecast, KeyStats};
 use crate::state::{
     ClientTotals, ClientType, CommandStats, DenialReason, LATENCY_BOUNDS, LinkStatus, ServerState,
     VERSION,
@@ -176,24 +176,24 @@ fn memory(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
 }
 
 fn filters(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
-    let census = Census::take(state);
+    let metrics = FilterMetrics::collect(state);
     let by_truth =
         |counts: [u64; 2]| ["false", "true"].into_iter().zip(counts.map(|count| count as f64));
-    page.gauge("filters", census.filters, "Filters in all databases.")?;
-    page.gauge("items", census.items, "Items in all filters.")?;
+    page.gauge("filters", metrics.filters, "Filters in all databases.")?;
+    page.gauge("items", metrics.items, "Items in all filters.")?;
     page.family(
         (MetricType::Gauge, "filters_near_full", "can_grow"),
-        by_truth(census.near_full),
+        by_truth(metrics.near_full),
         "Filters at 90% of their capacity or more.",
     )?;
     page.family(
         (MetricType::Gauge, "filters_growth_blocked", "near_full"),
-        by_truth(census.growth_blocked),
+        by_truth(metrics.growth_blocked),
         "Filters whose next growth needs more than maxmemory leaves.",
     )?;
     page.gauge(
         "filters_overgrown",
-        census.overgrown,
+        metrics.overgrown,
         "Filters that hold over ten times what was reserved.",
     )?;
     let stats = &state.stats;
@@ -206,17 +206,17 @@ fn filters(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     )?;
     page.gauge(
         "metrics_keys_omitted",
-        census.omitted,
+        metrics.omitted,
         "Filters that match metrics-keys, but are too many or have too long a key for series of their own.",
     )?;
-    if census.chosen.is_empty() { Ok(()) } else { chosen_filters(&census.chosen, page) }
+    if metrics.labelled.is_empty() { Ok(()) } else { labelled_filters(&metrics.labelled, page) }
 }
 
-fn chosen_filters(filters: &[ChosenFilter], page: &mut Page<'_>) -> fmt::Result {
+fn labelled_filters(filters: &[LabelledFilter], page: &mut Page<'_>) -> fmt::Result {
     use MetricType::Gauge;
-    let mut by_key = |kind, name, figure: &dyn Fn(&Figures) -> f64, help| {
-        let series = filters.iter().map(|ChosenFilter { db, key, figures }| {
-            ([("db", db.as_str()), ("key", key.as_str())], figure(figures))
+    let mut by_key = |kind, name, figure: &dyn Fn(&KeyStats) -> f64, help| {
+        let series = filters.iter().map(|LabelledFilter { db, key, stats }| {
+            ([("db", db.as_str()), ("key", key.as_str())], figure(stats))
         });
         page.labelled(kind, name, series, help)
     };
@@ -248,7 +248,7 @@ fn chosen_filters(filters: &[ChosenFilter], page: &mut Page<'_>) -> fmt::Result 
     by_key(
         Gauge,
         "filter_at_risk",
-        &|filter| filter.outlook.is_some_and(Outlook::is_at_risk).into(),
+        &|filter| filter.forecast.is_some_and(GrowthForecast::is_at_risk).into(),
         "Whether a filter is nearly full, and cannot grow or lacks the memory to.",
     )?;
     for (name, counter, help) in [

@@ -8,10 +8,10 @@
 
 mod accept;
 mod blocking;
-mod census;
 mod commit;
 mod connection;
 mod error;
+mod filter_metrics;
 mod handle;
 mod http;
 mod jobs;
@@ -36,7 +36,7 @@ use tracing::{info, warn};
 
 pub use error::Error;
 pub use handle::Server;
-pub use reload::{Hangups, ReopenLog};
+pub use reload::{ReopenLog, SighupListener};
 #[cfg(any(test, feature = "internals"))]
 pub use {connection::Connection, jobs::JOBS};
 
@@ -61,7 +61,7 @@ pub fn run(
     mut config: Config,
     set_log_level: impl Fn(LogLevel) + Send + Sync + 'static,
     reopen_log: ReopenLog,
-    hangups: Hangups,
+    sighup: SighupListener,
 ) -> Result<(), Error> {
     let runtime = Builder::new_current_thread().enable_all().thread_name("mayhold-disk").build()?;
     let _context = runtime.enter();
@@ -83,7 +83,7 @@ pub fn run(
     let server =
         Server::new(ServerState::new(config, store, users, set_log_level), check_primary, stop);
     *server.state.tls.write() = tls;
-    reload::start(hangups, server.state.clone(), reopen_log, supervision.notifier.clone())?;
+    reload::start(sighup, server.state.clone(), reopen_log, supervision.notifier.clone())?;
     let outcome = runtime.block_on(async {
         let state = server.state.clone();
         let mut loading = spawn_blocking(move || state.load());

@@ -22,19 +22,19 @@ type StepOutcome = Option<Result<(), String>>;
 pub type ReopenLog = Box<dyn Fn() -> StepOutcome + Send>;
 
 /// The signals that have arrived, and that no reload has followed yet.
-pub struct Hangups(Signals);
+pub struct SighupListener(Signals);
 
-impl Hangups {
+impl SighupListener {
     /// From here on, SIGHUP no longer ends the process. Call it before any file is read, so that a
     /// file which changes during the start is reloaded afterwards.
-    pub fn catch() -> io::Result<Self> {
+    pub fn install() -> io::Result<Self> {
         Signals::new([SIGHUP]).map(Self)
     }
 }
 
 /// Reloads on a thread of its own, so that a slow file system holds up no new connection.
 pub fn start(
-    Hangups(mut signals): Hangups,
+    SighupListener(mut signals): SighupListener,
     state: Arc<ServerState>,
     reopen_log: ReopenLog,
     notifier: Arc<Notifier>,

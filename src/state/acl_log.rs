@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 
-/// As in Redis, a denial is counted with an equal one that is among the latest, and this recent.
+/// As in Redis, a repeated denial raises the count of its entry, if that is among this many of the
+/// latest, and has been updated within this time.
 const GROUPED_ENTRIES: usize = 10;
 const GROUPED_MILLISECONDS: u64 = 60_000;
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::config::Db;
-use crate::keyspace::{Figures, HashedKey, KeyHash, Keyspace, Ranking, is_at_risk, walk_all};
+use crate::keyspace::{HashedKey, KeyHash, KeyStats, Keyspace, Ranking, is_at_risk, walk_all};
 use crate::value::GrowthLimits;
 
 const MAX_NAMES: usize = 5;
@@ -51,15 +51,15 @@ impl RiskLog {
                 && !named.contains_key(&(db, HashedKey::new(key).hash()))
             {
                 found += 1;
-                largest.offer(entry.memory(key), db, key, || Figures::of(key, entry, now, limits));
+                largest.offer(entry.memory(key), db, key, || KeyStats::of(key, entry, now, limits));
             }
         });
         let ended = clock.instant();
         *next_search = Some(ended + MIN_PAUSE.max(PAUSE_PER_KEY * keys));
         let mut lines = Vec::new();
-        for (db, key, figures) in largest.into_leaders() {
+        for (db, key, stats) in largest.into_leaders() {
             named.insert((db, HashedKey::new(&key).hash()), ended);
-            lines.extend(describe(db, &key, &figures, limits.free));
+            lines.extend(describe(db, &key, &stats, limits.free));
         }
         if found > allowed {
             let more = found - allowed;
@@ -69,8 +69,8 @@ impl RiskLog {
     }
 }
 
-fn describe(db: Db, key: &[u8], figures: &Figures, free: u64) -> Option<String> {
-    let growth = figures.outlook?.growth;
+fn describe(db: Db, key: &[u8], stats: &KeyStats, free: u64) -> Option<String> {
+    let growth = stats.forecast?.growth;
     let name = String::from_utf8_lossy(&key[..key.len().min(MAX_NAME_BYTES)]);
     let cut = if key.len() > MAX_NAME_BYTES { "..." } else { "" };
     let problem = match growth.charge() {
@@ -83,7 +83,7 @@ fn describe(db: Db, key: &[u8], figures: &Figures, free: u64) -> Option<String> 
     };
     Some(format!(
         "the filter {name:?}{cut} in db {db} is nearly full (items: {}, room left: {}), and {problem}",
-        figures.summary.items,
+        stats.summary.items,
         growth.room(),
     ))
 }

@@ -127,7 +127,7 @@ impl Users {
             }
             return Ok(());
         }
-        // A file that is half written, or has been emptied by mistake, has no mistakes.
+        // A truncated or emptied file still parses, and would give the default user all rights.
         let (old, new) = (self.default_user(), &loaded.users[DEFAULT_USER]);
         if !loaded.has_default_line && new.line() != old.line() {
             return Err(ReloadUsersError::NoDefaultLine);
@@ -190,7 +190,7 @@ impl Users {
                 true
             }
             None => {
-                // No later version matches, so a new user of this name never takes its place.
+                // Every account is newer than version 0, so none can take over this login.
                 *login = Login { user: login.user.revoked().into(), version: 0 };
                 false
             }
@@ -238,11 +238,11 @@ impl Users {
     /// that `requirepass` describes needs no line.
     pub(super) fn differences(&self, on_disk: &Config) -> Result<UserChanges, acl::LoadUsersError> {
         let mut stored = acl::load(on_disk, self.catalog)?.users;
-        let stock = User::stock_default(self.catalog, &on_disk.requirepass).line();
+        let built_in = User::built_in_default(self.catalog, &on_disk.requirepass).line();
         let mut differences = BTreeMap::new();
         for user in self.list() {
             if stored.remove(user.name()).is_none_or(|stored| stored.line() != user.line()) {
-                let rules = (user.line() != stock).then(|| user.rules());
+                let rules = (user.line() != built_in).then(|| user.rules());
                 differences.insert(user.name().to_string(), rules);
             }
         }

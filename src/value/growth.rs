@@ -14,7 +14,7 @@ pub struct GrowthLimits {
 
 /// How a filter's next growth would end, if it were due now.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Prospect {
+pub enum GrowthStatus {
     Fits,
     /// It needs more memory than is free.
     Blocked,
@@ -22,7 +22,7 @@ pub enum Prospect {
     Never,
 }
 
-impl Prospect {
+impl GrowthStatus {
     pub fn name(self) -> &'static str {
         match self {
             Self::Fits => "fits",
@@ -55,21 +55,21 @@ impl Growth {
         }
     }
 
-    pub fn prospect(self, free: u64) -> Prospect {
+    pub fn status(self, free: u64) -> GrowthStatus {
         let fits = match self {
             Self::Bloom(growth) => growth.fits(free),
             Self::Cuckoo(growth) => growth.charge.map(|charge| charge <= free),
         };
         match fits {
-            Some(true) => Prospect::Fits,
-            Some(false) => Prospect::Blocked,
-            None => Prospect::Never,
+            Some(true) => GrowthStatus::Fits,
+            Some(false) => GrowthStatus::Blocked,
+            None => GrowthStatus::Never,
         }
     }
 
     /// Whether at most a tenth of the room is left. A filter that may run out much sooner counts
     /// from a quarter of its capacity, once it `has_refused` an add.
-    pub fn is_near(self, has_refused: bool) -> bool {
+    pub fn is_near_full(self, has_refused: bool) -> bool {
         match self {
             Self::Bloom(growth) => growth.room <= growth.capacity / 10,
             Self::Cuckoo(growth) if growth.may_come_early && has_refused => {

@@ -22,7 +22,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-pub use growth::{Growth, GrowthLimits, Prospect};
+pub use growth::{Growth, GrowthLimits, GrowthStatus};
 pub use loading::{DumpOrigin, DumpSource};
 pub use metadata::ValueMetadata;
 pub use record::{

@@ -1,7 +1,7 @@
 //! Why one filter was not copied, and whether to fall back between `DUMP` and chunks.
 
 use crate::cli::remote::RemoteError;
-use crate::cli::staging::KEY_MARK;
+use crate::cli::staging::STAGING_TAG;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CopyError {
@@ -16,7 +16,7 @@ pub enum CopyError {
     #[error("{server} has no {kind} filters")]
     NoSuchKind { server: String, kind: &'static str },
     #[error(
-        "{0}; chunks are loaded under keys that start with {KEY_MARK}, or with the key and :{KEY_MARK}"
+        "{0}; chunks are loaded under keys that start with {STAGING_TAG}, or with the key and :{STAGING_TAG}"
     )]
     NoTemporaryKey(RemoteError),
     /// The key expired or was deleted during the copy, which does not count as a failure.

@@ -12,7 +12,7 @@ use crate::config::{self, SETTINGS};
 use crate::server;
 
 pub fn run(arguments: &[String]) -> Result {
-    let hangups = server::Hangups::catch()?;
+    let sighup = server::SighupListener::install()?;
     let variables = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
     // A link named redis-server behaves as `mayhold redis-server` does.
@@ -28,7 +28,7 @@ pub fn run(arguments: &[String]) -> Result {
     }
     let has_logfile = !config.logfile.is_empty();
     let dir = config.dir.clone();
-    server::run(config, set_log_level, reopen_log, hangups).map_err(|error| {
+    server::run(config, set_log_level, reopen_log, sighup).map_err(|error| {
         let message = permissions::with_advice(&error, &dir);
         // The caller prints it on standard error, which nobody may be reading.
         if has_logfile {

@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::command::context::HandlerBuffers;
 use crate::filter::bloom::BatchBuffers;
-use crate::keyspace::{Counter, Entry, Outlook, ShardGuard};
+use crate::keyspace::{Counter, Entry, GrowthForecast, ShardGuard};
 use crate::resp::{Requests, Span};
 use crate::state::ServerState;
 use crate::value::dump::{self, DumpError};
@@ -104,8 +104,8 @@ pub fn write_stats(
     let counters = ["adds", "checks", "hits", "refused"].into_iter().zip(Counter::ALL);
     stats.extend(counters.map(|(name, counter)| (name, Stat::Count(entry.usage.get(counter)))));
     stats.push(("state", Stat::Text(state_name(entry.value.read().complete().err()))));
-    let outlook = Outlook::of(entry, context.guard.now(), context.state.growth_limits());
-    stats.extend(outlook_stats(outlook));
+    let forecast = GrowthForecast::of(entry, context.guard.now(), context.state.growth_limits());
+    stats.extend(forecast_stats(forecast));
     replies.map(stats.len());
     write_fields(stats, replies);
 }
@@ -118,13 +118,16 @@ pub fn state_name(access_error: Option<AccessError>) -> &'static str {
     }
 }
 
-pub fn outlook_stats(outlook: Option<Outlook>) -> [(&'static str, Stat); 4] {
+pub fn forecast_stats(forecast: Option<GrowthForecast>) -> [(&'static str, Stat); 4] {
     use Stat::{Absent, Count, Text};
     [
-        ("room", outlook.map_or(Absent, |outlook| Count(outlook.growth.room()))),
-        ("growth", outlook.map_or(Absent, |outlook| Text(outlook.prospect.name()))),
-        ("growth_bytes", outlook.and_then(|outlook| outlook.growth.charge()).map_or(Absent, Count)),
-        ("at_risk", Count(outlook.is_some_and(Outlook::is_at_risk).into())),
+        ("room", forecast.map_or(Absent, |forecast| Count(forecast.growth.room()))),
+        ("growth", forecast.map_or(Absent, |forecast| Text(forecast.status.name()))),
+        (
+            "growth_bytes",
+            forecast.and_then(|forecast| forecast.growth.charge()).map_or(Absent, Count),
+        ),
+        ("at_risk", Count(forecast.is_some_and(GrowthForecast::is_at_risk).into())),
     ]
 }
 

@@ -3,13 +3,13 @@
 use std::thread;
 use std::time::Duration;
 
-use super::filters::{Stat, outlook_stats, state_name, write_fields};
+use super::filters::{Stat, forecast_stats, state_name, write_fields};
 use super::keys::MAX_QUICK_KEYS;
 use super::prelude::*;
 use crate::acl::KeyAccess;
 use crate::command::context::Caller;
 use crate::glob::Glob;
-use crate::keyspace::{Counter, Entry, Figures, Ranking, ShardSet, Walk, is_at_risk};
+use crate::keyspace::{Counter, Entry, KeyStats, Ranking, ShardSet, Walk, is_at_risk};
 use crate::value::ValueType;
 
 const DEFAULT_COUNT: usize = 10;
@@ -99,8 +99,8 @@ pub fn top(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies)
                 return;
             }
             if !only_at_risk || is_at_risk(entry, now, limits) {
-                let figures = || Figures::of(key, entry, now, limits);
-                ranking.offer(measure.score(key, entry, now), db, key, figures);
+                let stats = || KeyStats::of(key, entry, now, limits);
+                ranking.offer(measure.score(key, entry, now), db, key, stats);
             }
         });
     }
@@ -109,7 +109,7 @@ pub fn top(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies)
     }
     let leaders = ranking.into_leaders();
     replies.array(leaders.len());
-    leaders.iter().for_each(|(_, key, figures)| write_row(key, figures, replies));
+    leaders.iter().for_each(|(_, key, stats)| write_row(key, stats, replies));
     Ok(())
 }
 
@@ -126,24 +126,24 @@ fn relock(context: &mut Context<'_, '_>, shard: ShardSet) -> Result {
     if context.state.role.is_loading() { Err(errors::LOADING) } else { Ok(()) }
 }
 
-fn write_row(key: &[u8], figures: &Figures, replies: &mut Replies) {
+fn write_row(key: &[u8], stats: &KeyStats, replies: &mut Replies) {
     use Stat::{Count, Ratio, Text};
-    let kind = match figures.value_type {
+    let kind = match stats.value_type {
         ValueType::Bloom => "bloom",
         ValueType::Cuckoo => "cuckoo",
     };
     let mut fields = vec![
         ("type", Text(kind)),
-        ("state", Text(state_name(figures.access_error))),
-        ("items", Count(figures.summary.items)),
-        ("capacity", Count(figures.summary.capacity)),
-        ("fill", Ratio(figures.summary.fill())),
-        ("memory", Count(figures.memory)),
-        ("expected_error_rate", Ratio(figures.expected_error_rate)),
-        ("checks", Count(figures.count(Counter::Checks))),
-        ("refused", Count(figures.count(Counter::Refused))),
+        ("state", Text(state_name(stats.access_error))),
+        ("items", Count(stats.summary.items)),
+        ("capacity", Count(stats.summary.capacity)),
+        ("fill", Ratio(stats.summary.fill())),
+        ("memory", Count(stats.memory)),
+        ("expected_error_rate", Ratio(stats.expected_error_rate)),
+        ("checks", Count(stats.count(Counter::Checks))),
+        ("refused", Count(stats.count(Counter::Refused))),
     ];
-    fields.extend(outlook_stats(figures.outlook));
+    fields.extend(forecast_stats(stats.forecast));
     replies.map(1 + fields.len());
     replies.bulk("key");
     replies.bulk(key);

@@ -42,7 +42,7 @@ pub enum Mode {
     /// The next request has met long work, and is tried again when this future ends.
     HeldUp(Pin<Box<dyn Future<Output = ()> + Send>>),
     /// The client is a replica, or takes a backup. Its stream starts once the replies have been
-    /// sent, which takes the feed out.
+    /// sent. The feed is `None` from then on.
     BecomingFeed(Option<Feed>),
 }
 

@@ -1,24 +1,24 @@
 //! A copy of a key's figures, which can be shown after its shard has been unlocked.
 
-use super::outlook::Outlook;
+use super::forecast::GrowthForecast;
 use super::table::Entry;
 use super::usage::Counter;
 use crate::value::{AccessError, GrowthLimits, ValueSummary, ValueType};
 
-pub struct Figures {
+pub struct KeyStats {
     pub value_type: ValueType,
     /// Why the filter answers no checks, if it does not.
     pub access_error: Option<AccessError>,
     pub summary: ValueSummary,
     pub expected_error_rate: f64,
     pub memory: u64,
-    pub outlook: Option<Outlook>,
+    pub forecast: Option<GrowthForecast>,
     counts: [u64; Counter::ALL.len()],
 }
 
-impl Figures {
+impl KeyStats {
     pub fn of(key: &[u8], entry: &Entry, now: u64, limits: GrowthLimits) -> Self {
-        let (memory, outlook) = (entry.memory(key), Outlook::of(entry, now, limits));
+        let (memory, forecast) = (entry.memory(key), GrowthForecast::of(entry, now, limits));
         let value = entry.value.read();
         Self {
             value_type: value.value_type(),
@@ -26,7 +26,7 @@ impl Figures {
             summary: value.summary(now),
             expected_error_rate: value.expected_error_rate(now),
             memory,
-            outlook,
+            forecast,
             counts: Counter::ALL.map(|counter| entry.usage.get(counter)),
         }
     }

@@ -143,10 +143,9 @@ fn warn_if_more_open_than_meant(
         diagnostics.warn_at(&file.origin, format!("{BIND_VARIABLE} overrides this 'bind'"));
     }
     let has_password = variables.get("REDIS_PASSWORD").is_some_and(|password| !password.is_empty());
-    let has_users = !config.user_lines.is_empty() || !config.aclfile.is_empty();
-    if has_password && config.requirepass.is_empty() && !has_users {
+    if has_password && config.requirepass.is_empty() {
         diagnostics
-            .warn("REDIS_PASSWORD is not read, so there is no password. Set MAYHOLD_REQUIREPASS");
+            .warn("REDIS_PASSWORD is not read, so it is not the password. Set MAYHOLD_REQUIREPASS");
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::config::options::Config;
 use crate::config::value::ClientAuth;
 
-pub const RENAME_COMMAND: &str = "commands cannot be renamed or turned off, so every client could run this one. Remove the line, and deny the command in a `user` line";
+pub const RENAME_COMMAND: &str = "commands cannot be renamed, so every client could run this one. Remove the line, and deny the command in a `user` line";
 pub const SENTINEL: &str = "mayhold is not a Sentinel. Run redis-sentinel, which can watch it";
 
 /// What follows from leaving an option out.
@@ -82,7 +82,9 @@ fn judge_tls(name: &str, value: &str, config: &Config) -> Consequence {
                 "a replica shows tls-cert-file to its primary. Remove it if the primary accepts that",
             )
         }
-        "tls-auto-reload-interval" if value != "0" => Warn("a renewed certificate needs a restart"),
+        "tls-auto-reload-interval" if value != "0" => {
+            Warn("a renewed certificate is read at SIGHUP")
+        }
         _ => Harmless,
     }
 }

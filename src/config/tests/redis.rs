@@ -178,5 +178,7 @@ fn a_redis_command_has_redis_directory_and_keeps_the_bind_of_its_file() {
 fn a_password_variable_that_is_not_read_gets_a_warning() {
     let warnings = |flags| load_with(None, &[("REDIS_PASSWORD", "x")], flags).unwrap().1.concat();
     assert!(warnings(&[]).starts_with("REDIS_PASSWORD is not read"));
+    let open_user = ["--user", "default", "on", "nopass", "~*", "+@all"];
+    assert!(warnings(&open_user).starts_with("REDIS_PASSWORD is not read"));
     assert_eq!(warnings(&["--requirepass", "x"]), "");
 }

@@ -15,9 +15,9 @@ pub const READ: Flags = 1 << 1;
 /// May allocate, and so fail at `maxmemory`. Only `COMMAND` reads this flag: the memory budget does
 /// the refusing.
 pub const DENY_OOM: Flags = 1 << 2;
-/// Reported as `fast` by `COMMAND`. It has no other effect.
+/// Reported as `fast` by `COMMAND`, and puts any but a filter's command in `@fast`.
 pub const FAST: Flags = 1 << 3;
-/// An administrative command. It is hidden from `MONITOR`.
+/// An administrative command. It is in `@admin` and `@dangerous`, and hidden from `MONITOR`.
 pub const ADMIN: Flags = 1 << 4;
 /// Allowed before `AUTH`.
 pub const NO_AUTH: Flags = 1 << 5;

@@ -13,7 +13,7 @@ use super::plan::{DEFAULT_ERROR_RATE, parse_capacity, parse_error_rate};
 use super::remote::{Remote, ServerUrl};
 use super::staging::StagedFilter;
 use super::terminal::{pluralize, quoted};
-use crate::value::ValueType;
+use crate::value::FilterType;
 
 /// Used when the items cannot be counted in advance, as with a pipe, or when there are none.
 const DEFAULT_CAPACITY: u64 = 100_000;
@@ -58,7 +58,7 @@ impl Add {
         let mut counts = ReplyCounts::default();
         let name = quoted(key);
         let kind = match remote.filter_type(key) {
-            Ok(Some(ValueType::Bloom)) if self.cuckoo && !self.replace => {
+            Ok(Some(FilterType::Bloom)) if self.cuckoo && !self.replace => {
                 return Err(format!("{name} is a Bloom filter; --replace builds it anew").into());
             }
             // `--replace` takes the place of a value of any type.
@@ -71,7 +71,7 @@ impl Add {
             existing => existing?,
         };
         let exists = kind.is_some();
-        let kind = if self.cuckoo { ValueType::Cuckoo } else { kind.unwrap_or(ValueType::Bloom) };
+        let kind = if self.cuckoo { FilterType::Cuckoo } else { kind.unwrap_or(FilterType::Bloom) };
         if self.replace {
             let capacity = self.capacity_for(&mut lines)?;
             let staging = StagedFilter::begin(&mut remote, key, |temporary| {
@@ -102,10 +102,10 @@ impl Add {
         let stored = pluralize(counts.answered, "line");
         match kind {
             _ if self.new => {}
-            ValueType::Bloom => {
+            FilterType::Bloom => {
                 eprintln!("{stored} stored in {name}, {} of them new", counts.positive)
             }
-            ValueType::Cuckoo => eprintln!("{stored} stored in {name}"),
+            FilterType::Cuckoo => eprintln!("{stored} stored in {name}"),
         }
         Ok(())
     }
@@ -117,15 +117,15 @@ impl Add {
         })
     }
 
-    fn reserve(&self, kind: ValueType, key: &[u8], capacity: u64) -> Cmd {
+    fn reserve(&self, kind: FilterType, key: &[u8], capacity: u64) -> Cmd {
         let mut command = cmd(&kind.command("RESERVE"));
         command.arg(key);
         match kind {
-            ValueType::Bloom => {
+            FilterType::Bloom => {
                 command.arg(self.error_rate.unwrap_or(DEFAULT_ERROR_RATE)).arg(capacity)
             }
             // `ERROR` would rule out the redisbloom layout, so it is sent only if it was given.
-            ValueType::Cuckoo => command
+            FilterType::Cuckoo => command
                 .arg(capacity.max(MIN_CUCKOO_CAPACITY))
                 .arg(self.error_rate.map(|rate| ("ERROR", rate))),
         };
@@ -135,7 +135,7 @@ impl Add {
     fn create(
         &self,
         remote: &mut Remote,
-        kind: ValueType,
+        kind: FilterType,
         key: &[u8],
         lines: &mut LineReader,
     ) -> Result {
@@ -150,13 +150,16 @@ impl Add {
     fn insert_lines(
         &self,
         remote: &mut Remote,
-        kind: ValueType,
+        kind: FilterType,
         key: &[u8],
         lines: LineReader,
         counts: &mut ReplyCounts,
     ) -> Result {
-        let name =
-            kind.command(if kind == ValueType::Cuckoo && self.new { "INSERTNX" } else { "INSERT" });
+        let name = kind.command(if kind == FilterType::Cuckoo && self.new {
+            "INSERTNX"
+        } else {
+            "INSERT"
+        });
         // With NOCREATE, a filter that is deleted midway is not recreated with default parameters.
         let command = [name.as_bytes(), key, b"NOCREATE", b"ITEMS"].map(<[u8]>::to_vec).into();
         let print = if self.new { Print::Positives } else { Print::Nothing };

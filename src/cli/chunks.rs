@@ -11,7 +11,7 @@ use super::remote::{Remote, RemoteError};
 use crate::filter::cuckoo::{AnyCuckooFilter, ClassicSpec, CuckooSpec};
 use crate::value::dump::redisbloom_cuckoo::CuckooHeader;
 use crate::value::dump::{CHUNK_BYTES, Payload, scan_dump};
-use crate::value::{DumpSource, Value, ValueType};
+use crate::value::{DumpSource, FilterType, Value};
 
 /// The largest filter that is read with `DUMP`, which takes a few times as much memory here. By
 /// default, `RESTORE` takes no more than 512 MiB either.
@@ -24,21 +24,21 @@ pub struct ChunkReader<'a> {
 }
 
 enum ChunkSource<'a> {
-    Server { remote: &'a mut Remote, kind: ValueType, key: &'a [u8] },
+    Server { remote: &'a mut Remote, kind: FilterType, key: &'a [u8] },
     Memory(Value),
 }
 
 impl<'a> ChunkReader<'a> {
-    pub fn new(remote: &'a mut Remote, kind: ValueType, key: &'a [u8]) -> Self {
+    pub fn new(remote: &'a mut Remote, kind: FilterType, key: &'a [u8]) -> Self {
         Self { source: ChunkSource::Server { remote, kind, key }, empty: None }
     }
 
     /// Returns `None` unless the payload holds a filter of this kind that mayhold can read.
-    pub fn of_payload(payload: &[u8], kind: ValueType) -> Option<Self> {
+    pub fn of_payload(payload: &[u8], kind: FilterType) -> Option<Self> {
         let payload = Payload::read(payload).ok()?;
         let metadata = &payload.metadata;
         // The memory includes what an allocator may add to the size that the server reported.
-        if metadata.spec.value_type() != kind || metadata.memory() > 2 * MAX_DUMP_BYTES {
+        if metadata.spec.filter_type() != kind || metadata.memory() > 2 * MAX_DUMP_BYTES {
             return None;
         }
         Some(Self { source: ChunkSource::Memory(payload.build().ok()?), empty: None })

@@ -19,7 +19,7 @@ use super::terminal::{progress_bar, quoted};
 use crate::filter::bloom::{ClassicLayout, ClassicSize, FilterSpec, Funnel, count_ones};
 use crate::value::dump::CHUNK_BYTES;
 use crate::value::dump::native::{self, NativeChunk};
-use crate::value::{DumpOrigin, ValueMetadata, ValueSpec, ValueType};
+use crate::value::{DumpOrigin, FilterType, ValueMetadata, ValueSpec};
 
 const HEADER_BYTES: usize = 6;
 /// `MURMUR128_MITZ_64`, Guava's default.
@@ -105,7 +105,7 @@ impl Import {
         let mut staging = StagedFilter::begin_loading(
             &mut remote,
             key,
-            ValueType::Bloom,
+            FilterType::Bloom,
             native::iterator_of(origin, 0),
             &header,
         )
@@ -130,7 +130,7 @@ impl Import {
             count = spec.first_size().estimate(ones).items.round() as u64;
             let iterator = native::iterator_of(origin, number);
             staging.load_chunk(
-                ValueType::Bloom,
+                FilterType::Bloom,
                 iterator,
                 &NativeChunk { origin, count, bytes: &bytes }.write(iterator),
             )?;

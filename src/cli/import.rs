@@ -136,7 +136,7 @@ fn list(filters: &[LoadedFilter]) -> Result {
     let mut out = BufWriter::new(std::io::stdout().lock());
     for LoadedFilter { db, key, entry, bytes } in filters {
         let value = entry.value.read();
-        let (kind, items) = (value.value_type().name(), value.summary(0).items);
+        let (kind, items) = (value.filter_type().name(), value.summary(0).items);
         writeln!(out, "{} type={kind} items={items} bytes={bytes}", key_name((*db).into(), key))?;
     }
     Ok(out.flush()?)
@@ -202,7 +202,7 @@ impl Sender<'_> {
             return Ok(false);
         }
         let value = filter.entry.value.read();
-        let kind = value.value_type();
+        let kind = value.filter_type();
         let (mut iterator, header) = scan_value(&value, 0);
         let mut staged =
             StagedFilter::begin_loading(&mut self.remote, &filter.key, kind, iterator, &header)?;

@@ -12,7 +12,7 @@ use super::password::{Password, PasswordError, login_of};
 use super::terminal::quoted;
 use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
 use crate::net::Stream;
-use crate::value::ValueType;
+use crate::value::FilterType;
 
 pub const URL_FORM: &str = "redis[s]://[[USER][:PASSWORD]@]HOST[:PORT][/DB]";
 pub const TIMED_OUT: &str = "it did not answer in time (see --timeout)";
@@ -271,21 +271,21 @@ impl Remote {
     }
 
     /// Returns `None` if the key is missing, and fails if it holds a value that is not a filter.
-    pub fn filter_type(&mut self, key: &[u8]) -> Result<Option<ValueType>, RemoteError> {
-        let mut probe = |kind: ValueType| match self
+    pub fn filter_type(&mut self, key: &[u8]) -> Result<Option<FilterType>, RemoteError> {
+        let mut probe = |kind: FilterType| match self
             .query::<Value>(redis::cmd(&kind.command("INFO")).arg(key))
         {
             Err(error) if error.reply_contains("not found") => Ok(None),
             other => other.map(|_| Some(kind)),
         };
-        match probe(ValueType::Bloom) {
-            Err(error) if error.reply_contains("WRONGTYPE") => probe(ValueType::Cuckoo),
+        match probe(FilterType::Bloom) {
+            Err(error) if error.reply_contains("WRONGTYPE") => probe(FilterType::Cuckoo),
             other => other,
         }
     }
 
     /// Like [`Self::filter_type`], for a filter that must exist.
-    pub fn existing_filter_type(&mut self, key: &[u8]) -> super::Result<ValueType> {
+    pub fn existing_filter_type(&mut self, key: &[u8]) -> super::Result<FilterType> {
         let missing = format!("{} has no filter {}", self.address, quoted(key));
         Ok(self.filter_type(key)?.ok_or(missing)?)
     }

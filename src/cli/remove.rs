@@ -8,7 +8,7 @@ use super::batch::{BatchCommand, Print, ReplyCounts};
 use super::lines::LineReader;
 use super::remote::ServerUrl;
 use super::terminal::{pluralize, quoted};
-use crate::value::ValueType;
+use crate::value::FilterType;
 
 /// Delete the items of a list from a cuckoo filter, one copy for each line
 ///
@@ -29,7 +29,7 @@ impl Remove {
         let name = quoted(key);
         let lines = LineReader::open(self.file.as_deref())?;
         let mut remote = self.server.connect()?;
-        if remote.existing_filter_type(key)? == ValueType::Bloom {
+        if remote.existing_filter_type(key)? == FilterType::Bloom {
             return Err(format!(
                 "{name} is a Bloom filter, which cannot delete; `mayhold add --cuckoo --replace` builds one that can"
             )

@@ -9,7 +9,7 @@ use redis::{Cmd, RedisResult, cmd};
 use super::connection::Endpoint;
 use super::interrupt::{INTERRUPTED_STATUS, is_interrupted, on_interrupt};
 use super::remote::{Remote, RemoteError};
-use crate::value::ValueType;
+use crate::value::FilterType;
 
 /// The temporary key expires, so that it is cleaned up even if this process is killed.
 const TTL_SECONDS: u64 = 24 * 60 * 60;
@@ -66,7 +66,7 @@ impl<'a> StagedFilter<'a> {
     pub fn begin_loading(
         remote: &'a mut Remote,
         target: &[u8],
-        kind: ValueType,
+        kind: FilterType,
         iterator: i64,
         header: &[u8],
     ) -> Result<Self, RemoteError> {
@@ -77,7 +77,7 @@ impl<'a> StagedFilter<'a> {
 
     pub fn load_chunk(
         &mut self,
-        kind: ValueType,
+        kind: FilterType,
         iterator: i64,
         data: &[u8],
     ) -> Result<(), RemoteError> {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::Result;
 use crate::keyspace::{Clock, DatabaseReader, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::{self, Directory};
-use crate::value::ValueType;
+use crate::value::FilterType;
 
 /// Check a backup, or a data directory that no server is using, and list its filters
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ impl Verify {
                 let value = entry.value.read();
                 let summary = value.summary(0);
                 let remarks = [
-                    (value.value_type() == ValueType::Cuckoo).then(|| " type=cuckoo".into()),
+                    (value.filter_type() == FilterType::Cuckoo).then(|| " type=cuckoo".into()),
                     Some(summary.layout)
                         .filter(|&name| name != "native")
                         .map(|name| format!(" layout={name}")),

@@ -16,7 +16,7 @@ use crate::keyspace::{
     ValueAccess,
 };
 use crate::value::dump::{self, DumpError, Payload};
-use crate::value::{Value, ValueMetadata, ValueSpec, ValueType};
+use crate::value::{FilterType, Value, ValueMetadata, ValueSpec};
 
 /// Applying more than this keeps the shards locked for long.
 const MAX_QUICK_BYTES: u64 = 4 << 20;
@@ -105,7 +105,7 @@ impl Applier {
             Change::Key { db, ref key, ref change } => {
                 let has_own_writes = keyspace.redis_origin().has_own_writes();
                 let target = Target { guard, db: keyspace.database(db)?, key, has_own_writes };
-                if let (&KeyChange::Move { to }, Some(_)) = (change, target.value_type()) {
+                if let (&KeyChange::Move { to }, Some(_)) = (change, target.filter_type()) {
                     keyspace.database(to)?;
                 }
                 self.change_key(target, change);
@@ -116,7 +116,7 @@ impl Applier {
 
     fn change_key<'a>(&mut self, mut target: Target<'a, '_>, change: &'a KeyChange) {
         let Target { db, key, .. } = target;
-        let existing = target.value_type();
+        let existing = target.filter_type();
         // The kind of filter that Redis has at the target afterwards, and whether we have it too.
         let (kind, outcome) = match (change, existing) {
             (KeyChange::Delete, _) => return target.delete(key),
@@ -151,7 +151,7 @@ impl Applier {
             (KeyChange::Filter { command, arguments }, _) => {
                 self.has_used_defaults = true;
                 let is_bloom = command.starts_with("BF.");
-                let kind = if is_bloom { ValueType::Bloom } else { ValueType::Cuckoo };
+                let kind = if is_bloom { FilterType::Bloom } else { FilterType::Cuckoo };
                 let parse = |defaults| FilterCommand::parse(command, key, arguments, defaults);
                 let parsed = parse(self.defaults);
                 if let (None, Some(spec)) =
@@ -178,7 +178,7 @@ impl Applier {
     fn run(
         &mut self,
         target: &mut Target<'_, '_>,
-        kind: ValueType,
+        kind: FilterType,
         command: FilterCommand<'_>,
     ) -> Result<(), Cause> {
         let is_guessed =
@@ -240,7 +240,7 @@ impl Applier {
             }),
             FilterCommand::LoadChunk { iterator: 1, data } => {
                 target.require_absent_unless(false)?;
-                self.has_cuckoo_header |= kind == ValueType::Cuckoo;
+                self.has_cuckoo_header |= kind == FilterType::Cuckoo;
                 let metadata = dump::read_replicated_header(data, kind)?;
                 target.put(&metadata, None, || metadata.build().map_err(DumpError::from))
             }
@@ -273,8 +273,8 @@ impl<'k> Target<'_, 'k> {
         self.writer().delete(key);
     }
 
-    fn value_type(&self) -> Option<ValueType> {
-        self.guard.get(self.db, self.key).map(|entry| entry.value.read().value_type())
+    fn filter_type(&self) -> Option<FilterType> {
+        self.guard.get(self.db, self.key).map(|entry| entry.value.read().filter_type())
     }
 
     fn value_is(&self, test: impl Fn(&Value) -> bool) -> bool {
@@ -301,7 +301,7 @@ impl<'k> Target<'_, 'k> {
         change: impl FnOnce(ValueAccess<'_, '_>) -> Result<(), Cause>,
     ) -> Result<(), Cause> {
         let key = self.key;
-        if self.value_type().is_none() {
+        if self.filter_type().is_none() {
             self.writer().create(key, spec_if_missing.ok_or(Cause::Unrepeatable)?, None)?;
         }
         self.writer().modify(HashedKey::new(key), change).ok_or(Cause::Unrepeatable)?
@@ -325,7 +325,7 @@ impl<'k> Target<'_, 'k> {
         self.writer().put(key, metadata.memory(), deadline, || Ok(build()?))
     }
 
-    fn make_unavailable(&mut self, kind: ValueType) {
+    fn make_unavailable(&mut self, kind: FilterType) {
         let deadline = self.guard.get(self.db, self.key).and_then(|entry| entry.deadline);
         let key = self.key;
         self.writer().put_unavailable(key, kind, deadline);
@@ -338,7 +338,7 @@ pub fn count_unfetched(keyspace: &Keyspace) -> usize {
     keyspace.for_each_entry(|entry| {
         let value = entry.value.read();
         // The chunks of a Bloom filter do come.
-        let lacks_chunks = value.missing_bytes() > 0 && value.value_type() == ValueType::Cuckoo;
+        let lacks_chunks = value.missing_bytes() > 0 && value.filter_type() == FilterType::Cuckoo;
         count += usize::from(lacks_chunks || value.is_unavailable());
     });
     count

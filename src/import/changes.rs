@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 use super::arguments::Arguments;
 use super::snapshot::deadline_at;
 use crate::rdb::malformed;
-use crate::value::ValueType;
+use crate::value::FilterType;
 use crate::value::dump::{PAYLOAD_PREFIX_BYTES, filter_type_in, may_hold_filter};
 
 /// A change to one key.
@@ -24,7 +24,7 @@ pub enum KeyChange {
         to: u64,
     },
     Restore {
-        kind: ValueType,
+        kind: FilterType,
         payload: Vec<u8>,
         deadline: Option<NonZeroU64>,
         replaces: bool,

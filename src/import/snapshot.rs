@@ -8,7 +8,7 @@ use crate::config::Db;
 use crate::keyspace::{Keyspace, key_memory};
 use crate::rdb::{Input, ModuleId, RdbFile, RdbKey, RdbProperties};
 use crate::value::dump::{RecordSink, RedisFilter, ValueReader, filter_type_of, read_filter};
-use crate::value::{Record, ValueMetadata, ValueType};
+use crate::value::{FilterType, Record, ValueMetadata};
 
 pub struct SnapshotReader<'a> {
     /// Gives the limits: its databases, and its `maxmemory`.
@@ -78,7 +78,7 @@ impl SnapshotReader<'_> {
         &mut self,
         input: &mut Input<impl BufRead>,
         (db, key): (Db, Vec<u8>),
-        (kind, id): (ValueType, ModuleId),
+        (kind, id): (FilterType, ModuleId),
         room: &mut u64,
     ) -> io::Result<()> {
         let reader = &mut ValueReader { input, sink: Some(&mut *self.sink), room: *room };

@@ -3,10 +3,10 @@
 use super::forecast::GrowthForecast;
 use super::table::Entry;
 use super::usage::Counter;
-use crate::value::{AccessError, GrowthLimits, ValueSummary, ValueType};
+use crate::value::{AccessError, FilterType, GrowthLimits, ValueSummary};
 
 pub struct KeyStats {
-    pub value_type: ValueType,
+    pub filter_type: FilterType,
     /// Why the filter answers no checks, if it does not.
     pub access_error: Option<AccessError>,
     pub summary: ValueSummary,
@@ -21,7 +21,7 @@ impl KeyStats {
         let (memory, forecast) = (entry.memory(key), GrowthForecast::of(entry, now, limits));
         let value = entry.value.read();
         Self {
-            value_type: value.value_type(),
+            filter_type: value.filter_type(),
             access_error: value.complete().err(),
             summary: value.summary(now),
             expected_error_rate: value.expected_error_rate(now),

@@ -69,7 +69,7 @@ impl StagedValue {
 
     /// The first version of the file format that has the value's records.
     pub fn first_format(&self) -> u32 {
-        self.value.read().value_type().first_format()
+        self.value.read().filter_type().first_format()
     }
 
     /// Returns the pieces that must be logged. If nothing is recorded now, there are none: whoever

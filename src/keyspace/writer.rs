@@ -13,7 +13,7 @@ use super::stored_value::key_memory;
 use super::table::Entry;
 use crate::config::Db;
 use crate::filter::Error;
-use crate::value::{ChangeRecorder, Record, Value, ValueMetadata, ValueSpec, ValueType};
+use crate::value::{ChangeRecorder, FilterType, Record, Value, ValueMetadata, ValueSpec};
 
 /// A value that is locked for writing, with everything needed to change it.
 pub struct ValueAccess<'a, 'r> {
@@ -109,7 +109,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
 
     /// Replaces the key's value with one that answers only errors. The memory limit never refuses
     /// this, since the key would answer 0 otherwise.
-    pub fn put_unavailable(&mut self, key: &[u8], kind: ValueType, deadline: Option<NonZeroU64>) {
+    pub fn put_unavailable(&mut self, key: &[u8], kind: FilterType, deadline: Option<NonZeroU64>) {
         let value = ValueMetadata::unavailable(kind).build().expect("the value is tiny");
         self.guard.keyspace.budget.charge(value.memory() + key_memory(key));
         let entry = self.guard.new_entry(value, deadline);

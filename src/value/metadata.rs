@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::loading::DumpOrigin;
-use super::record::{Record, ValueRecord, ValueSpec, ValueType};
+use super::record::{FilterType, Record, ValueRecord, ValueSpec};
 use super::{ApplyBuffers, LOADING_OVERHEAD, Value};
 use crate::filter::bloom::{ClassicLayout, FilterRecord, FilterSpec};
 use crate::filter::cuckoo::{ClassicSpec, CuckooRecord, CuckooSpec};
@@ -24,14 +24,14 @@ impl ValueMetadata {
     }
 
     /// The smallest value of a kind, which answers every check with an error.
-    pub fn unavailable(kind: ValueType) -> Self {
+    pub fn unavailable(kind: FilterType) -> Self {
         let spec = match kind {
-            ValueType::Bloom => {
+            FilterType::Bloom => {
                 let (layout, first_size) = ClassicLayout::redisbloom(Options::new(0.25, 1), true)
                     .expect("the options are valid");
                 ValueSpec::Bloom(FilterSpec::Classic { layout, first_size })
             }
-            ValueType::Cuckoo => {
+            FilterType::Cuckoo => {
                 let spec =
                     ClassicSpec { buckets: 2, bucket_size: 1, max_iterations: 1, expansion: 0 };
                 ValueSpec::Cuckoo(CuckooSpec::Classic(spec))

@@ -26,8 +26,8 @@ pub use growth::{Growth, GrowthLimits, GrowthStatus};
 pub use loading::{DumpOrigin, DumpSource};
 pub use metadata::ValueMetadata;
 pub use record::{
-    FollowStage, Malformed, Record, RedisPosition, RedisReplicationId, ValueRecord, ValueSpec,
-    ValueType,
+    FilterType, FollowStage, Malformed, Record, RedisPosition, RedisReplicationId, ValueRecord,
+    ValueSpec,
 };
 pub use recorder::{ChangeRecorder, RecordBuffer};
 pub use summary::ValueSummary;
@@ -133,7 +133,7 @@ impl Value {
     pub fn bloom(&self) -> Result<&BloomFilter, AccessError> {
         match self {
             Self::Bloom(filter) => Ok(filter),
-            Self::Cuckoo(_) | Self::Loading(_) => Err(self.access_error(ValueType::Bloom)),
+            Self::Cuckoo(_) | Self::Loading(_) => Err(self.access_error(FilterType::Bloom)),
         }
     }
 
@@ -141,7 +141,7 @@ impl Value {
     pub fn bloom_mut(&mut self) -> Result<&mut BloomFilter, AccessError> {
         match self {
             Self::Bloom(filter) => Ok(filter),
-            Self::Cuckoo(_) | Self::Loading(_) => Err(self.access_error(ValueType::Bloom)),
+            Self::Cuckoo(_) | Self::Loading(_) => Err(self.access_error(FilterType::Bloom)),
         }
     }
 
@@ -149,7 +149,7 @@ impl Value {
     pub fn cuckoo(&self) -> Result<&AnyCuckooFilter, AccessError> {
         match self {
             Self::Cuckoo(filter) => Ok(filter),
-            Self::Bloom(_) | Self::Loading(_) => Err(self.access_error(ValueType::Cuckoo)),
+            Self::Bloom(_) | Self::Loading(_) => Err(self.access_error(FilterType::Cuckoo)),
         }
     }
 
@@ -157,13 +157,13 @@ impl Value {
     pub fn cuckoo_mut(&mut self) -> Result<&mut AnyCuckooFilter, AccessError> {
         match self {
             Self::Cuckoo(filter) => Ok(filter),
-            Self::Bloom(_) | Self::Loading(_) => Err(self.access_error(ValueType::Cuckoo)),
+            Self::Bloom(_) | Self::Loading(_) => Err(self.access_error(FilterType::Cuckoo)),
         }
     }
 
     /// Fails if the value is of another kind, whether it is loading or not.
-    pub fn require_type(&self, wanted: ValueType) -> Result<(), AccessError> {
-        if self.value_type() == wanted { Ok(()) } else { Err(AccessError::WrongType) }
+    pub fn require_type(&self, wanted: FilterType) -> Result<(), AccessError> {
+        if self.filter_type() == wanted { Ok(()) } else { Err(AccessError::WrongType) }
     }
 
     /// Fails while the value is loading.
@@ -194,11 +194,11 @@ impl Value {
         }
     }
 
-    pub fn value_type(&self) -> ValueType {
+    pub fn filter_type(&self) -> FilterType {
         match self {
-            Self::Bloom(_) => ValueType::Bloom,
-            Self::Cuckoo(_) => ValueType::Cuckoo,
-            Self::Loading(loading) => loading.partial.value_type(),
+            Self::Bloom(_) => FilterType::Bloom,
+            Self::Cuckoo(_) => FilterType::Cuckoo,
+            Self::Loading(loading) => loading.partial.filter_type(),
         }
     }
 
@@ -251,7 +251,7 @@ impl Value {
     /// Whether a record can undo a later one, so that only a whole series of them is safe to apply
     /// to a copy that was taken meanwhile.
     pub fn has_overwriting_records(&self) -> bool {
-        self.value_type() == ValueType::Cuckoo
+        self.filter_type() == FilterType::Cuckoo
     }
 
     /// Whether pieces that are read between writes together hold every member that stayed. A
@@ -439,9 +439,9 @@ impl Value {
 
     /// Why this is not a whole value of the `wanted` kind.
     #[cold]
-    fn access_error(&self, wanted: ValueType) -> AccessError {
+    fn access_error(&self, wanted: FilterType) -> AccessError {
         match self {
-            Self::Loading(loading) if self.value_type() == wanted => loading.access_error(),
+            Self::Loading(loading) if self.filter_type() == wanted => loading.access_error(),
             _ => AccessError::WrongType,
         }
     }

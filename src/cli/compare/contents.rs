@@ -4,7 +4,7 @@ use super::verdict::Doubt;
 use crate::cli::chunks::ChunkReader;
 use crate::value::dump::native::{self, NativeChunk};
 use crate::value::dump::{CHUNK_BYTES, read_header};
-use crate::value::{ValueMetadata, ValueType};
+use crate::value::{FilterType, ValueMetadata};
 
 /// Most blocks are equal, which is far quicker to test than their bits are.
 const BLOCK_BYTES: usize = 512;
@@ -20,7 +20,7 @@ pub struct Contents<'a> {
 }
 
 impl<'a> Contents<'a> {
-    pub fn open(mut chunks: ChunkReader<'a>, kind: ValueType) -> Result<Self, Doubt> {
+    pub fn open(mut chunks: ChunkReader<'a>, kind: FilterType) -> Result<Self, Doubt> {
         let (iterator, header) = chunks.read(0)?;
         let metadata = read_header(&header, kind)?;
         let is_native = native::is_dump(&header);

@@ -7,7 +7,7 @@ use super::{bloom, cuckoo};
 use crate::cli::chunks::{ChunkReader, MAX_DUMP_BYTES};
 use crate::cli::remote::{RemoteError, unless_refused};
 use crate::cli::survey::{Filter, FilterStatus, MAX_BATCH_BYTES, Node, batches};
-use crate::value::{ValueSpec, ValueType};
+use crate::value::{FilterType, ValueSpec};
 
 /// A cuckoo filter's entries move between its chunks, so up to this size it is read atomically.
 const MAX_CUCKOO_DUMP_BYTES: u64 = 64 << 20;
@@ -66,8 +66,8 @@ impl Round<'_> {
         for batch in batches(&pairs, Pair::bytes) {
             let filters = Vec::from_iter(batch.iter().map(|pair| cases[pair.case].filter));
             let limit = match filters[0].kind {
-                ValueType::Bloom => MAX_BATCH_BYTES,
-                ValueType::Cuckoo => MAX_CUCKOO_DUMP_BYTES,
+                FilterType::Bloom => MAX_BATCH_BYTES,
+                FilterType::Cuckoo => MAX_CUCKOO_DUMP_BYTES,
             };
             let dumped = if batch[0].bytes() <= limit { &filters[..] } else { &[] };
             let mut ours = self.first.dumps(dumped)?.into_iter();

@@ -9,7 +9,7 @@ use crate::cli::chunks::ChunkReader;
 use crate::cli::remote::{Remote, RemoteError, unless_refused};
 use crate::cli::staging::{StagedFilter, is_forbidden_key};
 use crate::cli::survey::Filter;
-use crate::value::ValueType;
+use crate::value::FilterType;
 use crate::value::dump::native;
 
 type Result<T = ()> = std::result::Result<T, CopyError>;
@@ -17,7 +17,7 @@ type Result<T = ()> = std::result::Result<T, CopyError>;
 pub struct Destination {
     pub remote: Remote,
     replace: bool,
-    missing_kinds: Vec<ValueType>,
+    missing_kinds: Vec<FilterType>,
     is_mayhold: bool,
     /// Whether a Redis has taken a cuckoo filter in chunks. See [`Self::needs_restore`].
     pub has_unlogged_chunks: bool,
@@ -38,7 +38,7 @@ impl Destination {
             other => unless_refused(other).map(|_| true),
         };
         let mut missing_kinds = Vec::new();
-        for kind in ValueType::ALL {
+        for kind in FilterType::ALL {
             missing_kinds.extend((!has(&kind.command("EXISTS"))?).then_some(kind));
         }
         let is_mayhold = has("CF.MDEL")?;
@@ -46,8 +46,8 @@ impl Destination {
     }
 
     /// Redis gives the chunks of a cuckoo filter to neither its replicas nor its AOF.
-    pub fn needs_restore(&self, kind: ValueType) -> bool {
-        kind == ValueType::Cuckoo && !self.is_mayhold
+    pub fn needs_restore(&self, kind: FilterType) -> bool {
+        kind == FilterType::Cuckoo && !self.is_mayhold
     }
 
     /// Tells for each filter what is in its way, as far as that is known without writing.
@@ -56,7 +56,7 @@ impl Destination {
         let replies = self.remote.query_keys::<bool>("EXISTS", keys)?;
         let admit = |(filter, exists): (&Filter, std::result::Result<bool, RemoteError>)| {
             if self.missing_kinds.contains(&filter.kind) {
-                let kind = if filter.kind == ValueType::Bloom { "Bloom" } else { "cuckoo" };
+                let kind = if filter.kind == FilterType::Bloom { "Bloom" } else { "cuckoo" };
                 return Err(CopyError::NoSuchKind { server: self.remote.address.clone(), kind });
             }
             if exists? && !self.replace { Err(CopyError::Exists) } else { Ok(()) }
@@ -89,7 +89,7 @@ impl Destination {
     pub fn stage(
         &mut self,
         key: &[u8],
-        kind: ValueType,
+        kind: FilterType,
         mut chunks: ChunkReader<'_>,
         bar: &ProgressBar,
     ) -> Result<Staged<'_>> {

@@ -8,7 +8,7 @@ use super::node::{Filter, MAX_BATCH_KEYS, Node};
 use crate::cli::remote::RemoteError;
 use crate::cli::staging;
 use crate::cli::terminal::pluralize;
-use crate::value::ValueType;
+use crate::value::FilterType;
 use crate::value::dump::VALKEY_BLOOM;
 
 /// Why a key that is a filter, or may be one, cannot be read.
@@ -92,7 +92,7 @@ impl Inventory {
                     group.obstacles.insert(key, Obstacle::ValkeyBloom);
                 }
                 Ok(name) if name == "none" => {}
-                Ok(name) => match ValueType::ALL.into_iter().find(|kind| kind.name() == name) {
+                Ok(name) => match FilterType::ALL.into_iter().find(|kind| kind.name() == name) {
                     Some(kind) => filters.push(Filter { key, kind, bytes: 0 }),
                     None => *self.other_types.entry(name).or_default() += 1,
                 },

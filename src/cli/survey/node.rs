@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cli::remote::{Remote, RemoteError};
 use crate::keyspace::Clock;
-use crate::value::ValueType;
+use crate::value::FilterType;
 
 /// The most that the filters of one round trip take together. A larger filter is read in chunks.
 pub const MAX_BATCH_BYTES: u64 = 4 << 20;
@@ -21,7 +21,7 @@ type Replies<T> = Vec<Result<Option<T>>>;
 
 pub struct Filter {
     pub key: Vec<u8>,
-    pub kind: ValueType,
+    pub kind: FilterType,
     /// Its size when it was found.
     pub bytes: u64,
 }

@@ -7,7 +7,7 @@ use crate::keyspace::{Counter, Entry, GrowthForecast, ShardGuard};
 use crate::resp::{Requests, Span};
 use crate::state::ServerState;
 use crate::value::dump::{self, DumpError};
-use crate::value::{AccessError, Value, ValueType};
+use crate::value::{AccessError, FilterType, Value};
 
 /// The command's name and the key come before the items.
 pub const FIRST_ITEM: usize = 2;
@@ -36,7 +36,7 @@ pub fn allow_unreserved(state: &ServerState) -> Result {
 }
 
 /// Fails if a command that reserves a filter of the `wanted` kind finds its key taken.
-pub fn require_absent(context: &Context<'_, '_>, key: &[u8], wanted: ValueType) -> Result {
+pub fn require_absent(context: &Context<'_, '_>, key: &[u8], wanted: FilterType) -> Result {
     let Some(entry) = context.get(key) else { return Ok(()) };
     entry.value.read().require_type(wanted)?;
     Err(errors::FILTER_EXISTS)
@@ -154,7 +154,7 @@ pub fn write_next_chunk(
     write_end: fn(&mut Replies),
 ) -> Result {
     let value = entry.value.read();
-    let is_counted = iterator == 0 || value.value_type() == ValueType::Cuckoo;
+    let is_counted = iterator == 0 || value.filter_type() == FilterType::Cuckoo;
     let source = || context.state.store.keyspace.dumps().source(entry, is_counted);
     let reply = dump::scan_dump(&value, iterator, source)?;
     if reply.length > context.state.clients.memory_limit() {
@@ -176,7 +176,7 @@ pub fn write_next_chunk(
 pub fn load_chunk(
     context: &mut Context<'_, '_>,
     key: &[u8],
-    wanted: ValueType,
+    wanted: FilterType,
     iterator: i64,
     data: &[u8],
 ) -> Result {

@@ -10,7 +10,7 @@ use crate::acl::KeyAccess;
 use crate::command::context::Caller;
 use crate::glob::Glob;
 use crate::keyspace::{Counter, Entry, KeyStats, Ranking, ShardSet, Walk, is_at_risk};
-use crate::value::ValueType;
+use crate::value::FilterType;
 
 const DEFAULT_COUNT: usize = 10;
 const MAX_COUNT: i64 = 1_000;
@@ -128,9 +128,9 @@ fn relock(context: &mut Context<'_, '_>, shard: ShardSet) -> Result {
 
 fn write_row(key: &[u8], stats: &KeyStats, replies: &mut Replies) {
     use Stat::{Count, Ratio, Text};
-    let kind = match stats.value_type {
-        ValueType::Bloom => "bloom",
-        ValueType::Cuckoo => "cuckoo",
+    let kind = match stats.filter_type {
+        FilterType::Bloom => "bloom",
+        FilterType::Cuckoo => "cuckoo",
     };
     let mut fields = vec![
         ("type", Text(kind)),

@@ -92,7 +92,7 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     if has_expired {
         context.writer().delete(key);
     } else {
-        context.require_replica_format(payload.metadata.spec.value_type().first_format())?;
+        context.require_replica_format(payload.metadata.spec.filter_type().first_format())?;
         let build = || Ok::<_, Error>(payload.build()?);
         context.writer().put(key, payload.metadata.memory(), deadline, build)?;
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::*;
 use crate::keyspace::{DatabaseWriter, LockMode, ShardGuard, ShardSet, Walk, WriteEffects};
-use crate::value::{ValueMetadata, ValueType};
+use crate::value::{FilterType, ValueMetadata};
 
 type Row = HashMap<String, Option<String>>;
 
@@ -96,7 +96,7 @@ fn loading_and_unavailable_filters_are_ranked_as_such() {
     server.run("BF.RESERVE ready 0.001 2 NONSCALING; BF.MADD ready a b");
     load(&server, "partial", &scan(&server, "ready")[0]).unwrap();
     server.state.with_all_shards_locked(|guard| {
-        for (key, kind) in [("lost:b", ValueType::Bloom), ("lost:c", ValueType::Cuckoo)] {
+        for (key, kind) in [("lost:b", FilterType::Bloom), ("lost:c", FilterType::Cuckoo)] {
             let metadata = ValueMetadata::unavailable(kind);
             let build = || Ok::<_, crate::filter::Error>(metadata.build().unwrap());
             DatabaseWriter::new(guard, 0)

@@ -37,7 +37,7 @@ pub fn encode_values(
             let pieces = {
                 let value = entry.value.read();
                 // The value was created between a replica's handshake and this snapshot.
-                if value.value_type().first_format() > format {
+                if value.filter_type().first_format() > format {
                     return Err(io::Error::other("its format is too old for one of the filters"));
                 }
                 encode_metadata(keys.db, key, entry, &value, &mut records);

@@ -9,7 +9,7 @@ use super::value_reader::ValueReader;
 use super::{redisbloom, redisbloom_cuckoo};
 use crate::rdb::ModuleId;
 use crate::value::metadata::ValueMetadata;
-use crate::value::record::ValueType;
+use crate::value::record::FilterType;
 
 /// What `TYPE` answers for a filter of valkey-bloom.
 pub const VALKEY_BLOOM: &str = "bloomfltr";
@@ -25,10 +25,10 @@ pub enum RedisFilter {
 }
 
 /// The kind of filter whose commands work on a module value in Redis, if it is a filter.
-pub fn filter_type_of(id: ModuleId) -> Option<ValueType> {
+pub fn filter_type_of(id: ModuleId) -> Option<FilterType> {
     let name = id.name();
-    let own = ValueType::ALL.into_iter().find(|kind| kind.name() == name);
-    own.or((name == VALKEY_BLOOM).then_some(ValueType::Bloom))
+    let own = FilterType::ALL.into_iter().find(|kind| kind.name() == name);
+    own.or((name == VALKEY_BLOOM).then_some(FilterType::Bloom))
 }
 
 /// Reads the fields after `id`, which must be a filter's.
@@ -38,13 +38,13 @@ pub fn read_filter(
 ) -> io::Result<RedisFilter> {
     let cause = match (filter_type_of(id), id.encoding()) {
         _ if id.name() == VALKEY_BLOOM => Unconvertible::ValkeyBloom,
-        (Some(ValueType::Bloom), encoding @ ..=NEWEST_ENCODING) => {
+        (Some(FilterType::Bloom), encoding @ ..=NEWEST_ENCODING) => {
             match redisbloom::read_value(encoding, reader)? {
                 Some(metadata) => return Ok(RedisFilter::Converted { metadata, count: None }),
                 None => Unconvertible::TooOld,
             }
         }
-        (Some(ValueType::Cuckoo), NEWEST_ENCODING) => {
+        (Some(FilterType::Cuckoo), NEWEST_ENCODING) => {
             let (metadata, count) = redisbloom_cuckoo::read_value(reader)?;
             return Ok(RedisFilter::Converted { metadata, count: Some(count) });
         }

@@ -12,7 +12,7 @@ use super::{native, redisbloom, redisbloom_cuckoo};
 use crate::filter::cuckoo::AnyCuckooFilter;
 use crate::rdb::{Input, KEY_METADATA, MODULE_VALUE, ModuleId};
 use crate::value::metadata::ValueMetadata;
-use crate::value::record::{Record, ValueRecord, ValueSpec, ValueType};
+use crate::value::record::{FilterType, Record, ValueRecord, ValueSpec};
 use crate::value::{ApplyBuffers, Value};
 
 /// A payload ends with a version and a checksum.
@@ -139,7 +139,7 @@ pub fn may_hold_filter(prefix: &[u8]) -> bool {
 }
 
 /// The kind of filter in a payload from Redis, if it holds one.
-pub fn filter_type_in(payload: &[u8]) -> Option<ValueType> {
+pub fn filter_type_in(payload: &[u8]) -> Option<FilterType> {
     read_filter_id(&mut Input::new(payload)).ok()?.and_then(filter_type_of)
 }
 

@@ -5,11 +5,11 @@ use super::error::{DumpError, Result};
 use super::{native, redisbloom, scan};
 use crate::filter::bloom::FilterRecord;
 use crate::value::metadata::ValueMetadata;
-use crate::value::record::{ValueRecord, ValueType};
+use crate::value::record::{FilterType, ValueRecord};
 use crate::value::recorder::ChangeRecorder;
 use crate::value::{ApplyBuffers, Value};
 
-pub fn read_replicated_header(header: &[u8], wanted: ValueType) -> Result<ValueMetadata> {
+pub fn read_replicated_header(header: &[u8], wanted: FilterType) -> Result<ValueMetadata> {
     if native::is_dump(header) {
         Err(DumpError::BadData)
     } else {

@@ -7,7 +7,7 @@ use crate::filter::bloom::{FilterRecord, SubFilterInfo};
 use crate::filter::cuckoo::{AnyCuckooFilter, CuckooRecord};
 use crate::value::loading::{DumpOrigin, DumpSource};
 use crate::value::metadata::ValueMetadata;
-use crate::value::record::{ValueRecord, ValueType};
+use crate::value::record::{FilterType, ValueRecord};
 use crate::value::recorder::ChangeRecorder;
 use crate::value::{AccessError, ApplyBuffers, Value};
 
@@ -17,12 +17,12 @@ pub fn scan_dump(
     iterator: i64,
     source: impl FnOnce() -> DumpSource,
 ) -> Result<ScanReply<'_>> {
-    match value.value_type() {
-        ValueType::Bloom if redisbloom::is_format_of(value.spec()) => {
+    match value.filter_type() {
+        FilterType::Bloom if redisbloom::is_format_of(value.spec()) => {
             Ok(redisbloom::scan(value.bloom()?, iterator))
         }
-        ValueType::Bloom => native::scan(value, iterator, source),
-        ValueType::Cuckoo => match value.cuckoo()? {
+        FilterType::Bloom => native::scan(value, iterator, source),
+        FilterType::Cuckoo => match value.cuckoo()? {
             AnyCuckooFilter::Classic(filter) => redisbloom_cuckoo::scan(filter, iterator),
             AnyCuckooFilter::Native(..) => native_cuckoo::scan(value, iterator, source()),
         },
@@ -35,13 +35,13 @@ pub fn is_header(iterator: i64, data: &[u8]) -> bool {
 }
 
 /// Reads the header of a dump, as the metadata of a value that waits for its chunks.
-pub fn read_header(header: &[u8], wanted: ValueType) -> Result<ValueMetadata> {
+pub fn read_header(header: &[u8], wanted: FilterType) -> Result<ValueMetadata> {
     let (mut metadata, origin) = match wanted {
         _ if native::is_dump(header) => native::read_header(header)?,
-        ValueType::Bloom => (redisbloom::read_header(header)?, DumpOrigin::default()),
-        ValueType::Cuckoo => (redisbloom_cuckoo::read_header(header)?, DumpOrigin::default()),
+        FilterType::Bloom => (redisbloom::read_header(header)?, DumpOrigin::default()),
+        FilterType::Cuckoo => (redisbloom_cuckoo::read_header(header)?, DumpOrigin::default()),
     };
-    if metadata.spec.value_type() != wanted {
+    if metadata.spec.filter_type() != wanted {
         return Err(DumpError::OtherType);
     }
     metadata.records.push(ValueRecord::BeginLoad(origin));
@@ -58,9 +58,9 @@ pub fn load_chunk(
     if value.is_unavailable() {
         return Err(AccessError::Unavailable.into());
     }
-    match value.value_type() {
-        ValueType::Bloom => load_bloom_chunk(value, iterator, data, recorder),
-        ValueType::Cuckoo => load_cuckoo_chunk(value, iterator, data, recorder),
+    match value.filter_type() {
+        FilterType::Bloom => load_bloom_chunk(value, iterator, data, recorder),
+        FilterType::Cuckoo => load_cuckoo_chunk(value, iterator, data, recorder),
     }
 }
 

@@ -140,14 +140,14 @@ pub enum ValueSpec {
     Cuckoo(CuckooSpec),
 }
 
-/// The kinds of value. Each has its own commands.
+/// The kinds of filter. Each has its own commands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ValueType {
+pub enum FilterType {
     Bloom,
     Cuckoo,
 }
 
-impl ValueType {
+impl FilterType {
     pub const ALL: [Self; 2] = [Self::Bloom, Self::Cuckoo];
 
     /// Returns the full name of one of this kind's commands, such as `BF.INFO` for `INFO`.
@@ -176,10 +176,10 @@ impl ValueType {
 }
 
 impl ValueSpec {
-    pub fn value_type(self) -> ValueType {
+    pub fn filter_type(self) -> FilterType {
         match self {
-            Self::Bloom(_) => ValueType::Bloom,
-            Self::Cuckoo(_) => ValueType::Cuckoo,
+            Self::Bloom(_) => FilterType::Bloom,
+            Self::Cuckoo(_) => FilterType::Cuckoo,
         }
     }
 

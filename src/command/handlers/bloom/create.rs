@@ -8,7 +8,7 @@ use crate::command::handlers::filters::{allow_unreserved, require_absent};
 use crate::command::handlers::prelude::*;
 use crate::filter::bloom::{FilterRequest, Window};
 use crate::filter::{self, MAX_EXPANSION};
-use crate::value::{ValueSpec, ValueType};
+use crate::value::{FilterType, ValueSpec};
 
 /// A filter with a window must be able to grow, so it gets this expansion if the default is 0.
 const WINDOW_EXPANSION: u32 = 2;
@@ -75,7 +75,7 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     shared.expansion = shared.expansion.or(bare_expansion.filter(|_| !shared.non_scaling));
     let request = shared.apply_to(request)?;
     let key = &args[0];
-    require_absent(context, key, ValueType::Bloom)?;
+    require_absent(context, key, FilterType::Bloom)?;
     if context.state.role.is_replica() {
         admit_own_add(context, key, || Ok(request))?;
     }

@@ -9,7 +9,7 @@ use crate::command::handlers::prelude::*;
 use crate::command::steps::{ClaimedKeys, claim_if_large};
 use crate::filter::bloom::{BloomFilter, Union, check_mergeable};
 use crate::keyspace::{Counter, HashedKey, Reservation, StoredValue};
-use crate::value::{Value, ValueSpec, ValueType};
+use crate::value::{FilterType, Value, ValueSpec};
 
 pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let destination = &args[0];
@@ -27,7 +27,7 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
         let cannot_merge = |cause: &dyn std::error::Error| {
             Error::new(format!("ERR cannot merge '{}': {cause}", truncated_text(key)))
         };
-        value.require_type(ValueType::Bloom)?;
+        value.require_type(FilterType::Bloom)?;
         value.complete().map_err(|cause| cannot_merge(&cause))?;
         check_mergeable(value.bloom()?, spec).map_err(|cause| cannot_merge(&cause))?;
     }

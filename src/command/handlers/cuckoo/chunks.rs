@@ -2,7 +2,7 @@
 
 use crate::command::handlers::filters::{self, require_absent};
 use crate::command::handlers::prelude::*;
-use crate::value::ValueType;
+use crate::value::FilterType;
 use crate::value::dump::is_header;
 
 /// Overflow entries of this many bytes take a few milliseconds to dump or to load.
@@ -12,7 +12,7 @@ pub fn scan_dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Re
     let iterator = parse_integer(&args[1]).filter(|&iterator| iterator >= 0);
     let iterator = iterator.ok_or(errors::CUCKOO_BAD_ITERATOR)?;
     let entry = context.get_or_not_found(&args[0])?;
-    entry.value.read().require_type(ValueType::Cuckoo)?;
+    entry.value.read().require_type(FilterType::Cuckoo)?;
     if iterator > 0 && entry.value.read().variable_memory() > MAX_QUICK_BYTES {
         context.admit_long_work()?;
         context.begin_long_work();
@@ -26,13 +26,13 @@ pub fn load_chunk(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
     let iterator = parse_integer(&args[1]).filter(|&iterator| iterator != 0);
     let iterator = iterator.ok_or(errors::CUCKOO_BAD_ITERATOR)?;
     if is_header(iterator, data) {
-        require_absent(context, key, ValueType::Cuckoo)?;
+        require_absent(context, key, FilterType::Cuckoo)?;
     }
     if data.len() as u64 > MAX_QUICK_BYTES {
         context.admit_long_work()?;
         context.begin_long_work();
     }
-    filters::load_chunk(context, key, ValueType::Cuckoo, iterator, data)?;
+    filters::load_chunk(context, key, FilterType::Cuckoo, iterator, data)?;
     replies.ok();
     Ok(())
 }

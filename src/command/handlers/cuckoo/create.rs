@@ -9,7 +9,7 @@ use crate::command::handlers::filters::{allow_unreserved, require_absent};
 use crate::command::handlers::prelude::*;
 use crate::filter::MAX_EXPANSION;
 use crate::filter::cuckoo::AddMode;
-use crate::value::ValueType;
+use crate::value::FilterType;
 
 pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     if !args.len().is_multiple_of(2) {
@@ -37,7 +37,7 @@ pub fn reserve(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
         capacity: Some(capacity),
     };
     let spec = request.spec(context.state, errors::CUCKOO_RESERVE_CAPACITY_RANGE)?;
-    require_absent(context, &args[0], ValueType::Cuckoo)?;
+    require_absent(context, &args[0], FilterType::Cuckoo)?;
     create(context, &args[0], spec)?;
     replies.ok();
     Ok(())

@@ -6,7 +6,7 @@ use crate::config::Layout;
 use crate::filter::cuckoo::{CuckooSpec, Tuning};
 use crate::filter::{self, MIN_CUCKOO_ERROR_RATE, Options};
 use crate::state::ServerState;
-use crate::value::{ValueSpec, ValueType};
+use crate::value::{FilterType, ValueSpec};
 
 #[derive(Clone, Copy, Default)]
 pub struct CuckooRequest {
@@ -48,6 +48,6 @@ pub fn parse_error_rate(argument: &[u8]) -> Result<f64> {
 }
 
 pub fn create(context: &mut Context<'_, '_>, key: &[u8], spec: CuckooSpec) -> Result {
-    context.require_replica_format(ValueType::Cuckoo.first_format())?;
+    context.require_replica_format(FilterType::Cuckoo.first_format())?;
     Ok(context.writer().create(key, ValueSpec::Cuckoo(spec), None)?)
 }

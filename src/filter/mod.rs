@@ -28,5 +28,7 @@ pub use cuckoo::CuckooFilter;
 pub use error::Error;
 pub use options::Options;
 
-pub(crate) use error::{ApplyError, MAX_EXPANSION, MAX_SUB_FILTERS, MIN_CUCKOO_ERROR_RATE};
+pub(crate) use error::{
+    ApplyError, MAX_EXPANSION, MAX_SUB_FILTERS, MIN_CUCKOO_ERROR_RATE, require,
+};
 pub(crate) use hash::ItemHash;

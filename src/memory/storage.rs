@@ -142,12 +142,15 @@ impl Storage {
 }
 
 /// Splits `range` at each multiple of `size`.
-fn split_at_multiples(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn split_at_multiples(
+    range: Range<usize>,
+    size: usize,
+) -> impl Iterator<Item = Range<usize>> + Clone {
     (range.start / size..range.end.div_ceil(size))
         .map(move |page| range.start.max(page * size)..range.end.min((page + 1) * size))
 }
 
-fn is_zero(small_page: &[u8]) -> bool {
+pub fn is_zero(small_page: &[u8]) -> bool {
     *small_page == [0; SMALL_PAGE_BYTES][..small_page.len()]
 }
 

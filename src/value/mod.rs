@@ -16,6 +16,7 @@ mod loading;
 mod metadata;
 mod record;
 mod recorder;
+mod string;
 mod summary;
 
 use std::ops::Range;

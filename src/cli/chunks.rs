@@ -38,7 +38,7 @@ impl<'a> ChunkReader<'a> {
         let payload = Payload::read(payload).ok()?;
         let metadata = &payload.metadata;
         // The memory includes what an allocator may add to the size that the server reported.
-        if metadata.spec.filter_type() != kind || metadata.memory() > 2 * MAX_DUMP_BYTES {
+        if metadata.spec.filter_type() != Some(kind) || metadata.memory() > 2 * MAX_DUMP_BYTES {
             return None;
         }
         Some(Self { source: ChunkSource::Memory(payload.build().ok()?), empty: None })

@@ -136,7 +136,7 @@ fn list(filters: &[LoadedFilter]) -> Result {
     let mut out = BufWriter::new(std::io::stdout().lock());
     for LoadedFilter { db, key, entry, bytes } in filters {
         let value = entry.value.read();
-        let (kind, items) = (value.filter_type().name(), value.summary(0).items);
+        let (kind, items) = (value.type_name(), value.summary(0).map_or(0, |it| it.items));
         writeln!(out, "{} type={kind} items={items} bytes={bytes}", key_name((*db).into(), key))?;
     }
     Ok(out.flush()?)
@@ -202,7 +202,7 @@ impl Sender<'_> {
             return Ok(false);
         }
         let value = filter.entry.value.read();
-        let kind = value.filter_type();
+        let kind = value.filter_type().expect("only filters are loaded");
         let (mut iterator, header) = scan_value(&value, 0);
         let mut staged =
             StagedFilter::begin_loading(&mut self.remote, &filter.key, kind, iterator, &header)?;
@@ -242,6 +242,6 @@ impl LoadedFilter {
     /// In RedisBloom's format, a cuckoo filter without items has none.
     fn has_chunks(&self) -> bool {
         let value = self.entry.value.read();
-        value.bloom().is_ok() || value.summary(0).items > 0
+        value.bloom().is_ok() || value.summary(0).is_some_and(|summary| summary.items > 0)
     }
 }

@@ -4,11 +4,12 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use super::Result;
+use crate::import::pluralize;
 use crate::keyspace::{Clock, DatabaseReader, LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::persist::{self, Directory};
-use crate::value::FilterType;
+use crate::value::{FilterType, StringValue, Value};
 
-/// Check a backup, or a data directory that no server is using, and list its filters
+/// Check a backup, or a data directory that no server is using, and list its keys
 #[derive(clap::Args)]
 pub struct Verify {
     #[arg(value_name = "DIR|FILE")]
@@ -36,47 +37,46 @@ impl Verify {
         let mut effects = WriteEffects::default();
         let keys =
             ShardGuard::lock(&findings.keyspace, ShardSet::ALL, LockMode::Read, &mut effects);
-        let mut total = 0;
+        let (mut filters, mut strings) = (0, 0);
         for db in findings.keyspace.databases() {
             let mut entries: Vec<_> = DatabaseReader::new(&keys, db).entries().collect();
             entries.sort_by_key(|&(key, _)| key);
-            total += entries.len();
             for (key, entry) in entries {
                 let value = entry.value.read();
-                let summary = value.summary(0);
-                let remarks = [
-                    (value.filter_type() == FilterType::Cuckoo).then(|| " type=cuckoo".into()),
-                    Some(summary.layout)
-                        .filter(|&name| name != "native")
-                        .map(|name| format!(" layout={name}")),
-                    summary.window_seconds.map(|seconds| format!(" window={seconds}")),
-                    value
-                        .complete()
-                        .err()
-                        .map(|_| format!(" missing-bytes={}", value.missing_bytes())),
-                    entry.deadline.map(|deadline| format!(" expires-at-ms={deadline}")),
-                ];
-                let remarks: String = remarks.into_iter().flatten().collect();
-                writeln!(
-                    out,
-                    "db={db} key=\"{}\" items={} capacity={} rate={} sub-filters={} bytes={}{remarks}",
-                    key.escape_ascii(),
-                    summary.items,
-                    summary.capacity,
-                    summary.error_rate.map_or("none".into(), |rate| format!("{rate:?}")),
-                    summary.sub_filters,
-                    summary.bytes,
-                )?;
+                *(if value.string().is_ok() { &mut strings } else { &mut filters }) += 1;
+                let expiry = entry.deadline.map(|deadline| format!(" expires-at-ms={deadline}"));
+                let (key, expiry) = (key.escape_ascii(), expiry.unwrap_or_default());
+                writeln!(out, "db={db} key=\"{key}\" {}{expiry}", describe(&value))?;
             }
         }
         findings.notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
         let verdict = if findings.repaired { "has been repaired" } else { "is sound" };
-        writeln!(
-            out,
-            "{} {verdict}, with {total} filter{}.",
-            self.path.display(),
-            if total == 1 { "" } else { "s" }
-        )?;
+        let mut contents = pluralize(filters, "filter");
+        if strings > 0 {
+            contents += &format!(" and {}", pluralize(strings, "string"));
+        }
+        writeln!(out, "{} {verdict}, with {contents}.", self.path.display())?;
         Ok(out.flush()?)
     }
+}
+
+fn describe(value: &Value) -> String {
+    let Some(summary) = value.summary(0) else {
+        return format!("type=string bytes={}", value.string().map_or(0, StringValue::len));
+    };
+    let remarks = [
+        (value.filter_type() == Some(FilterType::Cuckoo)).then(|| " type=cuckoo".into()),
+        Some(summary.layout).filter(|&name| name != "native").map(|name| format!(" layout={name}")),
+        summary.window_seconds.map(|seconds| format!(" window={seconds}")),
+        value.complete().err().map(|_| format!(" missing-bytes={}", value.missing_bytes())),
+    ];
+    format!(
+        "items={} capacity={} rate={} sub-filters={} bytes={}{}",
+        summary.items,
+        summary.capacity,
+        summary.error_rate.map_or("none".into(), |rate| format!("{rate:?}")),
+        summary.sub_filters,
+        summary.bytes,
+        String::from_iter(remarks.into_iter().flatten()),
+    )
 }

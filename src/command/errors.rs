@@ -75,17 +75,35 @@ pub const CUCKOO_RESERVE_CAPACITY_RANGE: Error =
 pub const CUCKOO_INSERT_CAPACITY_RANGE: Error =
     fixed("Capacity must be in the range [cf-bucket-size * 2, 1073741824]");
 
+pub const STRING_TOO_LONG: Error =
+    fixed("ERR string exceeds maximum allowed size (proto-max-bulk-len)");
+pub const OFFSET_OUT_OF_RANGE: Error = fixed("ERR offset is out of range");
+pub const COUNTER_OVERFLOW: Error = fixed("ERR increment or decrement would overflow");
+pub const DECREMENT_OVERFLOW: Error = fixed("ERR decrement would overflow");
+pub const BAD_DIGEST: Error = fixed("ERR must be exactly 16 hexadecimal characters");
+pub const BAD_BIT_OFFSET: Error = fixed("ERR bit offset is not an integer or out of range");
+pub const BAD_BIT: Error = fixed("ERR bit is not an integer or out of range");
+pub const BAD_FIELD_TYPE: Error = fixed(
+    "ERR Invalid bitfield type. Use something like i16 u8. Note that u64 is not supported but i64 is.",
+);
+pub const BAD_OVERFLOW_TYPE: Error = fixed("ERR Invalid OVERFLOW type specified");
+pub const BITFIELD_READ_ONLY: Error = fixed("ERR BITFIELD_RO only supports the GET subcommand");
+pub const STRINGS_NOT_FOLLOWED: Error =
+    fixed("ERR this server follows a Redis, and takes its filters but not its strings");
+
 pub const SCANDUMP_BAD_ITERATOR: Error = fixed("Second argument must be numeric");
 pub const LOADCHUNK_BAD_ITERATOR: Error = fixed("ERR Second argument must be numeric");
 pub const DUMP_TOO_LARGE: Error = fixed(
     "ERR the filter is too large for one reply within the memory limits; use BF.SCANDUMP or CF.SCANDUMP",
+);
+pub const STRING_REPLY_TOO_LARGE: Error = fixed(
+    "ERR the string is too large for one reply within the memory limits; read it in parts with GETRANGE",
 );
 pub const CHUNK_TOO_LARGE: Error = fixed(
     "ERR a chunk has up to 16 MiB, which is more than maxmemory-clients allows or the machine has free",
 );
 pub const BUSY_KEY: Error = fixed("BUSYKEY Target key name already exists.");
 pub const BAD_TTL: Error = fixed("ERR Invalid TTL value, must be >= 0");
-pub const RESTORE_TTL_RANGE: Error = fixed("ERR invalid expire time in 'restore' command");
 pub const BAD_IDLE_TIME: Error = fixed("ERR Invalid IDLETIME value, must be >= 0");
 pub const BAD_FREQUENCY: Error = fixed("ERR Invalid FREQ value, must be >= 0 and <= 255");
 pub const NO_LFU_POLICY: Error = fixed(
@@ -214,6 +232,10 @@ impl Error {
 
     pub fn arity(command: &str) -> Self {
         Self::new(format!("ERR wrong number of arguments for '{command}' command"))
+    }
+
+    pub fn invalid_expiry(command: &str) -> Self {
+        Self::new(format!("ERR invalid expire time in '{command}' command"))
     }
 
     pub fn unknown_command(args: Args<'_>) -> Self {

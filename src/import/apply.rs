@@ -274,7 +274,7 @@ impl<'k> Target<'_, 'k> {
     }
 
     fn filter_type(&self) -> Option<FilterType> {
-        self.guard.get(self.db, self.key).map(|entry| entry.value.read().filter_type())
+        self.guard.get(self.db, self.key)?.value.read().filter_type()
     }
 
     fn value_is(&self, test: impl Fn(&Value) -> bool) -> bool {
@@ -322,7 +322,7 @@ impl<'k> Target<'_, 'k> {
         build: impl FnOnce() -> Result<Value, DumpError>,
     ) -> Result<(), Cause> {
         let key = self.key;
-        self.writer().put(key, metadata.memory(), deadline, || Ok(build()?))
+        self.writer().put(key, metadata, deadline, || Ok(build()?))
     }
 
     fn make_unavailable(&mut self, kind: FilterType) {
@@ -338,7 +338,8 @@ pub fn count_unfetched(keyspace: &Keyspace) -> usize {
     keyspace.for_each_entry(|entry| {
         let value = entry.value.read();
         // The chunks of a Bloom filter do come.
-        let lacks_chunks = value.missing_bytes() > 0 && value.filter_type() == FilterType::Cuckoo;
+        let lacks_chunks =
+            value.missing_bytes() > 0 && value.filter_type() == Some(FilterType::Cuckoo);
         count += usize::from(lacks_chunks || value.is_unavailable());
     });
     count

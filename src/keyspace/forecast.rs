@@ -13,7 +13,8 @@ pub struct GrowthForecast {
 }
 
 impl GrowthForecast {
-    /// Returns `None` for a filter that is loading or unavailable. The value must not be locked.
+    /// Returns `None` for a string, and for a filter that is loading or unavailable. The value must
+    /// not be locked.
     pub fn of(entry: &Entry, now: u64, limits: GrowthLimits) -> Option<Self> {
         let (growth, is_near_full) = next_growth(entry, now, limits)?;
         Some(Self::new(growth, is_near_full, limits))

@@ -1,4 +1,4 @@
-//! A copy of a key's figures, which can be shown after its shard has been unlocked.
+//! A copy of a filter's figures, which can be shown after its shard has been unlocked.
 
 use super::forecast::GrowthForecast;
 use super::table::Entry;
@@ -17,13 +17,16 @@ pub struct KeyStats {
 }
 
 impl KeyStats {
+    /// The key must hold a filter.
     pub fn of(key: &[u8], entry: &Entry, now: u64, limits: GrowthLimits) -> Self {
         let (memory, forecast) = (entry.memory(key), GrowthForecast::of(entry, now, limits));
         let value = entry.value.read();
+        let (filter_type, summary) =
+            value.filter_type().zip(value.summary(now)).expect("the value is a filter");
         Self {
-            filter_type: value.filter_type(),
+            filter_type,
             access_error: value.complete().err(),
-            summary: value.summary(now),
+            summary,
             expected_error_rate: value.expected_error_rate(now),
             memory,
             forecast,

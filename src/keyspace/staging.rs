@@ -20,7 +20,7 @@ use super::writer::DatabaseWriter;
 use crate::config::Db;
 use crate::filter::Error;
 use crate::memory::Budget;
-use crate::value::{Piece, Record, Value};
+use crate::value::{Piece, Record, Value, ValueSpec};
 
 const LONG_AGO: Option<NonZeroU64> = Some(NonZeroU64::MIN);
 
@@ -32,10 +32,15 @@ pub struct Reservation {
 
 impl Reservation {
     /// Charges for a value of at most `memory` bytes under `key`.
-    pub fn take(guard: &mut ShardGuard<'_>, key: &[u8], memory: u64) -> Result<Self, Error> {
+    pub fn take(
+        guard: &mut ShardGuard<'_>,
+        key: &[u8],
+        spec: ValueSpec,
+        memory: u64,
+    ) -> Result<Self, Error> {
         let bytes = memory.saturating_add(key_memory(key));
         if !guard.keyspace.budget.try_charge(bytes) {
-            return Err(Charges::new(guard).refuse("the filter", bytes));
+            return Err(Charges::new(guard).refuse(spec.noun(), bytes));
         }
         Ok(Self { budget: guard.keyspace.budget.clone(), bytes })
     }
@@ -69,7 +74,7 @@ impl StagedValue {
 
     /// The first version of the file format that has the value's records.
     pub fn first_format(&self) -> u32 {
-        self.value.read().filter_type().first_format()
+        self.value.read().spec().first_format()
     }
 
     /// Returns the pieces that must be logged. If nothing is recorded now, there are none: whoever

@@ -137,14 +137,13 @@ fn hash_of(Slot(key, _): &Slot) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::filter::bloom::BloomFilter;
     use crate::keyspace::{AccessClock, Clock};
     use crate::value::Value;
 
     #[test]
     fn every_key_is_found_at_its_position_while_the_table_grows_and_shrinks() {
         let entry = Entry {
-            value: StoredValue::new(Value::Bloom(BloomFilter::placeholder()), &Arc::default()),
+            value: StoredValue::new(Value::String(Default::default()), &Arc::default()),
             deadline: None,
             usage: Usage::new(AccessClock::new(Clock::manual()).now()),
         };

@@ -13,7 +13,10 @@ use super::stored_value::key_memory;
 use super::table::Entry;
 use crate::config::Db;
 use crate::filter::Error;
-use crate::value::{ChangeRecorder, FilterType, Record, Value, ValueMetadata, ValueSpec};
+use crate::memory::Shortage;
+use crate::value::{
+    ChangeRecorder, FilterType, Record, StringValue, Value, ValueMetadata, ValueSpec,
+};
 
 /// A value that is locked for writing, with everything needed to change it.
 pub struct ValueAccess<'a, 'r> {
@@ -54,7 +57,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         let now = self.guard.now();
         let overcommits = self.guard.keyspace.budget.overcommits();
         let memory = if overcommits { spec.overcommitted_memory() } else { spec.memory() };
-        let entry = self.charge_and_build(key, memory, deadline, || {
+        let entry = self.charge_and_build(key, spec, memory, deadline, || {
             let mut value = Value::new(spec)?.overcommitted_if(overcommits);
             value.allocate_in_advance(now).map(|()| value)
         })?;
@@ -86,16 +89,17 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         Some(Ok(()))
     }
 
-    /// Stores the value that `build` returns, replacing any that the key has. The value may take at
-    /// most `memory` bytes. After an error nothing has changed.
+    /// Stores the value that `build` returns, replacing any that the key has. It must have this
+    /// `metadata`. After an error nothing has changed.
     pub fn put<E: From<Error>>(
         &mut self,
         key: &[u8],
-        memory: u64,
+        metadata: &ValueMetadata,
         deadline: Option<NonZeroU64>,
         build: impl FnOnce() -> Result<Value, E>,
     ) -> Result<(), E> {
-        let entry = self.charge_and_build(key, memory, deadline, build)?;
+        let entry =
+            self.charge_and_build(key, metadata.spec, metadata.memory(), deadline, build)?;
         if self.guard.recording && !self.guard.may_overdraw {
             let bytes = entry.value.read().nonzero_bytes();
             Charges::new(self.guard)
@@ -104,6 +108,37 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         }
         self.insert(key, entry, Contents::Populated);
         self.set_created(key, true);
+        Ok(())
+    }
+
+    /// Stores each string under its key, replacing any value there. After an error nothing has
+    /// changed.
+    pub fn put_strings<'a>(
+        &mut self,
+        pairs: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone,
+        deadline: Option<NonZeroU64>,
+    ) -> Result<(), Error> {
+        let (mut memory, mut record_bytes) = (0, 0);
+        for (key, bytes) in pairs.clone() {
+            self.remove_if_expired(key);
+            let string_memory = StringValue::memory_of(bytes);
+            memory += string_memory + key_memory(key);
+            record_bytes += string_memory + key.len() as u64;
+        }
+        self.charge(ValueSpec::String, memory)?;
+        Charges::new(self.guard)
+            .charge_for_records(record_bytes)
+            .inspect_err(|_| self.guard.keyspace.budget.release(memory))?;
+        for (key, bytes) in pairs {
+            // A script that is cut short loses the keys that it has created, and must not lose one
+            // that it has only overwritten.
+            let is_new = self.guard.created.is_some() && self.guard.entry(self.db, key).is_none();
+            let entry = self.guard.new_entry(Value::String(StringValue::of(bytes)), deadline);
+            self.insert(key, entry, Contents::Populated);
+            if is_new {
+                self.set_created(key, true);
+            }
+        }
         Ok(())
     }
 
@@ -126,6 +161,20 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
     ) -> Option<T> {
         let (outcome, changes) = self.modify_without_touching(key, change)?;
         self.guard.touch_in(key.shard(), self.db, key.bytes, changes);
+        Some(outcome)
+    }
+
+    /// Like [`Self::modify`], but the watchers are left alone if nothing was recorded.
+    #[inline]
+    pub fn modify_touching_if_changed<T>(
+        &mut self,
+        key: HashedKey<'_>,
+        change: impl FnOnce(ValueAccess<'_, '_>) -> T,
+    ) -> Option<T> {
+        let (outcome, changes) = self.modify_without_touching(key, change)?;
+        if changes > 0 {
+            self.guard.touch_in(key.shard(), self.db, key.bytes, changes);
+        }
         Some(outcome)
     }
 
@@ -249,6 +298,7 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
     fn charge_and_build<E: From<Error>>(
         &mut self,
         key: &[u8],
+        spec: ValueSpec,
         memory: u64,
         deadline: Option<NonZeroU64>,
         build: impl FnOnce() -> Result<Value, E>,
@@ -256,15 +306,19 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         self.remove_if_expired(key);
         let budget = &self.guard.keyspace.budget;
         let charged = memory.saturating_add(key_memory(key));
-        let fits = budget.try_charge_freeing(charged, &mut self.guard.effects.garbage)
-            || (self.guard.may_overdraw && budget.try_overdraw(charged));
-        if !fits {
-            return Err(Charges::new(self.guard).refuse("the filter", charged).into());
-        }
+        self.charge(spec, charged)?;
         let value = build().inspect_err(|_| budget.release(charged))?;
         let value = value.overcommitted_if(budget.overcommits());
         budget.release(memory - value.memory());
         Ok(self.guard.new_entry(value, deadline))
+    }
+
+    /// Charges for new values of this `spec`, with their keys.
+    fn charge(&mut self, spec: ValueSpec, bytes: u64) -> Result<(), Error> {
+        let budget = &self.guard.keyspace.budget;
+        let fits = budget.try_charge_freeing(bytes, &mut self.guard.effects.garbage)
+            || (self.guard.may_overdraw && budget.try_overdraw(bytes));
+        if fits { Ok(()) } else { Err(Charges::new(self.guard).refuse(spec.noun(), bytes)) }
     }
 
     /// Records and stores an entry that has been charged for, replacing any that the key has.
@@ -302,8 +356,10 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         let outcome = change(ValueAccess { entry, value: &mut value, now, recorder });
         let deadline_after = value.window_deadline();
         let changes = recorder.changes();
-        if let Some(shortage) = recorder.shortage() {
-            effects.shortage = Some(shortage);
+        if let Some(bytes) = recorder.refused_bytes() {
+            let is_string = value.string().is_ok();
+            let what = if is_string { "growing the string" } else { "growing the filter" };
+            effects.shortage = Some(Shortage::Memory { what, bytes });
         }
         drop(value);
         if deadline_before != deadline_after {

@@ -10,7 +10,7 @@ use super::Error;
 use super::disk::{Disk, DiskFile, FileReader};
 use super::frame::checksum;
 
-pub const FORMAT_VERSION: u32 = 5;
+pub const FORMAT_VERSION: u32 = 6;
 pub const HEADER_BYTES: u64 = 44;
 /// Magic number, version and their checksum: the part that no later version may change.
 const PREAMBLE_BYTES: usize = 16;

@@ -1,7 +1,9 @@
-//! How a module's value is marked.
+//! How strings and the values of modules are marked.
 
 /// The type byte of a module's value.
 pub const MODULE_VALUE: u8 = 7;
+/// The type byte of a string.
+pub const STRING_VALUE: u8 = 0;
 /// The byte before data that modules have attached to the next key.
 pub const KEY_METADATA: u8 = 243;
 

@@ -42,7 +42,7 @@ impl FilterMetrics {
         let mut metrics = Self::default();
         let (mut labelled, mut offered) = (Ranking::new(MAX_LABELLED), 0);
         walk_all(&state.store.keyspace, |db, key, entry| {
-            let summary = entry.value.read().summary(now);
+            let Some(summary) = entry.value.read().summary(now) else { return };
             metrics.count(&summary, GrowthForecast::of(entry, now, limits));
             if !pattern.as_ref().is_some_and(|pattern| pattern.matches(key)) {
                 return;

@@ -191,6 +191,7 @@ fn has_only_small_filters(units: &[(u8, &[u8])]) -> bool {
             Record::Create(spec) => match spec {
                 ValueSpec::Bloom(spec) => spec.first_size().bytes() < SMALL_BYTES,
                 ValueSpec::Cuckoo(spec) => spec.memory(3) < SMALL_BYTES,
+                ValueSpec::String => true,
             },
             Record::Change(ValueRecord::Cuckoo(CuckooRecord::Tables { count })) => count <= 3,
             Record::Change(ValueRecord::Bloom(FilterRecord::Grow { size, .. })) => {

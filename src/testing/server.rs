@@ -31,8 +31,8 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
         for (key, entry) in DatabaseReader::new(&keys, db).entries() {
             let value = entry.value.read();
             let ValueMetadata { spec, records, .. } = ValueMetadata::of(&value);
-            let mut text =
-                format!("{spec:?} {:?} {records:?} {}", entry.deadline, value.summary(0).items);
+            let items = value.summary(0).map_or(0, |summary| summary.items);
+            let mut text = format!("{spec:?} {:?} {records:?} {items}", entry.deadline);
             // Line by line, so that the sparse and the dense form of the same bits compare equal.
             let mut hasher = xxhash_rust::xxh3::Xxh3::new();
             let mut hash_lines = |record: ValueRecord<'_>| {

@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use super::loading::DumpOrigin;
 use super::record::{FilterType, Record, ValueRecord, ValueSpec};
+use super::string::{StringRecord, StringValue};
 use super::{ApplyBuffers, LOADING_OVERHEAD, Value};
 use crate::filter::bloom::{ClassicLayout, FilterRecord, FilterSpec};
 use crate::filter::cuckoo::{ClassicSpec, CuckooRecord, CuckooSpec};
@@ -59,11 +60,15 @@ impl ValueMetadata {
             ValueRecord::Bloom(FilterRecord::Grow { id, size }) if id.index > 0 => size.charge(),
             ValueRecord::Cuckoo(CuckooRecord::Tables { count }) => match self.spec {
                 ValueSpec::Cuckoo(spec) => spec.memory(*count).saturating_sub(spec.memory(1)),
-                ValueSpec::Bloom(_) => 0,
+                ValueSpec::Bloom(_) | ValueSpec::String => 0,
             },
+            ValueRecord::String(StringRecord::Extend { length }) => {
+                StringValue::memory_of_zeros(*length as usize)
+            }
             ValueRecord::BeginLoad(_) => LOADING_OVERHEAD,
             ValueRecord::Bloom(_)
             | ValueRecord::Cuckoo(_)
+            | ValueRecord::String(_)
             | ValueRecord::RangeLoaded { .. }
             | ValueRecord::ChunkReadAt { .. } => 0,
         };

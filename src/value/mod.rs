@@ -4,10 +4,11 @@
 //! `match` on the kind of a value or a record lists every kind, so that the compiler points out
 //! each place that a new kind must handle.
 //!
+//! - `string` is the kind of value that is not a filter.
 //! - `record` encodes and decodes every record, and `recorder` collects those of a command.
 //! - `loading` tracks a value whose chunks are still arriving.
 //! - `metadata` is a value without its contents (for a filter, its bits).
-//! - `summary` has the figures that are shown for any kind, and `growth` foresees the next growth.
+//! - `summary` has the figures that are shown for any filter, and `growth` foresees the next growth.
 //! - `dump` has the formats of `DUMP`, `BF.SCANDUMP` and `CF.SCANDUMP`.
 
 pub mod dump;
@@ -21,7 +22,7 @@ mod summary;
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 pub use growth::{Growth, GrowthLimits, GrowthStatus};
 pub use loading::{DumpOrigin, DumpSource};
@@ -31,13 +32,17 @@ pub use record::{
     ValueSpec,
 };
 pub use recorder::{ChangeRecorder, RecordBuffer};
+pub use string::{EncodedOffset, MAX_STRING_BYTES, StringRecord, StringValue};
 pub use summary::ValueSummary;
 
 use crate::filter::bloom::{BatchBuffers, BloomFilter, FilterGrowth, FilterRecord, SubFilterId};
 use crate::filter::cuckoo::{AnyCuckooFilter, CuckooGrowth, CuckooRecord};
 use crate::filter::{self, ApplyError, ItemHash};
 use crate::memory::{MemoryAccount, OutOfMemory, pieces_of, prefetch_all};
+use crate::resp::parse_integer;
 use loading::LoadProgress;
+
+pub const STRING_TYPE_NAME: &str = "string";
 
 /// What a loading value is charged beside its contents: its box, and the first node of its map.
 const LOADING_OVERHEAD: u64 = size_of::<LoadingValue>() as u64 + 192;
@@ -46,6 +51,7 @@ const LOADING_OVERHEAD: u64 = size_of::<LoadingValue>() as u64 + 192;
 pub enum Value {
     Bloom(BloomFilter),
     Cuckoo(Box<AnyCuckooFilter>),
+    String(StringValue),
     /// A value whose chunks are still arriving. It answers no check, since it would have false
     /// negatives.
     Loading(Box<LoadingValue>),
@@ -74,6 +80,7 @@ enum ArrayId {
     Bloom(SubFilterId),
     /// The index of a table.
     Cuckoo(usize),
+    String,
 }
 
 /// A part of a value's contents that is small enough to copy while the value is locked.
@@ -108,6 +115,7 @@ impl Value {
         match spec {
             ValueSpec::Bloom(spec) => BloomFilter::new(spec).map(Self::Bloom),
             ValueSpec::Cuckoo(spec) => AnyCuckooFilter::new(spec).map(Box::new).map(Self::Cuckoo),
+            ValueSpec::String => Ok(Self::String(StringValue::default())),
         }
     }
 
@@ -115,7 +123,7 @@ impl Value {
     pub fn allocate_in_advance(&mut self, now: u64) -> Result<(), filter::Error> {
         match self {
             Self::Bloom(filter) => filter.allocate_in_advance(now),
-            Self::Cuckoo(_) | Self::Loading(_) => Ok(()),
+            Self::Cuckoo(_) | Self::String(_) | Self::Loading(_) => Ok(()),
         }
     }
 
@@ -125,7 +133,7 @@ impl Value {
     pub fn overcommitted_if(mut self, overcommits: bool) -> Self {
         match &mut self {
             Self::Bloom(filter) if overcommits => filter.overcommit(),
-            Self::Bloom(_) | Self::Cuckoo(_) | Self::Loading(_) => {}
+            Self::Bloom(_) | Self::Cuckoo(_) | Self::String(_) | Self::Loading(_) => {}
         }
         self
     }
@@ -134,7 +142,9 @@ impl Value {
     pub fn bloom(&self) -> Result<&BloomFilter, AccessError> {
         match self {
             Self::Bloom(filter) => Ok(filter),
-            Self::Cuckoo(_) | Self::Loading(_) => Err(self.access_error(FilterType::Bloom)),
+            Self::Cuckoo(_) | Self::String(_) | Self::Loading(_) => {
+                Err(self.access_error(FilterType::Bloom))
+            }
         }
     }
 
@@ -142,7 +152,9 @@ impl Value {
     pub fn bloom_mut(&mut self) -> Result<&mut BloomFilter, AccessError> {
         match self {
             Self::Bloom(filter) => Ok(filter),
-            Self::Cuckoo(_) | Self::Loading(_) => Err(self.access_error(FilterType::Bloom)),
+            Self::Cuckoo(_) | Self::String(_) | Self::Loading(_) => {
+                Err(self.access_error(FilterType::Bloom))
+            }
         }
     }
 
@@ -150,7 +162,9 @@ impl Value {
     pub fn cuckoo(&self) -> Result<&AnyCuckooFilter, AccessError> {
         match self {
             Self::Cuckoo(filter) => Ok(filter),
-            Self::Bloom(_) | Self::Loading(_) => Err(self.access_error(FilterType::Cuckoo)),
+            Self::Bloom(_) | Self::String(_) | Self::Loading(_) => {
+                Err(self.access_error(FilterType::Cuckoo))
+            }
         }
     }
 
@@ -158,13 +172,25 @@ impl Value {
     pub fn cuckoo_mut(&mut self) -> Result<&mut AnyCuckooFilter, AccessError> {
         match self {
             Self::Cuckoo(filter) => Ok(filter),
-            Self::Bloom(_) | Self::Loading(_) => Err(self.access_error(FilterType::Cuckoo)),
+            Self::Bloom(_) | Self::String(_) | Self::Loading(_) => {
+                Err(self.access_error(FilterType::Cuckoo))
+            }
         }
+    }
+
+    #[inline]
+    pub fn string(&self) -> Result<&StringValue, AccessError> {
+        if let Self::String(string) = self { Ok(string) } else { Err(AccessError::WrongType) }
+    }
+
+    #[inline]
+    pub fn string_mut(&mut self) -> Result<&mut StringValue, AccessError> {
+        if let Self::String(string) = self { Ok(string) } else { Err(AccessError::WrongType) }
     }
 
     /// Fails if the value is of another kind, whether it is loading or not.
     pub fn require_type(&self, wanted: FilterType) -> Result<(), AccessError> {
-        if self.filter_type() == wanted { Ok(()) } else { Err(AccessError::WrongType) }
+        if self.filter_type() == Some(wanted) { Ok(()) } else { Err(AccessError::WrongType) }
     }
 
     /// Fails while the value is loading.
@@ -191,43 +217,53 @@ impl Value {
         match self {
             Self::Bloom(filter) => ValueSpec::Bloom(filter.spec()),
             Self::Cuckoo(filter) => ValueSpec::Cuckoo(filter.spec()),
+            Self::String(_) => ValueSpec::String,
             Self::Loading(loading) => loading.partial.spec(),
         }
     }
 
-    pub fn filter_type(&self) -> FilterType {
+    pub fn filter_type(&self) -> Option<FilterType> {
         match self {
-            Self::Bloom(_) => FilterType::Bloom,
-            Self::Cuckoo(_) => FilterType::Cuckoo,
+            Self::Bloom(_) => Some(FilterType::Bloom),
+            Self::Cuckoo(_) => Some(FilterType::Cuckoo),
+            Self::String(_) => None,
             Self::Loading(loading) => loading.partial.filter_type(),
         }
     }
 
-    pub fn summary(&self, now: u64) -> ValueSummary {
+    /// What `TYPE` answers.
+    pub fn type_name(&self) -> &'static str {
+        self.filter_type().map_or(STRING_TYPE_NAME, FilterType::name)
+    }
+
+    /// Returns `None` unless the value is a filter.
+    pub fn summary(&self, now: u64) -> Option<ValueSummary> {
         match self {
-            Self::Bloom(filter) => filter.summary(now).into(),
-            Self::Cuckoo(filter) => filter.summary().into(),
+            Self::Bloom(filter) => Some(filter.summary(now).into()),
+            Self::Cuckoo(filter) => Some(filter.summary().into()),
+            Self::String(_) => None,
             Self::Loading(loading) => loading.partial.summary(now),
         }
     }
 
-    /// The false-positive rate with the items that the filter has now.
+    /// The false-positive rate with the items that the filter has now. A string is always exact.
     pub fn expected_error_rate(&self, now: u64) -> f64 {
         match self {
             Self::Bloom(filter) => filter.summary(now).expected_error_rate(),
             Self::Cuckoo(filter) => filter.summary().expected_error_rate,
+            Self::String(_) => 0.0,
             Self::Loading(loading) => loading.partial.expected_error_rate(now),
         }
     }
 
-    /// Returns `None` while the value is loading, since it takes no adds then.
+    /// Returns `None` for a value that takes no adds: a string, or a filter that is loading.
     pub fn growth(&self, now: u64, limits: GrowthLimits) -> Option<Growth> {
         match self {
             Self::Bloom(filter) => Some(Growth::Bloom(FilterGrowth::of(filter, now))),
             Self::Cuckoo(filter) => {
                 Some(Growth::Cuckoo(CuckooGrowth::of(filter, limits.max_layers)))
             }
-            Self::Loading(_) => None,
+            Self::String(_) | Self::Loading(_) => None,
         }
     }
 
@@ -236,6 +272,7 @@ impl Value {
         match self {
             Self::Bloom(filter) => filter.memory(),
             Self::Cuckoo(filter) => filter.memory(),
+            Self::String(string) => string.memory(),
             Self::Loading(loading) => loading.overhead() + loading.partial.memory(),
         }
     }
@@ -245,21 +282,22 @@ impl Value {
         match self {
             Self::Bloom(_) => 0,
             Self::Cuckoo(filter) => filter.overflow_memory(),
+            Self::String(string) => string.page_memory(),
             Self::Loading(loading) => loading.partial.variable_memory(),
         }
     }
 
-    /// Whether a record can undo a later one, so that only a whole series of them is safe to apply
-    /// to a copy that was taken meanwhile.
+    /// Whether only a whole series of records is safe to apply to a copy that was taken meanwhile,
+    /// because a part of it could lose members that are older than all of them.
     pub fn has_overwriting_records(&self) -> bool {
-        self.filter_type() == FilterType::Cuckoo
+        self.filter_type() == Some(FilterType::Cuckoo)
     }
 
     /// Whether pieces that are read between writes together hold every member that stayed. A
     /// snapshot needs no such thing, since it adds those writes.
     pub fn can_be_read_in_pieces(&self) -> bool {
         match self {
-            Self::Bloom(_) => true,
+            Self::Bloom(_) | Self::String(_) => true,
             Self::Cuckoo(filter) => matches!(**filter, AnyCuckooFilter::Native(..)),
             Self::Loading(loading) => loading.partial.can_be_read_in_pieces(),
         }
@@ -271,18 +309,22 @@ impl Value {
         match self {
             Self::Bloom(filter) => filter.prefetch_fields(),
             Self::Cuckoo(filter) => prefetch_all(std::ptr::from_ref(&**filter)),
-            Self::Loading(_) => {}
+            Self::String(_) | Self::Loading(_) => {}
         }
     }
 
-    /// Starts to load the cache lines that a command on `item` will touch. Returns the item's hash,
-    /// if the value can use that in its place.
+    /// Starts to load the cache lines that a command on `item` will touch. For a string, that is the
+    /// offset of a bit. Returns the item's hash, if the value can use that in its place.
     #[inline]
     pub fn prepare(&self, item: &[u8]) -> Option<ItemHash> {
         match self {
             Self::Bloom(filter) => filter.prepare(item),
             Self::Cuckoo(filter) => {
                 filter.prefetch(item);
+                None
+            }
+            Self::String(string) => {
+                string.prefetch(parse_integer(item).map(|offset| offset as u32).into_iter());
                 None
             }
             Self::Loading(_) => None,
@@ -295,7 +337,7 @@ impl Value {
     pub fn window_deadline(&self) -> Option<u64> {
         match self {
             Self::Bloom(filter) => filter.window_deadline(),
-            Self::Cuckoo(_) | Self::Loading(_) => None,
+            Self::Cuckoo(_) | Self::String(_) | Self::Loading(_) => None,
         }
     }
 
@@ -303,7 +345,7 @@ impl Value {
     pub fn expire_generations(&mut self, now: u64, recorder: &mut ChangeRecorder<'_>) {
         match self {
             Self::Bloom(filter) => filter.expire_generations(now, recorder),
-            Self::Cuckoo(_) | Self::Loading(_) => {}
+            Self::Cuckoo(_) | Self::String(_) | Self::Loading(_) => {}
         }
     }
 
@@ -316,6 +358,9 @@ impl Value {
             }
             Self::Cuckoo(filter) => {
                 filter.visit_metadata(&mut |record| visit(ValueRecord::Cuckoo(record)))
+            }
+            Self::String(string) => {
+                visit(ValueRecord::String(StringRecord::Extend { length: string.len() as u32 }))
             }
             Self::Loading(loading) => {
                 loading.partial.visit_metadata(visit);
@@ -335,12 +380,15 @@ impl Value {
             .flat_map(|(array, length)| pieces_of(length).map(move |bytes| Piece { array, bytes }))
     }
 
-    /// Returns one small record that can stand for all pieces, if the value is sparse.
+    /// Returns one small record that can stand for all pieces, if the value is sparse or short.
     pub fn sparse_record(&self) -> Option<ValueRecord<'_>> {
         match self {
             Self::Bloom(filter) => filter.sparse_entries().map(|entries| {
                 ValueRecord::Bloom(FilterRecord::SparseBits { id: SubFilterId::FIRST, entries })
             }),
+            Self::String(string) => {
+                string.as_short().map(|bytes| ValueRecord::String(StringRecord::Replace { bytes }))
+            }
             Self::Cuckoo(_) | Self::Loading(_) => None,
         }
     }
@@ -362,8 +410,13 @@ impl Value {
                     visit(ValueRecord::Cuckoo(record))
                 })
             }
+            (Self::String(string), ArrayId::String) => {
+                string.visit_nonzero(piece.bytes, |record| visit(ValueRecord::String(record)))
+            }
             (Self::Loading(loading), _) => loading.partial.visit_piece(piece, visit),
-            (Self::Bloom(_) | Self::Cuckoo(_), _) => unreachable!("a value never changes its kind"),
+            (Self::Bloom(_) | Self::Cuckoo(_) | Self::String(_), _) => {
+                unreachable!("a value never changes its kind")
+            }
         }
     }
 
@@ -392,6 +445,7 @@ impl Value {
                 filter.apply(record, &mut buffers.bloom, account)
             }
             (Self::Cuckoo(filter), ValueRecord::Cuckoo(record)) => filter.apply(record, account),
+            (Self::String(string), ValueRecord::String(record)) => string.apply(record, account),
             (
                 Self::Loading(loading),
                 ValueRecord::Bloom(FilterRecord::Add { .. } | FilterRecord::Bits { .. })
@@ -412,7 +466,8 @@ impl Value {
                 loading.progress.origin.dumps_begun = dumps_begun;
                 Ok(())
             }
-            (Self::Loading(_), _) | (_, ValueRecord::Bloom(_) | ValueRecord::Cuckoo(_)) => {
+            (Self::Loading(_) | Self::String(_), _)
+            | (_, ValueRecord::Bloom(_) | ValueRecord::Cuckoo(_) | ValueRecord::String(_)) => {
                 Err(ApplyError::Mismatch)
             }
             // A snapshot may have copied the value only after its last chunk arrived.
@@ -434,6 +489,7 @@ impl Value {
                 let tables = filter.tables_to_copy().into_iter();
                 tables.map(|(table, bytes)| (ArrayId::Cuckoo(table), bytes)).collect()
             }
+            Self::String(string) => smallvec![(ArrayId::String, string.len() as u64)],
             Self::Loading(loading) => loading.partial.content_arrays(),
         }
     }
@@ -442,7 +498,7 @@ impl Value {
     #[cold]
     fn access_error(&self, wanted: FilterType) -> AccessError {
         match self {
-            Self::Loading(loading) if self.filter_type() == wanted => loading.access_error(),
+            Self::Loading(loading) if self.filter_type() == Some(wanted) => loading.access_error(),
             _ => AccessError::WrongType,
         }
     }
@@ -477,6 +533,6 @@ impl Value {
 
     /// Moves the value out. What is left behind must be overwritten before anything uses it.
     fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::Bloom(BloomFilter::placeholder()))
+        std::mem::replace(self, Self::String(StringValue::default()))
     }
 }

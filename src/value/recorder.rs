@@ -8,7 +8,7 @@ use crate::config::Db;
 use crate::filter::ItemHash;
 use crate::filter::bloom::{FilterObserver, FilterRecord, SubFilterId};
 use crate::filter::cuckoo::{CuckooObserver, CuckooRecord, SlotWrite};
-use crate::memory::{Budget, Garbage, MemoryAccount, Shortage};
+use crate::memory::{Budget, Garbage, MemoryAccount};
 use crate::resp::reserve_sparingly;
 
 /// A larger buffer is shrunk after use, so that one large command does not pin its memory.
@@ -65,7 +65,7 @@ pub struct ChangeRecorder<'a> {
     /// Where the writes of a `Slots` record begin, while that is the last record in the buffer.
     open_slots: Option<usize>,
     changes: u64,
-    shortage: Option<Shortage>,
+    refused_bytes: Option<u64>,
 }
 
 impl<'a> ChangeRecorder<'a> {
@@ -87,7 +87,7 @@ impl<'a> ChangeRecorder<'a> {
             selected_key: None,
             open_slots: None,
             changes: 0,
-            shortage: None,
+            refused_bytes: None,
         }
     }
 
@@ -97,8 +97,8 @@ impl<'a> ChangeRecorder<'a> {
     }
 
     /// The last growth that the budget refused.
-    pub fn shortage(&self) -> Option<Shortage> {
-        self.shortage
+    pub fn refused_bytes(&self) -> Option<u64> {
+        self.refused_bytes
     }
 
     /// Records a change that has been made.
@@ -147,7 +147,7 @@ impl MemoryAccount for ChangeRecorder<'_> {
         let fits = self.budget.try_charge_freeing(bytes, self.garbage)
             || (self.may_overdraw && self.budget.try_overdraw(bytes));
         if !fits {
-            self.shortage = Some(Shortage::Memory { what: "growing the filter", bytes });
+            self.refused_bytes = Some(bytes);
         }
         fits
     }

@@ -203,7 +203,7 @@ fn a_directory_of_version_1_takes_the_records_of_later_versions() {
     let (server, directory) = open_fixture("format-1");
     assert_eq!(server.connect().ask("MOVE grown 1"), ":1");
     drop(server);
-    assert_eq!(fs::read(directory.path().join("mayhold-00000003.wal")).unwrap()[8], 5);
+    assert_eq!(fs::read(directory.path().join("mayhold-00000003.wal")).unwrap()[8], 6);
     assert_eq!(count_found(&Server::start_in(directory.path(), &[]), 1, "grown", 0..400), 400);
 }
 

@@ -6,17 +6,22 @@ use super::prelude::*;
 use crate::command::errors::truncated_text;
 
 // The units of a command's time, in milliseconds.
-const SECONDS: i64 = 1_000;
-const MILLISECONDS: i64 = 1;
+pub(super) const SECONDS: i64 = 1_000;
+pub(super) const MILLISECONDS: i64 = 1;
 
 /// What a command's time is relative to.
-#[derive(Clone, Copy)]
-enum TimeBase {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TimeBase {
     Now,
     Epoch,
 }
 
 impl TimeBase {
+    /// The milliseconds since 1970 that `time` stands for, unless that overflows.
+    pub(super) fn deadline(self, context: &Context<'_, '_>, time: i64, unit: i64) -> Option<u64> {
+        Some(time.checked_mul(unit)?.checked_add(self.milliseconds(context))?.max(0) as u64)
+    }
+
     fn milliseconds(self, context: &Context<'_, '_>) -> i64 {
         match self {
             Self::Now => context.guard.now() as i64,
@@ -112,12 +117,8 @@ fn set_expiry(
     if gt && lt {
         return Err(errors::GT_WITH_LT);
     }
-    let deadline = integer(&args[1])?
-        .checked_mul(unit)
-        .and_then(|time| time.checked_add(base.milliseconds(context)));
-    let deadline = deadline
-        .ok_or_else(|| Error::new(format!("ERR invalid expire time in '{name}' command")))?;
-    let deadline = deadline.max(0) as u64;
+    let deadline = base.deadline(context, integer(&args[1])?, unit);
+    let deadline = deadline.ok_or_else(|| Error::invalid_expiry(name))?;
 
     let key = &args[0];
     let Some(entry) = context.get(key) else { return Ok(false) };

@@ -154,7 +154,7 @@ pub fn write_next_chunk(
     write_end: fn(&mut Replies),
 ) -> Result {
     let value = entry.value.read();
-    let is_counted = iterator == 0 || value.filter_type() == FilterType::Cuckoo;
+    let is_counted = iterator == 0 || value.filter_type() == Some(FilterType::Cuckoo);
     let source = || context.state.store.keyspace.dumps().source(entry, is_counted);
     let reply = dump::scan_dump(&value, iterator, source)?;
     if reply.length > context.state.clients.memory_limit() {
@@ -193,5 +193,5 @@ pub fn load_chunk(
     let metadata = dump::read_header(data, wanted)?;
     context.require_replica_format(wanted.first_format())?;
     let build = || Ok::<_, Error>(metadata.build().map_err(DumpError::from)?);
-    context.writer().put(key, metadata.memory(), None, build)
+    context.writer().put(key, &metadata, None, build)
 }

@@ -31,9 +31,7 @@ pub fn touch(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
 }
 
 pub fn type_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
-    replies.status(
-        context.get(&args[0]).map_or("none", |entry| entry.value.read().filter_type().name()),
-    );
+    replies.status(context.get(&args[0]).map_or("none", |entry| entry.value.read().type_name()));
     Ok(())
 }
 
@@ -128,7 +126,7 @@ pub fn scan(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
             }
             step = context.reader().scan(step, |key, entry| {
                 let has_type = |name: &[u8]| {
-                    name.eq_ignore_ascii_case(entry.value.read().filter_type().name().as_bytes())
+                    name.eq_ignore_ascii_case(entry.value.read().type_name().as_bytes())
                 };
                 if type_name.is_none_or(has_type)
                     && pattern.matches(key)

@@ -1,14 +1,25 @@
 //! The subcommands of `OBJECT`. All return null for a missing key.
 
 use super::prelude::*;
+use crate::value::{StringValue, Value};
+
+const MAX_EMBSTR_BYTES: usize = 44;
 
 pub fn encoding(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     match context.get(&args[0]) {
-        // Redis says this of every module's values.
-        Some(_) => replies.bulk("raw"),
+        Some(entry) => replies.bulk(encoding_of(&entry.value.read())),
         None => replies.null(),
     }
     Ok(())
+}
+
+/// What Redis says of a module's value, or of a string that `SET` has stored.
+fn encoding_of(value: &Value) -> &'static str {
+    match value.string().ok().and_then(StringValue::as_short) {
+        Some(bytes) if parse_integer(bytes).is_some() => "int",
+        Some(bytes) if bytes.len() <= MAX_EMBSTR_BYTES => "embstr",
+        _ => "raw",
+    }
 }
 
 pub fn idle_time(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {

@@ -115,11 +115,11 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         let has_high_databases = state.config().databases > DATABASES_OF_OLDER_FORMATS;
         let mut needed = if has_high_databases { HIGH_DATABASES_FORMAT } else { 0 };
         state.store.keyspace.for_each_entry(|entry| {
-            needed = needed.max(entry.value.read().filter_type().first_format());
+            needed = needed.max(entry.value.read().spec().first_format());
         });
         if format < needed.into() {
             return Err(Error::new(format!(
-                "ERR this server has filters or databases that need format {needed}; upgrade the replica first"
+                "ERR this server has keys or databases that need format {needed}; upgrade the replica first"
             )));
         }
     }

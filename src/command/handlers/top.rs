@@ -39,7 +39,7 @@ impl Measure {
     /// The bits of floats that are not negative are in the order of those floats.
     fn score(self, key: &[u8], entry: &Entry, now: u64) -> u64 {
         match self {
-            Self::Fill => entry.value.read().summary(now).fill().to_bits(),
+            Self::Fill => entry.value.read().summary(now).map_or(0, |it| it.fill().to_bits()),
             Self::Memory => entry.memory(key),
             Self::Rate => entry.value.read().expected_error_rate(now).to_bits(),
             Self::Count(counter) => entry.usage.get(counter),
@@ -94,7 +94,9 @@ pub fn top(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies)
             relock(context, shard)?;
         }
         walk.step(context.guard, |key, entry| {
-            if !pattern.matches(key) || !context.session.user().may_access_key(key, KeyAccess::READ)
+            if !pattern.matches(key)
+                || !context.session.user().may_access_key(key, KeyAccess::READ)
+                || entry.value.read().filter_type().is_none()
             {
                 return;
             }

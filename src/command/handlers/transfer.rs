@@ -19,10 +19,11 @@ pub fn dump(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         return Ok(());
     };
     let value = Arc::clone(&entry.value);
-    // An overcommitted value takes time for all its size.
-    let reserved = value.read().spec().memory();
-    let bytes = value.read().complete()?.memory().max(reserved);
-    let keys = if value.read().can_be_read_in_pieces() {
+    // An overcommitted filter and a sparse bitmap take time for all their size.
+    let length = value.read().string().map(|string| string.len() as u64).ok();
+    let size = length.unwrap_or_else(|| value.read().spec().memory());
+    let bytes = value.read().complete()?.memory().max(size);
+    let keys = if length.is_none() && value.read().can_be_read_in_pieces() {
         claim_if_large(context, bytes, once((context.session.db, &args[0])))?
     } else {
         // A claim would not hold up a primary's changes on a replica.
@@ -47,7 +48,12 @@ fn write_dump(
 ) -> Result {
     let bytes = dump::payload_bytes(|| value.read()) as usize;
     if bytes > state.clients.memory_limit() {
-        return Err(errors::DUMP_TOO_LARGE);
+        let is_string = value.read().string().is_ok();
+        return Err(if is_string {
+            errors::STRING_REPLY_TOO_LARGE
+        } else {
+            errors::DUMP_TOO_LARGE
+        });
     }
     // An evicted client must not go on to fill memory that has been given to others.
     let read = || match session.client.state() {
@@ -67,12 +73,13 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     let ttl = NonZeroU64::new(integer(&args[1])?.try_into().map_err(|_| errors::BAD_TTL)?);
     let deadline = ttl.map(|ttl| ttl.saturating_add(if options.absolute_ttl { 0 } else { now }));
     if deadline.is_some_and(|deadline| deadline.get() > i64::MAX as u64) {
-        return Err(errors::RESTORE_TTL_RANGE);
+        return Err(Error::invalid_expiry("restore"));
     }
     // Even the checksum of a large payload takes long.
-    let is_short = args[2].len() as u64 <= MAX_QUICK_VALUE_BYTES;
-    let payload = is_short.then(|| Payload::read(&args[2])).transpose()?;
-    let bytes = payload.as_ref().map_or(args[2].len() as u64, |payload| payload.metadata.memory());
+    let unpacked = dump::unpacked_bytes(&args[2]);
+    let payload =
+        (unpacked <= MAX_QUICK_VALUE_BYTES).then(|| Payload::read(&args[2])).transpose()?;
+    let bytes = payload.as_ref().map_or(unpacked, |payload| payload.metadata.memory());
     let has_expired = deadline.is_some_and(|deadline| deadline.get() < now);
     if let Some(keys) = claim_if_large(context, bytes, once((context.session.db, key)))? {
         keys.continue_with(context, move |steps, args, replies| {
@@ -92,9 +99,9 @@ pub fn restore(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repl
     if has_expired {
         context.writer().delete(key);
     } else {
-        context.require_replica_format(payload.metadata.spec.filter_type().first_format())?;
+        context.require_replica_format(payload.metadata.spec.first_format())?;
         let build = || Ok::<_, Error>(payload.build()?);
-        context.writer().put(key, payload.metadata.memory(), deadline, build)?;
+        context.writer().put(key, &payload.metadata, deadline, build)?;
     }
     replies.ok();
     Ok(())
@@ -107,9 +114,9 @@ fn restore_in_steps(
     deadline: Option<NonZeroU64>,
     replies: &mut Replies,
 ) -> Result {
-    let memory = payload.metadata.memory();
+    let (spec, memory) = (payload.metadata.spec, payload.metadata.memory());
     let reservation =
-        steps.with_keys(key, |context| Ok(Reservation::take(context.guard, key, memory)?))?;
+        steps.with_keys(key, |context| Ok(Reservation::take(context.guard, key, spec, memory)?))?;
     let staged = reservation.fill(steps.unlocked.session.db, payload.build()?);
     steps.store(staged, key, deadline, replies, |_, replies| replies.ok())
 }
@@ -141,11 +148,11 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     let both = [(context.session.db, from), (db, to)];
     let Some(keys) = claim_if_large(context, memory, both.into_iter())? else {
         let build = || Ok::<_, Error>(metadata.build_copy_of(|| source.read())?);
-        DatabaseWriter::new(context.guard, db).put(to, memory, deadline, build)?;
+        DatabaseWriter::new(context.guard, db).put(to, &metadata, deadline, build)?;
         replies.integer(1);
         return Ok(());
     };
-    let reservation = Reservation::take(context.guard, to, memory)?;
+    let reservation = Reservation::take(context.guard, to, metadata.spec, memory)?;
     keys.continue_with(context, move |steps, args, replies| {
         let copy = metadata.build_copy_of(|| source.read());
         drop(source);

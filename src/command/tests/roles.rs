@@ -71,7 +71,7 @@ fn bad_arguments_change_no_role() {
             ),
             (
                 "MAYHOLD.SYNC 0 id '' 0 '' 1",
-                "-ERR this server writes format 5; upgrade the replica first",
+                "-ERR this server writes format 6; upgrade the replica first",
             ),
             ("ROLE", "*3 $6 master :0 *0"),
         ],

@@ -99,9 +99,7 @@ fn loading_and_unavailable_filters_are_ranked_as_such() {
         for (key, kind) in [("lost:b", FilterType::Bloom), ("lost:c", FilterType::Cuckoo)] {
             let metadata = ValueMetadata::unavailable(kind);
             let build = || Ok::<_, crate::filter::Error>(metadata.build().unwrap());
-            DatabaseWriter::new(guard, 0)
-                .put(key.as_bytes(), metadata.memory(), None, build)
-                .unwrap();
+            DatabaseWriter::new(guard, 0).put(key.as_bytes(), &metadata, None, build).unwrap();
         }
     });
     for by in ["BY fill", "BY rate"] {

@@ -406,12 +406,6 @@ impl BloomFilter {
         Ok(())
     }
 
-    /// Returns an unusable filter without bits, to leave behind when a filter is moved out of a
-    /// `&mut`.
-    pub fn placeholder() -> Self {
-        Self::Native(Filter { parameters: Default::default(), chain: Default::default() }.into())
-    }
-
     /// Adds items for as long as the filter can stay compact, and the rest to the [`Filter`] that it
     /// becomes.
     #[inline]

@@ -37,8 +37,8 @@ pub fn encode_values(
             let pieces = {
                 let value = entry.value.read();
                 // The value was created between a replica's handshake and this snapshot.
-                if value.filter_type().first_format() > format {
-                    return Err(io::Error::other("its format is too old for one of the filters"));
+                if value.spec().first_format() > format {
+                    return Err(io::Error::other("its format is too old for one of the keys"));
                 }
                 encode_metadata(keys.db, key, entry, &value, &mut records);
                 let sparse = value.sparse_record().filter(|_| format >= SPARSE_FORMAT);

@@ -182,12 +182,12 @@ fn a_newer_format_is_refused_with_its_version() {
     let (files, _) = sample_directory();
     for name in files.keys() {
         let files = with_changed_file(&files, name, |bytes| {
-            bytes[8] = 6;
+            bytes[8] = 7;
             let sum = checksum(&bytes[..12]);
             bytes[12..16].copy_from_slice(&sum.to_le_bytes());
         });
         let message = format!(
-            "data/{name} has format version 6, and this mayhold reads up to version 5. Use a newer mayhold"
+            "data/{name} has format version 7, and this mayhold reads up to version 6. Use a newer mayhold"
         );
         assert_eq!(startup_error(files.clone()), message);
         assert_eq!(

@@ -187,8 +187,8 @@ pub(super) fn read_metadata(data: &[u8]) -> Result<(ValueMetadata, &[u8])> {
         metadata.records.push(record.into_dump_metadata().ok_or(DumpError::BadData)?);
     }
     // A filter in RedisBloom's layout is refused, because its chunks would be read in RedisBloom's
-    // format.
-    if redisbloom::is_format_of(metadata.spec) {
+    // format. A string is only ever dumped in Redis's.
+    if redisbloom::is_format_of(metadata.spec) || metadata.spec == ValueSpec::String {
         Err(DumpError::BadData)
     } else {
         Ok((metadata, rest))
@@ -199,10 +199,7 @@ fn write_metadata(metadata: &ValueMetadata) -> Vec<u8> {
     let mut encoded = Vec::new();
     metadata.spec.encode(&mut encoded);
     metadata.records.iter().for_each(|&record| record.encode(&mut encoded));
-    let version = match metadata.spec {
-        ValueSpec::Bloom(_) => 1,
-        ValueSpec::Cuckoo(_) => VERSION,
-    };
+    let version = if let ValueSpec::Bloom(_) = metadata.spec { 1 } else { VERSION };
     let mut out = [MAGIC, &version.to_le_bytes()].concat();
     put_bytes(&mut out, &encoded);
     out

@@ -8,9 +8,9 @@ use crc_fast::CrcAlgorithm::Crc64Redis;
 use super::error::{DumpError, Result, Unconvertible};
 use super::module_value::{RedisFilter, filter_type_of, read_filter};
 use super::value_reader::{RecordSink, ValueReader};
-use super::{native, redisbloom, redisbloom_cuckoo};
+use super::{native, redisbloom, redisbloom_cuckoo, string};
 use crate::filter::cuckoo::AnyCuckooFilter;
-use crate::rdb::{Input, KEY_METADATA, MODULE_VALUE, ModuleId};
+use crate::rdb::{Input, KEY_METADATA, MODULE_VALUE, ModuleId, STRING_VALUE};
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::{FilterType, Record, ValueRecord, ValueSpec};
 use crate::value::{ApplyBuffers, Value};
@@ -32,7 +32,9 @@ pub fn payload_bytes<V: Deref<Target = Value>>(read: impl Fn() -> V) -> u64 {
     let value = read();
     let mut total = 2 * RECORD_OVERHEAD;
     value.visit_metadata(&mut |_| total += RECORD_OVERHEAD);
-    if redisbloom::is_format_of(value.spec()) {
+    if let Ok(string) = value.string() {
+        return total + string::stored_bytes(string) as u64;
+    } else if redisbloom::is_format_of(value.spec()) {
         return total + value.memory();
     }
     let pieces = value.pieces();
@@ -52,7 +54,10 @@ pub fn write_payload<V: Deref<Target = Value>>(
 ) -> Result {
     let start = out.len();
     let spec = read()?.spec();
-    let version = if redisbloom::is_format_of(spec) {
+    let version = if spec == ValueSpec::String {
+        string::write_value(read()?.string()?, out);
+        redisbloom::WRITTEN_RDB_VERSION
+    } else if redisbloom::is_format_of(spec) {
         if let ValueSpec::Bloom(_) = spec {
             redisbloom::write_value(read, out)?;
         } else if let AnyCuckooFilter::Classic(filter) = read()?.cuckoo()? {
@@ -75,8 +80,8 @@ pub struct Payload<'a> {
 }
 
 enum Bits<'a> {
-    /// RedisBloom's format: the whole value, which is read again for its contents.
-    ModuleValue(&'a [u8]),
+    /// Redis's format: the whole value, which is read again for its contents.
+    RedisValue(&'a [u8]),
     /// The native format: the records of the contents, still encoded.
     Records(&'a [u8]),
 }
@@ -103,7 +108,7 @@ impl<'a> Payload<'a> {
                 Ok((metadata, Bits::Records(records)))
             })
         } else {
-            read_module_value(body, None).map(|metadata| (metadata, Bits::ModuleValue(body)))
+            read_redis_value(body, None).map(|metadata| (metadata, Bits::RedisValue(body)))
         };
         read.map(|(metadata, bits)| Self { metadata, bits }).map_err(DumpError::in_payload)
     }
@@ -116,14 +121,14 @@ impl<'a> Payload<'a> {
         let mut value = self.metadata.build()?;
         let buffers = &mut ApplyBuffers::default();
         match self.bits {
-            Bits::ModuleValue(body) => {
+            Bits::RedisValue(body) => {
                 let mut fill = |record: Record<'_>| match record {
                     Record::Change(change) if change.contents().is_some() => {
                         value.apply(change, buffers, &mut ()).map_err(io::Error::other)
                     }
                     _ => Ok(()),
                 };
-                read_module_value(body, Some(&mut fill))?;
+                read_redis_value(body, Some(&mut fill))?;
             }
             Bits::Records(records) => {
                 visit_records(records, |record| Ok(value.apply(record, buffers, &mut ())?))?
@@ -140,31 +145,44 @@ pub fn may_hold_filter(prefix: &[u8]) -> bool {
 
 /// The kind of filter in a payload from Redis, if it holds one.
 pub fn filter_type_in(payload: &[u8]) -> Option<FilterType> {
-    read_filter_id(&mut Input::new(payload)).ok()?.and_then(filter_type_of)
+    let input = &mut Input::new(payload);
+    read_type_byte(input).ok().filter(|&byte| byte == MODULE_VALUE)?;
+    filter_type_of(ModuleId(input.length().ok()?))
 }
 
-/// Reads a payload as far as its module id. Returns `None` if its value is not a filter.
-fn read_filter_id(input: &mut Input<&[u8]>) -> io::Result<Option<ModuleId>> {
-    let mut kind = input.byte()?;
-    if kind == KEY_METADATA {
-        input.skip_key_metadata()?;
-        kind = input.byte()?;
+/// How many bytes [`Payload::read`] goes through, which for a compressed string is more than it has.
+pub fn unpacked_bytes(payload: &[u8]) -> u64 {
+    let input = &mut Input::new(payload);
+    let is_string = read_type_byte(input).is_ok_and(|byte| byte == STRING_VALUE);
+    let header = is_string.then(|| input.string_header().ok()).flatten();
+    header.map_or(0, |header| header.len()).max(payload.len() as u64)
+}
+
+fn read_type_byte(input: &mut Input<&[u8]>) -> io::Result<u8> {
+    match input.byte()? {
+        KEY_METADATA => input.skip_key_metadata().and_then(|()| input.byte()),
+        byte => Ok(byte),
     }
-    let id = (kind == MODULE_VALUE).then(|| input.length()).transpose()?.map(ModuleId);
-    Ok(id.filter(|&id| filter_type_of(id).is_some()))
 }
 
-fn read_module_value(body: &[u8], sink: Option<RecordSink<'_>>) -> Result<ValueMetadata> {
-    let input = &mut Input::new(body);
-    let id = read_filter_id(input)?.ok_or(DumpError::BadData)?;
+fn read_redis_value(body: &[u8], sink: Option<RecordSink<'_>>) -> Result<ValueMetadata> {
     let sink = sink.map(|sink| sink as RecordSink<'_>);
-    match read_filter(id, &mut ValueReader { input, sink, room: u64::MAX })? {
-        _ if input.offset() != body.len() as u64 => Err(DumpError::BadData),
-        RedisFilter::Converted { metadata, .. } => Ok(metadata),
-        // Redis has the same answer for an encoding that it does not know.
-        RedisFilter::Unconvertible(Unconvertible::TooNew(_)) => Err(DumpError::BadData),
-        RedisFilter::Unconvertible(cause) => Err(DumpError::Unconvertible(cause)),
-    }
+    let reader = &mut ValueReader { input: &mut Input::new(body), sink, room: u64::MAX };
+    let metadata = match read_type_byte(reader.input)? {
+        STRING_VALUE => Ok(string::read_string(reader)?),
+        MODULE_VALUE => {
+            let id = ModuleId(reader.input.length()?);
+            filter_type_of(id).ok_or(DumpError::BadData)?;
+            match read_filter(id, reader)? {
+                RedisFilter::Converted { metadata, .. } => Ok(metadata),
+                // Redis has the same answer for an encoding that it does not know.
+                RedisFilter::Unconvertible(Unconvertible::TooNew(_)) => Err(DumpError::BadData),
+                RedisFilter::Unconvertible(cause) => Err(DumpError::Unconvertible(cause)),
+            }
+        }
+        _ => Err(DumpError::BadData),
+    };
+    if reader.input.offset() == body.len() as u64 { metadata } else { Err(DumpError::BadData) }
 }
 
 /// Fails at a record that is not one of contents.

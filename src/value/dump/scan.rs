@@ -17,7 +17,7 @@ pub fn scan_dump(
     iterator: i64,
     source: impl FnOnce() -> DumpSource,
 ) -> Result<ScanReply<'_>> {
-    match value.filter_type() {
+    match value.filter_type().ok_or(AccessError::WrongType)? {
         FilterType::Bloom if redisbloom::is_format_of(value.spec()) => {
             Ok(redisbloom::scan(value.bloom()?, iterator))
         }
@@ -41,7 +41,7 @@ pub fn read_header(header: &[u8], wanted: FilterType) -> Result<ValueMetadata> {
         FilterType::Bloom => (redisbloom::read_header(header)?, DumpOrigin::default()),
         FilterType::Cuckoo => (redisbloom_cuckoo::read_header(header)?, DumpOrigin::default()),
     };
-    if metadata.spec.filter_type() != wanted {
+    if metadata.spec.filter_type() != Some(wanted) {
         return Err(DumpError::OtherType);
     }
     metadata.records.push(ValueRecord::BeginLoad(origin));
@@ -58,7 +58,7 @@ pub fn load_chunk(
     if value.is_unavailable() {
         return Err(AccessError::Unavailable.into());
     }
-    match value.filter_type() {
+    match value.filter_type().ok_or(AccessError::WrongType)? {
         FilterType::Bloom => load_bloom_chunk(value, iterator, data, recorder),
         FilterType::Cuckoo => load_cuckoo_chunk(value, iterator, data, recorder),
     }

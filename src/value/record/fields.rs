@@ -31,6 +31,11 @@ pub mod tag {
     pub const CHUNK_READ_AT: u8 = 25;
     pub const REDIS_POSITION: u8 = 26;
     pub const OWN_WRITE: u8 = 27;
+    pub const STRING_EXTEND: u8 = 28;
+    pub const STRING_WRITE: u8 = 29;
+    pub const STRING_SET_BITS: u8 = 30;
+    pub const STRING_CLEAR_BITS: u8 = 31;
+    pub const STRING_REPLACE: u8 = 32;
 }
 
 /// The byte after `tag::CREATE`, which says what is created.
@@ -41,6 +46,7 @@ pub mod spec_tag {
     pub const WINDOWED: u8 = 4;
     pub const NATIVE_CUCKOO: u8 = 5;
     pub const REDISBLOOM_CUCKOO: u8 = 6;
+    pub const STRING: u8 = 7;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

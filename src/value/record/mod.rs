@@ -8,6 +8,7 @@ mod bloom;
 mod cuckoo;
 mod fields;
 mod redis_position;
+mod string;
 
 use std::num::NonZeroU64;
 
@@ -19,12 +20,16 @@ pub use fields::{Malformed, get_bytes, put_bytes};
 pub use redis_position::{FollowStage, RedisPosition, RedisReplicationId};
 
 use super::loading::DumpOrigin;
+use super::string::StringRecord;
 use crate::config::Db;
 use crate::filter::bloom::{FilterRecord, FilterSpec};
 use crate::filter::cuckoo::{AnyCuckooFilter, CuckooRecord, CuckooSpec};
 use bloom::{get_filter_record, get_filter_spec, put_filter_record, put_filter_spec};
 use cuckoo::{get_cuckoo_record, get_cuckoo_spec, put_cuckoo_record, put_cuckoo_spec};
 use fields::{put_numbers, spec_tag, tag};
+use string::{get_string_record, put_string_record};
+
+const FIRST_FORMAT_WITH_STRINGS: u32 = 6;
 
 /// A change to the keyspace. Those that concern one key apply to that of the last `SelectKey`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,6 +143,7 @@ impl<'a> Record<'a> {
 pub enum ValueSpec {
     Bloom(FilterSpec),
     Cuckoo(CuckooSpec),
+    String,
 }
 
 /// The kinds of filter. Each has its own commands.
@@ -176,17 +182,29 @@ impl FilterType {
 }
 
 impl ValueSpec {
-    pub fn filter_type(self) -> FilterType {
+    pub fn filter_type(self) -> Option<FilterType> {
         match self {
-            Self::Bloom(_) => FilterType::Bloom,
-            Self::Cuckoo(_) => FilterType::Cuckoo,
+            Self::Bloom(_) => Some(FilterType::Bloom),
+            Self::Cuckoo(_) => Some(FilterType::Cuckoo),
+            Self::String => None,
         }
+    }
+
+    /// The first version of the file format that has the value's records.
+    pub fn first_format(self) -> u32 {
+        self.filter_type().map_or(FIRST_FORMAT_WITH_STRINGS, FilterType::first_format)
+    }
+
+    /// What an error calls the value.
+    pub fn noun(self) -> &'static str {
+        if self == Self::String { "the string" } else { "the filter" }
     }
 
     pub fn can_grow(self) -> bool {
         match self {
             Self::Bloom(spec) => spec.expansion().is_some(),
             Self::Cuckoo(spec) => spec.tables().nth(1).is_some(),
+            Self::String => true,
         }
     }
 
@@ -195,6 +213,7 @@ impl ValueSpec {
         match self {
             Self::Bloom(spec) => spec.memory(),
             Self::Cuckoo(spec) => spec.memory(1),
+            Self::String => 0,
         }
     }
 
@@ -202,7 +221,7 @@ impl ValueSpec {
     pub fn overcommitted_memory(self) -> u64 {
         match self {
             Self::Bloom(spec) if spec.starts_sparse() => 0,
-            Self::Bloom(_) | Self::Cuckoo(_) => self.memory(),
+            Self::Bloom(_) | Self::Cuckoo(_) | Self::String => self.memory(),
         }
     }
 
@@ -210,6 +229,7 @@ impl ValueSpec {
         match self {
             Self::Bloom(spec) => put_filter_spec(out, spec),
             Self::Cuckoo(spec) => put_cuckoo_spec(out, spec),
+            Self::String => out.put_u8(spec_tag::STRING),
         }
     }
 
@@ -218,6 +238,10 @@ impl ValueSpec {
         match input.first() {
             Some(&(spec_tag::NATIVE_CUCKOO | spec_tag::REDISBLOOM_CUCKOO)) => {
                 get_cuckoo_spec(input).map(Self::Cuckoo)
+            }
+            Some(&spec_tag::STRING) => {
+                input.advance(1);
+                Ok(Self::String)
             }
             _ => get_filter_spec(input).map(Self::Bloom),
         }
@@ -233,6 +257,7 @@ impl ValueSpec {
 pub enum ValueRecord<'a> {
     Bloom(FilterRecord<'a>),
     Cuckoo(CuckooRecord<'a>),
+    String(StringRecord<'a>),
     /// The value's contents are still to come, in the chunks of a dump.
     BeginLoad(DumpOrigin),
     /// This range of the contents has arrived.
@@ -251,23 +276,26 @@ impl<'a> ValueRecord<'a> {
     pub fn contents(self) -> Option<&'a [u8]> {
         match self {
             Self::Bloom(FilterRecord::Bits { bytes, .. })
-            | Self::Cuckoo(CuckooRecord::Bytes { bytes, .. }) => Some(bytes),
+            | Self::Cuckoo(CuckooRecord::Bytes { bytes, .. })
+            | Self::String(StringRecord::Write { bytes, .. }) => Some(bytes),
             Self::Cuckoo(CuckooRecord::Overflow { entries, .. }) => {
                 Some(bytemuck::cast_slice(entries))
             }
             Self::Bloom(_)
             | Self::Cuckoo(_)
+            | Self::String(_)
             | Self::BeginLoad(_)
             | Self::RangeLoaded { .. }
             | Self::ChunkReadAt { .. } => None,
         }
     }
 
-    /// An upper bound on what this record adds to the value's variable memory.
+    /// An upper bound on what this record adds to a filter's variable memory.
     pub fn variable_memory(self) -> u64 {
         match self {
             Self::Cuckoo(record) => AnyCuckooFilter::overflow_memory_of(record),
             Self::Bloom(_)
+            | Self::String(_)
             | Self::BeginLoad(_)
             | Self::RangeLoaded { .. }
             | Self::ChunkReadAt { .. } => 0,
@@ -279,7 +307,10 @@ impl<'a> ValueRecord<'a> {
         match self {
             Self::Bloom(record) => record.into_metadata().map(ValueRecord::Bloom),
             Self::Cuckoo(record) => record.into_metadata().map(ValueRecord::Cuckoo),
-            Self::BeginLoad(_) | Self::RangeLoaded { .. } | Self::ChunkReadAt { .. } => None,
+            Self::String(_)
+            | Self::BeginLoad(_)
+            | Self::RangeLoaded { .. }
+            | Self::ChunkReadAt { .. } => None,
         }
     }
 
@@ -297,6 +328,7 @@ impl<'a> ValueRecord<'a> {
                 )
             }
             Self::Cuckoo(record) => record.into_metadata().is_none(),
+            Self::String(_) => true,
             // These always come with a new value or with contents.
             Self::BeginLoad(_) | Self::RangeLoaded { .. } | Self::ChunkReadAt { .. } => false,
         }
@@ -307,6 +339,7 @@ impl<'a> ValueRecord<'a> {
         match *self {
             Self::Bloom(record) => put_filter_record(out, record),
             Self::Cuckoo(record) => put_cuckoo_record(out, record),
+            Self::String(record) => put_string_record(out, record),
             Self::BeginLoad(origin) => {
                 put_numbers(out, tag::BEGIN_LOAD, &[origin.fingerprint, origin.dumps_begun])
             }
@@ -335,6 +368,9 @@ impl<'a> ValueRecord<'a> {
             }
             tag @ tag::CUCKOO_TABLES..=tag::CUCKOO_DELETES => {
                 Self::Cuckoo(get_cuckoo_record(tag, input)?)
+            }
+            tag @ tag::STRING_EXTEND..=tag::STRING_REPLACE => {
+                Self::String(get_string_record(tag, input)?)
             }
             tag => Self::Bloom(get_filter_record(tag, 0, input)?),
         })

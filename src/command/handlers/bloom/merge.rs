@@ -35,12 +35,17 @@ pub fn merge(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     // memory is asked for first.
     let held = guards[0].memory();
     if held < spec.memory() {
-        Reservation::take(context.guard, b"", spec.memory() - if exists { held } else { 0 })?;
+        Reservation::take(
+            context.guard,
+            b"",
+            ValueSpec::Bloom(spec),
+            spec.memory() - if exists { held } else { 0 },
+        )?;
     }
     let db = context.session.db;
     let bytes = spec.memory().saturating_mul(values.len() as u64);
     if let Some(keys) = claim_if_large(context, bytes, args.iter().map(|key| (db, key)))? {
-        match Reservation::take(context.guard, destination, spec.memory()) {
+        match Reservation::take(context.guard, destination, ValueSpec::Bloom(spec), spec.memory()) {
             Ok(reservation) => {
                 drop(guards);
                 merge_in_steps(

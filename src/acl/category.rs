@@ -5,9 +5,11 @@
 pub struct Categories(u16);
 
 /// In the order in which `COMMAND INFO` lists a command's categories.
-const NAMES: [(Categories, &str); 14] = [
+const NAMES: [(Categories, &str); 16] = [
     (Categories::WRITE, "write"),
     (Categories::READ, "read"),
+    (Categories::STRING, "string"),
+    (Categories::BITMAP, "bitmap"),
     (Categories::ADMIN, "admin"),
     (Categories::FAST, "fast"),
     (Categories::SLOW, "slow"),
@@ -23,8 +25,8 @@ const NAMES: [(Categories, &str); 14] = [
 ];
 
 /// Categories of Redis and its modules in which mayhold has no command. Rules may name them.
-const EMPTY_NAMES: &str = "set sortedset list hash string array bitmap hyperloglog geo stream cms \
-    topk tdigest json search timeseries";
+const EMPTY_NAMES: &str =
+    "set sortedset list hash array hyperloglog geo stream cms topk tdigest json search timeseries";
 
 impl Categories {
     pub const NONE: Self = Self(0);
@@ -42,6 +44,8 @@ impl Categories {
     pub const TRANSACTION: Self = Self(1 << 11);
     pub const SCRIPTING: Self = Self(1 << 12);
     pub const PUBSUB: Self = Self(1 << 13);
+    pub const STRING: Self = Self(1 << 14);
+    pub const BITMAP: Self = Self(1 << 15);
 
     /// Finds a category by its name without the `@`, ignoring case.
     pub fn find(name: &[u8]) -> Option<Self> {

@@ -79,25 +79,28 @@ pub(super) struct QueuedBatch {
     pub length: usize,
 }
 
-/// Estimates the bytes of records that the adds, deletes and creations of a transaction will log.
+/// Estimates the bytes of records that the writes of a transaction will log.
 pub(super) fn estimate_records(queue: &RequestQueue, batches: &[QueuedBatch]) -> u64 {
     const BYTES_PER_BATCH: usize = 64;
+    const BYTES_PER_STRING_ARGUMENT: usize = 16;
+    const BYTES_PER_BITMAP_ARGUMENT: usize = 5;
     let mut requests = queue.requests().iter();
     let mut total = 0;
-    for batch in batches {
+    for &QueuedBatch { command, length } in batches {
         let mut key_bytes = 0;
-        let mut items = 0;
-        for args in requests.by_ref().take(batch.length) {
+        let mut item_bytes = 0;
+        for args in requests.by_ref().take(length) {
             key_bytes = args.get(1).map_or(0, <[u8]>::len);
-            items += args.len().saturating_sub(2);
-        }
-        if batch.command.has(DENY_OOM) || (batch.command.is_batched() && batch.command.has(WRITE)) {
-            let per_item = if batch.command.group == "cf" {
-                RECORD_BYTES_PER_ADD as usize
-            } else {
-                size_of::<ItemHash>()
+            let items = args.skip(2);
+            item_bytes += match command.group {
+                "string" => items.iter().map(|it| it.len() + BYTES_PER_STRING_ARGUMENT).sum(),
+                "bitmap" => items.len() * BYTES_PER_BITMAP_ARGUMENT,
+                "cf" => items.len() * RECORD_BYTES_PER_ADD as usize,
+                _ => items.len() * size_of::<ItemHash>(),
             };
-            total += BYTES_PER_BATCH + key_bytes + items * per_item;
+        }
+        if command.has(DENY_OOM) || (command.is_batched() && command.has(WRITE)) {
+            total += BYTES_PER_BATCH + key_bytes + item_bytes;
         }
     }
     total as u64

@@ -16,8 +16,9 @@ pub type BatchFunction = fn(&mut Context<'_, '_>, Requests<'_>, &mut Replies);
 #[derive(Clone, Copy)]
 pub enum Handler {
     Plain(PlainFunction),
-    /// An add or a check of the form `name key item...`. The function receives all the consecutive
-    /// requests of this command on one key, and writes one reply for each.
+    /// An add or a check of the form `name key item...`, or `SETBIT` or `GETBIT`. The function
+    /// receives all the consecutive requests of this command on one key, and writes one reply for
+    /// each.
     Batched(BatchFunction),
     /// `EXEC`, which the dispatcher runs itself.
     Exec,
@@ -32,11 +33,12 @@ pub struct KeyPositions {
     pub first: i32,
     /// Inclusive. -1 means the last argument.
     pub last: i32,
+    pub step: i32,
 }
 
 impl KeyPositions {
     /// For a command without keys, or without keys at fixed positions.
-    pub const NONE: Self = Self { first: 0, last: 0 };
+    pub const NONE: Self = Self { first: 0, last: 0, step: 0 };
 }
 
 pub struct Command {
@@ -53,6 +55,8 @@ pub struct Command {
     pub key_positions: KeyPositions,
     /// What a user needs of the first key, and of each further one.
     pub key_access: [KeyAccess; 2],
+    /// Takes the place of `key_access` for the first key, where that depends on the options.
+    pub key_access_of: Option<fn(Args<'_>) -> KeyAccess>,
     /// What a user needs of every key, for a command that reaches keys which it does not name.
     pub access_to_all_keys: Option<KeyAccess>,
     /// How many of the arguments after the command's name are channels that the user needs.
@@ -122,10 +126,13 @@ impl Command {
         let (first, count) = match self.key_positions {
             _ if self.has(SCRIPT) => (3, parse_integer(&args[2]).unwrap_or(0).max(0) as usize),
             KeyPositions { first: 0, .. } => (0, 0),
-            KeyPositions { first, last: ..0 } => (first, usize::MAX),
-            KeyPositions { first, last } => (first, (last - first + 1) as usize),
+            KeyPositions { first, last: ..0, .. } => (first, usize::MAX),
+            KeyPositions { first, last, .. } => (first, (last - first + 1) as usize),
         };
-        args.skip(first as usize).iter().take(count)
+        let (rest, step) = (args.skip(first as usize), self.key_positions.step.max(1) as usize);
+        // `step_by` would cost every request a division.
+        let count = count.min(if step == 1 { rest.len() } else { rest.len().div_ceil(step) });
+        (0..count).map(move |index| rest.get(index * step).unwrap_or_default())
     }
 
     #[inline]
@@ -148,12 +155,25 @@ impl Command {
     }
 
     pub const fn keys_at(self, first: i32, last: i32) -> Self {
-        Self { key_positions: KeyPositions { first, last }, ..self }
+        Self { key_positions: KeyPositions { first, last, step: 1 }, ..self }
+    }
+
+    /// Declares that the arguments are pairs of a key and its value.
+    pub const fn keys_with_values(self) -> Self {
+        Self { key_positions: KeyPositions { first: 1, last: -1, step: 2 }, ..self }
     }
 
     /// For keys that need other rights than the flags `READ` and `WRITE` suggest.
     pub const fn needs(self, first_key: KeyAccess, further_keys: KeyAccess) -> Self {
         Self { key_access: [first_key, further_keys], ..self }
+    }
+
+    pub const fn needs_read_and_write(self) -> Self {
+        self.needs(KeyAccess::READ_WRITE, KeyAccess::READ_WRITE)
+    }
+
+    pub const fn needs_by_options(self, key_access_of: fn(Args<'_>) -> KeyAccess) -> Self {
+        Self { key_access_of: Some(key_access_of), ..self }
     }
 
     pub const fn needs_only_metadata(self) -> Self {

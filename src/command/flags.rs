@@ -1,8 +1,9 @@
 //! The flags of a command in the command table.
 //!
 //! The table adds [`NO_SCRIPT`] to every command that has `ADMIN`, `NO_AUTH`, `NO_MULTI`,
-//! `IMMEDIATE` or `SCRIPT`, [`NEEDS_DISK_SPACE`] to every `WRITE` command without `DELETE`, and
-//! [`PRIMARY_ONLY`] to every `WRITE` command without `COMMUTES`.
+//! `IMMEDIATE` or `SCRIPT`, [`NEEDS_DISK_SPACE`] to every `WRITE` command without `DELETE`,
+//! [`PRIMARY_ONLY`] to every `WRITE` command without `COMMUTES`, and [`READS_STRINGS`] to every
+//! `READ` command on strings or bitmaps.
 
 use crate::keyspace::LockMode;
 
@@ -60,6 +61,8 @@ pub const UNREPEATABLE: Flags = 1 << 20;
 pub const COMMUTES: Flags = 1 << 21;
 /// Rejected on every replica.
 pub const PRIMARY_ONLY: Flags = 1 << 22;
+/// Rejected while the server follows a Redis, whose strings it lacks.
+pub const READS_STRINGS: Flags = 1 << 23;
 
 /// How commands with these flags lock their shards.
 #[inline]

@@ -14,7 +14,7 @@ use super::definition::Command;
 use super::errors::{self, Error, Result};
 use super::flags::{
     AFTER_STARTUP, Flags, HEALTH_CHECK, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI,
-    NO_SCRIPT, PRIMARY_ONLY, READ, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
+    NO_SCRIPT, PRIMARY_ONLY, READ, READS_STRINGS, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
 };
 use super::rights;
 use super::session::Session;
@@ -198,6 +198,8 @@ fn check_role(state: &ServerState, flags: Flags) -> Result {
             || (flags & AFTER_STARTUP != 0 && state.role.is_starting()))
     {
         Err(errors::LOADING)
+    } else if flags & READS_STRINGS != 0 && state.role.follows_redis() {
+        Err(errors::STRINGS_NOT_FOLLOWED)
     } else {
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::definition::{Command, Handler, KeyPositions};
 use super::flags::{
     ADMIN, COMMUTES, DELETE, EXCLUSIVE, FAST, Flags, IMMEDIATE, MAY_BE_LONG, NEEDS_DISK_SPACE,
-    NO_AUTH, NO_MULTI, NO_SCRIPT, PRIMARY_ONLY, READ, SCRIPT, WRITE,
+    NO_AUTH, NO_MULTI, NO_SCRIPT, PRIMARY_ONLY, READ, READS_STRINGS, SCRIPT, WRITE,
 };
 use crate::acl::{Categories, KeyAccess};
 
@@ -14,6 +14,8 @@ pub struct Group(&'static str, Categories);
 
 pub const BLOOM: Group = Group("bf", Categories::BLOOM);
 pub const CUCKOO: Group = Group("cf", Categories::CUCKOO);
+pub const STRING: Group = Group("string", Categories::STRING);
+pub const BITMAP: Group = Group("bitmap", Categories::BITMAP);
 pub const KEYS: Group = Group("generic", Categories::KEYSPACE);
 pub const CONNECTION: Group = Group("connection", Categories::CONNECTION);
 pub const TRANSACTIONS: Group = Group("transactions", Categories::TRANSACTION);
@@ -46,6 +48,9 @@ impl Group {
         if flags & (WRITE | COMMUTES) == WRITE {
             flags |= PRIMARY_ONLY;
         }
+        if flags & READ != 0 && self.1.intersects(Categories::STRING.with(Categories::BITMAP)) {
+            flags |= READS_STRINGS;
+        }
         Command {
             name,
             number: None,
@@ -55,6 +60,7 @@ impl Group {
             categories: self.categories(flags),
             key_positions: KeyPositions::NONE,
             key_access: [key_access(flags); 2],
+            key_access_of: None,
             access_to_all_keys: None,
             channel_count: 0,
             usage,

@@ -111,7 +111,8 @@ pub fn may_stream(user: &User, command: &str) -> bool {
 
 #[inline]
 fn check_keys<'a>(user: &User, command: &Command, args: Args<'a>) -> Result<(), MissingRight<'a>> {
-    let [mut needed, needed_by_rest] = command.key_access;
+    let [needed_by_first, needed_by_rest] = command.key_access;
+    let mut needed = command.key_access_of.map_or(needed_by_first, |access_of| access_of(args));
     for key in command.keys(args) {
         if !user.may_access_key(key, needed) {
             return Err(MissingRight::Key(key));

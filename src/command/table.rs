@@ -12,10 +12,11 @@ use super::flags::{
     UNREPEATABLE, WRITE,
 };
 use super::groups::{
-    ADMIN_AND_DANGEROUS, BLOOM, CLUSTER, CONNECTION, CUCKOO, Group, INTROSPECTION, KEYS, PUBSUB,
-    SCRIPTING, SERVER, TRANSACTIONS, numbered,
+    ADMIN_AND_DANGEROUS, BLOOM, CLUSTER, CONNECTION, CUCKOO, Group, INTROSPECTION, KEYS,
+    PUBSUB, SCRIPTING, SERVER, STRING, TRANSACTIONS, numbered,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
+use super::handlers::strings::{counters, get, set};
 use super::handlers::{
     acl, admin, channels, client, config, connection, cuckoo, databases, describe, expire, info,
     keys, object, replication, scripts, top, transaction, transfer,
@@ -100,49 +101,73 @@ pub static COMMANDS: &[Command] = &numbered([
     CUCKOO.command("cf.loadchunk", 4, WRITE | DENY_OOM, Plain(cuckoo::chunks::load_chunk), "key iterator data",
         "Loads a chunk of a cuckoo filter's dump").keyed(),
 
-    KEYS.command("del", -2, WRITE | DELETE, Plain(keys::delete), "key...", "Removes filters").keys_at(1, -1),
+    STRING.command("get", 2, READ | FAST, Plain(get::get), "key", "Returns a string").keyed(),
+    STRING.command("mget", -2, READ | FAST, Plain(get::get_many), "key...", "Returns each key's string, or null").keys_at(1, -1),
+    STRING.command("getdel", 2, WRITE | DELETE | FAST, Plain(get::get_and_delete), "key", "Returns a string, and removes it")
+        .keyed().needs_read_and_write(),
+    STRING.command("getrange", 4, READ, Plain(get::get_range), "key start end", "Returns a part of a string").keyed(),
+    STRING.command("strlen", 2, READ | FAST, Plain(get::length), "key", "Returns the length of a string").keyed().needs_only_metadata(),
+    STRING.command("set", -3, WRITE | DENY_OOM, Plain(set::set),
+        "key value [NX | XX | IFEQ value | IFNE value | IFDEQ digest | IFDNE digest] [GET] \
+         [EX seconds | PX milliseconds | EXAT unix-time-seconds | PXAT unix-time-milliseconds | KEEPTTL]",
+        "Stores a string, and overwrites any value that the key has").keyed().needs_by_options(set::key_access),
+    STRING.command("setnx", 3, WRITE | DENY_OOM | FAST, Plain(set::set_nx), "key value", "Stores a string, unless the key exists").keyed(),
+    STRING.command("setex", 4, WRITE | DENY_OOM, Plain(set::set_ex), "key seconds value", "Stores a string with a time to live").keyed(),
+    STRING.command("psetex", 4, WRITE | DENY_OOM, Plain(set::pset_ex), "key milliseconds value", "Stores a string with a time to live").keyed(),
+    STRING.command("mset", -3, WRITE | DENY_OOM, Plain(set::set_many), "<key value>...", "Stores several strings atomically").keys_with_values(),
+    STRING.command("setrange", 4, WRITE | DENY_OOM, Plain(set::set_range), "key offset value",
+        "Overwrites a part of a string, and returns the string's length").keyed(),
+    STRING.command("incr", 2, WRITE | DENY_OOM | FAST, Plain(counters::increment), "key", "Adds 1 to a number").keyed().needs_read_and_write(),
+    STRING.command("incrby", 3, WRITE | DENY_OOM | FAST, Plain(counters::increment), "key increment", "Adds to a number")
+        .keyed().needs_read_and_write(),
+    STRING.command("decr", 2, WRITE | DENY_OOM | FAST, Plain(counters::decrement), "key", "Subtracts 1 from a number")
+        .keyed().needs_read_and_write(),
+    STRING.command("decrby", 3, WRITE | DENY_OOM | FAST, Plain(counters::decrement), "key decrement", "Subtracts from a number")
+        .keyed().needs_read_and_write(),
+
+    KEYS.command("del", -2, WRITE | DELETE, Plain(keys::delete), "key...", "Removes keys").keys_at(1, -1),
     KEYS.command("unlink", -2, WRITE | DELETE | FAST, Plain(keys::delete), "key...", "The same as DEL").keys_at(1, -1),
     KEYS.command("exists", -2, READ | FAST | NO_TOUCH, Plain(keys::exists), "key...", "Counts the keys that exist").keys_at(1, -1)
         .needs_only_metadata(),
     KEYS.command("touch", -2, READ | FAST | NO_TOUCH, Plain(keys::touch), "key...",
         "Resets the idle time of keys, and counts those that exist").keys_at(1, -1).needs_only_metadata(),
     KEYS.command("type", 2, READ | FAST | NO_TOUCH, Plain(keys::type_of), "key",
-        "Returns MBbloom-- for a Bloom filter, MBbloomCF for a cuckoo filter, or none").keyed().needs_only_metadata(),
+        "Returns MBbloom-- for a Bloom filter, MBbloomCF for a cuckoo filter, string or none").keyed().needs_only_metadata(),
     KEYS.command("rename", 3, WRITE, Plain(keys::rename), "key newkey",
-        "Renames a filter, and overwrites the new key if it exists").keys_at(1, 2).needs(KeyAccess::READ_WRITE, KeyAccess::WRITE),
+        "Renames a key, and overwrites the new key if it exists").keys_at(1, 2).needs(KeyAccess::READ_WRITE, KeyAccess::WRITE),
     KEYS.command("renamenx", 3, WRITE | FAST, Plain(keys::rename_nx), "key newkey",
-        "Renames a filter, unless the new key exists").keys_at(1, 2).needs(KeyAccess::READ_WRITE, KeyAccess::WRITE),
+        "Renames a key, unless the new key exists").keys_at(1, 2).needs(KeyAccess::READ_WRITE, KeyAccess::WRITE),
     KEYS.command("move", 3, WRITE | FAST, Plain(databases::move_key), "key db",
-        "Moves a filter to another database, unless the key exists there").keyed().needs(KeyAccess::READ_WRITE, KeyAccess::WRITE),
+        "Moves a key to another database, unless it exists there").keyed().needs(KeyAccess::READ_WRITE, KeyAccess::WRITE),
     KEYS.command("copy", -3, WRITE | DENY_OOM, Plain(transfer::copy), "source destination [DB index] [REPLACE]",
-        "Copies a filter, with its expiry").keys_at(1, 2).needs(KeyAccess::READ, KeyAccess::WRITE),
-    KEYS.command("dump", 2, READ, Plain(transfer::dump), "key", "Serializes a filter").keyed(),
+        "Copies a key, with its expiry").keys_at(1, 2).needs(KeyAccess::READ, KeyAccess::WRITE),
+    KEYS.command("dump", 2, READ, Plain(transfer::dump), "key", "Serializes a value").keyed(),
     KEYS.command("restore", -4, WRITE | DENY_OOM, Plain(transfer::restore),
         "key milliseconds payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ count]",
-        "Creates a filter from the output of DUMP").keyed().also_in(Categories::DANGEROUS),
+        "Creates a key from the output of DUMP").keyed().also_in(Categories::DANGEROUS),
     KEYS.command("keys", 2, READ | ALL_SHARDS, Plain(keys::keys), "pattern", "Lists the keys that match").also_in(Categories::DANGEROUS),
     KEYS.command("scan", -2, READ | ALL_SHARDS | SHARD_BY_SHARD, Plain(keys::scan), "cursor [MATCH pattern] [COUNT count] [TYPE type]",
         "Lists keys a few at a time"),
     KEYS.command("randomkey", 1, READ | ALL_SHARDS, Plain(keys::random_key), "", "Returns a random key"),
     KEYS.command("expire", -3, WRITE | FAST, Plain(expire::expire), "key seconds [NX | XX | GT | LT]",
-        "Sets a filter's time to live").keyed(),
+        "Sets a key's time to live").keyed(),
     KEYS.command("pexpire", -3, WRITE | FAST, Plain(expire::pexpire), "key milliseconds [NX | XX | GT | LT]",
-        "Sets a filter's time to live").keyed(),
+        "Sets a key's time to live").keyed(),
     KEYS.command("expireat", -3, WRITE | FAST, Plain(expire::expire_at), "key unix-time-seconds [NX | XX | GT | LT]",
-        "Sets when a filter expires").keyed(),
+        "Sets when a key expires").keyed(),
     KEYS.command("pexpireat", -3, WRITE | FAST, Plain(expire::pexpire_at), "key unix-time-milliseconds [NX | XX | GT | LT]",
-        "Sets when a filter expires").keyed(),
-    KEYS.command("ttl", 2, READ | FAST | NO_TOUCH, Plain(expire::ttl), "key", "Returns a filter's time to live in seconds").keyed(),
-    KEYS.command("pttl", 2, READ | FAST | NO_TOUCH, Plain(expire::pttl), "key", "Returns a filter's time to live in milliseconds").keyed(),
-    KEYS.command("expiretime", 2, READ | FAST | NO_TOUCH, Plain(expire::expire_time), "key", "Returns a filter's expiry time in Unix seconds").keyed(),
+        "Sets when a key expires").keyed(),
+    KEYS.command("ttl", 2, READ | FAST | NO_TOUCH, Plain(expire::ttl), "key", "Returns a key's time to live in seconds").keyed(),
+    KEYS.command("pttl", 2, READ | FAST | NO_TOUCH, Plain(expire::pttl), "key", "Returns a key's time to live in milliseconds").keyed(),
+    KEYS.command("expiretime", 2, READ | FAST | NO_TOUCH, Plain(expire::expire_time), "key", "Returns a key's expiry time in Unix seconds").keyed(),
     KEYS.command("pexpiretime", 2, READ | FAST | NO_TOUCH, Plain(expire::pexpire_time), "key",
-        "Returns a filter's expiry time in Unix milliseconds").keyed(),
-    KEYS.command("persist", 2, WRITE | FAST, Plain(expire::persist), "key", "Removes a filter's expiry").keyed(),
+        "Returns a key's expiry time in Unix milliseconds").keyed(),
+    KEYS.command("persist", 2, WRITE | FAST, Plain(expire::persist), "key", "Removes a key's expiry").keyed(),
     KEYS.parent("object", "Commands about how keys are stored", &[
         KEYS.command("object|encoding", 3, READ | NO_TOUCH, Plain(object::encoding), "key",
-            "Returns raw, as Redis does for a filter").keys_at(2, 2).needs_only_metadata(),
+            "Returns the encoding that Redis would use").keys_at(2, 2).needs_only_metadata(),
         KEYS.command("object|idletime", 3, READ | NO_TOUCH, Plain(object::idle_time), "key",
-            "Returns the seconds since a filter was last read or written").keys_at(2, 2).needs_only_metadata(),
+            "Returns the seconds since a key was last read or written").keys_at(2, 2).needs_only_metadata(),
         KEYS.command("object|refcount", 3, READ | NO_TOUCH, Plain(object::reference_count), "key",
             "Returns 1").keys_at(2, 2).needs_only_metadata(),
         KEYS.command("object|freq", 3, READ | NO_TOUCH, Plain(object::frequency), "key",
@@ -230,9 +255,9 @@ pub static COMMANDS: &[Command] = &numbered([
         "Ranks this database's filters; RATE is the current false-positive rate").also_in(Categories::KEYSPACE),
     SERVER.command("swapdb", 3, WRITE | FAST | ALL_SHARDS, Plain(databases::swap), "index1 index2", "Exchanges the keys of two databases")
         .also_in(Categories::KEYSPACE).also_in(Categories::DANGEROUS).needs_all_keys(KeyAccess::WRITE),
-    SERVER.command("flushdb", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's filters")
+    SERVER.command("flushdb", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_db), "[ASYNC | SYNC]", "Removes this database's keys")
         .also_in(Categories::KEYSPACE).also_in(Categories::DANGEROUS).needs_all_keys(KeyAccess::WRITE),
-    SERVER.command("flushall", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all filters")
+    SERVER.command("flushall", -1, WRITE | DELETE | ALL_SHARDS, Plain(keys::flush_all), "[ASYNC | SYNC]", "Removes all keys")
         .also_in(Categories::KEYSPACE).also_in(Categories::DANGEROUS).needs_all_keys(KeyAccess::WRITE),
     SERVER.parent("memory", "Commands about memory", &[
         SERVER.command("memory|usage", -3, READ | NO_TOUCH, Plain(keys::memory_usage), "key [SAMPLES count]",

@@ -83,12 +83,12 @@ fn write_infos(commands: &[Command], replies: &mut Replies) {
 
 fn write_info(command: &Command, replies: &mut Replies) {
     let flags = FLAG_NAMES.iter().filter(|(flag, _)| command.has(*flag)).map(|&(_, name)| name);
-    let KeyPositions { first, last } = command.key_positions;
+    let KeyPositions { first, last, step } = command.key_positions;
     replies.array(10);
     replies.bulk(command.name);
     replies.integer(command.arity);
     replies.status_set(&flags.collect::<Vec<_>>());
-    [first, last, first.min(1)].into_iter().for_each(|position| replies.integer(position));
+    [first, last, step].into_iter().for_each(|position| replies.integer(position));
     replies.set(command.categories.names().count());
     command.categories.names().for_each(|name| replies.status(&format!("@{name}")));
     // The command tips, which only cluster clients use.
@@ -104,7 +104,7 @@ fn write_info(command: &Command, replies: &mut Replies) {
         write_key_search(
             "find_keys",
             "range",
-            &[("lastkey", last_key), ("keystep", 1), ("limit", 0)],
+            &[("lastkey", last_key), ("keystep", step), ("limit", 0)],
             replies,
         );
     }

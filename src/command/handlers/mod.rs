@@ -22,6 +22,7 @@ mod prelude;
 mod refusals;
 pub mod replication;
 pub mod scripts;
+pub mod strings;
 pub mod top;
 pub mod transaction;
 pub mod transfer;

@@ -24,7 +24,8 @@ use crate::import::FilterDefaults;
 use crate::keyspace::Clock;
 use crate::persist::{BacklogReader, Log};
 use replication_state::{
-    IS_LOADING, IS_REPLICA, IS_STARTING, LACKS_REPLICAS, ReplicationState, TAKES_OWN_ADDS,
+    FOLLOWS_REDIS, IS_LOADING, IS_REPLICA, IS_STARTING, LACKS_REPLICAS, ReplicationState,
+    TAKES_OWN_ADDS,
 };
 
 /// The replication offset at which a client's last write ends, for `WAIT`. It means nothing once
@@ -99,6 +100,10 @@ impl Role {
 
     pub fn is_starting(&self) -> bool {
         self.flags.load(Relaxed) & IS_STARTING != 0
+    }
+
+    pub fn follows_redis(&self) -> bool {
+        self.flags.load(Relaxed) & FOLLOWS_REDIS != 0
     }
 
     /// Whether this server follows a Redis, with `replica-read-only no`.

@@ -16,6 +16,7 @@ pub const IS_LOADING: u8 = 1 << 1;
 pub const LACKS_REPLICAS: u8 = 1 << 2;
 pub const IS_STARTING: u8 = 1 << 3;
 pub const TAKES_OWN_ADDS: u8 = 1 << 4;
+pub const FOLLOWS_REDIS: u8 = 1 << 5;
 
 /// A position in a primary's stream of records. An offset means something only under its
 /// replication id.
@@ -137,6 +138,7 @@ impl ReplicationState {
             | (u8::from(lacks_replicas) * LACKS_REPLICAS)
             | (u8::from(self.is_starting) * IS_STARTING)
             | (u8::from(self.redis_link().is_some() && !self.is_read_only) * TAKES_OWN_ADDS)
+            | (u8::from(self.redis_link().is_some()) * FOLLOWS_REDIS)
     }
 
     pub(super) fn begin_epoch(&mut self, primary: Option<Primary>) {

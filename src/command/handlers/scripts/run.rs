@@ -50,7 +50,7 @@ const CHANGE_CHARGE_BYTES: usize = 4 << 20;
 const UNCHARGED_CHANGES_DIVISOR: usize = 16;
 
 /// Runs a script and writes its reply or its error. An error does not undo the script's writes,
-/// except that a script which is cut short leaves no filter that it has created.
+/// except that a script which is cut short leaves no key that it has created.
 pub fn run_script(
     context: &mut Context<'_, '_>,
     invocation: Invocation<'_>,

@@ -12,11 +12,11 @@ use super::flags::{
     UNREPEATABLE, WRITE,
 };
 use super::groups::{
-    ADMIN_AND_DANGEROUS, BLOOM, CLUSTER, CONNECTION, CUCKOO, Group, INTROSPECTION, KEYS,
+    ADMIN_AND_DANGEROUS, BITMAP, BLOOM, CLUSTER, CONNECTION, CUCKOO, Group, INTROSPECTION, KEYS,
     PUBSUB, SCRIPTING, SERVER, STRING, TRANSACTIONS, numbered,
 };
 use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
-use super::handlers::strings::{counters, get, set};
+use super::handlers::strings::{bitfield, bits, counters, get, set};
 use super::handlers::{
     acl, admin, channels, client, config, connection, cuckoo, databases, describe, expire, info,
     keys, object, replication, scripts, top, transaction, transfer,
@@ -100,6 +100,16 @@ pub static COMMANDS: &[Command] = &numbered([
         "Returns the next chunk of a cuckoo filter's dump").keyed(),
     CUCKOO.command("cf.loadchunk", 4, WRITE | DENY_OOM, Plain(cuckoo::chunks::load_chunk), "key iterator data",
         "Loads a chunk of a cuckoo filter's dump").keyed(),
+
+    BITMAP.command("setbit", 4, WRITE | DENY_OOM, Batched(bits::set), "key offset value",
+        "Sets or clears a bit of a string, and returns what it was").keyed().needs_read_and_write(),
+    BITMAP.command("getbit", 3, READ | FAST, Batched(bits::get), "key offset", "Returns a bit of a string").keyed(),
+    BITMAP.command("bitcount", -2, READ, Plain(bits::count), "key [start end [BYTE | BIT]]", "Counts the set bits of a string").keyed(),
+    BITMAP.command("bitfield", -2, WRITE | DENY_OOM, Plain(bitfield::read_write),
+        "key [GET encoding offset | SET encoding offset value | INCRBY encoding offset increment | OVERFLOW <WRAP | SAT | FAIL>]...",
+        "Reads and changes integers of any width within a string").keyed().needs_by_options(bitfield::key_access),
+    BITMAP.command("bitfield_ro", -2, READ | FAST, Plain(bitfield::read_only), "key [GET encoding offset]...",
+        "Reads integers of any width within a string").keyed(),
 
     STRING.command("get", 2, READ | FAST, Plain(get::get), "key", "Returns a string").keyed(),
     STRING.command("mget", -2, READ | FAST, Plain(get::get_many), "key...", "Returns each key's string, or null").keys_at(1, -1),

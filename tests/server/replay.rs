@@ -72,6 +72,11 @@ fn keys() {
 }
 
 #[test]
+fn strings() {
+    replay(include_str!("../data/strings.jsonl"), &[]);
+}
+
+#[test]
 fn scripts() {
     for flags in [&[], REDISBLOOM] {
         replay(include_str!("../data/scripts.jsonl"), flags);

@@ -6,13 +6,16 @@ use crate::command::flags::{READ, WRITE};
 use crate::command::table::all_commands;
 use crate::testing::Contents;
 
-/// Valid arguments for each command that needs some. `B` and `C` stand for a Bloom and a cuckoo
-/// filter that exist, `N` for a new key, and `own:b` is the user's in any case.
+/// Valid arguments for each command that needs some. `B`, `C` and `S` stand for a Bloom filter, a
+/// cuckoo filter and a string that exist, `N` for a new key, and `own:b` is the user's in any case.
 const ARGUMENTS: &str = "bf.reserve N 0.01 9; bf.add B x; bf.madd B x y; bf.insert B ITEMS x; \
     bf.exists B member; bf.mexists B member; bf.merge B own:b; bf.merge own:b B; bf.scandump B 0; \
     bf.loadchunk N 1 BF_HEADER; cf.reserve N 9; cf.add C x; cf.addnx C x; cf.insert C ITEMS x; \
     cf.insertnx C ITEMS x; cf.exists C member; cf.mexists C member; cf.count C member; \
     cf.del C member; cf.mdel C member; cf.scandump C 0; cf.loadchunk N 1 CF_HEADER; \
+    setbit S 0 1; getbit S 2; bitfield S SET u8 0 1; bitfield_ro S GET u8 0; \
+    bitcount S; getrange S 0 1; mget own:b S; set S x; set S x GET; setnx N x; setex S 9 x; \
+    psetex S 9 x; mset own:b x S x; setrange S 0 x; incrby S 2; decrby S 2; \
     del own:none B; unlink own:none B; exists own:b B; touch own:b B; watch own:b B; \
     rename B own:n; rename own:b B; renamenx B own:n; renamenx own:b N; move B 1; copy B own:n; \
     copy own:b N; restore N 0 DUMP; keys *; scan 0 COUNT 999; expire B 9; pexpire B 9; \
@@ -35,7 +38,11 @@ fn requests(command: &Command) -> Vec<Vec<&'static str>> {
     let lines = ARGUMENTS.split("; ").map(|line| Vec::from_iter(line.split(' ')));
     let mut requests = Vec::from_iter(lines.filter(|words| words[0] == command.name));
     if requests.is_empty() {
-        let key = if command.group == "cf" { "C" } else { "B" };
+        let key = match command.group {
+            "cf" => "C",
+            "string" => "S",
+            _ => "B",
+        };
         let count = command.arity.unsigned_abs() as usize - command.name_argument_count();
         requests.push([vec![command.name], vec![key; count]].concat());
     }
@@ -49,7 +56,7 @@ fn server_with(rules: &str, has_other_keys: bool) -> TestServer {
     server.run(&format!("ACL SETUSER u on nopass {rules}; BF.ADD own:b own"));
     server.run(&format!("ACL SETUSER x on nopass +del; AUTH x any; DEL other:{has_other_keys}"));
     server.run(if has_other_keys {
-        "BF.ADD other:b member; EXPIRE other:b 999; CF.ADD other:c member"
+        "BF.ADD other:b member; EXPIRE other:b 999; CF.ADD other:c member; SET other:s 7"
     } else {
         ""
     });
@@ -64,7 +71,7 @@ fn attempt(server: &TestServer, words: &[&str], route: Route) -> (String, Conten
         source
     });
     let expand = |word: &&str| match *word {
-        "B" | "C" | "N" => format!("other:{}", word.to_lowercase()).into(),
+        "B" | "C" | "S" | "N" => format!("other:{}", word.to_lowercase()).into(),
         "ADD" => ADD.into(),
         "CHECK" => CHECK.into(),
         "DUMP" => dump(&source, "b"),
@@ -165,7 +172,8 @@ fn a_user_with_one_key_pattern_can_read_or_change_no_other_key() {
 #[test]
 fn a_user_who_may_only_write_a_key_cannot_read_it() {
     for_each_request(|command, words, route| {
-        let reads = command.has(READ) && command.group != "generic" && command.group != "server";
+        let is_metadata = ["generic", "server"].contains(&command.group) || words[0] == "strlen";
+        let reads = command.has(READ) && !is_metadata;
         let takes_other = ["dump", "move"].contains(&words[0])
             || matches!(words, [_, "B", "own:n"] | ["bf.merge", _, "B"]);
         if reads || takes_other {

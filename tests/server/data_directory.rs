@@ -322,3 +322,23 @@ fn format_version_5_loads_completely() {
     let error = cmd("BF.EXISTS").arg("unavailable").arg(0).exec(connection).unwrap_err();
     assert!(error.to_string().contains("could not be taken from Redis"), "{error}");
 }
+
+#[test]
+fn format_version_6_loads_completely() {
+    let (server, _directory) = open_fixture("format-6");
+    let connection = &mut server.redis();
+    for origin in ["saved", "logged"] {
+        let [text, count, bits] = ["text", "count", "bits"].map(|name| format!("{name}-{origin}"));
+        let mut reads = redis::pipe();
+        reads.get(&text).expire_time(&text).get(count).bitcount(&bits);
+        reads
+            .cmd("BITCOUNT")
+            .arg(&bits)
+            .arg(0)
+            .arg(249)
+            .arg("BIT")
+            .getbit(&bits, u32::MAX as usize);
+        let expected = ("ready".to_owned(), 4_102_444_800_u64, -9, 251, 250, 1);
+        assert_eq!(reads.query(connection), Ok(expected));
+    }
+}

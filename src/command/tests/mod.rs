@@ -24,6 +24,7 @@ mod roles;
 mod scripts;
 mod small_filters;
 mod steps;
+mod strings;
 mod top;
 mod transactions;
 mod users;

@@ -68,6 +68,12 @@ fn record_crashes(flags: &[&str], seed: u64) -> Recording {
     // This filter is large enough to be copied in several pieces, with writes between them.
     server.run("BF.RESERVE large 0.01 500000");
     server.run(&add_numbers("large", 0..2_000));
+    // So is this bitmap.
+    let pages = Vec::from_iter(
+        (0..150)
+            .map(|page| format!("SET u8 #{0} 1 SET u8 #{1} 1", page << 12, (page << 12) + 4_095)),
+    );
+    server.run(&format!("BITFIELD bits {}", pages.join(" ")));
     assert_eq!(server.run("SAVE"), "+OK");
     let recording = Recording { states: vec![server.contents()], ..Recording::default() };
     let recording = Arc::new(Mutex::new(recording));
@@ -80,7 +86,10 @@ fn record_crashes(flags: &[&str], seed: u64) -> Recording {
             // Time passes, so that windowed filters start and expire generations.
             server.clock.advance(item % 400);
             let other = random_write(&mut random.lock());
-            for command in [format!("MULTI; BF.ADD large {item}; BF.ADD a {item}; EXEC"), other] {
+            let flip = format!("BITFIELD bits INCRBY u9 #{} 77", (item % 7) * 99_000);
+            for command in
+                [format!("MULTI; BF.ADD large {item}; BF.ADD a {item}; {flip}; EXEC"), other]
+            {
                 assert!(!server.run(&command).contains("MISCONF"));
                 let state = server.contents();
                 recording.lock().states.push(state);

@@ -41,7 +41,7 @@ fn random_write(random: &mut fastrand::Rng) -> String {
     let first = random.u16(..300);
     let second = random.u16(..300);
     let third = random.u16(..300);
-    let command = match random.u8(..43) {
+    let command = match random.u8(..52) {
         0 => format!("DEL {key} {other}"),
         1 | 2 => format!("RENAME {key} {other}"),
         3 => format!("EXPIRE {key} {}", 1_000 + first),
@@ -64,6 +64,16 @@ fn random_write(random: &mut fastrand::Rng) -> String {
         27..31 => format!("CF.INSERT cuckoo CAPACITY 4 ITEMS {first} {second} 1 2 3 4 0 0 0"),
         31..34 => "CF.MDEL cuckoo 1 2 3 4 0 0 0".into(),
         34 => format!("MULTI; CF.COMPACT cuckoo; COPY cuckoo {key} REPLACE; EXEC"),
+        35 => format!("MSET {key} {first} text {second}"),
+        36 | 37 => {
+            format!("MULTI; DECRBY text {first}; INCRBY count {}; EXEC", 150 - i32::from(third))
+        }
+        38..41 => format!("SETBIT text {} {}", u32::from(first) << (second % 16), third % 2),
+        41 => {
+            format!("BITFIELD text INCRBY i13 {} {second} SET u4 9 {third}", u32::from(first) << 9)
+        }
+        42 => format!("SET text {first} EX 1000"),
+        43 => format!("SETRANGE text {} {second}", u32::from(first) * 100),
         _ => format!("BF.INSERT {key} CAPACITY 2 ITEMS {first} {second} {third}"),
     };
     format!("SELECT {}; {command}", random.choice([0, 0, 0, 15]).unwrap())

@@ -21,6 +21,7 @@ mod redis_formats;
 mod refusals;
 mod rights;
 mod roles;
+mod script_libraries;
 mod scripts;
 mod small_filters;
 mod steps;

@@ -2,12 +2,12 @@
 
 use super::*;
 
-fn eval<T: redis::FromRedisValue>(server: &TestServer, script: &str) -> Result<T, String> {
+pub fn eval<T: redis::FromRedisValue>(server: &TestServer, script: &str) -> Result<T, String> {
     server.call(cmd("EVAL").arg(script).arg(0))
 }
 
 #[track_caller]
-fn assert_fails(server: &TestServer, script: &str, cause: &str) {
+pub fn assert_fails(server: &TestServer, script: &str, cause: &str) {
     let error = eval::<()>(server, script).unwrap_err();
     assert!(error.contains(cause), "{script} gave {error}");
 }
@@ -105,6 +105,7 @@ fn a_script_leaves_nothing_behind() {
         "string.len = nil",
         "table.insert(math, 1)",
         "table.x = 1",
+        "bit.band = nil",
         "getmetatable('').__index = {}",
         "setmetatable(redis, {})",
     ] {
@@ -170,6 +171,7 @@ fn the_time_limit_ends_every_runaway() {
         "while true do redis.pcall('ping') end",
         "local s, t = ('a'):rep(2^22), {} local u = s .. 'b' for i = 1, 1e5 do t[i] = i % 2 == 0 and s or u end table.sort(t)",
         "local t = {} for i = 1, 60 do t = {t, t} end return t",
+        "local s, t = ('0'):rep(2^20), {} for i = 1, 1e5 do t[i] = s end return bit.bor(unpack(t))",
     ] {
         assert_fails(&server, script, "ended at lua-time-limit");
     }

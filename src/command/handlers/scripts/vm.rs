@@ -8,8 +8,9 @@ use mlua::chunk::ChunkMode;
 use mlua::{Function, Lua, LuaOptions, LuaString, RegistryKey, StdLib, Table};
 use tracing::{debug, info, trace, warn};
 
-use super::convert;
+use super::stack::builtin::create_library;
 use super::stack::{Host, Stack, Value, install_callbacks, protect};
+use super::{bit, convert};
 use crate::command::errors::{Error, Result};
 use crate::resp::Args;
 use crate::state::{Digest, Script};
@@ -79,8 +80,9 @@ impl LuaVm {
             let needs_seed = needs_seed.clone();
             move |_, ()| Ok(needs_seed.replace(true))
         })?;
+        let bit = create_library(&lua, bit::LIBRARY)?;
         let (globals, locate, describe, randomseed): (Table, Function, Function, Function) =
-            sandbox.call((call, pcall, sha1hex, lua.create_function(log)?, note_seed))?;
+            sandbox.call((call, pcall, sha1hex, lua.create_function(log)?, note_seed, bit))?;
         Ok(Self {
             locate: lua.create_registry_value(locate)?,
             describe: lua.create_registry_value(describe)?,

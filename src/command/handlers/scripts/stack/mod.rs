@@ -5,6 +5,8 @@
 //! exception, which unwinds through the Rust frames within that call and drops their values.
 #![allow(unsafe_code)]
 
+pub mod builtin;
+
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 
@@ -102,6 +104,13 @@ impl Stack {
                 _ => Value::Other,
             }
         }
+    }
+
+    /// What Lua's `type` gives for a value.
+    pub fn type_name(&self, index: c_int) -> &'static str {
+        // SAFETY: the names of the types are static C strings.
+        let name = unsafe { CStr::from_ptr(ffi::lua_typename(self.0, self.type_of(index))) };
+        name.to_str().expect("the names are ASCII")
     }
 
     #[inline]
@@ -251,12 +260,25 @@ unsafe extern "C-unwind" fn call<const RAISES: bool>(state: *mut lua_State) -> c
     }
 }
 
-/// A script that catches this error gets it again at its next call, loop or return.
 unsafe extern "C-unwind" fn interrupt(state: *mut lua_State, collector_phase: c_int) {
-    // SAFETY: Lua has called this function. The collector calls it too, also while the host is
-    // borrowed, and could not survive an error.
+    if collector_phase < 0 {
+        // SAFETY: Lua has called this function. The collector calls it too, also while the host is
+        // borrowed, and could not survive an error.
+        unsafe { end_if_due(state) }
+    }
+}
+
+/// Raises an error if the script must end. A script that catches it gets it again at its next call,
+/// loop or return.
+///
+/// # Safety
+///
+/// As for [`with_host`].
+#[inline]
+unsafe fn end_if_due(state: *mut lua_State) {
+    // SAFETY: the caller vouches for the state, and the value to raise is pushed.
     unsafe {
-        if collector_phase < 0 && with_host(state, |host| host.must_end()) == Some(true) {
+        if with_host(state, |host| host.must_end()) == Some(true) {
             Stack(state).push_string(b"the script must end");
             ffi::lua_error(state)
         }

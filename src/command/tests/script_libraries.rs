@@ -75,3 +75,105 @@ fn bit_works_on_signed_words() {
         ("bit.tohex(255, 0)", ""),
     ]);
 }
+
+#[test]
+fn cjson_encodes_as_in_redis() {
+    assert_values(&[
+        ("cjson.encode({1, 'a', true, false, cjson.null})", r#"[1,"a",true,false,null]"#),
+        ("cjson.encode(nil)", "null"),
+        ("cjson.encode({{}, {a = {}}})", r#"[{},{"a":{}}]"#),
+        ("cjson.encode({1/3, -0.0, 1e-5, 0.0001})", "[0.33333333333333,-0,1e-05,0.0001]"),
+        ("cjson.encode({1e14 - 1, 1e14, -2^53})", "[99999999999999,1e+14,-9.007199254741e+15]"),
+        (r#"cjson.encode('/"\\\0\b\t\n\v\f\r\127é')"#, r#""\/\"\\\u0000\b\t\n\u000b\f\r\u007fé""#),
+        (r#"cjson.encode('\255\128') == '"\255\128"'"#, "true"),
+        ("cjson.encode({[10] = 1})", "[null,null,null,null,null,null,null,null,null,1]"),
+        ("cjson.encode({1, 2, 3, 4, 5, [12] = 1})", "[1,2,3,4,5,null,null,null,null,null,null,1]"),
+        ("cjson.encode({7, a = 8})", r#"{"1":7,"a":8}"#),
+        ("cjson.encode({{[0] = 1}, {[1.5] = 1}})", r#"[{"0":1},{"1.5":1}]"#),
+        ("cjson.encode({[2^31] = 1})", r#"{"2147483648":1}"#),
+        ("cjson.encode(setmetatable({[2] = 1}, {__index = error}))", "[null,1]"),
+    ]);
+    let sparse = "Cannot serialise table: excessively sparse array";
+    assert_errors(&[
+        ("cjson.encode({[11] = 1})", sparse),
+        ("cjson.encode({1, 2, 3, 4, 5, [13] = 1})", sparse),
+        ("cjson.encode({0/0})", "Cannot serialise number: must not be NaN or Inf"),
+        ("cjson.encode({[1/0] = 1})", "Cannot serialise number: must not be NaN or Inf"),
+        ("cjson.encode({type})", "Cannot serialise function: type not supported"),
+        (
+            "cjson.encode({[true] = 1})",
+            "Cannot serialise boolean: table key must be a number or string",
+        ),
+        ("cjson.encode(1, 2)", "bad argument #1 to 'encode' (expected 1 argument)"),
+    ]);
+}
+
+#[test]
+fn cjson_decodes_as_in_redis() {
+    assert_values(&[
+        (r#"cjson.decode(' {"a" : [1, {"b": false}]}\n').a[2].b"#, "false"),
+        (r#"cjson.decode('{"a":1,"a":null}').a == cjson.null"#, "true"),
+        (r#"cjson.decode('{"1":true}')[1]"#, "nil"),
+        ("#cjson.decode('[null,null]')", "2"),
+        ("cjson.encode(cjson.decode('[[],{}]'))", "[{},{}]"),
+        (
+            r#"cjson.decode([["\ud83d\ude00\u00e9\u0000\/\"\\\b\f\n\r\t"]])"#,
+            "😀é\0/\"\\\x08\x0c\n\r\t",
+        ),
+        (r#"cjson.decode('"\255\n"') == '\255\n'"#, "true"),
+        ("table.concat(cjson.decode('[+1,01,1.,-.5,1E2,0x1F]'), ' ')", "1 1 1 -0.5 100 31"),
+        ("table.concat(cjson.decode('[Infinity,-inf,NaN,1e999]'), ' ')", "inf -inf nan inf"),
+        ("cjson.decode(12)", "12"),
+        (r"cjson.decode('12\0 and more')", "12"),
+    ]);
+    assert_errors(&[
+        ("cjson.decode({})", "bad argument #1 to 'decode' (string expected, got table)"),
+        (r"cjson.decode('1\0')", "JSON parser does not support UTF-16 or UTF-32"),
+    ]);
+    let server = TestServer::new(&[]);
+    for (text, message) in [
+        ("", "value but found T_END at character 1"),
+        ("[1,]", "value but found T_ARR_END at character 4"),
+        ("[1 2]", "comma or array end but found T_NUMBER at character 4"),
+        ("{1:2}", "object key string but found T_NUMBER at character 2"),
+        (r#"{"a" 1}"#, "colon but found T_NUMBER at character 6"),
+        (r#"{"a":1 "b"}"#, "comma or object end but found T_STRING at character 8"),
+        ("truex", "the end but found invalid token at character 5"),
+        ("-", "value but found invalid number at character 1"),
+        (".5", "value but found invalid token at character 1"),
+        (r#""abc"#, "value but found unexpected end of string at character 5"),
+        (r#""ab\x""#, "value but found invalid escape code at character 4"),
+        (r#""ab\ud800\u0041""#, "value but found invalid unicode escape code at character 4"),
+    ] {
+        assert_fails(&server, &format!("cjson.decode([=[{text}]=])"), message);
+    }
+}
+
+#[test]
+fn a_json_null_is_a_null_reply_and_no_argument() {
+    let server = TestServer::new(&[]);
+    assert_eq!(server.run("EVAL 'return cjson.decode(ARGV[1])' 0 [1,null,2]"), "*3 :1 $-1 :2");
+    assert_eq!(eval(&server, "return cjson.null and type(cjson.null)"), Ok("userdata".to_string()));
+    assert_fails(&server, "redis.call('echo', cjson.null)", "must be strings or integers");
+}
+
+#[test]
+fn json_nests_to_1000_levels_even_in_the_deepest_call() {
+    let server = TestServer::new(&["--lua-time-limit", "60000"]);
+    // `gsub` calls its function on the machine's stack, until Luau refuses.
+    let script = "
+        local text, copy = ('{\"a\":['):rep(500) .. '1' .. (']}'):rep(500)
+        local function descend()
+            pcall(string.gsub, 'a', 'a', descend)
+            copy = copy or cjson.encode(cjson.decode(text))
+        end
+        descend()
+        return copy == text";
+    assert_eq!(eval(&server, script), Ok(true));
+    assert_fails(&server, "local t = {} t[1] = t cjson.encode(t)", "excessive nesting (1001)");
+    assert_fails(
+        &server,
+        "cjson.decode(('['):rep(1e6))",
+        "Found too many nested data structures (1001) at character 1001",
+    );
+}

@@ -106,6 +106,7 @@ fn a_script_leaves_nothing_behind() {
         "table.insert(math, 1)",
         "table.x = 1",
         "bit.band = nil",
+        "cjson.null = 1",
         "getmetatable('').__index = {}",
         "setmetatable(redis, {})",
     ] {
@@ -172,6 +173,8 @@ fn the_time_limit_ends_every_runaway() {
         "local s, t = ('a'):rep(2^22), {} local u = s .. 'b' for i = 1, 1e5 do t[i] = i % 2 == 0 and s or u end table.sort(t)",
         "local t = {} for i = 1, 60 do t = {t, t} end return t",
         "local s, t = ('0'):rep(2^20), {} for i = 1, 1e5 do t[i] = s end return bit.bor(unpack(t))",
+        "local t = {} for i = 1, 60 do t = {t, t} end return pcall(cjson.encode, t)",
+        "local t = {} for i = 1, 1e4 do t[i] = 1 end for i = 1, 1e4 do t[i] = nil end for i = 1, 60 do t = {t, t} end cjson.encode(t)",
     ] {
         assert_fails(&server, script, "ended at lua-time-limit");
     }
@@ -196,6 +199,10 @@ fn the_memory_limit_covers_values_requests_and_replies() {
         "local t = {} while true do t[#t + 1] = {} end",
         "local t = {} for i = 1, 6e4 do t[i] = i end for i = 1, #t do t[i] = redis.sha1hex(i) end",
         &format!("{many} return t"),
+        &format!("{many} cjson.encode(t)"),
+        "local t = {} for i = 1, 60 do t = {t, t} end cjson.encode(t)",
+        "cjson.encode(('\\0'):rep(2^19))",
+        "cjson.decode('[' .. ('[],'):rep(2^17) .. '1]')",
         &format!("local s, x = ('a'):rep(2^20 * 1.5) {}", "x = s < s ".repeat(2_000)),
         &format!("{many} return redis.call('exists', unpack(t))"),
     ] {

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::stack::{Stack, Value};
+use super::stack::{OUT_OF_MEMORY, Stack, Value};
 use crate::command::errors::{self, Error, Result};
 use crate::resp::{Replies, RequestQueue};
 
@@ -104,7 +104,7 @@ fn text_field(stack: &mut Stack, name: &CStr) -> Option<String> {
 /// it a string unless it is a table.
 pub fn raised_error(stack: &mut Stack) -> Error {
     match stack.get(-1) {
-        Value::String(b"not enough memory") => errors::SCRIPT_OUT_OF_MEMORY,
+        Value::String(OUT_OF_MEMORY) => errors::SCRIPT_OUT_OF_MEMORY,
         Value::String(text) => Error::new(format!("ERR {}", String::from_utf8_lossy(text))),
         _ => Error::new(text_field(stack, c"err").unwrap_or("ERR unknown error".into())),
     }
@@ -139,7 +139,7 @@ pub fn write_reply(
                 }
             }
         }
-        Value::Nil | Value::Boolean(false) | Value::Other => replies.null(),
+        Value::Nil | Value::Boolean(false) | Value::JsonNull | Value::Other => replies.null(),
     }
     if replies.overflowed() { Err(errors::SCRIPT_OUT_OF_MEMORY) } else { Ok(()) }
 }

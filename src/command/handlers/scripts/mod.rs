@@ -3,9 +3,11 @@
 //! The handlers are in this file. `compile` turns a script into cached bytecode. `run` runs it and
 //! dispatches the commands that it calls, for which `locking` takes the locks. `convert` translates
 //! values between Lua and RESP. `vm` holds the Lua state, `stack` reaches into it, `watchdog` keeps
-//! the time, and `sandbox.lua` defines what a script can reach. That includes the library `bit`.
+//! the time, and `sandbox.lua` defines what a script can reach. That includes the libraries `bit`
+//! and `cjson`.
 
 mod bit;
+mod cjson;
 mod compile;
 mod convert;
 mod locking;

@@ -233,4 +233,8 @@ impl Host for ScriptRun<'_, '_, '_> {
     fn must_end(&mut self) -> bool {
         self.watchdog.check(self.context).is_err()
     }
+
+    fn max_bytes(&self) -> usize {
+        self.max_bytes
+    }
 }

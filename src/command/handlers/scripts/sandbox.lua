@@ -1,6 +1,6 @@
 -- Everything that a script can reach. All its tables are frozen, so no state outlives a script.
 -- This chunk returns the globals of all scripts, and the functions that the server calls.
-local call, protected_call, sha1hex, log, note_seed, bit = ...
+local call, protected_call, sha1hex, log, note_seed, bit, cjson = ...
 local freeze, frame_info, randomseed = table.freeze, debug.info, math.randomseed
 
 local function pick(from, names)
@@ -66,7 +66,7 @@ end
 
 local base = pick(_G, "assert error getmetatable ipairs next pairs rawequal rawget rawset select setmetatable tonumber tostring type unpack xpcall")
 base._VERSION, base.string, base.table, base.redis = "Lua 5.1", text, freeze(tables), freeze(redis)
-base.bit = freeze(bit)
+base.bit, base.cjson = freeze(bit), freeze(cjson)
 base.math = pick(math, "abs acos asin atan atan2 ceil cos cosh deg exp floor fmod frexp huge ldexp log log10 max min modf pi pow rad random sin sinh sqrt tan tanh")
 function base.math.randomseed(...)
     note_seed()

@@ -10,7 +10,7 @@ use tracing::{debug, info, trace, warn};
 
 use super::stack::builtin::create_library;
 use super::stack::{Host, Stack, Value, install_callbacks, protect};
-use super::{bit, convert};
+use super::{bit, cjson, convert};
 use crate::command::errors::{Error, Result};
 use crate::resp::Args;
 use crate::state::{Digest, Script};
@@ -81,8 +81,18 @@ impl LuaVm {
             move |_, ()| Ok(needs_seed.replace(true))
         })?;
         let bit = create_library(&lua, bit::LIBRARY)?;
+        let cjson = create_library(&lua, cjson::LIBRARY)?;
+        cjson.set("null", mlua::Value::NULL)?;
         let (globals, locate, describe, randomseed): (Table, Function, Function, Function) =
-            sandbox.call((call, pcall, sha1hex, lua.create_function(log)?, note_seed, bit))?;
+            sandbox.call((
+                call,
+                pcall,
+                sha1hex,
+                lua.create_function(log)?,
+                note_seed,
+                bit,
+                cjson,
+            ))?;
         Ok(Self {
             locate: lua.create_registry_value(locate)?,
             describe: lua.create_registry_value(describe)?,

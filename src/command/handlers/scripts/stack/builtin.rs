@@ -3,11 +3,11 @@
 
 use std::ffi::{CStr, c_int};
 use std::ops::{Deref, DerefMut};
-use std::ptr::from_ref;
+use std::ptr::{from_ref, null_mut};
 
 use mlua::{Lua, Table, ffi, lua_State};
 
-use super::{Stack, Value, end_if_due};
+use super::{OUT_OF_MEMORY, Stack, Value, end_if_due, with_host};
 
 pub struct Builtin {
     pub name: &'static CStr,
@@ -20,6 +20,8 @@ pub type BuiltinResult<T = ()> = Result<T, BuiltinError>;
 pub enum BuiltinError {
     /// The argument's index, and what is wrong with it.
     Argument(c_int, String),
+    Message(String),
+    OutOfMemory,
 }
 
 /// The stack of a running builtin, which starts with its arguments.
@@ -47,6 +49,24 @@ impl Frame {
     pub fn check_time(&mut self) {
         // SAFETY: only `enter` makes a frame.
         unsafe { end_if_due(self.0.0) }
+    }
+
+    /// How large a buffer outside Lua's memory may get.
+    pub fn max_bytes(&self) -> usize {
+        // SAFETY: only `enter` makes a frame.
+        unsafe { with_host(self.0.0, |host| host.max_bytes()) }.expect("only scripts call builtins")
+    }
+
+    /// Returns an argument that is a string, or the text of one that is a number.
+    pub fn string_argument(&mut self, index: c_int) -> BuiltinResult<&[u8]> {
+        if let Some(Value::Number(_)) = self.argument(index) {
+            // SAFETY: the argument is there. Lua replaces it with its text.
+            unsafe { ffi::lua_tolstring(self.0.0, index, null_mut()) };
+        }
+        match self.argument(index) {
+            Some(Value::String(text)) => Ok(text),
+            _ => Err(self.wrong_type(index, "string")),
+        }
     }
 
     /// Returns an argument that is a number, or a string that Lua reads as one.
@@ -98,6 +118,12 @@ unsafe extern "C-unwind" fn enter(state: *mut lua_State) -> c_int {
         Ok(()) => return 1,
         Err(BuiltinError::Argument(index, problem)) => {
             format!("bad argument #{index} to '{}' ({problem})", builtin.name.to_string_lossy())
+        }
+        Err(BuiltinError::Message(message)) => message,
+        Err(BuiltinError::OutOfMemory) => {
+            frame.push_string(OUT_OF_MEMORY);
+            // SAFETY: Lua has called this function, and the value to raise has been pushed.
+            unsafe { ffi::lua_error(state) }
         }
     };
     // SAFETY: Lua has called this function. The error is the caller's line and the message.

@@ -12,12 +12,17 @@ use std::ptr::null_mut;
 
 use mlua::{Function, Lua, RegistryKey, ffi, lua_State};
 
+/// The error that Luau raises at its memory limit.
+pub const OUT_OF_MEMORY: &[u8] = b"not enough memory";
+
 /// What a running script calls back.
 pub trait Host {
     /// Runs the command whose arguments are on the stack, and pushes its reply.
     fn call_command(&mut self, stack: &mut Stack) -> ReplyKind;
     /// Asked at each call, loop and return.
     fn must_end(&mut self) -> bool;
+    /// How large a buffer outside Lua's memory may get.
+    fn max_bytes(&self) -> usize;
 }
 
 #[derive(PartialEq, Eq)]
@@ -34,6 +39,8 @@ pub enum Value<'a> {
     Number(f64),
     String(&'a [u8]),
     Table,
+    /// `cjson.null`, the only light userdata that a script can reach.
+    JsonNull,
     Other,
 }
 
@@ -101,6 +108,7 @@ impl Stack {
                     Value::String(std::slice::from_raw_parts(start.cast(), length))
                 }
                 ffi::LUA_TTABLE => Value::Table,
+                ffi::LUA_TLIGHTUSERDATA => Value::JsonNull,
                 _ => Value::Other,
             }
         }
@@ -136,6 +144,12 @@ impl Stack {
     pub fn push_string(&mut self, bytes: &[u8]) {
         // SAFETY: as in `push_boolean`. Luau copies the bytes.
         unsafe { ffi::lua_pushlstring_(self.0, bytes.as_ptr().cast(), bytes.len()) }
+    }
+
+    #[inline]
+    pub fn push_json_null(&mut self) {
+        // SAFETY: as in `push_boolean`.
+        unsafe { ffi::lua_pushlightuserdata(self.0, null_mut()) }
     }
 
     /// Pushes an empty table with room for `elements`.
@@ -174,6 +188,16 @@ impl Stack {
         unsafe { ffi::lua_rawgetfield(self.0, -1, name.as_ptr()) };
     }
 
+    /// Pushes the next key and value of the table on top, if there is one. `cursor` starts at 0.
+    #[inline]
+    pub fn push_next_entry(&mut self, cursor: &mut u32) -> bool {
+        self.require_table(-1);
+        let start = c_int::try_from(*cursor).expect("a cursor comes from Luau");
+        // SAFETY: the top value is a table, and Luau takes any cursor that is not negative.
+        let next = unsafe { ffi::lua_rawiter(self.0, -1, start) };
+        u32::try_from(next).map(|next| *cursor = next).is_ok()
+    }
+
     /// Moves the top value into the table below it.
     #[inline]
     pub fn set_element(&mut self, position: usize) {
@@ -188,6 +212,14 @@ impl Stack {
         self.require_table(-2);
         // SAFETY: there is a table with a value above it.
         unsafe { ffi::lua_rawsetfield(self.0, -2, name.as_ptr()) }
+    }
+
+    /// Moves a key, and the value above it, into the table below them.
+    #[inline]
+    pub fn set_entry(&mut self) {
+        self.require_table(-3);
+        // SAFETY: there is a table with two values above it.
+        unsafe { ffi::lua_rawset(self.0, -3) }
     }
 
     /// Freezes or thaws the table on top.

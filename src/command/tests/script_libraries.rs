@@ -25,6 +25,22 @@ fn assert_errors(cases: &[(&str, &str)]) {
 }
 
 #[test]
+fn offsets_and_key_names_are_computed_as_in_redis() {
+    assert_values(&[
+        ("-7 % 3", "2"),
+        ("7.5 % -2", "-0.5"),
+        // Lua 5.1 divides and rounds, so this is not the true remainder.
+        ("2^64 % 1000003", "350208"),
+        ("tonumber('fedcba9876543210', 16) % 1000003", "712704"),
+        ("208274066 ^ 3", "9.034530464853243e+24"),
+        ("math.ceil(math.log(2^29) / math.log(2))", "30"),
+        ("math.pow(2, '3') * '1000'", "8000"),
+        ("'key:' .. 1e14 - 1", "key:99999999999999"),
+        ("redis.sha1hex(12)", "7b52009b64fd0a2a49e6d8a939753077792b0554"),
+    ]);
+}
+
+#[test]
 fn bit_converts_its_arguments_as_in_redis() {
     assert_values(&[
         ("bit.tobit(0xffffffff)", "-1"),

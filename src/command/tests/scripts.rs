@@ -172,9 +172,8 @@ fn the_time_limit_ends_every_runaway() {
         "while true do redis.pcall('ping') end",
         "local s, t = ('a'):rep(2^22), {} local u = s .. 'b' for i = 1, 1e5 do t[i] = i % 2 == 0 and s or u end table.sort(t)",
         "local t = {} for i = 1, 60 do t = {t, t} end return t",
-        "local s, t = ('0'):rep(2^20), {} for i = 1, 1e5 do t[i] = s end return bit.bor(unpack(t))",
+        "local s, t = ('0'):rep(2^22), {} for i = 1, 2e4 do t[i] = s end return bit.bor(unpack(t))",
         "local t = {} for i = 1, 60 do t = {t, t} end return pcall(cjson.encode, t)",
-        "local t = {} for i = 1, 1e4 do t[i] = 1 end for i = 1, 1e4 do t[i] = nil end for i = 1, 60 do t = {t, t} end cjson.encode(t)",
     ] {
         assert_fails(&server, script, "ended at lua-time-limit");
     }

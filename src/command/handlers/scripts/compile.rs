@@ -32,7 +32,7 @@ pub fn compile(scripts: &ScriptCache, source: &[u8], retention: Retention) -> Re
 
 fn compile_to_bytecode(source: &[u8]) -> Result<Vec<u8>> {
     // Optimization is off, because constant folding can build strings of any size, and the time and
-    // memory limits do not apply to the compiler.
+    // memory limits do not apply to the compiler. It would also round `x ^ 3` unlike Redis.
     Compiler::new().set_optimization_level(0).compile(source).map_err(|error| {
         let message = match error {
             mlua::Error::SyntaxError { message, .. } => message,

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import redis
 
 BINARY = Path(__file__).parents[2] / "target/release/mayhold"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PORTS_GIVEN = set()
 
 
@@ -76,6 +78,20 @@ def start(spawn, tmp_path):
         return Server(process, port)
 
     return start
+
+
+@pytest.fixture
+def start_redis(spawn, tmp_path):
+    def start_redis(*flags):
+        port = free_port()
+        (tmp_path / str(port)).mkdir()
+        options = ("--bind", "127.0.0.1", "--dir", tmp_path / str(port), "--save", "", "--repl-diskless-sync-delay", 0)
+        spawn("redis-server", "--port", port, *options, *flags, stdout=subprocess.DEVNULL)
+        client = redis.Redis(port=port)
+        wait_for(client.ping, errors=(redis.ConnectionError,))
+        return port, client
+
+    return start_redis
 
 
 @pytest.fixture

@@ -9,20 +9,6 @@ from conftest import free_port, run, wait_for
 WRITABLE = ("--replica-read-only", "no")
 
 
-@pytest.fixture
-def start_redis(spawn, tmp_path):
-    def start_redis(*flags):
-        port = free_port()
-        (tmp_path / str(port)).mkdir()
-        options = ("--bind", "127.0.0.1", "--dir", tmp_path / str(port), "--save", "", "--repl-diskless-sync-delay", 0)
-        spawn("redis-server", "--port", port, *options, *flags, stdout=subprocess.DEVNULL)
-        client = redis.Redis(port=port)
-        wait_for(client.ping, errors=(redis.ConnectionError,))
-        return port, client
-
-    return start_redis
-
-
 def replication(client):
     return client.info("replication")
 

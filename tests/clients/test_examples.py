@@ -2,12 +2,9 @@
 
 import re
 import sys
-from pathlib import Path
 
 import redis
-from conftest import run
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
+from conftest import EXAMPLES, run
 
 
 def example(name, port, *arguments):

@@ -20,7 +20,7 @@ pub const LIBRARY: &[Builtin] = &[
 
 /// Adding 2^52 + 2^51 rounds a number to the nearest integer, ties to even, and leaves its two's
 /// complement in the low bits of the sum. Beyond ±2^51 those are other bits of the number. BitOp
-/// calls that undefined, but hash functions overflow into it, and their stored offsets depend on it.
+/// calls that undefined, but the stored offsets of a hash function that overflows depend on it.
 fn bits_argument(frame: &mut Frame, index: i32) -> BuiltinResult<u32> {
     const BIAS: f64 = (3_u64 << 51) as f64;
     Ok((frame.number_argument(index)? + BIAS).to_bits() as u32)

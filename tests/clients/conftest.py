@@ -82,11 +82,11 @@ def start(spawn, tmp_path):
 
 @pytest.fixture
 def start_redis(spawn, tmp_path):
-    def start_redis(*flags):
+    def start_redis(*flags, program="redis-server"):
         port = free_port()
         (tmp_path / str(port)).mkdir()
         options = ("--bind", "127.0.0.1", "--dir", tmp_path / str(port), "--save", "", "--repl-diskless-sync-delay", 0)
-        spawn("redis-server", "--port", port, *options, *flags, stdout=subprocess.DEVNULL)
+        spawn(program, "--port", port, *options, *flags, stdout=subprocess.DEVNULL)
         client = redis.Redis(port=port)
         wait_for(client.ping, errors=(redis.ConnectionError,))
         return port, client

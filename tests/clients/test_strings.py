@@ -2,12 +2,10 @@
 
 import random
 import socket
-import subprocess
 from pathlib import Path
 
 import pytest
 import redis
-from conftest import free_port, wait_for
 
 # `.ci/run` installs it. Debian's Redis is too old for some options of SET.
 REDIS_8 = Path(__file__).parents[2] / "target/redis-8/bin/redis-server"
@@ -123,11 +121,8 @@ def exchange(connection, requests):
 
 
 @pytest.fixture
-def redis_port(spawn, tmp_path):
-    port = free_port()
-    spawn(REDIS_8, "--port", port, "--bind", "127.0.0.1", "--save", "", "--dir", tmp_path, stdout=subprocess.DEVNULL)
-    wait_for(redis.Redis("127.0.0.1", port).ping, [redis.ConnectionError])
-    return port
+def redis_port(start_redis):
+    return start_redis(program=REDIS_8)[0]
 
 
 @pytest.mark.parametrize("protocol", [2, 3])

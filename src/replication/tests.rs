@@ -293,6 +293,32 @@ fn a_cuckoo_filter_and_an_older_replica_exclude_each_other() {
 }
 
 #[test]
+fn a_replica_has_the_strings_of_its_full_sync_and_of_the_stream() {
+    let primary = TestServer::new(&[]);
+    primary.run("SETBIT bits 4294967295 1; SETBIT bits 5 1; SET count 10; SET lock a EX 99");
+    let replica = TestServer::new(&["--replicaof", "127.0.0.1", &primary.listen().to_string()]);
+    supervise(replica.state.clone()).unwrap();
+    wait_until(|| replica.contents() == primary.contents());
+    primary.run("SETBIT bits 5 0; BITFIELD bits SET u16 32760 999; DECR count; MSET a 1 lock b");
+    wait_until(|| replica.contents() == primary.contents());
+    assert_eq!(replica.run("BITCOUNT bits; GET count; TTL lock"), ":9 $1 9 :-1");
+    assert!(replica.run("SETBIT bits 1 1").starts_with("-READONLY"));
+}
+
+#[test]
+fn a_string_and_an_older_replica_exclude_each_other() {
+    let primary = TestServer::new(&[]);
+    primary.run("SET k v");
+    let refusal = primary.run("MAYHOLD.SYNC 5 scripted '' 0 '' 1");
+    assert!(refusal.ends_with("need format 6; upgrade the replica first"), "{refusal}");
+    primary.run("DEL k");
+    let _of_format_5 = ScriptedReplica::begin_in_format(&primary, 5);
+    for command in ["SET k v", "MSET k v", "INCR k", "SETBIT k 1 1", "BITFIELD k SET u8 0 1"] {
+        assert!(primary.run(command).ends_with("upgrade it first"), "{command}");
+    }
+}
+
+#[test]
 fn only_a_replica_of_format_3_gets_sparse_bits() {
     let has_sparse_bits = |mut records: &[u8]| {
         let mut next = || Record::decode(&mut records).ok();

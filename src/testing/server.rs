@@ -18,7 +18,7 @@ use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::persist::{self, Directory, Disk, Store};
 use crate::server::{Connection, JOBS, Server};
 use crate::state::{ClientAddress, Peer, ServerState, Users};
-use crate::value::{ValueMetadata, ValueRecord};
+use crate::value::{StringRecord, ValueMetadata, ValueRecord};
 
 /// Each key's parameters, deadline, counts and hashes of its contents.
 pub type Contents = BTreeMap<(Db, String), String>;
@@ -42,6 +42,9 @@ pub fn contents(keyspace: &Keyspace) -> Contents {
                     }
                     ValueRecord::Cuckoo(CuckooRecord::Bytes { table, offset, bytes }) => {
                         (SubFilterId::of(table), offset, bytes)
+                    }
+                    ValueRecord::String(StringRecord::Write { offset, bytes }) => {
+                        (SubFilterId::FIRST, offset.into(), bytes)
                     }
                     _ => return hasher.update(format!("{record:?}").as_bytes()),
                 };

@@ -47,6 +47,8 @@ def test_other_types_are_passed_over_and_the_stream_is_resumed(start, start_redi
     source.set("first", 1)
     assert source.wait(1, 60_000) == 1
     assert sorted(follower.keys()) == [b"kept", b"second", b"third"]
+    with pytest.raises(redis.ResponseError, match="not its strings"):
+        follower.getbit("saved:string", 1)
     source.client_kill_filter(_type="replica")
     source.pipeline().set("other", 1).rename("other", "second").execute()
     catch_up(source, follower)

@@ -32,7 +32,9 @@ pub use record::{
     ValueSpec,
 };
 pub use recorder::{ChangeRecorder, RecordBuffer};
-pub use string::{EncodedOffset, MAX_STRING_BYTES, StringRecord, StringValue};
+pub use string::{
+    BadBitfield, EncodedOffset, FieldOperation, MAX_STRING_BYTES, StringRecord, StringValue,
+};
 pub use summary::ValueSummary;
 
 use crate::filter::bloom::{BatchBuffers, BloomFilter, FilterGrowth, FilterRecord, SubFilterId};

@@ -3,6 +3,7 @@
 //! A short string is one block. A longer one is a [`PageTable`], so a bitmap costs only the pages
 //! in which bits have been set, and grows without being copied.
 
+mod bitfield;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ mod tests;
 use std::iter::empty;
 use std::ops::Range;
 
+pub use bitfield::{BadBitfield, FieldOperation};
 pub use record::{EncodedOffset, StringRecord};
 
 use crate::filter::{ApplyError, require};

@@ -24,6 +24,7 @@ mod remove;
 mod result;
 mod serve;
 mod staging;
+mod strings;
 mod survey;
 mod terminal;
 mod typo;

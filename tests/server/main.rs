@@ -17,6 +17,7 @@ mod listeners;
 mod lists;
 mod logins;
 mod metrics;
+mod moving_strings;
 mod proxy;
 mod redis_configuration;
 mod relay;

@@ -5,12 +5,14 @@
 //!
 //! - `verdict` names the findings, and `lag` tells a loss from replication lag.
 //! - `contents` reads a filter, `bloom` and `cuckoo` compare two, and `round` does so for a batch.
+//! - `strings` compares a batch of strings.
 
 mod bloom;
 mod contents;
 mod cuckoo;
 mod lag;
 mod round;
+mod strings;
 mod verdict;
 
 use std::time::{Duration, Instant};
@@ -23,6 +25,7 @@ use super::remote::RemoteError;
 use super::survey::{MAX_BATCH_KEYS, Node, Servers, Source};
 use super::terminal::{pluralize, progress_bar};
 use round::{Case, Round, State};
+use strings::StringCase;
 use verdict::Finding;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -30,7 +33,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// Tell whether the second server has every filter, expiry and member of the first
 ///
 /// It exits with 0 only if that is certain. Both servers may take writes meanwhile, and the second
-/// may have more. Members can be compared only between filters of the same layout and size.
+/// may have more. Members can be compared only between filters of the same layout and size. The
+/// strings that --strings chooses must be equal.
 #[derive(clap::Args)]
 pub struct Compare {
     /// For how long to look again at what the second server lacks, in case it is behind
@@ -45,6 +49,15 @@ struct Pending<'a> {
     node: usize,
     db: i64,
     cases: Vec<Case<'a>>,
+    strings: Vec<StringCase<'a>>,
+}
+
+impl Pending<'_> {
+    /// Each key with its state.
+    fn states(&mut self) -> impl Iterator<Item = (&Vec<u8>, &mut State)> {
+        let strings = self.strings.iter_mut().map(|case| (&case.string.key, &mut case.state));
+        self.cases.iter_mut().map(|case| (&case.filter.key, &mut case.state)).chain(strings)
+    }
 }
 
 /// One run of the subcommand.
@@ -65,6 +78,11 @@ impl Compare {
             node: group.node,
             db: group.db,
             cases: group.filters.iter().map(Case::new).collect(),
+            strings: group
+                .strings
+                .iter()
+                .map(|string| StringCase { string, state: State::Unseen })
+                .collect(),
         });
         let all_databases = self.servers.all_databases;
         let pending = pending.collect();
@@ -77,27 +95,29 @@ impl Compare {
         for group in &inventory.groups {
             group.obstacles.iter().for_each(|(key, cause)| doubtful.record(group.db, key, cause));
         }
-        for Pending { db, cases, .. } in &job.pending {
-            for Case { filter, state, .. } in cases {
+        for pending in &mut job.pending {
+            let db = pending.db;
+            for (key, state) in pending.states() {
                 match state {
-                    State::Open(Finding::Doubt(doubt)) => doubtful.record(*db, &filter.key, doubt),
-                    State::Open(finding) => differing.record(*db, &filter.key, finding),
+                    State::Open(Finding::Doubt(doubt)) => doubtful.record(db, key, doubt),
+                    State::Open(finding) => differing.record(db, key, finding),
                     State::Unseen | State::Confirmed | State::Gone => {
                         unreachable!("a round leaves only open cases")
                     }
                 }
             }
         }
+        let noun = job.source.strings.noun();
         let total = job.confirmed + differing.count() + doubtful.count();
         eprintln!(
             "Confirmed {} of {}, and passed over {}.",
             job.confirmed,
-            pluralize(total, "filter"),
+            pluralize(total, noun),
             inventory.describe_other_keys()
         );
         eprint!("{differing}{doubtful}");
         if job.gone > 0 {
-            eprintln!("{} left the first server meanwhile.", pluralize(job.gone, "filter"));
+            eprintln!("{} left the first server meanwhile.", pluralize(job.gone, noun));
         }
         let remarks = job.source.remarks(&inventory)?;
         remarks.print();
@@ -129,32 +149,37 @@ impl Job<'_> {
     /// Compares every pending case once, and keeps those that stay open.
     fn run_round(&mut self, bar: &ProgressBar) -> Result {
         let mut remembered_ids = 0;
-        for Pending { node, db, cases } in &mut self.pending {
-            let first = &mut self.source.nodes[*node];
-            first.remote.select(*db)?;
-            match if self.all_databases { self.second.remote.select(*db) } else { Ok(()) } {
+        for pending in &mut self.pending {
+            let first = &mut self.source.nodes[pending.node];
+            first.remote.select(pending.db)?;
+            match if self.all_databases { self.second.remote.select(pending.db) } else { Ok(()) } {
                 Ok(()) => {}
                 Err(error @ RemoteError::ErrorReply { .. }) => {
-                    cases
-                        .iter_mut()
-                        .for_each(|case| case.state = State::Open(error.clone().into()));
+                    pending
+                        .states()
+                        .for_each(|(_, state)| *state = State::Open(error.clone().into()));
                     continue;
                 }
                 Err(error) => return Err(error.into()),
             }
             let mut round =
                 Round { first, second: &mut self.second, remembered_ids: &mut remembered_ids };
-            for batch in cases.chunks_mut(MAX_BATCH_KEYS) {
+            for batch in pending.cases.chunks_mut(MAX_BATCH_KEYS) {
                 round.examine(batch)?;
                 bar.inc(batch.iter().map(|case| case.filter.bytes).sum());
             }
-            cases.retain(|case| {
-                self.confirmed += u64::from(matches!(case.state, State::Confirmed));
-                self.gone += u64::from(matches!(case.state, State::Gone));
-                matches!(case.state, State::Open(_))
-            });
+            for batch in pending.strings.chunks_mut(MAX_BATCH_KEYS) {
+                strings::examine(first, &mut self.second, batch)?;
+                bar.inc(batch.iter().map(|case| case.string.bytes).sum());
+            }
+            for (_, state) in pending.states() {
+                self.confirmed += u64::from(matches!(state, State::Confirmed));
+                self.gone += u64::from(matches!(state, State::Gone));
+            }
+            pending.cases.retain(|case| matches!(case.state, State::Open(_)));
+            pending.strings.retain(|case| matches!(case.state, State::Open(_)));
         }
-        self.pending.retain(|pending| !pending.cases.is_empty());
+        self.pending.retain(|pending| !(pending.cases.is_empty() && pending.strings.is_empty()));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use super::verdict::{Doubt, Finding, Verdict};
 use super::{bloom, cuckoo};
 use crate::cli::chunks::{ChunkReader, MAX_DUMP_BYTES};
 use crate::cli::remote::{RemoteError, unless_refused};
-use crate::cli::survey::{Filter, FilterStatus, MAX_BATCH_BYTES, Node, batches};
+use crate::cli::survey::{Filter, KeyStatus, MAX_BATCH_BYTES, Node, batches};
 use crate::value::{FilterType, ValueSpec};
 
 /// A cuckoo filter's entries move between its chunks, so up to this size it is read atomically.
@@ -49,8 +49,8 @@ pub struct Round<'a> {
 struct Pair {
     /// Its index among the cases.
     case: usize,
-    first: FilterStatus,
-    second: FilterStatus,
+    first: KeyStatus,
+    second: KeyStatus,
 }
 
 impl Pair {
@@ -99,18 +99,13 @@ impl Round<'_> {
         let mut pairs = Vec::new();
         for (index, (case, statuses)) in cases.iter_mut().zip(statuses).enumerate() {
             let had_members = std::mem::take(&mut case.has_members);
-            case.state = match statuses {
-                (Ok(None), _) => State::Gone,
-                (Ok(_), Ok(None)) => State::Open(Finding::Missing),
-                (Ok(_), Err(error)) if error.reply_contains("WRONGTYPE") => {
-                    State::Open(Finding::OtherType)
-                }
-                (Err(error), _) | (_, Err(error)) => State::Open(error.into()),
-                (Ok(Some(first)), Ok(Some(second))) if had_members => {
+            case.state = match both_present(statuses) {
+                Err(state) => state,
+                Ok((first, second)) if had_members => {
                     case.has_members = true;
                     expiry_state(first, second)
                 }
-                (Ok(Some(first)), Ok(Some(second))) => {
+                Ok((first, second)) => {
                     pairs.push(Pair { case: index, first, second });
                     State::Unseen
                 }
@@ -137,7 +132,7 @@ impl Round<'_> {
             (ValueSpec::Cuckoo(ours), ValueSpec::Cuckoo(theirs)) => {
                 cuckoo::compare((&mut first, ours), (&mut second, theirs), &mut case.lag)?;
                 // An entry that moved into a chunk which had been read was never looked for.
-                let is_unchanged = |now: FilterStatus| now.info_hash == pair.first.info_hash;
+                let is_unchanged = |now: KeyStatus| now.hash == pair.first.hash;
                 let is_whole = is_atomic || self.first.status(filter)?.is_some_and(is_unchanged);
                 if is_whole { Ok(()) } else { Err(Doubt::Changed.into()) }
             }
@@ -146,7 +141,20 @@ impl Round<'_> {
     }
 }
 
-fn expiry_state(first: FilterStatus, second: FilterStatus) -> State {
+type StatusReply = Result<Option<KeyStatus>, RemoteError>;
+
+/// Fails with the state of a key that is not on both servers with the same type.
+pub fn both_present(statuses: (StatusReply, StatusReply)) -> Result<(KeyStatus, KeyStatus), State> {
+    Err(match statuses {
+        (Ok(Some(first)), Ok(Some(second))) => return Ok((first, second)),
+        (Ok(None), _) => State::Gone,
+        (Ok(_), Ok(None)) => State::Open(Finding::Missing),
+        (Ok(_), Err(error)) if error.reply_contains("WRONGTYPE") => State::Open(Finding::OtherType),
+        (Err(error), _) | (_, Err(error)) => State::Open(error.into()),
+    })
+}
+
+pub fn expiry_state(first: KeyStatus, second: KeyStatus) -> State {
     if first.expires_with(second) { State::Confirmed } else { State::Open(Finding::OtherExpiry) }
 }
 
@@ -155,7 +163,7 @@ fn expiry_state(first: FilterStatus, second: FilterStatus) -> State {
 fn open<'a>(
     node: &'a mut Node,
     filter: &'a Filter,
-    status: FilterStatus,
+    status: KeyStatus,
     payload: Option<Vec<u8>>,
 ) -> Result<(Contents<'a>, bool), Doubt> {
     let Filter { key, kind, .. } = filter;

@@ -1,4 +1,4 @@
-//! What keeps one filter from being confirmed at the second server.
+//! What keeps one key from being confirmed at the second server.
 
 use crate::cli::remote::RemoteError;
 use crate::value::dump::DumpError;
@@ -11,6 +11,8 @@ pub enum Finding {
     OtherType,
     #[error("the second server lacks members")]
     LacksMembers,
+    #[error("the second server has other bytes in that string")]
+    OtherString,
     #[error("the second server has another expiry")]
     OtherExpiry,
     #[error(transparent)]

@@ -4,19 +4,14 @@
 //! first choice for small filters, and chunks are for large ones. Each is the other's fallback.
 
 use indicatif::ProgressBar;
-use redis::Value;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::destination::{Destination, Dumped};
-use super::error::CopyError;
+use super::error::{CopyError, Outcome};
+use super::watch::{is_watch_broken, retry_if_changed, watch};
 use crate::cli::chunks::{ChunkReader, MAX_DUMP_BYTES};
 use crate::cli::remote::{RemoteError, unless_refused};
-use crate::cli::survey::{Filter, FilterStatus, MAX_BATCH_BYTES, Node};
-
-const CHUNK_ATTEMPTS: usize = 3;
-
-/// On success, the filter's status from just before it was read.
-pub type Outcome = Result<FilterStatus, CopyError>;
+use crate::cli::survey::{Filter, KeyStatus, MAX_BATCH_BYTES, Node};
 
 pub struct Copier<'a> {
     pub from: &'a mut Node,
@@ -92,15 +87,7 @@ impl Copier<'_> {
     }
 
     fn by_chunks(&mut self, filter: &Filter) -> Outcome {
-        let position = self.bar.position();
-        for _ in 0..CHUNK_ATTEMPTS {
-            let outcome = self.try_by_chunks(filter);
-            self.bar.set_position(position);
-            if !matches!(outcome, Err(CopyError::Changed)) {
-                return outcome;
-            }
-        }
-        Err(CopyError::Changed)
+        retry_if_changed(self.bar, || self.try_by_chunks(filter))
     }
 
     fn try_by_chunks(&mut self, filter: &Filter) -> Outcome {
@@ -112,9 +99,7 @@ impl Copier<'_> {
         let has_changed = match &staged {
             Err(CopyError::Server(RemoteError::Unusable { .. })) => false,
             _ if is_watched => is_watch_broken(self.from)?,
-            _ if self.from.status(filter)?.is_none_or(|now| now.info_hash != status.info_hash) => {
-                true
-            }
+            _ if self.from.status(filter)?.is_none_or(|now| now.hash != status.hash) => true,
             // Equal counts do not rule out a compaction, or another filter under the same key.
             Ok(staged) if staged.digest.is_some() => digest(self.from, filter)? != staged.digest,
             _ => false,
@@ -126,20 +111,7 @@ impl Copier<'_> {
     }
 }
 
-type Read<'a> = Result<(FilterStatus, Dumped<'a>), CopyError>;
-
-/// Returns false if the user may not use transactions. The empty one also ends any earlier watch.
-fn watch(node: &mut Node, key: &[u8]) -> Result<bool, RemoteError> {
-    let mut commands = redis::pipe();
-    commands.cmd("MULTI").cmd("EXEC").cmd("WATCH").arg(key);
-    Ok(node.remote.query_each::<Value>(&commands)?.iter().all(Result::is_ok))
-}
-
-fn is_watch_broken(node: &mut Node) -> Result<bool, RemoteError> {
-    let (_, reply): (Value, Value) =
-        node.remote.query_pipeline(redis::pipe().cmd("MULTI").cmd("EXEC"))?;
-    Ok(reply == Value::Nil)
-}
+type Read<'a> = Result<(KeyStatus, Dumped<'a>), CopyError>;
 
 /// Reads the filter once more. Returns `None` if it is no longer there.
 fn digest(node: &mut Node, filter: &Filter) -> Result<Option<u128>, RemoteError> {

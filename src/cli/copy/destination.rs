@@ -1,4 +1,4 @@
-//! Writes filters to the destination, with `RESTORE` or in chunks.
+//! Writes to the destination: filters with `RESTORE` or in chunks, and large strings in ranges.
 
 use indicatif::ProgressBar;
 use redis::cmd;
@@ -8,6 +8,7 @@ use super::error::CopyError;
 use crate::cli::chunks::ChunkReader;
 use crate::cli::remote::{Remote, RemoteError, unless_refused};
 use crate::cli::staging::{StagedFilter, is_forbidden_key};
+use crate::cli::strings::StagedString;
 use crate::cli::survey::Filter;
 use crate::value::FilterType;
 use crate::value::dump::native;
@@ -16,7 +17,7 @@ type Result<T = ()> = std::result::Result<T, CopyError>;
 
 pub struct Destination {
     pub remote: Remote,
-    replace: bool,
+    pub replace: bool,
     missing_kinds: Vec<FilterType>,
     is_mayhold: bool,
     /// Whether a Redis has taken a cuckoo filter in chunks. See [`Self::needs_restore`].
@@ -52,16 +53,27 @@ impl Destination {
 
     /// Tells for each filter what is in its way, as far as that is known without writing.
     pub fn admit(&mut self, filters: &[Filter]) -> std::result::Result<Vec<Result>, RemoteError> {
-        let keys = filters.iter().map(|filter| &filter.key);
-        let replies = self.remote.query_keys::<bool>("EXISTS", keys)?;
-        let admit = |(filter, exists): (&Filter, std::result::Result<bool, RemoteError>)| {
+        let outcomes = self.admit_keys(filters.iter().map(|filter| &filter.key))?;
+        let admit = |(filter, outcome): (&Filter, Result)| {
             if self.missing_kinds.contains(&filter.kind) {
                 let kind = if filter.kind == FilterType::Bloom { "Bloom" } else { "cuckoo" };
                 return Err(CopyError::NoSuchKind { server: self.remote.address.clone(), kind });
             }
+            outcome
+        };
+        Ok(filters.iter().zip(outcomes).map(admit).collect())
+    }
+
+    /// Like [`Self::admit`], for keys whose type every server has.
+    pub fn admit_keys<'a>(
+        &mut self,
+        keys: impl Iterator<Item = &'a Vec<u8>>,
+    ) -> std::result::Result<Vec<Result>, RemoteError> {
+        let replies = self.remote.query_keys::<bool>("EXISTS", keys)?;
+        let admit = |exists: std::result::Result<bool, RemoteError>| {
             if exists? && !self.replace { Err(CopyError::Exists) } else { Ok(()) }
         };
-        Ok(filters.iter().zip(replies).map(admit).collect())
+        Ok(replies.into_iter().map(admit).collect())
     }
 
     pub fn restore(
@@ -111,8 +123,7 @@ impl Destination {
                     _ if is_native && error.reply_contains("not found") => {
                         CopyError::NativeLayout(address)
                     }
-                    _ if is_forbidden_key(&error) => CopyError::NoTemporaryKey(error),
-                    _ => error.into(),
+                    _ => explain_staging(error),
                 },
             )?;
         let mut digest = Xxh3Default::new();
@@ -131,6 +142,16 @@ impl Destination {
         let unlogged = is_unlogged.then_some(&mut self.has_unlogged_chunks);
         Ok(Staged { filter, replace: self.replace, digest, unlogged })
     }
+
+    /// Begins a string under a temporary key. It appears with [`publish`].
+    pub fn stage_string(
+        &mut self,
+        key: &[u8],
+        length: usize,
+        last_byte: u8,
+    ) -> Result<StagedString<'_>> {
+        StagedString::begin(&mut self.remote, key, length, last_byte).map_err(explain_staging)
+    }
 }
 
 /// A whole filter under a temporary key.
@@ -146,16 +167,24 @@ pub struct Staged<'a> {
 
 impl Staged<'_> {
     pub fn finish(self, deadline: Option<i64>) -> Result {
-        match self.filter.rename(deadline, self.replace) {
-            Ok(true) => {
-                self.unlogged.into_iter().for_each(|flag| *flag = true);
-                Ok(())
-            }
-            Ok(false) => Err(CopyError::Exists),
-            // It has expired at once, as it does after `RESTORE`. The last check tells whether
-            // the source agrees.
-            Err(error) if deadline.is_some() && error.reply_contains("no such key") => Ok(()),
-            Err(error) => Err(error.into()),
+        if publish(self.filter, deadline, self.replace)? {
+            self.unlogged.into_iter().for_each(|flag| *flag = true);
         }
+        Ok(())
     }
+}
+
+/// Gives a value its key. Returns false if it has expired at once, as it does after `RESTORE`. The
+/// last check tells whether the source agrees.
+pub fn publish(staged: StagedFilter<'_>, deadline: Option<i64>, replace: bool) -> Result<bool> {
+    match staged.rename(deadline, replace) {
+        Ok(true) => Ok(true),
+        Ok(false) => Err(CopyError::Exists),
+        Err(error) if deadline.is_some() && error.reply_contains("no such key") => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn explain_staging(error: RemoteError) -> CopyError {
+    if is_forbidden_key(&error) { CopyError::NoTemporaryKey(error) } else { error.into() }
 }

@@ -1,7 +1,11 @@
-//! Why one filter was not copied, and whether to fall back between `DUMP` and chunks.
+//! Why one key was not copied, and whether to fall back between `DUMP` and chunks.
 
 use crate::cli::remote::RemoteError;
 use crate::cli::staging::STAGING_TAG;
+use crate::cli::survey::KeyStatus;
+
+/// On success, the key's status from when it was read.
+pub type Outcome = Result<KeyStatus, CopyError>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CopyError {

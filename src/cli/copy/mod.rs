@@ -1,11 +1,14 @@
 //! `mayhold copy`
 //!
-//! `copier` chooses how a filter travels, `destination` writes it, and `ledger` keeps the outcome.
+//! `copier` chooses how a filter travels, and `strings` how a string does. `watch` notices writes
+//! meanwhile, `destination` stores the values, and `ledger` keeps the outcome.
 
 mod copier;
 mod destination;
 mod error;
 mod ledger;
+mod strings;
+mod watch;
 
 use std::io::{self, Write};
 
@@ -13,24 +16,29 @@ use indicatif::HumanBytes;
 
 use super::Result;
 use super::failures::key_name;
-use super::remote::unless_refused;
-use super::survey::{Filter, Inventory, MAX_BATCH_KEYS, Remarks, Servers, Source, batches};
+use super::remote::{RemoteError, unless_refused};
+use super::survey::{
+    Filter, FoundString, Inventory, MAX_BATCH_KEYS, Remarks, Servers, Source, batches,
+    string_statuses,
+};
 use super::terminal::{pluralize, progress_bar};
 use copier::Copier;
 use destination::Destination;
+use error::CopyError;
 use ledger::Ledger;
+use strings::StringCopier;
 
 /// Copy filters with their expiry times, between any two servers that have RedisBloom's commands
 ///
-/// It passes over keys of other types. Each filter appears only when it is whole. It fails if a
-/// filter is left behind, or is written to meanwhile. Redis can take only filters in the redisbloom
-/// layout.
+/// It passes over keys of other types, except for the strings that --strings chooses. Each key
+/// appears only when it is whole. It fails if a key is left behind, or is written to meanwhile.
+/// Redis can take only filters in the redisbloom layout.
 #[derive(clap::Args)]
 pub struct CopyFilters {
     /// Take the place of keys that exist
     #[arg(long)]
     replace: bool,
-    /// List the filters that would be copied, and write nothing
+    /// List the keys that would be copied, and write nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -45,11 +53,20 @@ struct Job {
     ledger: Ledger,
 }
 
-/// The filters of one group that the destination is expected to accept.
+/// The keys of one group that the destination is expected to accept.
 struct Admitted<'a> {
     node: usize,
     db: i64,
     filters: Vec<&'a Filter>,
+    strings: Vec<&'a FoundString>,
+}
+
+impl Admitted<'_> {
+    /// Each key with its size.
+    fn keys(&self) -> impl Iterator<Item = (&Vec<u8>, u64)> {
+        let strings = self.strings.iter().map(|string| (&string.key, string.bytes));
+        self.filters.iter().map(|filter| (&filter.key, filter.bytes)).chain(strings)
+    }
 }
 
 impl CopyFilters {
@@ -65,14 +82,18 @@ impl CopyFilters {
         let admitted = job.admit(&inventory)?;
         let others = inventory.describe_other_keys();
         let outcome = if self.dry_run {
-            let (count, bytes) = list(&admitted);
-            let filters = pluralize(count, "filter");
-            eprintln!("Would copy {filters} of {}, and pass over {others}.", HumanBytes(bytes));
+            list(&admitted);
+            let filters = admitted.iter().map(|group| group.filters.len() as u64).sum();
+            let strings = admitted.iter().map(|group| group.strings.len() as u64).sum();
+            let keys = job.source.strings.describe_counts(filters, strings);
+            let size = HumanBytes(total_bytes(&admitted));
+            eprintln!("Would copy {keys} of {size}, and pass over {others}.");
             Ok(())
         } else {
             let outcome = job.copy(&admitted).and_then(|()| job.recheck());
-            let filters = pluralize(job.ledger.copied, "filter");
-            eprintln!("Copied {filters}, and passed over {others}.");
+            let (filters, strings) = job.ledger.copied();
+            let keys = job.source.strings.describe_counts(filters, strings);
+            eprintln!("Copied {keys}, and passed over {others}.");
             outcome
         };
         let Ledger { not_copied, outdated, .. } = &job.ledger;
@@ -83,33 +104,33 @@ impl CopyFilters {
             remarks.notes.push("Redis gives the chunks of a cuckoo filter to neither its AOF nor its replicas. Run BGREWRITEAOF there, and sync its replicas anew.".into());
         }
         remarks.print();
-        verdict(&job.ledger, &remarks)
+        verdict(&job.ledger, &remarks, job.source.strings.noun())
     }
 }
 
-fn verdict(ledger: &Ledger, remarks: &Remarks) -> Result {
+fn verdict(ledger: &Ledger, remarks: &Remarks, noun: &str) -> Result {
     match (ledger.not_copied.count(), ledger.outdated.count()) {
         (0, 0) if remarks.gaps.is_empty() => Ok(()),
-        (0, 0) => Err("filters may have been left behind".into()),
+        (0, 0) => Err(format!("{noun}s may have been left behind").into()),
         (0, outdated) => {
-            Err(format!("the destination lacks writes to {}", pluralize(outdated, "filter")).into())
+            Err(format!("the destination lacks writes to {}", pluralize(outdated, noun)).into())
         }
         (failed, _) => Err(format!("{} could not be copied", pluralize(failed, "key")).into()),
     }
 }
 
-/// Prints the filters, and returns their number and size.
-fn list(admitted: &[Admitted<'_>]) -> (u64, u64) {
+fn list(admitted: &[Admitted<'_>]) {
     let mut out = io::stdout().lock();
-    let (mut count, mut total) = (0, 0);
-    for Admitted { db, filters, .. } in admitted {
-        for Filter { key, bytes, .. } in filters {
+    for group in admitted {
+        for (key, bytes) in group.keys() {
             // The report and the exit status still count if the reader of the list has left.
-            let _ = writeln!(out, "{}\t{}", key_name(*db, key), HumanBytes(*bytes));
-            (count, total) = (count + 1, total + bytes);
+            let _ = writeln!(out, "{}\t{}", key_name(group.db, key), HumanBytes(bytes));
         }
     }
-    (count, total)
+}
+
+fn total_bytes(admitted: &[Admitted<'_>]) -> u64 {
+    admitted.iter().flat_map(Admitted::keys).map(|(_, bytes)| bytes).sum()
 }
 
 impl Job {
@@ -123,29 +144,43 @@ impl Job {
             if self.all_databases
                 && let Err(error) = self.to.remote.select(db)
             {
-                for Filter { key, .. } in &group.filters {
+                let filters = group.filters.iter().map(|filter| &filter.key);
+                for key in filters.chain(group.string_keys()) {
                     self.ledger.record(db, key, Err(error.clone().into()))?;
                 }
                 continue;
             }
-            let mut filters = Vec::new();
+            let (mut filters, mut strings) = (Vec::new(), Vec::new());
             for batch in group.filters.chunks(MAX_BATCH_KEYS) {
                 for (filter, outcome) in batch.iter().zip(self.to.admit(batch)?) {
-                    match outcome {
-                        Ok(()) => filters.push(filter),
-                        Err(error) => self.ledger.record(db, &filter.key, Err(error))?,
-                    }
+                    filters.extend(self.is_admitted(db, &filter.key, outcome)?.then_some(filter));
                 }
             }
-            admitted.push(Admitted { node: group.node, db, filters });
+            for batch in group.strings.chunks(MAX_BATCH_KEYS) {
+                let outcomes = self.to.admit_keys(batch.iter().map(|string| &string.key))?;
+                for (string, outcome) in batch.iter().zip(outcomes) {
+                    strings.extend(self.is_admitted(db, &string.key, outcome)?.then_some(string));
+                }
+            }
+            admitted.push(Admitted { node: group.node, db, filters, strings });
         }
         Ok(admitted)
     }
 
+    /// Records a refusal.
+    fn is_admitted(
+        &mut self,
+        db: i64,
+        key: &[u8],
+        outcome: std::result::Result<(), CopyError>,
+    ) -> std::result::Result<bool, RemoteError> {
+        let Err(error) = outcome else { return Ok(true) };
+        self.ledger.record(db, key, Err(error)).map(|()| false)
+    }
+
     fn copy(&mut self, admitted: &[Admitted<'_>]) -> Result {
-        let size = |filters: &[&Filter]| filters.iter().map(|filter| filter.bytes).sum::<u64>();
-        let bar = progress_bar(Some(admitted.iter().map(|group| size(&group.filters)).sum()));
-        for &Admitted { node, db, ref filters } in admitted {
+        let bar = progress_bar(Some(total_bytes(admitted)));
+        for &Admitted { node, db, ref filters, ref strings } in admitted {
             let from = &mut self.source.nodes[node];
             from.remote.select(db)?;
             if self.all_databases {
@@ -156,13 +191,20 @@ impl Job {
                 for (filter, outcome) in batch.iter().zip(copier.copy(batch)?) {
                     self.ledger.record(db, &filter.key, outcome)?;
                 }
-                bar.inc(size(batch));
+                bar.inc(batch.iter().map(|filter| filter.bytes).sum());
+            }
+            let mut copier = StringCopier { from, to: &mut self.to, bar: &bar };
+            for batch in batches(strings, |string| string.bytes) {
+                for (string, outcome) in batch.iter().zip(copier.copy(batch)?) {
+                    self.ledger.record(db, &string.key, outcome)?;
+                }
+                bar.inc(batch.iter().map(|string| string.bytes).sum());
             }
         }
         Ok(())
     }
 
-    /// Lists the source again, for the filters that have been created or written to meanwhile.
+    /// Lists the source again, for the keys that were created, written to or deleted meanwhile.
     fn recheck(&mut self) -> Result {
         for group in self.source.inventory()?.groups {
             for (key, obstacle) in &group.obstacles {
@@ -174,10 +216,17 @@ impl Job {
             if self.all_databases {
                 unless_refused(self.to.remote.select(group.db))?;
             }
-            for batch in group.filters.chunks(MAX_BATCH_KEYS) {
-                self.ledger.recheck(from, &mut self.to.remote, batch)?;
+            let to = &mut self.to.remote;
+            for batch in Vec::from_iter(&group.filters).chunks(MAX_BATCH_KEYS) {
+                let keys = Vec::from_iter(batch.iter().map(|filter| &filter.key));
+                self.ledger.recheck(group.db, &keys, to, || from.statuses(batch))?;
+            }
+            for batch in Vec::from_iter(&group.strings).chunks(MAX_BATCH_KEYS) {
+                let keys = Vec::from_iter(batch.iter().map(|string| &string.key));
+                self.ledger.recheck(group.db, &keys, to, || string_statuses(from, batch))?;
             }
         }
+        self.ledger.record_deleted_strings();
         Ok(())
     }
 }

@@ -1,17 +1,19 @@
-//! Lists the filters of a database, and accounts for its other keys.
+//! Lists the filters and chosen strings of a database, and accounts for its other keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use redis::cmd;
 
 use super::node::{Filter, MAX_BATCH_KEYS, Node};
+use super::strings::FoundString;
 use crate::cli::remote::RemoteError;
 use crate::cli::staging;
+use crate::cli::strings::StringPatterns;
 use crate::cli::terminal::pluralize;
-use crate::value::FilterType;
 use crate::value::dump::VALKEY_BLOOM;
+use crate::value::{FilterType, STRING_TYPE_NAME};
 
-/// Why a key that is a filter, or may be one, cannot be read.
+/// Why a key that is to be taken, or may be, cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Obstacle {
     #[error(
@@ -22,21 +24,24 @@ pub enum Obstacle {
     UnknownType(RemoteError),
     #[error(transparent)]
     Unreadable(RemoteError),
+    #[error(transparent)]
+    UnreadableString(RemoteError),
 }
 
-/// The filters of one database on one node.
+/// The filters and chosen strings of one database on one node.
 pub struct Group {
     /// An index into the source's nodes.
     pub node: usize,
     pub db: i64,
     pub filters: Vec<Filter>,
+    pub strings: Vec<FoundString>,
     pub obstacles: BTreeMap<Vec<u8>, Obstacle>,
 }
 
 #[derive(Default)]
 pub struct Inventory {
     pub groups: Vec<Group>,
-    /// How many keys there are of each type that is not a filter.
+    /// How many keys there are of each type that is passed over.
     other_types: BTreeMap<String, u64>,
 }
 
@@ -47,11 +52,18 @@ impl Inventory {
         index: usize,
         node: &mut Node,
         pattern: &[u8],
+        strings: &StringPatterns,
     ) -> Result<(), RemoteError> {
         let db = node.remote.endpoint.db();
-        let mut group = Group { node: index, db, filters: Vec::new(), obstacles: BTreeMap::new() };
-        // `SCAN` may return a key more than once. Only filters are remembered, since the other keys
-        // may be far more.
+        let mut group = Group {
+            node: index,
+            db,
+            filters: Vec::new(),
+            strings: Vec::new(),
+            obstacles: BTreeMap::new(),
+        };
+        // `SCAN` may return a key more than once. Only those that are taken are remembered, since
+        // the others may be far more.
         let mut seen = BTreeSet::new();
         let mut cursor = 0_u64;
         loop {
@@ -61,48 +73,62 @@ impl Inventory {
                 .query(cmd("SCAN").arg(cursor).arg(("MATCH", pattern)).arg(("COUNT", 1_000)))?;
             keys.retain(|key| !staging::is_temporary(key));
             for keys in keys.chunks(MAX_BATCH_KEYS) {
-                let mut filters = self.sort_by_type(node, keys, &mut group)?;
+                let (mut filters, mut chosen) =
+                    self.sort_by_type(node, keys, strings, &mut group)?;
                 filters.retain(|filter| seen.insert(filter.key.clone()));
-                group.add(node, filters)?;
+                chosen.retain(|key| seen.insert(key.clone()));
+                group.add_filters(node, filters)?;
+                group.add_strings(node, chosen)?;
             }
             if cursor == 0 {
                 break;
             }
         }
         group.filters.sort_unstable_by(|first, second| first.key.cmp(&second.key));
-        if !(group.filters.is_empty() && group.obstacles.is_empty()) {
+        group.strings.sort_unstable_by(|first, second| first.key.cmp(&second.key));
+        if !(group.filters.is_empty() && group.strings.is_empty() && group.obstacles.is_empty()) {
             self.groups.push(group);
         }
         Ok(())
     }
 
-    /// Returns the filters among `keys`, without their sizes.
+    /// Returns the filters among `keys`, without their sizes, and the keys of the chosen strings.
     fn sort_by_type(
         &mut self,
         node: &mut Node,
         keys: &[Vec<u8>],
+        strings: &StringPatterns,
         group: &mut Group,
-    ) -> Result<Vec<Filter>, RemoteError> {
-        let mut filters = Vec::new();
+    ) -> Result<(Vec<Filter>, Vec<Vec<u8>>), RemoteError> {
+        let (mut filters, mut chosen) = (Vec::new(), Vec::new());
         for (key, name) in keys.iter().cloned().zip(node.remote.query_keys::<String>("TYPE", keys)?)
         {
             match name {
                 Err(error) => _ = group.obstacles.insert(key, Obstacle::UnknownType(error)),
-                Ok(name) if name == VALKEY_BLOOM => {
+                Ok(name) if name == VALKEY_BLOOM && strings.takes_filters => {
                     group.obstacles.insert(key, Obstacle::ValkeyBloom);
                 }
                 Ok(name) if name == "none" => {}
+                Ok(name) if name == STRING_TYPE_NAME && strings.matches(&key) => chosen.push(key),
                 Ok(name) => match FilterType::ALL.into_iter().find(|kind| kind.name() == name) {
-                    Some(kind) => filters.push(Filter { key, kind, bytes: 0 }),
-                    None => *self.other_types.entry(name).or_default() += 1,
+                    Some(kind) if strings.takes_filters => {
+                        filters.push(Filter { key, kind, bytes: 0 })
+                    }
+                    _ => *self.other_types.entry(name).or_default() += 1,
                 },
             }
         }
-        Ok(filters)
+        Ok((filters, chosen))
     }
 
     pub fn bytes(&self) -> u64 {
-        self.groups.iter().flat_map(|group| &group.filters).map(|filter| filter.bytes).sum()
+        let filters = self.groups.iter().flat_map(|group| &group.filters);
+        let strings = self.groups.iter().flat_map(|group| &group.strings);
+        filters.map(|filter| filter.bytes).chain(strings.map(|string| string.bytes)).sum()
+    }
+
+    pub fn passes_over_strings(&self) -> bool {
+        self.other_types.contains_key(STRING_TYPE_NAME)
     }
 
     /// Such as "3 keys of other types (1 hash, 2 string)".
@@ -118,7 +144,25 @@ impl Inventory {
 }
 
 impl Group {
-    fn add(&mut self, node: &mut Node, filters: Vec<Filter>) -> Result<(), RemoteError> {
+    /// The keys of the chosen strings, whether they can be read or not.
+    pub fn string_keys(&self) -> impl Iterator<Item = &Vec<u8>> + Clone {
+        let obstacles = self.obstacles.iter();
+        let unreadable = obstacles.filter(|(_, it)| matches!(it, Obstacle::UnreadableString(_)));
+        self.strings.iter().map(|string| &string.key).chain(unreadable.map(|(key, _)| key))
+    }
+
+    fn add_strings(&mut self, node: &mut Node, keys: Vec<Vec<u8>>) -> Result<(), RemoteError> {
+        let lengths = node.remote.query_keys("STRLEN", &keys)?;
+        for (key, length) in keys.into_iter().zip(lengths) {
+            match length {
+                Ok(bytes) => self.strings.push(FoundString { key, bytes }),
+                Err(error) => _ = self.obstacles.insert(key, Obstacle::UnreadableString(error)),
+            }
+        }
+        Ok(())
+    }
+
+    fn add_filters(&mut self, node: &mut Node, filters: Vec<Filter>) -> Result<(), RemoteError> {
         let statuses = node.statuses(&Vec::from_iter(&filters))?;
         for (filter, status) in filters.into_iter().zip(statuses) {
             match status {

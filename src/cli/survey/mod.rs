@@ -1,10 +1,11 @@
-//! What `copy` and `compare` share: finding every filter of a server or a cluster.
+//! What `copy` and `compare` share: finding the filters and chosen strings of a server or cluster.
 //!
 //! It asks for as few rights as it can. A Redis user with `+@read` has no `INFO`, `SELECT`, `MULTI`
 //! or `PING`.
 //!
 //! - `identity` tells what a server is, and `cluster` finds the primaries of a cluster.
 //! - `node` reads the state of many filters at once, and `inventory` lists those of a database.
+//! - `strings` reads the bytes of strings.
 //! - `source` covers all nodes and databases, and `servers` has the arguments that name them.
 
 mod cluster;
@@ -13,8 +14,13 @@ mod inventory;
 mod node;
 mod servers;
 mod source;
+mod strings;
 
 pub use inventory::Inventory;
-pub use node::{Filter, FilterStatus, MAX_BATCH_BYTES, MAX_BATCH_KEYS, Node, batches};
+pub use node::{
+    DEADLINE_TOLERANCE_MS, Filter, KeyStatus, MAX_BATCH_BYTES, MAX_BATCH_KEYS, Node, Replies,
+    batches,
+};
 pub use servers::Servers;
 pub use source::{Remarks, Source};
+pub use strings::{FoundString, StringRead, read_batch, read_in_ranges, string_statuses};

@@ -13,11 +13,11 @@ use crate::value::FilterType;
 pub const MAX_BATCH_BYTES: u64 = 4 << 20;
 pub const MAX_BATCH_KEYS: usize = 500;
 /// `PTTL` is only as exact as the round trip, and so is an expiry that was set from it.
-const DEADLINE_TOLERANCE_MS: u64 = 1_000;
+pub const DEADLINE_TOLERANCE_MS: u64 = 1_000;
 
 type Result<T> = std::result::Result<T, RemoteError>;
-/// One reply for each filter, which is `None` if its key is missing.
-type Replies<T> = Vec<Result<Option<T>>>;
+/// One reply for each key, which is `None` if it is missing.
+pub type Replies<T> = Vec<Result<Option<T>>>;
 
 pub struct Filter {
     pub key: Vec<u8>,
@@ -27,16 +27,18 @@ pub struct Filter {
 }
 
 #[derive(Clone, Copy)]
-pub struct FilterStatus {
-    /// The size that `BF.INFO` or `CF.INFO` reports.
+pub struct KeyStatus {
+    pub is_string: bool,
+    /// The size that `BF.INFO` or `CF.INFO` reports, or a string's length.
     pub bytes: u64,
-    /// A hash of that whole reply, whose counts change with each add and delete.
-    pub info_hash: u64,
+    /// A hash of that whole reply, whose counts change with each add and delete, or of a string's
+    /// bytes.
+    pub hash: u64,
     /// When the key expires, in Unix milliseconds.
     pub deadline: Option<i64>,
 }
 
-impl FilterStatus {
+impl KeyStatus {
     pub fn expires_with(self, other: Self) -> bool {
         match (self.deadline, other.deadline) {
             (Some(own), Some(other)) => own.abs_diff(other) <= DEADLINE_TOLERANCE_MS,
@@ -59,15 +61,15 @@ impl Node {
         Self { remote, has_pexpiretime: true, has_info: true }
     }
 
-    pub fn status(&mut self, filter: &Filter) -> Result<Option<FilterStatus>> {
+    pub fn status(&mut self, filter: &Filter) -> Result<Option<KeyStatus>> {
         self.statuses(&[filter])?.remove(0)
     }
 
-    pub fn statuses(&mut self, filters: &[&Filter]) -> Result<Replies<FilterStatus>> {
+    pub fn statuses(&mut self, filters: &[&Filter]) -> Result<Replies<KeyStatus>> {
         let mut commands = redis::pipe();
         for Filter { key, kind, .. } in filters {
             commands.cmd(&kind.command(if self.has_info { "INFO" } else { "DEBUG" })).arg(key);
-            commands.cmd(if self.has_pexpiretime { "PEXPIRETIME" } else { "PTTL" }).arg(key);
+            commands.cmd(self.expiry_command()).arg(key);
         }
         let replies: Vec<Result<Value>> = self.remote.query_each(&commands)?;
         let pairs = replies.as_chunks::<2>().0;
@@ -89,8 +91,8 @@ impl Node {
         Ok(pairs.iter().map(parse).collect())
     }
 
-    fn parse_status(&self, info: Value, expiry: Value) -> Result<Option<FilterStatus>> {
-        let (bytes, info_hash) = if self.has_info {
+    fn parse_status(&self, info: Value, expiry: Value) -> Result<Option<KeyStatus>> {
+        let (bytes, hash) = if self.has_info {
             let info: BTreeMap<String, Option<u64>> = self.remote.parse_reply(info)?;
             let numbers = Vec::from_iter(info.values().flatten().copied());
             (info.get("Size").copied().flatten(), xxh3_64(bytemuck::cast_slice(&numbers)))
@@ -100,13 +102,36 @@ impl Node {
             let size = |word: &str| word.strip_prefix("bytes:")?.parse::<u64>().ok();
             (text.split(' ').filter_map(size).reduce(u64::saturating_add), xxh3_64(text.as_bytes()))
         };
+        let deadline = self.deadline(self.remote.parse_reply(expiry)?);
+        let bytes = bytes.unwrap_or(0);
+        Ok(deadline.map(|deadline| KeyStatus { is_string: false, bytes, hash, deadline }))
+    }
+
+    /// A key without an expiry has no deadline.
+    pub fn deadlines<'a>(
+        &mut self,
+        keys: impl Iterator<Item = &'a Vec<u8>> + Clone,
+    ) -> Result<Replies<Option<i64>>> {
+        let replies = self.remote.query_keys::<i64>(self.expiry_command(), keys.clone())?;
+        if self.has_pexpiretime && replies.iter().any(Result::is_err) {
+            self.has_pexpiretime = false;
+            return self.deadlines(keys);
+        }
+        Ok(replies.into_iter().map(|reply| reply.map(|expiry| self.deadline(expiry))).collect())
+    }
+
+    fn expiry_command(&self) -> &'static str {
+        if self.has_pexpiretime { "PEXPIRETIME" } else { "PTTL" }
+    }
+
+    /// Converts the reply to that command, and returns `None` if the key is missing.
+    fn deadline(&self, expiry: i64) -> Option<Option<i64>> {
         let base = if self.has_pexpiretime { 0 } else { Clock::System.now() as i64 };
-        let deadline = match self.remote.parse_reply::<i64>(expiry)? {
-            -2 => return Ok(None),
-            -1 => None,
-            expiry => Some(base.saturating_add(expiry)),
-        };
-        Ok(Some(FilterStatus { bytes: bytes.unwrap_or(0), info_hash, deadline }))
+        match expiry {
+            -2 => None,
+            -1 => Some(None),
+            expiry => Some(Some(base.saturating_add(expiry))),
+        }
     }
 
     pub fn dumps(&mut self, filters: &[&Filter]) -> Result<Replies<Vec<u8>>> {

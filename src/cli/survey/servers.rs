@@ -9,6 +9,7 @@ use super::node::Node;
 use super::source::{Databases, Source};
 use crate::cli::Result;
 use crate::cli::remote::{ConnectOptions, URL_FORM, names_database};
+use crate::cli::strings::StringOptions;
 
 #[derive(clap::Args)]
 pub struct Servers {
@@ -19,6 +20,8 @@ pub struct Servers {
     /// Take only the keys that match
     #[arg(long = "match", value_name = "PATTERN")]
     pattern: Option<OsString>,
+    #[command(flatten)]
+    strings: StringOptions,
     /// Take every database, each with the one of the same number
     #[arg(long)]
     pub all_databases: bool,
@@ -34,6 +37,7 @@ pub struct Servers {
 
 impl Servers {
     pub fn connect(&self) -> Result<(Source, Node)> {
+        let strings = self.strings.patterns()?;
         let options = &self.connect_options;
         let from =
             options.with_password_file(self.from_password_file.as_deref()).connect(&self.from)?;
@@ -48,7 +52,8 @@ impl Servers {
         };
         // `*` counts as no pattern, so that an empty source is no error.
         let pattern = self.pattern.clone().filter(|pattern| pattern != "*");
-        let mut source = Source::open(from, databases, pattern.map(OsString::into_encoded_bytes))?;
+        let mut source =
+            Source::open(from, databases, pattern.map(OsString::into_encoded_bytes), strings)?;
         if cluster::is_cluster(&mut to)? {
             let address = to.address.clone();
             let Ok([primary]) = <[_; 1]>::try_from(cluster::primaries(to)?) else {

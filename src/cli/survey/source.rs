@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use super::cluster::{self, Shard};
 use super::identity::Hello;
-use super::inventory::{Inventory, Obstacle};
+use super::inventory::{Group, Inventory, Obstacle};
 use super::node::Node;
 use crate::cli::Result;
 use crate::cli::remote::{Remote, RemoteError};
+use crate::cli::strings::{STRINGS_HINT, StringPatterns};
 use crate::cli::terminal::{pluralize, quoted};
 
 /// Which databases the user asked for.
@@ -21,6 +22,7 @@ pub enum Databases {
 
 pub struct Source {
     pub nodes: Vec<Node>,
+    pub strings: StringPatterns,
     databases: Databases,
     pattern: Option<Vec<u8>>,
     /// What each node of a cluster said of itself at the start. Empty for a single server.
@@ -42,7 +44,12 @@ impl Remarks {
 }
 
 impl Source {
-    pub fn open(mut seed: Remote, databases: Databases, pattern: Option<Vec<u8>>) -> Result<Self> {
+    pub fn open(
+        mut seed: Remote,
+        databases: Databases,
+        pattern: Option<Vec<u8>>,
+        strings: StringPatterns,
+    ) -> Result<Self> {
         let is_cluster = cluster::is_cluster(&mut seed)?;
         let mut remotes = if is_cluster { cluster::primaries(seed)? } else { vec![seed] };
         let mut shards = Vec::new();
@@ -54,7 +61,13 @@ impl Source {
             }
             shards.push(shard);
         }
-        Ok(Self { nodes: remotes.into_iter().map(Node::new).collect(), databases, pattern, shards })
+        Ok(Self {
+            nodes: remotes.into_iter().map(Node::new).collect(),
+            strings,
+            databases,
+            pattern,
+            shards,
+        })
     }
 
     pub fn inventory(&mut self) -> Result<Inventory> {
@@ -68,7 +81,12 @@ impl Source {
             Some(db) => {
                 for (index, node) in self.nodes.iter_mut().enumerate() {
                     node.remote.select(db)?;
-                    inventory.scan(index, node, self.pattern.as_deref().unwrap_or(b"*"))?;
+                    inventory.scan(
+                        index,
+                        node,
+                        self.pattern.as_deref().unwrap_or(b"*"),
+                        &self.strings,
+                    )?;
                 }
             }
         }
@@ -78,8 +96,15 @@ impl Source {
     /// Looks for what `inventory` leaves out. Call this last, since slots may move at any time.
     pub fn remarks(&mut self, inventory: &Inventory) -> Result<Remarks> {
         let mut remarks = Remarks::default();
-        if let Some(pattern) = self.pattern.as_ref().filter(|_| inventory.groups.is_empty()) {
+        if let Some(pattern) =
+            self.pattern.as_ref().filter(|_| inventory.groups.is_empty() && self.strings.is_empty())
+        {
             remarks.gaps.push(format!("No filter matches {}.", quoted(pattern)));
+        }
+        let strings = inventory.groups.iter().flat_map(Group::string_keys);
+        remarks.gaps.extend(self.strings.describe_unmatched(strings, self.pattern.is_some()));
+        if self.strings.is_empty() && inventory.passes_over_strings() {
+            remarks.notes.push(STRINGS_HINT.into());
         }
         if let Some(db) = self.only_db() {
             self.remark_on_other_databases(db, &mut remarks)?;
@@ -111,9 +136,12 @@ impl Source {
             // `INFO` and `CONFIG` know how many there are, but few users may ask them.
             for db in (0..).filter(|&db| Some(db) != except) {
                 match node.remote.select(db) {
-                    Ok(()) => {
-                        inventory.scan(index, node, self.pattern.as_deref().unwrap_or(b"*"))?
-                    }
+                    Ok(()) => inventory.scan(
+                        index,
+                        node,
+                        self.pattern.as_deref().unwrap_or(b"*"),
+                        &self.strings,
+                    )?,
                     Err(error) if error.reply_contains("NOPERM") => return Ok(Some(error)),
                     Err(error) if error.reply_starts_with("ERR") => break,
                     Err(error) => return Err(error.into()),
@@ -128,16 +156,20 @@ impl Source {
         if let Some(refusal) = self.scan_databases(Some(own), &mut others)? {
             remarks.notes.push(format!("Other databases may hold filters too: {refusal}."));
         }
-        let mut counts = BTreeMap::<i64, (u64, u64)>::new();
+        let mut counts = BTreeMap::<i64, (u64, u64, u64)>::new();
         for group in &others.groups {
             let is_unknown = |obstacle: &&Obstacle| matches!(obstacle, Obstacle::UnknownType(_));
             let unknown = group.obstacles.values().filter(is_unknown).count();
             let count = counts.entry(group.db).or_default();
-            count.0 += (group.filters.len() + group.obstacles.len() - unknown) as u64;
-            count.1 += unknown as u64;
+            let strings = group.string_keys().count();
+            let all = group.filters.len() + group.strings.len() + group.obstacles.len();
+            count.0 += (all - strings - unknown) as u64;
+            count.1 += strings as u64;
+            count.2 += unknown as u64;
         }
-        let describe = |(db, (filters, unknown))| {
-            let parts = [(filters, "filter"), (unknown, "unreadable key")].into_iter();
+        let describe = |(db, (filters, strings, unknown))| {
+            let parts =
+                [(filters, "filter"), (strings, "string"), (unknown, "unreadable key")].into_iter();
             let parts = parts.filter(|&(count, _)| count > 0);
             let parts = Vec::from_iter(parts.map(|(count, noun)| pluralize(count, noun)));
             format!("{} in database {db}", parts.join(" and "))

@@ -1,0 +1,84 @@
+//! Stores strings in a server: small ones many at a time, and a large one in ranges.
+
+use std::ops::Range;
+
+use redis::{Value, cmd};
+
+use crate::cli::remote::{Remote, RemoteError};
+use crate::cli::staging::StagedFilter;
+use crate::memory::{SMALL_PAGE_BYTES, is_zero, split_at_multiples};
+
+pub struct WholeString<'a> {
+    pub key: &'a [u8],
+    pub bytes: &'a [u8],
+    pub deadline: Option<i64>,
+}
+
+/// The outcome for a string is false if its key exists, and `replace` is false.
+pub fn set_strings<'a>(
+    remote: &mut Remote,
+    strings: impl Iterator<Item = WholeString<'a>>,
+    replace: bool,
+) -> Result<Vec<Result<bool, RemoteError>>, RemoteError> {
+    let mut commands = redis::pipe();
+    for WholeString { key, bytes, deadline } in strings {
+        commands.cmd("SET").arg(key).arg(bytes).arg((!replace).then_some("NX"));
+        commands.arg(deadline.map(|deadline| ("PXAT", deadline)));
+    }
+    let replies = remote.query_each::<Value>(&commands)?;
+    Ok(replies.into_iter().map(|reply| reply.map(|reply| reply != Value::Nil)).collect())
+}
+
+/// A string under a temporary key.
+///
+/// If Redis evicts that key, `SETRANGE` makes a new one without complaint. So the last byte is
+/// written first and never again, and only the first string has the whole length.
+pub struct StagedString<'a> {
+    pub staged: StagedFilter<'a>,
+    length: usize,
+}
+
+impl<'a> StagedString<'a> {
+    /// Creates a string of zeros that ends with `last_byte`. `length` must not be 0.
+    pub fn begin(
+        remote: &'a mut Remote,
+        target: &[u8],
+        length: usize,
+        last_byte: u8,
+    ) -> Result<Self, RemoteError> {
+        let create = |key: &[u8]| cmd("SETRANGE").arg(key).arg(length - 1).arg(&[last_byte]).take();
+        Ok(Self { staged: StagedFilter::begin(remote, target, create)?, length })
+    }
+
+    /// Writes the pages that are not zero, in one round trip.
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), RemoteError> {
+        let StagedFilter { remote, key, .. } = &mut self.staged;
+        let bytes = &bytes[..bytes.len().min((self.length - 1).saturating_sub(offset))];
+        let mut commands = redis::pipe();
+        for run in nonzero_runs(bytes) {
+            commands.cmd("SETRANGE").arg(&*key).arg(offset + run.start).arg(&bytes[run]);
+        }
+        for reply in remote.query_each::<usize>(&commands)? {
+            if reply? != self.length {
+                let text = "a length that shows it has lost the temporary key; look at its eviction policy";
+                return Err(RemoteError::ErrorReply {
+                    server: remote.address.clone(),
+                    text: text.into(),
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn nonzero_runs(bytes: &[u8]) -> Vec<Range<usize>> {
+    let mut runs = Vec::<Range<usize>>::new();
+    for page in split_at_multiples(0..bytes.len(), SMALL_PAGE_BYTES) {
+        match runs.last_mut() {
+            _ if is_zero(&bytes[page.clone()]) => {}
+            Some(run) if run.end == page.start => run.end = page.end,
+            _ => runs.push(page),
+        }
+    }
+    runs
+}

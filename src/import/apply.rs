@@ -119,7 +119,8 @@ impl Applier {
         let existing = target.filter_type();
         // The kind of filter that Redis has at the target afterwards, and whether we have it too.
         let (kind, outcome) = match (change, existing) {
-            (KeyChange::Delete, _) => return target.delete(key),
+            (KeyChange::Delete | KeyChange::String(_), _) => return target.delete(key),
+            (KeyChange::Unknown { .. }, _) => return,
             (KeyChange::Expire(_) | KeyChange::Move { .. }, None) => return,
             (KeyChange::Expire(deadline), Some(_)) => {
                 return target.writer().set_deadline(key, *deadline);

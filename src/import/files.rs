@@ -1,7 +1,7 @@
 //! Finding and opening Redis's files.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Seek};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -69,6 +69,11 @@ impl RedisFiles {
 
     pub fn total_bytes(&self) -> u64 {
         self.parts.iter().filter_map(|(_, file)| file.metadata().ok()).map(|data| data.len()).sum()
+    }
+
+    /// Prepares for reading the files again. That fails for a pipe.
+    pub(super) fn rewind(&self) -> io::Result<()> {
+        self.parts.iter().try_for_each(|(_, file)| Seek::rewind(&mut &*file))
     }
 
     fn open_file(path: &Path) -> Result<Self, Error> {

@@ -1,6 +1,6 @@
 //! Reading Redis's files into a keyspace.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
@@ -11,8 +11,10 @@ use super::apply::Applier;
 use super::defaults::FilterDefaults;
 use super::files::{RedisFiles, error_at};
 use super::report::{Cause, Report, Unavailable, explain_memory_limit};
+use super::selection::StringSelection;
 use super::snapshot::SnapshotReader;
 use super::stream::{ChangeStream, Progress, StreamPosition};
+use super::strings::{KeptStrings, LoadedString, Loss};
 use crate::config::Config;
 use crate::keyspace::{
     DatabaseReader, DatabaseWriter, Keyspace, LockMode, Replay, ShardGuard, ShardSet, WriteEffects,
@@ -24,6 +26,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 const BATCH_BYTES: u64 = 128 << 10;
 /// `redis-cli --rdb -` leaves a marker of this many hexadecimal digits after the snapshot.
 const END_MARKER_BYTES: usize = 40;
+/// Each further pass over the files follows a string back through one more key that is not chosen.
+const MAX_PASSES: usize = 4;
 
 /// Loads Redis's files from the data directory, and returns whether there were any.
 pub fn import_at_first_start(config: &Config, keyspace: &Keyspace) -> Result<bool, Error> {
@@ -37,35 +41,79 @@ pub fn import_at_first_start(config: &Config, keyspace: &Keyspace) -> Result<boo
         }
         return Ok(false);
     };
-    let path = files.path.clone();
+    let path = &files.path;
     info!("this is a first start, so the filters of Redis's {path:?} are imported");
-    load_files(files, keyspace, FilterDefaults::of(config), |file| file)?.log(format!("{path:?}"));
+    load_files(&files, keyspace, FilterDefaults::of(config), |file| file)?.log(format!("{path:?}"));
     Ok(true)
 }
 
 /// `keyspace` must be empty and unlogged, and must be discarded after an error. `watch` may wrap
 /// each file, to see the progress.
-pub fn load_files<R: Read>(
-    files: RedisFiles,
+pub fn load_files<'f, R: Read>(
+    files: &'f RedisFiles,
     keyspace: &Keyspace,
     defaults: FilterDefaults,
-    watch: impl Fn(File) -> R,
+    watch: impl Fn(&'f File) -> R,
+) -> Result<Report, Error> {
+    load_once(files, keyspace, defaults, None, watch)
+}
+
+/// Like [`load_files`], and also returns the strings whose keys are chosen.
+///
+/// Other strings are skipped. If one turns out to be renamed or copied to a chosen key, the files
+/// are read again, and then it is kept too.
+pub fn load_files_with_strings<'f, R: Read>(
+    files: &'f RedisFiles,
+    keyspace: &Keyspace,
+    defaults: FilterDefaults,
+    is_chosen: &dyn Fn(&[u8]) -> bool,
+    watch: impl Fn(&'f File) -> R,
+) -> Result<(Report, Vec<LoadedString>), Error> {
+    let mut selection = StringSelection { is_chosen, sources: HashSet::new() };
+    let mut passes = 0;
+    loop {
+        let mut kept = KeptStrings::new(&selection, keyspace.budget());
+        let report = load_once(files, keyspace, defaults, Some(&mut kept), &watch)?;
+        let strings = kept.finish(keyspace.clock().now());
+        passes += 1;
+        let known = selection.sources.len();
+        for string in &strings {
+            if let Err(Loss::UnkeptSource(key)) = &string.value {
+                selection.sources.insert(key.clone());
+            }
+        }
+        if selection.sources.len() == known || passes == MAX_PASSES || files.rewind().is_err() {
+            return Ok((report, strings));
+        }
+        let effects = &mut WriteEffects::default();
+        let mut guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, effects);
+        keyspace.databases().for_each(|db| DatabaseWriter::new(&mut guard, db).flush());
+    }
+}
+
+fn load_once<'f, R: Read>(
+    files: &'f RedisFiles,
+    keyspace: &Keyspace,
+    defaults: FilterDefaults,
+    strings: Option<&mut KeptStrings<'_>>,
+    watch: impl Fn(&'f File) -> R,
 ) -> Result<Report, Error> {
     let mut loader =
-        Loader { keyspace, applier: Applier::new(defaults), report: Report::default() };
-    if let Some(other) = files.passed_over {
+        Loader { keyspace, applier: Applier::new(defaults), strings, report: Report::default() };
+    if let Some(other) = &files.passed_over {
         loader
             .report
             .warnings
             .push(format!("{other:?} is passed over in favour of {:?}", files.path));
     }
     let count = files.parts.len();
-    for (index, (path, file)) in files.parts.into_iter().enumerate() {
+    for (index, (path, file)) in files.parts.iter().enumerate() {
         let reader = &mut BufReader::with_capacity(BUFFER_BYTES, watch(file).take(u64::MAX));
         // Only the increments of an AOF directory start empty.
-        let may_be_empty = path != files.path || path.extension().is_some_and(|kind| kind == "aof");
+        let may_be_empty =
+            *path != files.path || path.extension().is_some_and(|kind| kind == "aof");
         let torn_at =
-            loader.load_part(reader, may_be_empty).map_err(|error| error_at(&path, error))?;
+            loader.load_part(reader, may_be_empty).map_err(|error| error_at(path, error))?;
         match torn_at {
             None => {}
             Some(offset) if index + 1 == count => loader.report.warnings.push(format!(
@@ -73,20 +121,21 @@ pub fn load_files<R: Read>(
             )),
             Some(offset) => {
                 let problem = format!("it ends within the command at offset {offset}");
-                return Err(error_at(&path, io::Error::other(problem)));
+                return Err(error_at(path, io::Error::other(problem)));
             }
         }
     }
     Ok(loader.finish())
 }
 
-struct Loader<'a> {
+struct Loader<'a, 's> {
     keyspace: &'a Keyspace,
     applier: Applier,
+    strings: Option<&'a mut KeptStrings<'s>>,
     report: Report,
 }
 
-impl Loader<'_> {
+impl Loader<'_, '_> {
     /// Loads a snapshot, commands, or both. Returns the offset of a last command that is cut short.
     fn load_part(
         &mut self,
@@ -123,6 +172,7 @@ impl Loader<'_> {
                 replay.apply_recovered(record).map_err(io::Error::other)
             },
             tolerates_missing_entries: true,
+            strings: self.strings.as_deref_mut(),
             report: &mut self.report,
         };
         snapshot.read(reader).map(drop)
@@ -130,6 +180,8 @@ impl Loader<'_> {
 
     fn load_commands(&mut self, reader: &mut impl BufRead, offset: u64) -> io::Result<Option<u64>> {
         let mut stream = ChangeStream::new(self.keyspace, StreamPosition { offset, db: 0 });
+        stream.strings = self.strings.as_ref().map(|strings| strings.selection);
+        let limit = self.keyspace.budget().limit();
         let effects = &mut WriteEffects::default();
         loop {
             let is_torn = match stream.read(reader) {
@@ -148,10 +200,14 @@ impl Loader<'_> {
             self.applier.divergence.take().map_or(Ok(()), |cause| Err(io::Error::other(cause)))?;
             let new = &self.applier.unavailable[known..];
             if new.iter().any(|filter| filter.cause == Cause::OutOfMemory) {
-                let limit = self.keyspace.budget().limit();
                 return Err(explain_memory_limit(ErrorKind::OutOfMemory.into(), limit));
             }
+            if let Some(strings) = &mut self.strings {
+                let applied = batch.changes.iter().try_for_each(|change| strings.apply(change));
+                applied.map_err(|error| explain_memory_limit(error, limit))?;
+            }
             if let Some(is_torn) = is_torn {
+                self.report.has_string_commands |= stream.has_string_commands;
                 self.report.other_commands += stream.other_commands;
                 return Ok(is_torn.then_some(stream.position.offset));
             }
@@ -161,7 +217,7 @@ impl Loader<'_> {
     /// Removes the keys that have expired, which a later command could have revived until now, and
     /// reports on those that are left.
     fn finish(self) -> Report {
-        let Self { keyspace, applier, mut report } = self;
+        let Self { keyspace, applier, mut report, .. } = self;
         let known = report.unavailable.drain(..).chain(applier.unavailable);
         let causes: HashMap<_, _> = known.map(|filter| (filter.key, filter.cause)).collect();
         report.filters = 0;

@@ -9,26 +9,34 @@
 //!   in batches.
 //! - `filter_commands` parses `BF.*` and `CF.*` as RedisBloom does, with its `defaults`.
 //! - `apply` carries out a batch.
+//! - `strings` keeps the strings of a `selection` for `mayhold import`, each with its `charge`, and
+//!   `string_commands` has their commands.
 //! - `files` finds Redis's files, and `load` reads them into a keyspace.
 //! - `report` tells what was passed over.
 
 mod apply;
 mod arguments;
 mod changes;
+mod charge;
+mod deadline;
 mod defaults;
 mod files;
 mod filter_commands;
 mod load;
 mod report;
+mod selection;
 mod snapshot;
 mod stream;
+mod string_commands;
+mod strings;
 #[cfg(test)]
 mod tests;
 
 pub use apply::{Applier, count_unfetched};
 pub use defaults::FilterDefaults;
 pub use files::RedisFiles;
-pub use load::{import_at_first_start, load_files};
+pub use load::{import_at_first_start, load_files, load_files_with_strings};
 pub use report::{Cause, Report, Unavailable, pluralize};
 pub use snapshot::SnapshotReader;
 pub use stream::{ChangeStream, Progress, StreamPosition};
+pub use strings::LoadedString;

@@ -7,8 +7,8 @@ use tracing::{info, warn};
 
 use crate::config::Db;
 use crate::filter;
-use crate::value::AccessError;
 use crate::value::dump::{DumpError, Unconvertible};
+use crate::value::{AccessError, STRING_TYPE_NAME};
 
 /// How many types or filters a message names.
 const MAX_NAMED: usize = 20;
@@ -79,6 +79,7 @@ pub struct Report {
     pub other_keys: BTreeMap<String, u64>,
     /// How many commands changed no filter.
     pub other_commands: u64,
+    pub has_string_commands: bool,
     pub unavailable: Vec<Unavailable>,
     pub warnings: Vec<String>,
 }
@@ -87,8 +88,18 @@ impl Report {
     pub fn log(&self, source: impl fmt::Display) {
         let filters = pluralize(self.filters, "filter");
         info!("took {filters} from {source}, and passed over {}", self.passed_over());
+        if self.has_strings() {
+            warn!(
+                "Redis's strings are not taken, and GETBIT answers 0 for a missing key; bring any bitmaps with `mayhold copy` or `mayhold import` and --strings PATTERN --no-filters before their clients move here"
+            );
+        }
         self.warnings.iter().for_each(|warning| warn!("{warning}"));
         Unavailable::warn_of_all(&self.unavailable);
+    }
+
+    /// Whether strings were passed over, if none were chosen.
+    pub fn has_strings(&self) -> bool {
+        self.has_string_commands || self.other_keys.contains_key(STRING_TYPE_NAME)
     }
 
     /// Such as "3 keys of other types (hash: 1, string: 2)".
@@ -119,7 +130,8 @@ pub fn explain_memory_limit(error: std::io::Error, limit: u64) -> std::io::Error
     if error.kind() != std::io::ErrorKind::OutOfMemory {
         return error;
     }
-    let text = format!("its filters need more than the {limit} bytes that maxmemory allows");
+    let text =
+        format!("the keys to be taken need more than the {limit} bytes that maxmemory allows");
     std::io::Error::new(error.kind(), text)
 }
 

@@ -1,16 +1,17 @@
 //! Turning the filters of an RDB file into records.
 
 use std::io::{self, BufRead, ErrorKind};
-use std::num::NonZeroU64;
 
+use super::deadline::deadline_at;
 use super::report::{Cause, Report, Unavailable, explain_memory_limit, filter_name};
+use super::strings::KeptStrings;
 use crate::config::Db;
 use crate::keyspace::{Keyspace, key_memory};
-use crate::rdb::{Input, ModuleId, RdbFile, RdbKey, RdbProperties};
+use crate::rdb::{Input, Layout, ModuleId, RdbFile, RdbKey, RdbProperties};
 use crate::value::dump::{RecordSink, RedisFilter, ValueReader, filter_type_of, read_filter};
-use crate::value::{FilterType, Record, ValueMetadata};
+use crate::value::{FilterType, Record, STRING_TYPE_NAME, ValueMetadata};
 
-pub struct SnapshotReader<'a> {
+pub struct SnapshotReader<'a, 's> {
     /// Gives the limits: its databases, and its `maxmemory`.
     pub keyspace: &'a Keyspace,
     pub sink: RecordSink<'a>,
@@ -19,10 +20,12 @@ pub struct SnapshotReader<'a> {
     /// Redis shows no other sign that `CF.LOADCHUNK` has not finished. But a filter also stays a
     /// little short if it was once dumped in chunks while items were deleted.
     pub tolerates_missing_entries: bool,
+    /// Without this, all strings are passed over.
+    pub strings: Option<&'a mut KeptStrings<'s>>,
     pub report: &'a mut Report,
 }
 
-impl SnapshotReader<'_> {
+impl SnapshotReader<'_, '_> {
     /// Reads one RDB file off the front of `reader`. After an error, the records that were emitted
     /// must be discarded.
     pub fn read(mut self, reader: impl BufRead) -> io::Result<RdbProperties> {
@@ -46,25 +49,28 @@ impl SnapshotReader<'_> {
     ) -> io::Result<RdbProperties> {
         let mut file = RdbFile::open(input)?;
         while let Some(entry) = file.next_key(room)? {
-            let other_type = match entry {
-                RdbKey::Other(name) => name.into(),
-                RdbKey::Module { db, key, deadline, id } => {
-                    let Some(kind) = filter_type_of(id) else {
-                        file.input.skip_fields()?;
-                        *self.report.other_keys.entry(id.name()).or_default() += 1;
-                        continue;
-                    };
-                    let db = self.keyspace.database(db).map_err(io::Error::other)?;
-                    room = room.checked_sub(key_memory(&key)).ok_or(ErrorKind::OutOfMemory)?;
-                    (self.sink)(Record::SelectKey { db, key: &key })?;
-                    self.read_value(file.input, (db, key), (kind, id), &mut room)?;
-                    if let Some(time) = deadline {
-                        (self.sink)(Record::Expire { deadline: deadline_at(time) })?;
-                    }
+            let (db, key, deadline, id) = match entry {
+                RdbKey::Module { db, key, deadline, id } => (db, key, deadline, id),
+                RdbKey::Builtin { db, deadline, layout } => {
+                    self.read_builtin(file.input, db, deadline, &layout, &mut room)?;
                     continue;
                 }
             };
-            *self.report.other_keys.entry(other_type).or_default() += 1;
+            if let Some(strings) = self.strings.as_mut().filter(|it| it.selection.keeps(&key)) {
+                strings.expire(db, &key, deadline.and_then(deadline_at))?;
+            }
+            let Some(kind) = filter_type_of(id) else {
+                file.input.skip_fields()?;
+                *self.report.other_keys.entry(id.name()).or_default() += 1;
+                continue;
+            };
+            let db = self.keyspace.database(db).map_err(io::Error::other)?;
+            room = room.checked_sub(key_memory(&key)).ok_or(ErrorKind::OutOfMemory)?;
+            (self.sink)(Record::SelectKey { db, key: &key })?;
+            self.read_value(file.input, (db, key), (kind, id), &mut room)?;
+            if let Some(time) = deadline {
+                (self.sink)(Record::Expire { deadline: deadline_at(time) })?;
+            }
         }
         if file.properties.is_of_cluster {
             let warning =
@@ -72,6 +78,38 @@ impl SnapshotReader<'_> {
             self.report.warnings.push(warning.into());
         }
         Ok(file.properties)
+    }
+
+    /// Reads or skips a key's name and its value.
+    fn read_builtin(
+        &mut self,
+        input: &mut Input<impl BufRead>,
+        db: u64,
+        deadline: Option<i64>,
+        layout: &Layout,
+        room: &mut u64,
+    ) -> io::Result<()> {
+        let is_string = layout.name == STRING_TYPE_NAME;
+        let deadline = deadline.and_then(deadline_at);
+        let mut is_chosen = false;
+        if let Some(strings) = self.strings.as_mut().filter(|_| is_string || deadline.is_some()) {
+            let key = input.string_up_to(*room)?.ok_or(ErrorKind::OutOfMemory)?;
+            let is_kept = strings.selection.keeps(&key);
+            if is_kept && is_string {
+                *room = room.saturating_sub(strings.read(input, db, &key, deadline)?);
+                is_chosen = (strings.selection.is_chosen)(&key);
+            } else {
+                layout.skip_value(input)?;
+                strings.expire(db, &key, deadline.filter(|_| is_kept))?;
+            }
+        } else {
+            input.skip_string()?;
+            layout.skip_value(input)?;
+        }
+        if !is_chosen {
+            *self.report.other_keys.entry(layout.name.into()).or_default() += 1;
+        }
+        Ok(())
     }
 
     fn read_value(
@@ -106,9 +144,4 @@ impl SnapshotReader<'_> {
         self.report.unavailable.push(Unavailable { db, key, cause });
         metadata.all_records().try_for_each(&mut *self.sink)
     }
-}
-
-/// Converts milliseconds since 1970. A time before that has passed as well.
-pub fn deadline_at(time: i64) -> Option<NonZeroU64> {
-    NonZeroU64::new(time.max(1) as u64)
 }

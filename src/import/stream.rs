@@ -6,6 +6,8 @@ use std::io::{self, BufRead, ErrorKind};
 use super::arguments::Arguments;
 use super::changes::{Change, KeyChange, read_changes};
 use super::report::explain_memory_limit;
+use super::selection::StringSelection;
+use super::string_commands::{MODIFYING_COMMANDS, SETTING_COMMANDS};
 use crate::keyspace::{HashedKey, KeyHash, Keyspace, NoSuchDatabase, ShardSet};
 use crate::rdb::malformed;
 
@@ -43,13 +45,23 @@ pub struct ChangeStream<'a> {
     /// The end of the batch.
     pub position: StreamPosition,
     pub batch: Batch,
+    /// Without this, all strings are passed over.
+    pub strings: Option<&'a StringSelection<'a>>,
     pub other_commands: u64,
+    pub has_string_commands: bool,
 }
 
 impl<'a> ChangeStream<'a> {
     /// Each batch must be applied to `keyspace` before the next one is read.
     pub fn new(keyspace: &'a Keyspace, position: StreamPosition) -> Self {
-        Self { keyspace, position, batch: Batch::default(), other_commands: 0 }
+        Self {
+            keyspace,
+            position,
+            batch: Batch::default(),
+            strings: None,
+            other_commands: 0,
+            has_string_commands: false,
+        }
     }
 
     /// Adds one command, or one transaction, to the batch. After an error, the batch and the
@@ -105,10 +117,18 @@ impl<'a> ChangeStream<'a> {
                     let changes_before = self.batch.changes.len();
                     let keyspace = self.keyspace;
                     let now = || keyspace.clock().now() as i64;
-                    read_changes(&command, arguments, *db, now, |arguments, change| {
-                        self.add(change, arguments).map_err(|error| malformed(error.to_string()))
-                    })?;
-                    self.other_commands += u64::from(self.batch.changes.len() == changes_before);
+                    read_changes(
+                        &command,
+                        arguments,
+                        *db,
+                        self.strings,
+                        now,
+                        |arguments, change| {
+                            self.add(change, arguments)
+                                .map_err(|error| malformed(error.to_string()))
+                        },
+                    )?;
+                    self.count(&command, changes_before);
                 }
             }
             arguments.finish_command()?;
@@ -118,8 +138,18 @@ impl<'a> ChangeStream<'a> {
         }
     }
 
-    /// Leaves out a change that concerns no filter, so that other keys take no memory and need no
-    /// database here, however long a transaction is.
+    fn count(&mut self, command: &str, changes_before: usize) {
+        let is_other = matches!(
+            self.batch.changes[changes_before..],
+            [] | [Change::Key { change: KeyChange::Unknown { .. }, .. }]
+        );
+        self.other_commands += u64::from(is_other);
+        self.has_string_commands |=
+            SETTING_COMMANDS.contains(&command) || MODIFYING_COMMANDS.contains(&command);
+    }
+
+    /// Leaves out a change that concerns no filter and no kept string, so that other keys take no
+    /// memory and need no database here, however long a transaction is.
     fn add(
         &mut self,
         change: Change,
@@ -132,15 +162,18 @@ impl<'a> ChangeStream<'a> {
             return Ok(());
         };
         let to = if let KeyChange::Rename { to, .. } = &change { Some(to) } else { None };
-        let keys = to.into_iter().chain([&key]).map(|key| HashedKey::new(key));
-        let stores_filter = matches!(change, KeyChange::Filter { .. } | KeyChange::Restore { .. });
-        if stores_filter {
+        let keys = to.into_iter().chain([&key]);
+        let stores_value = matches!(
+            change,
+            KeyChange::Filter { .. } | KeyChange::Restore { .. } | KeyChange::String(_)
+        );
+        if stores_value {
             self.keyspace.database(db)?;
-        } else if !keys.clone().any(|key| self.may_be_filter(db, key)) {
-            to.into_iter().chain([&key]).for_each(|key| arguments.discard(key));
+        } else if !keys.clone().any(|key| self.may_be_taken(db, key)) {
+            keys.for_each(|key| arguments.discard(key));
             return Ok(());
         }
-        for key in keys {
+        for key in keys.map(|key| HashedKey::new(key)) {
             self.batch.shards = self.batch.shards.with(key.into());
             self.batch.new_keys.insert(key.hash());
         }
@@ -148,10 +181,12 @@ impl<'a> ChangeStream<'a> {
         Ok(())
     }
 
-    fn may_be_filter(&self, db: u64, key: HashedKey<'_>) -> bool {
+    fn may_be_taken(&self, db: u64, key: &[u8]) -> bool {
         let Ok(db) = self.keyspace.database(db) else { return false };
+        let hashed_key = HashedKey::new(key);
         self.batch.swaps_databases
-            || self.batch.new_keys.contains(&key.hash())
-            || self.keyspace.has_key(db, key)
+            || self.strings.is_some_and(|strings| strings.keeps(key))
+            || self.batch.new_keys.contains(&hashed_key.hash())
+            || self.keyspace.has_key(db, hashed_key)
     }
 }

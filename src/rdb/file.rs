@@ -28,8 +28,8 @@ const MAX_PROPERTY_BYTES: u64 = 32;
 pub enum RdbKey {
     /// A key with a module's value. The caller must read or skip the value's fields next.
     Module { db: u64, key: Vec<u8>, deadline: Option<i64>, id: ModuleId },
-    /// A key that has been skipped, with what `TYPE` answers for it.
-    Other(&'static str),
+    /// A key of one of Redis's own types. The caller must read or skip its name and its value next.
+    Builtin { db: u64, deadline: Option<i64>, layout: Layout },
 }
 
 /// What a file says about itself.
@@ -103,9 +103,7 @@ impl<'a, R: BufRead> RdbFile<'a, R> {
                             self.version
                         ))
                     })?;
-                    input.skip_string()?;
-                    layout.skip_value(input)?;
-                    return Ok(Some(RdbKey::Other(layout.name)));
+                    return Ok(Some(RdbKey::Builtin { db: self.db, deadline, layout }));
                 }
             }
         }

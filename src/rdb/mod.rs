@@ -16,6 +16,7 @@ mod output;
 
 pub use file::{RdbFile, RdbKey, RdbProperties};
 pub use input::{Input, StringHeader, malformed};
+pub use layouts::Layout;
 pub use module::{END, KEY_METADATA, MODULE_VALUE, ModuleId, STRING_VALUE};
 pub use output::{
     lzf_literals, lzf_zeros, put_double, put_length, put_unsigned, start_compressed_string,

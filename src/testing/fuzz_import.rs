@@ -74,7 +74,8 @@ fn load_snapshot(reader: impl BufRead) -> Option<Contents> {
     };
     let report = &mut Report::default();
     let outcome =
-        SnapshotReader { keyspace, sink, tolerates_missing_entries: true, report }.read(reader);
+        SnapshotReader { keyspace, sink, tolerates_missing_entries: true, strings: None, report }
+            .read(reader);
     drop(replay);
     assert!(keyspace.budget().peak() <= MAXMEMORY);
     outcome.ok().map(|_| contents(keyspace))

@@ -38,6 +38,7 @@ def test_other_types_are_passed_over_and_the_stream_is_resumed(start, start_redi
     server = start(*flags)
     report = next(line for line in server.process.stdout if "passed over" in line)
     assert "(hash: 2, list: 2, set: 2, stream: 1, string: 1, zset: 2)" in report
+    assert "--strings PATTERN --no-filters" in next(server.process.stdout)
     follower = redis.Redis(port=server.port)
     catch_up(source, follower)
     for key in ("first", "second", "third", "kept"):

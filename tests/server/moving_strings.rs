@@ -1,11 +1,14 @@
-//! `--strings` of `mayhold copy` and `compare`.
+//! `--strings` of `mayhold copy`, `compare` and `import`.
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use redis::cmd;
+use tempfile::TempDir;
+
 use crate::relay::Relay;
-use crate::support::{Server, fails, fill, succeeds};
+use crate::support::{Server, encode, fails, fill, succeeds};
 
 /// `large` is moved in three ranges, and ends with zeros.
 const STRINGS: &[&str] = &[
@@ -193,5 +196,60 @@ fn compare_confirms_only_equal_strings() {
         assert!(succeeds(&compare).starts_with("Confirmed 4 of 4 keys"));
         fill(&to, &["BF.ADD filter a", command]);
         fails(&compare, &["Confirmed 3 of 4 keys", expected]);
+    }
+}
+
+#[test]
+fn the_chosen_strings_of_an_aof_are_imported_and_lost_ones_are_named() {
+    let (twin, server) = servers();
+    let directory = TempDir::new().unwrap();
+    let path = directory.path().join("appendonly.aof");
+    let commands = STRINGS.iter().chain(&["BITOP OR union large last"]);
+    std::fs::write(
+        &path,
+        Vec::from_iter(commands.flat_map(|text| encode(&Vec::from_iter(text.split(' '))))),
+    )
+    .unwrap();
+    let start = ["import", path.to_str().unwrap(), "--url", &server.url()];
+    let import = |flags: &[&'static str]| [&start, flags].concat();
+    fails(&import(&[]), &["holds no filter", HINT]);
+    let listing = succeeds(&import(&["--strings", "l*", "--dry-run"]));
+    assert!(listing.contains("\"large\" type=string bytes=10000001\n"), "{listing}");
+    assert!(
+        succeeds(&import(&["--strings", "*", "--match", "l*"]))
+            .starts_with("Imported 0 filters and 4 strings")
+    );
+    assert_moved(&twin, &server);
+    fails(&import(&["--strings", "l*"]), &["4 keys not imported", "--replace takes its place"]);
+    fails(
+        &import(&["--strings", "l*", "--strings", "x", "--replace"]),
+        &["No string matches \"x\""],
+    );
+    fails(
+        &import(&["--strings", "[lu]*", "--replace"]),
+        &["4 strings", "BITOP", "\"union\"", "BGREWRITEAOF"],
+    );
+    assert_moved(&twin, &server);
+
+    let started = Server::start_in(directory.path(), &[]);
+    assert!(started.log().contains("--strings PATTERN --no-filters"), "{}", started.log());
+    assert_eq!(cmd("DBSIZE").query(&mut started.redis()), Ok(0));
+}
+
+#[test]
+fn every_string_of_the_recorded_snapshots_is_imported() {
+    for name in ["redis-6.2", "redis-8.8", "redis-8.8-module-extras", "valkey-9.1"] {
+        let path = format!("{}/tests/data/rdb/{name}.rdb", env!("CARGO_MANIFEST_DIR"));
+        let report = succeeds(&["import", &path, "--dry-run"]);
+        let (_, rest) = report.split_once("string: ").unwrap();
+        let count = rest.split([',', ')']).next().unwrap();
+        let server = Server::start(&["--databases", "256"]);
+        let import = ["import", &path, "--url", &server.url()];
+        succeeds(&import);
+        let report = succeeds(&[&import[..], &["--strings", "*", "--no-filters"]].concat());
+        assert!(
+            report.contains(&format!("Imported {count} string")) && !report.contains("string: "),
+            "{count}: {report}"
+        );
     }
 }

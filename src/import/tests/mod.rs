@@ -3,6 +3,7 @@
 mod commands;
 mod files;
 mod snapshots;
+mod strings;
 
 use std::fs;
 

@@ -55,7 +55,7 @@ fn every_recorded_file_gives_the_recorded_answers_also_after_a_restart() {
         let config = server.state.config().clone();
         let files = RedisFiles::open(&path, &config).unwrap();
         let report =
-            load_files(files, &unlogged_keyspace(), FilterDefaults::of(&config), |file| file)
+            load_files(&files, &unlogged_keyspace(), FilterDefaults::of(&config), |file| file)
                 .unwrap();
         assert_eq!(expected["other_keys"], report.other_keys.values().sum::<u64>(), "{path:?}");
         assert_eq!(report.warnings.len(), usize::from(path.ends_with("redis-8.8-cluster.rdb")));

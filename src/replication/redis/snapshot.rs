@@ -45,6 +45,7 @@ pub fn receive<'a>(
         keyspace: &store.keyspace,
         sink,
         tolerates_missing_entries: false,
+        strings: None,
         report,
     };
     position.db = reader.read(&mut rdb)?.stream_db;

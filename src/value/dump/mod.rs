@@ -23,8 +23,8 @@ pub use chunk::CHUNK_BYTES;
 pub use error::{DumpError, Unconvertible};
 pub use module_value::{RedisFilter, VALKEY_BLOOM, filter_type_of, read_filter};
 pub use payload::{
-    PAYLOAD_PREFIX_BYTES, Payload, filter_type_in, may_hold_filter, payload_bytes, unpacked_bytes,
-    write_payload,
+    PAYLOAD_PREFIX_BYTES, Payload, filter_type_in, holds_string, may_hold_filter, payload_bytes,
+    unpacked_bytes, write_payload,
 };
 pub use replicated::{load_replicated_chunk, read_replicated_header};
 pub use scan::{is_header, load_chunk, read_header, scan_dump};

@@ -143,6 +143,11 @@ pub fn may_hold_filter(prefix: &[u8]) -> bool {
     prefix.first() == Some(&KEY_METADATA) || filter_type_in(prefix).is_some()
 }
 
+/// Judges by the first byte, unless the key has metadata.
+pub fn holds_string(payload: &[u8]) -> bool {
+    read_type_byte(&mut Input::new(payload)).is_ok_and(|byte| byte == STRING_VALUE)
+}
+
 /// The kind of filter in a payload from Redis, if it holds one.
 pub fn filter_type_in(payload: &[u8]) -> Option<FilterType> {
     let input = &mut Input::new(payload);

@@ -22,6 +22,7 @@ mod plan;
 mod remote;
 mod remove;
 mod result;
+mod selection;
 mod serve;
 mod staging;
 mod strings;

@@ -101,25 +101,22 @@ fn chosen_strings_arrive_equal_and_their_zeros_are_not_sent() {
 }
 
 #[test]
-fn each_pattern_must_match_a_string_within_match_and_the_databases() {
+fn each_pattern_must_match_a_key_of_its_own_kind_in_the_databases() {
     let (from, to) = servers();
     fill(&from, &["BF.ADD filter a", "SELECT 2", "SET lock b"]);
     let (all, first, to_url) = (from.url(), format!("{}/0", from.url()), to.url());
     let copy =
         |from, flags: &[&'static str]| [&["copy", from, &to_url, "--replace"], flags].concat();
-    succeeds(&copy(&first, &["--strings", "*", "--match", "o*"]));
-    assert_eq!(to.connect().ask("DBSIZE"), ":1");
+    succeeds(&copy(&first, &["--strings", "o*", "--match", "f*"]));
+    assert_eq!(to.connect().ask("DBSIZE"), ":2");
     fails(&copy(&first, &["--strings", "o*", "--strings", "f*"]), &["No string matches \"f*\"."]);
-    fails(&copy(&first, &["--strings", "o*", "--match", "f*"]), &["\"o*\" as well as --match"]);
+    fails(&copy(&first, &["--strings", "o*", "--match", "o*"]), &["No filter matches \"o*\"."]);
     fails(&copy(&all, &["--strings", "lock"]), &["Left out: 1 string in database 2"]);
     let report = succeeds(&copy(&all, &["--strings", "lock", "--all-databases"]));
     assert!(report.starts_with("Copied 1 filter and 2 strings"), "{report}");
     fill(&to, &["BF.ADD filter newer"]);
     let report = succeeds(&copy(&first, &["--strings", "o*", "--no-filters"]));
-    assert!(
-        report.starts_with("Copied 1 string, and") && report.contains("1 MBbloom--"),
-        "{report}"
-    );
+    assert!(report.starts_with("Copied 1 string, and"), "{report}");
     assert_eq!(to.connect().ask("BF.EXISTS filter newer"), ":1");
 }
 
@@ -216,8 +213,7 @@ fn the_chosen_strings_of_an_aof_are_imported_and_lost_ones_are_named() {
     let listing = succeeds(&import(&["--strings", "l*", "--dry-run"]));
     assert!(listing.contains("\"large\" type=string bytes=10000001\n"), "{listing}");
     assert!(
-        succeeds(&import(&["--strings", "*", "--match", "l*"]))
-            .starts_with("Imported 0 filters and 4 strings")
+        succeeds(&import(&["--strings", "l*"])).starts_with("Imported 0 filters and 4 strings")
     );
     assert_moved(&twin, &server);
     fails(&import(&["--strings", "l*"]), &["4 keys not imported", "--replace takes its place"]);

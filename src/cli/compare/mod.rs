@@ -107,7 +107,7 @@ impl Compare {
                 }
             }
         }
-        let noun = job.source.strings.noun();
+        let noun = job.source.selection.noun();
         let total = job.confirmed + differing.count() + doubtful.count();
         eprintln!(
             "Confirmed {} of {}, and passed over {}.",

@@ -85,14 +85,14 @@ impl CopyFilters {
             list(&admitted);
             let filters = admitted.iter().map(|group| group.filters.len() as u64).sum();
             let strings = admitted.iter().map(|group| group.strings.len() as u64).sum();
-            let keys = job.source.strings.describe_counts(filters, strings);
+            let keys = job.source.selection.describe_counts(filters, strings);
             let size = HumanBytes(total_bytes(&admitted));
             eprintln!("Would copy {keys} of {size}, and pass over {others}.");
             Ok(())
         } else {
             let outcome = job.copy(&admitted).and_then(|()| job.recheck());
             let (filters, strings) = job.ledger.copied();
-            let keys = job.source.strings.describe_counts(filters, strings);
+            let keys = job.source.selection.describe_counts(filters, strings);
             eprintln!("Copied {keys}, and passed over {others}.");
             outcome
         };
@@ -104,7 +104,7 @@ impl CopyFilters {
             remarks.notes.push("Redis gives the chunks of a cuckoo filter to neither its AOF nor its replicas. Run BGREWRITEAOF there, and sync its replicas anew.".into());
         }
         remarks.print();
-        verdict(&job.ledger, &remarks, job.source.strings.noun())
+        verdict(&job.ledger, &remarks, job.source.selection.noun())
     }
 }
 

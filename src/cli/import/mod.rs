@@ -5,7 +5,6 @@
 
 mod sender;
 
-use std::ffi::OsString;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,10 +12,9 @@ use std::sync::Arc;
 use super::Result;
 use super::failures::{Failures, key_name};
 use super::remote::ServerUrl;
-use super::strings::{STRINGS_HINT, StringOptions};
+use super::selection::{KeySelection, STRINGS_HINT, SelectionOptions};
 use super::terminal::{pluralize, progress_bar};
 use crate::config;
-use crate::glob::Glob;
 use crate::import::{
     FilterDefaults, LoadedString, RedisFiles, load_files, load_files_with_strings,
 };
@@ -36,11 +34,8 @@ use sender::{LoadedKey, Sender};
 pub struct Import {
     /// An RDB file, an AOF, an AOF directory, or Redis's data directory
     path: PathBuf,
-    /// Load only the keys that match
-    #[arg(long = "match", value_name = "PATTERN", default_value = "*")]
-    pattern: OsString,
     #[command(flatten)]
-    strings: StringOptions,
+    keys: SelectionOptions,
     /// Take the place of keys that exist
     #[arg(long)]
     replace: bool,
@@ -56,8 +51,7 @@ pub struct Import {
 
 impl Import {
     pub fn run(self) -> Result {
-        let pattern = Glob::new(self.pattern.as_encoded_bytes())?;
-        let patterns = self.strings.patterns()?;
+        let selection = self.keys.selection()?;
         let config = self.config.as_deref().map(config::load_for_import).transpose()?;
         let config = config.unwrap_or_else(config::default_config);
         let files = RedisFiles::open(&self.path, &config)?;
@@ -70,29 +64,22 @@ impl Import {
         let bar = progress_bar(Some(files.total_bytes()));
         let defaults = FilterDefaults::of(&config);
         let watch = |file| bar.wrap_read(file);
-        let (mut report, strings) = if patterns.is_empty() {
-            (load_files(&files, &keyspace, defaults, watch)?, Vec::new())
-        } else {
-            let is_chosen = |key: &[u8]| patterns.matches(key) && pattern.matches(key);
+        let (report, strings) = if selection.takes_strings() {
+            let is_chosen = |key: &[u8]| selection.takes_string(key);
             load_files_with_strings(&files, &keyspace, defaults, &is_chosen, watch)?
+        } else {
+            (load_files(&files, &keyspace, defaults, watch)?, Vec::new())
         };
         bar.finish_and_clear();
         report.warnings.iter().for_each(|warning| eprintln!("Warning: {warning}."));
 
         let mut failures = Failures::new("not imported");
-        let mut filters = Vec::new();
-        if patterns.takes_filters {
-            for filter in report.unavailable.iter().filter(|filter| pattern.matches(&filter.key)) {
-                failures.record(filter.db.into(), &filter.key, filter.cause);
-            }
-            filters = whole_filters(&keyspace, &pattern);
-        } else if let count @ 1.. = report.filters + report.unavailable.len() as u64 {
-            report.other_keys.insert("filter".into(), count);
+        for filter in report.unavailable.iter().filter(|it| selection.takes_filter(&it.key)) {
+            failures.record(filter.db.into(), &filter.key, filter.cause);
         }
-        let unmatched =
-            patterns.describe_unmatched(strings.iter().map(|it| &it.key), self.pattern != "*");
+        let filters = whole_filters(&keyspace, &selection);
+        let unmatched = selection.describe_unmatched(strings.iter().map(|it| &it.key));
         let strings = whole_strings(strings, &mut failures);
-        let is_empty = filters.is_empty() && strings.is_empty();
         let (outcome, filter_count, string_count) = if self.dry_run {
             list(&filters, &strings)?;
             (Ok(()), filters.len() as u64, strings.len() as u64)
@@ -113,35 +100,42 @@ impl Import {
         eprint!("{failures}");
         eprintln!(
             "{verb} {}, and passed over {}.",
-            patterns.describe_counts(filter_count, string_count),
+            selection.describe_counts(filter_count, string_count),
             report.passed_over()
         );
-        if patterns.is_empty() && report.has_strings() {
+        if !selection.takes_strings() && report.has_strings() {
             eprintln!("{STRINGS_HINT}");
         }
         unmatched.iter().for_each(|sentence| eprintln!("{sentence}"));
         outcome?;
         match failures.count() {
             0 if !unmatched.is_empty() => Err("a pattern of --strings matches no string".into()),
-            0 if is_empty && self.pattern != "*" => Err("--match matches no filter".into()),
-            0 if is_empty => Err(format!("{:?} holds no filter", self.path).into()),
+            0 if filters.is_empty() && selection.filter_pattern().is_some() => {
+                Err("--match matches no filter".into())
+            }
+            0 if filters.is_empty() && strings.is_empty() => {
+                Err(format!("{:?} holds no filter", self.path).into())
+            }
             0 => Ok(()),
             count => {
-                Err(format!("{} could not be imported", pluralize(count, patterns.noun())).into())
+                Err(format!("{} could not be imported", pluralize(count, selection.noun())).into())
             }
         }
     }
 }
 
 /// Sorted by database and key.
-fn whole_filters(keyspace: &Keyspace, pattern: &Glob) -> Vec<LoadedKey<Arc<StoredValue>>> {
+fn whole_filters(
+    keyspace: &Keyspace,
+    selection: &KeySelection,
+) -> Vec<LoadedKey<Arc<StoredValue>>> {
     let effects = &mut WriteEffects::default();
     let guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, effects);
     let mut filters = Vec::new();
     for db in keyspace.databases() {
         for (key, entry) in DatabaseReader::new(&guard, db).entries() {
             if let Ok(value) = entry.value.read().complete()
-                && pattern.matches(key)
+                && selection.takes_filter(key)
             {
                 let bytes = value.memory() + key.len() as u64;
                 let deadline = entry.deadline.map(|deadline| deadline.get() as i64);

@@ -7,8 +7,8 @@ use redis::cmd;
 use super::node::{Filter, MAX_BATCH_KEYS, Node};
 use super::strings::FoundString;
 use crate::cli::remote::RemoteError;
+use crate::cli::selection::KeySelection;
 use crate::cli::staging;
-use crate::cli::strings::StringPatterns;
 use crate::cli::terminal::pluralize;
 use crate::value::dump::VALKEY_BLOOM;
 use crate::value::{FilterType, STRING_TYPE_NAME};
@@ -51,8 +51,7 @@ impl Inventory {
         &mut self,
         index: usize,
         node: &mut Node,
-        pattern: &[u8],
-        strings: &StringPatterns,
+        selection: &KeySelection,
     ) -> Result<(), RemoteError> {
         let db = node.remote.endpoint.db();
         let mut group = Group {
@@ -65,16 +64,18 @@ impl Inventory {
         // `SCAN` may return a key more than once. Only those that are taken are remembered, since
         // the others may be far more.
         let mut seen = BTreeSet::new();
-        let mut cursor = 0_u64;
+        let (mut cursor, pattern) = (0_u64, selection.covering_pattern());
         loop {
             let mut keys: Vec<Vec<u8>>;
             (cursor, keys) = node
                 .remote
                 .query(cmd("SCAN").arg(cursor).arg(("MATCH", pattern)).arg(("COUNT", 1_000)))?;
-            keys.retain(|key| !staging::is_temporary(key));
+            let may_be_taken =
+                |key: &[u8]| selection.takes_filter(key) || selection.takes_string(key);
+            keys.retain(|key| may_be_taken(key) && !staging::is_temporary(key));
             for keys in keys.chunks(MAX_BATCH_KEYS) {
                 let (mut filters, mut chosen) =
-                    self.sort_by_type(node, keys, strings, &mut group)?;
+                    self.sort_by_type(node, keys, selection, &mut group)?;
                 filters.retain(|filter| seen.insert(filter.key.clone()));
                 chosen.retain(|key| seen.insert(key.clone()));
                 group.add_filters(node, filters)?;
@@ -97,7 +98,7 @@ impl Inventory {
         &mut self,
         node: &mut Node,
         keys: &[Vec<u8>],
-        strings: &StringPatterns,
+        selection: &KeySelection,
         group: &mut Group,
     ) -> Result<(Vec<Filter>, Vec<Vec<u8>>), RemoteError> {
         let (mut filters, mut chosen) = (Vec::new(), Vec::new());
@@ -105,13 +106,15 @@ impl Inventory {
         {
             match name {
                 Err(error) => _ = group.obstacles.insert(key, Obstacle::UnknownType(error)),
-                Ok(name) if name == VALKEY_BLOOM && strings.takes_filters => {
+                Ok(name) if name == VALKEY_BLOOM && selection.takes_filter(&key) => {
                     group.obstacles.insert(key, Obstacle::ValkeyBloom);
                 }
                 Ok(name) if name == "none" => {}
-                Ok(name) if name == STRING_TYPE_NAME && strings.matches(&key) => chosen.push(key),
+                Ok(name) if name == STRING_TYPE_NAME && selection.takes_string(&key) => {
+                    chosen.push(key)
+                }
                 Ok(name) => match FilterType::ALL.into_iter().find(|kind| kind.name() == name) {
-                    Some(kind) if strings.takes_filters => {
+                    Some(kind) if selection.takes_filter(&key) => {
                         filters.push(Filter { key, kind, bytes: 0 })
                     }
                     _ => *self.other_types.entry(name).or_default() += 1,
@@ -144,6 +147,11 @@ impl Inventory {
 }
 
 impl Group {
+    pub fn may_have_filters(&self) -> bool {
+        let mut obstacles = self.obstacles.values();
+        !self.filters.is_empty() || obstacles.any(|it| !matches!(it, Obstacle::UnreadableString(_)))
+    }
+
     /// The keys of the chosen strings, whether they can be read or not.
     pub fn string_keys(&self) -> impl Iterator<Item = &Vec<u8>> + Clone {
         let obstacles = self.obstacles.iter();

@@ -1,6 +1,5 @@
 //! The arguments that name two servers and some of the first one's keys.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::cluster;
@@ -9,7 +8,7 @@ use super::node::Node;
 use super::source::{Databases, Source};
 use crate::cli::Result;
 use crate::cli::remote::{ConnectOptions, URL_FORM, names_database};
-use crate::cli::strings::StringOptions;
+use crate::cli::selection::SelectionOptions;
 
 #[derive(clap::Args)]
 pub struct Servers {
@@ -17,11 +16,8 @@ pub struct Servers {
     from: String,
     #[arg(value_name = "TO_URL", help = format!("A server: {URL_FORM}"))]
     to: String,
-    /// Take only the keys that match
-    #[arg(long = "match", value_name = "PATTERN")]
-    pattern: Option<OsString>,
     #[command(flatten)]
-    strings: StringOptions,
+    keys: SelectionOptions,
     /// Take every database, each with the one of the same number
     #[arg(long)]
     pub all_databases: bool,
@@ -37,7 +33,7 @@ pub struct Servers {
 
 impl Servers {
     pub fn connect(&self) -> Result<(Source, Node)> {
-        let strings = self.strings.patterns()?;
+        let selection = self.keys.selection()?;
         let options = &self.connect_options;
         let from =
             options.with_password_file(self.from_password_file.as_deref()).connect(&self.from)?;
@@ -50,10 +46,7 @@ impl Servers {
             false if to_db != 0 || names_database(&self.from) => Databases::Named(from_db),
             false => Databases::Default,
         };
-        // `*` counts as no pattern, so that an empty source is no error.
-        let pattern = self.pattern.clone().filter(|pattern| pattern != "*");
-        let mut source =
-            Source::open(from, databases, pattern.map(OsString::into_encoded_bytes), strings)?;
+        let mut source = Source::open(from, databases, selection)?;
         if cluster::is_cluster(&mut to)? {
             let address = to.address.clone();
             let Ok([primary]) = <[_; 1]>::try_from(cluster::primaries(to)?) else {

@@ -8,7 +8,7 @@ use super::inventory::{Group, Inventory, Obstacle};
 use super::node::Node;
 use crate::cli::Result;
 use crate::cli::remote::{Remote, RemoteError};
-use crate::cli::strings::{STRINGS_HINT, StringPatterns};
+use crate::cli::selection::{KeySelection, STRINGS_HINT};
 use crate::cli::terminal::{pluralize, quoted};
 
 /// Which databases the user asked for.
@@ -22,9 +22,8 @@ pub enum Databases {
 
 pub struct Source {
     pub nodes: Vec<Node>,
-    pub strings: StringPatterns,
+    pub selection: KeySelection,
     databases: Databases,
-    pattern: Option<Vec<u8>>,
     /// What each node of a cluster said of itself at the start. Empty for a single server.
     shards: Vec<Shard>,
 }
@@ -44,12 +43,7 @@ impl Remarks {
 }
 
 impl Source {
-    pub fn open(
-        mut seed: Remote,
-        databases: Databases,
-        pattern: Option<Vec<u8>>,
-        strings: StringPatterns,
-    ) -> Result<Self> {
+    pub fn open(mut seed: Remote, databases: Databases, selection: KeySelection) -> Result<Self> {
         let is_cluster = cluster::is_cluster(&mut seed)?;
         let mut remotes = if is_cluster { cluster::primaries(seed)? } else { vec![seed] };
         let mut shards = Vec::new();
@@ -63,9 +57,8 @@ impl Source {
         }
         Ok(Self {
             nodes: remotes.into_iter().map(Node::new).collect(),
-            strings,
+            selection,
             databases,
-            pattern,
             shards,
         })
     }
@@ -81,12 +74,7 @@ impl Source {
             Some(db) => {
                 for (index, node) in self.nodes.iter_mut().enumerate() {
                     node.remote.select(db)?;
-                    inventory.scan(
-                        index,
-                        node,
-                        self.pattern.as_deref().unwrap_or(b"*"),
-                        &self.strings,
-                    )?;
+                    inventory.scan(index, node, &self.selection)?;
                 }
             }
         }
@@ -96,14 +84,13 @@ impl Source {
     /// Looks for what `inventory` leaves out. Call this last, since slots may move at any time.
     pub fn remarks(&mut self, inventory: &Inventory) -> Result<Remarks> {
         let mut remarks = Remarks::default();
-        if let Some(pattern) =
-            self.pattern.as_ref().filter(|_| inventory.groups.is_empty() && self.strings.is_empty())
-        {
+        let has_filters = inventory.groups.iter().any(Group::may_have_filters);
+        if let Some(pattern) = self.selection.filter_pattern().filter(|_| !has_filters) {
             remarks.gaps.push(format!("No filter matches {}.", quoted(pattern)));
         }
         let strings = inventory.groups.iter().flat_map(Group::string_keys);
-        remarks.gaps.extend(self.strings.describe_unmatched(strings, self.pattern.is_some()));
-        if self.strings.is_empty() && inventory.passes_over_strings() {
+        remarks.gaps.extend(self.selection.describe_unmatched(strings));
+        if !self.selection.takes_strings() && inventory.passes_over_strings() {
             remarks.notes.push(STRINGS_HINT.into());
         }
         if let Some(db) = self.only_db() {
@@ -136,12 +123,7 @@ impl Source {
             // `INFO` and `CONFIG` know how many there are, but few users may ask them.
             for db in (0..).filter(|&db| Some(db) != except) {
                 match node.remote.select(db) {
-                    Ok(()) => inventory.scan(
-                        index,
-                        node,
-                        self.pattern.as_deref().unwrap_or(b"*"),
-                        &self.strings,
-                    )?,
+                    Ok(()) => inventory.scan(index, node, &self.selection)?,
                     Err(error) if error.reply_contains("NOPERM") => return Ok(Some(error)),
                     Err(error) if error.reply_starts_with("ERR") => break,
                     Err(error) => return Err(error.into()),

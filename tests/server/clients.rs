@@ -86,6 +86,16 @@ fn a_clients_text_cannot_forge_a_log_line() {
 }
 
 #[test]
+fn the_benchmark_finds_the_bits_that_it_has_set() {
+    let server = Server::start(&["--appendonly", "no", "--save", ""]);
+    let small = ["--items", "100000", "--seconds", "0.01", "--rounds", "1"];
+    let only = ["--only", "bitmap-multi-set,bitmap-multi-get"];
+    let (succeeded, output) = run(&[&["bench", &server.url()][..], &small, &only].concat());
+    assert!(succeeded && output.contains("GETBIT, 100 to a transaction"), "{output}");
+    assert_eq!(server.connect().ask("DBSIZE"), ":0");
+}
+
+#[test]
 fn the_benchmark_compares_two_servers_and_leaves_them_as_they_were() {
     let servers = [Server::start(&[]), Server::start(&["--requirepass", "secret"])];
     assert_eq!(servers[0].connect().ask("BF.ADD mine a"), ":1");

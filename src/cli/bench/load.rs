@@ -218,8 +218,8 @@ async fn send_requests(run: &Run, stream: &mut impl Stream) -> io::Result<Stats>
         stats.items += size;
         if !are_members {
             stats.non_members += size;
-            stats.false_positives +=
-                if matches!(load.items, Items::New { .. }) { size - ones } else { ones };
+            let one_is_new = matches!(load.items, Items::New { .. }) && !template.has_bit_offsets;
+            stats.false_positives += if one_is_new { size - ones } else { ones };
         } else if ones != size {
             return Err(io::Error::other(format!(
                 "it has forgotten {} of {size} items that it was given",

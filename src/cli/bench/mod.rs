@@ -38,8 +38,8 @@ pub struct Bench {
     /// How often each workload runs on each server; the median is reported
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Run only these, separated by commas. Those of resident memory run only if named, and need a
-    /// fresh server
+    /// Run only these, separated by commas. Those of bitmaps and of resident memory run only if
+    /// named. The first need 560 MB, and the others a fresh server
     #[arg(long, value_delimiter = ',', value_parser = benchmark_names())]
     only: Vec<String>,
     /// Like --password-file, for the second server only
@@ -90,7 +90,9 @@ impl Bench {
         };
 
         let mut speeds = Vec::new();
-        for workload in WORKLOADS.iter().filter(|workload| is_chosen(workload.name, true)) {
+        for workload in
+            WORKLOADS.iter().filter(|it| is_chosen(it.name, !it.name.starts_with("bitmap")))
+        {
             let mut rounds: Vec<_> = targets.iter().map(|_| Vec::new()).collect();
             for round in 1..=self.rounds {
                 for (target, rounds) in targets.iter_mut().zip(&mut rounds) {

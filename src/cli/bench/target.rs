@@ -10,6 +10,7 @@ use super::template::{Template, numbered_key};
 use crate::cli::Result;
 use crate::cli::connection::Connection;
 use crate::cli::remote::{ConnectOptions, describe_failure};
+use crate::memory::SMALL_PAGE_BYTES;
 
 pub const BATCH_ITEMS: usize = 1_000;
 pub const PIPELINE_DEPTH: usize = 100;
@@ -17,7 +18,7 @@ const ERROR_RATE: f64 = 0.01;
 /// Half of a default filter's capacity.
 const ITEMS_PER_SMALL_FILTER: u64 = 50;
 
-/// A filter, or a set of filters, that workloads share.
+/// A key, or a set of keys, that workloads share.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dataset {
     /// One filter, reserved at a 1% error rate and filled to its capacity.
@@ -37,6 +38,9 @@ pub enum Dataset {
     /// One cuckoo filter with default parameters, reserved for half as many items as `Large`, and
     /// filled with them.
     Cuckoo,
+    /// One bitmap of 2^32 bits with every page written, and a tenth as many set bits as `Large` has
+    /// items, up to ten million.
+    Bitmap,
 }
 
 pub struct Measurement {
@@ -124,6 +128,7 @@ impl Target {
             Dataset::NearlyFull => "f",
             Dataset::NearlyEmpty => "e",
             Dataset::Cuckoo => "cuckoo",
+            Dataset::Bitmap => "bitmap",
         };
         format!("{}{name}", self.prefix)
     }
@@ -148,6 +153,7 @@ impl Target {
             (_, Some(filters)) => filters,
             (Dataset::Cuckoo, _) => self.large_capacity / 2,
             (Dataset::Grown, _) => self.large_capacity / 10,
+            (Dataset::Bitmap, _) => (self.large_capacity / 10).min(10_000_000),
             _ => self.large_capacity,
         }
     }
@@ -178,6 +184,19 @@ impl Target {
                 .arg(self.members(dataset))
                 .exec(&mut self.control)?;
         }
+        if dataset == Dataset::Bitmap {
+            // The offsets are even, so no item has them. The highest comes first, so that Redis
+            // allocates once.
+            let pages = (0..=u32::MAX).step_by(8 * SMALL_PAGE_BYTES);
+            let offsets = Vec::from_iter(pages.map(|first| u32::MAX - 1 - first));
+            for offsets in offsets.chunks(BATCH_ITEMS) {
+                let mut writes = redis::pipe();
+                for &offset in offsets {
+                    writes.setbit(self.key(dataset), offset as usize, true);
+                }
+                writes.exec(&mut self.control)?;
+            }
+        }
         if dataset == Dataset::NearlyEmpty {
             for key in self.keys(dataset) {
                 cmd("BF.RESERVE").arg(key).arg(0.001).arg(10_000).exec(&mut self.control)?;
@@ -196,6 +215,7 @@ impl Target {
             None if dataset == Dataset::Cuckoo => {
                 (Template::cuckoo_insert(&key, BATCH_ITEMS), Items::Once(members))
             }
+            None if dataset == Dataset::Bitmap => (Template::bits(&key, true, BATCH_ITEMS), new),
             None => (Template::batches("BF.MADD", &key, 1, BATCH_ITEMS), new),
         };
         let measurement = self.measure(self.load(dataset, template, items))?;

@@ -6,15 +6,35 @@ use std::io::Write;
 
 const ITEM_BYTES: usize = 16;
 const KEY_DIGITS: usize = 7;
+const OFFSET_DIGITS: usize = 10;
 
 /// Returns `prefix` followed by `number`, padded with zeros to a fixed width.
 pub fn numbered_key(prefix: &str, number: u64) -> String {
     format!("{prefix}{number:0KEY_DIGITS$}")
 }
 
+/// Gives consecutive items distinct bits that lie far apart. A placeholder has a fixed width, so
+/// these are the odd offsets of ten digits, which span 393 MiB of a bitmap of 512.
+fn bit_offset(item: u64) -> u64 {
+    const FIRST: u64 = 10_u64.pow(OFFSET_DIGITS as u32 - 1);
+    const COUNT: u64 = ((1 << 32) - FIRST) / 2;
+    /// A prime near `COUNT` divided by the golden ratio.
+    const STRIDE: u64 = 1_018_200_893;
+    FIRST + item % COUNT * STRIDE % COUNT * 2 + 1
+}
+
+fn write_digits(digits: &mut [u8], mut number: u64) {
+    for digit in digits.iter_mut().rev() {
+        *digit = b'0' + (number % 10) as u8;
+        number /= 10;
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Template {
     pub request: Vec<u8>,
+    /// Whether the items are the offsets of bits. `SETBIT` answers 0 for a new one.
+    pub has_bit_offsets: bool,
     item_offsets: Vec<usize>,
     /// The offset in `request` at which each command's key ends. Empty unless the keys are
     /// numbered.
@@ -57,13 +77,33 @@ impl Template {
         Self::repeated(&["EVALSHA", digest, "1", key], commands)
     }
 
-    pub fn transaction(name: &str, key: &str, commands: usize) -> Self {
-        let mut template = Self { request: b"*1\r\n$5\r\nMULTI\r\n".into(), ..Self::default() };
-        (0..commands).for_each(|_| _ = template.command(&[name, key], 1));
-        template.request.extend(b"*1\r\n$4\r\nEXEC\r\n");
-        template.expect(&format!("+OK\r\n{}*{commands}\r\n", "+QUEUED\r\n".repeat(commands)));
+    /// A pipeline of `commands` calls of `SETBIT` if `sets`, and otherwise of `GETBIT`.
+    pub fn bits(key: &str, sets: bool, commands: usize) -> Self {
+        let mut template = Self { has_bit_offsets: true, ..Self::default() };
+        let offset = "0".repeat(OFFSET_DIGITS);
+        let (words, after_offset) = if sets {
+            (&["SETBIT", key, &offset, "1"][..], "\r\n$1\r\n1".len())
+        } else {
+            (&["GETBIT", key, &offset][..], 0)
+        };
+        for _ in 0..commands {
+            let end = template.command(words, 0) - after_offset;
+            template.item_offsets.push(end - OFFSET_DIGITS);
+        }
         template.expect_answers(commands);
         template
+    }
+
+    /// Puts a pipeline of commands with one item each between `MULTI` and `EXEC`.
+    pub fn in_transaction(mut self) -> Self {
+        const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
+        let commands = self.item_offsets.len();
+        self.request = [MULTI, &self.request, b"*1\r\n$4\r\nEXEC\r\n"].concat();
+        self.item_offsets.iter_mut().for_each(|offset| *offset += MULTI.len());
+        (self.reply, self.answer_mask) = Default::default();
+        self.expect(&format!("+OK\r\n{}*{commands}\r\n", "+QUEUED\r\n".repeat(commands)));
+        self.expect_answers(commands);
+        self
     }
 
     /// A pipeline in which each command has a numbered key of its own.
@@ -87,14 +127,15 @@ impl Template {
     /// numbered, `key_of` maps an item's number to its key's number.
     pub fn fill(&mut self, first: u64, key_of: impl Fn(u64) -> u64) {
         for (number, &offset) in (first..).zip(&self.item_offsets) {
-            self.request[offset..][..8].copy_from_slice(&number.to_le_bytes());
+            let item = &mut self.request[offset..];
+            if self.has_bit_offsets {
+                write_digits(&mut item[..OFFSET_DIGITS], bit_offset(number));
+            } else {
+                item[..8].copy_from_slice(&number.to_le_bytes());
+            }
         }
         for (number, &end) in (first..).zip(&self.key_ends) {
-            let mut key = key_of(number);
-            for digit in self.request[end - KEY_DIGITS..end].iter_mut().rev() {
-                *digit = b'0' + (key % 10) as u8;
-                key /= 10;
-            }
+            write_digits(&mut self.request[end - KEY_DIGITS..end], key_of(number));
         }
     }
 

@@ -47,9 +47,9 @@ pub static WORKLOADS: &[Workload] = &[
     workload("pipeline-check", "BF.EXISTS, 100 to a pipeline",
         |target| check(target, Dataset::Large, 8, Items::Mixed, |key| Template::pipeline("BF.EXISTS", key, PIPELINE_DEPTH))),
     workload("multi-add", "BF.ADD, 100 to a transaction",
-        |target| add(target, 8, |key| Template::transaction("BF.ADD", key, PIPELINE_DEPTH))),
+        |target| add(target, 8, |key| Template::pipeline("BF.ADD", key, PIPELINE_DEPTH).in_transaction())),
     workload("multi-check", "BF.EXISTS, 100 to a transaction",
-        |target| check(target, Dataset::Large, 8, Items::Mixed, |key| Template::transaction("BF.EXISTS", key, PIPELINE_DEPTH))),
+        |target| check(target, Dataset::Large, 8, Items::Mixed, |key| Template::pipeline("BF.EXISTS", key, PIPELINE_DEPTH).in_transaction())),
     workload("scattered-add", "BF.ADD, 100 to a pipeline, each on another small filter",
         |target| target.fill(Dataset::Small)),
     workload("scattered-check", "BF.EXISTS, 100 to a pipeline, each on another small filter",
@@ -73,6 +73,14 @@ pub static WORKLOADS: &[Workload] = &[
     workload("cuckoo-non-members", "CF.MEXISTS of 1,000 non-members",
         |target| check(target, Dataset::Cuckoo, 8, |_| Items::NonMembers, |key| Template::batches("CF.MEXISTS", key, 1, BATCH_ITEMS))),
     workload("cuckoo-delete", "CF.DEL, 100 to a pipeline", delete),
+    workload("bitmap-pipeline-set", "SETBIT, 100 to a pipeline",
+        |target| set_bits(target, |key| Template::bits(key, true, PIPELINE_DEPTH))),
+    workload("bitmap-pipeline-get", "GETBIT, 100 to a pipeline",
+        |target| check(target, Dataset::Bitmap, 8, Items::Mixed, |key| Template::bits(key, false, PIPELINE_DEPTH))),
+    workload("bitmap-multi-set", "SETBIT, 100 to a transaction",
+        |target| set_bits(target, |key| Template::bits(key, true, PIPELINE_DEPTH).in_transaction())),
+    workload("bitmap-multi-get", "GETBIT, 100 to a transaction",
+        |target| check(target, Dataset::Bitmap, 8, Items::Mixed, |key| Template::bits(key, false, PIPELINE_DEPTH).in_transaction())),
 ];
 
 fn add(
@@ -83,6 +91,13 @@ fn add(
     let items = Items::New { from: warm_up_spare(target)?, to: target.members(Dataset::Spare) };
     let load = Load::new(template(&target.key(Dataset::Spare)), items);
     target.measure(Load { connections, duration: Some(target.duration), ..load })
+}
+
+fn set_bits(target: &mut Target, template: fn(&str) -> Template) -> Result<Measurement> {
+    target.reset(Dataset::Bitmap)?;
+    let items = Items::New { from: 0, to: target.members(Dataset::Bitmap) };
+    let load = Load::new(template(&target.key(Dataset::Bitmap)), items);
+    target.measure(Load { duration: Some(target.duration), ..load })
 }
 
 /// Starts the spare filter anew with a few items, since a short run would otherwise mostly measure

@@ -1,10 +1,7 @@
 //! The `mayhold` command: the server, or one of the subcommands.
 
-mod add;
 mod backup;
-mod batch;
 mod bench;
-mod check;
 mod chunks;
 mod compare;
 mod completions;
@@ -15,12 +12,11 @@ mod guava;
 mod import;
 mod inspect;
 mod interrupt;
-mod lines;
+mod lists;
 mod password;
 mod ping;
 mod plan;
 mod remote;
-mod remove;
 mod result;
 mod selection;
 mod serve;
@@ -54,9 +50,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Add(add::Add),
-    Check(check::Check),
-    Remove(remove::Remove),
+    Add(lists::Add),
+    Check(lists::Check),
+    Remove(lists::Remove),
     Top(inspect::Top),
     Stats(inspect::ShowStats),
     Plan(plan::Plan),

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 
 use redis::{Cmd, cmd};
 
-use super::Result;
 use super::batch::{BatchCommand, Print, ReplyCounts};
 use super::lines::LineReader;
-use super::plan::{DEFAULT_ERROR_RATE, parse_capacity, parse_error_rate};
-use super::remote::{Remote, ServerUrl};
-use super::staging::StagedFilter;
-use super::terminal::{pluralize, quoted};
+use crate::cli::Result;
+use crate::cli::plan::{DEFAULT_ERROR_RATE, parse_capacity, parse_error_rate};
+use crate::cli::remote::{Remote, ServerUrl};
+use crate::cli::staging::StagedFilter;
+use crate::cli::terminal::{pluralize, quoted};
 use crate::value::FilterType;
 
 /// Used when the items cannot be counted in advance, as with a pipe, or when there are none.

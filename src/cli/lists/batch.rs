@@ -11,10 +11,10 @@ use std::sync::mpsc::{self, SyncSender, TryRecvError};
 use indicatif::ProgressBar;
 use redis::Value;
 
-use super::Result;
 use super::lines::LineReader;
-use super::remote::Remote;
-use super::terminal::progress_bar;
+use crate::cli::Result;
+use crate::cli::remote::Remote;
+use crate::cli::terminal::progress_bar;
 
 /// Small enough that a batch does not stall the server's other clients.
 const MAX_BATCH_ITEMS: usize = 4_096;

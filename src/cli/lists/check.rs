@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::Result;
 use super::batch::{BatchCommand, Print, ReplyCounts};
 use super::lines::LineReader;
-use super::remote::ServerUrl;
+use crate::cli::Result;
+use crate::cli::remote::ServerUrl;
 
 /// Print the lines of a list that a filter may hold
 #[derive(clap::Args)]

@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::Result;
 use super::batch::{BatchCommand, Print, ReplyCounts};
 use super::lines::LineReader;
-use super::remote::ServerUrl;
-use super::terminal::{pluralize, quoted};
+use crate::cli::Result;
+use crate::cli::remote::ServerUrl;
+use crate::cli::terminal::{pluralize, quoted};
 use crate::value::FilterType;
 
 /// Delete the items of a list from a cuckoo filter, one copy for each line

@@ -1,0 +1,11 @@
+//! `mayhold add`, `check` and `remove`, which send the items of a list to a filter.
+
+mod add;
+mod batch;
+mod check;
+mod lines;
+mod remove;
+
+pub use add::Add;
+pub use check::Check;
+pub use remove::Remove;

@@ -3,7 +3,7 @@
 //! The redis crate encodes and parses, but its own `Connection` is not used. A signal interrupts a
 //! read that has a timeout, even if it is only Ctrl-Z, and the crate then loses the reply.
 
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,7 +44,7 @@ impl Endpoint {
 
     /// Opens a connection on which no read or write waits longer than `timeout`.
     pub fn connect(&self, timeout: Duration) -> RedisResult<Connection> {
-        let stream = Some(self.open_stream(timeout)?);
+        let stream = Some(BufReader::new(self.open_stream(timeout)?));
         let mut connection = Connection { stream, parser: Parser::new(), db: self.db() };
         self.log_in(&mut connection)?;
         if self.db() != 0 {
@@ -128,9 +128,11 @@ impl<S: Write> Write for RetryingSocket<S> {
     }
 }
 
+pub type BufferedStream = BufReader<Box<dyn Stream>>;
+
 pub struct Connection {
     /// `None` after a failure, so that a late reply is not taken for that of the next command.
-    stream: Option<Box<dyn Stream>>,
+    stream: Option<BufferedStream>,
     parser: Parser,
     db: i64,
 }
@@ -138,8 +140,8 @@ pub struct Connection {
 impl Connection {
     pub fn send(&mut self, packed: &[u8]) -> RedisResult<()> {
         let mut stream = self.take_stream()?;
-        stream.write_all(packed)?;
-        stream.flush()?;
+        stream.get_mut().write_all(packed)?;
+        stream.get_mut().flush()?;
         self.stream = Some(stream);
         Ok(())
     }
@@ -152,12 +154,24 @@ impl Connection {
         Ok(reply)
     }
 
-    /// All replies must have been received, or the parser may keep bytes of the stream.
-    pub fn into_stream(mut self) -> io::Result<Box<dyn Stream>> {
-        self.take_stream()
+    /// Lets `read` take the next replies from the stream itself. All replies that went to
+    /// [`Self::receive`] must have been received before these were asked for.
+    pub fn receive_with<T>(
+        &mut self,
+        read: impl FnOnce(&mut BufferedStream) -> RedisResult<T>,
+    ) -> RedisResult<T> {
+        let mut stream = self.take_stream()?;
+        let reply = read(&mut stream)?;
+        self.stream = Some(stream);
+        Ok(reply)
     }
 
-    fn take_stream(&mut self) -> io::Result<Box<dyn Stream>> {
+    /// All replies must have been received, or the parser may keep bytes of the stream.
+    pub fn into_stream(mut self) -> io::Result<Box<dyn Stream>> {
+        self.take_stream().map(BufReader::into_inner)
+    }
+
+    fn take_stream(&mut self) -> io::Result<BufferedStream> {
         self.stream.take().ok_or(ErrorKind::NotConnected.into())
     }
 }

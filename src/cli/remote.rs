@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use redis::{Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo, Pipeline, RedisError, Value};
 
-use super::connection::{Connection, Endpoint, without_arguments};
+use super::connection::{BufferedStream, Connection, Endpoint, without_arguments};
 use super::password::{Password, PasswordError, login_of};
 use super::terminal::quoted;
 use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
@@ -258,6 +258,15 @@ impl Remote {
     /// Reads the next reply. An error reply is returned as a `Value`, not as `Err`.
     pub fn receive(&mut self) -> Result<Value, RemoteError> {
         self.connection.receive().map_err(|error| RemoteError::from_redis(&self.address, &error))
+    }
+
+    /// See [`Connection::receive_with`].
+    pub fn receive_with<T>(
+        &mut self,
+        read: impl FnOnce(&mut BufferedStream) -> redis::RedisResult<T>,
+    ) -> Result<T, RemoteError> {
+        let reply = self.connection.receive_with(read);
+        reply.map_err(|error| RemoteError::from_redis(&self.address, &error))
     }
 
     /// For a command whose reply is followed by bytes that are not RESP.

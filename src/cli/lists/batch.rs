@@ -11,6 +11,7 @@ use std::sync::mpsc::{self, SyncSender, TryRecvError};
 use indicatif::ProgressBar;
 use redis::Value;
 
+use super::answers::{read_answers, read_value};
 use super::lines::LineReader;
 use crate::cli::Result;
 use crate::cli::remote::Remote;
@@ -168,35 +169,14 @@ struct ReplyReader<'a> {
 
 impl ReplyReader<'_> {
     fn read_replies(&mut self, batch: &Batch) -> Result {
-        let reply = self.remote.receive()?;
+        let answers = self.remote.receive_with(read_answers)?;
         if self.has_validator {
-            let validator = self.remote.receive()?;
+            let validator = self.remote.receive_with(read_value)?;
             self.remote.parse_reply::<Value>(validator)?;
         }
         self.bar.inc(batch.input_bytes as u64);
-        let Value::Array(answers) = reply else {
-            let first = batch.lines.start();
-            let last = batch.lines.end();
-            let error = self.remote.parse_reply::<Vec<bool>>(reply).err();
-            let error = error.map_or("the reply is no array".into(), |error| error.to_string());
-            return Err(format!("within lines {first} to {last}, {error}").into());
-        };
-        let mut outcome: Result = Ok(());
-        for (answer, item) in answers.into_iter().zip(&batch.items) {
-            let answer = match answer {
-                // This is how `CF.INSERT` refuses an item.
-                Value::Int(-1) => {
-                    outcome = outcome.and(Err("the filter is full, and does not grow".into()));
-                    continue;
-                }
-                Value::Int(answer) => answer != 0,
-                Value::Boolean(answer) => answer,
-                other => {
-                    outcome = outcome
-                        .and_then(|()| Ok(self.remote.parse_reply::<bool>(other).map(drop)?));
-                    continue;
-                }
-            };
+        for (&answer, item) in answers.items.iter().zip(&batch.items) {
+            let Some(answer) = answer else { continue };
             self.counts.answered += 1;
             self.counts.positive += u64::from(answer);
             let kind = if answer { Print::Positives } else { Print::Negatives };
@@ -205,6 +185,18 @@ impl ReplyReader<'_> {
                 self.out.write_all(b"\n")?;
             }
         }
-        outcome
+        let cause = match answers.refusal {
+            None if answers.items.len() == batch.items.len() => return Ok(()),
+            // This is how `CF.INSERT` refuses an item.
+            Some(Value::Int(-1)) => "the filter is full, and does not grow".into(),
+            refusal => match refusal.map(|reply| self.remote.parse_reply::<Value>(reply)) {
+                Some(Err(error)) => error.to_string(),
+                _ => "the reply does not have one answer for each item".into(),
+            },
+        };
+        let (first, last) = batch.lines.clone().into_inner();
+        let is_about_batch = answers.items.is_empty();
+        Err(if is_about_batch { format!("within lines {first} to {last}, {cause}") } else { cause }
+            .into())
     }
 }

@@ -1,6 +1,7 @@
 //! `mayhold add`, `check` and `remove`, which send the items of a list to a filter.
 
 mod add;
+mod answers;
 mod batch;
 mod check;
 mod lines;

@@ -18,7 +18,7 @@ const ROWS: usize = 8;
 /// Print the memory that a filter needs, as reserved and as it grows
 #[derive(clap::Args)]
 pub struct Plan {
-    /// How many items it takes before it grows
+    /// How many items it takes before it grows, such as 5000 or 10M
     #[arg(long, value_name = "N", value_parser = parse_capacity)]
     capacity: u64,
     /// The share of non-members that it may claim [default: 0.01]
@@ -45,10 +45,23 @@ struct Stage {
     charged: u64,
 }
 
-/// Parses a capacity. Digits may be grouped, as in 1_000_000 or 1,000,000.
+/// Parses a number of items. Digits may be grouped, as in 1_000_000 or 1,000,000, and k, M and G
+/// stand for thousands, millions and billions, as in 2.5M.
 pub fn parse_capacity(text: &str) -> std::result::Result<u64, String> {
-    let number = text.replace(['_', ','], "").parse::<i64>().ok().filter(|&number| number > 0);
-    number.map(i64::unsigned_abs).ok_or("expected a whole number above 0".into())
+    let units = [(['k', 'K'], 3), (['m', 'M'], 6), (['g', 'G'], 9)];
+    let scaled = units.iter().find_map(|&(unit, zeros)| Some((text.strip_suffix(unit)?, zeros)));
+    let digits = match scaled {
+        // Commas are not dropped here, since 1,5M does not mean 15M.
+        Some((number, zeros)) => {
+            let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+            (fraction.len() <= zeros).then(|| format!("{whole}{fraction:0<zeros$}"))
+        }
+        None => Some(text.replace(['_', ','], "")),
+    };
+    let number = digits.and_then(|digits| digits.parse::<i64>().ok()).filter(|&number| number > 0);
+    number
+        .map(i64::unsigned_abs)
+        .ok_or("expected a whole number above 0, such as 5000 or 10M".into())
 }
 
 pub fn parse_error_rate(text: &str) -> std::result::Result<f64, String> {
@@ -194,4 +207,26 @@ fn print_sparse_charges(spec: FilterSpec, out: &mut impl Write) -> Result {
 
 fn format_bytes(bytes: u64) -> String {
     format!("{} ({bytes} bytes)", DecimalBytes(bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capacity_may_have_a_unit() {
+        for (text, items) in [
+            ("1,000", 1_000),
+            ("5k", 5_000),
+            ("10M", 10_000_000),
+            ("2.5m", 2_500_000),
+            ("0.001K", 1),
+            ("3G", 3_000_000_000),
+        ] {
+            assert_eq!(parse_capacity(text), Ok(items), "{text}");
+        }
+        for text in ["M", "0M", "-1k", "1,5M", "1.5", "1.0005k", "1.2.3M", "10MB", "99999999999G"] {
+            assert!(parse_capacity(text).is_err(), "{text}");
+        }
+    }
 }

@@ -7,11 +7,11 @@ use tempfile::NamedTempFile;
 
 use crate::support::{Server, run, wait_until, words};
 
-fn numbers(range: std::ops::Range<u32>) -> String {
+pub fn numbers(range: std::ops::Range<u32>) -> String {
     range.map(|number| format!("{number}\n")).collect()
 }
 
-fn figure(server: &Server, key: &str, field: &str) -> u64 {
+pub fn figure(server: &Server, key: &str, field: &str) -> u64 {
     words(&format!("BF.INFO {key} {field}")).query::<(u64,)>(&mut server.redis()).unwrap().0
 }
 
@@ -49,6 +49,9 @@ fn lines_are_bytes_and_other_kinds_of_file_are_refused_by_name() {
         (b"a\0b\0\n\0", "UTF-16"),
         (b"\0a\0b\0\n", "UTF-16"),
         (b"\x1f\x8b\x08\0", "gzip"),
+        (b"BZh91AY&SY\n", "bzip2"),
+        (b"\xfd7zXZ\0\n", "xz"),
+        (b"\x28\xb5\x2f\xfd\n", "Zstandard"),
         (b"a\rb\rc\r", "CR alone"),
         (&vec![b'x'; (16 << 20) + 1], "line 1 of standard input is longer than 16 MiB"),
     ] {

@@ -13,6 +13,7 @@ mod import;
 mod inspect;
 mod interrupts;
 mod limits;
+mod list_formats;
 mod listeners;
 mod lists;
 mod logins;

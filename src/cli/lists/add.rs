@@ -2,12 +2,11 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
 
 use redis::{Cmd, cmd};
 
 use super::batch::{BatchCommand, Print, ReplyCounts};
-use super::lines::LineReader;
+use super::list::{List, ListOptions};
 use crate::cli::Result;
 use crate::cli::plan::{DEFAULT_ERROR_RATE, parse_capacity, parse_error_rate};
 use crate::cli::remote::{Remote, ServerUrl};
@@ -28,8 +27,8 @@ const MIN_CUCKOO_CAPACITY: u64 = 4;
 #[derive(clap::Args)]
 pub struct Add {
     key: OsString,
-    /// The list [default: standard input]
-    file: Option<PathBuf>,
+    #[command(flatten)]
+    list: ListOptions,
     #[command(flatten)]
     server: ServerUrl,
     /// The error rate of a new filter [default: 0.01, or the server's cf-error-rate with --cuckoo]
@@ -53,7 +52,7 @@ pub struct Add {
 impl Add {
     pub fn run(self) -> Result {
         let key = self.key.as_encoded_bytes();
-        let mut lines = LineReader::open(self.file.as_deref())?;
+        let list = self.list.clone().open()?;
         let mut remote = self.server.connect()?;
         let mut counts = ReplyCounts::default();
         let name = quoted(key);
@@ -73,22 +72,22 @@ impl Add {
         let exists = kind.is_some();
         let kind = if self.cuckoo { FilterType::Cuckoo } else { kind.unwrap_or(FilterType::Bloom) };
         if self.replace {
-            let capacity = self.capacity_for(&mut lines)?;
+            let capacity = self.capacity_for(&list)?;
             let staging = StagedFilter::begin(&mut remote, key, |temporary| {
                 self.reserve(kind, temporary, capacity)
             })?;
-            self.insert_lines(staging.remote, kind, &staging.key, lines, &mut counts)
+            self.insert_lines(staging.remote, kind, &staging.key, list, &mut counts)
                 .map_err(|error| format!("{error}; {name} is unchanged, and 0 lines are stored"))?;
             staging.rename(None, true)?;
         } else {
             if !exists {
-                self.create(&mut remote, kind, key, &mut lines)?;
+                self.create(&mut remote, kind, key, &list)?;
             } else if (self.error_rate.is_some() || self.capacity.is_some()) && !self.new {
                 eprintln!(
                     "{name} exists, and keeps its own error rate and capacity; --replace builds it anew"
                 );
             }
-            self.insert_lines(&mut remote, kind, key, lines, &mut counts).map_err(|error| {
+            self.insert_lines(&mut remote, kind, key, list, &mut counts).map_err(|error| {
                 let is_broken_pipe =
                     error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe);
                 let stored = pluralize(counts.answered, "line");
@@ -110,10 +109,10 @@ impl Add {
         Ok(())
     }
 
-    fn capacity_for(&self, lines: &mut LineReader) -> Result<u64> {
+    fn capacity_for(&self, list: &List) -> Result<u64> {
         Ok(match self.capacity {
             Some(capacity) => capacity,
-            None => lines.count_items()?.filter(|&items| items > 0).unwrap_or(DEFAULT_CAPACITY),
+            None => list.count_items()?.filter(|&items| items > 0).unwrap_or(DEFAULT_CAPACITY),
         })
     }
 
@@ -132,14 +131,8 @@ impl Add {
         command
     }
 
-    fn create(
-        &self,
-        remote: &mut Remote,
-        kind: FilterType,
-        key: &[u8],
-        lines: &mut LineReader,
-    ) -> Result {
-        match remote.query(&self.reserve(kind, key, self.capacity_for(lines)?)) {
+    fn create(&self, remote: &mut Remote, kind: FilterType, key: &[u8], list: &List) -> Result {
+        match remote.query(&self.reserve(kind, key, self.capacity_for(list)?)) {
             // Another client has created the filter in the meantime.
             Err(error) if error.reply_contains("item exists") => Ok(()),
             Err(error) => Err(format!("{error}; 0 lines stored").into()),
@@ -152,7 +145,7 @@ impl Add {
         remote: &mut Remote,
         kind: FilterType,
         key: &[u8],
-        lines: LineReader,
+        list: List,
         counts: &mut ReplyCounts,
     ) -> Result {
         let name = kind.command(if kind == FilterType::Cuckoo && self.new {
@@ -163,6 +156,6 @@ impl Add {
         // With NOCREATE, a filter that is deleted midway is not recreated with default parameters.
         let command = [name.as_bytes(), key, b"NOCREATE", b"ITEMS"].map(<[u8]>::to_vec).into();
         let print = if self.new { Print::Positives } else { Print::Nothing };
-        BatchCommand { command, validator: None, print }.run(remote, lines, counts)
+        BatchCommand { command, validator: None, print }.run(remote, list, counts)
     }
 }

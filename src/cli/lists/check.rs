@@ -1,10 +1,9 @@
 //! `mayhold check`
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use super::batch::{BatchCommand, Print, ReplyCounts};
-use super::lines::LineReader;
+use super::list::ListOptions;
 use crate::cli::Result;
 use crate::cli::remote::ServerUrl;
 
@@ -12,8 +11,8 @@ use crate::cli::remote::ServerUrl;
 #[derive(clap::Args)]
 pub struct Check {
     key: OsString,
-    /// The list [default: standard input]
-    file: Option<PathBuf>,
+    #[command(flatten)]
+    list: ListOptions,
     #[command(flatten)]
     server: ServerUrl,
     /// Print those that it certainly does not hold instead
@@ -24,7 +23,7 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result {
         let key = self.key.as_encoded_bytes();
-        let lines = LineReader::open(self.file.as_deref())?;
+        let list = self.list.open()?;
         let mut remote = self.server.connect()?;
         let kind = remote.existing_filter_type(key)?;
         let command = BatchCommand {
@@ -33,6 +32,6 @@ impl Check {
             validator: Some(redis::cmd(&kind.command("INFO")).arg(key).take()),
             print: if self.absent { Print::Negatives } else { Print::Positives },
         };
-        command.run(&mut remote, lines, &mut ReplyCounts::default())
+        command.run(&mut remote, list, &mut ReplyCounts::default())
     }
 }

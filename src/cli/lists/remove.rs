@@ -1,10 +1,9 @@
 //! `mayhold remove`
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use super::batch::{BatchCommand, Print, ReplyCounts};
-use super::lines::LineReader;
+use super::list::ListOptions;
 use crate::cli::Result;
 use crate::cli::remote::ServerUrl;
 use crate::cli::terminal::{pluralize, quoted};
@@ -17,8 +16,8 @@ use crate::value::FilterType;
 #[derive(clap::Args)]
 pub struct Remove {
     key: OsString,
-    /// The list [default: standard input]
-    file: Option<PathBuf>,
+    #[command(flatten)]
+    list: ListOptions,
     #[command(flatten)]
     server: ServerUrl,
 }
@@ -27,7 +26,7 @@ impl Remove {
     pub fn run(self) -> Result {
         let key = self.key.as_encoded_bytes();
         let name = quoted(key);
-        let lines = LineReader::open(self.file.as_deref())?;
+        let list = self.list.open()?;
         let mut remote = self.server.connect()?;
         if remote.existing_filter_type(key)? == FilterType::Bloom {
             return Err(format!(
@@ -44,13 +43,15 @@ impl Remove {
             )
             .into());
         }
+        // A removal can be neither repeated nor undone, so a bad file must fail before the first.
+        list.count_items().map_err(|error| format!("{error}; nothing removed from {name}"))?;
         let command = BatchCommand {
             command: vec![b"CF.MDEL".into(), key.into()],
             validator: None,
             print: Print::Nothing,
         };
         let mut counts = ReplyCounts::default();
-        let outcome = command.run(&mut remote, lines, &mut counts);
+        let outcome = command.run(&mut remote, list, &mut counts);
         let removed = pluralize(counts.positive, "line");
         outcome.map_err(|error| format!("{error}; at least {removed} removed from {name}"))?;
         eprintln!("{removed} removed from {name}");

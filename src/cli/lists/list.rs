@@ -1,0 +1,102 @@
+//! A list as the three subcommands take it: its options, and the way from its bytes to its items.
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use indicatif::ProgressBar;
+
+use super::column::{Column, ColumnReader, TableEntry, parse_column};
+use super::input::{ListInput, read_error};
+use super::lines::{Line, LineReader};
+use super::normalize::Normalization;
+use super::rows::parse_delimiter;
+
+#[derive(Clone, clap::Args)]
+pub struct ListOptions {
+    /// The list, which may be compressed with gzip [default: standard input]
+    file: Option<PathBuf>,
+    /// Read the list as CSV, and take this column: a name from its header, or a number from 1
+    #[arg(long, value_name = "NAME|NUMBER", value_parser = parse_column, help_heading = "Items")]
+    column: Option<Column>,
+    /// What separates the columns, such as ';' or tab [default: the header's, or a comma]
+    #[arg(long, value_name = "CHARACTER", value_parser = parse_delimiter)]
+    #[arg(requires = "column", help_heading = "Items")]
+    delimiter: Option<u8>,
+    #[command(flatten)]
+    normalization: Normalization,
+}
+
+impl ListOptions {
+    pub fn open(self) -> Result<List, String> {
+        Ok(List { input: ListInput::open(self.file.as_deref())?, options: self })
+    }
+}
+
+/// Takes what is read from a list.
+pub trait ItemSink {
+    /// `line` is what the item was taken from.
+    fn item(&mut self, item: &[u8], line: Line<'_>);
+    fn header(&mut self, _text: &[u8]) {}
+    fn warn(&mut self, _warning: &str) {}
+    /// Is called before each read, which may have to wait for a pipe.
+    fn flush(&mut self) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
+}
+
+struct ItemCounter(u64);
+
+impl ItemSink for ItemCounter {
+    fn item(&mut self, _: &[u8], _: Line<'_>) {
+        self.0 += 1;
+    }
+}
+
+pub struct List {
+    pub input: ListInput,
+    options: ListOptions,
+}
+
+impl List {
+    /// Reads a file through, and fails as a later [`Self::read`] would. Returns `None` for a pipe.
+    pub fn count_items(&self) -> Result<Option<u64>, String> {
+        if self.input.file_size().is_none() {
+            return Ok(None);
+        }
+        let mut counter = ItemCounter(0);
+        self.read(&ProgressBar::hidden(), &mut counter)?;
+        Ok(Some(counter.0))
+    }
+
+    pub fn read(&self, bar: &ProgressBar, sink: &mut impl ItemSink) -> Result<(), String> {
+        let ListOptions { column, delimiter, normalization, .. } = &self.options;
+        let name = &self.input.name;
+        let text = self.input.text(bar).map_err(|error| read_error(name, &error))?;
+        let mut lines = LineReader::new(name, text);
+        let mut table = column.as_ref().map(|column| ColumnReader::new(name, column, *delimiter));
+        let mut buffer = Vec::new();
+        while lines.read(|line| {
+            let (line, cell) = match table.as_mut().map(|table| table.push(line)).transpose()? {
+                None => (line, line.text),
+                Some(TableEntry::Cell(row, cell)) => (row, cell),
+                Some(TableEntry::Header(text)) => {
+                    sink.header(text);
+                    return Ok(());
+                }
+                Some(TableEntry::Nothing) => return Ok(()),
+            };
+            let item = normalization.apply(cell, &mut buffer);
+            if !item.is_empty() {
+                sink.item(item, line);
+            }
+            Ok(())
+        })? {
+            if sink.flush().is_break() {
+                return Ok(());
+            }
+        }
+        let warnings = table.map(ColumnReader::finish).transpose()?.unwrap_or_default();
+        warnings.into_iter().for_each(|warning| sink.warn(&warning));
+        Ok(())
+    }
+}

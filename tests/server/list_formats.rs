@@ -120,6 +120,8 @@ fn a_numbered_column_is_taken_from_every_row() {
     ] {
         assert_eq!(warnings_of(&server, options, list, "a\nb\n"), "");
     }
+    let warnings = warnings_of(&server, &["--column", "2"], USERS, &format!("email\n{EMAILS}"));
+    assert!(warnings.contains("header is taken as an item, in line 1: \"email\""), "{warnings}");
 }
 
 #[test]
@@ -208,4 +210,18 @@ fn whole_rows_are_printed_under_their_header_as_they_arrive() {
     let check = |list| server.tool(&["check", "f", "--absent", "--column", "k"], list).output();
     assert_eq!(check("n,k\n1,a\n2,\"c\"\n"), b"n,k\n2,\"c\"\n");
     assert_eq!([check("n,k\n1,a\n"), check("")], [b""; 2]);
+}
+
+#[test]
+fn an_untidy_list_stays_bytes_and_gets_one_warning() {
+    let server = Server::start(&[]);
+    let list = numbers(0..9_000).replace('\n', "\x1b \n");
+    let warning = "line 1: \"0\\u{1b} \". Pass --trim";
+    for words in [&["add", "f", "--cuckoo"][..], &["check", "f"], &["remove", "f"]] {
+        let outcome = on_file(&server, words, &list);
+        assert_eq!(outcome.errors.matches("Warning").count(), 1);
+        assert!(outcome.errors.contains(warning), "{}", outcome.errors);
+        assert!(outcome.output() == if words[0] == "check" { list.as_bytes() } else { b"" });
+    }
+    assert_eq!(on_file(&server, &["check", "f", "--no-hints"], &list).errors, "");
 }

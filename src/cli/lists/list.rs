@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use indicatif::ProgressBar;
 
 use super::column::{Column, ColumnReader, TableEntry, parse_column};
+use super::hints::Hinter;
 use super::input::{ListInput, read_error};
 use super::lines::{Line, LineReader};
 use super::normalize::Normalization;
@@ -24,6 +25,9 @@ pub struct ListOptions {
     delimiter: Option<u8>,
     #[command(flatten)]
     normalization: Normalization,
+    /// Do not warn of items that seem to include spaces, quotes or other columns by mistake
+    #[arg(long, help_heading = "Items")]
+    no_hints: bool,
 }
 
 impl ListOptions {
@@ -64,11 +68,20 @@ impl List {
             return Ok(None);
         }
         let mut counter = ItemCounter(0);
-        self.read(&ProgressBar::hidden(), &mut counter)?;
+        self.read_with(Hinter::new(None, false), &ProgressBar::hidden(), &mut counter)?;
         Ok(Some(counter.0))
     }
 
     pub fn read(&self, bar: &ProgressBar, sink: &mut impl ItemSink) -> Result<(), String> {
+        self.read_with(Hinter::new(self.options.column.as_ref(), !self.options.no_hints), bar, sink)
+    }
+
+    fn read_with(
+        &self,
+        mut hinter: Hinter<'_>,
+        bar: &ProgressBar,
+        sink: &mut impl ItemSink,
+    ) -> Result<(), String> {
         let ListOptions { column, delimiter, normalization, .. } = &self.options;
         let name = &self.input.name;
         let text = self.input.text(bar).map_err(|error| read_error(name, &error))?;
@@ -87,6 +100,9 @@ impl List {
             };
             let item = normalization.apply(cell, &mut buffer);
             if !item.is_empty() {
+                if let Some(hint) = hinter.inspect(Line { text: item, ..line }) {
+                    sink.warn(&hint);
+                }
                 sink.item(item, line);
             }
             Ok(())
@@ -96,7 +112,7 @@ impl List {
             }
         }
         let warnings = table.map(ColumnReader::finish).transpose()?.unwrap_or_default();
-        warnings.into_iter().for_each(|warning| sink.warn(&warning));
+        hinter.finish().into_iter().chain(warnings).for_each(|warning| sink.warn(&warning));
         Ok(())
     }
 }

@@ -296,6 +296,11 @@ impl Remote {
     /// Like [`Self::filter_type`], for a filter that must exist.
     pub fn existing_filter_type(&mut self, key: &[u8]) -> super::Result<FilterType> {
         let missing = format!("{} has no filter {}", self.address, quoted(key));
-        Ok(self.filter_type(key)?.ok_or(missing)?)
+        match self.filter_type(key) {
+            Err(error) if error.reply_contains("WRONGTYPE") => {
+                Err(format!("{} holds a value that is not a filter", quoted(key)).into())
+            }
+            kind => Ok(kind?.ok_or(missing)?),
+        }
     }
 }

@@ -342,3 +342,14 @@ fn format_version_6_loads_completely() {
         assert_eq!(reads.query(connection), Ok(expected));
     }
 }
+
+#[test]
+fn a_list_that_replaces_an_unavailable_filter_takes_no_settings_from_it() {
+    let (server, _directory) = open_fixture_with("format-5", &["--databases", "256"]);
+    let url = format!("{}/200", server.url());
+    let add = ["add", "unavailable", "/dev/null", "--replace", "--allow-empty", "--url", &url];
+    crate::support::succeeds(&add);
+    let stats = crate::support::succeeds(&["stats", "unavailable", "--json", "--url", &url]);
+    let stats: serde_json::Value = serde_json::from_str(&stats).unwrap();
+    assert_eq!((&stats["error_rate"], &stats["growth"]), (&0.01.into(), &"fits".into()));
+}

@@ -5,7 +5,7 @@ use tempfile::TempDir;
 use crate::support::Server;
 
 /// Strategy 1, three probes, and two words.
-const FILE: &[u8] = b"\x01\x03\0\0\0\x02\x80\0\0\0\0\0\0\x03\0\0\0\x10\0\0\0\0";
+pub const FILE: &[u8] = b"\x01\x03\0\0\0\x02\x80\0\0\0\0\0\0\x03\0\0\0\x10\0\0\0\0";
 
 #[test]
 fn a_file_comes_back_unchanged_and_a_bad_one_is_refused_by_name() {

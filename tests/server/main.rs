@@ -14,6 +14,7 @@ mod inspect;
 mod interrupts;
 mod limits;
 mod list_formats;
+mod list_replacement;
 mod listeners;
 mod lists;
 mod logins;

@@ -3,144 +3,197 @@
 use std::ffi::OsString;
 use std::io;
 
-use redis::{Cmd, cmd};
+use redis::cmd;
 
 use super::batch::{BatchCommand, Print, ReplyCounts};
+use super::filter_options::{FilterOptions, TimeLimit};
 use super::list::{List, ListOptions};
+use super::replacement::{KeyExpiry, NewExpiry, ReplaceOptions, losses};
+use super::settings::ExistingFilter;
 use crate::cli::Result;
-use crate::cli::plan::{DEFAULT_ERROR_RATE, parse_capacity, parse_error_rate};
 use crate::cli::remote::{Remote, ServerUrl};
 use crate::cli::staging::StagedFilter;
 use crate::cli::terminal::{pluralize, quoted};
 use crate::value::FilterType;
 
-/// Used when the items cannot be counted in advance, as with a pipe, or when there are none.
-const DEFAULT_CAPACITY: u64 = 100_000;
-/// RedisBloom refuses a smaller cuckoo filter.
-const MIN_CUCKOO_CAPACITY: u64 = 4;
-
 /// Load a list into a filter, one item a line
 ///
-/// A missing filter is created, and grows if it must. Lines are bytes: only line ends, byte order
-/// marks and empty lines are dropped. A cuckoo filter gets a copy for each line, so that `remove`
-/// can undo it.
+/// A missing filter is created, and grows if it must. Unless options say otherwise, lines are
+/// bytes: only line ends, byte order marks and empty lines are dropped. A cuckoo filter gets a copy
+/// for each line, so that `remove` can undo it.
 #[derive(clap::Args)]
 pub struct Add {
     key: OsString,
     #[command(flatten)]
     list: ListOptions,
-    #[command(flatten)]
-    server: ServerUrl,
-    /// The error rate of a new filter [default: 0.01, or the server's cf-error-rate with --cuckoo]
-    #[arg(long, value_name = "P", value_parser = parse_error_rate)]
-    error_rate: Option<f64>,
-    /// The capacity of a new filter [default: the file's number of items, or 100000 for a pipe]
-    #[arg(long, value_name = "N", value_parser = parse_capacity)]
-    capacity: Option<u64>,
-    /// Make a new filter a cuckoo filter, from which items can be removed
-    #[arg(long)]
-    cuckoo: bool,
     /// Print the lines that were not seen before. A cuckoo filter stores only those, so the others
     /// must never be removed from it
     #[arg(long)]
     new: bool,
-    /// Build a new filter aside, and swap it in when the whole list is in it
-    #[arg(long)]
-    replace: bool,
+    #[command(flatten)]
+    server: ServerUrl,
+    #[command(flatten)]
+    filter: FilterOptions,
+    #[command(flatten)]
+    replacing: ReplaceOptions,
 }
 
 impl Add {
     pub fn run(self) -> Result {
-        let key = self.key.as_encoded_bytes();
         let list = self.list.clone().open()?;
         let mut remote = self.server.connect()?;
-        let mut counts = ReplyCounts::default();
-        let name = quoted(key);
-        let kind = match remote.filter_type(key) {
-            Ok(Some(FilterType::Bloom)) if self.cuckoo && !self.replace => {
-                return Err(format!("{name} is a Bloom filter; --replace builds it anew").into());
-            }
-            // `--replace` takes the place of a value of any type.
-            Err(error)
-                if self.replace
-                    && (error.reply_contains("WRONGTYPE") || error.is_unknown_command()) =>
-            {
-                None
-            }
-            existing => existing?,
-        };
-        let exists = kind.is_some();
-        let kind = if self.cuckoo { FilterType::Cuckoo } else { kind.unwrap_or(FilterType::Bloom) };
-        if self.replace {
-            let capacity = self.capacity_for(&list)?;
-            let staging = StagedFilter::begin(&mut remote, key, |temporary| {
-                self.reserve(kind, temporary, capacity)
-            })?;
-            self.insert_lines(staging.remote, kind, &staging.key, list, &mut counts)
-                .map_err(|error| format!("{error}; {name} is unchanged, and 0 lines are stored"))?;
-            staging.rename(None, true)?;
-        } else {
-            if !exists {
-                self.create(&mut remote, kind, key, &list)?;
-            } else if (self.error_rate.is_some() || self.capacity.is_some()) && !self.new {
-                eprintln!(
-                    "{name} exists, and keeps its own error rate and capacity; --replace builds it anew"
-                );
-            }
-            self.insert_lines(&mut remote, kind, key, list, &mut counts).map_err(|error| {
-                let is_broken_pipe =
-                    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe);
-                let stored = pluralize(counts.answered, "line");
-                if is_broken_pipe {
-                    error
-                } else {
-                    format!("{error}; {stored} stored in {name}").into()
-                }
-            })?;
+        if self.filter.window_seconds().is_some() {
+            self.require_windows(&mut remote)?;
         }
-        let stored = pluralize(counts.answered, "line");
-        match kind {
-            _ if self.new => {}
-            FilterType::Bloom => {
-                eprintln!("{stored} stored in {name}, {} of them new", counts.positive)
+        let mut counts = ReplyCounts::default();
+        let kind = match self.replacing.replace {
+            true => self.replace(&mut remote, list, &mut counts)?,
+            false => self.extend(&mut remote, list, &mut counts)?,
+        };
+        if !self.new {
+            let stored =
+                format!("{} stored in {}", pluralize(counts.answered, "line"), self.name());
+            match kind {
+                FilterType::Bloom => eprintln!("{stored}, {} of them new", counts.positive),
+                _ => eprintln!("{stored}"),
             }
-            FilterType::Cuckoo => eprintln!("{stored} stored in {name}"),
         }
         Ok(())
     }
 
-    fn capacity_for(&self, list: &List) -> Result<u64> {
-        Ok(match self.capacity {
-            Some(capacity) => capacity,
-            None => list.count_items()?.filter(|&items| items > 0).unwrap_or(DEFAULT_CAPACITY),
-        })
+    fn key(&self) -> &[u8] {
+        self.key.as_encoded_bytes()
     }
 
-    fn reserve(&self, kind: FilterType, key: &[u8], capacity: u64) -> Cmd {
-        let mut command = cmd(&kind.command("RESERVE"));
-        command.arg(key);
-        match kind {
-            FilterType::Bloom => {
-                command.arg(self.error_rate.unwrap_or(DEFAULT_ERROR_RATE)).arg(capacity)
+    fn name(&self) -> String {
+        quoted(self.key())
+    }
+
+    /// RedisBloom would accept `WINDOW` and ignore it.
+    fn require_windows(&self, remote: &mut Remote) -> Result {
+        match remote.query::<()>(cmd("BF.STATS").arg(self.key())) {
+            Err(error) if error.is_unknown_command() => {
+                Err(format!("{} is not mayhold, and has no windows", remote.address).into())
             }
-            // `ERROR` would rule out the redisbloom layout, so it is sent only if it was given.
-            FilterType::Cuckoo => command
-                .arg(capacity.max(MIN_CUCKOO_CAPACITY))
-                .arg(self.error_rate.map(|rate| ("ERROR", rate))),
-        };
-        command
-    }
-
-    fn create(&self, remote: &mut Remote, kind: FilterType, key: &[u8], list: &List) -> Result {
-        match remote.query(&self.reserve(kind, key, self.capacity_for(list)?)) {
-            // Another client has created the filter in the meantime.
-            Err(error) if error.reply_contains("item exists") => Ok(()),
-            Err(error) => Err(format!("{error}; 0 lines stored").into()),
-            Ok(()) => Ok(()),
+            _ => Ok(()),
         }
     }
 
-    fn insert_lines(
+    /// Adds to the filter, which is created if it is missing. Returns its kind.
+    fn extend(
+        &self,
+        remote: &mut Remote,
+        list: List,
+        counts: &mut ReplyCounts,
+    ) -> Result<FilterType> {
+        let name = self.name();
+        let kind = match remote.filter_type(self.key()) {
+            Ok(Some(kind)) => self.require_as_described(remote, kind).map(|()| kind)?,
+            Ok(None) => {
+                self.create(remote, &list).map_err(|error| format!("{error}; 0 lines stored"))?
+            }
+            Err(error) if error.reply_contains("WRONGTYPE") => {
+                return Err(format!(
+                    "{name} holds a value that is not a filter; --replace overwrites it"
+                )
+                .into());
+            }
+            Err(error) => return Err(error.into()),
+        };
+        match self.insert(remote, kind, self.key(), list, counts) {
+            Err(error)
+                if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) =>
+            {
+                Err(format!("{error}; {} stored in {name}", pluralize(counts.answered, "line"))
+                    .into())
+            }
+            outcome => outcome.map(|()| kind),
+        }
+    }
+
+    /// Fails if an existing filter would not behave as the options say.
+    fn require_as_described(&self, remote: &mut Remote, kind: FilterType) -> Result {
+        let name = self.name();
+        let refuse = |what: &str| Err(format!("{name} {what}; --replace builds it anew").into());
+        if self.filter.kind().is_some_and(|wanted| wanted != kind) {
+            return refuse(if kind == FilterType::Bloom {
+                "is a Bloom filter"
+            } else {
+                "is a cuckoo filter"
+            });
+        }
+        if let Some(wanted) = self.filter.window {
+            let window = ExistingFilter::read(remote, self.key(), kind)?.settings.window;
+            match window.map(|window| window.seconds) {
+                seconds if seconds == wanted.seconds() => {}
+                Some(seconds) => return refuse(&format!("has a window of {seconds} s")),
+                None => return refuse("has no window"),
+            }
+        }
+        if self.filter.has_size_or_expiry() && !self.new {
+            eprintln!(
+                "{name} exists, and keeps its own error rate, capacity, growth and expiry; --replace builds it anew"
+            );
+        }
+        Ok(())
+    }
+
+    fn create(&self, remote: &mut Remote, list: &List) -> Result<FilterType> {
+        let settings = self.filter.settings(None);
+        match remote.query::<()>(&settings.reserve(self.key(), self.filter.capacity(list, None)?)) {
+            // Another client has created the filter in the meantime.
+            Err(error) if error.reply_contains("item exists") => return Ok(settings.kind),
+            outcome => outcome?,
+        }
+        if let Some(TimeLimit::Seconds(seconds)) = self.filter.expire {
+            remote.query::<()>(cmd("EXPIRE").arg(self.key()).arg(seconds))?;
+        }
+        Ok(settings.kind)
+    }
+
+    /// Returns the new filter's kind.
+    fn replace(
+        &self,
+        remote: &mut Remote,
+        list: List,
+        counts: &mut ReplyCounts,
+    ) -> Result<FilterType> {
+        let name = self.name();
+        let mut warnings = Vec::new();
+        let old = match remote.filter_type(self.key()) {
+            // `--replace` takes the place of a value of any type.
+            Err(error) if error.reply_contains("WRONGTYPE") || error.is_unknown_command() => {
+                warnings.push("held a value that was not a filter.".into());
+                None
+            }
+            kind => kind?.map(|kind| ExistingFilter::read(remote, self.key(), kind)).transpose()?,
+        };
+        let unchanged = |error| format!("{error}; {name} is unchanged, and 0 lines are stored");
+        let expiry = match self.filter.expire {
+            Some(limit) => NewExpiry::Given(limit),
+            None => NewExpiry::Kept(KeyExpiry::read(remote, self.key())?),
+        };
+        let settings = self.filter.settings(old.as_ref());
+        let capacity =
+            self.filter.capacity(&list, old.as_ref()).map_err(|error| unchanged(error.into()))?;
+        let mut staging =
+            StagedFilter::begin(remote, self.key(), |key| settings.reserve(key, capacity))?;
+        let build = || -> Result<_> {
+            self.insert(staging.remote, settings.kind, &staging.key, list, counts)?;
+            self.replacing.require_enough(counts.answered)?;
+            if let Some(old) = &old {
+                let new = ExistingFilter::read(staging.remote, &staging.key, settings.kind)?;
+                warnings.extend(losses(old, &new, self.filter.window.is_some()));
+            }
+            expiry.deadline(&mut staging, self.key())
+        };
+        let deadline = build().map_err(unchanged)?;
+        staging.rename(deadline, true)?;
+        warnings.iter().for_each(|warning| eprintln!("Warning: {name} {warning}"));
+        Ok(settings.kind)
+    }
+
+    fn insert(
         &self,
         remote: &mut Remote,
         kind: FilterType,

@@ -33,7 +33,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use result::Result;
+use result::{ExitWith, Result};
 
 #[derive(Parser)]
 #[command(
@@ -80,8 +80,14 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("mayhold: {}", password::redacted(error.to_string()));
-            ExitCode::FAILURE
+            let ExitWith { status, error } = match error.downcast() {
+                Ok(exit) => *exit,
+                Err(error) => ExitWith { status: 1, error: Some(error) },
+            };
+            if let Some(error) = error {
+                eprintln!("mayhold: {}", password::redacted(error.to_string()));
+            }
+            status.into()
         }
     }
 }

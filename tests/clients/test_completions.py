@@ -8,6 +8,8 @@ from conftest import BINARY, run
 CASES = [
     ("mayhold bac", ["backup"]),
     ("mayhold backup --pass", ["--password-file"]),
+    ("mayhold add --allow", ["--allow-empty"]),
+    ("mayhold remove --col", ["--column"]),
     ("mayhold guava e", ["export"]),
     ("mayhold --maxmemory-c", ["--maxmemory-clients"]),
     ("mayhold --port 1 --tls-ca", ["--tls-ca-cert-file"]),

@@ -73,6 +73,37 @@ fn check_splits_a_list_and_needs_a_filter() {
 }
 
 #[test]
+fn check_takes_items_as_arguments_and_can_exit_as_grep_does() {
+    let server = Server::start(&[]);
+    server.tool(&["add", "f", "--error-rate", "1e-9"], "apple\n-1\n").output();
+    // The input stays open, so `--quiet` must end at its first match, and `--item` must not read it.
+    for (arguments, status, printed) in [
+        ("f --item apple --item pear --item -1", 0, "apple\n-1\n"),
+        ("f --item pear", 0, ""),
+        ("f --item APPLE --lowercase", 0, "APPLE\n"),
+        ("f --item apple\n-1 --absent", 0, "apple\n-1\n"),
+        ("f --item apple --quiet", 0, ""),
+        ("f --item pear -q", 1, ""),
+        ("f --item apple --quiet --absent", 1, ""),
+        ("f --quiet", 0, ""),
+        ("f --quiet --absent", 0, ""),
+        ("f /dev/null --quiet", 1, ""),
+        ("f no-such-file --quiet", 2, ""),
+        ("g --item apple --quiet", 2, ""),
+        ("f /dev/null --item apple", 2, ""),
+    ] {
+        let words = Vec::from_iter(["check"].into_iter().chain(arguments.split(' ')));
+        let mut process = server.spawn_tool(&words);
+        let mut input = process.stdin.take().unwrap();
+        let _ = input.write_all(b"pear\napple\n");
+        let output = process.wait_with_output().unwrap();
+        let outcome = (output.status.code(), &output.stdout[..], output.stderr.is_empty());
+        assert_eq!(outcome, (Some(status), printed.as_bytes(), status != 2), "{arguments}");
+    }
+    assert_eq!(server.spawn_tool(&["check", "g"]).wait().unwrap().code(), Some(1));
+}
+
+#[test]
 fn new_answers_a_live_pipe_and_ends_quietly_when_it_closes() {
     let server = Server::start(&[]);
     let mut process = server.spawn_tool(&["add", "f", "--new"]);

@@ -12,7 +12,7 @@ use redis::Value;
 
 use super::answers::{read_answers, read_value};
 use super::encoder::{Batch, BatchEncoder, RequestForm};
-use super::list::{ItemSink, List};
+use super::list::{ItemSink, ItemSource};
 use crate::cli::Result;
 use crate::cli::remote::Remote;
 use crate::cli::terminal::progress_bar;
@@ -29,13 +29,26 @@ pub struct BatchCommand {
 }
 
 /// Which lines are printed to standard output.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Print {
     Nothing,
     /// The lines that the server answers with 1.
     Positives,
     /// The lines that the server answers with 0.
     Negatives,
+    /// Nothing, and the list is read only until an item gets this answer.
+    NothingUntil(bool),
+}
+
+impl Print {
+    /// The answer whose lines are printed.
+    fn answer(self) -> Option<bool> {
+        match self {
+            Self::Positives => Some(true),
+            Self::Negatives => Some(false),
+            Self::Nothing | Self::NothingUntil(_) => None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -46,24 +59,33 @@ pub struct ReplyCounts {
     pub positive: u64,
 }
 
+impl ReplyCounts {
+    pub fn of(&self, answer: bool) -> u64 {
+        if answer { self.positive } else { self.answered - self.positive }
+    }
+}
+
 impl BatchCommand {
     /// Stops at the first error. `counts` is accurate even then.
-    pub fn run(self, remote: &mut Remote, list: List, counts: &mut ReplyCounts) -> Result {
+    pub fn run(
+        self,
+        remote: &mut Remote,
+        items: impl ItemSource,
+        counts: &mut ReplyCounts,
+    ) -> Result {
         let Self { command, validator, print } = self;
-        let mixes_with_output = print != Print::Nothing && io::stdout().is_terminal();
-        let bar = if mixes_with_output {
-            ProgressBar::hidden()
-        } else {
-            progress_bar(list.input.file_size())
-        };
+        let prints_lines = print.answer().is_some();
+        let hides_bar =
+            matches!(print, Print::NothingUntil(_)) || (prints_lines && io::stdout().is_terminal());
+        let bar = if hides_bar { ProgressBar::hidden() } else { progress_bar(items.size()) };
         let (sender, batches) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
         let trailer = validator.as_ref().map(redis::Cmd::get_packed_command).unwrap_or_default();
         let form = RequestForm { command, trailer };
-        let mut encoder = BatchEncoder::new(form, print != Print::Nothing, sender, bar.clone());
+        let mut encoder = BatchEncoder::new(form, prints_lines, sender, bar.clone());
         let reading = std::thread::spawn({
             let bar = bar.clone();
             move || {
-                let outcome = list.read(&bar, &mut encoder);
+                let outcome = items.read(&bar, &mut encoder);
                 let _ = encoder.flush();
                 outcome
             }
@@ -75,8 +97,10 @@ impl BatchCommand {
             ReplyReader { remote, out, counts, print, has_validator, header: Vec::new() };
         let outcome = reader.exchange(&batches);
         bar.finish_and_clear();
-        // After a failure the thread is not joined, since it may be blocked on its input.
-        outcome?;
+        // The thread may be blocked on input that is no longer needed.
+        if outcome.is_err() || reader.has_found_answer() {
+            return outcome;
+        }
         Ok(reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
     }
 }
@@ -98,7 +122,7 @@ impl ReplyReader<'_> {
         let mut outcome = Ok(());
         loop {
             let next = match batches.try_recv() {
-                _ if outcome.is_err() => None,
+                _ if outcome.is_err() || self.has_found_answer() => None,
                 Err(TryRecvError::Empty) if in_flight.is_none() => {
                     self.out.flush()?;
                     batches.recv().ok()
@@ -116,6 +140,10 @@ impl ReplyReader<'_> {
         }
     }
 
+    fn has_found_answer(&self) -> bool {
+        matches!(self.print, Print::NothingUntil(answer) if self.counts.of(answer) > 0)
+    }
+
     fn read_replies(&mut self, batch: &Batch) -> Result {
         let answers = self.remote.receive_with(read_answers)?;
         if self.has_validator {
@@ -127,7 +155,7 @@ impl ReplyReader<'_> {
             answers.items.iter().filter(|&&answer| answer == Some(true)).count() as u64;
         self.header.extend_from_slice(&batch.header);
         for (&answer, line) in answers.items.iter().zip(batch.lines()) {
-            if answer == Some(self.print == Print::Positives) {
+            if answer == self.print.answer() {
                 self.out.write_all(&std::mem::take(&mut self.header))?;
                 self.out.write_all(line)?;
             }

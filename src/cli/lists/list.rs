@@ -24,7 +24,7 @@ pub struct ListOptions {
     #[arg(requires = "column", help_heading = "Items")]
     delimiter: Option<u8>,
     #[command(flatten)]
-    normalization: Normalization,
+    pub normalization: Normalization,
     /// Do not warn of items that seem to include spaces, quotes or other columns by mistake
     #[arg(long, help_heading = "Items")]
     no_hints: bool,
@@ -34,6 +34,13 @@ impl ListOptions {
     pub fn open(self) -> Result<List, String> {
         Ok(List { input: ListInput::open(self.file.as_deref())?, options: self })
     }
+}
+
+/// Where a subcommand's items come from.
+pub trait ItemSource: Send + 'static {
+    /// How many bytes `bar` will count, if that is known.
+    fn size(&self) -> Option<u64>;
+    fn read(&self, bar: &ProgressBar, sink: &mut impl ItemSink) -> Result<(), String>;
 }
 
 /// Takes what is read from a list.
@@ -57,12 +64,22 @@ impl ItemSink for ItemCounter {
 }
 
 pub struct List {
-    pub input: ListInput,
+    input: ListInput,
     options: ListOptions,
 }
 
+impl ItemSource for List {
+    fn size(&self) -> Option<u64> {
+        self.input.file_size()
+    }
+
+    fn read(&self, bar: &ProgressBar, sink: &mut impl ItemSink) -> Result<(), String> {
+        self.read_with(Hinter::new(self.options.column.as_ref(), !self.options.no_hints), bar, sink)
+    }
+}
+
 impl List {
-    /// Reads a file through, and fails as a later [`Self::read`] would. Returns `None` for a pipe.
+    /// Reads a file through, and fails as a later [`ItemSource::read`] would. Returns `None` for a pipe.
     pub fn count_items(&self) -> Result<Option<u64>, String> {
         if self.input.file_size().is_none() {
             return Ok(None);
@@ -70,10 +87,6 @@ impl List {
         let mut counter = ItemCounter(0);
         self.read_with(Hinter::new(None, false), &ProgressBar::hidden(), &mut counter)?;
         Ok(Some(counter.0))
-    }
-
-    pub fn read(&self, bar: &ProgressBar, sink: &mut impl ItemSink) -> Result<(), String> {
-        self.read_with(Hinter::new(self.options.column.as_ref(), !self.options.no_hints), bar, sink)
     }
 
     fn read_with(

@@ -55,7 +55,7 @@ impl Remove {
         let removed = pluralize(counts.positive, "line");
         outcome.map_err(|error| format!("{error}; at least {removed} removed from {name}"))?;
         eprintln!("{removed} removed from {name}");
-        if let absent @ 1.. = counts.answered - counts.positive {
+        if let absent @ 1.. = counts.of(false) {
             eprintln!(
                 "{} not in the filter; a list with such lines may also have deleted other members",
                 pluralize(absent, "line")

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from support import parse_options
@@ -21,7 +21,7 @@ class Result:
 Cases = Mapping[str, Callable[[], Result]]
 
 
-def choose(parser: argparse.ArgumentParser, cases: Cases) -> argparse.Namespace:
+def choose(parser: argparse.ArgumentParser, cases: Collection[str]) -> argparse.Namespace:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: all of {', '.join(cases)}")
     options = parse_options(parser)
     if unknown := [name for name in options.cases if name not in cases]:

@@ -11,7 +11,7 @@ use indicatif::ProgressBar;
 use redis::Value;
 
 use super::answers::{read_answers, read_value};
-use super::encoder::{Batch, BatchEncoder, RequestForm};
+use super::encoder::{BatchEncoder, ItemBatch, RequestForm};
 use super::list::{ItemSink, ItemSource};
 use crate::cli::Result;
 use crate::cli::remote::Remote;
@@ -117,7 +117,7 @@ struct ReplyReader<'a> {
 
 impl ReplyReader<'_> {
     /// Unless the connection fails, this leaves no reply unread.
-    fn exchange(&mut self, batches: &mpsc::Receiver<Batch>) -> Result {
+    fn exchange(&mut self, batches: &mpsc::Receiver<ItemBatch>) -> Result {
         let mut in_flight = None;
         let mut outcome = Ok(());
         loop {
@@ -144,7 +144,7 @@ impl ReplyReader<'_> {
         matches!(self.print, Print::NothingUntil(answer) if self.counts.of(answer) > 0)
     }
 
-    fn read_replies(&mut self, batch: &Batch) -> Result {
+    fn read_replies(&mut self, batch: &ItemBatch) -> Result {
         let answers = self.remote.receive_with(read_answers)?;
         if self.has_validator {
             let validator = self.remote.receive_with(read_value)?;

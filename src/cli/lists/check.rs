@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use indicatif::ProgressBar;
 
 use super::batch::{BatchCommand, Print, ReplyCounts};
-use super::lines::Line;
+use super::lines::InputLine;
 use super::list::{ItemSink, ItemSource, ListOptions};
 use super::normalize::Normalization;
 use crate::cli::Result;
@@ -89,7 +89,7 @@ impl ItemSource for GivenItems {
     fn read(&self, _: &ProgressBar, sink: &mut impl ItemSink) -> std::result::Result<(), String> {
         for (number, item) in (1..).zip(&self.items) {
             let text = item.as_encoded_bytes();
-            sink.item(self.normalization.apply(text, &mut Vec::new()), Line { number, text });
+            sink.item(self.normalization.apply(text, &mut Vec::new()), InputLine { number, text });
         }
         Ok(())
     }

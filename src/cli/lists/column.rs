@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::lines::Line;
+use super::lines::InputLine;
 use super::rows::{
     COMMON_DELIMITERS, Row, RowParser, UnclosedQuote, count_unquoted, delimiter_option,
 };
@@ -39,7 +39,7 @@ pub fn parse_column(text: &str) -> Result<Column, String> {
 pub enum TableEntry<'a> {
     Nothing,
     Header(&'a [u8]),
-    Cell(Line<'a>, &'a [u8]),
+    Cell(InputLine<'a>, &'a [u8]),
 }
 
 /// How many rows have some flaw, and the first of them for a message.
@@ -112,7 +112,7 @@ impl<'a> ColumnReader<'a> {
         }
     }
 
-    pub fn push<'b>(&'b mut self, line: Line<'b>) -> Result<TableEntry<'b>, String> {
+    pub fn push<'b>(&'b mut self, line: InputLine<'b>) -> Result<TableEntry<'b>, String> {
         if self.found.is_none() && !line.text.trim_ascii().is_empty() {
             match self.column {
                 Column::Name(wanted) => return self.look_for_header(line, wanted),
@@ -179,7 +179,11 @@ impl<'a> ColumnReader<'a> {
     }
 
     /// The header is the first row that has the column's name as a cell, with any of the delimiters.
-    fn look_for_header(&mut self, line: Line<'_>, wanted: &str) -> Result<TableEntry<'_>, String> {
+    fn look_for_header(
+        &mut self,
+        line: InputLine<'_>,
+        wanted: &str,
+    ) -> Result<TableEntry<'_>, String> {
         let lowercase = wanted.to_lowercase();
         for (candidate, parser) in self.candidates.iter_mut().enumerate() {
             let Ok(Some(row)) = parser.push(line) else { continue };
@@ -210,7 +214,7 @@ impl<'a> ColumnReader<'a> {
     }
 
     /// No header confirms a delimiter here, so one other than the comma must be given.
-    fn parser_for_number(&mut self, first: Line<'_>) -> Result<RowParser, String> {
+    fn parser_for_number(&mut self, first: InputLine<'_>) -> Result<RowParser, String> {
         let delimiters = self.candidates.iter().map(|parser| parser.delimiter);
         match delimiters.enumerate().find(|&(_, byte)| count_unquoted(first.text, byte) > 0) {
             Some((1.., delimiter)) => Err(format!(

@@ -6,7 +6,7 @@ use std::sync::mpsc::SyncSender;
 
 use indicatif::ProgressBar;
 
-use super::lines::Line;
+use super::lines::InputLine;
 use super::list::ItemSink;
 
 /// Small enough that a batch does not stall the server's other clients.
@@ -15,7 +15,7 @@ const MAX_BATCH_ITEMS: usize = 4_096;
 const COUNT_LINE_BYTES: usize = "*9999\r\n".len();
 
 #[derive(Default)]
-pub struct Batch {
+pub struct ItemBatch {
     /// The request begins at `start`.
     bytes: Vec<u8>,
     start: usize,
@@ -29,7 +29,7 @@ pub struct Batch {
     text_ends: Vec<usize>,
 }
 
-impl Batch {
+impl ItemBatch {
     pub fn request(&self) -> &[u8] {
         &self.bytes[self.start..]
     }
@@ -56,19 +56,19 @@ pub struct BatchEncoder {
     form: RequestForm,
     keeps_lines: bool,
     /// `None` once the receiver has been dropped.
-    sender: Option<SyncSender<Batch>>,
+    sender: Option<SyncSender<ItemBatch>>,
     bar: ProgressBar,
-    batch: Batch,
+    batch: ItemBatch,
 }
 
 impl BatchEncoder {
     pub fn new(
         form: RequestForm,
         keeps_lines: bool,
-        sender: SyncSender<Batch>,
+        sender: SyncSender<ItemBatch>,
         bar: ProgressBar,
     ) -> Self {
-        Self { form, keeps_lines, sender: Some(sender), bar, batch: Batch::default() }
+        Self { form, keeps_lines, sender: Some(sender), bar, batch: ItemBatch::default() }
     }
 
     fn begin_batch(&mut self, first_line: u64) {
@@ -79,12 +79,13 @@ impl BatchEncoder {
 
     fn send_batch(&mut self) {
         let count_line = format!("*{}\r\n", self.form.command.len() + self.batch.item_count);
-        let Batch { bytes, start, .. } = &mut self.batch;
+        let ItemBatch { bytes, start, .. } = &mut self.batch;
         *start = COUNT_LINE_BYTES - count_line.len();
         bytes[*start..COUNT_LINE_BYTES].copy_from_slice(count_line.as_bytes());
         bytes.extend_from_slice(&self.form.trailer);
         // The next batch is likely to be about as long.
-        let next = Batch { bytes: Vec::with_capacity(bytes.len() * 9 / 8), ..Batch::default() };
+        let next =
+            ItemBatch { bytes: Vec::with_capacity(bytes.len() * 9 / 8), ..ItemBatch::default() };
         let batch = mem::replace(&mut self.batch, next);
         self.sender = self.sender.take().filter(|sender| sender.send(batch).is_ok());
     }
@@ -92,7 +93,7 @@ impl BatchEncoder {
 
 impl ItemSink for BatchEncoder {
     #[inline]
-    fn item(&mut self, item: &[u8], line: Line<'_>) {
+    fn item(&mut self, item: &[u8], line: InputLine<'_>) {
         if self.batch.item_count == 0 {
             self.begin_batch(line.number);
         }

@@ -5,7 +5,7 @@
 //! if most of the first items have it.
 
 use super::column::Column;
-use super::lines::Line;
+use super::lines::InputLine;
 use super::normalize::trim;
 use super::rows::{COMMON_DELIMITERS, count_unquoted, delimiter_option};
 
@@ -15,7 +15,7 @@ const MAX_SAMPLED_BYTES: usize = 64 << 10;
 /// Neither a group of an IPv6 address nor a usual host name has this many.
 const MIN_HASH_DIGITS: usize = 16;
 
-enum Stage {
+enum HintStage {
     /// Holds the first items, each with the number of its line.
     Sampling(Vec<(u64, Vec<u8>)>),
     Watching,
@@ -24,29 +24,32 @@ enum Stage {
 
 /// Gives at most one hint for a list.
 pub struct Hinter<'a> {
-    stage: Stage,
+    stage: HintStage,
     column: Option<&'a Column>,
 }
 
 impl<'a> Hinter<'a> {
     pub fn new(column: Option<&'a Column>, is_enabled: bool) -> Self {
-        Self { stage: if is_enabled { Stage::Sampling(Vec::new()) } else { Stage::Silent }, column }
+        Self {
+            stage: if is_enabled { HintStage::Sampling(Vec::new()) } else { HintStage::Silent },
+            column,
+        }
     }
 
     #[inline]
-    pub fn inspect(&mut self, item: Line<'_>) -> Option<String> {
+    pub fn inspect(&mut self, item: InputLine<'_>) -> Option<String> {
         match self.stage {
-            Stage::Silent => None,
-            Stage::Watching if is_plain(item.text) => None,
+            HintStage::Silent => None,
+            HintStage::Watching if is_plain(item.text) => None,
             _ => self.inspect_closely(item),
         }
     }
 
     /// Judges a list that is shorter than the sample.
     pub fn finish(&mut self) -> Option<String> {
-        let Stage::Sampling(sample) = &self.stage else { return None };
+        let HintStage::Sampling(sample) = &self.stage else { return None };
         let sample =
-            Vec::from_iter(sample.iter().map(|(number, text)| Line { number: *number, text }));
+            Vec::from_iter(sample.iter().map(|(number, text)| InputLine { number: *number, text }));
         let hint = hint_for_table(&sample, self.column)
             .or_else(|| hint_for_counts(&sample))
             .or_else(|| hint_for_numbers(&sample))
@@ -59,9 +62,9 @@ impl<'a> Hinter<'a> {
         self.conclude(hint)
     }
 
-    fn inspect_closely(&mut self, item: Line<'_>) -> Option<String> {
+    fn inspect_closely(&mut self, item: InputLine<'_>) -> Option<String> {
         match &mut self.stage {
-            Stage::Sampling(sample) => {
+            HintStage::Sampling(sample) => {
                 if item.text.len() <= MAX_SAMPLED_BYTES {
                     sample.push((item.number, item.text.into()));
                 }
@@ -72,7 +75,7 @@ impl<'a> Hinter<'a> {
     }
 
     fn conclude(&mut self, hint: Option<String>) -> Option<String> {
-        self.stage = if hint.is_some() { Stage::Silent } else { Stage::Watching };
+        self.stage = if hint.is_some() { HintStage::Silent } else { HintStage::Watching };
         hint
     }
 }
@@ -83,7 +86,7 @@ fn is_plain(item: &[u8]) -> bool {
     item.first() > Some(&b' ') && item.last() > Some(&b' ') && item.is_ascii()
 }
 
-fn hint_for_item(item: Line<'_>) -> Option<String> {
+fn hint_for_item(item: InputLine<'_>) -> Option<String> {
     // The combining accents of Latin letters begin with this byte in UTF-8.
     let is_decomposed = |pair: &[u8]| pair[0].is_ascii_alphabetic() && pair[1] == 0xcc;
     let (finding, advice) = if trim(item.text).len() < item.text.len() {
@@ -101,7 +104,7 @@ fn hint_for_item(item: Line<'_>) -> Option<String> {
     Some(format!("{finding}, as in {item}. {advice}."))
 }
 
-fn hint_for_table(sample: &[Line<'_>], column: Option<&Column>) -> Option<String> {
+fn hint_for_table(sample: &[InputLine<'_>], column: Option<&Column>) -> Option<String> {
     let delimiters = match column {
         None => &COMMON_DELIMITERS[..],
         // A cell with a comma was quoted, or the delimiter was chosen to keep it whole.
@@ -131,7 +134,7 @@ fn hint_for_table(sample: &[Line<'_>], column: Option<&Column>) -> Option<String
     Some(format!("{finding}, as in {example}. Pass {columns}{with_delimiter}."))
 }
 
-fn hint_for_counts(sample: &[Line<'_>]) -> Option<String> {
+fn hint_for_counts(sample: &[InputLine<'_>]) -> Option<String> {
     let example = most_common(sample, |item| is_hash_with_count(item).into())?;
     Some(format!(
         "The count after a hash is taken as part of the item, as in {example}. Pass --delimiter : --column 1."
@@ -139,9 +142,9 @@ fn hint_for_counts(sample: &[Line<'_>]) -> Option<String> {
 }
 
 /// Spreadsheets and data frames write a whole number as 12.0, and a long one as 4.91512E+12.
-fn hint_for_numbers(sample: &[Line<'_>]) -> Option<String> {
+fn hint_for_numbers(sample: &[InputLine<'_>]) -> Option<String> {
     let has_zero_fraction = |item: &[u8]| item.strip_suffix(b".0").is_some_and(is_digits);
-    let has_exponent = |item: &&Line<'_>| match item.text {
+    let has_exponent = |item: &&InputLine<'_>| match item.text {
         [number @ .., b'E' | b'e', b'+', b'0'..=b'9', b'0'..=b'9'] => {
             number.splitn(2, |byte| b".,".contains(byte)).all(is_digits)
         }
@@ -158,13 +161,13 @@ fn is_digits(text: &[u8]) -> bool {
     !text.is_empty() && text.iter().all(u8::is_ascii_digit)
 }
 
-fn hint_for_quotes(sample: &[Line<'_>]) -> Option<String> {
+fn hint_for_quotes(sample: &[InputLine<'_>]) -> Option<String> {
     let example = most_common(sample, |item| matches!(item, [b'"', .., b'"']).into())?;
     Some(format!("Quotes around an item count as part of it, as in {example}. Pass --column 1."))
 }
 
 /// A column that is chosen by number has no header, but its first cell may look like one.
-fn hint_for_header(sample: &[Line<'_>]) -> Option<String> {
+fn hint_for_header(sample: &[InputLine<'_>]) -> Option<String> {
     let (first, rest) = sample.split_first().filter(|(_, rest)| rest.len() > 1)?;
     (is_name(first.text) && !rest.iter().any(|item| is_name(item.text))).then(|| {
         format!("What looks like a header is taken as an item, in {first}. Pass --column NAME.")
@@ -180,7 +183,10 @@ fn is_header(line: &[u8], delimiter: u8) -> bool {
 }
 
 /// Returns an item whose `measure` is above 0, and the same as that of most of the sample.
-fn most_common<'a>(sample: &[Line<'a>], measure: impl Fn(&[u8]) -> usize) -> Option<Line<'a>> {
+fn most_common<'a>(
+    sample: &[InputLine<'a>],
+    measure: impl Fn(&[u8]) -> usize,
+) -> Option<InputLine<'a>> {
     let measures = Vec::from_iter(sample.iter().map(|item| measure(item.text)));
     let is_common = |&own: &usize| {
         own > 0 && 2 * measures.iter().filter(|&&other| other == own).count() > sample.len()
@@ -221,7 +227,7 @@ mod tests {
         let mut hinter = Hinter::new(column, true);
         let lines = (1..).zip(list.split(|&byte| byte == b'\n').filter(|text| !text.is_empty()));
         let mut hints = Vec::from_iter(
-            lines.filter_map(|(number, text)| hinter.inspect(Line { number, text })),
+            lines.filter_map(|(number, text)| hinter.inspect(InputLine { number, text })),
         );
         hints.extend(hinter.finish());
         hints

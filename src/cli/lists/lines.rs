@@ -31,13 +31,13 @@ const TAR_SIGNATURE: (usize, &[u8]) = (256, b"\0ustar");
 
 /// A line without its line end, or a row of a table, which may have several lines.
 #[derive(Clone, Copy)]
-pub struct Line<'a> {
+pub struct InputLine<'a> {
     /// Counts from 1.
     pub number: u64,
     pub text: &'a [u8],
 }
 
-impl fmt::Display for Line<'_> {
+impl fmt::Display for InputLine<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (shown, rest) = self.text.split_at(self.text.len().min(EXCERPT_BYTES));
         let ellipsis = if rest.is_empty() { "" } else { "..." };
@@ -63,7 +63,7 @@ impl<'a> LineReader<'a> {
     /// false at the end of the input. A last line without a line ending is visited at that point.
     pub fn read(
         &mut self,
-        mut visit: impl FnMut(Line<'_>) -> Result<(), String>,
+        mut visit: impl FnMut(InputLine<'_>) -> Result<(), String>,
     ) -> Result<bool, String> {
         let carried_over = self.carried_over;
         self.buffer.resize(carried_over + READ_BYTES, 0);
@@ -84,7 +84,7 @@ impl<'a> LineReader<'a> {
             // Concatenated files can have a byte order mark at the start of any line.
             let line = line.strip_prefix(UTF_8_BOM).unwrap_or(line);
             self.lines_read += 1;
-            visit(Line {
+            visit(InputLine {
                 number: self.lines_read,
                 text: line.strip_suffix(b"\r").unwrap_or(line),
             })?;

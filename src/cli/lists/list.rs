@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use super::column::{Column, ColumnReader, TableEntry, parse_column};
 use super::hints::Hinter;
 use super::input::{ListInput, read_error};
-use super::lines::{Line, LineReader};
+use super::lines::{InputLine, LineReader};
 use super::normalize::Normalization;
 use super::rows::parse_delimiter;
 
@@ -46,7 +46,7 @@ pub trait ItemSource: Send + 'static {
 /// Takes what is read from a list.
 pub trait ItemSink {
     /// `line` is what the item was taken from.
-    fn item(&mut self, item: &[u8], line: Line<'_>);
+    fn item(&mut self, item: &[u8], line: InputLine<'_>);
     fn header(&mut self, _text: &[u8]) {}
     fn warn(&mut self, _warning: &str) {}
     /// Is called before each read, which may have to wait for a pipe.
@@ -58,7 +58,7 @@ pub trait ItemSink {
 struct ItemCounter(u64);
 
 impl ItemSink for ItemCounter {
-    fn item(&mut self, _: &[u8], _: Line<'_>) {
+    fn item(&mut self, _: &[u8], _: InputLine<'_>) {
         self.0 += 1;
     }
 }
@@ -113,7 +113,7 @@ impl List {
             };
             let item = normalization.apply(cell, &mut buffer);
             if !item.is_empty() {
-                if let Some(hint) = hinter.inspect(Line { text: item, ..line }) {
+                if let Some(hint) = hinter.inspect(InputLine { text: item, ..line }) {
                     sink.warn(&hint);
                 }
                 sink.item(item, line);

@@ -5,7 +5,7 @@
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder, Terminator};
 
-use super::lines::{Line, MAX_LINE_BYTES};
+use super::lines::{InputLine, MAX_LINE_BYTES};
 
 /// The delimiters that tables commonly have, the most common first.
 pub const COMMON_DELIMITERS: [u8; 4] = *b",;\t|";
@@ -33,7 +33,7 @@ pub fn count_unquoted(line: &[u8], delimiter: u8) -> usize {
 }
 
 pub struct Row<'a> {
-    pub line: Line<'a>,
+    pub line: InputLine<'a>,
     /// All cells without their quotes, one after the other.
     cells: &'a [u8],
     ends: &'a [usize],
@@ -81,7 +81,7 @@ impl RowParser {
     }
 
     /// Returns the row that `line` ends, if any.
-    pub fn push(&mut self, line: Line<'_>) -> Result<Option<Row<'_>>, UnclosedQuote> {
+    pub fn push(&mut self, line: InputLine<'_>) -> Result<Option<Row<'_>>, UnclosedQuote> {
         let number = self.open_since.unwrap_or(line.number);
         if self.open_since.is_none() {
             if line.text.is_empty() {
@@ -104,7 +104,7 @@ impl RowParser {
             return Err(UnclosedQuote(number));
         }
         Ok(Some(Row {
-            line: Line { number, text },
+            line: InputLine { number, text },
             cells: &self.cells,
             ends: &self.ends[..self.width],
         }))

@@ -1,8 +1,8 @@
 //! Notices items that are probably not what clients will ask for, and names the option that helps.
 //!
 //! Such a list loads without an error, and its real members then test absent. White space and
-//! encodings are judged item by item. What may also be part of an item, such as a comma, counts only
-//! if most of the first items have it.
+//! encodings are judged item by item. What may also be part of an item, such as a comma, counts
+//! only if most of the first items have it.
 
 use super::column::Column;
 use super::lines::InputLine;
@@ -53,7 +53,7 @@ impl<'a> Hinter<'a> {
         let hint = hint_for_table(&sample, self.column)
             .or_else(|| hint_for_counts(&sample))
             .or_else(|| hint_for_numbers(&sample))
-            .or_else(|| sample.iter().copied().find_map(hint_for_item))
+            .or_else(|| sample.iter().find_map(|&item| hint_for_item(item, self.column)))
             .or_else(|| match self.column {
                 None => hint_for_quotes(&sample),
                 Some(Column::Index(_)) => hint_for_header(&sample),
@@ -70,7 +70,7 @@ impl<'a> Hinter<'a> {
                 }
                 if sample.len() < SAMPLE_ITEMS { None } else { self.finish() }
             }
-            _ => self.conclude(hint_for_item(item)),
+            _ => self.conclude(hint_for_item(item, self.column)),
         }
     }
 
@@ -83,14 +83,16 @@ impl<'a> Hinter<'a> {
 /// A quick test that nearly every item passes, and none for which [`hint_for_item`] has a hint.
 #[inline]
 fn is_plain(item: &[u8]) -> bool {
-    item.first() > Some(&b' ') && item.last() > Some(&b' ') && item.is_ascii()
+    item.first() > Some(&b' ') && item.last() > Some(&b',') && item.is_ascii()
 }
 
-fn hint_for_item(item: InputLine<'_>) -> Option<String> {
+fn hint_for_item(item: InputLine<'_>, column: Option<&Column>) -> Option<String> {
     // The combining accents of Latin letters begin with this byte in UTF-8.
     let is_decomposed = |pair: &[u8]| pair[0].is_ascii_alphabetic() && pair[1] == 0xcc;
     let (finding, advice) = if trim(item.text).len() < item.text.len() {
         ("White space around an item counts as part of it", "Pass --trim to drop it")
+    } else if column.is_none() && has_trailing_comma(item.text) {
+        ("A comma after an item counts as part of it", "Pass --column 1")
     } else if str::from_utf8(item.text).is_err() {
         ("An item is not UTF-8", "Save the list as UTF-8, or convert it with iconv")
     } else if item.text.windows(2).any(is_decomposed) {
@@ -102,6 +104,11 @@ fn hint_for_item(item: InputLine<'_>) -> Option<String> {
         return None;
     };
     Some(format!("{finding}, as in {item}. {advice}."))
+}
+
+/// A URL may really end in one.
+fn has_trailing_comma(item: &[u8]) -> bool {
+    item.strip_suffix(b",").is_some_and(|rest| !rest.iter().any(|byte| b",/".contains(byte)))
 }
 
 fn hint_for_table(sample: &[InputLine<'_>], column: Option<&Column>) -> Option<String> {
@@ -240,6 +247,7 @@ mod tests {
             (b"apple\t\npear\t\n", "--trim"),
             ("apple\u{a0}\n".as_bytes(), "--trim"),
             (b"apple,\npear,\nplum\n", "line 1: \"apple,\". Pass --column 1."),
+            (b"apple\npear,\nplum\n", "line 2: \"pear,\". Pass --column 1."),
             (b"https://a.example/x,\n", "Pass --column 1."),
             (
                 b"Report\nid, name\n1, \"a,b\"\n2, c \n",
@@ -264,8 +272,12 @@ mod tests {
                 );
             }
         }
-        let late = ["apple\n".repeat(500), "pear \n".repeat(2)].concat();
-        assert!(matches!(&hints(late.as_bytes(), None)[..], [hint] if hint.contains("line 501")));
+        for item in ["pear \n", " pear\n", "pear,\n", "pe\u{301}ar\n"] {
+            let late = ["apple\n".repeat(500), item.repeat(2)].concat();
+            assert!(
+                matches!(&hints(late.as_bytes(), None)[..], [hint] if hint.contains("line 501"))
+            );
+        }
     }
 
     #[test]
@@ -278,6 +290,7 @@ mod tests {
             "1.0\n1.1\n1.2\n",
             "https://maps.example/@52.5,13.4,12z\n",
             "https://example.com/a,b\nhttps://example.com?ids=1,2\n",
+            "https://example.com/a\nhttps://example.com/b\nhttps://example.com/c,\n",
             "/news/7,114883,story.html\n",
             "https://example.com/cart;jsessionid=12\n",
             "https://example.com:8443\nexample.com:443\n10.0.0.1:80\n",

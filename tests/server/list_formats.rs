@@ -26,7 +26,7 @@ pub fn on_file(server: &Server, arguments: &[&str], contents: impl AsRef<[u8]>) 
     server.tool(&[arguments, &[file.path().to_str().unwrap()]].concat(), "")
 }
 
-/// Asserts that `list` with these options gives the same filter as `items`, and returns the warnings.
+/// Asserts that `list` with these options gives the filter of `items`, and returns the warnings.
 #[track_caller]
 fn warnings_of(server: &Server, options: &[&str], list: impl AsRef<[u8]>, items: &str) -> String {
     on_file(server, &["add", "expected", "--replace", "--error-rate", "1e-9"], items).output();

@@ -76,7 +76,7 @@ fn check_splits_a_list_and_needs_a_filter() {
 fn check_takes_items_as_arguments_and_can_exit_as_grep_does() {
     let server = Server::start(&[]);
     server.tool(&["add", "f", "--error-rate", "1e-9"], "apple\n-1\n").output();
-    // The input stays open, so `--quiet` must end at its first match, and `--item` must not read it.
+    // The input stays open, so `--quiet` must end at a match, and `--item` must not read it.
     for (arguments, status, printed) in [
         ("f --item apple --item pear --item -1", 0, "apple\n-1\n"),
         ("f --item pear", 0, ""),

@@ -1,7 +1,7 @@
 //! Reads the reply to a batch, which is nearly always an array of the integers 0 and 1.
 //!
-//! Those are compared in place, since the redis crate's parser takes longer for each than the server
-//! does to add an item. Every other reply or element is left to that parser.
+//! Those are compared in place, since the redis crate's parser takes longer for each than the
+//! server does to add an item. Every other reply or element is left to that parser.
 
 use std::io::{self, BufRead, Read};
 

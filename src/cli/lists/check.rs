@@ -14,7 +14,8 @@ use crate::cli::result::ExitWith;
 
 /// Print the lines of a list that a filter may hold
 ///
-/// Lines are printed as they are in the list. With --column, they are whole rows under their header.
+/// Lines are printed as they are in the list. With --column, they are whole rows under their
+/// header.
 #[derive(clap::Args)]
 pub struct Check {
     key: OsString,

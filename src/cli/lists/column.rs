@@ -178,7 +178,7 @@ impl<'a> ColumnReader<'a> {
         Ok(warnings)
     }
 
-    /// The header is the first row that has the column's name as a cell, with any of the delimiters.
+    /// The header is the first row that has the column's name as a cell, with any delimiter.
     fn look_for_header(
         &mut self,
         line: InputLine<'_>,

@@ -79,7 +79,7 @@ impl ItemSource for List {
 }
 
 impl List {
-    /// Reads a file through, and fails as a later [`ItemSource::read`] would. Returns `None` for a pipe.
+    /// Reads a file through, and fails as a later read would. Returns `None` for a pipe.
     pub fn count_items(&self) -> Result<Option<u64>, String> {
         if self.input.file_size().is_none() {
             return Ok(None);

@@ -1,6 +1,6 @@
 //! `--trim`, `--lowercase` and `--uppercase`.
 //!
-//! They follow Unicode for an item that is UTF-8, as clients' own functions do, and ASCII otherwise.
+//! They follow Unicode for an item that is UTF-8, as clients do, and ASCII otherwise.
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Normalization {

@@ -15,8 +15,8 @@ use crate::keyspace::Clock;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Replacing a filter")]
 pub struct ReplaceOptions {
-    /// Build a new filter aside, and swap it in when the whole list is in it. It keeps the old one's
-    /// kind, error rate, growth, window and expiry, unless options say otherwise
+    /// Build a new filter aside, and swap it in when the whole list is in it. It keeps the old
+    /// one's kind, error rate, growth, window and expiry, unless options say otherwise
     #[arg(long)]
     pub replace: bool,
     /// Refuse a list with fewer items than this, such as 900k
@@ -89,7 +89,8 @@ impl NewExpiry {
             }
             Self::Kept(before) => match (before, KeyExpiry::read(staging.remote, old_key)?) {
                 (KeyExpiry::At(_), KeyExpiry::Missing) => {
-                    Err("the old filter has expired or been deleted meanwhile, so its expiry cannot be kept; pass --expire".into())
+                    Err("the old filter has expired or been deleted meanwhile; pass --expire"
+                        .into())
                 }
                 (_, now) => Ok(now.deadline()),
             },

@@ -10,7 +10,6 @@ use crate::filter::bloom::Window;
 use crate::filter::cuckoo::Tuning;
 use crate::value::FilterType;
 
-/// RedisBloom refuses a cuckoo filter with fewer than two buckets. This is its default size.
 const DEFAULT_BUCKET_SIZE: u8 = 2;
 
 /// What is `None` is left to the defaults.
@@ -40,13 +39,14 @@ impl FilterSettings {
         let mut command = cmd(&self.kind.command("RESERVE"));
         command.arg(key);
         if self.kind == FilterType::Cuckoo {
+            // RedisBloom refuses a filter with fewer than two buckets.
             let bucket_size = self.tuning.map_or(DEFAULT_BUCKET_SIZE, |tuning| tuning.bucket_size);
             command
                 .arg(capacity.max(2 * u64::from(bucket_size)))
                 // `ERROR` rules out the redisbloom layout, so no default is sent.
                 .arg(self.error_rate.map(|rate| ("ERROR", rate)))
                 .arg(self.expansion.map(|factor| ("EXPANSION", factor)))
-                .arg(self.tuning.map(|tuning| ("BUCKETSIZE", tuning.bucket_size.to_string())))
+                .arg(self.tuning.map(|_| ("BUCKETSIZE", u16::from(bucket_size))))
                 .arg(self.tuning.map(|tuning| ("MAXITERATIONS", tuning.max_iterations)));
         } else {
             command.arg(self.error_rate.unwrap_or(DEFAULT_ERROR_RATE)).arg(capacity);

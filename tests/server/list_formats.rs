@@ -61,6 +61,28 @@ fn gzip_is_read_from_a_file_or_a_pipe_with_all_its_members() {
 }
 
 #[test]
+fn a_large_file_is_counted_exactly_wherever_its_middle_falls() {
+    let server = Server::start(&[]);
+    let long = |bytes| "x".repeat(bytes) + "\n";
+    let side = long(999).repeat(600);
+    let middles = ["", "\n", "a\r\n", "\r\nab\n", "abcdef\nPK\x03\x04\n", &long(3 << 20)];
+    for middle in middles {
+        let list = format!("{side}{middle}{side}");
+        on_file(&server, &["add", "f", "--replace"], &list).output();
+        let items = list.lines().filter(|line| !line.is_empty()).count() as u64;
+        assert_eq!(figure(&server, "f", "CAPACITY"), items);
+    }
+    let too_long = long(999).repeat(20_000) + &long(17 << 20);
+    on_file(&server, &["add", "g"], too_long).expect_failure("line 20001 of");
+    // Compressed bytes have line ends too.
+    let mut random = fastrand::Rng::with_seed(1);
+    let list = String::from_iter((0..120_000).map(|_| format!("{:x}\n", random.u64(..))));
+    assert!(gzip(&list).len() > 1 << 20);
+    on_file(&server, &["add", "g"], gzip(list)).output();
+    assert_eq!(figure(&server, "g", "CAPACITY"), 120_000);
+}
+
+#[test]
 fn damaged_gzip_replaces_nothing_and_removes_nothing() {
     let server = Server::start(&[]);
     let whole = gzip(numbers(0..1_000));

@@ -1,11 +1,12 @@
 //! Sends a list of items to a server in batches, and prints lines according to the replies.
 //!
-//! One thread reads and encodes the input. Another sends each batch before it reads the replies to
-//! the previous batch. When the input pauses, all outstanding replies are read and printed, so the
-//! command works in a long-running shell pipeline.
+//! One thread reads and encodes the input. Another sends a few batches ahead of the replies that it
+//! has read. When the input pauses, all outstanding replies are read and printed, so the command
+//! works in a long-running shell pipeline.
 
+use std::collections::VecDeque;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
-use std::sync::mpsc::{self, TryRecvError};
+use std::sync::mpsc;
 
 use indicatif::ProgressBar;
 use redis::Value;
@@ -18,6 +19,8 @@ use crate::cli::remote::Remote;
 use crate::cli::terminal::progress_bar;
 
 const MAX_QUEUED_BATCHES: usize = 8;
+/// The server then has work even while the sending thread waits for a core.
+const MAX_BATCHES_IN_FLIGHT: usize = 4;
 
 /// A command that takes many items and answers 0 or 1 for each, such as `BF.MEXISTS`.
 pub struct BatchCommand {
@@ -118,24 +121,25 @@ struct ReplyReader<'a> {
 impl ReplyReader<'_> {
     /// Unless the connection fails, this leaves no reply unread.
     fn exchange(&mut self, batches: &mpsc::Receiver<ItemBatch>) -> Result {
-        let mut in_flight = None;
+        let mut in_flight = VecDeque::new();
         let mut outcome = Ok(());
         loop {
-            let next = match batches.try_recv() {
-                _ if outcome.is_err() || self.has_found_answer() => None,
-                Err(TryRecvError::Empty) if in_flight.is_none() => {
-                    self.out.flush()?;
-                    batches.recv().ok()
-                }
-                next => next.ok(),
+            let is_done = outcome.is_err() || self.has_found_answer();
+            let next = if is_done || in_flight.len() == MAX_BATCHES_IN_FLIGHT {
+                None
+            } else if in_flight.is_empty() {
+                self.out.flush()?;
+                batches.recv().ok()
+            } else {
+                batches.try_recv().ok()
             };
-            if let Some(batch) = &next {
+            if let Some(batch) = next {
                 self.remote.send(batch.request())?;
-            }
-            match std::mem::replace(&mut in_flight, next) {
-                Some(batch) => outcome = outcome.and(self.read_replies(&batch)),
-                None if in_flight.is_none() => return outcome.and(Ok(self.out.flush()?)),
-                None => {}
+                in_flight.push_back(batch);
+            } else if let Some(batch) = in_flight.pop_front() {
+                outcome = outcome.and(self.read_replies(&batch));
+            } else {
+                return outcome.and(Ok(self.out.flush()?));
             }
         }
     }

@@ -129,9 +129,14 @@ impl ItemSink for BatchEncoder {
 
 #[inline]
 fn write_bulk(request: &mut Vec<u8>, argument: &[u8]) {
-    request.push(b'$');
-    request.extend_from_slice(itoa::Buffer::new().format(argument.len()).as_bytes());
-    request.extend_from_slice(b"\r\n");
+    // Most items have such a length, and one copy of a fixed size is quicker than three.
+    if let Ok(length @ 10..=99) = u8::try_from(argument.len()) {
+        request.extend_from_slice(&[b'$', b'0' + length / 10, b'0' + length % 10, b'\r', b'\n']);
+    } else {
+        request.push(b'$');
+        request.extend_from_slice(itoa::Buffer::new().format(argument.len()).as_bytes());
+        request.extend_from_slice(b"\r\n");
+    }
     request.extend_from_slice(argument);
     request.extend_from_slice(b"\r\n");
 }

@@ -1,8 +1,9 @@
 //! Opens a list's file or standard input, and decompresses it if it is gzip.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
@@ -10,6 +11,7 @@ use indicatif::ProgressBar;
 
 const GZIP_SIGNATURE: &[u8] = b"\x1f\x8b";
 const GZIP_READ_BYTES: usize = 64 << 10;
+const MIN_HALVED_BYTES: u64 = 1 << 20;
 
 pub struct ListInput {
     /// What messages call it.
@@ -40,13 +42,14 @@ impl ListInput {
     }
 
     /// Returns the list's text from its beginning. `bar` counts the bytes as they are stored.
-    pub fn text(&self, bar: &ProgressBar) -> io::Result<Box<dyn Read + '_>> {
+    pub fn text(&self, bar: &ProgressBar) -> Result<Box<dyn Read + '_>, String> {
+        let explain = |error| read_error(&self.name, &error);
         if let Some(start) = self.start {
-            (&self.file).seek(SeekFrom::Start(start))?;
+            (&self.file).seek(SeekFrom::Start(start)).map_err(explain)?;
         }
         let mut file = bar.wrap_read(&self.file);
         let mut head = Vec::new();
-        file.by_ref().take(GZIP_SIGNATURE.len() as u64).read_to_end(&mut head)?;
+        file.by_ref().take(GZIP_SIGNATURE.len() as u64).read_to_end(&mut head).map_err(explain)?;
         let is_gzip = !head.is_empty() && GZIP_SIGNATURE.starts_with(&head);
         // A terminal reports the end of the input only once.
         let rest = file.take(if head.len() < GZIP_SIGNATURE.len() { 0 } else { u64::MAX });
@@ -56,6 +59,32 @@ impl ListInput {
         } else {
             Box::new(bytes)
         })
+    }
+
+    /// Splits a large, uncompressed file at the end of a line, so that two threads can read it.
+    pub fn halves(&self) -> Option<[impl Read + Send; 2]> {
+        let (start, size) =
+            self.start.zip(self.file_size().filter(|&size| size >= MIN_HALVED_BYTES))?;
+        let from = |offset| FileCursor { file: &self.file, offset };
+        let mut head = [0; GZIP_SIGNATURE.len()];
+        from(start).read_exact(&mut head).ok().filter(|()| head != GZIP_SIGNATURE)?;
+        let mut rest = BufReader::new(from(start + size / 2).take(MIN_HALVED_BYTES));
+        let rest_of_line = rest.skip_until(b'\n').ok()? as u64;
+        let first = size / 2 + rest_of_line;
+        let halves = [from(start).take(first), from(start + first).take(u64::MAX)];
+        (rest_of_line < MIN_HALVED_BYTES).then_some(halves)
+    }
+}
+
+/// Reads a file without moving its shared position.
+struct FileCursor<'a> {
+    file: &'a File,
+    offset: u64,
+}
+
+impl Read for FileCursor<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read_at(buffer, self.offset).inspect(|&count| self.offset += count as u64)
     }
 }
 

@@ -1,5 +1,6 @@
 //! A list as the three subcommands take it: its options, and the way from its bytes to its items.
 
+use std::io::Read;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
@@ -7,7 +8,7 @@ use indicatif::ProgressBar;
 
 use super::column::{Column, ColumnReader, TableEntry, parse_column};
 use super::hints::Hinter;
-use super::input::{ListInput, read_error};
+use super::input::ListInput;
 use super::lines::{InputLine, LineReader};
 use super::normalize::Normalization;
 use super::rows::parse_delimiter;
@@ -74,7 +75,8 @@ impl ItemSource for List {
     }
 
     fn read(&self, bar: &ProgressBar, sink: &mut impl ItemSink) -> Result<(), String> {
-        self.read_with(Hinter::new(self.options.column.as_ref(), !self.options.no_hints), bar, sink)
+        let hinter = Hinter::new(self.options.column.as_ref(), !self.options.no_hints);
+        self.read_with(self.input.text(bar)?, hinter, sink)
     }
 }
 
@@ -84,20 +86,35 @@ impl List {
         if self.input.file_size().is_none() {
             return Ok(None);
         }
+        match self.count_in_halves() {
+            Some(items) => Ok(Some(items)),
+            None => self.count(self.input.text(&ProgressBar::hidden())?).map(Some),
+        }
+    }
+
+    /// The server is idle while the items are counted, so that is worth a second core. Returns
+    /// `None` after an error too, since only a reader of the whole file knows its line numbers.
+    fn count_in_halves(&self) -> Option<u64> {
+        let [first, second] = self.input.halves().filter(|_| self.options.column.is_none())?;
+        std::thread::scope(|scope| {
+            let second = scope.spawn(|| self.count(Box::new(second)));
+            Some(self.count(Box::new(first)).ok()? + second.join().ok()?.ok()?)
+        })
+    }
+
+    fn count(&self, text: Box<dyn Read + '_>) -> Result<u64, String> {
         let mut counter = ItemCounter(0);
-        self.read_with(Hinter::new(None, false), &ProgressBar::hidden(), &mut counter)?;
-        Ok(Some(counter.0))
+        self.read_with(text, Hinter::new(None, false), &mut counter).map(|()| counter.0)
     }
 
     fn read_with(
         &self,
+        text: Box<dyn Read + '_>,
         mut hinter: Hinter<'_>,
-        bar: &ProgressBar,
         sink: &mut impl ItemSink,
     ) -> Result<(), String> {
         let ListOptions { column, delimiter, normalization, .. } = &self.options;
         let name = &self.input.name;
-        let text = self.input.text(bar).map_err(|error| read_error(name, &error))?;
         let mut lines = LineReader::new(name, text);
         let mut table = column.as_ref().map(|column| ColumnReader::new(name, column, *delimiter));
         let mut buffer = Vec::new();

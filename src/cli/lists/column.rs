@@ -67,7 +67,7 @@ struct HeaderRow {
 
 impl HeaderRow {
     fn of(row: &Row<'_>) -> Self {
-        let last_name = (0..row.width()).rfind(|&index| !row.cell(index).trim_ascii().is_empty());
+        let last_name = (0..row.width()).rfind(|&index| !row.is_blank(index));
         let named_width = last_name.map_or(0, |index| index + 1);
         Self { text: row.line.text.into(), width: row.width(), named_width }
     }
@@ -81,7 +81,7 @@ pub struct ColumnReader<'a> {
     /// What messages call the input.
     name: &'a str,
     column: &'a Column,
-    /// One parser for each delimiter that the table may have. The header decides between them.
+    /// One parser for each delimiter that the table may have, until that is decided.
     candidates: Vec<RowParser>,
     /// The table's parser and the column's index, once they are known.
     found: Option<(RowParser, usize)>,
@@ -113,10 +113,14 @@ impl<'a> ColumnReader<'a> {
     }
 
     pub fn push<'b>(&'b mut self, line: InputLine<'b>) -> Result<TableEntry<'b>, String> {
-        if self.found.is_none() && !line.text.trim_ascii().is_empty() {
+        if !self.candidates.is_empty() && !line.text.trim_ascii().is_empty() {
             match self.column {
-                Column::Name(wanted) => return self.look_for_header(line, wanted),
                 &Column::Index(index) => self.found = Some((self.parser_for_number(line)?, index)),
+                Column::Name(wanted) => {
+                    if let Some(header) = self.look_for_header(line, wanted)? {
+                        return Ok(TableEntry::Header(&self.header.insert(header).text));
+                    }
+                }
             }
         }
         let Some((parser, index)) = &mut self.found else { return Ok(TableEntry::Nothing) };
@@ -132,7 +136,7 @@ impl<'a> ColumnReader<'a> {
             return Ok(TableEntry::Nothing);
         }
         let cell = row.cell(*index);
-        if cell.trim_ascii().is_empty() {
+        if row.is_blank(*index) {
             if !row.is_blank_from(0) {
                 self.empty_rows.add(&row);
             }
@@ -178,14 +182,15 @@ impl<'a> ColumnReader<'a> {
         Ok(warnings)
     }
 
-    /// The header is the first row that has the column's name as a cell, with any delimiter.
+    /// The header is the first row that has the column's name as a cell, with any delimiter. A row
+    /// that has nothing else may be a title, so the search goes on below it.
     fn look_for_header(
         &mut self,
         line: InputLine<'_>,
         wanted: &str,
-    ) -> Result<TableEntry<'_>, String> {
+    ) -> Result<Option<HeaderRow>, String> {
         let lowercase = wanted.to_lowercase();
-        for (candidate, parser) in self.candidates.iter_mut().enumerate() {
+        for parser in &mut self.candidates {
             let Ok(Some(row)) = parser.push(line) else { continue };
             let mut matches = (0..row.width()).filter(|&index| {
                 String::from_utf8_lossy(row.cell(index)).trim().to_lowercase() == lowercase
@@ -198,9 +203,23 @@ impl<'a> ColumnReader<'a> {
                     "columns {first} and {second} of {name} are both named {wanted}; pass a number"
                 ));
             }
+            let is_alone = (0..row.width()).filter(|&index| !row.is_blank(index)).count() == 1;
+            if is_alone && self.found.is_some() {
+                continue;
+            }
+            if self.has_cells {
+                let (name, column) = (self.name, self.column);
+                return Err(format!(
+                    "{name} has a second header for {column} in {line}; remove the lines above it"
+                ));
+            }
             let header = HeaderRow::of(&row);
-            self.found = Some((self.candidates.swap_remove(candidate), index));
-            return Ok(TableEntry::Header(&self.header.insert(header).text));
+            self.found = Some((RowParser::new(parser.delimiter), index));
+            self.empty_rows = FlawedRows::default();
+            if !is_alone {
+                self.candidates.clear();
+            }
+            return Ok(Some(header));
         }
         let delimiters = COMMON_DELIMITERS.map(|delimiter| count_unquoted(line.text, delimiter));
         let delimiters = delimiters.into_iter().sum();
@@ -208,9 +227,11 @@ impl<'a> ColumnReader<'a> {
             self.likeliest_header = Some((delimiters, line.to_string()));
         }
         match line.number {
-            MAX_HEADER_LINE.. => Err(self.missing_header_error()),
-            _ => Ok(TableEntry::Nothing),
+            MAX_HEADER_LINE.. if self.found.is_none() => return Err(self.missing_header_error()),
+            MAX_HEADER_LINE.. => self.candidates.clear(),
+            _ => {}
         }
+        Ok(None)
     }
 
     /// No header confirms a delimiter here, so one other than the comma must be given.
@@ -222,7 +243,7 @@ impl<'a> ColumnReader<'a> {
                 self.name,
                 delimiter_option(delimiter)
             )),
-            _ => Ok(self.candidates.swap_remove(0)),
+            _ => Ok(std::mem::take(&mut self.candidates).swap_remove(0)),
         }
     }
 

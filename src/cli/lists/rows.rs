@@ -50,9 +50,13 @@ impl<'a> Row<'a> {
         &self.cells[index.checked_sub(1).map_or(0, |before| self.ends[before])..end]
     }
 
-    /// Whether the cells from this index on have only white space.
+    /// Whether a cell has only white space.
+    pub fn is_blank(&self, index: usize) -> bool {
+        self.cell(index).trim_ascii().is_empty()
+    }
+
     pub fn is_blank_from(&self, index: usize) -> bool {
-        (index..self.width()).all(|index| self.cell(index).trim_ascii().is_empty())
+        (index..self.width()).all(|index| self.is_blank(index))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Sends a list of items to a server in batches, and prints lines according to the replies.
 //!
-//! One thread reads and encodes the input. Another sends a few batches ahead of the replies that it
+//! One thread reads and encodes the input. Another sends several batches ahead of the replies it
 //! has read. When the input pauses, all outstanding replies are read and printed, so the command
 //! works in a long-running shell pipeline.
 
@@ -20,7 +20,7 @@ use crate::cli::terminal::progress_bar;
 
 const MAX_QUEUED_BATCHES: usize = 8;
 /// The server then has work even while the sending thread waits for a core.
-const MAX_BATCHES_IN_FLIGHT: usize = 4;
+const MAX_BATCHES_IN_FLIGHT: usize = 8;
 
 /// A command that takes many items and answers 0 or 1 for each, such as `BF.MEXISTS`.
 pub struct BatchCommand {

@@ -71,12 +71,14 @@ impl BatchEncoder {
         Self { form, keeps_lines, sender: Some(sender), bar, batch: ItemBatch::default() }
     }
 
+    #[cold]
     fn begin_batch(&mut self, first_line: u64) {
         self.batch.first_line = first_line;
         self.batch.bytes.resize(COUNT_LINE_BYTES, 0);
         self.form.command.iter().for_each(|argument| write_bulk(&mut self.batch.bytes, argument));
     }
 
+    #[cold]
     fn send_batch(&mut self) {
         let count_line = format!("*{}\r\n", self.form.command.len() + self.batch.item_count);
         let ItemBatch { bytes, start, .. } = &mut self.batch;
@@ -92,7 +94,7 @@ impl BatchEncoder {
 }
 
 impl ItemSink for BatchEncoder {
-    #[inline]
+    #[inline(always)]
     fn item(&mut self, item: &[u8], line: InputLine<'_>) {
         if self.batch.item_count == 0 {
             self.begin_batch(line.number);
@@ -127,7 +129,7 @@ impl ItemSink for BatchEncoder {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn write_bulk(request: &mut Vec<u8>, argument: &[u8]) {
     // Most items have such a length, and one copy of a fixed size is quicker than three.
     if let Ok(length @ 10..=99) = u8::try_from(argument.len()) {

@@ -51,12 +51,20 @@ pub struct LineReader<'a> {
     buffer: Vec<u8>,
     /// How many bytes of `buffer` are the start of a line whose end has not been read.
     carried_over: usize,
+    line_ends: Vec<usize>,
     lines_read: u64,
 }
 
 impl<'a> LineReader<'a> {
     pub fn new(name: &'a str, text: Box<dyn Read + 'a>) -> Self {
-        Self { name, text, buffer: Vec::new(), carried_over: 0, lines_read: 0 }
+        Self {
+            name,
+            text,
+            buffer: Vec::new(),
+            carried_over: 0,
+            line_ends: Vec::new(),
+            lines_read: 0,
+        }
     }
 
     /// Reads once from the input, and calls `visit` for each line that is now complete. Returns
@@ -74,9 +82,9 @@ impl<'a> LineReader<'a> {
         let filled = carried_over + bytes_read;
 
         let mut start = 0;
-        let ends = memchr::memchr_iter(b'\n', &self.buffer[carried_over..filled])
-            .map(|end| carried_over + end);
-        for end in ends.chain((bytes_read == 0 && carried_over > 0).then_some(carried_over)) {
+        find_line_ends(&self.buffer[carried_over..filled], carried_over, &mut self.line_ends);
+        self.line_ends.extend((bytes_read == 0 && carried_over > 0).then_some(carried_over));
+        for &end in &self.line_ends {
             let line = &self.buffer[start..end];
             if self.lines_read == 0 || line.len() > MAX_LINE_BYTES {
                 self.validate_line(line, bytes_read > 0)?;
@@ -125,6 +133,27 @@ impl<'a> LineReader<'a> {
     }
 }
 
+/// Sets `ends` to the position of each `\n` in `text`, plus `offset`. For short lines, this is
+/// quicker than a call to memchr for each.
+fn find_line_ends(text: &[u8], offset: usize, ends: &mut Vec<usize>) {
+    /// A product with this has the low bits of the other factor's eight bytes in its top byte.
+    const GATHER_BITS: u64 = 0x0102_0408_1020_4080;
+    ends.clear();
+    let (blocks, rest) = text.as_chunks::<64>();
+    let mut last_block = [0; 64];
+    last_block[..rest.len()].copy_from_slice(rest);
+    for (start, block) in (offset..).step_by(64).zip(blocks.iter().chain([&last_block])) {
+        let flags = block.map(|byte| u8::from(byte == b'\n'));
+        let mut mask = flags.as_chunks().0.iter().rev().fold(0, |mask, &word| {
+            mask << 8 | u64::from_le_bytes(word).wrapping_mul(GATHER_BITS) >> 56
+        });
+        while mask != 0 {
+            ends.push(start + mask.trailing_zeros() as usize);
+            mask &= mask - 1;
+        }
+    }
+}
+
 fn unsupported_format(first_line: &[u8]) -> Option<&'static str> {
     let signature =
         UNSUPPORTED_FORMATS.iter().find(|(signature, _)| first_line.starts_with(signature));
@@ -141,4 +170,22 @@ fn unsupported_format(first_line: &[u8]) -> Option<&'static str> {
         .map(|&(_, kind)| kind)
         .or(looks_like_utf_16.then_some(UTF_16))
         .or(is_tar.then_some("a tar archive; unpack the list first"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn line_ends_are_found_as_memchr_finds_them() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut ends = Vec::new();
+        for length in 0..400 {
+            let sparsity = random.u8(1..40);
+            let byte = |_| if random.u8(..sparsity) == 0 { b'\n' } else { random.u8(..) };
+            let text = Vec::from_iter((0..length).map(byte));
+            find_line_ends(&text, 7, &mut ends);
+            assert_eq!(ends, Vec::from_iter(memchr::memchr_iter(b'\n', &text).map(|end| end + 7)));
+        }
+    }
 }

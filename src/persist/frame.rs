@@ -15,7 +15,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use super::disk::{DiskFile, FileReader};
-use crate::resp::reserve_sparingly;
+use crate::resp::{extend_in_blocks, reserve_sparingly};
 
 const FRAME_HEADER_BYTES: usize = 13;
 /// The header and the closing byte.
@@ -60,7 +60,7 @@ pub fn append_unit(out: &mut Vec<u8>, kind: UnitKind, unit: &[u8]) {
     for index in 0..frame_count(unit.len()) {
         let payload = payload_range(index, unit.len());
         out.put_slice(&frame_header(kind, &payload, unit.len(), &unit[payload.clone()]));
-        out.put_slice(&unit[payload]);
+        extend_in_blocks(out, &unit[payload]);
         out.put_u8(CLOSING_BYTE);
     }
 }

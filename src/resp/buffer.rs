@@ -102,6 +102,14 @@ pub fn reserve_sparingly(bytes: &mut Vec<u8>, additional: usize) {
     }
 }
 
+/// Like `Vec::extend_from_slice`. Beyond 2 KiB, glibc may copy with `rep movsb`, which on AMD's Zen 3
+/// is several times slower unless both sides are aligned alike.
+#[inline]
+pub fn extend_in_blocks(bytes: &mut Vec<u8>, more: &[u8]) {
+    bytes.reserve(more.len());
+    more.chunks(2 << 10).for_each(|block| bytes.extend_from_slice(block));
+}
+
 #[cold]
 fn grow(bytes: &mut Vec<u8>, additional: usize) {
     let length = bytes.len();

@@ -11,7 +11,7 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-pub use buffer::{Buffer, reserve_sparingly};
+pub use buffer::{Buffer, extend_in_blocks, reserve_sparingly};
 pub use compare::same_bytes;
 pub use decode::{Decoder, Limits, ProtocolError};
 pub use number::parse_integer;

@@ -8,6 +8,7 @@ use crate::filter::bloom::{
     ChainParameters, ClassicLayout, ClassicSize, FilterRecord, FilterSpec, Funnel, NativeSize,
     SubFilterId, SubFilterSize, Window,
 };
+use crate::resp::extend_in_blocks;
 
 #[inline]
 pub fn put_filter_record(out: &mut Vec<u8>, record: FilterRecord<'_>) {
@@ -43,7 +44,7 @@ pub fn put_filter_record(out: &mut Vec<u8>, record: FilterRecord<'_>) {
 /// Appends `hashes` to the `Add` record that ends `out`, whose own hashes begin at `start`, and
 /// gives it a new count.
 pub fn extend_add(out: &mut Vec<u8>, start: usize, count: u64, hashes: &[ItemHash]) {
-    out.put_slice(bytemuck::cast_slice(hashes));
+    extend_in_blocks(out, bytemuck::cast_slice(hashes));
     let length = (out.len() - start) as u32;
     let mut fields = &mut out[start - size_of::<u64>() - size_of::<u32>()..];
     fields.put_u64_le(count);

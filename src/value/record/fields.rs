@@ -2,6 +2,8 @@
 
 use bytes::{Buf, BufMut, TryGetError};
 
+use crate::resp::extend_in_blocks;
+
 /// The first byte of each record. Stored data depend on these numbers.
 pub mod tag {
     pub const SELECT_KEY: u8 = 1;
@@ -62,7 +64,7 @@ impl From<TryGetError> for Malformed {
 #[inline]
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.put_u32_le(bytes.len() as u32);
-    out.put_slice(bytes);
+    extend_in_blocks(out, bytes);
 }
 
 pub fn get_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {

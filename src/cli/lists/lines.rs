@@ -1,7 +1,7 @@
 //! Splits a list's text into lines of raw bytes, and refuses files that are not such text.
 
 use std::fmt;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 
 use super::input::read_error;
 use crate::cli::terminal::quoted;
@@ -47,24 +47,19 @@ impl fmt::Display for InputLine<'_> {
 
 pub struct LineReader<'a> {
     name: &'a str,
-    text: Box<dyn Read + 'a>,
-    buffer: Vec<u8>,
-    /// How many bytes of `buffer` are the start of a line whose end has not been read.
-    carried_over: usize,
+    /// Each read goes to the start of this buffer. A read to just after a partial line took the
+    /// kernel four times as long on AMD's Zen 3.
+    text: BufReader<Box<dyn Read + 'a>>,
+    /// The start of a line whose end has not been read.
+    partial: Vec<u8>,
     line_ends: Vec<usize>,
     lines_read: u64,
 }
 
 impl<'a> LineReader<'a> {
     pub fn new(name: &'a str, text: Box<dyn Read + 'a>) -> Self {
-        Self {
-            name,
-            text,
-            buffer: Vec::new(),
-            carried_over: 0,
-            line_ends: Vec::new(),
-            lines_read: 0,
-        }
+        let text = BufReader::with_capacity(READ_BYTES, text);
+        Self { name, text, partial: Vec::new(), line_ends: Vec::new(), lines_read: 0 }
     }
 
     /// Reads once from the input, and calls `visit` for each line that is now complete. Returns
@@ -73,76 +68,70 @@ impl<'a> LineReader<'a> {
         &mut self,
         mut visit: impl FnMut(InputLine<'_>) -> Result<(), String>,
     ) -> Result<bool, String> {
-        let carried_over = self.carried_over;
-        self.buffer.resize(carried_over + READ_BYTES, 0);
-        let bytes_read = self
-            .text
-            .read(&mut self.buffer[carried_over..])
-            .map_err(|error| read_error(self.name, &error))?;
-        let filled = carried_over + bytes_read;
-
+        let Self { name, text, partial, line_ends, lines_read } = self;
+        let block = text.fill_buf().map_err(|error| read_error(name, &error))?;
+        let bytes_read = block.len();
+        find_line_ends(block, line_ends);
+        line_ends.extend((bytes_read == 0 && !partial.is_empty()).then_some(0));
         let mut start = 0;
-        find_line_ends(&self.buffer[carried_over..filled], carried_over, &mut self.line_ends);
-        self.line_ends.extend((bytes_read == 0 && carried_over > 0).then_some(carried_over));
-        for &end in &self.line_ends {
-            let line = &self.buffer[start..end];
-            if self.lines_read == 0 || line.len() > MAX_LINE_BYTES {
-                self.validate_line(line, bytes_read > 0)?;
+        for &end in line_ends.iter() {
+            let line = if start == 0 {
+                partial.extend_from_slice(&block[..end]);
+                &partial[..]
+            } else {
+                &block[start..end]
+            };
+            if *lines_read == 0 || line.len() > MAX_LINE_BYTES {
+                validate_line(name, line, *lines_read + 1, bytes_read > 0)?;
             }
             // Concatenated files can have a byte order mark at the start of any line.
             let line = line.strip_prefix(UTF_8_BOM).unwrap_or(line);
-            self.lines_read += 1;
+            *lines_read += 1;
             visit(InputLine {
-                number: self.lines_read,
+                number: *lines_read,
                 text: line.strip_suffix(b"\r").unwrap_or(line),
             })?;
-            start = filled.min(end + 1);
+            start = end + 1;
         }
         if start > 0 {
-            self.buffer.copy_within(start..filled, 0);
+            partial.clear();
         }
-        self.carried_over = filled - start;
-        if self.carried_over > MAX_LINE_BYTES {
-            self.validate_line(&self.buffer[..self.carried_over], false)?;
+        partial.extend_from_slice(block.get(start..).unwrap_or_default());
+        text.consume(bytes_read);
+        if partial.len() > MAX_LINE_BYTES {
+            validate_line(name, partial, *lines_read + 1, false)?;
         }
         Ok(bytes_read > 0)
     }
+}
 
-    /// Rejects a line that is too long, and a first line that shows the input is not a plain text
-    /// list.
-    #[cold]
-    fn validate_line(&self, line: &[u8], is_terminated: bool) -> Result<(), String> {
-        let name = self.name;
-        match unsupported_format(line) {
-            Some(kind) if self.lines_read == 0 => Err(format!("{name} is {kind}")),
-            _ if self.lines_read == 0
-                && !is_terminated
-                && line[..line.len() - 1].contains(&b'\r') =>
-            {
-                Err(format!(
-                    "{name} ends its lines with CR alone; save it with LF or CRLF, or pipe it through tr '\\r' '\\n'"
-                ))
-            }
-            _ if line.len() > MAX_LINE_BYTES => Err(format!(
-                "line {} of {name} is longer than {} MiB",
-                self.lines_read + 1,
-                MAX_LINE_BYTES >> 20
-            )),
-            _ => Ok(()),
+/// Rejects a line that is too long, and a first line that shows the input is not a plain text list.
+#[cold]
+fn validate_line(name: &str, line: &[u8], number: u64, is_terminated: bool) -> Result<(), String> {
+    match unsupported_format(line) {
+        Some(kind) if number == 1 => Err(format!("{name} is {kind}")),
+        _ if number == 1 && !is_terminated && line[..line.len() - 1].contains(&b'\r') => {
+            Err(format!(
+                "{name} ends its lines with CR alone; save it with LF or CRLF, or pipe it through tr '\\r' '\\n'"
+            ))
         }
+        _ if line.len() > MAX_LINE_BYTES => {
+            Err(format!("line {number} of {name} is longer than {} MiB", MAX_LINE_BYTES >> 20))
+        }
+        _ => Ok(()),
     }
 }
 
-/// Sets `ends` to the position of each `\n` in `text`, plus `offset`. For short lines, this is
-/// quicker than a call to memchr for each.
-fn find_line_ends(text: &[u8], offset: usize, ends: &mut Vec<usize>) {
+/// Sets `ends` to the position of each `\n` in `text`. For short lines, this is quicker than a
+/// call to memchr for each.
+fn find_line_ends(text: &[u8], ends: &mut Vec<usize>) {
     /// A product with this has the low bits of the other factor's eight bytes in its top byte.
     const GATHER_BITS: u64 = 0x0102_0408_1020_4080;
     ends.clear();
     let (blocks, rest) = text.as_chunks::<64>();
     let mut last_block = [0; 64];
     last_block[..rest.len()].copy_from_slice(rest);
-    for (start, block) in (offset..).step_by(64).zip(blocks.iter().chain([&last_block])) {
+    for (start, block) in (0..).step_by(64).zip(blocks.iter().chain([&last_block])) {
         let flags = block.map(|byte| u8::from(byte == b'\n'));
         let mut mask = flags.as_chunks().0.iter().rev().fold(0, |mask, &word| {
             mask << 8 | u64::from_le_bytes(word).wrapping_mul(GATHER_BITS) >> 56
@@ -184,8 +173,8 @@ mod tests {
             let sparsity = random.u8(1..40);
             let byte = |_| if random.u8(..sparsity) == 0 { b'\n' } else { random.u8(..) };
             let text = Vec::from_iter((0..length).map(byte));
-            find_line_ends(&text, 7, &mut ends);
-            assert_eq!(ends, Vec::from_iter(memchr::memchr_iter(b'\n', &text).map(|end| end + 7)));
+            find_line_ends(&text, &mut ends);
+            assert_eq!(ends, Vec::from_iter(memchr::memchr_iter(b'\n', &text)));
         }
     }
 }

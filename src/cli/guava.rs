@@ -14,7 +14,7 @@ use redis::cmd;
 
 use super::Result;
 use super::remote::{Remote, ServerUrl};
-use super::staging::StagedFilter;
+use super::staging::StagedKey;
 use super::terminal::{progress_bar, quoted};
 use crate::filter::bloom::{ClassicLayout, ClassicSize, FilterSpec, Funnel, count_ones};
 use crate::value::dump::CHUNK_BYTES;
@@ -102,7 +102,7 @@ impl Import {
         let origin = DumpOrigin { fingerprint: fastrand::u64(..), dumps_begun: 0 };
         let header =
             native::write_header(&ValueMetadata::new(ValueSpec::Bloom(spec), Vec::new()), origin);
-        let mut staging = StagedFilter::begin_loading(
+        let mut staging = StagedKey::begin_loading(
             &mut remote,
             key,
             FilterType::Bloom,

@@ -23,7 +23,7 @@ static IN_PROGRESS: Mutex<Option<(Endpoint, Vec<u8>)>> = Mutex::new(None);
 
 /// A filter under a temporary key. Dropping this value deletes the filter, unless it has been
 /// renamed.
-pub struct StagedFilter<'a> {
+pub struct StagedKey<'a> {
     pub remote: &'a mut Remote,
     pub key: Vec<u8>,
     /// The key that the filter gets once it is complete.
@@ -32,7 +32,7 @@ pub struct StagedFilter<'a> {
     exists: bool,
 }
 
-impl<'a> StagedFilter<'a> {
+impl<'a> StagedKey<'a> {
     /// `create` returns the command that creates the filter under the given key.
     pub fn begin(
         remote: &'a mut Remote,
@@ -105,7 +105,7 @@ impl<'a> StagedFilter<'a> {
     }
 }
 
-impl Drop for StagedFilter<'_> {
+impl Drop for StagedKey<'_> {
     fn drop(&mut self) {
         // The server may have closed the connection, so a new one is tried too.
         let deleted = self.remote.query::<()>(cmd("DEL").arg(&self.key)).is_ok()

@@ -5,7 +5,7 @@ use std::ops::Range;
 use redis::{Value, cmd};
 
 use crate::cli::remote::{Remote, RemoteError};
-use crate::cli::staging::StagedFilter;
+use crate::cli::staging::StagedKey;
 use crate::memory::{SMALL_PAGE_BYTES, is_zero, split_at_multiples};
 
 pub struct WholeString<'a> {
@@ -34,7 +34,7 @@ pub fn set_strings<'a>(
 /// If Redis evicts that key, `SETRANGE` makes a new one without complaint. So the last byte is
 /// written first and never again, and only the first string has the whole length.
 pub struct StagedString<'a> {
-    pub staged: StagedFilter<'a>,
+    pub staged: StagedKey<'a>,
     length: usize,
 }
 
@@ -47,12 +47,12 @@ impl<'a> StagedString<'a> {
         last_byte: u8,
     ) -> Result<Self, RemoteError> {
         let create = |key: &[u8]| cmd("SETRANGE").arg(key).arg(length - 1).arg(&[last_byte]).take();
-        Ok(Self { staged: StagedFilter::begin(remote, target, create)?, length })
+        Ok(Self { staged: StagedKey::begin(remote, target, create)?, length })
     }
 
     /// Writes the pages that are not zero, in one round trip.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), RemoteError> {
-        let StagedFilter { remote, key, .. } = &mut self.staged;
+        let StagedKey { remote, key, .. } = &mut self.staged;
         let bytes = &bytes[..bytes.len().min((self.length - 1).saturating_sub(offset))];
         let mut commands = redis::pipe();
         for run in nonzero_runs(bytes) {

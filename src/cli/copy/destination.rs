@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::error::CopyError;
 use crate::cli::chunks::ChunkReader;
 use crate::cli::remote::{Remote, RemoteError, unless_refused};
-use crate::cli::staging::{StagedFilter, is_forbidden_key};
+use crate::cli::staging::{StagedKey, is_forbidden_key};
 use crate::cli::strings::StagedString;
 use crate::cli::survey::Filter;
 use crate::value::FilterType;
@@ -117,15 +117,11 @@ impl Destination {
         let (mut iterator, header) = read(0)?;
         let is_native = native::is_dump(&header);
         let address = self.remote.address.clone();
-        let mut filter =
-            StagedFilter::begin_loading(&mut self.remote, key, kind, iterator, &header).map_err(
-                |error| match error {
-                    _ if is_native && error.reply_contains("not found") => {
-                        CopyError::NativeLayout(address)
-                    }
-                    _ => explain_staging(error),
-                },
-            )?;
+        let mut filter = StagedKey::begin_loading(&mut self.remote, key, kind, iterator, &header)
+            .map_err(|error| match error {
+            _ if is_native && error.reply_contains("not found") => CopyError::NativeLayout(address),
+            _ => explain_staging(error),
+        })?;
         let mut digest = Xxh3Default::new();
         digest.update(&header);
         loop {
@@ -156,7 +152,7 @@ impl Destination {
 
 /// A whole filter under a temporary key.
 pub struct Staged<'a> {
-    filter: StagedFilter<'a>,
+    filter: StagedKey<'a>,
     replace: bool,
     /// A hash of the header and all chunks. A native dump has none: it differs each time, and
     /// fails by itself if it could lack a member.
@@ -176,7 +172,7 @@ impl Staged<'_> {
 
 /// Gives a value its key. Returns false if it has expired at once, as it does after `RESTORE`. The
 /// last check tells whether the source agrees.
-pub fn publish(staged: StagedFilter<'_>, deadline: Option<i64>, replace: bool) -> Result<bool> {
+pub fn publish(staged: StagedKey<'_>, deadline: Option<i64>, replace: bool) -> Result<bool> {
     match staged.rename(deadline, replace) {
         Ok(true) => Ok(true),
         Ok(false) => Err(CopyError::Exists),

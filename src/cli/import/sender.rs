@@ -10,7 +10,7 @@ use crate::cli::Result;
 use crate::cli::chunks::scan_value;
 use crate::cli::failures::Failures;
 use crate::cli::remote::{Remote, RemoteError};
-use crate::cli::staging::StagedFilter;
+use crate::cli::staging::StagedKey;
 use crate::cli::strings::{StagedString, WholeString, set_strings};
 use crate::cli::survey::{MAX_BATCH_BYTES, batches};
 use crate::keyspace::StoredValue;
@@ -127,7 +127,7 @@ impl Sender<'_> {
         let kind = value.filter_type().expect("only filters are loaded");
         let (mut iterator, header) = scan_value(&value, 0);
         let mut staged =
-            StagedFilter::begin_loading(&mut self.remote, &filter.key, kind, iterator, &header)?;
+            StagedKey::begin_loading(&mut self.remote, &filter.key, kind, iterator, &header)?;
         while let (next @ 1.., data) = scan_value(&value, iterator) {
             staged.load_chunk(kind, next, &data)?;
             self.bar.inc(data.len() as u64);

@@ -12,7 +12,7 @@ use super::replacement::{KeyExpiry, NewExpiry, ReplaceOptions, losses};
 use super::settings::ExistingFilter;
 use crate::cli::Result;
 use crate::cli::remote::{Remote, ServerUrl};
-use crate::cli::staging::StagedFilter;
+use crate::cli::staging::StagedKey;
 use crate::cli::terminal::{pluralize, quoted};
 use crate::value::FilterType;
 
@@ -177,7 +177,7 @@ impl Add {
         let capacity =
             self.filter.capacity(&list, old.as_ref()).map_err(|error| unchanged(error.into()))?;
         let mut staging =
-            StagedFilter::begin(remote, self.key(), |key| settings.reserve(key, capacity))?;
+            StagedKey::begin(remote, self.key(), |key| settings.reserve(key, capacity))?;
         let build = || -> Result<_> {
             self.insert(staging.remote, settings.kind, &staging.key, list, counts)?;
             self.replacing.require_enough(counts.answered)?;

@@ -7,7 +7,7 @@ use super::settings::ExistingFilter;
 use crate::cli::Result;
 use crate::cli::plan::parse_capacity;
 use crate::cli::remote::{Remote, unless_refused};
-use crate::cli::staging::StagedFilter;
+use crate::cli::staging::StagedKey;
 use crate::cli::terminal::pluralize;
 use crate::keyspace::Clock;
 
@@ -79,7 +79,7 @@ pub enum NewExpiry {
 
 impl NewExpiry {
     /// Is called just before the swap, since the old key's expiry may have been extended meanwhile.
-    pub fn deadline(self, staging: &mut StagedFilter<'_>, old_key: &[u8]) -> Result<Option<i64>> {
+    pub fn deadline(self, staging: &mut StagedKey<'_>, old_key: &[u8]) -> Result<Option<i64>> {
         match self {
             Self::Given(TimeLimit::Unlimited) => Ok(None),
             // This way the time counts on the server's clock.

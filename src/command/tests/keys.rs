@@ -107,7 +107,7 @@ fn odd_arguments_get_what_redis_answers() {
             ("MEMORY USAGE f SAMPLES 0; MEMORY USAGE f SAMPLES -1", ":512 -ERR syntax error"),
             ("SELECT -1; FLUSHDB SYNC x", "-ERR DB index is out of range -ERR syntax error"),
             ("EXPIREAT f 0; EXISTS f", ":1 :0"),
-            ("SET a b", "-ERR unknown command 'SET', with args beginning with: 'a' 'b'"),
+            ("SADD a b", "-ERR unknown command 'SADD', with args beginning with: 'a' 'b'"),
         ],
     );
 }

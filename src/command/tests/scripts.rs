@@ -22,7 +22,7 @@ fn errors_read_as_in_redis() {
         format!("ERR not found script: {digest}, on @user_script:2.")
     );
     for (script, cause) in [
-        ("return redis.call('get', 'a')", "ERR Unknown Redis command called from script"),
+        ("return redis.call('hget', 'a')", "ERR Unknown Redis command called from script"),
         ("return redis.call('bf.add', 'a')", "ERR Wrong number of args calling Redis command"),
         ("return redis.call()", "ERR Please specify at least one argument"),
         ("return redis.call('echo', {})", "arguments must be strings or integers"),

@@ -42,12 +42,18 @@ fn everything_is_recovered_whatever_the_settings_of_the_next_run() {
         }
         let next = restart(&server, Crash::Kill, random.choice(runs).unwrap());
         assert_eq!(next.contents(), server.contents());
-        assert_eq!(
-            next.state.store.keyspace.budget().used(),
-            server.state.store.keyspace.budget().used()
-        );
+        assert_eq!(used_beside_strings(&next), used_beside_strings(&server));
         server = next;
     }
+}
+
+/// A string does not get those of its pages back that hold only zeros.
+fn used_beside_strings(server: &TestServer) -> u64 {
+    let keyspace = &server.state.store.keyspace;
+    let mut used = keyspace.budget().used();
+    keyspace
+        .for_each_entry(|entry| used -= entry.value.read().string().map_or(0, |it| it.memory()));
+    used
 }
 
 #[test]

@@ -106,6 +106,23 @@ fn only_so_many_clients_do_long_work_or_run_scripts_at_once() {
 }
 
 #[test]
+fn reading_or_allocating_much_of_a_string_is_long_work() {
+    let server = TestServer::new(&[]);
+    let pages = String::from_iter((0..1_100).map(|page| format!(" SET u1 {} 1", page << 15)));
+    server.run(&format!("BITFIELD old{pages}"));
+    let permits = Vec::from_iter(std::iter::from_fn(|| server.state.long_work_permits.try_take()));
+    let commands = [&format!("BITFIELD new{pages}"), "BITCOUNT old", "GET old", "DUMP old"];
+    let mut clients = commands.map(|command| {
+        let mut client = server.connect();
+        assert_eq!(client.run(command), "", "{command}");
+        client
+    });
+    assert!(server.run(&format!("BITFIELD old{pages}")).starts_with("*1100 :1"));
+    drop(permits);
+    assert!(clients[0].await_replies().starts_with("*1100 :0"));
+}
+
+#[test]
 fn a_waiting_writer_keeps_further_long_readers_out() {
     let server = TestServer::new(&[]);
     server.run("BF.ADD f a");

@@ -283,7 +283,7 @@ impl StringValue {
     }
 
     /// By how much [`Self::reserve`] raises the memory.
-    fn cost_of(&self, length: usize, numbers: impl Iterator<Item = usize>) -> u64 {
+    pub fn cost_of(&self, length: usize, numbers: impl Iterator<Item = usize>) -> u64 {
         match self {
             Self::Short(_) if length <= MAX_SHORT_BYTES => {
                 allocated_bytes(length as u64).saturating_sub(self.memory())

@@ -3,6 +3,7 @@
 use super::access::{apply, change_string, max_length, read_string};
 use crate::acl::KeyAccess;
 use crate::command::handlers::prelude::*;
+use crate::command::steps::lock_long_if_large;
 use crate::keyspace::PREFETCH_LOOKAHEAD;
 use crate::memory::SMALL_PAGE_BYTES;
 use crate::value::{BadBitfield, FieldOperation, MAX_STRING_BYTES, StringRecord, StringValue};
@@ -39,6 +40,11 @@ pub fn read_write(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut R
     let mut pages = Vec::from_iter(ends.map(|index| index / SMALL_PAGE_BYTES));
     pages.sort_unstable();
     pages.dedup();
+    // Fresh pages take long to fault in.
+    let cost_of = |string: &StringValue| string.cost_of(length, pages.iter().copied());
+    let cost =
+        read_string(context, key, cost_of)?.unwrap_or_else(|| cost_of(&StringValue::default()));
+    lock_long_if_large(context, cost)?;
     context.charges().charge_for_records(operations.len() as u64 * RECORD_BYTES_PER_FIELD)?;
     let results: Vec<_> = change_string(context, key, |string, recorder| {
         let extends = length > string.len();

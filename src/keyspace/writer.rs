@@ -13,7 +13,7 @@ use super::stored_value::key_memory;
 use super::table::Entry;
 use crate::config::Db;
 use crate::filter::Error;
-use crate::memory::Shortage;
+use crate::memory::{MIN_DEFERRED_FREE_BYTES, Shortage};
 use crate::value::{
     ChangeRecorder, FilterType, Record, StringValue, Value, ValueMetadata, ValueSpec,
 };
@@ -118,17 +118,25 @@ impl<'g, 'k> DatabaseWriter<'g, 'k> {
         pairs: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone,
         deadline: Option<NonZeroU64>,
     ) -> Result<(), Error> {
-        let (mut memory, mut record_bytes) = (0, 0);
+        let (mut memory, mut record_bytes, mut needs_more) = (0, 0, false);
         for (key, bytes) in pairs.clone() {
             self.remove_if_expired(key);
             let string_memory = StringValue::memory_of(bytes);
             memory += string_memory + key_memory(key);
             record_bytes += string_memory + key.len() as u64;
+            let old = self.guard.entry(self.db, key);
+            needs_more |= old.is_none_or(|old| old.value.read().memory() < string_memory);
         }
-        self.charge(ValueSpec::String, memory)?;
-        Charges::new(self.guard)
-            .charge_for_records(record_bytes)
-            .inspect_err(|_| self.guard.keyspace.budget.release(memory))?;
+        Charges::new(self.guard).charge_for_records(record_bytes)?;
+        match self.charge(ValueSpec::String, memory) {
+            // The old values release as much, so a lock can be renewed on a full server. Large ones
+            // would exist twice for too long.
+            Err(_) if !needs_more && memory < MIN_DEFERRED_FREE_BYTES => {
+                Charges::new(self.guard).take_shortage();
+                self.guard.keyspace.budget.charge(memory);
+            }
+            outcome => outcome?,
+        }
         for (key, bytes) in pairs {
             // A script that is cut short loses the keys that it has created, and must not lose one
             // that it has only overwritten.

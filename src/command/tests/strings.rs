@@ -65,7 +65,7 @@ fn at_maxmemory_only_what_needs_memory_is_refused_and_changes_nothing() {
         "SETBIT count 9000 1",
         "SETRANGE bits 122879 xy",
         "BITFIELD bits SET u8 1000000 7 SET u8 9000000 7",
-        "SET count 1",
+        "SET count a-text-of-more-than-sixteen-bytes",
         "MSET count 1 new 2",
         "INCR new",
     ] {
@@ -75,8 +75,16 @@ fn at_maxmemory_only_what_needs_memory_is_refused_and_changes_nothing() {
     }
     let replies = server.run("SETBIT bits 1000001 1; SETBIT bits 0 1; SETBIT bits 1000000 0");
     assert!(replies.starts_with(":0 -OOM ") && replies.ends_with(" :1"), "{replies}");
-    assert_eq!(server.run("INCR count; GETDEL count"), ":10 $2 10");
+    assert_eq!(server.run("INCR count; SET count 7 XX PX 99; GETDEL count"), ":10 +OK $1 7");
     assert_eq!(server.restarted(&[]).contents(), server.contents());
+}
+
+#[test]
+fn a_large_set_that_does_not_fit_beside_its_records_says_how_much_is_left() {
+    let server = TestServer::new(&["--maxmemory", "64mb"]);
+    let error = server.call::<()>(cmd("SET").arg("k").arg(vec![1_u8; 48 << 20])).unwrap_err();
+    let figures = Vec::from_iter(error.split(' ').filter_map(|word| word.parse::<u64>().ok()));
+    assert!(matches!(figures[..], [needed, left] if needed > left), "{error}");
 }
 
 #[test]

@@ -11,7 +11,7 @@ CHOSEN = [f"s:{name}" for name in "abcdef"]
 KEYS = [*CHOSEN, "other"]
 DATABASES = range(3)
 LATER = 4_000_000_000_000
-READER = "%R~* +scan +type +strlen +getrange +pexpiretime"
+READER = "%R~* +scan +type +strlen +get +getrange +pexpiretime"
 WRITER = "~* +exists +set +setrange +multi +exec +expire +pexpireat +persist +rename +renamenx +del"
 
 

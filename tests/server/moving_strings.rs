@@ -249,3 +249,16 @@ fn every_string_of_the_recorded_snapshots_is_imported() {
         );
     }
 }
+
+#[test]
+fn a_lock_that_is_missing_when_it_is_read_does_not_arrive_as_an_empty_string() {
+    let (from, to) = servers();
+    fill(&from, &["SET lock holder"]);
+    let released = Relay::to(&from, |words| match words {
+        ["GETRANGE", "lock", ..] => Some("$0\r\n".into()),
+        ["GET", "lock"] => Some("$-1".into()),
+        _ => None,
+    });
+    crate::support::run(&["copy", &released.url(), &to.url(), "--strings", "lock"]);
+    assert_eq!(to.connect().ask("EXISTS lock"), ":0");
+}

@@ -1,7 +1,7 @@
 //! Reads strings: small ones many at a time, and a large one in ranges.
 //!
-//! It uses only `GETRANGE`, so that a string that has grown since it was found holds up neither the
-//! server nor this process.
+//! It uses `GETRANGE`, so that a string that has grown since it was found holds up neither the server
+//! nor this process.
 
 use redis::cmd;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
@@ -39,11 +39,16 @@ pub fn read_batch(node: &mut Node, strings: &[&FoundString]) -> Result<Replies<S
     for FoundString { key, bytes } in strings {
         commands.cmd("GETRANGE").arg(key).arg(0).arg(bytes + SLACK_BYTES);
     }
-    let contents = node.remote.query_each::<Vec<u8>>(&commands)?;
+    let mut contents = node.remote.query_each::<Option<Vec<u8>>>(&commands)?;
+    // `GETRANGE` answers alike for an empty string and for a key that is missing just then.
+    let is_empty = |read: &Result<_>| matches!(read, Ok(Some(bytes)) if Vec::is_empty(bytes));
+    let empty = Vec::from_iter((0..strings.len()).filter(|&index| is_empty(&contents[index])));
+    let reads = node.remote.query_keys("GET", empty.iter().map(|&index| &strings[index].key))?;
+    empty.into_iter().zip(reads).for_each(|(index, read)| contents[index] = read);
     let deadlines = node.deadlines(strings.iter().map(|string| &string.key))?;
     let reads =
         strings.iter().zip(contents).zip(deadlines).map(|((string, contents), deadline)| {
-            let contents = contents?;
+            let Some(contents) = contents? else { return Ok(None) };
             let bytes = contents.len() as u64;
             Ok(deadline?.map(|deadline| {
                 if bytes > string.bytes + SLACK_BYTES {

@@ -229,11 +229,8 @@ fn another_layout_is_reported_and_a_guava_filter_still_refuses_no_add() {
 #[test]
 fn only_replace_touches_a_value_of_another_type() {
     let server = Server::start(&[]);
-    let redis = Relay::to(&server, |words| {
-        matches!(words, ["BF.INFO" | "CF.INFO", "s"])
-            .then(|| "-WRONGTYPE Operation against a key".into())
-    });
-    let tool = |words: &[&str]| run(&[words, &["s", "/dev/null", "--url", &redis.url()]].concat());
+    fill(&server, &["SET s lock EX 999"]);
+    let tool = |words: &[&str]| run(&[words, &["s", "/dev/null", "--url", &server.url()]].concat());
     for command in ["add", "check", "remove"] {
         let (succeeded, output) = tool(&[command]);
         assert!(
@@ -246,6 +243,27 @@ fn only_replace_touches_a_value_of_another_type() {
         succeeded && output.contains("Warning: \"s\" held a value that was not a filter"),
         "{output}"
     );
+    assert_eq!(server.connect().ask("TTL s"), ":-1");
+}
+
+#[test]
+fn a_user_who_may_not_read_the_old_settings_replaces_with_a_warning() {
+    let server = Server::start(&[]);
+    fill(&server, &["BF.RESERVE f 0.0001 9"]);
+    let relay = Relay::refusing(&server, &["BF.STATS", "PEXPIRETIME", "PTTL"]);
+    let (succeeded, output) =
+        run(&["add", "f", "/dev/null", "--replace", "--allow-empty", "--url", &relay.url()]);
+    let has_warned = output.contains("had another error rate") && output.contains("had an expiry");
+    assert!(succeeded && has_warned, "{output}");
+}
+
+#[test]
+fn a_list_that_outgrows_a_kept_capacity_names_the_options_that_help() {
+    let server = Server::start(&[]);
+    fill(&server, &["BF.RESERVE f 0.01 100 NONSCALING"]);
+    server
+        .tool(&["add", "f", "--replace"], numbers(0..500))
+        .expect_failure("its capacity is 100; pass a larger --capacity");
 }
 
 #[test]

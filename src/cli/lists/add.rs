@@ -11,7 +11,7 @@ use super::list::{List, ListOptions};
 use super::replacement::{KeyExpiry, NewExpiry, ReplaceOptions, losses};
 use super::settings::ExistingFilter;
 use crate::cli::Result;
-use crate::cli::remote::{Remote, ServerUrl};
+use crate::cli::remote::{Remote, ServerUrl, unless_refused};
 use crate::cli::staging::StagedKey;
 use crate::cli::terminal::{pluralize, quoted};
 use crate::value::FilterType;
@@ -169,9 +169,21 @@ impl Add {
             kind => kind?.map(|kind| ExistingFilter::read(remote, self.key(), kind)).transpose()?,
         };
         let unchanged = |error| format!("{error}; {name} is unchanged, and 0 lines are stored");
+        if old.as_ref().is_some_and(|old| old.is_partly_hidden) {
+            warnings.push(
+                "may have had another error rate or a window, which the user may not read.".into(),
+            );
+        }
         let expiry = match self.filter.expire {
             Some(limit) => NewExpiry::Given(limit),
-            None => NewExpiry::Kept(KeyExpiry::read(remote, self.key())?),
+            None if old.is_none() => NewExpiry::Given(TimeLimit::Unlimited),
+            None => unless_refused(KeyExpiry::read(remote, self.key()))?.map_or_else(
+                || {
+                    warnings.push("may have had an expiry, which the user may not read.".into());
+                    NewExpiry::Given(TimeLimit::Unlimited)
+                },
+                NewExpiry::Kept,
+            ),
         };
         let settings = self.filter.settings(old.as_ref());
         let capacity =
@@ -179,7 +191,14 @@ impl Add {
         let mut staging =
             StagedKey::begin(remote, self.key(), |key| settings.reserve(key, capacity))?;
         let build = || -> Result<_> {
-            self.insert(staging.remote, settings.kind, &staging.key, list, counts)?;
+            self.insert(staging.remote, settings.kind, &staging.key, list, counts).map_err(|error| {
+                match settings.expansion {
+                    Some(0) if error.to_string().contains("is full") => {
+                        format!("{error} (its capacity is {capacity}; pass a larger --capacity, or --expansion 2)").into()
+                    }
+                    _ => error,
+                }
+            })?;
             self.replacing.require_enough(counts.answered)?;
             if let Some(old) = &old {
                 let new = ExistingFilter::read(staging.remote, &staging.key, settings.kind)?;

@@ -6,7 +6,7 @@ use super::filter_options::TimeLimit;
 use super::settings::ExistingFilter;
 use crate::cli::Result;
 use crate::cli::plan::parse_capacity;
-use crate::cli::remote::{Remote, unless_refused};
+use crate::cli::remote::{Remote, RemoteError, unless_refused};
 use crate::cli::staging::StagedKey;
 use crate::cli::terminal::pluralize;
 use crate::keyspace::Clock;
@@ -51,7 +51,7 @@ pub enum KeyExpiry {
 }
 
 impl KeyExpiry {
-    pub fn read(remote: &mut Remote, key: &[u8]) -> Result<Self> {
+    pub fn read(remote: &mut Remote, key: &[u8]) -> std::result::Result<Self, RemoteError> {
         // `PEXPIRETIME` needs Redis 7.
         let (base, reply) = match unless_refused(remote.query::<i64>(cmd("PEXPIRETIME").arg(key)))?
         {

@@ -69,6 +69,8 @@ pub struct ExistingFilter {
     pub layout: Option<String>,
     pub capacity: u64,
     pub items: u64,
+    /// The user may not run the command that tells the error rate and the window.
+    pub is_partly_hidden: bool,
 }
 
 /// The reply to an `INFO` or a `STATS` command.
@@ -98,17 +100,27 @@ impl ExistingFilter {
             layout: None,
             capacity: info.get("Capacity").or(slots).unwrap_or(0),
             items: info.get("Number of items inserted").unwrap_or(0),
+            is_partly_hidden: false,
         };
+        match filter.read_details(remote, key) {
+            Err(error) if error.reply_contains("NOPERM") => filter.is_partly_hidden = true,
+            outcome => outcome?,
+        }
+        Ok(filter)
+    }
+
+    fn read_details(&mut self, remote: &mut Remote, key: &[u8]) -> Result<(), RemoteError> {
+        let FilterSettings { kind, expansion, .. } = self.settings;
         match query_if_known(remote, cmd(&kind.command("STATS")).arg(key))? {
-            Some(stats) => filter.add_stats(&NamedFields(stats)),
+            Some(stats) => self.add_stats(&NamedFields(stats)),
             None if kind == FilterType::Bloom => {
                 // RedisBloom gives the first sub-filter of a scaling filter half the rate.
-                let factor = if expansion == 0 { 1.0 } else { 2.0 };
-                filter.settings.error_rate = first_rate(remote, key)?.map(|rate| rate * factor);
+                let factor = if expansion == Some(0) { 1.0 } else { 2.0 };
+                self.settings.error_rate = first_rate(remote, key)?.map(|rate| rate * factor);
             }
             None => {}
         }
-        Ok(filter)
+        Ok(())
     }
 
     fn add_stats(&mut self, stats: &NamedFields) {

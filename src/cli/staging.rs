@@ -1,4 +1,4 @@
-//! Builds a filter under a temporary key, and renames it to its real key only when it is complete.
+//! Builds a value under a temporary key, and renames it to its real key only when it is complete.
 
 use std::io::{self, Write};
 use std::sync::Once;
@@ -21,19 +21,18 @@ const CLEANUP_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
 /// The server and the temporary key that the signal handler must delete.
 static IN_PROGRESS: Mutex<Option<(Endpoint, Vec<u8>)>> = Mutex::new(None);
 
-/// A filter under a temporary key. Dropping this value deletes the filter, unless it has been
-/// renamed.
+/// A temporary key. Dropping this deletes it, unless it has been renamed.
 pub struct StagedKey<'a> {
     pub remote: &'a mut Remote,
     pub key: Vec<u8>,
-    /// The key that the filter gets once it is complete.
+    /// The key that the value gets once it is complete.
     target: Vec<u8>,
     /// Whether the server has confirmed that the key exists, and it has not been renamed since.
     exists: bool,
 }
 
 impl<'a> StagedKey<'a> {
-    /// `create` returns the command that creates the filter under the given key.
+    /// `create` returns the command that creates the value under the given key.
     pub fn begin(
         remote: &'a mut Remote,
         target: &[u8],
@@ -84,7 +83,7 @@ impl<'a> StagedKey<'a> {
         self.remote.query(cmd(&kind.command("LOADCHUNK")).arg(&self.key).arg(iterator).arg(data))
     }
 
-    /// Renames the filter to its target, with `deadline` as its expiry time in Unix milliseconds.
+    /// Renames the value to its target, with `deadline` as its expiry time in Unix milliseconds.
     /// Returns false if the target exists and `replace` is false.
     pub fn rename(mut self, deadline: Option<i64>, replace: bool) -> Result<bool, RemoteError> {
         // Ctrl-C also ends the program that feeds a pipe, which looks like the end of the list.
@@ -140,7 +139,7 @@ fn warn_of_leftover(key: &[u8]) {
 }
 
 fn remove_and_exit() {
-    // The lock is held until the process exits, so that no further filter is begun.
+    // The lock is held until the process exits, so that no further value is begun.
     let in_progress = IN_PROGRESS.lock();
     if let Some((endpoint, key)) = &*in_progress
         && delete(endpoint, key).is_err()

@@ -84,10 +84,10 @@ impl<'a> KeptStrings<'a> {
             // With its whole length from the start, it allocates no page for zeros.
             string
                 .apply(StringRecord::Extend { length: header.len() as u32 }, charge)
-                .map_err(full)?;
+                .map_err(out_of_memory)?;
             let mut offset = 0;
             input.visit_contents(header, |bytes| {
-                string.write(offset, bytes, charge).map_err(full)?;
+                string.write(offset, bytes, charge).map_err(out_of_memory)?;
                 offset += bytes.len();
                 Ok(())
             })?;
@@ -180,7 +180,7 @@ impl<'a> KeptStrings<'a> {
                     return self.put(db, key, Held::Lost(Loss::TooLong), deadline).map(drop);
                 }
                 self.build(db, key, deadline, |string, charge| {
-                    string.write(0, bytes, charge).map_err(full)
+                    string.write(0, bytes, charge).map_err(out_of_memory)
                 })
             }
             StringChange::Restore { payload: None, deadline } => {
@@ -233,9 +233,11 @@ impl<'a> KeptStrings<'a> {
                 let length = original.len();
                 string
                     .apply(StringRecord::Extend { length: length as u32 }, charge)
-                    .map_err(full)?;
+                    .map_err(out_of_memory)?;
                 original.slices(0..length).try_for_each(|(part, bytes)| {
-                    string.write(part.start, bytes.unwrap_or_default(), charge).map_err(full)
+                    string
+                        .write(part.start, bytes.unwrap_or_default(), charge)
+                        .map_err(out_of_memory)
                 })
             })?,
             Held::Lost(loss) => _ = self.put(db, key, Held::Lost(loss.clone()), source.deadline)?,
@@ -311,6 +313,6 @@ fn restore(payload: &[u8], charge: &mut ValueCharge) -> Result<Value, DumpError>
 }
 
 /// For a write that is within the longest string, and so can only lack memory.
-fn full<E>(_: E) -> io::Error {
+fn out_of_memory<E>(_: E) -> io::Error {
     ErrorKind::OutOfMemory.into()
 }

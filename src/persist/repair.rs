@@ -133,9 +133,9 @@ fn describe_gap(gap: &Gap) -> String {
     let range = format!("bytes {} to {} of {}", gap.bytes.start, gap.bytes.end, FileName::Snapshot);
     match &gap.key {
         Some((db, key)) => {
-            format!("Lost: the filter {}, and any that began in {range}.", describe_key(*db, key))
+            format!("Lost: the key {}, and any that began in {range}.", describe_key(*db, key))
         }
-        None => format!("Lost: the filters that began in {range}. Their names cannot be read."),
+        None => format!("Lost: the keys that began in {range}. Their names cannot be read."),
     }
 }
 
@@ -182,7 +182,7 @@ fn describe_loss(
         "Lost: every change from offset {offset} of {file} on. Items added since then are missing: add them again before you trust a 0."
     )];
     if stopped_in == FileName::Snapshot && offset > 0 {
-        notes.push("The filters were copied while those changes were made, so each may hold a part of them.".into());
+        notes.push("The values were copied while those changes were made, so each may hold a part of them.".into());
     }
     if changes > 0 {
         let listed: Vec<_> = keys.iter().take(MAX_LISTED_KEYS).map(String::as_str).collect();

@@ -98,7 +98,7 @@ impl Store {
         let names = disk.list().map_err(directory_error)?;
         if keyspace.budget().used() > 0 {
             info!(
-                "loaded {} bytes of filters from {:?} in {:.3?}",
+                "loaded {} bytes of filters and strings from {:?} in {:.3?}",
                 keyspace.budget().used(),
                 disk.path(),
                 started.elapsed()

@@ -164,7 +164,7 @@ fn memory(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     page.gauge(
         "memory_used_bytes",
         state.store.keyspace.budget().used(),
-        "Memory charged for filters and keys.",
+        "Memory charged for filters, strings and keys.",
     )?;
     page.gauge("memory_limit_bytes", limit, "The option maxmemory; 0 is no limit.")?;
     page.gauge("memory_clients_bytes", state.clients.memory(), "Memory in clients' buffers.")?;
@@ -278,7 +278,7 @@ fn persistence(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     page.gauge(
         "snapshot_size_bytes",
         status.snapshot_bytes,
-        "The size of the filters in the last snapshot.",
+        "The size of the values in the last snapshot.",
     )?;
     page.gauge(
         "snapshot_timestamp_seconds",

@@ -57,7 +57,7 @@ impl Import {
         let files = RedisFiles::open(&self.path, &config)?;
         // Fail before the files are read, which may take minutes.
         if !self.dry_run && self.server.connect()?.endpoint.db() != 0 {
-            return Err("each filter keeps its database, so the URL must not name one".into());
+            return Err("each key keeps its database, so the URL must not name one".into());
         }
         let keyspace = unlogged_keyspace();
         keyspace.budget().set_limit(config::default_config().maxmemory.limit());

@@ -216,7 +216,7 @@ fn repair_names_what_was_lost() {
         |bytes| bytes[600_000] ^= 1,
     ));
     assert_eq!(found, server.contents().split_off(&(1, String::new())));
-    assert!(notes.starts_with(r#"Lost: the filter "large" (db 0)"#), "{notes}");
+    assert!(notes.starts_with(r#"Lost: the key "large" (db 0)"#), "{notes}");
 }
 
 #[test]

@@ -199,7 +199,11 @@ fn write_metadata(metadata: &ValueMetadata) -> Vec<u8> {
     let mut encoded = Vec::new();
     metadata.spec.encode(&mut encoded);
     metadata.records.iter().for_each(|&record| record.encode(&mut encoded));
-    let version = if let ValueSpec::Bloom(_) = metadata.spec { 1 } else { VERSION };
+    let version = match metadata.spec {
+        ValueSpec::Bloom(_) => 1,
+        ValueSpec::Cuckoo(_) => VERSION,
+        ValueSpec::String => unreachable!("a string is dumped in Redis's format"),
+    };
     let mut out = [MAGIC, &version.to_le_bytes()].concat();
     put_bytes(&mut out, &encoded);
     out

@@ -158,16 +158,20 @@ pub fn set(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies)
         admit_reply(context, length_of(context, key)?)?;
         old = context.get(key).map(|entry| Arc::clone(&entry.value));
     }
-    let is_due = must_exist.is_none_or(|must_exist| must_exist == context.get(key).is_some())
+    let should_store = must_exist.is_none_or(|must_exist| must_exist == context.get(key).is_some())
         && comparison.map_or(Ok(true), |comparison| comparison.holds(context, key))?;
-    if is_due && deadline.is_some_and(|deadline| deadline.get() < context.guard.now()) {
+    if should_store && deadline.is_some_and(|deadline| deadline.get() < context.guard.now()) {
         context.writer().delete(key);
-    } else if is_due {
+    } else if should_store {
         store(context, once((key, &args[1])), deadline)?;
     }
-    match old.as_ref().map(|old| old.read()).as_deref().map(|old| old.string()).transpose()? {
-        Some(old) => write_range(old, 0..old.len(), replies),
-        None if is_due && !returns_old => replies.ok(),
+    match old {
+        Some(old) => {
+            let old = old.read();
+            let string = old.string()?;
+            write_range(string, 0..string.len(), replies);
+        }
+        None if should_store && !returns_old => replies.ok(),
         None => replies.null(),
     }
     Ok(())

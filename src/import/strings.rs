@@ -16,8 +16,8 @@ use crate::filter::ApplyError;
 use crate::keyspace::key_memory;
 use crate::memory::{Budget, MemoryAccount};
 use crate::rdb::Input;
-use crate::value::dump::{DumpError, Payload};
-use crate::value::{MAX_STRING_BYTES, StringRecord, StringValue, Value};
+use crate::value::dump::{DumpError, Payload, ValueReader, read_string};
+use crate::value::{MAX_STRING_BYTES, Record, StringRecord, StringValue, Value, ValueRecord};
 
 const ADVICE: &str = "run BGREWRITEAOF in Redis and import again, or use its RDB file";
 
@@ -81,16 +81,16 @@ impl<'a> KeptStrings<'a> {
         }
         let mut memory = key_memory(key);
         self.build(db, key, deadline, |string, charge| {
-            // With its whole length from the start, it allocates no page for zeros.
-            string
-                .apply(StringRecord::Extend { length: header.len() as u32 }, charge)
-                .map_err(out_of_memory)?;
-            let mut offset = 0;
-            input.visit_contents(header, |bytes| {
-                string.write(offset, bytes, charge).map_err(out_of_memory)?;
-                offset += bytes.len();
-                Ok(())
-            })?;
+            let mut apply = |record: Record<'_>| match record {
+                Record::Change(ValueRecord::String(record)) => {
+                    string.apply(record, charge).map_err(out_of_memory)
+                }
+                _ => Ok(()),
+            };
+            read_string(
+                header,
+                &mut ValueReader { input, sink: Some(&mut apply), room: u64::MAX },
+            )?;
             memory += string.memory();
             Ok(())
         })?;

@@ -28,4 +28,5 @@ pub use payload::{
 };
 pub use replicated::{load_replicated_chunk, read_replicated_header};
 pub use scan::{is_header, load_chunk, read_header, scan_dump};
+pub use string::read_string;
 pub use value_reader::{RecordSink, ValueReader};

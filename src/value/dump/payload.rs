@@ -174,7 +174,7 @@ fn read_redis_value(body: &[u8], sink: Option<RecordSink<'_>>) -> Result<ValueMe
     let sink = sink.map(|sink| sink as RecordSink<'_>);
     let reader = &mut ValueReader { input: &mut Input::new(body), sink, room: u64::MAX };
     let metadata = match read_type_byte(reader.input)? {
-        STRING_VALUE => Ok(string::read_string(reader)?),
+        STRING_VALUE => Ok(string::read_string(reader.input.string_header()?, reader)?),
         MODULE_VALUE => {
             let id = ModuleId(reader.input.length()?);
             filter_type_of(id).ok_or(DumpError::BadData)?;

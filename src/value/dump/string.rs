@@ -4,15 +4,19 @@ use std::io::{self, BufRead};
 
 use super::value_reader::ValueReader;
 use crate::rdb::{
-    STRING_VALUE, lzf_literals, lzf_zeros, malformed, put_length, start_compressed_string,
+    STRING_VALUE, StringHeader, lzf_literals, lzf_zeros, malformed, put_length,
+    start_compressed_string,
 };
 use crate::value::metadata::ValueMetadata;
 use crate::value::record::{Record, ValueRecord, ValueSpec};
 use crate::value::string::{MAX_STRING_BYTES, StringRecord, StringValue};
 
-/// Without a sink the string is still decompressed, to count its pages that are not zero.
-pub fn read_string(reader: &mut ValueReader<'_, impl BufRead>) -> io::Result<ValueMetadata> {
-    let header = reader.input.string_header()?;
+/// Reads the string that `header` begins. Without a sink it is still decompressed, to count its
+/// pages that are not zero.
+pub fn read_string(
+    header: StringHeader,
+    reader: &mut ValueReader<'_, impl BufRead>,
+) -> io::Result<ValueMetadata> {
     if header.len() > MAX_STRING_BYTES as u64 {
         return Err(malformed("a string is longer than 512 MiB"));
     }

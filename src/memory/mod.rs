@@ -2,7 +2,8 @@
 //!
 //! `budget` counts memory against `maxmemory`, and `account` is the trait through which a filter
 //! asks for it. `storage` and `pages` allocate the bytes, and `prefetch` loads them into the cache.
-//! `page_table` has the pages of a long string, and `allocator` knows what an allocation really costs.
+//! `page_table` has the pages of a long string, and `allocator` knows what an allocation really
+//! costs.
 
 mod account;
 mod allocator;

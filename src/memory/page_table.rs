@@ -34,8 +34,8 @@ impl PageTable {
         self.memory
     }
 
-    /// By how much allocating the pages with these numbers raises [`Self::memory`]. The numbers must
-    /// be strictly ascending.
+    /// By how much allocating the pages with these numbers raises [`Self::memory`]. The numbers
+    /// must be strictly ascending.
     pub fn cost_of(&self, numbers: impl Iterator<Item = usize>) -> u64 {
         let mut last_leaf = None;
         let cost = |number: usize| {

@@ -40,7 +40,8 @@ pub fn start_string(out: &mut Vec<u8>, length: u64) {
     put_length(out, length);
 }
 
-/// Writes the start of a string of `length` bytes. The caller must append its `packed` bytes of LZF.
+/// Writes the start of a string of `length` bytes. The caller must append its `packed` bytes of
+/// LZF.
 pub fn start_compressed_string(out: &mut Vec<u8>, packed: u64, length: u64) {
     out.put_u8(0xc3);
     put_length(out, packed);

@@ -102,8 +102,8 @@ pub fn reserve_sparingly(bytes: &mut Vec<u8>, additional: usize) {
     }
 }
 
-/// Like `Vec::extend_from_slice`. Beyond 2 KiB, glibc may copy with `rep movsb`, which on AMD's Zen 3
-/// is several times slower unless both sides are aligned alike.
+/// Like `Vec::extend_from_slice`. Beyond 2 KiB, glibc may copy with `rep movsb`, which on AMD's Zen
+/// 3 is several times slower unless both sides are aligned alike.
 #[inline]
 pub fn extend_in_blocks(bytes: &mut Vec<u8>, more: &[u8]) {
     bytes.reserve(more.len());

@@ -8,7 +8,8 @@
 //! - `record` encodes and decodes every record, and `recorder` collects those of a command.
 //! - `loading` tracks a value whose chunks are still arriving.
 //! - `metadata` is a value without its contents (for a filter, its bits).
-//! - `summary` has the figures that are shown for any filter, and `growth` foresees the next growth.
+//! - `summary` has the figures that are shown for any filter, and `growth` foresees the next
+//!   growth.
 //! - `dump` has the formats of `DUMP`, `BF.SCANDUMP` and `CF.SCANDUMP`.
 
 pub mod dump;
@@ -315,8 +316,8 @@ impl Value {
         }
     }
 
-    /// Starts to load the cache lines that a command on `item` will touch. For a string, that is the
-    /// offset of a bit. Returns the item's hash, if the value can use that in its place.
+    /// Starts to load the cache lines that a command on `item` will touch. For a string, that is
+    /// the offset of a bit. Returns the item's hash, if the value can use that in its place.
     #[inline]
     pub fn prepare(&self, item: &[u8]) -> Option<ItemHash> {
         match self {

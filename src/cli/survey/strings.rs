@@ -1,7 +1,7 @@
 //! Reads strings: small ones many at a time, and a large one in ranges.
 //!
-//! It uses `GETRANGE`, so that a string that has grown since it was found holds up neither the server
-//! nor this process.
+//! It uses `GETRANGE`, so that a string that has grown since it was found holds up neither the
+//! server nor this process.
 
 use redis::cmd;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};

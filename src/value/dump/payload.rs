@@ -155,7 +155,8 @@ pub fn filter_type_in(payload: &[u8]) -> Option<FilterType> {
     filter_type_of(ModuleId(input.length().ok()?))
 }
 
-/// How many bytes [`Payload::read`] goes through, which for a compressed string is more than it has.
+/// How many bytes [`Payload::read`] goes through, which for a compressed string is more than it
+/// has.
 pub fn unpacked_bytes(payload: &[u8]) -> u64 {
     let input = &mut Input::new(payload);
     let is_string = read_type_byte(input).is_ok_and(|byte| byte == STRING_VALUE);

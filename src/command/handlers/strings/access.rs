@@ -102,8 +102,8 @@ pub fn bit_offset(number: Option<i64>, max_length: usize) -> Result<u32> {
     offset.filter(|&offset| offset as usize / 8 < max_length).ok_or(errors::BAD_BIT_OFFSET)
 }
 
-/// Turns Redis's inclusive `first` and `last`, which count from the end if they are negative, into a
-/// range within `0..length`.
+/// Turns Redis's inclusive `first` and `last`, which count from the end if they are negative, into
+/// a range within `0..length`.
 pub fn range_within(length: usize, first: i64, last: i64) -> Range<usize> {
     if last < first && first < 0 {
         return 0..0;

@@ -25,4 +25,4 @@ def test_a_library_finds_its_items_and_sets_the_same_bits_as_in_redis(start_redi
         assert ask(server_port, "add", 400, 1000) == [False] * 100 + [True] * 500
     destination = redis.Redis(port=port)
     assert sorted(destination.keys()) == sorted(source.keys())
-    assert all(destination.get(key) == source.get(key) for key in source.keys())
+    assert all(destination.get(key) == source.get(key) for key in source.scan_iter())

@@ -35,6 +35,7 @@ pub use record::{
 pub use recorder::{ChangeRecorder, RecordBuffer};
 pub use string::{
     BadBitfield, EncodedOffset, FieldOperation, MAX_STRING_BYTES, StringRecord, StringValue,
+    bit_offset_within,
 };
 pub use summary::ValueSummary;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{StringRecord, StringValue};
+use super::{StringRecord, StringValue, bit_offset_within};
 use crate::resp::parse_integer;
 
 pub enum BadBitfield {
@@ -54,8 +54,7 @@ impl Field {
             Some(index) => parse_integer(index).and_then(|index| index.checked_mul(width)),
             None => parse_integer(offset),
         };
-        let offset = offset.and_then(|offset| u32::try_from(offset).ok());
-        let offset = offset.filter(|&offset| offset as usize / 8 < max_length);
+        let offset = offset.and_then(|offset| bit_offset_within(offset, max_length));
         Ok(Self { offset: offset.ok_or(BadBitfield::Offset)?, width: width as u8, is_signed })
     }
 

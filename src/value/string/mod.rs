@@ -14,6 +14,7 @@ use std::ops::Range;
 pub use bitfield::{BadBitfield, FieldOperation};
 pub use record::{EncodedOffset, StringRecord};
 
+use crate::filter::bloom::count_ones;
 use crate::filter::{ApplyError, require};
 use crate::memory::{
     MemoryAccount, OutOfMemory, PageTable, SMALL_PAGE_BYTES, allocated_bytes, is_zero,
@@ -328,6 +329,12 @@ fn nonzero_pages(offset: usize, bytes: &[u8]) -> impl Iterator<Item = usize> + C
         .map(|part| part.start / SMALL_PAGE_BYTES)
 }
 
+/// Returns `number` if it is the offset of a bit within the first `max_length` bytes.
+#[inline]
+pub fn bit_offset_within(number: i64, max_length: usize) -> Option<u32> {
+    u32::try_from(number).ok().filter(|&offset| byte_index(offset) < max_length)
+}
+
 #[inline]
 fn byte_index(offset: u32) -> usize {
     offset as usize / 8
@@ -336,10 +343,4 @@ fn byte_index(offset: u32) -> usize {
 #[inline]
 fn bit_mask(offset: u32) -> u8 {
     0x80 >> (offset % 8)
-}
-
-fn count_ones(bytes: &[u8]) -> u64 {
-    let (words, rest) = bytes.as_chunks();
-    let in_words = words.iter().map(|&word| u64::from(u64::from_ne_bytes(word).count_ones()));
-    in_words.sum::<u64>() + rest.iter().map(|byte| u64::from(byte.count_ones())).sum::<u64>()
 }

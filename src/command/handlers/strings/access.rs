@@ -96,12 +96,6 @@ pub fn require_length(state: &ServerState, length: usize) -> Result {
     if length <= max_length(state) { Ok(()) } else { Err(errors::STRING_TOO_LONG) }
 }
 
-#[inline]
-pub fn bit_offset(number: Option<i64>, max_length: usize) -> Result<u32> {
-    let offset = number.and_then(|number| u32::try_from(number).ok());
-    offset.filter(|&offset| offset as usize / 8 < max_length).ok_or(errors::BAD_BIT_OFFSET)
-}
-
 /// Turns Redis's inclusive `first` and `last`, which count from the end if they are negative, into
 /// a range within `0..length`.
 pub fn range_within(length: usize, first: i64, last: i64) -> Range<usize> {

@@ -2,13 +2,15 @@
 //!
 //! Consecutive requests for bits of one key come here together, so that their cache misses overlap.
 
-use super::access::{bit_offset, change_string, max_length, range_within, read_string};
+use super::access::{change_string, max_length, range_within, read_string};
 use crate::command::handlers::prelude::*;
 use crate::command::shortage::explain_shortage;
 use crate::command::steps::lock_long_if_large;
 use crate::keyspace::{Lookahead, PREFETCH_LOOKAHEAD};
 use crate::resp::Requests;
-use crate::value::{ChangeRecorder, EncodedOffset, StringRecord, StringValue, ValueRecord};
+use crate::value::{
+    ChangeRecorder, EncodedOffset, StringRecord, StringValue, ValueRecord, bit_offset_within,
+};
 
 #[derive(Clone, Copy)]
 struct BitWrite {
@@ -19,7 +21,7 @@ struct BitWrite {
 pub fn set(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
     let max_length = max_length(context.state);
     let parse = |args: Args<'_>| {
-        let offset = bit_offset(parse_integer(&args[2]), max_length)?;
+        let offset = parse_offset(&args[2], max_length)?;
         match &args[3] {
             b"0" => Ok(BitWrite { offset, bit: false }),
             b"1" => Ok(BitWrite { offset, bit: true }),
@@ -33,7 +35,7 @@ pub fn set(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut 
 
 pub fn get(context: &mut Context<'_, '_>, requests: Requests<'_>, replies: &mut Replies) {
     let max_length = max_length(context.state);
-    let parse = |args: Args<'_>| bit_offset(parse_integer(&args[2]), max_length);
+    let parse = |args: Args<'_>| parse_offset(&args[2], max_length);
     run_in_groups(context, requests, replies, parse, |context, key, offsets, answers| {
         let Some(entry) = context.get(key) else {
             answers.resize(offsets.len(), false);
@@ -70,6 +72,12 @@ pub fn count(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replie
     lock_long_if_large(context, memory.min(bits.len() as u64 / 8))?;
     replies.integer(read_string(context, key, |string| string.count_ones(bits))?.unwrap_or(0));
     Ok(())
+}
+
+#[inline]
+fn parse_offset(text: &[u8], max_length: usize) -> Result<u32> {
+    let offset = parse_integer(text).and_then(|number| bit_offset_within(number, max_length));
+    offset.ok_or(errors::BAD_BIT_OFFSET)
 }
 
 /// Hands `run` the parsed requests, as many at a time as can be prefetched. It must answer at least

@@ -1,12 +1,10 @@
 //! Stores strings in a server: small ones many at a time, and a large one in ranges.
 
-use std::ops::Range;
-
 use redis::{Value, cmd};
 
 use crate::cli::remote::{Remote, RemoteError};
 use crate::cli::staging::StagedKey;
-use crate::memory::{SMALL_PAGE_BYTES, is_zero, split_at_multiples};
+use crate::memory::{is_zero, nonzero_runs};
 
 pub struct WholeString<'a> {
     pub key: &'a [u8],
@@ -55,7 +53,7 @@ impl<'a> StagedString<'a> {
         let StagedKey { remote, key, .. } = &mut self.staged;
         let bytes = &bytes[..bytes.len().min((self.length - 1).saturating_sub(offset))];
         let mut commands = redis::pipe();
-        for run in nonzero_runs(bytes) {
+        for run in nonzero_runs(0..bytes.len(), |page| is_zero(&bytes[page.clone()])) {
             commands.cmd("SETRANGE").arg(&*key).arg(offset + run.start).arg(&bytes[run]);
         }
         for reply in remote.query_each::<usize>(&commands)? {
@@ -69,16 +67,4 @@ impl<'a> StagedString<'a> {
         }
         Ok(())
     }
-}
-
-fn nonzero_runs(bytes: &[u8]) -> Vec<Range<usize>> {
-    let mut runs = Vec::<Range<usize>>::new();
-    for page in split_at_multiples(0..bytes.len(), SMALL_PAGE_BYTES) {
-        match runs.last_mut() {
-            _ if is_zero(&bytes[page.clone()]) => {}
-            Some(run) if run.end == page.start => run.end = page.end,
-            _ => runs.push(page),
-        }
-    }
-    runs
 }

@@ -21,4 +21,6 @@ pub use page_table::PageTable;
 pub use pages::SMALL_PAGE_BYTES;
 pub use prefetch::{prefetch, prefetch_all, prefetch_one_of_many};
 pub use shortage::Shortage;
-pub use storage::{LINE_BYTES, Line, Storage, is_zero, pieces_of, split_at_multiples};
+pub use storage::{
+    LINE_BYTES, Line, Storage, is_zero, nonzero_runs, pieces_of, split_at_multiples,
+};

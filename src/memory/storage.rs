@@ -111,10 +111,7 @@ impl Storage {
         let is_zero = |page: &Range<usize>| {
             self.is_unwritten(page.start / LINE_BYTES) || is_zero(&bytes[page.clone()])
         };
-        let mut pages = split_at_multiples(range.clone(), SMALL_PAGE_BYTES);
-        while let Some(Range { start, .. }) = pages.find(|page| !is_zero(page)) {
-            visit(start, &bytes[start..pages.find(is_zero).map_or(range.end, |page| page.start)]);
-        }
+        nonzero_runs(range, is_zero).for_each(|run| visit(run.start, &bytes[run]));
     }
 
     /// Copies `bytes` to `offset`. An unwritten page that would only get zeros stays unwritten.
@@ -148,6 +145,18 @@ pub fn split_at_multiples(
 ) -> impl Iterator<Item = Range<usize>> + Clone {
     (range.start / size..range.end.div_ceil(size))
         .map(move |page| range.start.max(page * size)..range.end.min((page + 1) * size))
+}
+
+/// Splits `range` into small pages, and joins those in a row for which `is_zero` is false.
+pub fn nonzero_runs(
+    range: Range<usize>,
+    is_zero: impl Fn(&Range<usize>) -> bool,
+) -> impl Iterator<Item = Range<usize>> {
+    let mut pages = split_at_multiples(range.clone(), SMALL_PAGE_BYTES);
+    std::iter::from_fn(move || {
+        let start = pages.find(|page| !is_zero(page))?.start;
+        Some(start..pages.find(&is_zero).map_or(range.end, |page| page.start))
+    })
 }
 
 pub fn is_zero(small_page: &[u8]) -> bool {

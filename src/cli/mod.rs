@@ -7,6 +7,7 @@ mod compare;
 mod completions;
 mod connection;
 mod copy;
+mod expiry;
 mod failures;
 mod guava;
 mod import;

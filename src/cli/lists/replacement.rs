@@ -5,11 +5,10 @@ use redis::cmd;
 use super::filter_options::TimeLimit;
 use super::settings::ExistingFilter;
 use crate::cli::Result;
+use crate::cli::expiry::KeyExpiry;
 use crate::cli::plan::parse_capacity;
-use crate::cli::remote::{Remote, RemoteError, unless_refused};
 use crate::cli::staging::StagedKey;
 use crate::cli::terminal::pluralize;
-use crate::keyspace::Clock;
 
 // `add` cannot see that the program which feeds its pipe has failed, only that the list is short.
 #[derive(clap::Args)]
@@ -39,34 +38,6 @@ impl ReplaceOptions {
             }
             _ => Ok(()),
         }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum KeyExpiry {
-    Missing,
-    Never,
-    /// Unix time in milliseconds.
-    At(i64),
-}
-
-impl KeyExpiry {
-    pub fn read(remote: &mut Remote, key: &[u8]) -> std::result::Result<Self, RemoteError> {
-        // `PEXPIRETIME` needs Redis 7.
-        let (base, reply) = match unless_refused(remote.query::<i64>(cmd("PEXPIRETIME").arg(key)))?
-        {
-            Some(reply) => (0, reply),
-            None => (Clock::System.now() as i64, remote.query(cmd("PTTL").arg(key))?),
-        };
-        Ok(match reply {
-            -2 => Self::Missing,
-            -1 => Self::Never,
-            milliseconds => Self::At(base.saturating_add(milliseconds)),
-        })
-    }
-
-    fn deadline(self) -> Option<i64> {
-        if let Self::At(deadline) = self { Some(deadline) } else { None }
     }
 }
 

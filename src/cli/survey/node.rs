@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use redis::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::cli::expiry::KeyExpiry;
 use crate::cli::remote::{Remote, RemoteError};
-use crate::keyspace::Clock;
 use crate::value::FilterType;
 
 /// The most that the filters of one round trip take together. A larger filter is read in chunks.
@@ -102,35 +102,32 @@ impl Node {
             let size = |word: &str| word.strip_prefix("bytes:")?.parse::<u64>().ok();
             (text.split(' ').filter_map(size).reduce(u64::saturating_add), xxh3_64(text.as_bytes()))
         };
-        let deadline = self.deadline(self.remote.parse_reply(expiry)?);
-        let bytes = bytes.unwrap_or(0);
-        Ok(deadline.map(|deadline| KeyStatus { is_string: false, bytes, hash, deadline }))
+        let expiry = self.parse_expiry(self.remote.parse_reply(expiry)?);
+        let (bytes, deadline) = (bytes.unwrap_or(0), expiry.deadline());
+        Ok(expiry.exists().then_some(KeyStatus { is_string: false, bytes, hash, deadline }))
     }
 
-    /// A key without an expiry has no deadline.
-    pub fn deadlines<'a>(
+    pub fn expiries<'a>(
         &mut self,
         keys: impl Iterator<Item = &'a Vec<u8>> + Clone,
-    ) -> Result<Replies<Option<i64>>> {
+    ) -> Result<Vec<Result<KeyExpiry>>> {
         let replies = self.remote.query_keys::<i64>(self.expiry_command(), keys.clone())?;
         if self.has_pexpiretime && replies.iter().any(Result::is_err) {
             self.has_pexpiretime = false;
-            return self.deadlines(keys);
+            return self.expiries(keys);
         }
-        Ok(replies.into_iter().map(|reply| reply.map(|expiry| self.deadline(expiry))).collect())
+        Ok(replies.into_iter().map(|reply| reply.map(|reply| self.parse_expiry(reply))).collect())
     }
 
     fn expiry_command(&self) -> &'static str {
         if self.has_pexpiretime { "PEXPIRETIME" } else { "PTTL" }
     }
 
-    /// Converts the reply to that command, and returns `None` if the key is missing.
-    fn deadline(&self, expiry: i64) -> Option<Option<i64>> {
-        let base = if self.has_pexpiretime { 0 } else { Clock::System.now() as i64 };
-        match expiry {
-            -2 => None,
-            -1 => Some(None),
-            expiry => Some(Some(base.saturating_add(expiry))),
+    fn parse_expiry(&self, reply: i64) -> KeyExpiry {
+        if self.has_pexpiretime {
+            KeyExpiry::from_pexpiretime(reply)
+        } else {
+            KeyExpiry::from_pttl(reply)
         }
     }
 

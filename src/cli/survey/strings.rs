@@ -45,20 +45,19 @@ pub fn read_batch(node: &mut Node, strings: &[&FoundString]) -> Result<Replies<S
     let empty = Vec::from_iter((0..strings.len()).filter(|&index| is_empty(&contents[index])));
     let reads = node.remote.query_keys("GET", empty.iter().map(|&index| &strings[index].key))?;
     empty.into_iter().zip(reads).for_each(|(index, read)| contents[index] = read);
-    let deadlines = node.deadlines(strings.iter().map(|string| &string.key))?;
-    let reads =
-        strings.iter().zip(contents).zip(deadlines).map(|((string, contents), deadline)| {
-            let Some(contents) = contents? else { return Ok(None) };
-            let bytes = contents.len() as u64;
-            Ok(deadline?.map(|deadline| {
-                if bytes > string.bytes + SLACK_BYTES {
-                    return StringRead::TooLong;
-                }
-                let status =
-                    KeyStatus { is_string: true, bytes, hash: xxh3_64(&contents), deadline };
-                StringRead::Whole(contents, status)
-            }))
-        });
+    let expiries = node.expiries(strings.iter().map(|string| &string.key))?;
+    let reads = strings.iter().zip(contents).zip(expiries).map(|((string, contents), expiry)| {
+        let Some(contents) = contents? else { return Ok(None) };
+        let expiry = expiry?;
+        let (bytes, deadline) = (contents.len() as u64, expiry.deadline());
+        Ok(expiry.exists().then(|| {
+            if bytes > string.bytes + SLACK_BYTES {
+                return StringRead::TooLong;
+            }
+            let status = KeyStatus { is_string: true, bytes, hash: xxh3_64(&contents), deadline };
+            StringRead::Whole(contents, status)
+        }))
+    });
     Ok(reads.collect())
 }
 
@@ -80,9 +79,9 @@ pub fn read_in_ranges(
             break;
         }
     }
-    let deadline = node.deadlines([key].into_iter())?.remove(0)?;
-    let (bytes, hash) = (offset as u64, hasher.digest());
-    Ok(deadline.map(|deadline| KeyStatus { is_string: true, bytes, hash, deadline }))
+    let expiry = node.expiries([key].into_iter())?.remove(0)?;
+    let (bytes, hash, deadline) = (offset as u64, hasher.digest(), expiry.deadline());
+    Ok(expiry.exists().then_some(KeyStatus { is_string: true, bytes, hash, deadline }))
 }
 
 /// Reads all the bytes of these strings, since no smaller figure changes with each bit.

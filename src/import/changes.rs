@@ -95,7 +95,7 @@ pub fn read_changes<R: BufRead>(
         "BITOP" => {
             arguments.skip(1)?;
             let key = arguments.keep()?;
-            if keeps(&key) { write_string(db, key, StringChange::Combine) } else { delete(db, key) }
+            if keeps(&key) { write_string(db, key, StringChange::Bitop) } else { delete(db, key) }
         }
         // Redis cannot copy a filter, so the copy is of another type.
         "COPY" => {

@@ -38,8 +38,8 @@ pub enum StringChange {
         from_db: u64,
         from: Vec<u8>,
     },
-    /// The result of `BITOP`.
-    Combine,
+    /// The key is the destination of a `BITOP`.
+    Bitop,
     /// One of [`MODIFYING_COMMANDS`], with the arguments after its key.
     Modify {
         command: String,

@@ -41,7 +41,7 @@ pub struct LoadedString {
     pub deadline: Option<NonZeroU64>,
 }
 
-enum Held {
+enum KeptValue {
     Whole(StringValue),
     Lost(Loss),
     /// `SET ... KEEPTTL` takes over the expiry of any type. The key may be gone again, as a list is
@@ -50,7 +50,7 @@ enum Held {
 }
 
 struct KeptKey {
-    held: Held,
+    value: KeptValue,
     deadline: Option<NonZeroU64>,
     charge: ValueCharge,
 }
@@ -77,7 +77,9 @@ impl<'a> KeptStrings<'a> {
         let header = input.string_header()?;
         if header.len() > MAX_STRING_BYTES as u64 {
             input.skip_contents(header)?;
-            return self.put(db, key, Held::Lost(Loss::TooLong), deadline).map(|_| key_memory(key));
+            return self
+                .put(db, key, KeptValue::Lost(Loss::TooLong), deadline)
+                .map(|_| key_memory(key));
         }
         let mut memory = key_memory(key);
         self.build(db, key, deadline, |string, charge| {
@@ -101,7 +103,7 @@ impl<'a> KeptStrings<'a> {
     pub fn expire(&mut self, db: u64, key: &[u8], deadline: Option<NonZeroU64>) -> io::Result<()> {
         match self.keys(db).get_mut(key) {
             Some(kept) => kept.deadline = deadline,
-            None if deadline.is_some() => _ = self.put(db, key, Held::OtherType, deadline)?,
+            None if deadline.is_some() => _ = self.put(db, key, KeptValue::OtherType, deadline)?,
             None => {}
         }
         Ok(())
@@ -126,11 +128,11 @@ impl<'a> KeptStrings<'a> {
     pub fn finish(self, now: u64) -> Vec<LoadedString> {
         let mut strings = Vec::new();
         for (db, keys) in self.databases {
-            for (key, KeptKey { held, deadline, .. }) in keys {
-                let value = match held {
-                    Held::Whole(string) => Ok(string),
-                    Held::Lost(loss) => Err(loss),
-                    Held::OtherType => continue,
+            for (key, KeptKey { value, deadline, .. }) in keys {
+                let value = match value {
+                    KeptValue::Whole(string) => Ok(string),
+                    KeptValue::Lost(loss) => Err(loss),
+                    KeptValue::OtherType => continue,
                 };
                 if (self.selection.is_chosen)(&key) && deadline.is_none_or(|it| it.get() >= now) {
                     strings.push(LoadedString { db, key, value, deadline });
@@ -153,7 +155,7 @@ impl<'a> KeptStrings<'a> {
             KeyChange::String(change) => self.change_string(db, key, change)?,
             // Redis would have refused a command for another type. The expiry may have changed too.
             KeyChange::Unknown { command } => {
-                if let Some(KeptKey { held: Held::Whole(_), .. }) = self.keys(db).get(key) {
+                if let Some(KeptKey { value: KeptValue::Whole(_), .. }) = self.keys(db).get(key) {
                     self.lose(db, key, Loss::Command(command.clone()))?;
                 }
             }
@@ -167,17 +169,17 @@ impl<'a> KeptStrings<'a> {
                 let deadline = match (*expiry, self.keys(db).get(key)) {
                     (SetExpiry::Replace(deadline), _) => deadline,
                     (SetExpiry::Keep, None) => None,
-                    (SetExpiry::Keep, Some(old)) => match (&old.held, old.deadline) {
+                    (SetExpiry::Keep, Some(old)) => match (&old.value, old.deadline) {
                         // Its expiry may be lost with it.
-                        (Held::Lost(_), _) => return Ok(()),
-                        (Held::OtherType, Some(_)) => {
+                        (KeptValue::Lost(_), _) => return Ok(()),
+                        (KeptValue::OtherType, Some(_)) => {
                             return self.lose(db, key, Loss::UnknownExpiry);
                         }
                         (_, deadline) => deadline,
                     },
                 };
                 if bytes.len() > MAX_STRING_BYTES {
-                    return self.put(db, key, Held::Lost(Loss::TooLong), deadline).map(drop);
+                    return self.put(db, key, KeptValue::Lost(Loss::TooLong), deadline).map(drop);
                 }
                 self.build(db, key, deadline, |string, charge| {
                     string.write(0, bytes, charge).map_err(out_of_memory)
@@ -187,26 +189,26 @@ impl<'a> KeptStrings<'a> {
                 self.put_other_type(db, key, *deadline)
             }
             StringChange::Restore { payload: Some(payload), deadline } => {
-                let kept = self.put(db, key, Held::OtherType, *deadline)?;
-                kept.held = match restore(payload, &mut kept.charge) {
-                    Ok(Value::String(string)) => Held::Whole(string),
+                let kept = self.put(db, key, KeptValue::OtherType, *deadline)?;
+                kept.value = match restore(payload, &mut kept.charge) {
+                    Ok(Value::String(string)) => KeptValue::Whole(string),
                     Err(DumpError::OutOfMemory) => return Err(ErrorKind::OutOfMemory.into()),
-                    _ => Held::Lost(Loss::Command("RESTORE".into())),
+                    _ => KeptValue::Lost(Loss::Command("RESTORE".into())),
                 };
                 Ok(())
             }
             StringChange::Copy { from_db, from } => self.copy((*from_db, from), (db, key)),
-            StringChange::Combine => self.lose(db, key, Loss::Command("BITOP".into())),
+            StringChange::Bitop => self.lose(db, key, Loss::Command("BITOP".into())),
             StringChange::Modify { command, arguments } => {
                 let kept = match self.keys(db).get_mut(key) {
-                    Some(kept) if !matches!(kept.held, Held::OtherType) => kept,
-                    _ => self.put(db, key, Held::Whole(StringValue::default()), None)?,
+                    Some(kept) if !matches!(kept.value, KeptValue::OtherType) => kept,
+                    _ => self.put(db, key, KeptValue::Whole(StringValue::default()), None)?,
                 };
-                let Held::Whole(string) = &mut kept.held else { return Ok(()) };
+                let KeptValue::Whole(string) = &mut kept.value else { return Ok(()) };
                 match modify(string, command, arguments, &mut kept.charge) {
                     Ok(()) => {}
                     Err(ApplyError::Mismatch) => {
-                        kept.held = Held::Lost(Loss::Command(command.clone()))
+                        kept.value = KeptValue::Lost(Loss::Command(command.clone()))
                     }
                     Err(ApplyError::OutOfMemory) => return Err(ErrorKind::OutOfMemory.into()),
                 }
@@ -228,20 +230,24 @@ impl<'a> KeptStrings<'a> {
         let Some(source) = self.keys(from_db).remove(from) else {
             return self.put_from_missing(db, key, from);
         };
-        match &source.held {
-            Held::Whole(original) => self.build(db, key, source.deadline, |string, charge| {
-                let length = original.len();
-                string
-                    .apply(StringRecord::Extend { length: length as u32 }, charge)
-                    .map_err(out_of_memory)?;
-                original.slices(0..length).try_for_each(|(part, bytes)| {
+        match &source.value {
+            KeptValue::Whole(original) => {
+                self.build(db, key, source.deadline, |string, charge| {
+                    let length = original.len();
                     string
-                        .write(part.start, bytes.unwrap_or_default(), charge)
-                        .map_err(out_of_memory)
-                })
-            })?,
-            Held::Lost(loss) => _ = self.put(db, key, Held::Lost(loss.clone()), source.deadline)?,
-            Held::OtherType => self.put_other_type(db, key, source.deadline)?,
+                        .apply(StringRecord::Extend { length: length as u32 }, charge)
+                        .map_err(out_of_memory)?;
+                    original.slices(0..length).try_for_each(|(part, bytes)| {
+                        string
+                            .write(part.start, bytes.unwrap_or_default(), charge)
+                            .map_err(out_of_memory)
+                    })
+                })?
+            }
+            KeptValue::Lost(loss) => {
+                _ = self.put(db, key, KeptValue::Lost(loss.clone()), source.deadline)?
+            }
+            KeptValue::OtherType => self.put_other_type(db, key, source.deadline)?,
         }
         self.keys(from_db).insert(from.into(), source);
         Ok(())
@@ -267,7 +273,7 @@ impl<'a> KeptStrings<'a> {
     }
 
     fn lose(&mut self, db: u64, key: &[u8], loss: Loss) -> io::Result<()> {
-        self.put(db, key, Held::Lost(loss), None).map(drop)
+        self.put(db, key, KeptValue::Lost(loss), None).map(drop)
     }
 
     /// Replaces the key's value with what `fill` makes of an empty string.
@@ -278,10 +284,10 @@ impl<'a> KeptStrings<'a> {
         deadline: Option<NonZeroU64>,
         fill: impl FnOnce(&mut StringValue, &mut ValueCharge) -> io::Result<()>,
     ) -> io::Result<()> {
-        let kept = self.put(db, key, Held::OtherType, deadline)?;
+        let kept = self.put(db, key, KeptValue::OtherType, deadline)?;
         let mut string = StringValue::default();
         fill(&mut string, &mut kept.charge)?;
-        kept.held = Held::Whole(string);
+        kept.value = KeptValue::Whole(string);
         Ok(())
     }
 
@@ -289,13 +295,13 @@ impl<'a> KeptStrings<'a> {
         &mut self,
         db: u64,
         key: &[u8],
-        held: Held,
+        value: KeptValue,
         deadline: Option<NonZeroU64>,
     ) -> io::Result<&mut KeptKey> {
         let bytes = key_memory(key) + size_of::<KeptKey>() as u64;
         let charge = ValueCharge::take(self.budget, bytes).ok_or(ErrorKind::OutOfMemory)?;
         let entry = self.keys(db).entry(key.into());
-        Ok(entry.insert_entry(KeptKey { held, deadline, charge }).into_mut())
+        Ok(entry.insert_entry(KeptKey { value, deadline, charge }).into_mut())
     }
 
     fn keys(&mut self, db: u64) -> &mut HashMap<Vec<u8>, KeptKey> {

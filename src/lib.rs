@@ -1,7 +1,7 @@
 //! A standalone, Redis-compatible Bloom filter server, and its filters as a library.
 //!
 //! To use a filter in your own program, see [`filter`]. The rest is private, and is explained in
-//! `docs/architecture.md`. Imports point only down this table, and only the first three modules use
+//! `docs/architecture.md`. Imports point only down this table, and only the first four modules use
 //! tokio. `tests/architecture` reads the order from here.
 //!
 //! | Module | Job |
@@ -22,6 +22,7 @@
 //! | `net` | Blocking client sockets, for a replica and the subcommands |
 //! | `config` | The table of options, and where they are read from |
 //! | `resp` | The wire protocol |
+//! | `slot` | Hash slots, and sets of them |
 //! | `glob` | Redis's glob patterns |
 
 mod acl;
@@ -39,6 +40,7 @@ mod rdb;
 mod replication;
 mod resp;
 mod server;
+mod slot;
 mod state;
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]

@@ -11,6 +11,7 @@
 //! | `replication` | The links between a primary and its replicas |
 //! | `command` | The command table, the gate, dispatch, and the handlers |
 //! | `state` | What connections share: clients, users, channels, statistics, the role |
+//! | `topology` | What a cluster's nodes agree on and decide, free of I/O |
 //! | `acl` | Users, and the rules that give them rights |
 //! | `import` | Taking filters from Redis's snapshots, commands and files |
 //! | `persist` | The log, snapshots, recovery, repair |
@@ -45,6 +46,7 @@ mod state;
 #[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
 pub mod testing;
+mod topology;
 mod value;
 
 #[doc(hidden)]

@@ -1,0 +1,4 @@
+//! What the nodes of a cluster agree on.
+
+mod map;
+mod shard;

@@ -15,6 +15,11 @@ impl Diagnostics {
         self.errors.push((origin.position, format!("{}: {message}", origin.place)));
     }
 
+    /// For a mistake that lies in no single directive.
+    pub fn refuse(&mut self, message: impl Into<String>) {
+        self.errors.push((usize::MAX, message.into()));
+    }
+
     pub fn warn(&mut self, message: impl Into<String>) {
         self.warnings.push(message.into());
     }

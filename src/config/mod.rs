@@ -2,6 +2,7 @@
 //! environment and `CONFIG`.
 
 mod apply;
+mod cluster;
 mod diagnostics;
 mod directive;
 mod include;

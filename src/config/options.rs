@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::value::{
-    BindAddress, ByteSize, ChannelDefault, ClientAuth, DebugAccess, ErrorRate, Fsync, Layout,
-    LogFormat, LogLevel, MemoryLimit, Permissions, Primary, SavePoint, Supervisor,
+    BindAddress, ByteSize, ChannelDefault, ClientAuth, DebugAccess, EndpointType, ErrorRate, Fsync,
+    Layout, LogFormat, LogLevel, MemoryLimit, Permissions, Primary, SavePoint, Supervisor,
 };
 
 /// The value of every option. `SETTINGS` has their names, defaults and descriptions.
@@ -99,6 +99,27 @@ pub struct Config {
     pub repl_timeout: u64,
     pub min_replicas_to_write: usize,
     pub min_replicas_max_lag: u64,
+    pub min_replicas_to_ack: usize,
+    pub min_replicas_to_read: usize,
+    pub min_replicas_timeout: u64,
+    pub cluster_enabled: bool,
+    /// URLs, with commas between them.
+    pub cluster_etcd: String,
+    pub cluster_name: String,
+    pub cluster_shard: String,
+    pub cluster_node_timeout: u64,
+    pub cluster_announce_ip: String,
+    pub cluster_announce_hostname: String,
+    pub cluster_preferred_endpoint_type: EndpointType,
+    pub cluster_announce_port: u16,
+    pub cluster_announce_tls_port: u16,
+    pub cluster_etcd_user: String,
+    pub cluster_etcd_password_file: String,
+    pub cluster_etcd_password_in_file: Option<String>,
+    pub cluster_etcd_password: String,
+    pub cluster_etcd_ca_cert_file: String,
+    pub cluster_etcd_cert_file: String,
+    pub cluster_etcd_key_file: String,
 }
 
 /// A `user` directive. Its rules are checked later, against the command table.
@@ -111,6 +132,25 @@ pub struct UserLine {
 }
 
 impl Config {
+    pub fn is_cluster(&self) -> bool {
+        self.cluster_enabled || self.uses_etcd()
+    }
+
+    pub fn uses_etcd(&self) -> bool {
+        !self.cluster_etcd.is_empty()
+    }
+
+    pub fn etcd_urls(&self) -> impl Iterator<Item = &str> {
+        self.cluster_etcd.split_terminator(',').map(|url| url.trim().trim_end_matches('/'))
+    }
+
+    /// The host that a cluster's clients are given for this server, or nothing if no option names it.
+    pub fn announced_host(&self) -> &str {
+        let prefers_name = self.cluster_preferred_endpoint_type == EndpointType::Hostname;
+        let (name, ip) = (&self.cluster_announce_hostname, &self.cluster_announce_ip);
+        if prefers_name && !name.is_empty() { name } else { ip }
+    }
+
     /// As in Redis, a relative `aclfile` starts at `dir`.
     pub fn acl_path(&self) -> Option<PathBuf> {
         (!self.aclfile.is_empty()).then(|| self.dir.join(&self.aclfile))

@@ -10,8 +10,8 @@ use super::directive::Directive;
 use super::options::Config;
 use super::password_file::forget_overridden_files;
 use super::reader::Reader;
-use super::redis;
 use super::settings::{Setting, default_config};
+use super::{cluster, redis};
 
 const VARIABLE_PREFIX: &str = "MAYHOLD_";
 const BIND_VARIABLE: &str = "MAYHOLD_BIND";
@@ -67,6 +67,7 @@ pub fn load(
     forget_overridden_files(&mut config);
     let replaces_redis = is_redis_command || variables.contains_key(REDIS_ARGS);
     redis::review(&directives, replaces_redis, &config, &mut diagnostics);
+    cluster::review(&config, &mut diagnostics);
     warn_if_more_open_than_meant(&directives, &variables, &config, &mut diagnostics);
     warn_if_log_is_off(&config, &mut diagnostics);
     Ok((config, diagnostics.finish()?))

@@ -211,6 +211,11 @@ enum_option!(ChannelDefault {
     ResetChannels,
     AllChannels
 });
+enum_option!(EndpointType {
+    #[default]
+    Ip,
+    Hostname
+});
 enum_option!(Supervisor {
     #[default]
     No,
@@ -317,6 +322,26 @@ pub fn parse_host(text: &str) -> Result<String, String> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:%".contains(&byte);
     let is_valid = text.len() <= 255 && text.bytes().all(is_allowed);
     is_valid.then(|| text.into()).ok_or("argument must be a host name or an IP address".into())
+}
+
+/// A name of a cluster or a shard. It appears in etcd's keys, in `INFO` and in metrics.
+pub fn parse_name(text: &str) -> Result<String, String> {
+    const MAX_NAME_BYTES: usize = 64;
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
+    let is_valid = text.len() <= MAX_NAME_BYTES && text.bytes().all(is_allowed);
+    let problem = format!("argument must have at most {MAX_NAME_BYTES} letters, digits and .-_");
+    is_valid.then(|| text.into()).ok_or(problem)
+}
+
+pub fn parse_etcd_urls(text: &str) -> Result<String, String> {
+    let is_url = |url: &str| {
+        let rest = url.strip_prefix("http://").or(url.strip_prefix("https://"));
+        let authority = rest.map(|rest| rest.trim_end_matches('/'));
+        authority.is_some_and(|it| !it.is_empty() && !it.contains(['/', '@', '?', '#', ' ']))
+    };
+    let is_valid = text.split_terminator(',').map(str::trim).all(is_url);
+    let problem = "argument must be URLs such as http://10.0.0.1:2379, with commas between them";
+    is_valid.then(|| text.into()).ok_or(problem.into())
 }
 
 impl OptionValue for Option<Primary> {

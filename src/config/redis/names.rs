@@ -10,12 +10,11 @@ const NAMES: &[&str] = &[
     "availability-zone cluster-allow-pubsubshard-when-down cluster-allow-reads-when-down \
      cluster-allow-replica-migration cluster-announce-bus-port cluster-announce-client-ipv4 \
      cluster-announce-client-ipv6 cluster-announce-client-port cluster-announce-client-tls-port \
-     cluster-announce-hostname cluster-announce-human-nodename cluster-announce-ip \
-     cluster-announce-port cluster-announce-tls-port cluster-blacklist-ttl \
+     cluster-announce-human-nodename cluster-blacklist-ttl \
      cluster-compatibility-sample-ratio cluster-config-file cluster-config-save-behavior \
-     cluster-databases cluster-enabled cluster-link-sendbuf-limit cluster-manual-failover-timeout \
-     cluster-message-gossip-perc cluster-migration-barrier cluster-node-timeout \
-     cluster-ping-interval cluster-port cluster-preferred-endpoint-type \
+     cluster-databases cluster-link-sendbuf-limit cluster-manual-failover-timeout \
+     cluster-message-gossip-perc cluster-migration-barrier \
+     cluster-ping-interval cluster-port \
      cluster-replica-no-failover cluster-replica-validity-factor cluster-require-full-coverage \
      cluster-slot-migration-handoff-max-lag-bytes cluster-slot-migration-log-max-len \
      cluster-slot-migration-max-archived-tasks cluster-slot-migration-sync-buffer-drain-timeout \

@@ -22,9 +22,6 @@ pub fn judge(name: &str, value: &str, config: &Config) -> Consequence {
     let has = |word: &str| value.split_whitespace().any(|given| given.eq_ignore_ascii_case(word));
     match name {
         _ if value.is_empty() => Harmless,
-        "cluster-enabled" if !is("no") => Refuse(
-            "there is no cluster mode, so this server would deny the members that other shards hold. Join the shards with `mayhold copy`",
-        ),
         "shutdown-on-sigint" | "shutdown-on-sigterm"
             if has("save") && !config.appendonly && config.save.is_empty() =>
         {

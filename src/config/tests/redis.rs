@@ -34,7 +34,6 @@ fn a_misspelt_option_or_a_stray_word_is_still_an_error() {
 fn an_option_that_guards_something_stops_the_start_unless_its_value_is_harmless() {
     let tls = "tls-port 1\ntls-replication yes\ntls-cert-file own.crt";
     for (context, name, harmful, harmless) in [
-        ("", "cluster-enabled", "yes", "NO"),
         ("unixsocket s", "unixsocketgroup", "web", "\"\""),
         ("appendonly no\nsave \"\"", "shutdown-on-sigterm", "save now", "default"),
         (tls, "tls-protocols", "TLSv1.3", "\"TLSv1.2 TLSv1.3\""),

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `cli` | The command line, with one file or folder for each subcommand |
 //! | `server` | Listeners, the connection loop, background jobs, metrics, shutdown |
+//! | `cluster` | A node's work in a cluster: etcd, taking its part, moving slots |
 //! | `replication` | The links between a primary and its replicas |
 //! | `command` | The command table, the gate, dispatch, and the handlers |
 //! | `state` | What connections share: clients, users, channels, statistics, the role |
@@ -28,6 +29,7 @@
 
 mod acl;
 mod cli;
+mod cluster;
 mod command;
 mod config;
 pub mod filter;

@@ -14,6 +14,7 @@ use super::gate::{self, Admitted, Denied};
 use super::gather::{CommandCache, Prefetcher, gather, gather_scattered, key_of_large_add};
 use super::monitor::show_to_monitors;
 use super::revocation::refresh_user;
+use super::routing;
 use super::session::{Attempts, EarlierScripts, HeldUp, Session};
 use super::shortage::explain_shortage;
 use super::timer::{CommandTimer, TimeSlice};
@@ -231,8 +232,9 @@ impl Dispatcher<'_> {
             prefetcher.prefetch(requests.get(0).skip(2).iter());
         }
         let (shards, flags) = first_locks(self.state, self.session, command, requests.get(0));
+        self.session.slot = routing::slot_of(self.state, command, requests.get(0))?;
         let _permit = gate::script_permit(self.state, command.flags)?;
-        let mut guard = gate::lock(self.state, shards, flags, effects)?;
+        let mut guard = gate::lock(self.state, self.session, shards, flags, effects)?;
         gate::check_claims(self.state, command, requests.get(0))?;
         let mut context = Context {
             state: self.state,
@@ -289,9 +291,12 @@ impl Dispatcher<'_> {
             shards = shards.with(key.into());
             key.hash()
         }));
-        let guard = gate::lock(state, shards, command.flags, effects).ok().filter(|_| {
-            requests.iter().all(|args| gate::check_claims(state, command, args).is_ok())
-        });
+        self.session.slot = None;
+        let guard =
+            gate::lock(state, self.session, shards, command.flags, effects).ok().filter(|_| {
+                requests.iter().all(|args| gate::check_claims(state, command, args).is_ok())
+                    && routing::serves_all(state, self.session, command.flags, requests)
+            });
         self.has_failed_to_scatter = guard.is_none();
         if let Some(mut guard) = guard {
             let range = self.consumed..self.consumed + requests.len();
@@ -317,6 +322,9 @@ impl Dispatcher<'_> {
         if let Some(transaction) = &mut self.session.transaction {
             transaction.length += requests.len();
             transaction.flags |= command.flags;
+            if let Ok(Some(slot)) = routing::slot_of(self.state, command, requests.get(0)) {
+                transaction.spans_slots |= *transaction.slot.get_or_insert(slot) != slot;
+            }
             transaction.shards = transaction
                 .shards
                 .with(command.shards(&self.state.store.keyspace, requests.get(0)));
@@ -331,7 +339,10 @@ impl Dispatcher<'_> {
         let watch = self.session.watch.take();
         if transaction.has_errors {
             return Err(errors::TRANSACTION_HAS_ERRORS.into());
+        } else if transaction.spans_slots {
+            return Err(errors::CROSS_SLOT.into());
         }
+        self.session.slot = transaction.slot;
         let CommandBuffers { effects, handler_buffers, queue, queued_batches } =
             &mut *self.command_buffers;
         let state = self.state;
@@ -339,7 +350,8 @@ impl Dispatcher<'_> {
         let shards =
             transaction.shards.with(watch.as_ref().map(|watch| watch.shards()).unwrap_or_default());
         let locked = gate::script_permit(state, transaction.flags).and_then(|permit| {
-            let guard = gate::lock(state, shards, transaction.flags | MAY_BE_LONG, effects)?;
+            let flags = transaction.flags | MAY_BE_LONG;
+            let guard = gate::lock(state, self.session, shards, flags, effects)?;
             if queue.size() > MAX_QUICK_BYTES && !self.session.take_long_work_permit(state) {
                 return Err(gate::held_up(state));
             }
@@ -352,6 +364,9 @@ impl Dispatcher<'_> {
         });
         let (_permit, mut guard) = match locked {
             Ok(locked) => locked,
+            Err(Denied::Refused(error)) if routing::is_about_slot(&error) => {
+                return Err(error.into());
+            }
             Err(Denied::Refused(error)) => return Err(error.aborting_transaction().into()),
             Err(Denied::HeldUp) => {
                 self.session.transaction = Some(transaction);

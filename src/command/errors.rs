@@ -146,6 +146,13 @@ pub const TRACKING_NEEDS_OPTIN: Error =
 pub const NO_CACHING: Error =
     fixed("ERR mayhold sends no invalidations, so its replies must not be cached");
 pub const NO_CLUSTER: Error = fixed("ERR This instance has cluster support disabled");
+pub const CROSS_SLOT: Error = fixed("CROSSSLOT Keys in request don't hash to the same slot");
+pub const CLUSTER_DOWN: Error = fixed("CLUSTERDOWN The cluster is down");
+pub const SLOTS_MOVING: Error = fixed("TRYAGAIN Slots are moving to or from this shard");
+pub const CALL_NON_LOCAL: Error =
+    fixed("ERR Script attempted to access a non local key in a cluster node");
+pub const CALL_WHILE_DOWN: Error =
+    fixed("ERR Script attempted to execute a command while the cluster is down");
 
 pub const NESTED_MULTI: Error = fixed("ERR MULTI calls can not be nested");
 pub const EXEC_WITHOUT_MULTI: Error = fixed("ERR EXEC without MULTI");
@@ -228,6 +235,12 @@ pub const CALL_WRITE_NOT_ALLOWED: Error =
 impl Error {
     pub fn new(text: String) -> Self {
         Self(text.into())
+    }
+
+    pub fn cross_slot_call(command: &str) -> Self {
+        Self::new(format!(
+            "ERR Command '{command}' in script attempted to access keys that don't hash to the same slot"
+        ))
     }
 
     pub fn arity(command: &str) -> Self {

@@ -5,19 +5,19 @@
 //! then has its other keys checked by [`admits_scattered`]. A handler can only be called with the
 //! [`Admitted`] that the gate returns.
 //!
-//! [`lock`] checks the conditions that can change until the shards are locked: the role, the log's
-//! health and the number of good replicas. [`admit`] checks the role again for each command of a
-//! transaction, and all three at a script's first write.
+//! [`lock`] checks the conditions that can change until the shards are locked: the slot, the role,
+//! the log's health and the number of good replicas. [`admit`] checks the role again for each
+//! command of a transaction, and the last three at a script's first write.
 
 use super::context::Caller;
 use super::definition::Command;
 use super::errors::{self, Error, Result};
 use super::flags::{
-    AFTER_STARTUP, Flags, HEALTH_CHECK, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH, NO_MULTI,
-    NO_SCRIPT, PRIMARY_ONLY, READ, READS_STRINGS, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
+    AFTER_STARTUP, Flags, HEALTH_CHECK, IMMEDIATE, MAY_BE_LONG, NEEDS_DISK_SPACE, NO_AUTH,
+    NO_MULTI, NO_SCRIPT, PRIMARY_ONLY, READ, READS_STRINGS, SCRIPT, SUBSCRIBER, WRITE, lock_mode,
 };
-use super::rights;
 use super::session::Session;
+use super::{rights, routing};
 use crate::keyspace::{LockMode, ShardGuard, ShardSet, WriteEffects};
 use crate::resp::{Args, Requests};
 use crate::state::{Permit, ServerState};
@@ -72,7 +72,10 @@ pub fn admit(
         Caller::Client if !session.is_in_transaction() => Ok(()),
         // The role is checked when a command is queued and again when it runs, because an earlier
         // command of the same transaction may be REPLICAOF.
-        Caller::Client | Caller::Transaction => check_role(state, command.flags),
+        Caller::Client if command.has(IMMEDIATE) => check_role(state, command.flags),
+        Caller::Client => routing::check_queued(state, session, command, args)
+            .and_then(|()| check_role(state, command.flags)),
+        Caller::Transaction => check_role(state, command.flags),
         Caller::Script { may_write: false, .. } if command.has(WRITE) => {
             Err(errors::CALL_WRITE_NOT_ALLOWED)
         }
@@ -100,7 +103,8 @@ pub fn admits_scattered(session: &Session, first: Admitted, requests: Requests<'
 /// Why commands do not run now.
 pub enum Denied {
     Refused(Error),
-    /// Other clients' long work is in the way. Nothing has been done, so try again later.
+    /// Other clients' long work is in the way, or the slot is held. Nothing has been done, so try
+    /// again later.
     HeldUp,
 }
 
@@ -110,10 +114,12 @@ impl From<Error> for Denied {
     }
 }
 
-/// Locks `shards` for commands with these flags, if the server can run such commands now.
+/// Locks `shards` for commands with these flags, if the server can run such commands now, on the
+/// session's slot.
 #[inline]
 pub fn lock<'a>(
     state: &'a ServerState,
+    session: &Session,
     shards: ShardSet,
     flags: Flags,
     effects: &'a mut WriteEffects,
@@ -126,6 +132,8 @@ pub fn lock<'a>(
     if flags & MAY_BE_LONG != 0 && guard.would_starve_writer() {
         return Err(held_up(state));
     }
+    routing::check_slot(state, session, session.slot, flags)
+        .map_err(|error| if error == errors::HELD_UP { Denied::HeldUp } else { error.into() })?;
     check_server(state, flags)?;
     if flags & (WRITE | SCRIPT) != 0 && guard.is_recording() && state.store.log.is_congested() {
         return Err(Denied::HeldUp);

@@ -10,8 +10,9 @@
 //!   chooses their shards. `revocation` applies a change of the connection's user.
 //! - `table` lists the commands, whose entries `groups` builds, and `handlers` implements them.
 //!   `steps` serves those that work on large values.
-//! - `gate` decides whether a command may run, and asks `rights` about its user. `call` calls its
-//!   handler. `timer`, `slow_log` and `monitor` record what ran, and `shortage` what did not fit.
+//! - `gate` decides whether a command may run, and asks `rights` about its user and `routing`
+//!   about its slot. `call` calls its handler. `timer`, `slow_log` and `monitor` record what ran,
+//!   and `shortage` what did not fit.
 //! - `definition` and `flags` describe a row of the table. `context`, `session`, `buffers` and
 //!   `deferred` hold what a handler works with.
 //! - `arguments`, `client_info`, `errors` and `usage` are utilities.
@@ -34,6 +35,7 @@ mod handlers;
 mod monitor;
 mod revocation;
 mod rights;
+mod routing;
 mod session;
 mod shortage;
 mod slow_log;

@@ -11,6 +11,7 @@ use crate::config::Db;
 use crate::filter::bloom::AddPrefetcher;
 use crate::keyspace::{KeyHash, ShardSet, Watch};
 use crate::resp::{Protocol, Replies};
+use crate::slot::Slot;
 use crate::state::{
     Activity, Client, ClientType, Login, PendingBytes, Permit, ServerState, Subscriptions, Traffic,
     WriteOffset,
@@ -26,6 +27,9 @@ pub(super) struct Transaction {
     pub shards: ShardSet,
     /// The union of the queued commands' flags.
     pub flags: Flags,
+    /// In cluster mode, the slot of the queued commands' keys.
+    pub slot: Option<Slot>,
+    pub spans_slots: bool,
     /// A command was rejected instead of queued, so `EXEC` must fail.
     pub has_errors: bool,
 }
@@ -81,6 +85,10 @@ pub struct Session {
     /// No further command is run, and the connection closes once its replies are out.
     pub close_after_replies: bool,
     pub(super) db: Db,
+    /// In cluster mode, the slot of the request or the transaction that is running.
+    pub(super) slot: Option<Slot>,
+    /// `READONLY`: a replica in a cluster answers this client's reads.
+    pub(super) reads_from_replica: bool,
     pub(super) protocol: Protocol,
     /// The default user's until the client logs in.
     pub(super) login: Login,
@@ -124,6 +132,8 @@ impl Session {
             has_written: false,
             close_after_replies: false,
             db: 0,
+            slot: None,
+            reads_from_replica: false,
             protocol: Protocol::default(),
             authenticated: login.user.is_open(),
             login,

@@ -242,7 +242,7 @@ fn with_shards<T>(
 ) -> Result<T> {
     let Unlocked { state, session, effects, buffers } = unlocked;
     while session.client.state() != ClientState::Closing {
-        match gate::lock(state, shards, WRITE | NEEDS_DISK_SPACE | PRIMARY_ONLY, effects) {
+        match gate::lock(state, session, shards, WRITE | NEEDS_DISK_SPACE | PRIMARY_ONLY, effects) {
             Ok(mut guard) => {
                 return step(&mut Context {
                     state,

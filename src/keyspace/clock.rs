@@ -1,6 +1,13 @@
 //! The wall clock, which tests can replace with a manual one.
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::time::ClockId;
+
+#[cfg(target_os = "linux")]
+const UPTIME: ClockId = ClockId::CLOCK_BOOTTIME;
+#[cfg(not(target_os = "linux"))]
+const UPTIME: ClockId = ClockId::CLOCK_MONOTONIC;
 
 #[derive(Clone, Default)]
 pub enum Clock {
@@ -31,8 +38,19 @@ impl Clock {
             Self::Manual(_) => {
                 static ORIGIN: std::sync::LazyLock<Instant> =
                     std::sync::LazyLock::new(Instant::now);
-                *ORIGIN + std::time::Duration::from_millis(self.now())
+                *ORIGIN + Duration::from_millis(self.now())
             }
+        }
+    }
+
+    /// The time for deadlines that other machines rely on. Unlike [`Self::instant`], it goes on
+    /// while the machine is suspended.
+    #[inline]
+    pub fn uptime(&self) -> Duration {
+        match self {
+            Self::System => UPTIME.now().expect("the system has this clock").into(),
+            #[cfg(any(test, feature = "internals"))]
+            Self::Manual(_) => Duration::from_millis(self.now()),
         }
     }
 

@@ -30,6 +30,10 @@ impl ClientAddress {
         !matches!(self, Self::Tcp(address) if !address.ip().to_canonical().is_loopback())
     }
 
+    pub fn port(&self) -> Option<u16> {
+        if let Self::Tcp(address) = self { Some(address.port()) } else { None }
+    }
+
     /// Whether `text`, from `CLIENT KILL`, is this address.
     pub fn matches_text(&self, text: &[u8]) -> bool {
         match self {

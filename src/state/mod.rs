@@ -6,6 +6,7 @@ mod acl_log;
 mod channels;
 mod client;
 mod clients;
+mod cluster;
 mod id;
 mod long_scripts;
 mod monitors;
@@ -26,6 +27,7 @@ pub use client::{
     Activity, Client, ClientAddress, ClientState, ClientType, Labels, Peer, PendingBytes, Traffic,
 };
 pub use clients::ClientTotals;
+pub use cluster::{ClusterState, ClusterView, SlotAccess, announced_node};
 pub use long_scripts::{KillError, LongScript};
 pub use monitors::Monitors;
 pub use permits::Permit;

@@ -12,6 +12,7 @@ use tracing::warn;
 use super::acl_log::AclLog;
 use super::channels::Channels;
 use super::clients::Clients;
+use super::cluster::ClusterState;
 use super::id::random_id;
 use super::long_scripts::LongScripts;
 use super::monitors::Monitors;
@@ -46,6 +47,8 @@ pub struct ServerState {
     /// Sampled by a background job, because `INFO` runs under locks and must not read files.
     pub resident_memory: AtomicU64,
     pub role: Role,
+    /// `None` outside cluster mode.
+    pub cluster: Option<ClusterState>,
     pub stats: Stats,
     pub started: Instant,
     pub run_id: String,
@@ -82,12 +85,15 @@ impl ServerState {
         users: Users,
         set_log_level: impl Fn(LogLevel) + Send + Sync + 'static,
     ) -> Self {
-        store.keyspace.set_replica(config.replicaof.is_some());
+        // A node of a cluster does not know its role yet.
+        store.keyspace.set_replica(config.replicaof.is_some() || config.uses_etcd());
+        let run_id = random_id();
         let clock = store.keyspace.clock().clone();
         let budget = store.keyspace.budget().clone();
         budget.set_machine_memory(total_memory().unwrap_or(u64::MAX));
         let state = Self {
             role: Role::new(config.replicaof.clone(), store.log.clone(), clock.clone()),
+            cluster: ClusterState::new(&config, &run_id, clock.clone()),
             stats: Stats::default(),
             slow_log: SlowLog::default(),
             shortages: Shortages::default(),
@@ -108,7 +114,7 @@ impl ServerState {
             clients: Clients::new(budget, clock),
             resident_memory: 0.into(),
             started: Instant::now(),
-            run_id: random_id(),
+            run_id,
             config: RwLock::new(config),
             argument_limit: 0.into(),
             input_limit: 0.into(),

@@ -51,6 +51,7 @@ pub fn reset(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) 
     session.transaction = None;
     session.watch = None;
     session.no_touch = false;
+    session.reads_from_replica = false;
     session.client.no_evict.store(false, Relaxed);
     session.protocol = Protocol::Resp2;
     replies.protocol = Protocol::Resp2;

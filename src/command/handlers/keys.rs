@@ -3,6 +3,7 @@
 use super::prelude::*;
 use crate::acl::KeyAccess;
 use crate::command::context::Caller;
+use crate::command::routing;
 use crate::config::Db;
 use crate::glob::Glob;
 use crate::keyspace::{DatabaseWriter, ScanStep, ShardSet};
@@ -200,9 +201,11 @@ pub fn memory_usage(
     Ok(())
 }
 
-/// Unlike in Redis, a user is not told the names of keys that none of its patterns match.
+/// Unlike in Redis, a user is not told the names of keys that none of its patterns match. Keys
+/// that are on their way to or from another shard of a cluster are listed only by their owner.
 fn is_visible(context: &Context<'_, '_>, key: &[u8]) -> bool {
     context.session.user().may_access_key(key, KeyAccess::METADATA)
+        && context.state.cluster.as_ref().is_none_or(|cluster| cluster.owns(key))
 }
 
 /// `ASYNC` and `SYNC` behave alike: memory is always freed after the shards are unlocked, and
@@ -217,6 +220,7 @@ fn flush(
     {
         return Err(errors::SYNTAX);
     }
+    routing::check_flush(context.state)?;
     databases.for_each(|db| DatabaseWriter::new(context.guard, db).flush());
     replies.ok();
     Ok(())

@@ -15,10 +15,10 @@ use crate::command::context::{Caller, Context};
 use crate::command::definition::Command;
 use crate::command::errors::{self, Error, Result};
 use crate::command::flags::WRITE;
-use crate::command::gate;
 use crate::command::shortage::explain_shortage;
 use crate::command::table::find_command;
 use crate::command::timer::CommandTimer;
+use crate::command::{gate, routing};
 use crate::keyspace::DatabaseWriter;
 use crate::resp::{Protocol, Replies, RequestQueue};
 
@@ -190,6 +190,7 @@ impl ScriptRun<'_, '_, '_> {
         self.locks
             .prepare(context, &mut self.watchdog, command, args)
             .map_err(|error| self.watchdog.end(error))?;
+        routing::check_in_script(context.state, context.session, command, args)?;
         if command.has(WRITE) {
             while context.guard.change_bytes() > self.allowed_change_bytes {
                 if let Err(error) = context

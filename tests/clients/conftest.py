@@ -1,17 +1,19 @@
-"""Real client libraries and tools against the release binary: `cargo build --release && pytest tests/clients`."""
+"""Real client libraries and tools against the release binary: `cargo build --release && pytest tests/clients`.
 
-import contextlib
+The environment variable TESTED_BINARY names another binary, such as a debug build.
+"""
+
 import os
 import socket
 import subprocess
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import redis
+from cluster import Cluster
+from processes import BINARY, wait_for
 
-BINARY = Path(__file__).parents[2] / "target/release/mayhold"
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PORTS_GIVEN = set()
 
@@ -33,17 +35,6 @@ def free_port():
         if port not in PORTS_GIVEN:
             PORTS_GIVEN.add(port)
             return port
-
-
-def wait_for(condition, errors=()):
-    """Returns the first true result. Only a test that fails waits to the end."""
-    deadline = time.monotonic() + 120
-    while time.monotonic() < deadline:
-        with contextlib.suppress(*errors):
-            if result := condition():
-                return result
-        time.sleep(0.02)
-    raise AssertionError("the condition never came true")
 
 
 @dataclass
@@ -105,3 +96,25 @@ def tool(port):
     return lambda *arguments, stdin=None: run(
         BINARY, *arguments, "--url", f"redis://127.0.0.1:{port}", stdin=stdin, is_quiet=False
     )
+
+
+@pytest.fixture
+def start_cluster(tmp_path):
+    """Starts etcd for a `Cluster` with these options, which has no nodes yet. A test that fails shows the logs."""
+    clusters = []
+
+    def start_cluster(**options):
+        clusters.append(Cluster(tmp_path / f"cluster{len(clusters) + 1}", **options))
+        clusters[-1].start_etcd()
+        return clusters[-1]
+
+    yield start_cluster
+    for cluster in clusters:
+        cluster.close()
+        print(cluster.logs())
+    assert not [node for cluster in clusters for node in cluster.nodes if "panicked" in node.log()]
+
+
+@pytest.fixture
+def cluster(start_cluster):
+    return start_cluster()

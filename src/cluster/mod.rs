@@ -1,1 +1,3 @@
 //! A node of a cluster on etcd.
+
+mod etcd;

@@ -1,3 +1,4 @@
 //! A node of a cluster on etcd.
 
 mod etcd;
+mod node_file;

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::UNIX_EPOCH;
 
 use nix::dir::Dir;
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
@@ -13,7 +14,7 @@ use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{UnlinkatFlags, geteuid, linkat, unlinkat};
 
 use super::Error;
-use super::disk::{Disk, DiskFile, Space};
+use super::disk::{Disk, DiskFile, FileIdentity, Space};
 use super::files::FileName;
 
 /// An empty file that is locked together with the directory. NFS keeps a directory's lock local to
@@ -179,6 +180,14 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn identity(&self) -> Option<FileIdentity> {
+        let metadata = self.metadata().ok()?;
+        let birth = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+        // Some file systems report 0 for a time that they do not keep.
+        let birth_time = u64::try_from(birth.as_nanos()).ok().filter(|&time| time > 0)?;
+        Some(FileIdentity { inode: metadata.ino(), birth_time })
     }
 }
 

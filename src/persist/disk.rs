@@ -4,7 +4,17 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Error;
+
+/// Tells a file from its copies. An inode's number alone is used again after a removal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileIdentity {
+    pub inode: u64,
+    /// Nanoseconds since 1970.
+    pub birth_time: u64,
+}
 
 /// The size of a file system, and how much of it this process can still fill, in bytes.
 #[derive(Clone, Copy)]
@@ -43,6 +53,11 @@ pub trait DiskFile: Send + Sync {
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn truncate(&self, length: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+
+    /// `None` if the file system does not say.
+    fn identity(&self) -> Option<FileIdentity> {
+        None
+    }
 }
 
 /// Reads a file from an offset on.

@@ -9,6 +9,7 @@
 //! - `log` and `snapshot` write them, and `space` shares a small disk between the two.
 //! - `store` ties these to a keyspace for a server, and `repair` for `mayhold verify`.
 //! - `backup` copies and checks a snapshot outside a data directory.
+//! - `node_file` and `provenance` let a node of a cluster prove that its data are whole.
 
 mod backup;
 mod directory;
@@ -17,6 +18,8 @@ mod error;
 mod files;
 mod frame;
 mod log;
+mod node_file;
+mod provenance;
 mod read_ahead;
 mod recover;
 mod repair;
@@ -32,10 +35,13 @@ pub use backup::{backup_header, check_snapshot, copy_snapshot, lock_for_backup, 
 pub use directory::Directory;
 #[cfg(any(test, feature = "internals"))]
 pub use disk::Disk;
+pub use disk::FileIdentity;
 pub use error::Error;
 pub use files::FORMAT_VERSION;
 pub use frame::{TransferError, UnitBuffer, UnitInfo, UnitKind, append_unit};
 pub use log::{BacklogReader, Log, LogFailure, SpoolingReader};
+pub use node_file::{NODE_FILE, NodeFileStorage};
+pub use provenance::{DataEnd, Loaded};
 pub use repair::{repair, unlogged_keyspace, verify};
 pub use snapshot::{IncomingSnapshot, InstallError, SNAPSHOT_BUFFER_BYTES, encode_values};
 pub use store::{FinalSave, Store};

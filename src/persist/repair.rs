@@ -9,6 +9,7 @@ use super::disk::Disk;
 use super::files::{FileHeader, FileName, HEADER_BYTES, SegmentPosition, remove_leftovers};
 use super::frame::{ReadError, UnitKind, UnitReader};
 use super::log::Segment;
+use super::node_file::note_repair;
 use super::recover::{Gap, load_snapshot_values, recover};
 use super::snapshot::SnapshotWriter;
 use super::{Error, Log};
@@ -231,6 +232,7 @@ fn replace_files(
     for name in names {
         disk.link(&name.to_string(), &format!("{name}{suffix}"))?;
     }
+    note_repair(disk)?;
     disk.sync()?;
     FileName::Snapshot.publish(disk)?;
     Segment::create(shared_disk, header)?;

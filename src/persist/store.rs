@@ -12,6 +12,8 @@ use tracing::{error, info, warn};
 use super::disk::Disk;
 use super::files::{FileName, HEADER_BYTES, INCOMING_SNAPSHOT, remove_leftovers};
 use super::log::{BacklogReader, LogFailure, Segment, SpoolingReader};
+use super::node_file::{NodeFileStorage, REPAIR_MARKER};
+use super::provenance::{DataEnd, Loaded};
 use super::recover::recover;
 use super::snapshot::{SaveStatus, SegmentCounter, ShardLocking, Snapshotter};
 use super::space::{SpacePlan, Usage};
@@ -49,6 +51,7 @@ pub struct Store {
     pub(super) closing: AtomicBool,
     /// As last logged. Its lock also allows one plan for the disk's space at a time.
     was_nearly_full: Mutex<bool>,
+    loaded: Mutex<Loaded>,
 }
 
 impl Store {
@@ -65,6 +68,7 @@ impl Store {
             status: Mutex::default(),
             closing: false.into(),
             was_nearly_full: Mutex::default(),
+            loaded: Mutex::default(),
         }
     }
 
@@ -126,8 +130,14 @@ impl Store {
         }
         let had_failed_sync =
             |&number: &u64| names.contains(&FileName::Segment(number).unsynced_marker());
-        let resumes_log =
-            config.appendonly && !has_imported && !recovered.segments.iter().any(had_failed_sync);
+        let had_failed_sync = recovered.segments.iter().any(had_failed_sync);
+        *self.loaded.lock() = Loaded {
+            end: (!is_first_start).then(|| DataEnd::at(recovered.next_header)),
+            has_log: !recovered.segments.is_empty(),
+            had_failed_sync,
+            was_repaired: names.iter().any(|name| name == REPAIR_MARKER),
+        };
+        let resumes_log = config.appendonly && !has_imported && !had_failed_sync;
         if resumes_log {
             log.switch_to(Some(Segment::resume(disk, &recovered).map_err(directory_error)?));
             log.set_logs_to_disk(true);
@@ -334,6 +344,33 @@ impl Store {
         let synced = self.log.sync();
         self.save_unsaved_changes(save)?;
         if save == FinalSave::Never { synced.map_err(io::Error::other) } else { Ok(()) }
+    }
+
+    /// Whether a start after a loss of power would find the keys as they are. Call after
+    /// [`Self::close`].
+    pub fn has_all_changes_on_disk(&self) -> bool {
+        if self.snapshotter().log_is_healthy() {
+            return self.log.flush().and_then(|()| self.log.sync()).is_ok();
+        }
+        let config = self.config.lock().clone();
+        let status = self.status();
+        (config.appendonly || !config.save.is_empty())
+            && !status.lacks_installed_keys
+            && self.keyspace.changes() == status.saved_changes
+    }
+
+    pub fn loaded(&self) -> Loaded {
+        *self.loaded.lock()
+    }
+
+    /// Returns `None` if there are no data files. Call while no key changes.
+    pub fn data_end(&self) -> io::Result<Option<DataEnd>> {
+        let _snapshot_lock = self.snapshot_lock.lock();
+        DataEnd::of_files(&*self.disk)
+    }
+
+    pub fn node_file_storage(&self) -> NodeFileStorage {
+        NodeFileStorage(self.disk.clone())
     }
 
     /// Collects the keys that exist at one instant, and calls `while_paused` at that instant, while

@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::command::deferred::Deferred;
 use crate::command::errors::truncated_text;
-use crate::config::{Config, Mutability, SETTINGS, Setting};
+use crate::config::{Config, Fsync, Mutability, SETTINGS, Setting};
 use crate::glob::Glob;
 
 /// No option needs a longer value. The limit also bounds an error that repeats the value.
@@ -67,7 +67,7 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
                     Err("can't set immutable config".into())
                 }
                 _ if seen.contains(&setting.name) => Err("duplicate parameter".into()),
-                Ok(value) if value.len() <= MAX_VALUE_BYTES => (setting.set)(config, value),
+                Ok(value) if value.len() <= MAX_VALUE_BYTES => assign(setting, config, value),
                 _ => Err(format!("argument must be UTF-8 text of at most {MAX_VALUE_BYTES} bytes")),
             };
             outcome.map_err(|problem| {
@@ -85,6 +85,18 @@ pub fn set(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Repl
         context.defer(Deferred::ReconcileStore, replies);
     } else {
         replies.ok();
+    }
+    Ok(())
+}
+
+/// The file of a cluster's node vouches for the log and its syncs until the node's next start.
+fn assign(setting: &Setting, config: &mut Config, value: &str) -> std::result::Result<(), String> {
+    let (had_log, synced_always) = (config.appendonly, config.appendfsync == Fsync::Always);
+    (setting.set)(config, value)?;
+    let is_less_durable =
+        (had_log && !config.appendonly) || (synced_always && config.appendfsync != Fsync::Always);
+    if is_less_durable && config.uses_etcd() {
+        return Err("a node of a cluster can be made less durable only by a restart".into());
     }
     Ok(())
 }

@@ -86,6 +86,7 @@ impl<'a> IncomingSnapshot<'a> {
             *counter = next_counter;
         }
         store.snapshotter().stop_log();
+        store.status.lock().lacks_installed_keys = !is_persistent;
         let mut effects = WriteEffects::default();
         let mut guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, &mut effects);
         keyspace.databases().for_each(|db| DatabaseWriter::new(&mut guard, db).flush());

@@ -128,6 +128,7 @@ impl Snapshotter<'_, '_> {
         match &outcome {
             Ok(saved) => {
                 status.saved_changes = saved.changes;
+                status.lacks_installed_keys = false;
                 status.snapshot_bytes = saved.value_bytes;
                 status.saves += 1;
                 status.last_save = status.last_attempt;

@@ -15,6 +15,8 @@ pub struct SaveStatus {
     pub last_failed: bool,
     /// The keyspace's count of changes that the last snapshot includes.
     pub saved_changes: u64,
+    /// Whether a full sync has replaced the keys and not the files. It counts as no change.
+    pub lacks_installed_keys: bool,
     /// The size of the values in the last snapshot.
     pub snapshot_bytes: u64,
     pub log_bytes: u64,

@@ -73,7 +73,7 @@ pub use encode::encode_metadata;
 pub use expiry::remove_expired;
 pub use forecast::{GrowthForecast, is_at_risk};
 pub use guard::{ShardGuard, WriteEffects};
-pub use key::{HashedKey, KeyHash};
+pub use key::{HashedKey, Key, KeyHash};
 pub use key_snapshot::{SnapshotKeys, begin_key_snapshot, next_snapshot_keys};
 pub use key_stats::KeyStats;
 pub use locks::LockMode;

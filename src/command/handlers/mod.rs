@@ -26,3 +26,4 @@ pub mod strings;
 pub mod top;
 pub mod transaction;
 pub mod transfer;
+mod walk;

@@ -1,20 +1,17 @@
 //! `MAYHOLD.TOP`: ranks the filters of a database.
 
-use std::thread;
-use std::time::Duration;
+use std::ops::ControlFlow;
 
 use super::filters::{Stat, forecast_stats, state_name, write_fields};
-use super::keys::MAX_QUICK_KEYS;
 use super::prelude::*;
+use super::walk::walk_keys;
 use crate::acl::KeyAccess;
-use crate::command::context::Caller;
 use crate::glob::Glob;
-use crate::keyspace::{Counter, Entry, KeyStats, Ranking, ShardSet, Walk, is_at_risk};
+use crate::keyspace::{Counter, Entry, KeyStats, Ranking, is_at_risk};
 use crate::value::FilterType;
 
 const DEFAULT_COUNT: usize = 10;
 const MAX_COUNT: i64 = 1_000;
-const RETRY_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
 enum Measure {
@@ -79,53 +76,24 @@ impl Query {
 
 pub fn top(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let Query { measure, pattern, count, only_at_risk } = Query::parse(args)?;
-    // A transaction or a script has all shards. A client has none, and so cannot count the keys.
-    let is_client = context.caller == Caller::Client;
-    if is_client || context.reader().key_count() > MAX_QUICK_KEYS {
-        context.admit_long_work()?;
-        context.begin_long_work();
-    }
     let (db, now, limits) =
         (context.session.db, context.guard.now(), context.state.growth_limits());
     let mut ranking = Ranking::new(count);
-    let mut walk = Walk::new(db);
-    while let Some(shard) = walk.shard() {
-        if is_client {
-            relock(context, shard)?;
+    walk_keys(context, |context, key, entry| {
+        if pattern.matches(key)
+            && context.session.user().may_access_key(key, KeyAccess::READ)
+            && entry.value.read().filter_type().is_some()
+            && (!only_at_risk || is_at_risk(entry, now, limits))
+        {
+            let stats = || KeyStats::of(key, entry, now, limits);
+            ranking.offer(measure.score(key, entry, now), db, key, stats);
         }
-        walk.step(context.guard, |key, entry| {
-            if !pattern.matches(key)
-                || !context.session.user().may_access_key(key, KeyAccess::READ)
-                || entry.value.read().filter_type().is_none()
-            {
-                return;
-            }
-            if !only_at_risk || is_at_risk(entry, now, limits) {
-                let stats = || KeyStats::of(key, entry, now, limits);
-                ranking.offer(measure.score(key, entry, now), db, key, stats);
-            }
-        });
-    }
-    if is_client {
-        context.guard.move_to(ShardSet::NONE);
-    }
+        ControlFlow::Continue(())
+    })?;
     let leaders = ranking.into_leaders();
     replies.array(leaders.len());
     leaders.iter().for_each(|(_, key, stats)| write_row(key, stats, replies));
     Ok(())
-}
-
-/// Lets waiting writers in, and then locks `shard`. Starting again after other long work, as a
-/// command that is held up does, might never get to the end.
-fn relock(context: &mut Context<'_, '_>, shard: ShardSet) -> Result {
-    while !context.guard.try_move_to(shard) {
-        if context.state.long_scripts.is_busy() {
-            return Err(errors::BUSY);
-        }
-        thread::sleep(RETRY_PAUSE);
-    }
-    // A replica's full sync has dropped the keys meanwhile.
-    if context.state.role.is_loading() { Err(errors::LOADING) } else { Ok(()) }
 }
 
 fn write_row(key: &[u8], stats: &KeyStats, replies: &mut Replies) {

@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::errors::{Error, Result};
-use super::flags::{ALL_SHARDS, Flags, SCRIPT};
+use super::flags::{ALL_SHARDS, ANY_SUBCOMMAND, Flags, SCRIPT};
 use crate::acl::{Categories, KeyAccess};
 use crate::keyspace::{Keyspace, ShardSet};
 use crate::resp::{Args, Replies, Requests, parse_integer};
@@ -83,6 +83,10 @@ impl Command {
     pub fn resolve(top_level: Option<&'static Self>, args: Args<'_>) -> Result<&'static Self> {
         let command = top_level.ok_or_else(|| Error::unknown_command(args))?;
         match args.get(1) {
+            Some(name) if command.has(ANY_SUBCOMMAND) => Ok(command
+                .subcommand(name)
+                .filter(|subcommand| subcommand.accepts_argument_count(args.len()))
+                .unwrap_or(command)),
             Some(name) if !command.subcommands.is_empty() => command
                 .subcommand(name)
                 .ok_or_else(|| Error::unknown_subcommand(command.name, name)),

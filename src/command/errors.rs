@@ -146,6 +146,13 @@ pub const TRACKING_NEEDS_OPTIN: Error =
 pub const NO_CACHING: Error =
     fixed("ERR mayhold sends no invalidations, so its replies must not be cached");
 pub const NO_CLUSTER: Error = fixed("ERR This instance has cluster support disabled");
+pub const NOT_JOINED: Error = fixed("CLUSTERDOWN This node has not joined its cluster yet");
+pub const MANAGED_ELSEWHERE: Error = fixed(
+    "ERR mayhold's nodes join through cluster-etcd and cluster-shard. To move slots or to fail over, use `mayhold cluster`",
+);
+pub const INVALID_SLOT: Error = fixed("ERR Invalid slot");
+pub const INVALID_SLOT_OR_COUNT: Error = fixed("ERR Invalid slot or number of keys");
+pub const NOT_A_PRIMARY: Error = fixed("ERR The specified node is not a master");
 pub const CROSS_SLOT: Error = fixed("CROSSSLOT Keys in request don't hash to the same slot");
 pub const CLUSTER_DOWN: Error = fixed("CLUSTERDOWN The cluster is down");
 pub const SLOTS_MOVING: Error = fixed("TRYAGAIN Slots are moving to or from this shard");

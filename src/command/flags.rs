@@ -63,6 +63,8 @@ pub const COMMUTES: Flags = 1 << 21;
 pub const PRIMARY_ONLY: Flags = 1 << 22;
 /// Rejected while the server follows a Redis, whose strings it lacks.
 pub const READS_STRINGS: Flags = 1 << 23;
+/// Its own handler gets the requests that fit none of its subcommands, by name or by arity.
+pub const ANY_SUBCOMMAND: Flags = 1 << 24;
 
 /// How commands with these flags lock their shards.
 #[inline]

@@ -7,9 +7,9 @@ use ahash::AHashMap;
 use super::definition::Command;
 use super::definition::Handler::{Batched, Exec, Plain};
 use super::flags::{
-    ADMIN, AFTER_STARTUP, ALL_SHARDS, COMMUTES, DELETE, DENY_OOM, EXCLUSIVE, FAST, HEALTH_CHECK,
-    IMMEDIATE, NO_AUTH, NO_MULTI, NO_SCRIPT, NO_TOUCH, READ, SCRIPT, SHARD_BY_SHARD, SUBSCRIBER,
-    UNREPEATABLE, WRITE,
+    ADMIN, AFTER_STARTUP, ALL_SHARDS, ANY_SUBCOMMAND, COMMUTES, DELETE, DENY_OOM, EXCLUSIVE, FAST,
+    HEALTH_CHECK, IMMEDIATE, NO_AUTH, NO_MULTI, NO_SCRIPT, NO_TOUCH, READ, SCRIPT, SHARD_BY_SHARD,
+    SUBSCRIBER, UNREPEATABLE, WRITE,
 };
 use super::groups::{
     ADMIN_AND_DANGEROUS, BITMAP, BLOOM, CLUSTER, CONNECTION, CUCKOO, Group, INTROSPECTION, KEYS,
@@ -18,8 +18,8 @@ use super::groups::{
 use super::handlers::bloom::{chunks, create, inspect, items, merge, scattered};
 use super::handlers::strings::{bitfield, bits, counters, get, set};
 use super::handlers::{
-    acl, admin, channels, client, config, connection, cuckoo, databases, describe, expire, info,
-    keys, object, replication, scripts, top, transaction, transfer,
+    acl, admin, channels, client, cluster, config, connection, cuckoo, databases, describe, expire,
+    info, keys, object, replication, scripts, top, transaction, transfer,
 };
 use crate::acl::{Catalog, Categories, KeyAccess};
 
@@ -337,8 +337,35 @@ pub static COMMANDS: &[Command] = &numbered([
         help(SERVER, "debug|help").also_in(ADMIN_AND_DANGEROUS),
     ]).also_in(ADMIN_AND_DANGEROUS),
 
-    CLUSTER.command("cluster", -2, 0, Plain(admin::no_cluster), "subcommand...", "Fails with an error that cluster support is disabled"),
-    CLUSTER.command("readonly", 1, FAST, Plain(admin::no_cluster), "", "Fails with an error that cluster support is disabled")
+    Command {
+        subcommands: &[
+            CLUSTER.command("cluster|slots", 2, 0, Plain(cluster::layout::slots), "",
+                "Lists the ranges of slots, each with its primary and its replicas in sync"),
+            CLUSTER.command("cluster|shards", 2, 0, Plain(cluster::layout::shards), "",
+                "Lists the shards, each with its slots and all its nodes"),
+            CLUSTER.command("cluster|nodes", 2, 0, Plain(cluster::layout::nodes), "",
+                "Lists the nodes that clients can use, one on each line"),
+            CLUSTER.command("cluster|replicas", 3, 0, Plain(cluster::layout::replicas), "node-id",
+                "Returns the lines of CLUSTER NODES for a primary's replicas"),
+            CLUSTER.command("cluster|slaves", 3, 0, Plain(cluster::layout::replicas), "node-id", "The same as CLUSTER REPLICAS"),
+            CLUSTER.command("cluster|info", 2, 0, Plain(cluster::layout::info), "",
+                "Returns this node's state, and counts the slots and nodes"),
+            CLUSTER.command("cluster|myid", 2, 0, Plain(cluster::layout::my_id), "", "Returns this node's id"),
+            CLUSTER.command("cluster|myshardid", 2, 0, Plain(cluster::layout::my_shard_id), "", "Returns the id of this node's shard"),
+            CLUSTER.command("cluster|keyslot", 3, 0, Plain(cluster::keys::slot), "name", "Returns the slot of a key with this name"),
+            CLUSTER.command("cluster|countkeysinslot", 3, ALL_SHARDS | SHARD_BY_SHARD, Plain(cluster::keys::count), "slot",
+                "Counts this shard's keys in a slot"),
+            CLUSTER.command("cluster|getkeysinslot", 4, ALL_SHARDS | SHARD_BY_SHARD, Plain(cluster::keys::list), "slot count",
+                "Lists this shard's keys in a slot"),
+            CLUSTER.command("cluster|help", 2, 0, Plain(cluster::mode::help), "", "Lists the subcommands"),
+        ],
+        ..CLUSTER.command("cluster", -2, ANY_SUBCOMMAND, Plain(cluster::mode::refuse), "", "Commands about the cluster")
+    },
+    CLUSTER.command("readonly", 1, FAST, Plain(cluster::mode::read_only), "", "Lets a replica in a cluster answer this connection's reads")
+        .also_in(Categories::CONNECTION),
+    CLUSTER.command("readwrite", 1, FAST, Plain(cluster::mode::read_write), "", "Undoes READONLY")
+        .also_in(Categories::CONNECTION),
+    CLUSTER.command("asking", 1, FAST, Plain(cluster::mode::asking), "", "Does nothing, since mayhold never answers ASK")
         .also_in(Categories::CONNECTION),
 ]);
 

@@ -49,6 +49,23 @@ impl ClusterView {
     pub fn shard(&self) -> Option<&Shard> {
         self.topology.shards.get(&self.my_shard)
     }
+
+    /// This node, once it has joined.
+    pub fn myself(&self) -> Option<&Node> {
+        self.shard()?.nodes.get(self.my_id.as_ref()?)
+    }
+
+    /// This node runs, even if its lease in etcd has lapsed.
+    pub fn is_present(&self, node: &Node) -> bool {
+        self.present.contains(&node.run_id)
+            || self.myself().is_some_and(|myself| myself.run_id == node.run_id)
+    }
+
+    /// The shards that own slots, and whose primary does not seem to run.
+    pub fn shards_without_primary(&self) -> impl Iterator<Item = &Shard> {
+        let shards = self.topology.shards.values();
+        shards.filter(|shard| !shard.slots.is_empty() && !self.is_present(shard.primary()))
+    }
 }
 
 #[derive(Default)]

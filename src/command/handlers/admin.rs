@@ -122,10 +122,6 @@ pub fn time(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Resu
     Ok(())
 }
 
-pub fn no_cluster(_: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Result {
-    Err(errors::NO_CLUSTER)
-}
-
 fn check_debug_allowed(context: &Context<'_, '_>) -> Result {
     match context.state.config().enable_debug_command {
         DebugAccess::Yes => Ok(()),

@@ -112,7 +112,9 @@ pub fn hello(context: &mut Context<'_, '_>, mut args: Args<'_>, replies: &mut Re
     replies.bulk("id");
     replies.integer(context.session.client.id);
     let role = if context.state.role.is_replica() { "replica" } else { "master" };
-    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|text| replies.bulk(text));
+    ["mode", mode_name(context.state), "role", role, "modules"]
+        .into_iter()
+        .for_each(|text| replies.bulk(text));
     modules(context, args, replies)
 }
 
@@ -124,6 +126,10 @@ pub fn modules(_: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> R
     ["path", "", "args"].into_iter().for_each(|text| replies.bulk(text));
     replies.array(0);
     Ok(())
+}
+
+pub(super) fn mode_name(state: &ServerState) -> &'static str {
+    if state.cluster.is_some() { "cluster" } else { "standalone" }
 }
 
 /// Parses a database index.

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeVal;
 
-use super::connection::MODULE_VERSION;
+use super::connection::{MODULE_VERSION, mode_name};
 use super::prelude::*;
 use crate::state::{
     ClientTotals, ClientType, DenialReason, LinkStatus, PrimaryLink, REDIS_VERSION, RedisLink,
@@ -81,7 +81,7 @@ fn server(context: &Context<'_, '_>, fields: &mut Fields) {
     fields
         .add("redis_version", REDIS_VERSION)
         .add("mayhold_version", VERSION)
-        .add("redis_mode", "standalone")
+        .add("redis_mode", mode_name(context.state))
         .add("os", format!("{} {}", std::env::consts::OS, std::env::consts::ARCH))
         .add("arch_bits", usize::BITS)
         .add("process_id", std::process::id())
@@ -314,8 +314,8 @@ fn modules(_: &Context<'_, '_>, fields: &mut Fields) {
     );
 }
 
-fn cluster(_: &Context<'_, '_>, fields: &mut Fields) {
-    fields.add("cluster_enabled", 0);
+fn cluster(context: &Context<'_, '_>, fields: &mut Fields) {
+    fields.add("cluster_enabled", u8::from(context.state.cluster.is_some()));
 }
 
 fn keyspace(context: &Context<'_, '_>, fields: &mut Fields) {

@@ -8,6 +8,7 @@ pub mod admin;
 pub mod bloom;
 pub mod channels;
 pub mod client;
+pub mod cluster;
 pub mod config;
 pub mod connection;
 pub mod cuckoo;

@@ -2,12 +2,20 @@
 
 use super::context::HandlerBuffers;
 use super::definition::Command;
-use super::errors::Error;
+use super::errors::{self, Error};
 use super::flags::{DENY_OOM, WRITE};
 use crate::filter::ItemHash;
 use crate::filter::cuckoo::RECORD_BYTES_PER_ADD;
 use crate::keyspace::WriteEffects;
+use crate::persist::LogFailure;
 use crate::resp::{Replies, RequestQueue};
+
+/// Why a turn's writes cannot be acknowledged.
+pub enum CommitFailure {
+    Log(LogFailure),
+    /// The replicas that must have them do not.
+    Unconfirmed,
+}
 
 /// Buffers that are reused from one command to the next. Between turns, their only live contents
 /// are the queue of an open transaction.
@@ -30,17 +38,21 @@ impl CommandBuffers {
     }
 
     /// Ends the turn's commit. If it failed, each reply to a write is replaced with an error.
-    pub fn finish_commit(
-        &mut self,
-        replies: &mut Replies,
-        failure: Option<impl std::fmt::Display>,
-    ) {
+    /// Returns how many were.
+    pub fn finish_commit(&mut self, replies: &mut Replies, failure: Option<CommitFailure>) -> u64 {
+        let mut replaced = 0;
         if let Some(failure) = failure {
+            let error = match failure {
+                CommitFailure::Log(failure) => Error::writes_refused(failure),
+                CommitFailure::Unconfirmed => errors::UNCONFIRMED,
+            };
             let uncommitted = self.handler_buffers.uncommitted.iter();
             let ranges = Vec::from_iter(uncommitted.map(|each| (each.bytes.clone(), each.count)));
-            replies.replace_with_errors(&ranges, &Error::writes_refused(failure).0);
+            replies.replace_with_errors(&ranges, &error.0);
+            replaced = ranges.iter().map(|(_, count)| *count as u64).sum();
         }
         self.handler_buffers.uncommitted.clear();
+        replaced
     }
 
     pub(super) fn clear_queue(&mut self) {

@@ -193,6 +193,11 @@ pub const NOT_SCALING_WHILE_FOLLOWING: Error = fixed(
 pub const EXPIRED_WHILE_FOLLOWING: Error =
     fixed("TRYAGAIN the filter has expired, and Redis has not deleted it yet");
 pub const LOADING: Error = fixed("LOADING Redis is loading the dataset in memory");
+/// Clients do not know this code, so none repeats a delete or an increment by itself.
+pub const UNCONFIRMED: Error =
+    fixed("UNCONFIRMED The write has not reached the replicas, and may or may not be kept");
+pub const OUT_OF_TOUCH: Error =
+    fixed("NOREPLICAS This primary is out of touch with its replicas, and may have been replaced");
 pub const NO_REPLICAS: Error = fixed("NOREPLICAS Not enough good replicas to write.");
 pub const BAD_PRIMARY_HOST: Error = fixed("ERR Invalid master host");
 pub const BAD_PRIMARY_PORT: Error = fixed("ERR Invalid master port");

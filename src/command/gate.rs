@@ -135,6 +135,9 @@ pub fn lock<'a>(
     routing::check_slot(state, session, session.slot, flags)
         .map_err(|error| if error == errors::HELD_UP { Denied::HeldUp } else { error.into() })?;
     check_server(state, flags)?;
+    if state.role.is_out_of_touch(state.clock()) && flags & (READ | WRITE | SCRIPT) != 0 {
+        return Err(errors::OUT_OF_TOUCH.into());
+    }
     if flags & (WRITE | SCRIPT) != 0 && guard.is_recording() && state.store.log.is_congested() {
         return Err(Denied::HeldUp);
     }

@@ -46,7 +46,7 @@ mod tests;
 mod timer;
 mod usage;
 
-pub use buffers::CommandBuffers;
+pub use buffers::{CommandBuffers, CommitFailure};
 pub use deferred::{Deferred, DeferredCall, Feed};
 pub use dispatch::execute;
 pub use revocation::refresh_user;

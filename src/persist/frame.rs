@@ -196,6 +196,10 @@ impl UnitBuffer {
         self.filled = 0;
     }
 
+    pub fn truncate(&mut self, bytes: usize) {
+        self.filled = self.filled.min(bytes);
+    }
+
     /// Clears the buffer, and frees what it has allocated beyond `bytes`.
     pub fn clear_and_shrink_to(&mut self, bytes: usize) {
         self.clear();

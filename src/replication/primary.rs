@@ -1,5 +1,5 @@
-//! The primary's side: sending records to replicas, and reading their acks. Only `WAIT` makes a
-//! client wait for a replica.
+//! The primary's side: sending records to replicas, and reading their acks, for which `WAIT` and
+//! the replies to writes may wait.
 
 use std::io;
 use std::sync::Arc;
@@ -14,11 +14,11 @@ use super::full_sync::send_full_sync;
 use super::snapshot_sender::stream_chunks;
 use super::{NOT_SYNCED, TICK, describe, until_closing};
 use crate::persist::{BacklogReader, UnitKind, append_unit};
-use crate::state::{Client, ServerState, WriteOffset};
+use crate::state::{Client, ClientState, ClusterState, Confirmation, ServerState, WriteOffset};
 
 const ACK_BUFFER_BYTES: usize = 512;
 
-/// Lets a client's write wake the replicas' links, and a replica's ack wake the clients in `WAIT`.
+/// Lets a client's write wake the replicas' links, and a replica's ack wake the clients that wait.
 #[derive(Default)]
 pub struct ReplicaHub {
     appended: Notify,
@@ -45,6 +45,39 @@ impl ReplicaHub {
                 return;
             }
             let _ = timeout(TICK, acked).await;
+        }
+    }
+
+    /// Makes the clients that wait for replicas look again.
+    pub fn wake_clients(&self) {
+        self.acked.notify_waiters();
+    }
+
+    /// Waits until the replicas that a reply waits for have `written`. Returns false if that cannot
+    /// be expected any more.
+    pub async fn until_confirmed(
+        &self,
+        state: &ServerState,
+        client: &Client,
+        written: WriteOffset,
+    ) -> bool {
+        let started = state.clock().instant();
+        let is_hopeless = || {
+            let config = state.config();
+            let limit = Duration::from_millis(config.min_replicas_timeout);
+            (config.min_replicas_to_ack > 0 && state.clock().instant() - started >= limit)
+                || state.cluster.as_ref().is_some_and(ClusterState::is_past_deadline)
+                || client.state() == ClientState::Closing
+        };
+        let mut has_waited = false;
+        loop {
+            let acked = self.acked.notified();
+            match state.role.confirmation(written) {
+                Confirmation::Pending if !(has_waited && is_hopeless()) => {}
+                outcome => return outcome == Confirmation::Confirmed,
+            }
+            let _ = timeout(TICK, acked).await;
+            has_waited = true;
         }
     }
 
@@ -122,7 +155,10 @@ impl<W: AsyncWrite + Unpin> Feeder<'_, W> {
             self.send_records(&backlog_reader, end).await?;
             tokio::select! {
                 biased;
-                _ = heartbeat.tick() => self.send_unit(UnitKind::Changes, &[]).await?,
+                _ = heartbeat.tick() => {
+                    self.state.role.probe();
+                    self.send_unit(UnitKind::Changes, &[]).await?;
+                }
                 () = appended => {}
             }
         }

@@ -12,7 +12,7 @@ use super::handshake::{announced_port, authenticate, explain_refusal, query};
 use super::own_writes::{check_replacing_redis, has_follower_writes};
 use super::socket::{Ack, Link};
 use crate::keyspace::{Replay, WriteEffects};
-use crate::persist::{FORMAT_VERSION, UnitBuffer, UnitInfo, UnitKind};
+use crate::persist::{FORMAT_VERSION, PROBE_UNIT, UnitBuffer, UnitInfo, UnitKind};
 use crate::state::{LinkStatus, ReplicationPosition, ServerState};
 
 /// Units that have arrived together are applied while the shards are locked once, up to about this
@@ -125,6 +125,10 @@ fn read_available_units(link: &mut Link, records: &mut UnitBuffer) -> io::Result
         };
         // An empty unit is a heartbeat, and does not count towards the offset.
         total += if records.payload().len() > before { frame_bytes } else { 0 };
+        // A probe only asks for an ack, and need not be logged.
+        if records.payload()[before..] == **PROBE_UNIT {
+            records.truncate(before);
+        }
         if link.buffer().is_empty() || records.payload().len() >= APPLY_BYTES {
             return Ok(total);
         }

@@ -352,3 +352,89 @@ fn a_replica_applies_changes_while_another_shard_is_locked() {
     primary.run(&format!("BF.MADD {old} a b; RENAME {old} {new}"));
     wait_until(|| replica.run(&format!("BF.MEXISTS {new} a b")) == "*2 :1 :1");
 }
+
+const UNCONFIRMED: &str =
+    "-UNCONFIRMED The write has not reached the replicas, and may or may not be kept";
+
+/// Runs `commands` on another thread, and returns once they wait for replicas.
+fn begin_write(primary: &TestServer, commands: &'static str) -> thread::JoinHandle<String> {
+    let before = primary.state.role.offset();
+    let server = primary.clone();
+    let writer = thread::spawn(move || server.run(commands));
+    wait_until(|| primary.state.role.offset() > before);
+    writer
+}
+
+#[test]
+fn a_reply_waits_for_min_replicas_to_ack() {
+    let primary = TestServer::new(&["--min-replicas-to-ack", "1", "--appendonly", "no"]);
+    assert_eq!(primary.run("BF.ADD f a; BF.EXISTS f a"), format!("{NO_REPLICAS} :0"));
+    let mut replica = ScriptedReplica::of(&primary);
+    replica.ack(0);
+    wait_until(|| !primary.state.role.lacks_replicas());
+    let writer = begin_write(&primary, "BF.ADD f a");
+    replica.ack(primary.state.role.offset());
+    assert_eq!(writer.join().unwrap(), ":1");
+
+    let time_out = |writer: thread::JoinHandle<String>| {
+        wait_until(|| {
+            primary.clock.advance(1);
+            writer.is_finished()
+        });
+        writer.join().unwrap()
+    };
+    let writer = begin_write(&primary, "BF.ADD f b; BF.EXISTS f a");
+    assert_eq!(time_out(writer), format!("{UNCONFIRMED} :1"));
+    // An add that changes nothing vouches for the earlier one, so it waits too.
+    let server = primary.clone();
+    assert_eq!(time_out(thread::spawn(move || server.run("BF.ADD f b"))), UNCONFIRMED);
+    assert!(primary.run("INFO errorstats").contains("errorstat_UNCONFIRMED:count=2"));
+}
+
+#[test]
+fn a_demotion_fails_the_writes_that_wait() {
+    let primary = TestServer::new(&["--min-replicas-to-ack", "1"]);
+    let mut replica = ScriptedReplica::of(&primary);
+    replica.ack(0);
+    wait_until(|| !primary.state.role.lacks_replicas());
+    let writer = begin_write(&primary, "MULTI; BF.ADD f a; BF.ADD f b; EXEC");
+    assert_eq!(primary.run("REPLICAOF 127.0.0.1 1"), "+OK");
+    assert_eq!(writer.join().unwrap(), format!("+OK +QUEUED +QUEUED {UNCONFIRMED}"));
+}
+
+#[test]
+fn a_late_ack_does_not_keep_a_paused_primary_in_touch() {
+    let primary = TestServer::new(&["--min-replicas-to-read", "1"]);
+    let is_refused = || primary.run("BF.EXISTS f a").starts_with("-NOREPLICAS This primary is out");
+    assert!(is_refused());
+    assert_eq!(primary.run("PING"), "+PONG");
+    let mut replica = ScriptedReplica::of(&primary);
+    let mut ack_new_probe = |pause| {
+        primary.state.role.probe();
+        let offset = primary.state.role.offset();
+        primary.clock.advance(pause);
+        replica.ack(offset);
+        wait_until(|| primary.state.role.state().replicas[0].offset == Some(offset));
+    };
+    ack_new_probe(999);
+    assert_eq!(primary.run("BF.EXISTS f a"), ":0");
+    primary.clock.advance(1);
+    assert!(is_refused());
+    ack_new_probe(1_000);
+    assert!(is_refused());
+    ack_new_probe(0);
+    assert_eq!(primary.run("BF.ADD f a"), ":1");
+}
+
+#[test]
+fn a_replica_acks_probes_without_logging_them() {
+    let primary = TestServer::new(&["--min-replicas-to-read", "1"]);
+    let replica = TestServer::new(&["--replicaof", "127.0.0.1", &primary.listen().to_string()]);
+    supervise(replica.state.clone()).unwrap();
+    let is_served = || primary.run("BF.EXISTS f a") == ":0";
+    wait_until(is_served);
+    let log_bytes = replica.state.store.status().log_bytes;
+    primary.clock.advance(5_000);
+    wait_until(is_served);
+    assert_eq!(replica.state.store.status().log_bytes, log_bytes);
+}

@@ -18,7 +18,7 @@ pub type PrimaryCheck = Box<dyn Fn(&Arc<ServerState>, &Primary) -> Option<io::Er
 pub struct Server {
     pub state: Arc<ServerState>,
     group_commit: Arc<GroupCommit>,
-    pub hub: ReplicaHub,
+    pub hub: Arc<ReplicaHub>,
     /// Wakes the connections that were held up by long work.
     pub(super) long_work_ended: Notify,
     /// A field, so that in-process tests and the fuzzer connect to no host that a command names.
@@ -37,7 +37,7 @@ impl Server {
         Arc::new(Self {
             state: state.into(),
             group_commit,
-            hub: ReplicaHub::default(),
+            hub: Arc::default(),
             long_work_ended: Notify::new(),
             check_primary,
             stop,

@@ -32,7 +32,8 @@ pub use long_scripts::{KillError, LongScript};
 pub use monitors::Monitors;
 pub use permits::Permit;
 pub use role::{
-    AddReplicaError, LinkStatus, PrimaryLink, RedisLink, Replica, ReplicationPosition, WriteOffset,
+    AddReplicaError, Confirmation, LinkStatus, PrimaryLink, RedisLink, Replica,
+    ReplicationPosition, WriteOffset,
 };
 pub use scripts::{Digest, Retention, Script, ScriptCache};
 pub use server::{REDIS_VERSION, ServerState, VERSION};

@@ -62,6 +62,8 @@ pub struct Stats {
     pub full_syncs: AtomicU64,
     pub resumed_syncs: AtomicU64,
     pub refused_resumes: AtomicU64,
+    /// Replies that became `UNCONFIRMED`.
+    pub unconfirmed_writes: AtomicU64,
     /// Items, not commands.
     pub adds_refused_as_full: AtomicU64,
     pub adds_refused_for_memory: AtomicU64,
@@ -134,6 +136,7 @@ impl Stats {
             &self.full_syncs,
             &self.resumed_syncs,
             &self.refused_resumes,
+            &self.unconfirmed_writes,
             &self.adds_refused_as_full,
             &self.adds_refused_for_memory,
         ] {

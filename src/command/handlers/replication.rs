@@ -142,6 +142,7 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         port: port(&args[5])?,
         offset: None,
         last_heard: state.clock().instant(),
+        probed_at: None,
     };
     let (replication_id, backlog_reader) = state.role.add_replica(replica, &wanted)?;
     if backlog_reader.is_some() {

@@ -26,6 +26,7 @@ mod spool;
 
 use std::io;
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
@@ -41,6 +42,7 @@ use super::frame::{UnitKind, UnitReader, append_unit, frame_in_place};
 use crate::config::Fsync;
 use crate::keyspace::{Clock, RecordLog};
 use crate::memory::Budget;
+use crate::value::Record;
 use backlog::Backlog;
 use failure::CurrentFailure;
 use queue::FrameQueue;
@@ -55,6 +57,13 @@ const SYNC_OVERDUE_MS: u64 = 2_000;
 const MAX_SMALL_UNIT_BYTES: usize = 2 << 20;
 /// With this much not written yet, further writes wait, so that a slow disk cannot fill the memory.
 const MAX_UNWRITTEN_BYTES: u64 = 8 << 20;
+
+/// It only selects the empty key, so replicas of every release can read it.
+pub static PROBE_UNIT: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut unit = Vec::new();
+    Record::SelectKey { db: 0, key: b"" }.encode(&mut unit);
+    unit
+});
 
 /// The state of writing to the current segment.
 #[derive(Default)]
@@ -278,6 +287,15 @@ impl Log {
     pub fn start_feeding(&self) {
         self.feeding.store(true, Relaxed);
         self.backlog().serves_replicas = true;
+    }
+
+    /// Appends a unit without effect to the backlog only, and returns the offset of its end.
+    pub fn feed_probe(&self) -> u64 {
+        let mut frames = Vec::new();
+        append_unit(&mut frames, UnitKind::Changes, &PROBE_UNIT);
+        let mut backlog = self.backlog();
+        backlog.push(&frames);
+        backlog.end()
     }
 
     /// Stops feeding the backlog and empties it. Replication offsets continue from `offset`. Call

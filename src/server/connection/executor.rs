@@ -3,6 +3,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Context;
 use std::time::Duration;
 
@@ -11,12 +12,14 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::buffers::ConnectionBuffers;
-use crate::command::{Deferred, DeferredCall, Feed, HeldUp, Session, execute, refresh_user};
+use crate::command::{
+    CommitFailure, Deferred, DeferredCall, Feed, HeldUp, Session, execute, refresh_user,
+};
 use crate::resp::{Limits, OutputLimiter, ProtocolError};
 use crate::server::blocking::{self, Outcome};
 use crate::server::handle::Server;
 use crate::server::workers::hand_off_thread;
-use crate::state::{Client, ClientState};
+use crate::state::{Client, ClientState, WriteOffset};
 
 /// With this many reply bytes unsent, no more commands run. Reading goes on, because a client that
 /// writes a whole pipeline before it reads anything would otherwise wait for ever.
@@ -79,6 +82,7 @@ impl Executor {
     ) -> Box<ConnectionBuffers> {
         self.session.publish_activity(None);
         buffers.replies.set_limiter(Some(self.limiter.clone()));
+        let start = self.server.state.role.write_offset(0);
         self.run_pending_input(&mut buffers);
         if self.session.did_long_work {
             self.server.long_work_ended.notify_waiters();
@@ -86,7 +90,7 @@ impl Executor {
         if let Some(held_up) = self.session.held_up.take() {
             self.wait_to_retry(held_up);
         }
-        let mut buffers = self.finish_turn(buffers).await;
+        let mut buffers = self.finish_turn(buffers, start).await;
         buffers.replies.set_limiter(None);
         buffers
     }
@@ -200,24 +204,34 @@ impl Executor {
     }
 
     /// Does what must happen before the replies may be sent: the commit, freeing, and deferred
-    /// operations.
-    async fn finish_turn(&mut self, mut buffers: Box<ConnectionBuffers>) -> Box<ConnectionBuffers> {
+    /// operations. `start` is from before the turn's first write.
+    async fn finish_turn(
+        &mut self,
+        mut buffers: Box<ConnectionBuffers>,
+        start: WriteOffset,
+    ) -> Box<ConnectionBuffers> {
         let effects = &mut buffers.command_buffers.effects;
         let garbage = std::mem::take(&mut effects.garbage);
         let temporary_charges = std::mem::take(&mut effects.temporary_charges);
         if let Some(lsn) = buffers.command_buffers.take_commit_lsn() {
-            let log = &self.server.state.store.log;
+            let state = &self.server.state;
+            let log = &state.store.log;
+            let written = state.role.delays_replies().then(|| state.role.end_of_writes(start));
             if log.is_feeding() {
                 self.session.last_write = self.server.state.role.write_offset(log.backlog().end());
                 self.server.hub.wake_feeders();
             }
             let mut failure = None;
-            if !log.is_committed(lsn) {
+            if !log.is_committed(lsn) || written.is_some() {
                 self.park(buffers);
-                failure = self.server.commit(lsn).await.err();
+                failure = self.commit(lsn, written).await.err();
                 buffers = self.unpark();
             }
-            buffers.command_buffers.finish_commit(&mut buffers.replies, failure);
+            let is_unconfirmed = matches!(failure, Some(CommitFailure::Unconfirmed));
+            let replaced = buffers.command_buffers.finish_commit(&mut buffers.replies, failure);
+            if is_unconfirmed {
+                self.server.state.stats.unconfirmed_writes.fetch_add(replaced, Relaxed);
+            }
         }
         drop(temporary_charges);
         if !garbage.is_empty() {
@@ -242,6 +256,22 @@ impl Executor {
         self.server.state.stats.count_errors(buffers.replies.take_errors());
         self.report_protocol_error(&mut buffers);
         buffers
+    }
+
+    /// Waits for the log, and with `written` for the replicas, which work meanwhile.
+    async fn commit(
+        &mut self,
+        lsn: u64,
+        written: Option<WriteOffset>,
+    ) -> Result<(), CommitFailure> {
+        let Server { state, hub, .. } = &*self.server;
+        self.server.commit(lsn).await.map_err(CommitFailure::Log)?;
+        match written {
+            Some(written) if !hub.until_confirmed(state, &self.session.client, written).await => {
+                Err(CommitFailure::Unconfirmed)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Returns `None` for an operation that goes on while the connection reads and writes, and that

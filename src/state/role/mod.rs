@@ -5,8 +5,10 @@
 //! link cannot overwrite a newer one. Once its epoch has ended, the thread can only finish
 //! installing a snapshot, if it had begun to.
 
+mod quorum;
 mod replication_state;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
@@ -23,9 +25,10 @@ use crate::config::{Config, Primary};
 use crate::import::FilterDefaults;
 use crate::keyspace::Clock;
 use crate::persist::{BacklogReader, Log};
+use quorum::Probes;
 use replication_state::{
-    FOLLOWS_REDIS, IS_LOADING, IS_REPLICA, IS_STARTING, LACKS_REPLICAS, ReplicationState,
-    TAKES_OWN_ADDS,
+    DELAYS_REPLIES, FOLLOWS_REDIS, GUARDS_READS, IS_LOADING, IS_REPLICA, IS_STARTING,
+    LACKS_REPLICAS, ReplicationState, TAKES_OWN_ADDS,
 };
 
 /// The replication offset at which a client's last write ends, for `WAIT`. It means nothing once
@@ -34,6 +37,15 @@ use replication_state::{
 pub struct WriteOffset {
     demotions: u64,
     offset: u64,
+}
+
+/// Whether the replicas that a reply waits for have its write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Confirmation {
+    Confirmed,
+    Pending,
+    /// This server was demoted first.
+    Never,
 }
 
 const MAX_REPLICAS: usize = 16;
@@ -49,7 +61,11 @@ pub struct Role {
     flags: AtomicU8,
     /// How often this server has gone from primary to replica.
     demotions: AtomicU64,
+    /// For `min-replicas-to-read`, in nanoseconds of the clock's uptime.
+    in_touch_until: AtomicU64,
     state: Mutex<ReplicationState>,
+    /// Locked only under `state`.
+    probes: Mutex<Probes>,
     epoch_ended: Condvar,
     log: Arc<Log>,
 }
@@ -68,6 +84,8 @@ impl Role {
             is_read_only: true,
             min_replicas: 0,
             max_lag: 0,
+            quorum: Arc::default(),
+            confirmed_at_demotion: None,
             clock,
         };
         state.begin_epoch(primary);
@@ -75,6 +93,8 @@ impl Role {
             flags: state.flags().into(),
             state: state.into(),
             demotions: 0.into(),
+            in_touch_until: 0.into(),
+            probes: Mutex::default(),
             epoch_ended: Condvar::new(),
             log,
         }
@@ -139,6 +159,19 @@ impl Role {
         self.flags.load(Relaxed) & LACKS_REPLICAS != 0
     }
 
+    /// Whether `min-replicas-to-read` refuses commands on keys.
+    #[inline]
+    pub fn is_out_of_touch(&self, clock: &Clock) -> bool {
+        self.flags.load(Relaxed) & GUARDS_READS != 0
+            && self.in_touch_until.load(Relaxed) <= clock.uptime().as_nanos() as u64
+    }
+
+    /// Whether replies to writes wait for [`Self::confirmation`].
+    #[inline]
+    pub fn delays_replies(&self) -> bool {
+        self.flags.load(Relaxed) & DELAYS_REPLIES != 0
+    }
+
     /// Counts the good replicas again. Call it regularly, because a replica that falls silent
     /// causes no event.
     pub fn refresh(&self) {
@@ -150,7 +183,55 @@ impl Role {
             state.is_read_only = config.replica_read_only;
             state.min_replicas = config.min_replicas_to_write;
             state.max_lag = config.min_replicas_max_lag;
+            let quorum = Arc::make_mut(&mut state.quorum);
+            quorum.min_to_ack = config.min_replicas_to_ack;
+            quorum.min_to_read = config.min_replicas_to_read;
+            quorum.timeout = Duration::from_millis(config.min_replicas_timeout);
         });
+    }
+
+    /// From now on, a write is confirmed only once the replicas with these run ids have it.
+    pub fn set_awaited(&self, run_ids: BTreeSet<String>) {
+        self.update(|state| Arc::make_mut(&mut state.quorum).awaited = Some(run_ids));
+    }
+
+    /// Puts a probe into the stream, if anything depends on the answers.
+    pub fn probe(&self) {
+        let state = self.state.lock();
+        if state.quorum.needs_probes() && !state.replicas.is_empty() && self.log.is_feeding() {
+            let time = state.clock.uptime();
+            self.probes.lock().push(self.log.feed_probe(), time);
+        }
+    }
+
+    /// The time of each replica's latest acked probe, by run id.
+    pub fn probe_times(&self) -> BTreeMap<String, Duration> {
+        let replicas = &self.state.lock().replicas;
+        replicas.iter().filter_map(|it| Some((it.run_id.clone(), it.probed_at?))).collect()
+    }
+
+    /// An offset past every write that has been made since `start` was taken. After a demotion
+    /// none is known, so it is the highest.
+    pub fn end_of_writes(&self, start: WriteOffset) -> WriteOffset {
+        let _no_demotion = self.state.lock();
+        let is_demoted = start.demotions != self.demotions.load(Relaxed);
+        WriteOffset {
+            offset: if is_demoted { u64::MAX } else { self.log.backlog().end() },
+            ..start
+        }
+    }
+
+    pub fn confirmation(&self, write: WriteOffset) -> Confirmation {
+        let state = self.state.lock();
+        let is_within = |confirmed| confirmed >= Some(write.offset);
+        match self.demotions.load(Relaxed) - write.demotions {
+            // A follower of Redis may take adds, and has no replicas.
+            0 if state.primary_link.is_some() => Confirmation::Confirmed,
+            0 if is_within(state.confirmed_offset()) => Confirmation::Confirmed,
+            0 => Confirmation::Pending,
+            1 if is_within(state.confirmed_at_demotion) => Confirmation::Confirmed,
+            _ => Confirmation::Never,
+        }
     }
 
     /// Makes this server a replica of `primary`, or with `None` a primary. All shards must be
@@ -165,6 +246,9 @@ impl Role {
                 }
                 Some(primary) => {
                     info!("now a replica of {primary}");
+                    if state.primary_link.is_none() {
+                        state.confirmed_at_demotion = state.confirmed_offset();
+                    }
                     state
                         .replicas
                         .drain(..)
@@ -179,6 +263,7 @@ impl Role {
                         .stop_feeding(state.position.take().map_or(0, |position| position.offset));
                 }
             }
+            *self.probes.lock() = Probes::default();
             state.begin_epoch(primary);
         });
     }
@@ -218,6 +303,7 @@ impl Role {
                 state.replicas.iter_mut().filter(|replica| replica.client.id == client.id)
             {
                 replica.offset = offset;
+                replica.probed_at = offset.and_then(|offset| self.probes.lock().time_at(offset));
                 replica.last_heard = state.clock.instant();
             }
         });
@@ -336,6 +422,11 @@ impl Role {
         let mut state = self.state.lock();
         let epoch = state.epoch;
         let result = update(&mut state);
+        if state.quorum.min_to_read > 0 {
+            let until =
+                state.quorum.in_touch_until(state.replicas.iter().filter_map(|it| it.probed_at));
+            self.in_touch_until.store(until.as_nanos() as u64, Relaxed);
+        }
         if state.flags() != self.flags.load(Relaxed) {
             self.flags.store(state.flags(), Relaxed);
         }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use super::quorum::Quorum;
 use crate::config::Primary;
 use crate::import::FilterDefaults;
 use crate::keyspace::Clock;
@@ -17,6 +18,8 @@ pub const LACKS_REPLICAS: u8 = 1 << 2;
 pub const IS_STARTING: u8 = 1 << 3;
 pub const TAKES_OWN_ADDS: u8 = 1 << 4;
 pub const FOLLOWS_REDIS: u8 = 1 << 5;
+pub const DELAYS_REPLIES: u8 = 1 << 6;
+pub const GUARDS_READS: u8 = 1 << 7;
 
 /// A position in a primary's stream of records. An offset means something only under its
 /// replication id.
@@ -78,6 +81,8 @@ pub struct Replica {
     /// complete.
     pub offset: Option<u64>,
     pub last_heard: Instant,
+    /// The time of the latest probe that it has acked.
+    pub probed_at: Option<Duration>,
 }
 
 #[derive(Clone)]
@@ -102,6 +107,9 @@ pub struct ReplicationState {
     pub(super) is_read_only: bool,
     pub(super) min_replicas: usize,
     pub(super) max_lag: u64,
+    pub(super) quorum: Arc<Quorum>,
+    /// The offset up to which writes had been confirmed at the last demotion.
+    pub(super) confirmed_at_demotion: Option<u64>,
     pub(super) clock: Clock,
 }
 
@@ -129,16 +137,26 @@ impl ReplicationState {
         self.replicas.iter().filter(is_good).count()
     }
 
+    /// The offset up to which a primary's writes may be acknowledged.
+    pub(super) fn confirmed_offset(&self) -> Option<u64> {
+        let acks = self.replicas.iter().filter_map(|it| Some((&*it.run_id, it.offset?)));
+        self.quorum.confirmed_offset(acks)
+    }
+
     pub(super) fn flags(&self) -> u8 {
-        let lacks_replicas = self.primary_link.is_none()
-            && self.max_lag > 0
-            && self.good_replicas() < self.min_replicas;
+        let is_primary = self.primary_link.is_none();
+        let synced = self.replicas.iter().filter(|replica| replica.offset.is_some()).count();
+        let lacks_replicas = is_primary
+            && (synced < self.quorum.min_to_ack
+                || (self.max_lag > 0 && self.good_replicas() < self.min_replicas));
         (u8::from(self.primary_link.is_some()) * IS_REPLICA)
             | (u8::from(self.is_loading()) * IS_LOADING)
             | (u8::from(lacks_replicas) * LACKS_REPLICAS)
             | (u8::from(self.is_starting) * IS_STARTING)
             | (u8::from(self.redis_link().is_some() && !self.is_read_only) * TAKES_OWN_ADDS)
             | (u8::from(self.redis_link().is_some()) * FOLLOWS_REDIS)
+            | (u8::from(self.quorum.delays_replies()) * DELAYS_REPLIES)
+            | (u8::from(is_primary && self.quorum.min_to_read > 0) * GUARDS_READS)
     }
 
     pub(super) fn begin_epoch(&mut self, primary: Option<Primary>) {

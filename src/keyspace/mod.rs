@@ -141,6 +141,8 @@ pub struct Keyspace {
     pinned_bytes: AtomicU64,
     /// A replica only hides expired keys, and removes them when its primary does.
     is_replica: AtomicBool,
+    /// So does a primary while it fetches slots from another shard.
+    is_expiry_paused: AtomicBool,
 }
 
 impl Keyspace {
@@ -160,6 +162,7 @@ impl Keyspace {
             last_stats: Mutex::default(),
             pinned_bytes: 0.into(),
             is_replica: false.into(),
+            is_expiry_paused: false.into(),
         }
     }
 
@@ -244,6 +247,11 @@ impl Keyspace {
     /// Call only while all shards are locked.
     pub fn set_replica(&self, is_replica: bool) {
         self.is_replica.store(is_replica, Relaxed);
+    }
+
+    /// It takes effect for a shard by the time that this thread has locked that.
+    pub fn pause_expiry(&self, is_paused: bool) {
+        self.is_expiry_paused.store(is_paused, Relaxed);
     }
 
     /// Visits every entry, expired or not, and unlocks the shard between batches. An entry that

@@ -20,6 +20,7 @@ use super::writer::DatabaseWriter;
 use crate::config::Db;
 use crate::filter::Error;
 use crate::memory::Budget;
+use crate::slot::{Slot, key_slot};
 use crate::value::{Piece, Record, Value, ValueSpec};
 
 const LONG_AGO: Option<NonZeroU64> = Some(NonZeroU64::MIN);
@@ -28,6 +29,7 @@ const LONG_AGO: Option<NonZeroU64> = Some(NonZeroU64::MIN);
 pub struct Reservation {
     budget: Arc<Budget>,
     bytes: u64,
+    slot: Slot,
 }
 
 impl Reservation {
@@ -42,14 +44,22 @@ impl Reservation {
         if !guard.keyspace.budget.try_charge(bytes) {
             return Err(Charges::new(guard).refuse(spec.noun(), bytes));
         }
-        Ok(Self { budget: guard.keyspace.budget.clone(), bytes })
+        Ok(Self { budget: guard.keyspace.budget.clone(), bytes, slot: key_slot(key) })
     }
 
     pub fn fill(mut self, db: Db, value: Value) -> StagedValue {
         let value = value.overcommitted_if(self.budget.overcommits());
         self.bytes -= value.memory() + KEY_OVERHEAD;
         // The name is short enough to lie inline, and so needs no charge.
-        let name = Key::new(format!("staged:{:015x}", fastrand::u64(..1 << 60)).as_bytes());
+        let mut name = *b"staged:000000000000000";
+        // In a cluster, it must move with the slot of the key that it will be renamed to.
+        loop {
+            name[b"staged:".len()..].fill_with(|| fastrand::digit(16) as u8);
+            if key_slot(&name) == self.slot {
+                break;
+            }
+        }
+        let name = Key::new(&name);
         StagedValue { db, name, value: StoredValue::new(value, &self.budget) }
     }
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use parking_lot::RwLock;
 
+use super::agent_inbox::AgentInbox;
 use crate::config::Config;
 use crate::keyspace::Clock;
 use crate::slot::{SLOT_COUNT, Slot, key_slot};
@@ -21,7 +22,6 @@ const SERVED_AS_PRIMARY: u8 = 1;
 const SERVED_AS_REPLICA: u8 = 1 << 1;
 const HELD: u8 = 1 << 2;
 const OWNED: u8 = 1 << 3;
-const KEPT: u8 = 1 << 4;
 
 /// What this node does with a command on a slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,6 +89,7 @@ pub struct ClusterStats {
 pub struct ClusterState {
     pub uses_etcd: bool,
     pub stats: ClusterStats,
+    pub agent: AgentInbox,
     /// `DEBUG NO-FENCING` makes the node ignore its deadline, to show that tests would notice.
     pub ignores_deadline: AtomicBool,
     view: RwLock<Arc<ClusterView>>,
@@ -105,6 +106,7 @@ impl ClusterState {
         let cluster = config.is_cluster().then(|| Self {
             uses_etcd: config.uses_etcd(),
             stats: ClusterStats::default(),
+            agent: AgentInbox::default(),
             ignores_deadline: false.into(),
             view: RwLock::default(),
             duty: RwLock::default(),
@@ -154,12 +156,7 @@ impl ClusterState {
 
     /// Whether the key is this shard's. Others are on their way here, or wait to be deleted.
     pub fn owns(&self, key: &[u8]) -> bool {
-        self.slot_has(key, OWNED)
-    }
-
-    /// Whether the key is this shard's, or is on its way here. Only a primary knows.
-    pub fn keeps(&self, key: &[u8]) -> bool {
-        self.slot_has(key, KEPT)
+        self.slots[usize::from(key_slot(key))].load(Acquire) & OWNED != 0
     }
 
     pub fn set_view(&self, view: ClusterView) {
@@ -175,12 +172,7 @@ impl ClusterState {
         if (Duty { deadline: duty.deadline, ..Duty::clone(&former) }) != duty {
             let served =
                 if duty.part == Part::Primary { SERVED_AS_PRIMARY } else { SERVED_AS_REPLICA };
-            let sets = [
-                (&duty.served, served),
-                (&duty.held, HELD),
-                (&duty.owned, OWNED),
-                (&duty.kept, KEPT),
-            ];
+            let sets = [(&duty.served, served), (&duty.held, HELD), (&duty.owned, OWNED)];
             for (slot, state) in (0..).zip(&self.slots) {
                 let bits = sets.iter().filter(|(set, _)| set.contains(slot)).map(|(_, bit)| bit);
                 state.store(bits.sum(), Release);
@@ -193,10 +185,6 @@ impl ClusterState {
     /// Stops all service until the next [`Self::set_duty`].
     pub fn expire_deadline(&self) {
         self.deadline_nanoseconds.store(0, Release);
-    }
-
-    fn slot_has(&self, key: &[u8], bit: u8) -> bool {
-        self.slots[usize::from(key_slot(key))].load(Acquire) & bit != 0
     }
 
     fn own_all_slots(&self, config: &Config, run_id: &str) {

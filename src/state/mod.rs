@@ -3,6 +3,7 @@
 //! Nothing here knows the command table or an error reply. [`ServerState`] holds all of it.
 
 mod acl_log;
+mod agent_inbox;
 mod channels;
 mod client;
 mod clients;
@@ -10,6 +11,7 @@ mod cluster;
 mod id;
 mod long_scripts;
 mod monitors;
+mod node_status;
 mod permits;
 mod push;
 mod risk_log;
@@ -22,6 +24,7 @@ mod stats;
 mod users;
 
 pub use acl_log::{AclEvent, AclLogEntry, DenialReason};
+pub use agent_inbox::{AgentInbox, Submission, SubmitError};
 pub use channels::Subscriptions;
 pub use client::{
     Activity, Client, ClientAddress, ClientState, ClientType, Labels, Peer, PendingBytes, Traffic,
@@ -30,6 +33,7 @@ pub use clients::ClientTotals;
 pub use cluster::{ClusterState, ClusterView, SlotAccess, announced_node};
 pub use long_scripts::{KillError, LongScript};
 pub use monitors::Monitors;
+pub use node_status::NodeStatus;
 pub use permits::Permit;
 pub use role::{
     AddReplicaError, Confirmation, LinkStatus, PrimaryLink, RedisLink, Replica,

@@ -10,11 +10,14 @@
 //! `own_writes` keeps a full sync from discarding the adds of a follower's clients.
 //! `full_sync` has both ends of a snapshot, and shares `snapshot_sender` with `backup`. What the two
 //! sides know of each other is kept in `state::role`, where commands can read it.
+//!
+//! In a cluster, `export` and `slot_import` move slots between two primaries in the same frames.
 
 mod backup;
 #[cfg(test)]
 mod backup_tests;
 mod epoch;
+mod export;
 mod full_sync;
 mod handshake;
 mod own_writes;
@@ -22,6 +25,8 @@ mod primary;
 mod records;
 mod redis;
 mod replica;
+mod slot_filter;
+mod slot_import;
 mod snapshot_sender;
 mod socket;
 #[cfg(test)]
@@ -33,8 +38,10 @@ use std::task::Poll;
 use std::time::Duration;
 
 pub use backup::send_backup;
+pub use export::send_export;
 pub use primary::ReplicaHub;
 pub use replica::{check_primary, supervise};
+pub use slot_import::import_slots;
 
 use crate::config::with_tls_advice;
 use crate::state::{Client, ClientState};
@@ -53,7 +60,7 @@ async fn until_closing(client: &Client) {
 }
 
 /// Why a link ended, as a clause in which "it" is the other server.
-fn describe(error: &io::Error) -> String {
+pub fn describe(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::UnexpectedEof => "it closed the connection".into(),
         _ => with_tls_advice(error),

@@ -83,7 +83,10 @@ fn request_sync(
         &config.replica_announce_ip,
         &announced_port(&config).to_string(),
     ];
-    let status = query(link, &arguments)?.into_status()?;
+    // Another process at the primary's address must never replace this node's keys.
+    let duty = state.cluster.as_ref().map(|cluster| cluster.duty());
+    let term = duty.as_ref().map(|duty| duty.term.as_str());
+    let status = query(link, &[&arguments[..], term.as_slice()].concat())?.into_status()?;
     match status.strip_prefix("FULL ") {
         Some(replication_id) if replication_id.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
             Ok(SyncReply::Full { replication_id: replication_id.into() })

@@ -14,7 +14,7 @@ use super::epoch::Epoch;
 use super::handshake::{ServerKind, identify};
 use super::own_writes::{check_can_resume, check_replacing_redis};
 use super::redis::RedisFollower;
-use super::socket::connect;
+use super::socket::{Purpose, connect};
 use super::{TICK, describe, records};
 use crate::config::Primary;
 use crate::state::{LinkStatus, ServerState};
@@ -51,7 +51,8 @@ pub fn supervise(state: Arc<ServerState>) -> io::Result<()> {
 /// Connects once, and returns why `primary` can never be followed, if so. A primary that is merely
 /// unreachable is no such reason, since it may come up later.
 pub fn check_primary(state: &Arc<ServerState>, primary: &Primary) -> Option<io::Error> {
-    let check = || match identify(&mut connect(state, primary, None)?, &state.run_id)? {
+    let check = || match identify(&mut connect(state, primary, Purpose::Questions)?, &state.run_id)?
+    {
         ServerKind::Mayhold => check_replacing_redis(state),
         ServerKind::Redis => check_can_resume(state),
     };
@@ -95,11 +96,14 @@ fn follow(
     sync_lock: &Mutex<()>,
     redis: &mut RedisFollower<'_>,
 ) -> io::Result<Infallible> {
-    let mut link = connect(&epoch.state, &epoch.primary, Some(epoch.number))?;
+    let mut link = connect(&epoch.state, &epoch.primary, Purpose::Following(epoch.number))?;
     let kind = identify(&mut link, &epoch.state.run_id)?;
     let _sync_guard = sync_lock.lock();
     match kind {
         ServerKind::Mayhold => records::follow(epoch, link),
+        ServerKind::Redis if epoch.state.cluster.is_some() => {
+            Err(io::Error::other("it is a Redis, and no node of this cluster"))
+        }
         ServerKind::Redis => redis.follow(link),
     }
 }

@@ -17,33 +17,55 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 256 << 10;
 const REDIS_ACK_INTERVAL: Duration = Duration::from_secs(1);
 
+/// What a connection is for, which decides how long it lasts.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Questions,
+    /// Following a primary, until this epoch ends.
+    Following(u64),
+    /// Fetching slots, until the move with this id ends.
+    Import(u64),
+}
+
 /// A socket whose reads and writes give up after a tick, with `WouldBlock`. They fail for good once
-/// its epoch has ended, or after `repl-timeout` without progress.
+/// its purpose has ended, or after too long without progress.
 struct Socket {
     stream: TcpStream,
     state: Arc<ServerState>,
-    /// `None` for a connection that only asks questions, which has a short timeout.
-    epoch: Option<u64>,
+    purpose: Purpose,
     waiting_since: Option<Instant>,
 }
 
 impl Socket {
-    fn attempt<T>(&mut self, call: impl FnOnce(&mut TcpStream) -> io::Result<T>) -> io::Result<T> {
-        let limit = match self.epoch {
-            None => CONNECT_TIMEOUT,
-            Some(epoch) if self.state.role.epoch_continues_after(epoch, Duration::ZERO) => {
-                Duration::from_secs(self.state.config().repl_timeout)
+    /// Returns `None` once the purpose has ended.
+    fn silence_limit(&self) -> Option<(Duration, &'static str)> {
+        let state = &self.state;
+        match self.purpose {
+            Purpose::Questions => Some((CONNECT_TIMEOUT, "a second")),
+            Purpose::Following(epoch) => (state.role.epoch_continues_after(epoch, Duration::ZERO))
+                .then(|| (Duration::from_secs(state.config().repl_timeout), "repl-timeout")),
+            Purpose::Import(id) => {
+                (state.cluster.as_ref()?.duty().import.as_ref()?.id == id).then(|| {
+                    (
+                        Duration::from_millis(state.config().cluster_node_timeout),
+                        "cluster-node-timeout",
+                    )
+                })
             }
-            Some(_) => return Err(ErrorKind::ConnectionAborted.into()),
-        };
+        }
+    }
+
+    fn attempt<T>(&mut self, call: impl FnOnce(&mut TcpStream) -> io::Result<T>) -> io::Result<T> {
+        let (limit, name_of_limit) = self.silence_limit().ok_or(ErrorKind::ConnectionAborted)?;
         let since = self.waiting_since.take().unwrap_or_else(Instant::now);
         match call(&mut self.stream) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
             {
                 if since.elapsed() > limit {
-                    let limit = if self.epoch.is_some() { "repl-timeout" } else { "a second" };
-                    return Err(io::Error::other(format!("it has been silent for {limit}")));
+                    return Err(io::Error::other(format!(
+                        "it has been silent for {name_of_limit}"
+                    )));
                 }
                 self.waiting_since = Some(since);
                 Err(ErrorKind::WouldBlock.into())
@@ -137,16 +159,12 @@ impl Read for AckingStream {
 
 pub type Link = BufReader<AckingStream>;
 
-pub fn connect(
-    state: &Arc<ServerState>,
-    primary: &Primary,
-    epoch: Option<u64>,
-) -> io::Result<Link> {
+pub fn connect(state: &Arc<ServerState>, primary: &Primary, purpose: Purpose) -> io::Result<Link> {
     let stream = connect_tcp(&primary.host, primary.port, CONNECT_TIMEOUT)?;
     stream.set_read_timeout(Some(TICK))?;
     stream.set_write_timeout(Some(TICK))?;
     let tls = state.tls.read().client.clone();
-    let socket = Socket { stream, state: state.clone(), epoch, waiting_since: None };
+    let socket = Socket { stream, state: state.clone(), purpose, waiting_since: None };
     let stream = AckingStream {
         stream: with_optional_tls(socket, &primary.host, tls.as_ref())?,
         ack: Ack::None,

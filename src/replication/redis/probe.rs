@@ -12,7 +12,7 @@ use crate::import::FilterDefaults;
 use crate::replication::describe;
 use crate::replication::epoch::Epoch;
 use crate::replication::handshake::authenticate;
-use crate::replication::socket::{Link, connect};
+use crate::replication::socket::{Link, Purpose, connect};
 
 /// Each refusal fills Redis's ACL log, so a question that has failed is repeated only this often.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
@@ -113,7 +113,7 @@ impl<'a> Probe<'a> {
 
     fn connect(&self) -> io::Result<Link> {
         let Epoch { state, primary, .. } = self.epoch;
-        let mut link = connect(state, primary, None)?;
+        let mut link = connect(state, primary, Purpose::Questions)?;
         let config = state.config().clone();
         authenticate(&mut link, &config).map(|()| link)
     }

@@ -1,0 +1,150 @@
+//! The target's end of a move of slots.
+//!
+//! The records go into the live keyspace, and so into the log and to the replicas. The gate keeps
+//! clients away from those keys until the slots are this shard's.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::handshake::{Reply, authenticate, explain_refusal, query};
+use super::primary::ReplicaHub;
+use super::slot_filter::SlotFilter;
+use super::socket::{Link, Purpose, connect};
+use crate::config::Primary;
+use crate::keyspace::{Replay, WriteEffects};
+use crate::persist::{UnitBuffer, UnitKind};
+use crate::state::{ClusterState, Confirmation, ServerState, WriteOffset};
+use crate::topology::Move;
+
+/// Records that have arrived together are applied under one lock, up to about this size.
+const APPLY_BYTES: usize = 128 << 10;
+/// The replicas may lag by at most twice this, since the shard's own clients wait for them.
+const WINDOW_BYTES: u64 = 2 << 20;
+/// Syncing as it goes keeps the last sync short, during which the slots are held.
+const SYNC_EVERY_BYTES: u64 = 16 << 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(1);
+const HANDSHAKE_RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+/// Fetches the slots up to their last change, and makes them durable. The keyspace must have no key
+/// of those slots. This blocks.
+pub fn import_slots(
+    state: &Arc<ServerState>,
+    hub: &ReplicaHub,
+    wanted: &Move,
+    source: &Primary,
+    source_term: &str,
+) -> io::Result<()> {
+    let cluster = state.cluster.as_ref().expect("only a node of a cluster has a move");
+    if state.role.is_loading() {
+        return Err(io::Error::other("the target is still loading its own keys"));
+    }
+    let start = state.role.write_offset(0);
+    let mut importer = Importer { state, cluster, hub, wanted, bytes: 0, window_end: start };
+    let mut link = importer.request(source, source_term)?;
+    // The source decides what expires, or its later records would not find their keys.
+    state.store.keyspace.pause_expiry(true);
+    let outcome = importer.receive(&mut link);
+    state.store.keyspace.pause_expiry(false);
+    outcome
+}
+
+struct Importer<'a> {
+    state: &'a Arc<ServerState>,
+    cluster: &'a ClusterState,
+    hub: &'a ReplicaHub,
+    wanted: &'a Move,
+    /// How much has been applied.
+    bytes: u64,
+    window_end: WriteOffset,
+}
+
+impl Importer<'_> {
+    fn request(&self, source: &Primary, source_term: &str) -> io::Result<Link> {
+        let config = self.state.config().clone();
+        let mut link = connect(self.state, source, Purpose::Import(self.wanted.id))?;
+        authenticate(&mut link, &config)?;
+        let deadline = Instant::now() + Duration::from_millis(config.cluster_node_timeout);
+        loop {
+            match query(&mut link, &["MAYHOLD.EXPORT", source_term, &self.wanted.id.to_string()])? {
+                Reply::Status(_) => return Ok(link),
+                // The source has not heard of the move yet.
+                Reply::Error(text) if text.starts_with("TRYAGAIN") && Instant::now() < deadline => {
+                    thread::sleep(HANDSHAKE_RETRY_PAUSE)
+                }
+                Reply::Error(text) => return Err(explain_refusal(&text)),
+            }
+        }
+    }
+
+    fn receive(&mut self, link: &mut Link) -> io::Result<()> {
+        let mut filter = SlotFilter::new(&self.wanted.slots);
+        let (mut unit, mut records) = (UnitBuffer::default(), Vec::new());
+        loop {
+            unit.clear_and_shrink_to(4 * APPLY_BYTES);
+            let is_end = unit.read_unit(link)?.kind == UnitKind::End;
+            filter.pick(unit.payload(), &mut records)?;
+            if !records.is_empty()
+                && (is_end || link.buffer().is_empty() || records.len() >= APPLY_BYTES)
+            {
+                self.apply(&records)?;
+                self.keep_pace(records.len() as u64)?;
+                records.clear();
+            }
+            if is_end {
+                // The source is about to delete its copy.
+                return self.state.store.log.sync().map_err(io::Error::other);
+            }
+        }
+    }
+
+    fn apply(&self, records: &[u8]) -> io::Result<()> {
+        let store = &self.state.store;
+        self.wait_while(|| store.log.is_congested())?;
+        let mut effects = WriteEffects::default();
+        let mut replay = Replay::for_records(&store.keyspace, records, &mut effects);
+        self.require_wanted()?;
+        if let Some(failure) = store.log.failure_for_growth() {
+            return Err(io::Error::other(format!("on the target, {failure}")));
+        }
+        replay.apply_replicated(records).map_err(io::Error::other)?;
+        drop(replay);
+        self.hub.wake_feeders();
+        let budget = store.keyspace.budget();
+        if budget.used() > budget.limit() {
+            return Err(io::Error::other("the slots do not fit within the target's maxmemory"));
+        }
+        store.flush().map_err(|failure| io::Error::other(format!("on the target, {failure}")))
+    }
+
+    fn keep_pace(&mut self, applied: u64) -> io::Result<()> {
+        let ServerState { role, store, .. } = &**self.state;
+        let (before, after) = (self.bytes, self.bytes + applied);
+        self.bytes = after;
+        self.cluster.stats.imported_bytes.store(after, Relaxed);
+        if after / SYNC_EVERY_BYTES > before / SYNC_EVERY_BYTES {
+            store.log.sync().map_err(io::Error::other)?;
+        }
+        if after / WINDOW_BYTES > before / WINDOW_BYTES {
+            self.wait_while(|| role.confirmation(self.window_end) == Confirmation::Pending)?;
+            self.window_end = role.end_of_writes(self.window_end);
+        }
+        Ok(())
+    }
+
+    fn wait_while(&self, condition: impl Fn() -> bool) -> io::Result<()> {
+        while condition() {
+            self.require_wanted()?;
+            thread::sleep(RETRY_PAUSE);
+        }
+        Ok(())
+    }
+
+    /// The duty changes before the role does, so under a shard's lock this rules out a demotion.
+    fn require_wanted(&self) -> io::Result<()> {
+        let is_wanted = self.cluster.duty().import.as_ref() == Some(self.wanted);
+        if is_wanted { Ok(()) } else { Err(io::Error::other("the move has been cancelled")) }
+    }
+}

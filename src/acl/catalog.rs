@@ -5,7 +5,8 @@ use indexmap::IndexMap;
 use super::category::Categories;
 
 /// A rule for Redis's command also covers the command of ours that does the same job.
-const EQUIVALENTS: [(&str, &str); 4] = [
+const EQUIVALENTS: [(&str, &str); 5] = [
+    ("psync", "mayhold.export"),
     ("psync", "mayhold.sync"),
     ("psync", "mayhold.backup"),
     ("sync", "mayhold.backup"),

@@ -9,6 +9,7 @@ use std::time::Duration;
 use crate::config::Primary;
 use crate::persist::{BacklogReader, FinalSave};
 use crate::state::Permit;
+use crate::topology::{Move, Request};
 
 pub enum Deferred {
     Save,
@@ -33,6 +34,8 @@ pub enum Deferred {
         replicas: usize,
         timeout: Option<Duration>,
     },
+    /// Replies once etcd has the request.
+    ClusterRequest(Request),
     /// Ends the requests and replies on this connection, which then carries a stream.
     Feed(Feed),
 }
@@ -41,6 +44,7 @@ pub enum Feed {
     /// The replica resumes from the backlog reader if there is one, and otherwise gets a full sync.
     Replica(Option<BacklogReader>),
     Backup(Permit),
+    Export(Move),
 }
 
 impl Feed {
@@ -48,6 +52,7 @@ impl Feed {
         match self {
             Self::Replica(_) => "mayhold.sync",
             Self::Backup(_) => "mayhold.backup",
+            Self::Export(_) => "mayhold.export",
         }
     }
 }

@@ -155,6 +155,9 @@ pub const INVALID_SLOT_OR_COUNT: Error = fixed("ERR Invalid slot or number of ke
 pub const NOT_A_PRIMARY: Error = fixed("ERR The specified node is not a master");
 pub const CROSS_SLOT: Error = fixed("CROSSSLOT Keys in request don't hash to the same slot");
 pub const CLUSTER_DOWN: Error = fixed("CLUSTERDOWN The cluster is down");
+pub const NO_ETCD: Error = fixed("ERR This cluster has one node; more need cluster-etcd");
+pub const NO_SUCH_MOVE: Error = fixed("TRYAGAIN This node is not the source of that move");
+pub const NOT_SHARD_PRIMARY: Error = fixed("TRYAGAIN This node is not the primary of that shard");
 pub const SLOTS_MOVING: Error = fixed("TRYAGAIN Slots are moving to or from this shard");
 pub const CALL_NON_LOCAL: Error =
     fixed("ERR Script attempted to access a non local key in a cluster node");

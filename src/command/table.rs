@@ -254,10 +254,25 @@ pub static COMMANDS: &[Command] = &numbered([
         "Waits until numreplicas replicas have this client's writes, and returns how many do")
         .also_in(Categories::CONNECTION.with(Categories::BLOCKING)),
     SERVER.command("mayhold.id", 2, ADMIN | NO_AUTH, Plain(replication::identify), "run-id", "For replicas: checks whether the run id is this server's"),
-    SERVER.command("mayhold.sync", 7, ADMIN | NO_MULTI, Plain(replication::sync), "format run-id replication-id offset host port",
+    SERVER.command("mayhold.sync", -7, ADMIN | NO_MULTI, Plain(replication::sync), "format run-id replication-id offset host port [term]",
         "For replicas: turns the connection into a stream of records").needs_all_keys(KeyAccess::READ),
     SERVER.command("mayhold.backup", 1, ADMIN | NO_MULTI, Plain(replication::backup), "", "For mayhold backup: sends a snapshot, and closes the connection")
         .needs_all_keys(KeyAccess::READ),
+
+    SERVER.command("mayhold.export", 3, ADMIN | NO_MULTI, Plain(cluster::tool::export), "term move-id",
+        "For a cluster's nodes: turns the connection into a stream of moving slots").needs_all_keys(KeyAccess::READ),
+    SERVER.parent("mayhold.cluster", "Commands for mayhold cluster", &[
+        SERVER.command("mayhold.cluster|status", 2, ADMIN | NO_MULTI, Plain(cluster::tool::status), "", "Returns the topology and this node's state, as JSON"),
+        SERVER.command("mayhold.cluster|usage", 2, ADMIN | NO_MULTI | AFTER_STARTUP, Plain(cluster::tool::usage), "",
+            "Returns the number, the keys and the bytes of each of this shard's slots that has keys"),
+        SERVER.command("mayhold.cluster|move", 4, ADMIN | NO_MULTI | AFTER_STARTUP, Plain(cluster::tool::move_slots), "slots shard",
+            "Starts to move slots, such as 0-99,200, to a shard"),
+        SERVER.command("mayhold.cluster|failover", -3, ADMIN | NO_MULTI | AFTER_STARTUP, Plain(cluster::tool::failover), "shard [node-id]",
+            "Asks a shard's primary to hand over to a replica that is in sync"),
+        SERVER.command("mayhold.cluster|acceptloss", 4, ADMIN | NO_MULTI | AFTER_STARTUP, Plain(cluster::tool::accept_loss), "shard node-id",
+            "Promotes a node that may lack acknowledged writes").needs_all_keys(KeyAccess::WRITE),
+        help(SERVER, "mayhold.cluster|help"),
+    ]),
 
     SERVER.command("dbsize", 1, READ | FAST | ALL_SHARDS, Plain(keys::db_size), "", "Counts the keys").also_in(Categories::KEYSPACE),
     SERVER.command("mayhold.top", -1, READ | ALL_SHARDS | SHARD_BY_SHARD, Plain(top::top),
@@ -334,6 +349,7 @@ pub static COMMANDS: &[Command] = &numbered([
     SERVER.parent("debug", "Commands for tests, behind enable-debug-command", &[
         SERVER.command("debug|reload", 2, ADMIN | AFTER_STARTUP | NO_MULTI, Plain(admin::reload), "", "Takes a snapshot and loads it again"),
         SERVER.command("debug|panic", 2, ADMIN | NO_MULTI, Plain(admin::panic), "", "Makes this connection panic"),
+        SERVER.command("debug|no-fencing", 2, ADMIN | NO_MULTI, Plain(admin::no_fencing), "", "Makes a cluster's node serve past its deadline, and so deny acknowledged items"),
         help(SERVER, "debug|help").also_in(ADMIN_AND_DANGEROUS),
     ]).also_in(ADMIN_AND_DANGEROUS),
 

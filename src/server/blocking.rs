@@ -11,10 +11,13 @@ use tracing::error;
 use super::handle::Server;
 use crate::config::Primary;
 use crate::persist::FinalSave;
-use crate::state::IfUnchanged;
+use crate::state::{IfUnchanged, SubmitError};
+use crate::topology::Request;
 
 pub enum Outcome {
     Ok,
+    /// Only for commands that a transaction refuses.
+    Integer(u64),
     /// The text of the error reply.
     Error(String),
     /// The server is about to stop, and there is no reply.
@@ -96,6 +99,18 @@ pub fn become_replica(server: &Server, primary: Primary) -> Outcome {
     }
     state.with_all_shards_locked(|guard| state.set_primary(Some(primary), guard));
     Outcome::Ok
+}
+
+pub fn submit_request(server: &Server, request: Request) -> Outcome {
+    let cluster = server.state.cluster.as_ref().expect("the handler has checked that");
+    let patience = 2 * Duration::from_millis(server.state.config().cluster_node_timeout);
+    match cluster.agent.submit(request, patience) {
+        Ok(version) => Outcome::Integer(version),
+        Err(SubmitError::Refused(error)) => Outcome::Error(format!("ERR {error}")),
+        Err(SubmitError::NoAnswer) => Outcome::Error(
+            "CLUSTERDOWN etcd has not answered; the request may still take effect".into(),
+        ),
+    }
 }
 
 fn outcome_of(what: &str, result: Result<(), impl fmt::Display>) -> Outcome {

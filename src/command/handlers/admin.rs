@@ -58,6 +58,14 @@ pub fn panic(context: &mut Context<'_, '_>, _: Args<'_>, _: &mut Replies) -> Res
     panic!("client {} sent DEBUG PANIC", context.session.client.id)
 }
 
+pub fn no_fencing(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
+    check_debug_allowed(context)?;
+    let cluster = context.state.cluster.as_ref().ok_or(errors::NO_CLUSTER)?;
+    cluster.ignores_deadline.store(true, std::sync::atomic::Ordering::Relaxed);
+    replies.ok();
+    Ok(())
+}
+
 pub fn slow_log(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let max_entries = match args.get(0).map(parse_integer) {
         _ if args.len() > 1 => return Err(Error::arity("slowlog|get")),

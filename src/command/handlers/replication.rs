@@ -9,6 +9,7 @@ use crate::command::deferred::{Deferred, Feed};
 use crate::config::{Primary, parse_host};
 use crate::persist::FORMAT_VERSION;
 use crate::state::{ClientAddress, LinkStatus, Replica, ReplicationPosition};
+use crate::topology::Part;
 
 /// An older replica than this server can follow it, because the commands whose records it does not
 /// know are refused meanwhile.
@@ -98,12 +99,20 @@ pub fn identify(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
     Ok(())
 }
 
-/// `MAYHOLD.SYNC format run-id replication-id offset host port`: registers the client as a replica,
-/// and replies whether it can resume or needs a full sync.
+/// `MAYHOLD.SYNC format run-id replication-id offset host port [term]`: registers the client as a
+/// replica, and replies whether it can resume or needs a full sync.
 pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
     let state = context.state;
     let format = integer(&args[0])?;
-    if format < OLDEST_REPLICA_FORMAT {
+    let duty = state.cluster.as_ref().map(|cluster| cluster.duty());
+    let is_term = |term| duty.as_ref().is_some_and(|duty| duty.term.as_bytes() == term);
+    if args.len() > 7 {
+        return Err(Error::arity("mayhold.sync"));
+    } else if duty.as_ref().is_some_and(|duty| duty.part != Part::Primary)
+        || !args.get(6).is_none_or(is_term)
+    {
+        return Err(errors::NOT_SHARD_PRIMARY);
+    } else if format < OLDEST_REPLICA_FORMAT {
         return Err(Error::new(format!(
             "ERR this server writes format {FORMAT_VERSION}; upgrade the replica first"
         )));

@@ -161,7 +161,7 @@ fn a_user_with_one_key_pattern_can_read_or_change_no_other_key() {
         } else {
             assert_eq!(with, without, "{words:?} {route:?}");
         }
-        if ["monitor", "mayhold.sync", "mayhold.backup"].contains(&command.name)
+        if ["monitor", "mayhold.sync", "mayhold.backup", "mayhold.export"].contains(&command.name)
             && route == Route::Direct
         {
             assert!(with.starts_with("-NOPERM") && with.contains("reaches all keys"), "{with}");

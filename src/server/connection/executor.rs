@@ -248,6 +248,7 @@ impl Executor {
                 None => {}
                 Some(Outcome::Ok) if has_replied => {}
                 Some(Outcome::Ok) => buffers.replies.ok(),
+                Some(Outcome::Integer(number)) => buffers.replies.integer(number),
                 Some(Outcome::Error(text)) if has_replied => warn!("after a transaction: {text}"),
                 Some(Outcome::Error(text)) => buffers.replies.error(&text),
                 Some(Outcome::Stopping) => self.session.close_after_replies = true,
@@ -292,6 +293,9 @@ impl Executor {
             }
             Deferred::ReplicaOf(primary) => {
                 blocking::run(server, |server| blocking::become_replica(server, primary)).await
+            }
+            Deferred::ClusterRequest(request) => {
+                blocking::run(server, |server| blocking::submit_request(server, request)).await
             }
             Deferred::Wait { replicas, timeout } => {
                 self.start_wait(replicas, timeout);

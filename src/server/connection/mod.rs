@@ -22,7 +22,7 @@ use super::stream::Stream;
 use super::workers::yield_to_others;
 use crate::command::Feed;
 use crate::config::with_tls_advice;
-use crate::replication::send_backup;
+use crate::replication::{send_backup, send_export};
 use crate::resp::ProtocolError;
 use crate::server::stream::linger;
 use crate::state::{Client, ClientState, ClientType, PendingBytes};
@@ -129,6 +129,7 @@ impl Connection {
                     server.hub.feed(&server.state, &client, backlog_reader, stream).await;
                     Err(io::Error::other("its link has ended"))
                 }
+                Feed::Export(wanted) => send_export(&server.state, &client, wanted, stream).await,
                 Feed::Backup(permit) => send_backup(&server.state, &client, permit, stream).await,
             }
         };

@@ -5,6 +5,7 @@ use std::io;
 use crate::acl::LoadUsersError;
 use crate::config::TlsError;
 use crate::persist;
+use crate::topology::JoinError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -22,6 +23,8 @@ pub enum Error {
     Data(#[from] persist::Error),
     #[error("cannot start: {0}")]
     Start(#[from] io::Error),
+    #[error("cannot join the cluster: {0}")]
+    Join(#[from] JoinError),
     #[error("stopped, but the last changes could not be saved: {0}")]
     Unsaved(io::Error),
 }

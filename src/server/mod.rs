@@ -40,6 +40,7 @@ pub use reload::{ReopenLog, SighupListener};
 #[cfg(any(test, feature = "internals"))]
 pub use {connection::Connection, jobs::JOBS};
 
+use crate::cluster::{ClusterNode, note_start_without_etcd};
 use crate::config::{Config, LogLevel, Tls};
 use crate::keyspace::Clock;
 use crate::persist::{Directory, FinalSave, Store};
@@ -107,6 +108,7 @@ pub fn run(
         };
         loaded.map_err(io::Error::from)??;
         server.state.end_startup();
+        let cluster_node = join_cluster(&server)?;
         replication::supervise(server.state.clone())?;
         jobs::start(&server)?;
         supervision.notifier.report_ready();
@@ -125,14 +127,27 @@ pub fn run(
         };
         info!("shutting down");
         supervision.notifier.report_stopping();
+        if let Some(node) = &cluster_node {
+            let _ = timeout(node.begin_departure(), until(|| node.may_stop())).await;
+        }
         acceptors.shutdown().await;
         drain(&server.state, &workers).await;
-        server.state.store.close(save).map_err(Error::Unsaved)
+        server.state.store.close(save).map_err(Error::Unsaved)?;
+        Ok(cluster_node.map_or(Ok(()), ClusterNode::close)?)
     });
     // The process is about to end, which frees millions of filters faster than dropping them.
     std::mem::forget(server);
     runtime.shutdown_background();
     outcome
+}
+
+fn join_cluster(server: &Server) -> io::Result<Option<ClusterNode>> {
+    if !server.state.config().uses_etcd() {
+        return note_start_without_etcd(&server.state).map(|()| None);
+    }
+    let stop = server.stop.clone();
+    let stop = move || _ = stop.send(FinalSave::IfNeeded);
+    ClusterNode::start(server.state.clone(), server.hub.clone(), stop).map(Some)
 }
 
 async fn next_signal([terminate, interrupt]: &mut [Signal; 2]) {

@@ -1,0 +1,188 @@
+//! The loop in which a node observes, decides and acts.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tracing::{info, warn};
+
+use super::courier::{Answer, Courier};
+use super::effects::Effects;
+use super::node_file::NodeFile;
+use super::presence::Presence;
+use super::requests::Requests;
+use crate::replication::ReplicaHub;
+use crate::slot::SlotSet;
+use crate::state::{ClusterState, ClusterView, ServerState};
+use crate::topology::{Decision, ImportStage, JoinError, Member, Observed, Topology};
+
+const MAX_TICK: Duration = Duration::from_millis(100);
+/// While commands are held, every step counts.
+const TICK_DURING_HOLD: Duration = Duration::from_millis(2);
+const READS_PER_TIMEOUT: u32 = 6;
+
+/// What the agent shares with the thread that stops the server.
+pub struct Departure {
+    pub has_begun: AtomicBool,
+    /// The node has handed over what it can.
+    pub is_ready: AtomicBool,
+    /// `None` once the store is closed.
+    pub node_file: Mutex<Option<NodeFile>>,
+}
+
+pub struct Agent<'a> {
+    pub state: &'a ServerState,
+    pub cluster: &'a ClusterState,
+    pub hub: &'a ReplicaHub,
+    pub member: Member,
+    pub courier: Courier,
+    pub presence: Arc<Presence>,
+    pub effects: Effects,
+    pub departure: &'a Departure,
+    pub progress: Progress,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    requests: Requests,
+    /// When the last request that got a usable answer was sent.
+    read_at: Duration,
+    next_read_at: Duration,
+    /// Why the last request got none.
+    problem: Option<String>,
+    /// The term and the slots of the topology that the node file has last noted.
+    remembered: Option<(String, SlotSet)>,
+}
+
+impl Agent<'_> {
+    /// Returns only if the node cannot join.
+    pub fn run(mut self) -> JoinError {
+        let timeout = Duration::from_millis(self.state.config().cluster_node_timeout);
+        let tick = MAX_TICK.min(timeout / 20);
+        loop {
+            if let Err(error) = self.step(timeout / READS_PER_TIMEOUT, tick) {
+                return error;
+            }
+            let is_holding = !self.cluster.duty().held.is_empty();
+            if is_holding {
+                self.state.role.probe();
+                self.hub.wake_feeders();
+            }
+            self.cluster.agent.wait(if is_holding { TICK_DURING_HOLD } else { tick });
+        }
+    }
+
+    fn step(&mut self, read_interval: Duration, retry_pause: Duration) -> Result<(), JoinError> {
+        if let Some(answer) = self.courier.take_answer() {
+            let asked_at = answer.asked_at;
+            self.learn(answer)?;
+            self.progress.next_read_at = match self.progress.problem {
+                None => asked_at + read_interval,
+                Some(_) => self.state.clock().uptime() + retry_pause,
+            };
+        }
+        let now = self.state.clock().uptime();
+        let observed = self.observe(now);
+        let Decision { duty, proposal } = self.member.decide(now, &observed)?;
+        let view = self.view(&observed);
+        self.remember(&view);
+        if observed.is_stopping && proposal.is_none() && duty.held.is_empty() {
+            self.departure.is_ready.store(true, Relaxed);
+        }
+        self.effects.apply(self.cluster, view.clone(), duty);
+        if !self.courier.is_busy() {
+            self.ask_etcd(now, proposal, &view);
+        }
+        Ok(())
+    }
+
+    /// After a failure only a read is sent, which may work where writes do not.
+    fn ask_etcd(&mut self, now: Duration, proposal: Option<Topology>, view: &ClusterView) {
+        let Progress { requests, read_at, next_read_at, problem, .. } = &mut self.progress;
+        let has_request = requests.refill(&self.cluster.agent, now);
+        let proposal = problem.is_none().then(|| {
+            proposal.or_else(|| requests.propose(&view.topology, *read_at, &view.present))
+        });
+        let is_read_due = now >= *next_read_at
+            || (problem.is_none() && (self.presence.take_change() || has_request));
+        match proposal.flatten() {
+            None if !is_read_due => {}
+            proposal => self.courier.send(proposal),
+        }
+    }
+
+    fn learn(&mut self, Answer { asked_at, outcome }: Answer) -> Result<(), JoinError> {
+        let stored =
+            outcome.as_ref().ok().map(|(is_stored, topology)| (*is_stored, topology.version));
+        self.progress.requests.settle(stored);
+        let problem = match outcome.map(|(_, topology)| self.member.learn(topology, asked_at)) {
+            Ok(Ok(())) => None,
+            Ok(Err(error)) if self.member.topology().is_none() => return Err(error),
+            // A node that runs can go on as if etcd were unreachable.
+            Ok(Err(error)) => Some(error.to_string()),
+            Err(error) => Some(error.to_string()),
+        };
+        match (&self.progress.problem, &problem) {
+            (None, Some(problem)) => warn!("cannot use etcd: {problem}"),
+            (Some(_), None) => info!("etcd answers again"),
+            _ => {}
+        }
+        self.cluster.stats.reaches_etcd.store(problem.is_none(), Relaxed);
+        self.cluster.stats.etcd_errors.fetch_add(problem.is_some().into(), Relaxed);
+        if problem.is_none() {
+            self.progress.read_at = asked_at;
+        }
+        self.progress.problem = problem;
+        Ok(())
+    }
+
+    fn observe(&self, now: Duration) -> Observed {
+        let ServerState { role, store, .. } = self.state;
+        let is_stopping = self.departure.has_begun.load(Relaxed);
+        let last_heard = role.state().primary_link.and_then(|link| link.last_heard);
+        let import = self.cluster.agent.import().map(|(id, stage)| {
+            // The store may be closed before these slots are in it.
+            (
+                id,
+                if is_stopping {
+                    ImportStage::Failed("the target is stopping".into())
+                } else {
+                    stage
+                },
+            )
+        });
+        Observed {
+            replicas: role.probe_times(),
+            primary_heard_at: last_heard
+                .map_or(Duration::ZERO, |it| now.saturating_sub(it.elapsed())),
+            present: self.presence.run_ids(),
+            export: self.cluster.agent.export(),
+            import,
+            is_log_failing: store.log.failure_for_deletes().is_some(),
+            is_stopping,
+        }
+    }
+
+    fn view(&self, observed: &Observed) -> ClusterView {
+        let topology = self.member.topology().cloned().unwrap_or_default();
+        let my_shard = self.state.config().cluster_shard.clone();
+        let my_id = topology.node_with_run(&my_shard, &self.state.run_id).cloned();
+        ClusterView { topology, present: observed.present.clone(), my_shard, my_id }
+    }
+
+    /// After a restart, the node must not act on a topology from before its term or its slots.
+    fn remember(&mut self, view: &ClusterView) {
+        let Some(shard) = view.shard().filter(|_| view.my_id.is_some()) else { return };
+        let current = Some((shard.term(), shard.slots.clone()));
+        if self.progress.remembered != current {
+            self.progress.remembered = current;
+            if let Some(file) = &mut *self.departure.node_file.lock()
+                && let Err(error) = file.remember(&view.topology.id, view.topology.version)
+            {
+                warn!("cannot update the node's file: {error}");
+            }
+        }
+    }
+}

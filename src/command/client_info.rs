@@ -18,6 +18,7 @@ pub fn client_info_line(client: &Client) -> String {
         (activity.queued.is_some(), 'x'),
         (activity.client_type == ClientType::Blocked, 'b'),
         (matches!(local, ClientAddress::Unix(_)), 'U'),
+        (activity.reads_from_replica, 'r'),
         (client.no_evict.load(Relaxed), 'e'),
         (activity.no_touch, 'T'),
     ];

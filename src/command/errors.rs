@@ -150,6 +150,10 @@ pub const NOT_JOINED: Error = fixed("CLUSTERDOWN This node has not joined its cl
 pub const MANAGED_ELSEWHERE: Error = fixed(
     "ERR mayhold's nodes join through cluster-etcd and cluster-shard. To move slots or to fail over, use `mayhold cluster`",
 );
+pub const SELECT_IN_CLUSTER: Error = fixed("ERR SELECT is not allowed in cluster mode");
+pub const MOVE_IN_CLUSTER: Error = fixed("ERR MOVE is not allowed in cluster mode");
+pub const SWAPDB_IN_CLUSTER: Error = fixed("ERR SWAPDB is not allowed in cluster mode");
+pub const REPLICAOF_IN_CLUSTER: Error = fixed("ERR REPLICAOF not allowed in cluster mode.");
 pub const INVALID_SLOT: Error = fixed("ERR Invalid slot");
 pub const INVALID_SLOT_OR_COUNT: Error = fixed("ERR Invalid slot or number of keys");
 pub const NOT_A_PRIMARY: Error = fixed("ERR The specified node is not a master");

@@ -44,6 +44,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod timer;
+mod tips;
 mod usage;
 
 pub use buffers::{CommandBuffers, CommitFailure};

@@ -290,6 +290,7 @@ impl Session {
             queued: self.transaction.as_ref().map(|transaction| transaction.length),
             watched: self.watch.as_ref().map_or(0, |watch| watch.key_count()),
             no_touch: self.no_touch,
+            reads_from_replica: self.reads_from_replica,
             last_command: self.last_command,
             traffic: self.traffic,
             pending_bytes: self.pending_bytes,

@@ -41,7 +41,11 @@ impl FilterMetrics {
         let (now, limits) = (state.clock().now(), state.growth_limits());
         let mut metrics = Self::default();
         let (mut labelled, mut offered) = (Ranking::new(MAX_LABELLED), 0);
+        let is_reported = state.reported_keys();
         walk_all(&state.store.keyspace, |db, key, entry| {
+            if !is_reported(key) {
+                return;
+            }
             let Some(summary) = entry.value.read().summary(now) else { return };
             metrics.count(&summary, GrowthForecast::of(entry, now, limits));
             if !pattern.as_ref().is_some_and(|pattern| pattern.matches(key)) {

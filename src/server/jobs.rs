@@ -70,7 +70,8 @@ fn report_shortages(state: &ServerState) {
 }
 
 fn report_filters_at_risk(state: &ServerState) {
-    for line in state.risk_log.take_report(&state.store.keyspace, state.growth_limits()) {
+    let (limits, is_reported) = (state.growth_limits(), state.reported_keys());
+    for line in state.risk_log.take_report(&state.store.keyspace, limits, is_reported) {
         warn!("{line}");
     }
 }

@@ -136,6 +136,7 @@ pub struct Activity {
     pub queued: Option<usize>,
     pub watched: usize,
     pub no_touch: bool,
+    pub reads_from_replica: bool,
     pub last_command: Option<&'static str>,
     pub traffic: Traffic,
     pub pending_bytes: PendingBytes,

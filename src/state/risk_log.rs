@@ -34,7 +34,12 @@ struct History {
 
 impl RiskLog {
     /// Returns the lines that are due. This may wait for shards.
-    pub fn take_report(&self, keyspace: &Keyspace, limits: GrowthLimits) -> Vec<String> {
+    pub fn take_report(
+        &self,
+        keyspace: &Keyspace,
+        limits: GrowthLimits,
+        is_reported: impl Fn(&[u8]) -> bool,
+    ) -> Vec<String> {
         let History { next_search, named } = &mut *self.0.lock();
         let (clock, started) = (keyspace.clock(), keyspace.clock().instant());
         named.retain(|_, when| started - *when < REPEAT_AFTER);
@@ -48,6 +53,7 @@ impl RiskLog {
         walk_all(keyspace, |db, key, entry| {
             keys = keys.saturating_add(1);
             if is_at_risk(entry, now, limits)
+                && is_reported(key)
                 && !named.contains_key(&(db, HashedKey::new(key).hash()))
             {
                 found += 1;
@@ -95,7 +101,11 @@ mod tests {
     fn report_after(server: &TestServer, milliseconds: u64) -> Vec<String> {
         server.clock.advance(milliseconds);
         let state = &server.state;
-        state.risk_log.take_report(&state.store.keyspace, state.growth_limits())
+        state.risk_log.take_report(
+            &state.store.keyspace,
+            state.growth_limits(),
+            state.reported_keys(),
+        )
     }
 
     #[test]

@@ -146,6 +146,13 @@ impl ServerState {
         GrowthLimits { free, max_layers: self.config().cf_max_expansions as usize }
     }
 
+    /// Returns the test for the keys that reports on filters cover. It leaves out those that another
+    /// shard reports. A node that has not joined yet cannot tell, and so covers all that it has.
+    pub fn reported_keys(&self) -> impl Fn(&[u8]) -> bool {
+        let joined = self.cluster.as_ref().filter(|cluster| cluster.view().myself().is_some());
+        move |key| joined.is_none_or(|cluster| cluster.owns(key))
+    }
+
     /// Runs `change` while nothing else touches the keys.
     pub fn with_all_shards_locked<T>(&self, change: impl FnOnce(&mut ShardGuard<'_>) -> T) -> T {
         change(&mut ShardGuard::lock(

@@ -1,6 +1,8 @@
 //! What the unit tests, benchmarks and fuzz targets share. This is not a stable interface.
 
 mod client;
+#[cfg(test)]
+pub mod cluster;
 pub mod fuzz;
 pub mod fuzz_import;
 pub mod redis_data;

@@ -31,6 +31,9 @@ pub fn echo(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> R
 }
 
 pub fn select(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    if context.state.cluster.is_some() && integer(&args[0])? != 0 {
+        return Err(errors::SELECT_IN_CLUSTER);
+    }
     context.session.db = database(context.state, &args[0])?;
     replies.ok();
     Ok(())
@@ -132,10 +135,11 @@ pub(super) fn mode_name(state: &ServerState) -> &'static str {
     if state.cluster.is_some() { "cluster" } else { "standalone" }
 }
 
-/// Parses a database index.
+/// Parses a database index. A cluster has only database 0.
 pub(super) fn database(state: &ServerState, index: &[u8]) -> Result<Db> {
     let number = u64::try_from(integer(index)?).ok();
     number
+        .filter(|&number| number == 0 || state.cluster.is_none())
         .and_then(|number| state.store.keyspace.database(number).ok())
         .ok_or(errors::DB_OUT_OF_RANGE)
 }

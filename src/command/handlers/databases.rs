@@ -8,6 +8,9 @@ use crate::keyspace::DatabaseWriter;
 const MIN_FORMAT: u32 = 2;
 
 pub fn move_key(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    if context.state.cluster.is_some() {
+        return Err(errors::MOVE_IN_CLUSTER);
+    }
     let key = &args[0];
     let to = database(context.state, &args[1])?;
     if to == context.session.db {
@@ -23,6 +26,9 @@ pub fn move_key(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Rep
 }
 
 pub fn swap(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    if context.state.cluster.is_some() {
+        return Err(errors::SWAPDB_IN_CLUSTER);
+    }
     for (argument, error) in args.iter().zip([errors::BAD_FIRST_DB, errors::BAD_SECOND_DB]) {
         parse_integer(argument).and_then(|index| i32::try_from(index).ok()).ok_or(error)?;
     }

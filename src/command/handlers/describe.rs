@@ -7,6 +7,7 @@ use crate::command::flags::{
     ADMIN, DENY_OOM, FAST, Flags, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SCRIPT, WRITE,
 };
 use crate::command::table::{COMMANDS, all_commands, find_command};
+use crate::command::tips::tips;
 use crate::command::usage;
 use crate::glob::Glob;
 
@@ -60,28 +61,29 @@ pub fn list(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> R
     Ok(())
 }
 
-pub fn info(_: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+pub fn info(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    let with_tips = context.state.cluster.is_some();
     if args.is_empty() {
-        write_infos(COMMANDS, replies);
+        write_infos(COMMANDS, with_tips, replies);
         return Ok(());
     }
     replies.array(args.len());
     for name in args.iter() {
         match find(name) {
             _ if replies.overflowed() => break,
-            Some(command) => write_info(command, replies),
+            Some(command) => write_info(command, with_tips, replies),
             None => replies.null(),
         }
     }
     Ok(())
 }
 
-fn write_infos(commands: &[Command], replies: &mut Replies) {
+fn write_infos(commands: &[Command], with_tips: bool, replies: &mut Replies) {
     replies.array(commands.len());
-    commands.iter().for_each(|command| write_info(command, replies));
+    commands.iter().for_each(|command| write_info(command, with_tips, replies));
 }
 
-fn write_info(command: &Command, replies: &mut Replies) {
+fn write_info(command: &Command, with_tips: bool, replies: &mut Replies) {
     let flags = FLAG_NAMES.iter().filter(|(flag, _)| command.has(*flag)).map(|&(_, name)| name);
     let KeyPositions { first, last, step } = command.key_positions;
     replies.array(10);
@@ -91,8 +93,9 @@ fn write_info(command: &Command, replies: &mut Replies) {
     [first, last, step].into_iter().for_each(|position| replies.integer(position));
     replies.set(command.categories.names().count());
     command.categories.names().for_each(|name| replies.status(&format!("@{name}")));
-    // The command tips, which only cluster clients use.
-    replies.set(0);
+    let tips = if with_tips { tips(command.name) } else { Vec::new() };
+    replies.set(tips.len());
+    tips.iter().for_each(|tip| replies.bulk(tip));
     // The key specifications.
     replies.set(usize::from(first > 0));
     if first > 0 {
@@ -108,7 +111,7 @@ fn write_info(command: &Command, replies: &mut Replies) {
             replies,
         );
     }
-    write_infos(command.subcommands, replies);
+    write_infos(command.subcommands, with_tips, replies);
 }
 
 fn write_key_search(step: &str, kind: &str, spec: &[(&str, i32)], replies: &mut Replies) {

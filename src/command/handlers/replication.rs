@@ -19,6 +19,9 @@ const HIGH_DATABASES_FORMAT: u32 = 5;
 const DATABASES_OF_OLDER_FORMATS: usize = 16;
 
 pub fn replica_of(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies) -> Result {
+    if context.state.cluster.is_some() {
+        return Err(errors::REPLICAOF_IN_CLUSTER);
+    }
     if keyword(&args[0]) == "NO" && keyword(&args[1]) == "ONE" {
         context.state.set_primary(None, context.guard);
         replies.ok();

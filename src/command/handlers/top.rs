@@ -78,9 +78,11 @@ pub fn top(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies)
     let Query { measure, pattern, count, only_at_risk } = Query::parse(args)?;
     let (db, now, limits) =
         (context.session.db, context.guard.now(), context.state.growth_limits());
+    let is_reported = context.state.reported_keys();
     let mut ranking = Ranking::new(count);
     walk_keys(context, |context, key, entry| {
         if pattern.matches(key)
+            && is_reported(key)
             && context.session.user().may_access_key(key, KeyAccess::READ)
             && entry.value.read().filter_type().is_some()
             && (!only_at_risk || is_at_risk(entry, now, limits))

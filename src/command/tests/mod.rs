@@ -5,6 +5,7 @@
 
 mod admin;
 mod batches;
+mod cluster;
 mod cuckoo;
 mod cuckoo_dumps;
 mod cuckoo_model;
@@ -39,6 +40,7 @@ use redis::cmd;
 use crate::testing::TestServer;
 
 const OOM: &str = "-OOM command not allowed when used memory > 'maxmemory'.";
+const ONE_NODE: &[&str] = &["--cluster-enabled", "yes"];
 const REDISBLOOM: &[&str] = &["--bf-layout", "redisbloom"];
 
 /// Runs each pipeline on one connection, and compares its replies.

@@ -22,6 +22,7 @@ mod redis_formats;
 mod refusals;
 mod rights;
 mod roles;
+mod routing;
 mod script_libraries;
 mod scripts;
 mod small_filters;

@@ -1,3 +1,4 @@
+mod cluster;
 mod includes;
 mod redis;
 

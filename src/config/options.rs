@@ -37,6 +37,7 @@ pub struct Config {
     pub dbfilename: String,
     pub appenddirname: String,
     pub appendfilename: String,
+    pub cluster_config_file: String,
     pub databases: usize,
     pub requirepass: String,
     pub protected_mode: bool,

@@ -226,6 +226,8 @@ pub static SETTINGS: &[Setting] = &[
         "Name of Redis's AOF directory in dir, which a first start imports"),
     setting!("appendfilename" = "appendonly.aof", Immutable, appendfilename with parse_required_file_name,
         "Base name of Redis's AOF files, which a first start imports"),
+    setting!("cluster-config-file" = "nodes.conf", Immutable, cluster_config_file,
+        "Redis's list of nodes, from which a first start in cluster mode learns whether its files have all slots"),
     setting!("databases" = "16", Constant, databases in 1..=MAX_DATABASES,
         "Number of databases, up to 256"),
     setting!("maxmemory" = "80%", Mutable, maxmemory,

@@ -10,6 +10,7 @@ use tracing::{info, warn};
 use super::apply::Applier;
 use super::defaults::FilterDefaults;
 use super::files::{RedisFiles, error_at};
+use super::redis_cluster;
 use super::report::{Cause, Report, Unavailable, explain_memory_limit};
 use super::selection::StringSelection;
 use super::snapshot::SnapshotReader;
@@ -42,8 +43,13 @@ pub fn import_at_first_start(config: &Config, keyspace: &Keyspace) -> Result<boo
         return Ok(false);
     };
     let path = &files.path;
+    let may_be_one_shard = config.is_cluster() && !redis_cluster::check_node_list(config)?;
     info!("this is a first start, so the filters of Redis's {path:?} are imported");
-    load_files(&files, keyspace, FilterDefaults::of(config), |file| file)?.log(format!("{path:?}"));
+    let report = load_files(&files, keyspace, FilterDefaults::of(config), |file| file)?;
+    if may_be_one_shard && report.is_of_cluster {
+        return Err(redis_cluster::unlisted_shard(path));
+    }
+    report.log(format!("{path:?}"));
     Ok(true)
 }
 

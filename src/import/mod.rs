@@ -12,6 +12,7 @@
 //! - `strings` keeps the strings of a `selection` for `mayhold import`, each with its `charge`, and
 //!   `string_commands` has their commands.
 //! - `files` finds Redis's files, and `load` reads them into a keyspace.
+//! - `redis_cluster` keeps one shard's files from becoming a whole cluster.
 //! - `report` tells what was passed over.
 
 mod apply;
@@ -23,6 +24,7 @@ mod defaults;
 mod files;
 mod filter_commands;
 mod load;
+mod redis_cluster;
 mod report;
 mod selection;
 mod snapshot;

@@ -81,6 +81,8 @@ pub struct Report {
     pub other_commands: u64,
     pub has_string_commands: bool,
     pub unavailable: Vec<Unavailable>,
+    /// A snapshot has said that it is of a node of a cluster.
+    pub is_of_cluster: bool,
     pub warnings: Vec<String>,
 }
 

@@ -73,6 +73,7 @@ impl SnapshotReader<'_, '_> {
             }
         }
         if file.properties.is_of_cluster {
+            self.report.is_of_cluster = true;
             let warning =
                 "the snapshot is of one shard of a cluster, and lacks the others' filters";
             self.report.warnings.push(warning.into());

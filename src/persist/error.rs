@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::config::Db;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot use {}: {source}", path.display())]
@@ -26,4 +28,6 @@ pub enum Error {
     Newer { path: PathBuf, version: u32, newest_readable: u32 },
     #[error("{} does not continue the other files in its directory. Restore a backup into an empty directory", path.display())]
     Foreign { path: PathBuf },
+    #[error("cluster mode has only database 0, but the data in {} have keys in database {db}. No file was changed. Start without cluster mode, and move or delete those keys", directory.display())]
+    BeyondClusterDatabase { directory: PathBuf, db: Db },
 }

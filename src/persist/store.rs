@@ -18,9 +18,9 @@ use super::recover::recover;
 use super::snapshot::{SaveStatus, SegmentCounter, ShardLocking, Snapshotter};
 use super::space::{SpacePlan, Usage};
 use super::{Error, Log};
-use crate::config::Config;
+use crate::config::{Config, Db};
 use crate::keyspace::{
-    Clock, Keyspace, LockMode, ShardGuard, ShardSet, SnapshotKeys, WriteEffects,
+    Clock, DatabaseReader, Keyspace, LockMode, ShardGuard, ShardSet, SnapshotKeys, WriteEffects,
     begin_key_snapshot, remove_expired,
 };
 
@@ -90,6 +90,11 @@ impl Store {
         let recovered = recover(&**disk, &staging, None)?;
         let is_first_start = FileName::list(&**disk)?.is_empty();
         let has_imported = is_first_start && import(&staging)?;
+        if config.is_cluster()
+            && let Some(db) = first_further_database_with_keys(&staging)
+        {
+            return Err(Error::BeyondClusterDatabase { directory: disk.path().into(), db });
+        }
         ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Write, &mut WriteEffects::default())
             .adopt(staging);
         for warning in recovered
@@ -450,4 +455,10 @@ impl Store {
             None => (at_save_point || needs_rewrite) && may_retry_after(RETRY_MS),
         }
     }
+}
+
+fn first_further_database_with_keys(keyspace: &Keyspace) -> Option<Db> {
+    let effects = &mut WriteEffects::default();
+    let guard = ShardGuard::lock(keyspace, ShardSet::ALL, LockMode::Read, effects);
+    keyspace.databases().skip(1).find(|&db| DatabaseReader::new(&guard, db).key_count() > 0)
 }

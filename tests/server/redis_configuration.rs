@@ -80,10 +80,10 @@ fn a_file_for_redis_starts_the_server_and_survives_a_rewrite() {
 
 #[test]
 fn a_start_that_is_refused_lists_every_reason() {
-    let (succeeded, output) = run(&["--cluster-enabled", "yes", "--prot", "1", "--hz", "10"]);
+    let (succeeded, output) = run(&["--rename-command", "a", "b", "--prot", "1", "--hz", "10"]);
     let lines = Vec::from_iter(output.lines());
     assert!(!succeeded && lines.len() == 3, "{output}");
-    assert!(lines[1].contains("'cluster-enabled'") && lines[2].contains("'prot'"), "{output}");
+    assert!(lines[1].contains("'rename-command'") && lines[2].contains("'prot'"), "{output}");
 }
 
 /// A server whose log goes to `server.log` in its directory. It is killed when this is dropped.

@@ -11,7 +11,7 @@ const NAMES: &[&str] = &[
      cluster-allow-replica-migration cluster-announce-bus-port cluster-announce-client-ipv4 \
      cluster-announce-client-ipv6 cluster-announce-client-port cluster-announce-client-tls-port \
      cluster-announce-human-nodename cluster-blacklist-ttl \
-     cluster-compatibility-sample-ratio cluster-config-file cluster-config-save-behavior \
+     cluster-compatibility-sample-ratio cluster-config-save-behavior \
      cluster-databases cluster-link-sendbuf-limit cluster-manual-failover-timeout \
      cluster-message-gossip-perc cluster-migration-barrier \
      cluster-ping-interval cluster-port \

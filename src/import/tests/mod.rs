@@ -1,5 +1,6 @@
 //! Imports at a first start. `replication::redis` tests the same code on a link.
 
+mod cluster;
 mod commands;
 mod files;
 mod snapshots;

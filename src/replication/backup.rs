@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use super::snapshot_sender::{Chunk, SnapshotSender, stream_chunks};
 use super::{describe, until_closing};
 use crate::persist::{BacklogReader, FORMAT_VERSION, UnitKind, backup_header};
-use crate::state::{Client, Permit, ServerState};
+use crate::state::{Client, ClusterState, Permit, ServerState};
 
 /// Call it from the client's own task, which is woken when the client is closed.
 pub async fn send_backup(
@@ -68,5 +68,8 @@ fn send_snapshot(state: &ServerState, channel: mpsc::Sender<Chunk>) -> io::Resul
     }
     sender.send_changes_to_now()?;
     require_data(role.is_loading())?;
+    if state.cluster.as_ref().is_some_and(ClusterState::is_receiving_slots) {
+        return Err(io::Error::other("slots have begun to move to this shard"));
+    }
     sender.send_unit(UnitKind::End, &[])
 }

@@ -20,6 +20,8 @@ mod epoch;
 mod export;
 mod full_sync;
 mod handshake;
+#[cfg(test)]
+mod move_tests;
 mod own_writes;
 mod primary;
 mod records;

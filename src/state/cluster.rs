@@ -159,6 +159,12 @@ impl ClusterState {
         self.slots[usize::from(key_slot(key))].load(Acquire) & OWNED != 0
     }
 
+    /// Whether this shard may have keys that have arrived only in part.
+    pub fn is_receiving_slots(&self) -> bool {
+        let view = self.view();
+        self.duty().import.is_some() || view.topology.moves.iter().any(|it| it.to == view.my_shard)
+    }
+
     pub fn set_view(&self, view: ClusterView) {
         *self.view.write() = view.into();
     }

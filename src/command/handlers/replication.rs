@@ -8,7 +8,7 @@ use crate::command::context::Caller;
 use crate::command::deferred::{Deferred, Feed};
 use crate::config::{Primary, parse_host};
 use crate::persist::FORMAT_VERSION;
-use crate::state::{ClientAddress, LinkStatus, Replica, ReplicationPosition};
+use crate::state::{ClientAddress, ClusterState, LinkStatus, Replica, ReplicationPosition};
 use crate::topology::Part;
 
 /// An older replica than this server can follow it, because the commands whose records it does not
@@ -179,6 +179,8 @@ pub fn backup(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies)
     let replication = context.state.role.state();
     if replication.is_loading() {
         return Err(errors::LOADING);
+    } else if context.state.cluster.as_ref().is_some_and(ClusterState::is_receiving_slots) {
+        return Err(errors::SLOTS_MOVING);
     }
     let permit = context.state.backup_permits.try_take().ok_or(errors::TOO_MANY_BACKUPS)?;
     let is_stale = replication.primary_link.is_some_and(|link| link.status != LinkStatus::Up);

@@ -1,0 +1,172 @@
+//! Moves of slots between two servers, whose duties the tests set in place of an agent.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{io, thread};
+
+use super::tests::wait_until;
+use super::{ReplicaHub, import_slots};
+use crate::config::Primary;
+use crate::slot::{SlotSet, key_slot};
+use crate::testing::{Contents, TestServer};
+use crate::topology::{Duty, ExportStage, Move, Part};
+
+const FLAGS: [&str; 6] = [
+    "--cluster-etcd",
+    "http://127.0.0.1:1",
+    "--cluster-shard",
+    "a",
+    "--cluster-node-timeout",
+    "60000",
+];
+
+/// A move of the keys with the hash tag `{go}`.
+struct Pair {
+    source: TestServer,
+    target: TestServer,
+    wanted: Move,
+}
+
+fn primary(flags: &[&str]) -> TestServer {
+    let server = TestServer::new(&[&FLAGS, flags].concat());
+    server.state.with_all_shards_locked(|guard| {
+        server.state.set_primary(None, guard);
+        server.state.store.log.start_feeding();
+    });
+    server
+}
+
+fn set_duty(server: &TestServer, duty: Duty) {
+    let duty = Duty {
+        part: Part::Primary,
+        term: "term".into(),
+        deadline: Duration::from_secs(1 << 32),
+        ..duty
+    };
+    server.state.cluster.as_ref().unwrap().set_duty(duty);
+}
+
+impl Pair {
+    fn new(target_flags: &[&str]) -> Self {
+        let slots = SlotSet::from_iter([key_slot(b"go")]);
+        let wanted = Move { id: 7, slots, from: "a".into(), to: "b".into() };
+        let (source, target) = (primary(&[]), primary(target_flags));
+        let export = Some(wanted.clone());
+        set_duty(&source, Duty { served: SlotSet::all(), export, ..Duty::default() });
+        set_duty(&target, Duty { import: Some(wanted.clone()), ..Duty::default() });
+        Self { source, target, wanted }
+    }
+
+    fn begin(&self, term: &'static str) -> thread::JoinHandle<io::Result<()>> {
+        let source = Primary { host: "127.0.0.1".into(), port: self.source.listen() };
+        let (state, wanted) = (self.target.state.clone(), self.wanted.clone());
+        thread::spawn(move || import_slots(&state, &ReplicaHub::default(), &wanted, &source, term))
+    }
+
+    fn wait_until_caught_up(&self) {
+        let agent = &self.source.state.cluster.as_ref().unwrap().agent;
+        wait_until(|| agent.export() == Some((self.wanted.id, ExportStage::CaughtUp)));
+    }
+
+    fn end(&self) {
+        let served = SlotSet::all().without(&self.wanted.slots);
+        let export = Some(self.wanted.clone());
+        set_duty(&self.source, Duty { served, export, may_end_export: true, ..Duty::default() });
+    }
+
+    fn moving_contents(&self) -> Contents {
+        let mut contents = self.source.contents();
+        contents.retain(|(_, key), _| self.wanted.slots.contains(key_slot(key.as_bytes())));
+        contents
+    }
+}
+
+#[test]
+fn every_kind_of_value_arrives_as_it_was_at_the_end() {
+    let pair = Pair::new(&[]);
+    pair.source.run(
+        "BF.RESERVE {go}large 0.01 4000000; BF.RESERVE {go}window 0.01 10 WINDOW 1000; \
+         CF.RESERVE {go}cuckoo 8; BF.ADD {go}large first",
+    );
+    let (is_done, rounds) = (AtomicBool::new(false), std::sync::atomic::AtomicU64::new(0));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut client = pair.source.connect();
+            while !is_done.load(Relaxed) {
+                let item = rounds.fetch_add(1, Relaxed);
+                client.run(&format!(
+                    "BF.ADD {{go}}large {item}; BF.ADD {{go}}grown {item}; BF.ADD stays {item}; \
+                     BF.ADD {{go}}window {item}; CF.MDEL {{go}}cuckoo {item}; \
+                     CF.INSERT {{go}}cuckoo ITEMS x{item} {}; INCR {{go}}count; \
+                     SETBIT {{go}}bits {} 1; SET {{go}}new {item} EX 100; \
+                     RENAME {{go}}new {{go}}{}; DEL {{go}}{}",
+                    item + 1,
+                    item * 997 % 1_000_000,
+                    item % 7,
+                    item % 5,
+                ));
+            }
+        });
+        wait_until(|| rounds.load(Relaxed) > 200);
+        let import = pair.begin("term");
+        pair.wait_until_caught_up();
+        // A large copy is made under a hidden name, and renamed at the end.
+        assert_eq!(pair.source.run("COPY {go}large {go}copy"), ":1");
+        pair.end();
+        let outcome = import.join().unwrap();
+        is_done.store(true, Relaxed);
+        outcome.unwrap();
+    });
+    assert!(pair.moving_contents().len() >= 7);
+    assert_eq!(pair.target.contents(), pair.moving_contents());
+    assert_eq!(pair.target.restarted(&FLAGS).contents(), pair.moving_contents());
+}
+
+#[test]
+fn the_target_expires_nothing_that_the_source_may_yet_keep() {
+    let pair = Pair::new(&[]);
+    pair.source.run("BF.ADD {go}f a; PEXPIRE {go}f 10");
+    let import = pair.begin("term");
+    wait_until(|| pair.target.contents().len() == 1);
+    pair.target.wait(11);
+    assert_eq!(pair.source.run("PERSIST {go}f; BF.ADD {go}f b"), ":1 :1");
+    pair.end();
+    import.join().unwrap().unwrap();
+    assert_eq!(pair.target.contents(), pair.moving_contents());
+}
+
+#[test]
+fn slots_that_do_not_fit_fail_their_move() {
+    let pair = Pair::new(&["--maxmemory", "1mb"]);
+    assert_eq!(pair.source.run("BF.RESERVE {go}f 0.01 2000000"), "+OK");
+    let error = pair.begin("term").join().unwrap().unwrap_err();
+    assert_eq!(error.to_string(), "the slots do not fit within the target's maxmemory");
+}
+
+#[test]
+fn a_cancelled_export_never_looks_complete() {
+    let pair = Pair::new(&[]);
+    assert!(pair.source.run("MAYHOLD.EXPORT other 7").starts_with("-TRYAGAIN"));
+    assert!(pair.source.run("MAYHOLD.EXPORT term 8").starts_with("-TRYAGAIN"));
+    let import = pair.begin("term");
+    pair.wait_until_caught_up();
+    set_duty(&pair.source, Duty { served: SlotSet::all(), ..Duty::default() });
+    assert!(import.join().unwrap().is_err());
+}
+
+#[test]
+fn a_primary_feeds_only_replicas_of_its_term() {
+    let sync =
+        |server: &TestServer, term| server.run(&format!("MAYHOLD.SYNC 6 run '' 0 '' 1 {term}"));
+    let refused = "-TRYAGAIN This node is not the primary of that shard";
+    assert_eq!(sync(&TestServer::new(&[]), "term"), refused);
+    assert_eq!(sync(&TestServer::new(&FLAGS), "''"), refused);
+    assert_eq!(sync(&Pair::new(&[]).source, "other"), refused);
+}
+
+#[test]
+fn a_backup_is_refused_while_it_would_have_half_moved_keys() {
+    let pair = Pair::new(&[]);
+    assert!(pair.target.run("MAYHOLD.BACKUP").starts_with("-TRYAGAIN Slots are moving"));
+}

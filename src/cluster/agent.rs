@@ -1,16 +1,14 @@
 //! The loop in which a node observes, decides and acts.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::courier::{Answer, Courier};
 use super::effects::Effects;
-use super::node_file::NodeFile;
 use super::presence::Presence;
 use super::requests::Requests;
 use crate::replication::ReplicaHub;
@@ -24,12 +22,11 @@ const TICK_DURING_HOLD: Duration = Duration::from_millis(2);
 const READS_PER_TIMEOUT: u32 = 6;
 
 /// What the agent shares with the thread that stops the server.
+#[derive(Default)]
 pub struct Departure {
     pub has_begun: AtomicBool,
     /// The node has handed over what it can.
     pub is_ready: AtomicBool,
-    /// `None` once the store is closed.
-    pub node_file: Mutex<Option<NodeFile>>,
 }
 
 pub struct Agent<'a> {
@@ -41,6 +38,8 @@ pub struct Agent<'a> {
     pub presence: Arc<Presence>,
     pub effects: Effects,
     pub departure: &'a Departure,
+    /// Another thread writes that file, since a busy disk must not hold up decisions.
+    pub to_node_file: mpsc::Sender<Arc<Topology>>,
     pub progress: Progress,
 }
 
@@ -178,11 +177,7 @@ impl Agent<'_> {
         let current = Some((shard.term(), shard.slots.clone()));
         if self.progress.remembered != current {
             self.progress.remembered = current;
-            if let Some(file) = &mut *self.departure.node_file.lock()
-                && let Err(error) = file.remember(&view.topology.id, view.topology.version)
-            {
-                warn!("cannot update the node's file: {error}");
-            }
+            let _ = self.to_node_file.send(view.topology.clone());
         }
     }
 }

@@ -20,11 +20,13 @@ use super::presence::Presence;
 use crate::config::Config;
 use crate::replication::ReplicaHub;
 use crate::state::{ClusterState, ServerState, announced_node};
-use crate::topology::{JoinError, Member};
+use crate::topology::{JoinError, Member, Topology};
 
 pub struct ClusterNode {
     state: Arc<ServerState>,
     etcd: Arc<Etcd>,
+    /// `None` once the store is closed.
+    node_file: Arc<Mutex<Option<NodeFile>>>,
     departure: Arc<Departure>,
     join_error: Arc<Mutex<Option<JoinError>>>,
 }
@@ -45,12 +47,10 @@ impl ClusterNode {
         }
         let timeout = node.timeout();
         let (node_file, applicant) = NodeFile::open(&state, node)?;
-        let departure = Arc::new(Departure {
-            has_begun: false.into(),
-            is_ready: false.into(),
-            node_file: Some(node_file).into(),
-        });
-        let this = Self { state, etcd, departure, join_error: Arc::default() };
+        let node_file = Arc::new(Mutex::new(Some(node_file)));
+        let to_node_file = keep_node_file(node_file.clone())?;
+        let (departure, join_error) = Default::default();
+        let this = Self { state, etcd, node_file, departure, join_error };
 
         let (state, shared_hub) = (this.state.clone(), hub.clone());
         let (wake_housekeeper, wakeups) = mpsc::sync_channel(1);
@@ -74,6 +74,7 @@ impl ClusterNode {
                 presence,
                 effects: Effects::new(state.clone(), hub.clone(), wake_housekeeper),
                 departure: &departure,
+                to_node_file,
                 progress: Progress::default(),
             };
             *join_error.lock() = Some(agent.run());
@@ -100,9 +101,7 @@ impl ClusterNode {
 
     /// Call once the store is closed. Fails if the node had to stop because it could not join.
     pub fn close(self) -> Result<(), JoinError> {
-        if let Some(Err(error)) =
-            self.departure.node_file.lock().take().map(|it| it.close(&self.state))
-        {
+        if let Some(Err(error)) = self.node_file.lock().take().map(|it| it.close(&self.state)) {
             warn!("cannot note the clean stop in the node's file: {error}");
         }
         if let Err(error) = self.etcd.leave() {
@@ -114,6 +113,21 @@ impl ClusterNode {
 
 fn cluster(state: &ServerState) -> &ClusterState {
     state.cluster.as_ref().expect("cluster-etcd turns cluster mode on")
+}
+
+/// Notes in the file the version of each topology that is sent.
+fn keep_node_file(file: Arc<Mutex<Option<NodeFile>>>) -> io::Result<mpsc::Sender<Arc<Topology>>> {
+    let (sender, topologies) = mpsc::channel::<Arc<Topology>>();
+    let keep = move || {
+        for topology in topologies {
+            if let Some(file) = &mut *file.lock()
+                && let Err(error) = file.remember(&topology.id, topology.version)
+            {
+                warn!("cannot update the node's file: {error}");
+            }
+        }
+    };
+    spawn_vital("mayhold-node", keep).map(|()| sender)
 }
 
 /// Without this thread the node would look alive and do nothing, so a panic ends the process.

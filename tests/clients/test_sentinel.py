@@ -1,9 +1,11 @@
 """Three nodes and three real Sentinels. With `pytest -s`, it prints how long the failover took."""
 
 import itertools
+import signal
 import threading
 import time
 
+import pytest
 import redis
 from conftest import BINARY, free_port, wait_for
 from redis.sentinel import Sentinel
@@ -37,12 +39,14 @@ class Writer(threading.Thread):
                 self.confirmed.append(item)
 
 
-def test_writes_resume_and_nothing_confirmed_is_lost(spawn, tmp_path):
+def start_all(spawn, tmp_path, options=""):
+    """Returns the primary's process, a client for each node by its port, and the Sentinels."""
     ports, sentinel_ports = [free_port() for _ in range(3)], [free_port() for _ in range(3)]
     for port in ports:
         role = "" if port == ports[0] else f"replicaof 127.0.0.1 {ports[0]}"
         (tmp_path / f"{port}.conf").write_text(
             f"port {port}\ndir {tmp_path}/{port}\nrequirepass pw\n{USERS}masteruser replica\nmasterauth replica-pw\n{role}\n"
+            + options
         )
     primary, *_ = [spawn(BINARY, tmp_path / f"{port}.conf") for port in ports]
     nodes = {port: redis.Redis(port=port, password="pw") for port in ports}
@@ -61,6 +65,12 @@ def test_writes_resume_and_nothing_confirmed_is_lost(spawn, tmp_path):
         return (view["num-slaves"], view["num-other-sentinels"]) == (2, 2)
 
     wait_for(lambda: all(map(knows_all, sentinel.sentinels)), AWAY)
+    return primary, nodes, sentinel
+
+
+def test_writes_resume_and_nothing_confirmed_is_lost(spawn, tmp_path):
+    primary, nodes, sentinel = start_all(spawn, tmp_path)
+    ports = list(nodes)
     writer = Writer(sentinel.master_for("filters", password="pw", socket_timeout=1, retry=None))
     writer.start()
     wait_for(lambda: len(writer.confirmed) > 1_000)
@@ -84,3 +94,22 @@ def test_writes_resume_and_nothing_confirmed_is_lost(spawn, tmp_path):
     heir = sentinel.discover_master("filters")[1]
     assert f"replicaof 127.0.0.1 {heir}" in (tmp_path / f"{ports[0]}.conf").read_text()
     assert "replicaof 127" not in (tmp_path / f"{heir}.conf").read_text()
+
+
+def test_with_the_guards_a_paused_primary_denies_nothing(spawn, tmp_path):
+    guards = f"min-replicas-to-ack 1\nmin-replicas-to-read 1\nmin-replicas-timeout {DOWN_AFTER_MS // 2}\n"
+    primary, nodes, sentinel = start_all(spawn, tmp_path, guards)
+    first = next(iter(nodes))
+    client = sentinel.master_for("filters", password="pw", socket_timeout=1, retry=None)
+    refusals = (*AWAY, redis.ResponseError)
+    wait_for(lambda: client.bf().madd("f", *range(1_000)), refusals)
+    stale = nodes[first].connection_pool.get_connection()
+
+    primary.send_signal(signal.SIGSTOP)
+    wait_for(lambda: sentinel.discover_master("filters")[1] != first and client.bf().madd("f", "apple"), refusals)
+    stale.send_command("BF.EXISTS", "f", "apple")
+    primary.send_signal(signal.SIGCONT)
+
+    with pytest.raises(redis.ResponseError, match="out of touch"):
+        stale.read_response()
+    assert all(wait_for(lambda: client.bf().mexists("f", *range(1_000)), refusals))

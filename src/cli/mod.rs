@@ -3,6 +3,7 @@
 mod backup;
 mod bench;
 mod chunks;
+mod cluster;
 mod compare;
 mod completions;
 mod connection;
@@ -62,6 +63,8 @@ enum Command {
     Import(import::Import),
     #[command(subcommand)]
     Guava(guava::Guava),
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
     Ping(ping::Ping),
     Backup(backup::Backup),
     Verify(verify::Verify),
@@ -149,6 +152,7 @@ fn dispatch() -> Result {
         Command::Compare(compare) => compare.run(),
         Command::Import(import) => import.run(),
         Command::Guava(guava) => guava.run(),
+        Command::Cluster(cluster) => cluster.run(),
         Command::Ping(ping) => ping.run(),
         Command::Backup(backup) => backup.run(),
         Command::Verify(verify) => verify.run(),

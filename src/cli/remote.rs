@@ -30,7 +30,7 @@ pub struct ServerUrl {
 // The options for `rediss://` have redis-cli's names.
 #[derive(Clone, Default, clap::Args)]
 pub struct ConnectOptions {
-    /// Give up when the server has been silent for this long [default: 60, or 3 for ping]
+    /// Give up when the server has been silent for this long [default: 60, or 3 for ping and for a node's status]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
     /// Read the password from this file, unless the URL has one [default: REDISCLI_AUTH]
@@ -119,6 +119,14 @@ impl ServerUrl {
 
     pub fn names_database(&self) -> bool {
         names_database(&self.url)
+    }
+
+    pub fn endpoint(&self) -> Result<Endpoint, RemoteError> {
+        self.connect_options.endpoint(&self.url)
+    }
+
+    pub fn timeout_or(&self, default: Duration) -> Duration {
+        self.connect_options.timeout_or(default)
     }
 }
 

@@ -14,6 +14,8 @@ pub struct NodeStatus {
     pub shard: String,
     /// `None` until the node has joined.
     pub id: Option<NodeId>,
+    pub uses_etcd: bool,
+    /// Also true for a node that uses none.
     pub reaches_etcd: bool,
     /// Whether the node is before its deadline.
     pub is_serving: bool,

@@ -19,6 +19,7 @@ pub fn status(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies)
         present: view.present.clone(),
         shard: view.my_shard.clone(),
         id: view.my_id.clone(),
+        uses_etcd: cluster.uses_etcd,
         reaches_etcd: !cluster.uses_etcd || cluster.stats.reaches_etcd.load(Relaxed),
         is_serving: !cluster.is_past_deadline(),
         keys: context.guard.stats().databases.iter().map(|db| db.keys as u64).sum(),

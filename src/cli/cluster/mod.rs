@@ -1,0 +1,25 @@
+//! `mayhold cluster`: shows a cluster, and asks its nodes to move slots or to fail over.
+//!
+//! The tool keeps nothing. The nodes carry out what it has asked for, so it may end at any time.
+
+mod diagnosis;
+mod nodes;
+mod overview;
+mod status;
+
+use super::Result;
+
+/// Show a cluster, move its slots, or replace a primary
+#[derive(clap::Subcommand)]
+pub enum Cluster {
+    Status(status::Status),
+}
+
+impl Cluster {
+    pub fn run(self) -> Result {
+        match self {
+            Self::Status(status) => status.run(),
+            Self::Drain(drain) => drain.run(),
+        }
+    }
+}

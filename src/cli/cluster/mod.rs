@@ -5,6 +5,7 @@
 mod diagnosis;
 mod nodes;
 mod overview;
+mod planner;
 mod status;
 
 use super::Result;

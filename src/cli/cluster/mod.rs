@@ -3,9 +3,12 @@
 //! The tool keeps nothing. The nodes carry out what it has asked for, so it may end at any time.
 
 mod diagnosis;
+mod mover;
 mod nodes;
 mod overview;
+mod patience;
 mod planner;
+mod rebalance;
 mod status;
 
 use super::Result;
@@ -14,12 +17,15 @@ use super::Result;
 #[derive(clap::Subcommand)]
 pub enum Cluster {
     Status(status::Status),
+    Rebalance(rebalance::Rebalance),
+    Drain(rebalance::Drain),
 }
 
 impl Cluster {
     pub fn run(self) -> Result {
         match self {
             Self::Status(status) => status.run(),
+            Self::Rebalance(rebalance) => rebalance.run(),
             Self::Drain(drain) => drain.run(),
         }
     }

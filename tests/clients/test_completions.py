@@ -11,6 +11,8 @@ CASES = [
     ("mayhold add --allow", ["--allow-empty"]),
     ("mayhold remove --col", ["--column"]),
     ("mayhold guava e", ["export"]),
+    ("mayhold cluster reb", ["rebalance"]),
+    ("mayhold cluster failover a --acc", ["--accept-loss"]),
     ("mayhold --maxmemory-c", ["--maxmemory-clients"]),
     ("mayhold --port 1 --tls-ca", ["--tls-ca-cert-file"]),
 ]

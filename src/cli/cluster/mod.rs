@@ -3,6 +3,7 @@
 //! The tool keeps nothing. The nodes carry out what it has asked for, so it may end at any time.
 
 mod diagnosis;
+mod failover;
 mod mover;
 mod nodes;
 mod overview;
@@ -19,6 +20,7 @@ pub enum Cluster {
     Status(status::Status),
     Rebalance(rebalance::Rebalance),
     Drain(rebalance::Drain),
+    Failover(failover::Failover),
 }
 
 impl Cluster {
@@ -27,6 +29,7 @@ impl Cluster {
             Self::Status(status) => status.run(),
             Self::Rebalance(rebalance) => rebalance.run(),
             Self::Drain(drain) => drain.run(),
+            Self::Failover(failover) => failover.run(),
         }
     }
 }

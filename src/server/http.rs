@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::metrics;
 use super::stream::linger;
-use crate::state::ServerState;
+use crate::state::{ClusterHealth, ServerState};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
@@ -39,13 +39,10 @@ async fn exchange(stream: &mut TcpStream, state: Arc<ServerState>) -> io::Result
         ("GET" | "HEAD", Some("/metrics")) => {
             ("200 OK", spawn_blocking(|| metrics::render(state)).await?)
         }
-        ("GET" | "HEAD", Some("/ready")) if state.role.is_starting() => {
-            ("503 Service Unavailable", "loading the data\n".into())
-        }
-        ("GET" | "HEAD", Some("/ready")) if state.role.is_loading() => {
-            ("503 Service Unavailable", "waiting for the primary's data\n".into())
-        }
-        ("GET" | "HEAD", Some("/ready")) => ("200 OK", "ready\n".into()),
+        ("GET" | "HEAD", Some("/ready")) => match obstacle_to_serving(&state) {
+            Some(obstacle) => ("503 Service Unavailable", format!("{obstacle}\n")),
+            None => ("200 OK", "ready\n".into()),
+        },
         ("GET" | "HEAD", Some("/live")) => ("200 OK", "alive\n".into()),
         ("GET" | "HEAD", _) => ("404 Not Found", "try /metrics, /ready or /live\n".into()),
         _ => ("400 Bad Request", "this port takes GET /metrics, GET /ready and GET /live\n".into()),
@@ -57,6 +54,16 @@ async fn exchange(stream: &mut TcpStream, state: Arc<ServerState>) -> io::Result
         if method == "HEAD" { "" } else { &body },
     );
     stream.write_all(response.as_bytes()).await
+}
+
+pub(super) fn obstacle_to_serving(state: &ServerState) -> Option<&'static str> {
+    if state.role.is_starting() {
+        Some("loading the data")
+    } else if state.role.is_loading() {
+        Some("waiting for the primary's data")
+    } else {
+        ClusterHealth::of(state.cluster.as_ref()?).obstacle()
+    }
 }
 
 /// The method and the path, if the request is well formed.

@@ -12,8 +12,8 @@ use prometheus_client::registry::Registry;
 use super::filter_metrics::{FilterMetrics, LabelledFilter};
 use crate::keyspace::{Counter, GrowthForecast, KeyStats};
 use crate::state::{
-    ClientTotals, ClientType, CommandStats, DenialReason, LATENCY_BOUNDS, LinkStatus, ServerState,
-    VERSION,
+    ClientTotals, ClientType, ClusterHealth, CommandStats, DenialReason, Figure, LATENCY_BOUNDS,
+    LinkStatus, ServerState, VERSION,
 };
 
 pub fn render(state: Arc<ServerState>) -> String {
@@ -35,7 +35,8 @@ impl fmt::Debug for ServerCollector {
 impl Collector for ServerCollector {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let mut page = Page(encoder);
-        let families = [process, commands, connections, memory, filters, persistence, replication];
+        let families =
+            [process, commands, connections, memory, filters, persistence, replication, cluster];
         families.into_iter().try_for_each(|family| family(&self.0, &mut page))
     }
 }
@@ -304,5 +305,31 @@ fn replication(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     )?;
     page.gauge("replicas", offsets().count(), "Replicas whose sync is whole.")?;
     page.gauge("replica_lag_bytes", lag, "Records that the slowest of them has not confirmed.")?;
+    page.counter(
+        "unconfirmed_writes",
+        state.stats.unconfirmed_writes.load(Relaxed),
+        "Writes that got UNCONFIRMED, and may or may not be kept.",
+    )?;
     page.counter("full_syncs", state.stats.full_syncs.load(Relaxed), "Snapshots sent to replicas.")
+}
+
+/// The labels let a rule combine the nodes of one cluster, or of one shard.
+fn cluster(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
+    let Some(cluster) = &state.cluster else { return Ok(()) };
+    let (name, view) = (state.config().cluster_name.clone(), cluster.view());
+    let labels = [("cluster_name", name.as_str()), ("shard", view.my_shard.as_str())];
+    let health = ClusterHealth::of(cluster);
+    for (kind, figures) in
+        [(MetricType::Gauge, health.gauges()), (MetricType::Counter, health.counters())]
+    {
+        for Figure { name, value, help } in figures {
+            page.labelled(kind, &format!("cluster_{name}"), [(labels, value as f64)], help)?;
+        }
+    }
+    page.labelled(
+        MetricType::Gauge,
+        "cluster_last_hold_seconds",
+        [(labels, cluster.stats.last_hold_microseconds.load(Relaxed) as f64 / 1e6)],
+        "For how long the latest move from this node held its slots' commands.",
+    )
 }

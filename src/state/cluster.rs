@@ -86,6 +86,21 @@ pub struct ClusterStats {
     pub last_hold_microseconds: AtomicU64,
 }
 
+impl ClusterStats {
+    /// Sets the counters to zero.
+    pub fn reset(&self) {
+        for counter in [
+            &self.promotions,
+            &self.etcd_errors,
+            &self.redirections,
+            &self.completed_imports,
+            &self.failed_imports,
+        ] {
+            counter.store(0, Relaxed);
+        }
+    }
+}
+
 pub struct ClusterState {
     pub uses_etcd: bool,
     pub stats: ClusterStats,
@@ -108,7 +123,10 @@ impl ClusterState {
             stats: ClusterStats::default(),
             agent: AgentInbox::default(),
             ignores_deadline: false.into(),
-            view: RwLock::default(),
+            view: RwLock::new(Arc::new(ClusterView {
+                my_shard: config.cluster_shard.clone(),
+                ..ClusterView::default()
+            })),
             duty: RwLock::default(),
             slots: (0..SLOT_COUNT).map(|_| 0.into()).collect(),
             deadline_nanoseconds: 0.into(),

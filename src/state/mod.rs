@@ -8,6 +8,7 @@ mod channels;
 mod client;
 mod clients;
 mod cluster;
+mod cluster_health;
 mod id;
 mod long_scripts;
 mod monitors;
@@ -31,6 +32,7 @@ pub use client::{
 };
 pub use clients::ClientTotals;
 pub use cluster::{ClusterState, ClusterView, SlotAccess, announced_node};
+pub use cluster_health::{ClusterHealth, Figure};
 pub use long_scripts::{KillError, LongScript};
 pub use monitors::Monitors;
 pub use node_status::NodeStatus;

@@ -112,6 +112,7 @@ pub fn reset_stats(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Rep
     context.state.clients.reset_totals();
     context.state.acl_log.reset_totals();
     context.state.stats.reset(context.guard.stats().expired_keys);
+    context.state.cluster.iter().for_each(|cluster| cluster.stats.reset());
     context.state.store.keyspace.budget().reset_peak();
     replies.ok();
     Ok(())

@@ -10,8 +10,8 @@ use nix::sys::time::TimeVal;
 use super::connection::{MODULE_VERSION, mode_name};
 use super::prelude::*;
 use crate::state::{
-    ClientTotals, ClientType, DenialReason, LinkStatus, PrimaryLink, REDIS_VERSION, RedisLink,
-    Replica, VERSION,
+    ClientTotals, ClientType, ClusterHealth, DenialReason, LinkStatus, PrimaryLink, REDIS_VERSION,
+    RedisLink, Replica, VERSION,
 };
 
 type SectionWriter = fn(&Context<'_, '_>, &mut Fields);
@@ -182,6 +182,7 @@ fn stats(context: &Context<'_, '_>, fields: &mut Fields) {
         .add("keyspace_misses", traffic.keyspace_misses)
         .add("adds_refused_full", stats.adds_refused_as_full.load(Relaxed))
         .add("adds_refused_memory", stats.adds_refused_for_memory.load(Relaxed))
+        .add("unconfirmed_writes", stats.unconfirmed_writes.load(Relaxed))
         .add("pubsub_channels", context.state.channels.count())
         .add("total_error_replies", stats.report().errors.values().sum::<u64>());
     for (name, reason) in ["auth", "cmd", "key", "channel"].into_iter().zip(DenialReason::ALL) {
@@ -316,6 +317,16 @@ fn modules(_: &Context<'_, '_>, fields: &mut Fields) {
 
 fn cluster(context: &Context<'_, '_>, fields: &mut Fields) {
     fields.add("cluster_enabled", u8::from(context.state.cluster.is_some()));
+    let Some(cluster) = &context.state.cluster else { return };
+    let health = ClusterHealth::of(cluster);
+    fields
+        .add("cluster_name", &context.state.config().cluster_name)
+        .add("cluster_shard", &cluster.view().my_shard)
+        .add("cluster_sync_state", health.sync_state());
+    for figure in health.gauges().into_iter().chain(health.counters()) {
+        fields.add(&format!("cluster_{}", figure.name), figure.value);
+    }
+    fields.add("cluster_last_hold_usec", cluster.stats.last_hold_microseconds.load(Relaxed));
 }
 
 fn keyspace(context: &Context<'_, '_>, fields: &mut Fields) {

@@ -66,7 +66,8 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is near maxclients"
       - alert: MayholdReplicaCutOff
-        expr: mayhold_is_replica == 1 and mayhold_primary_link_up == 0
+        # A replica in a cluster denies nothing: it redirects. MayholdNodeOutOfSync covers it.
+        expr: mayhold_is_replica == 1 and mayhold_primary_link_up == 0 unless on (job, instance) mayhold_cluster_joined
         for: 1m
         labels: { severity: critical }
         annotations:
@@ -77,3 +78,52 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has a replica that is 64 MiB behind"
+      - alert: MayholdWritesUnconfirmed
+        expr: increase(mayhold_unconfirmed_writes_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has answered writes with UNCONFIRMED, so their clients must repeat them"
+  - name: mayhold-cluster
+    rules:
+      - alert: MayholdShardDown
+        # A node that does not reach etcd has an old picture of the others.
+        expr: max by (job, cluster_name) (mayhold_cluster_shards_down and mayhold_cluster_reaches_etcd == 1) > 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "The cluster {{ $labels.cluster_name }} has shards without a running primary"
+          description: "To see which, run: mayhold cluster status"
+      - alert: MayholdPrimaryNotServing
+        expr: mayhold_cluster_serving == 0 and mayhold_cluster_is_primary == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is out of touch with its cluster, and refuses the keys of the shard {{ $labels.shard }}"
+      - alert: MayholdNoReplicaInSync
+        # A shard forgets a dead replica, so this looks back a day. A shard that never had one is left alone.
+        expr: >-
+          (mayhold_cluster_replicas_in_sync == 0 and mayhold_cluster_is_primary == 1 and mayhold_cluster_own_slots > 0)
+          and on (job, cluster_name, shard) max_over_time(mayhold_cluster_replicas[1d]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The shard {{ $labels.shard }} has no replica that could take over from {{ $labels.instance }}"
+      - alert: MayholdNodeOutOfSync
+        expr: mayhold_cluster_in_sync == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has not joined the shard {{ $labels.shard }}, or has not caught up; its log says why"
+      - alert: MayholdEtcdUnreachable
+        # A node that still loads its files has not asked yet.
+        expr: mayhold_cluster_reaches_etcd == 0 and mayhold_cluster_etcd_errors_total > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not reach etcd, so its shard may be unable to fail over"
+      - alert: MayholdMovesFail
+        expr: increase(mayhold_cluster_imports_failed_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A move of slots to the shard {{ $labels.shard }} was given up; the slots stay where they were"
+          description: "To see why, run: mayhold cluster status"

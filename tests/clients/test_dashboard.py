@@ -1,4 +1,4 @@
-"""Every query of the Grafana dashboard, against a Prometheus that scrapes a primary and its replica."""
+"""Every query of the Grafana dashboard, against a Prometheus that scrapes a cluster's primary and its replica."""
 
 import json
 import math
@@ -25,11 +25,11 @@ def test_every_query_follows_the_two_variables():
             assert target["expr"].count("mayhold_") == target["expr"].count('{instance=~"$instance"') > 0, target
 
 
-def test_every_query_gives_data_with_the_labels_of_its_legend(start, spawn, tmp_path):
+def test_every_query_gives_data_with_the_labels_of_its_legend(cluster, spawn, tmp_path):
     ports = [free_port(), free_port()]
-    primary = start("--metrics-port", ports[0], "--metrics-keys", "f*")
-    start("--metrics-port", ports[1], "--dir", tmp_path / "replica", "--replicaof", "127.0.0.1", primary.port)
-    client = redis.Redis(port=primary.port)
+    client = cluster.add_node("a", "--metrics-port", ports[0], "--metrics-keys", "f*").client
+    cluster.add_node("a", "--metrics-port", ports[1])
+    cluster.settle()
     client.bf().insert("full", ["a"], capacity=1, noScale=True)
     instances = sorted(f"127.0.0.1:{port}" for port in ports)
     job = {"job_name": "mayhold", "scrape_interval": "1s", "static_configs": [{"targets": instances}]}

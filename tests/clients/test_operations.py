@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -57,14 +58,38 @@ def test_scripts_slow_log_and_monitor_over_the_unix_socket(start, tmp_path, prot
     assert from_script["command"] == "BF.MADD f it's"
 
 
-def test_promtool_accepts_the_metrics_and_the_alerts(start):
+def test_promtool_accepts_the_metrics_and_the_alerts(cluster):
     metrics_port = free_port()
-    redis.Redis(port=start("--metrics-port", metrics_port, "--metrics-keys", "*").port).bf().add(b'f"\n\\\xff', "a")
+    node = cluster.add_node("a", "--metrics-port", metrics_port, "--metrics-keys", "*")
+    cluster.settle()
+    node.client.bf().add(b'f"\n\\\xff', "a")
     page = scrape(metrics_port)
     assert run("promtool", "check", "metrics", stdin=page) == ""
     assert "SUCCESS" in run("promtool", "check", "rules", ALERTS)
     assert "SUCCESS" in run("promtool", "test", "rules", Path(__file__).with_name("alerts.test.yaml"))
     assert set(re.findall(r"mayhold_\w+", ALERTS.read_text())) <= set(re.findall(r"^mayhold_\w+", page, re.MULTILINE))
+
+
+def test_a_node_is_ready_only_while_it_could_serve(cluster):
+    def is_ready(port):
+        try:
+            return build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/ready", timeout=60).status == 200
+        except HTTPError as error:
+            assert error.code == 503
+            return False
+
+    ports = [free_port(), free_port()]
+    primary, replica = (cluster.add_node("a", "--metrics-port", port) for port in ports)
+    wait_for(lambda: all(map(is_ready, ports)))
+    replica.kill()
+    primary.freeze()
+    replica.start(empty=True)
+    assert not is_ready(ports[1])
+    primary.thaw()
+    wait_for(lambda: all(map(is_ready, ports)))
+    replica.stop()
+    cluster.etcd[0].kill()
+    wait_for(lambda: not is_ready(ports[0]) and primary.client.info("cluster")["cluster_reaches_etcd"] == 0)
 
 
 def test_the_redis_exporter_gives_true_figures(start, spawn):

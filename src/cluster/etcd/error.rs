@@ -21,7 +21,7 @@ pub enum Cause {
     Refused,
     #[error("cannot be reached: {0}")]
     Unreachable(String),
-    #[error("has closed the connection")]
+    #[error("has closed the connection. If it always does, check the URL's http or https")]
     Closed,
     #[error("does not answer in time")]
     TimedOut,
@@ -51,6 +51,10 @@ pub enum Cause {
         "has exceeded its space quota. Compact and defragment it, and run `etcdctl alarm disarm`"
     )]
     QuotaExceeded,
+    #[error(
+        "has a gateway that cannot reach etcd itself. If that lasts, and etcd has --client-cert-auth, its own certificate must allow clientAuth"
+    )]
+    GatewayCutOff,
     #[error("does not have the lease")]
     NoSuchLease,
     #[error(
@@ -80,6 +84,8 @@ impl Cause {
             ("CommonName of client", Self::CommonName),
             ("database space exceeded", Self::QuotaExceeded),
             ("requested lease not found", Self::NoSuchLease),
+            ("connection closed", Self::GatewayCutOff),
+            ("tls: bad certificate", Self::GatewayCutOff),
         ];
         let found = known.into_iter().find(|(pattern, _)| message.contains(pattern));
         found.map_or_else(|| Self::Other(message.into()), |(_, cause)| cause)

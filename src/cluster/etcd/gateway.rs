@@ -2,7 +2,7 @@
 //! reply.
 
 use std::io::{self, BufRead, BufReader, Read};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use socket2::{Domain, Socket, Type};
 use ureq::http::{StatusCode, Uri};
 use ureq::{Agent, BodyReader};
 
@@ -36,7 +37,8 @@ pub struct Gateway {
     credentials: Option<Value>,
     /// All members accept it. There is none until etcd has asked for a login.
     token: Mutex<Option<String>>,
-    timeouts_in_a_row: AtomicUsize,
+    /// The timeouts since the token has last worked.
+    timeouts_with_token: AtomicUsize,
 }
 
 /// Whether a request that has failed may be sent again.
@@ -68,7 +70,7 @@ impl Gateway {
             timeout: Duration::from_millis(config.cluster_node_timeout / 3).max(MIN_TIMEOUT),
             credentials: (!name.is_empty()).then(|| json!({ "name": name, "password": password })),
             token: Mutex::default(),
-            timeouts_in_a_row: 0.into(),
+            timeouts_with_token: 0.into(),
         })
     }
 
@@ -90,7 +92,9 @@ impl Gateway {
         for index in (first..self.urls.len()).chain(0..first) {
             let member = Member { gateway: self, index };
             let outcome = member.with_login(resend, &mut exchange);
-            self.count_timeouts(matches!(outcome, Err(Cause::TimedOut)));
+            if matches!(outcome, Err(Cause::TimedOut)) {
+                self.note_timeout();
+            }
             let cause = match outcome {
                 Ok(reply) => return Ok(reply),
                 Err(cause) if cause.is_of_all_members() => return Err(member.error(cause)),
@@ -111,20 +115,14 @@ impl Gateway {
     /// The local address on the route to the first member that has one.
     pub fn local_address(&self) -> io::Result<IpAddr> {
         let (earlier, later) = self.urls.split_at(self.current.load(Relaxed));
-        let no_route = Err(io::ErrorKind::NotFound.into());
-        later
-            .iter()
-            .chain(earlier)
-            .fold(no_route, |found, url| found.or_else(|_| local_address_towards(url)))
+        first_success(later.iter().chain(earlier).map(|url| local_address_towards(url)))
     }
 
     /// A token names a place in etcd's log, and a member waits for that place before it answers. If
     /// etcd has been restored or set up anew, that wait is endless, and only a new login helps.
-    fn count_timeouts(&self, has_timed_out: bool) {
-        if !has_timed_out {
-            self.timeouts_in_a_row.store(0, Relaxed);
-        } else if self.timeouts_in_a_row.fetch_add(1, Relaxed) >= self.urls.len() {
-            self.timeouts_in_a_row.store(0, Relaxed);
+    fn note_timeout(&self) {
+        if self.timeouts_with_token.fetch_add(1, Relaxed) >= self.urls.len() {
+            self.timeouts_with_token.store(0, Relaxed);
             *self.token.lock() = None;
         }
     }
@@ -165,18 +163,22 @@ fn host_and_port(url: &str) -> Option<(String, u16)> {
 /// Connecting a UDP socket chooses a route, and sends nothing.
 fn local_address_towards(url: &str) -> io::Result<IpAddr> {
     let addresses = host_and_port(url).ok_or(io::ErrorKind::InvalidInput)?.to_socket_addrs()?;
-    addresses.fold(Err(io::ErrorKind::NotFound.into()), |found, address| {
-        found.or_else(|_| {
-            let any: IpAddr = if address.is_ipv4() {
-                Ipv4Addr::UNSPECIFIED.into()
-            } else {
-                Ipv6Addr::UNSPECIFIED.into()
-            };
-            let socket = UdpSocket::bind((any, 0))?;
-            socket.connect(address)?;
-            Ok(socket.local_addr()?.ip())
-        })
-    })
+    first_success(addresses.map(|address| {
+        let socket = UdpSocket::from(Socket::new(Domain::for_address(address), Type::DGRAM, None)?);
+        socket.connect(address)?;
+        Ok(socket.local_addr()?.ip())
+    }))
+}
+
+fn first_success<T>(attempts: impl Iterator<Item = io::Result<T>>) -> io::Result<T> {
+    let mut last_error = io::ErrorKind::NotFound.into();
+    for attempt in attempts {
+        match attempt {
+            Ok(found) => return Ok(found),
+            Err(error) => last_error = error,
+        }
+    }
+    Err(last_error)
 }
 
 /// One member of etcd.
@@ -188,7 +190,12 @@ pub struct Member<'a> {
 
 impl Member<'_> {
     pub fn call<T: DeserializeOwned>(self, path: &str, request: &Value) -> Result<T, Cause> {
-        self.open(path, request, self.gateway.timeout)?.only_message()
+        let message = self.open(path, request, self.gateway.timeout)?.only_message()?;
+        // For a lease's renewal, etcd does not look at the token.
+        if path.starts_with("kv/") {
+            self.gateway.timeouts_with_token.store(0, Relaxed);
+        }
+        Ok(message)
     }
 
     /// Sends a request. Its reply must begin within the usual timeout, and is cut off after `limit`.
@@ -252,7 +259,10 @@ impl Member<'_> {
             post = post.header("Authorization", token);
         }
         let timeouts = post.config().timeout_global(Some(limit)).timeout_connect(Some(timeout));
-        let post = timeouts.timeout_recv_response(Some(timeout)).build();
+        let post = timeouts
+            .timeout_send_request(Some(timeout))
+            .timeout_recv_response(Some(timeout))
+            .build();
         let response = post.content_type("application/json").send(request.to_string())?;
         let status = response.status();
         Ok(Reply { status, body: BufReader::new(response.into_body().into_reader()) })

@@ -11,6 +11,8 @@
 mod connector;
 mod error;
 mod gateway;
+#[cfg(test)]
+mod mock;
 mod replies;
 #[cfg(test)]
 mod tests;
@@ -88,7 +90,7 @@ impl Etcd {
         self.gateway.ask(Resend::Allowed, |member| match member.call("kv/txn", &request) {
             Ok(Transaction { succeeded: true, .. }) => Ok(known.clone()),
             Ok(failed) => self.stored_after(failed),
-            // An etcd that is full refuses even a transaction that only reads.
+            // Once they are full, older releases of etcd refuse even a transaction that only reads.
             Err(Cause::QuotaExceeded) => {
                 let Range { kvs } = member.call("kv/range", &range_of(&self.topology_key))?;
                 self.stored_in(&kvs)

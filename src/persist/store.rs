@@ -189,7 +189,10 @@ impl Store {
     /// Removes expired keys. A removal is a write, so while writes are refused, the keys are only
     /// hidden.
     pub fn remove_expired(&self) {
+        // A node of a cluster notes where its files end when it stops, so they must not grow then.
+        let is_node_stopping = || self.closing.load(Relaxed) && self.config.lock().uses_etcd();
         while self.log.failure().is_none()
+            && !is_node_stopping()
             && remove_expired(&self.keyspace, &mut WriteEffects::default())
         {}
     }

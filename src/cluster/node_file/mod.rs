@@ -1,6 +1,9 @@
 //! The file `mayhold.node`, in which a data directory remembers its cluster, and the runs of which
 //! it has every write. docs/file-format.md describes it.
 
+#[cfg(test)]
+mod tests;
+
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,7 @@
 use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::{Cmd, ConnectionAddr, ConnectionInfo, ConnectionLike, Parser, RedisResult, Value, cmd};
 use rustls::ClientConfig;
@@ -16,6 +16,11 @@ use super::password::Password;
 use crate::net::{Stream, connect_tcp, with_optional_tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// For how long a server is silent before each call of its [`Watchdog`].
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Tells whether a silent server has been replaced, and is not worth waiting for.
+pub type Watchdog = Box<dyn FnMut() -> bool>;
 
 /// Where a server is, and how to log in to it.
 #[derive(Clone)]
@@ -36,6 +41,11 @@ impl Endpoint {
         self.info.redis_settings().db()
     }
 
+    /// Another server, with the same login, database and TLS settings.
+    pub fn at(&self, address: ConnectionAddr) -> Self {
+        Self { info: self.info.clone().set_addr(address), ..self.clone() }
+    }
+
     /// Returns the `AUTH` command, if there is a password.
     pub fn auth(&self) -> Option<Cmd> {
         let user = self.info.redis_settings().username();
@@ -44,7 +54,22 @@ impl Endpoint {
 
     /// Opens a connection on which no read or write waits longer than `timeout`.
     pub fn connect(&self, timeout: Duration) -> RedisResult<Connection> {
-        let stream = Some(BufReader::new(self.open_stream(timeout)?));
+        let (socket, host) = self.open_socket(timeout, timeout)?;
+        self.greet(RetryingSocket(socket), host)
+    }
+
+    /// Like [`Self::connect`], but `watchdog` can end a wait sooner.
+    pub fn connect_watched(
+        &self,
+        timeout: Duration,
+        watchdog: Watchdog,
+    ) -> RedisResult<Connection> {
+        let (socket, host) = self.open_socket(timeout, WATCH_INTERVAL.min(timeout))?;
+        self.greet(WatchedSocket { socket: RetryingSocket(socket), timeout, watchdog }, host)
+    }
+
+    fn greet(&self, socket: impl Stream + 'static, host: &str) -> RedisResult<Connection> {
+        let stream = Some(BufReader::new(with_optional_tls(socket, host, self.tls.as_ref())?));
         let mut connection = Connection { stream, parser: Parser::new(), db: self.db() };
         self.log_in(&mut connection)?;
         if self.db() != 0 {
@@ -76,7 +101,7 @@ impl Endpoint {
         }
     }
 
-    fn open_stream(&self, timeout: Duration) -> io::Result<Box<dyn Stream>> {
+    fn open_socket(&self, timeout: Duration, io_timeout: Duration) -> io::Result<(Socket, &str)> {
         let (socket, host) = match self.info.addr() {
             ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
                 (Socket::from(connect_tcp(host, *port, CONNECT_TIMEOUT.min(timeout))?), &**host)
@@ -84,9 +109,9 @@ impl Endpoint {
             ConnectionAddr::Unix(path) => (Socket::from(UnixStream::connect(path)?), ""),
             _ => return Err(ErrorKind::Unsupported.into()),
         };
-        socket.set_read_timeout(Some(timeout))?;
-        socket.set_write_timeout(Some(timeout))?;
-        with_optional_tls(RetryingSocket(socket), host, self.tls.as_ref())
+        socket.set_read_timeout(Some(io_timeout))?;
+        socket.set_write_timeout(Some(io_timeout))?;
+        Ok((socket, host))
     }
 }
 
@@ -125,6 +150,51 @@ impl<S: Write> Write for RetryingSocket<S> {
 
     fn flush(&mut self) -> io::Result<()> {
         self.0.flush()
+    }
+}
+
+/// A socket with a short timeout, after which the watchdog decides whether to go on waiting.
+struct WatchedSocket {
+    socket: RetryingSocket<Socket>,
+    timeout: Duration,
+    watchdog: Watchdog,
+}
+
+impl WatchedSocket {
+    fn wait_for(
+        &mut self,
+        mut attempt: impl FnMut(&mut RetryingSocket<Socket>) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let start = Instant::now();
+        loop {
+            let outcome = attempt(&mut self.socket);
+            let is_silent = outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::WouldBlock);
+            if !is_silent || start.elapsed() >= self.timeout {
+                return outcome;
+            } else if (self.watchdog)() {
+                return Err(io::Error::other("it is silent, and another node has its slots"));
+            }
+        }
+    }
+}
+
+impl Read for WatchedSocket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.wait_for(|socket| socket.read(buffer))
+    }
+}
+
+impl Write for WatchedSocket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.wait_for(|socket| socket.write(bytes))
+    }
+
+    fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.wait_for(|socket| socket.write_vectored(parts))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.socket.flush()
     }
 }
 
@@ -193,7 +263,11 @@ impl ConnectionLike for Connection {
         let mut replies: Vec<_> =
             (0..skipped + count).map(|_| self.receive()).collect::<RedisResult<_>>()?;
         replies.drain(..skipped).try_for_each(|reply| reply.extract_error().map(drop))?;
-        Ok(replies)
+        // The redis crate would drop the text of an error that `EXEC` itself answers.
+        match &replies[..] {
+            [Value::ServerError(error)] if skipped > 0 => Err(error.clone().into()),
+            _ => Ok(replies),
+        }
     }
 
     fn get_db(&self) -> i64 {

@@ -1,22 +1,29 @@
-//! A client connection whose errors include the server's address.
+//! A client of one server or of a whole cluster, and the options that say how to connect.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo, Pipeline, RedisError, Value};
+use redis::{
+    Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo, Pipeline, RedisResult, Value,
+};
 
-use super::connection::{BufferedStream, Connection, Endpoint, without_arguments};
-use super::password::{Password, PasswordError, login_of};
+use super::connection::{BufferedStream, Connection, Endpoint};
+use super::password::{Password, login_of};
+pub use super::remote_error::{RemoteError, TIMED_OUT, describe_failure, unless_refused};
+use super::routing::{Claim, Patience, Purpose, Router, SlotMap, slot_of};
 use super::terminal::quoted;
-use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config, with_tls_advice};
+use crate::config::{PemFile, TlsError, TlsIdentity, tls_client_config};
 use crate::net::Stream;
+use crate::slot::Slot;
 use crate::value::FilterType;
 
 pub const URL_FORM: &str = "redis[s]://[[USER][:PASSWORD]@]HOST[:PORT][/DB]";
-pub const TIMED_OUT: &str = "it did not answer in time (see --timeout)";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How often work in several steps is begun, if a cluster keeps changing under it.
+const MAX_STARTS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct ServerUrl {
@@ -98,23 +105,14 @@ impl ConnectOptions {
     }
 }
 
-/// Says why a connection failed. The system calls a timeout "temporarily unavailable".
-pub fn describe_failure(error: &RedisError) -> String {
-    if error.is_timeout() {
-        TIMED_OUT.into()
-    } else if error.is_connection_dropped() && !error.is_connection_refusal() {
-        let cause = with_tls_advice(error);
-        format!(
-            "{cause} (it closed the connection; its log may name a limit such as maxmemory-clients)"
-        )
-    } else {
-        with_tls_advice(error)
-    }
-}
-
 impl ServerUrl {
     pub fn connect(&self) -> Result<Remote, RemoteError> {
         self.connect_options.connect(&self.url)
+    }
+
+    /// If the server is a node of a cluster, the client is one of the whole cluster.
+    pub fn connect_for(&self, purpose: Purpose) -> Result<Remote, RemoteError> {
+        self.connect()?.routed(purpose)
     }
 
     pub fn names_database(&self) -> bool {
@@ -138,80 +136,111 @@ pub fn names_database(url: &str) -> bool {
     })
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum RemoteError {
-    /// The server replied with an error. The connection is still usable.
-    #[error("{server} answers: {}", text.escape_debug().to_string().replace("\\'", "'"))]
-    ErrorReply { server: String, text: String },
-    /// The connection failed, or could not be set up from the URL.
-    #[error("cannot use {server}: {cause}")]
-    Unusable { server: String, cause: String },
-    #[error(transparent)]
-    Tls(#[from] TlsError),
-    #[error(transparent)]
-    Password(#[from] PasswordError),
-}
-
-impl RemoteError {
-    /// Returns whether this is an error reply that contains `fragment`.
-    pub fn reply_contains(&self, fragment: &str) -> bool {
-        matches!(self, Self::ErrorReply { text, .. } if text.contains(fragment))
-    }
-
-    pub fn reply_starts_with(&self, code: &str) -> bool {
-        matches!(self, Self::ErrorReply { text, .. } if text.starts_with(code))
-    }
-
-    pub fn is_unknown_command(&self) -> bool {
-        self.reply_contains("unknown command")
-    }
-
-    pub fn from_redis(server: &str, error: &RedisError) -> Self {
-        let server = server.to_string();
-        match error.clone().into_server_errors().as_deref() {
-            Some([(_, first), ..]) => {
-                // What differs from key to key is left out, so that errors can be summed up.
-                let details = first.details().map(|details| match first.code() {
-                    "MOVED" | "ASK" => {
-                        details.split_once(' ').map_or(details, |(_slot, node)| node)
-                    }
-                    _ => without_arguments(details),
-                });
-                let text = [Some(first.code()), details].into_iter().flatten();
-                Self::ErrorReply { server, text: text.collect::<Vec<_>>().join(" ") }
-            }
-            _ => Self::Unusable { server, cause: describe_failure(error) },
-        }
-    }
-}
-
-/// Turns an error reply into `None`, for a command that one can do without.
-pub fn unless_refused<T>(outcome: Result<T, RemoteError>) -> Result<Option<T>, RemoteError> {
-    match outcome {
-        Err(RemoteError::ErrorReply { .. }) => Ok(None),
-        other => other.map(Some),
-    }
-}
-
 pub struct Remote {
+    /// In a cluster, that of the node which has got the latest request.
     pub address: String,
     pub endpoint: Endpoint,
-    connection: Connection,
+    link: Link,
     timeout: Duration,
 }
 
+enum Link {
+    Server(Connection),
+    Cluster(Box<Router>),
+}
+
 impl Remote {
-    fn connect(endpoint: Endpoint, timeout: Duration) -> Result<Self, RemoteError> {
-        let address = endpoint.address();
-        let connection =
-            endpoint.connect(timeout).map_err(|error| RemoteError::from_redis(&address, &error))?;
-        Ok(Self { address, endpoint, connection, timeout })
+    pub fn connect(endpoint: Endpoint, timeout: Duration) -> Result<Self, RemoteError> {
+        let connection = endpoint
+            .connect(timeout)
+            .map_err(|error| RemoteError::from_redis(&endpoint.address(), &error))?;
+        Ok(Self::new(endpoint, Link::Server(connection), timeout))
+    }
+
+    /// A client of a known cluster. It connects when it has a request.
+    pub fn of_cluster(map: SlotMap, timeout: Duration) -> Self {
+        Self::new(map.endpoint.clone(), Link::Cluster(Router::new(map, timeout).into()), timeout)
+    }
+
+    /// A client of one of a cluster's nodes, which follows no redirection.
+    pub fn of_node(map: &mut SlotMap, node: usize, timeout: Duration) -> Result<Self, RemoteError> {
+        let (endpoint, connection) = map
+            .connect_watched(node, timeout)
+            .map_err(|error| RemoteError::from_redis(&map.endpoint_of(node).address(), &error))?;
+        Ok(Self::new(endpoint, Link::Server(connection), timeout))
+    }
+
+    fn new(endpoint: Endpoint, link: Link, timeout: Duration) -> Self {
+        Self { address: endpoint.address(), endpoint, link, timeout }
+    }
+
+    /// If the server is a node of a cluster, returns a client of the whole cluster.
+    ///
+    /// That client sends each `query` to the owner of its key, and repeats it after a failover or a
+    /// move. A query without a key goes to the node of the one before it.
+    pub fn routed(mut self, purpose: Purpose) -> Result<Self, RemoteError> {
+        let (true, Link::Server(seed)) = (self.is_in_cluster()?, &mut self.link) else {
+            return Ok(self);
+        };
+        let mut router = Router::new(SlotMap::new(self.endpoint.clone(), seed), self.timeout);
+        if purpose == Purpose::Writing {
+            router.prepare_for_writes()?;
+        }
+        Ok(Self { link: Link::Cluster(router.into()), ..self })
+    }
+
+    pub fn is_in_cluster(&mut self) -> Result<bool, RemoteError> {
+        // Redis allows every user `HELLO`, but has it only since version 6.
+        let hello: Option<HashMap<String, Value>> =
+            unless_refused(self.query(redis::cmd("HELLO").arg(2)))?;
+        Ok(match hello {
+            Some(mut fields) => self
+                .parse_reply::<String>(fields.remove("mode").unwrap_or_default())
+                .is_ok_and(|mode| mode == "cluster"),
+            None => {
+                unless_refused(self.query::<Value>(redis::cmd("CLUSTER").arg("SLOTS")))?.is_some()
+            }
+        })
+    }
+
+    /// Returns `None` unless this is the client of a whole cluster.
+    pub fn slot_map(&self) -> Option<&SlotMap> {
+        if let Link::Cluster(router) = &self.link { Some(&router.map) } else { None }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// Rises whenever a request to a cluster is repeated. What belongs to a connection may then be
+    /// gone, and a write may have run twice.
+    pub fn retries(&self) -> u64 {
+        if let Link::Cluster(router) = &self.link { router.retries } else { 0 }
+    }
+
+    /// Starts `work` again if it has failed after a failover or a move.
+    pub fn restarting<T, E>(
+        &mut self,
+        mut work: impl FnMut(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        for _ in 1..MAX_STARTS {
+            let retries = self.retries();
+            match work(self) {
+                Err(_) if self.is_worth_restart(retries) => {}
+                outcome => return outcome,
+            }
+        }
+        work(self)
+    }
+
+    /// Whether the cluster has changed since there had been this many retries, and still works.
+    pub fn is_worth_restart(&self, retries: u64) -> bool {
+        matches!(&self.link, Link::Cluster(it) if it.retries != retries && !it.has_given_up)
     }
 
     /// Opens another connection with the same login, database and TLS settings.
     pub fn connect_to(&self, address: ConnectionAddr) -> Result<Self, RemoteError> {
-        let info = self.endpoint.info.clone().set_addr(address);
-        Self::connect(Endpoint { info, ..self.endpoint.clone() }, self.timeout)
+        Self::connect(self.endpoint.at(address), self.timeout)
     }
 
     /// Sends nothing if `db` is selected already, since not every user may `SELECT`.
@@ -220,23 +249,26 @@ impl Remote {
             self.query::<()>(redis::cmd("SELECT").arg(db))?;
             let settings = self.endpoint.info.redis_settings().clone().set_db(db);
             self.endpoint.info = self.endpoint.info.clone().set_redis_settings(settings);
+            if let Link::Cluster(router) = &mut self.link {
+                router.reconnect_as(self.endpoint.clone());
+            }
         }
         Ok(())
     }
 
     pub fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, RemoteError> {
-        command
-            .query(&mut self.connection)
-            .map_err(|error| RemoteError::from_redis(&self.address, &error))
+        let reply = self.run(|| slot_of(command), |connection| command.query(connection))?;
+        self.parse_reply(reply)
     }
 
+    /// In a cluster, all keys must be in one slot.
     pub fn query_pipeline<T: FromRedisValue>(
         &mut self,
         commands: &Pipeline,
     ) -> Result<T, RemoteError> {
-        commands
-            .query(&mut self.connection)
-            .map_err(|error| RemoteError::from_redis(&self.address, &error))
+        let slot = || commands.cmd_iter().find_map(slot_of);
+        let reply = self.run(slot, |connection| commands.query(connection))?;
+        self.parse_reply(reply)
     }
 
     /// Returns each command's own outcome. It fails as a whole only if the connection does.
@@ -244,6 +276,9 @@ impl Remote {
         &mut self,
         commands: &Pipeline,
     ) -> Result<Vec<Result<T, RemoteError>>, RemoteError> {
+        if let Some(replies) = self.with_router(|router| router.run_each(commands)) {
+            return Ok(replies?.into_iter().map(|(node, reply)| parse(&node, reply)).collect());
+        }
         self.send(&commands.get_packed_pipeline())?;
         (0..commands.len()).map(|_| self.receive().map(|reply| self.parse_reply(reply))).collect()
     }
@@ -259,32 +294,82 @@ impl Remote {
         self.query_each(&commands)
     }
 
+    pub fn claim(&mut self) -> Result<Claim, RemoteError> {
+        self.run(|| None, Claim::ask)
+    }
+
+    /// In a cluster, makes [`Self::send`] and queries without a key go to the slot's owner.
+    pub fn go_to(&mut self, slot: Slot, patience: &mut Patience) -> Result<(), RemoteError> {
+        self.with_router(|router| router.go_to(Some(slot), patience)).unwrap_or(Ok(()))
+    }
+
+    /// Prepares to repeat what [`Self::send`] has sent, after a setback in a cluster.
+    pub fn recover(
+        &mut self,
+        slot: Slot,
+        error: &RemoteError,
+        patience: &mut Patience,
+    ) -> Result<(), RemoteError> {
+        let outcome = self.with_router(|router| router.recover(Some(slot), error, patience));
+        outcome.unwrap_or_else(|| Err(error.clone()))
+    }
+
+    /// Unlike a query, this is neither routed nor repeated.
     pub fn send(&mut self, packed: &[u8]) -> Result<(), RemoteError> {
-        self.connection.send(packed).map_err(|error| RemoteError::from_redis(&self.address, &error))
+        self.with_connection(|connection| connection.send(packed))
     }
 
     /// Reads the next reply. An error reply is returned as a `Value`, not as `Err`.
     pub fn receive(&mut self) -> Result<Value, RemoteError> {
-        self.connection.receive().map_err(|error| RemoteError::from_redis(&self.address, &error))
+        self.with_connection(Connection::receive)
     }
 
     /// See [`Connection::receive_with`].
     pub fn receive_with<T>(
         &mut self,
-        read: impl FnOnce(&mut BufferedStream) -> redis::RedisResult<T>,
+        read: impl FnOnce(&mut BufferedStream) -> RedisResult<T>,
     ) -> Result<T, RemoteError> {
-        let reply = self.connection.receive_with(read);
-        reply.map_err(|error| RemoteError::from_redis(&self.address, &error))
+        self.with_connection(|connection| connection.receive_with(read))
     }
 
     /// For a command whose reply is followed by bytes that are not RESP.
     pub fn into_stream(self) -> io::Result<Box<dyn Stream>> {
-        self.connection.into_stream()
+        match self.link {
+            Link::Server(connection) => connection.into_stream(),
+            Link::Cluster(_) => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
+    fn run<T>(
+        &mut self,
+        slot: impl FnOnce() -> Option<Slot>,
+        request: impl Fn(&mut Connection) -> RedisResult<T>,
+    ) -> Result<T, RemoteError> {
+        let routed = self.with_router(|router| router.run(slot(), &request));
+        routed.unwrap_or_else(|| self.with_connection(request))
+    }
+
+    fn with_router<T>(&mut self, work: impl FnOnce(&mut Router) -> T) -> Option<T> {
+        let Link::Cluster(router) = &mut self.link else { return None };
+        let outcome = work(router);
+        self.address = router.current_endpoint().address();
+        Some(outcome)
+    }
+
+    fn with_connection<T>(
+        &mut self,
+        work: impl FnOnce(&mut Connection) -> RedisResult<T>,
+    ) -> Result<T, RemoteError> {
+        let connection = match &mut self.link {
+            Link::Server(connection) => Some(connection),
+            Link::Cluster(router) => router.current_connection(),
+        };
+        let connection = connection.ok_or(io::Error::from(io::ErrorKind::NotConnected).into());
+        connection.and_then(work).map_err(|error| RemoteError::from_redis(&self.address, &error))
     }
 
     pub fn parse_reply<T: FromRedisValue>(&self, reply: Value) -> Result<T, RemoteError> {
-        let value = reply.extract_error().and_then(|value| Ok(T::from_redis_value(value)?));
-        value.map_err(|error| RemoteError::from_redis(&self.address, &error))
+        parse(&self.address, reply)
     }
 
     /// Returns `None` if the key is missing, and fails if it holds a value that is not a filter.
@@ -311,4 +396,9 @@ impl Remote {
             kind => Ok(kind?.ok_or(missing)?),
         }
     }
+}
+
+fn parse<T: FromRedisValue>(server: &str, reply: Value) -> Result<T, RemoteError> {
+    let value = reply.extract_error().and_then(|value| Ok(T::from_redis_value(value)?));
+    value.map_err(|error| RemoteError::from_redis(server, &error))
 }

@@ -6,7 +6,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -14,6 +14,7 @@ use redis::cmd;
 
 use super::Result;
 use super::remote::{Remote, ServerUrl};
+use super::routing::Purpose;
 use super::staging::StagedKey;
 use super::terminal::{progress_bar, quoted};
 use crate::filter::bloom::{ClassicLayout, ClassicSize, FilterSpec, Funnel, count_ones};
@@ -75,14 +76,8 @@ impl Guava {
 
 impl Import {
     fn run(self) -> Result {
-        let key = self.key.as_encoded_bytes();
         let path = &self.file;
-        let unreadable = |error: io::Error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => {
-                format!("{path:?} is cut short, or is not a file of Guava's")
-            }
-            _ => format!("cannot read {path:?}: {error}"),
-        };
+        let unreadable = |error| unreadable(path, &error);
         let mut file = File::open(path).map_err(unreadable)?;
         let mut header = [0; HEADER_BYTES];
         file.read_exact(&mut header).map_err(unreadable)?;
@@ -92,7 +87,21 @@ impl Import {
             return Err(unreadable(io::ErrorKind::UnexpectedEof.into()).into());
         }
 
-        let mut remote = self.server.connect()?;
+        let mut remote = self.server.connect_for(Purpose::Writing)?;
+        if !file_metadata.is_file() {
+            return self.load(&mut remote, &file, size);
+        }
+        remote.restarting(|remote| {
+            file.seek(SeekFrom::Start(HEADER_BYTES as u64)).map_err(unreadable)?;
+            self.load(remote, &file, size)
+        })
+    }
+
+    /// Loads what follows the file's header.
+    fn load(&self, remote: &mut Remote, mut file: &File, size: ClassicSize) -> Result {
+        let key = self.key.as_encoded_bytes();
+        let path = &self.file;
+        let unreadable = |error| unreadable(path, &error);
         let key_exists = || format!("{} exists; --replace takes its place", quoted(key));
         if !self.replace && remote.query(cmd("EXISTS").arg(key))? {
             return Err(key_exists().into());
@@ -103,7 +112,7 @@ impl Import {
         let header =
             native::write_header(&ValueMetadata::new(ValueSpec::Bloom(spec), Vec::new()), origin);
         let mut staging = StagedKey::begin_loading(
-            &mut remote,
+            remote,
             key,
             FilterType::Bloom,
             native::iterator_of(origin, 0),
@@ -173,8 +182,20 @@ fn read_header(
 
 impl Export {
     fn run(self) -> Result {
+        let mut remote = self.server.connect_for(Purpose::Reading)?;
+        // What has gone into a pipe cannot be taken back.
+        match self.is_stream() {
+            true => self.export(&mut remote),
+            false => remote.restarting(|remote| self.export(remote)),
+        }
+    }
+
+    fn is_stream(&self) -> bool {
+        self.file.exists() && !self.file.is_file()
+    }
+
+    fn export(&self, remote: &mut Remote) -> Result {
         let key = self.key.as_encoded_bytes();
-        let mut remote = self.server.connect()?;
         remote.existing_filter_type(key)?;
         let (iterator, header): (i64, Vec<u8>) =
             remote.query(cmd("BF.SCANDUMP").arg(key).arg(0))?;
@@ -191,11 +212,11 @@ impl Export {
         };
         // A file is written under a temporary name, so that a failure does not destroy an earlier
         // export. A pipe or a device is written directly.
-        if self.file.exists() && !self.file.is_file() {
-            return download(&mut remote, key, iterator, size, &self.file).map(drop);
+        if self.is_stream() {
+            return download(remote, key, iterator, size, &self.file).map(drop);
         }
         let partial = self.file.with_added_extension("partial");
-        let outcome = download(&mut remote, key, iterator, size, &partial).and_then(|file| {
+        let outcome = download(remote, key, iterator, size, &partial).and_then(|file| {
             file.sync_all()
                 .and_then(|()| fs::rename(&partial, &self.file))
                 .map_err(|error| unwritable(&self.file, &error).into())
@@ -229,6 +250,15 @@ fn download(
         reverse_words(&mut bytes);
         file.write_all(&bytes).map_err(failed)?;
         bar.inc(bytes.len() as u64);
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => {
+            format!("{path:?} is cut short, or is not a file of Guava's")
+        }
+        _ => format!("cannot read {path:?}: {error}"),
     }
 }
 

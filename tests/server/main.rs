@@ -3,6 +3,7 @@
 mod backup;
 mod certificates;
 mod clients;
+mod cluster_lists;
 mod compare;
 mod concurrency;
 mod copy;
@@ -19,6 +20,7 @@ mod listeners;
 mod lists;
 mod logins;
 mod metrics;
+mod mock_cluster;
 mod moving_strings;
 mod proxy;
 mod redis_configuration;

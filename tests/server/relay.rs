@@ -1,7 +1,7 @@
 //! A relay that answers some requests itself, so that a mayhold can play a Redis: one with users,
 //! with keys of other types, or in a cluster.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write, copy, sink};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread::spawn;
@@ -12,12 +12,31 @@ pub struct Relay {
     pub port: u16,
 }
 
+/// What a relay does with a request. A reply is given without its last CRLF.
+pub enum Action {
+    Pass,
+    /// Passes the request on, and all that the server sends from then on back.
+    PassRest,
+    Answer(String),
+    RunAndAnswer(String),
+    RunAndClose,
+    /// Stays silent until the client leaves.
+    Hang,
+}
+
 impl Relay {
     /// `answer` gets each request's words, and returns a reply without its last CRLF, or `None`
     /// to pass the request on.
     pub fn to(
         server: &Server,
         answer: impl Fn(&[&str]) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self::acting(server, move |words| answer(words).map_or(Action::Pass, Action::Answer))
+    }
+
+    pub fn acting(
+        server: &Server,
+        answer: impl Fn(&[&str]) -> Action + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
@@ -49,19 +68,28 @@ impl Relay {
 fn serve(
     mut client: &TcpStream,
     mut server: &TcpStream,
-    answer: &dyn Fn(&[&str]) -> Option<String>,
+    answer: &dyn Fn(&[&str]) -> Action,
 ) -> Option<()> {
     client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
     let (mut requests, mut replies) = (BufReader::new(client), BufReader::new(server));
     loop {
         let (mut request, mut reply, mut words) = (Vec::new(), Vec::new(), Vec::new());
         read_frame(&mut requests, &mut request, &mut words)?;
-        match answer(&Vec::from_iter(words.iter().map(String::as_str))) {
-            Some(text) => reply = format!("{text}\r\n").into(),
-            None => {
-                server.write_all(&request).ok()?;
-                read_frame(&mut replies, &mut reply, &mut Vec::new())?;
+        let action = answer(&Vec::from_iter(words.iter().map(String::as_str)));
+        if !matches!(action, Action::Answer(_) | Action::Hang) {
+            server.write_all(&request).ok()?;
+            read_frame(&mut replies, &mut reply, &mut Vec::new())?;
+        }
+        match action {
+            Action::Pass => {}
+            Action::PassRest => {
+                return copy(&mut reply.chain(replies), &mut client).ok().map(drop);
             }
+            Action::Answer(text) | Action::RunAndAnswer(text) => {
+                reply = format!("{text}\r\n").into()
+            }
+            Action::RunAndClose => return None,
+            Action::Hang => return copy(&mut requests, &mut sink()).ok().map(drop),
         }
         client.write_all(&reply).ok()?;
     }

@@ -5,7 +5,7 @@ use std::io;
 
 use redis::cmd;
 
-use super::batch::{BatchCommand, Print, ReplyCounts};
+use super::batch::{BatchCommand, Print, Repetition, ReplyCounts};
 use super::filter_options::{FilterOptions, TimeLimit};
 use super::list::{List, ListOptions};
 use super::replacement::{NewExpiry, ReplaceOptions, losses};
@@ -13,6 +13,7 @@ use super::settings::ExistingFilter;
 use crate::cli::Result;
 use crate::cli::expiry::KeyExpiry;
 use crate::cli::remote::{Remote, ServerUrl, unless_refused};
+use crate::cli::routing::Purpose;
 use crate::cli::staging::StagedKey;
 use crate::cli::terminal::{pluralize, quoted};
 use crate::value::FilterType;
@@ -42,7 +43,7 @@ pub struct Add {
 impl Add {
     pub fn run(self) -> Result {
         let list = self.list.clone().open()?;
-        let mut remote = self.server.connect()?;
+        let mut remote = self.server.connect_for(Purpose::Writing)?;
         if self.filter.window_seconds().is_some() {
             self.require_windows(&mut remote)?;
         }
@@ -141,7 +142,10 @@ impl Add {
 
     fn create(&self, remote: &mut Remote, list: &List) -> Result<FilterType> {
         let settings = self.filter.settings(None);
+        let retries = remote.retries();
         match remote.query::<()>(&settings.reserve(self.key(), self.filter.capacity(list, None)?)) {
+            // The first attempt may have taken effect, although it got no reply.
+            Err(error) if error.reply_contains("item exists") && remote.retries() != retries => {}
             // Another client has created the filter in the meantime.
             Err(error) if error.reply_contains("item exists") => return Ok(settings.kind),
             outcome => outcome?,
@@ -229,6 +233,8 @@ impl Add {
         // With NOCREATE, a filter that is deleted midway is not recreated with default parameters.
         let command = [name.as_bytes(), key, b"NOCREATE", b"ITEMS"].map(<[u8]>::to_vec).into();
         let print = if self.new { Print::Positives } else { Print::Nothing };
-        BatchCommand { command, validator: None, print }.run(remote, list, counts)
+        let stores_copies = kind == FilterType::Cuckoo && !self.new;
+        let repetition = if stores_copies { Repetition::Unsafe } else { Repetition::HidesNewItems };
+        BatchCommand { command, validator: None, print, repetition }.run(remote, list, counts)
     }
 }

@@ -4,13 +4,14 @@ use std::ffi::OsString;
 
 use indicatif::ProgressBar;
 
-use super::batch::{BatchCommand, Print, ReplyCounts};
+use super::batch::{BatchCommand, Print, Repetition, ReplyCounts};
 use super::lines::InputLine;
 use super::list::{ItemSink, ItemSource, ListOptions};
 use super::normalize::Normalization;
 use crate::cli::Result;
 use crate::cli::remote::ServerUrl;
 use crate::cli::result::ExitWith;
+use crate::cli::routing::Purpose;
 
 /// Print the lines of a list that a filter may hold
 ///
@@ -58,7 +59,7 @@ impl Check {
 
     fn check(&self, items: impl ItemSource) -> Result<u64> {
         let key = self.key.as_encoded_bytes();
-        let mut remote = self.server.connect()?;
+        let mut remote = self.server.connect_for(Purpose::Reading)?;
         let kind = remote.existing_filter_type(key)?;
         let command = BatchCommand {
             command: vec![kind.command("MEXISTS").into(), key.into()],
@@ -69,6 +70,7 @@ impl Check {
                 (false, true) => Print::Negatives,
                 (false, false) => Print::Positives,
             },
+            repetition: Repetition::Harmless,
         };
         let mut counts = ReplyCounts::default();
         command.run(&mut remote, items, &mut counts)?;

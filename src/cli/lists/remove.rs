@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 
-use super::batch::{BatchCommand, Print, ReplyCounts};
+use super::batch::{BatchCommand, Print, Repetition, ReplyCounts};
 use super::list::ListOptions;
 use crate::cli::Result;
 use crate::cli::remote::ServerUrl;
+use crate::cli::routing::Purpose;
 use crate::cli::terminal::{pluralize, quoted};
 use crate::value::FilterType;
 
@@ -27,7 +28,7 @@ impl Remove {
         let key = self.key.as_encoded_bytes();
         let name = quoted(key);
         let list = self.list.open()?;
-        let mut remote = self.server.connect()?;
+        let mut remote = self.server.connect_for(Purpose::Writing)?;
         if remote.existing_filter_type(key)? == FilterType::Bloom {
             return Err(format!(
                 "{name} is a Bloom filter, which cannot delete; `mayhold add --cuckoo --replace` builds one that can"
@@ -49,6 +50,7 @@ impl Remove {
             command: vec![b"CF.MDEL".into(), key.into()],
             validator: None,
             print: Print::Nothing,
+            repetition: Repetition::Unsafe,
         };
         let mut counts = ReplyCounts::default();
         let outcome = command.run(&mut remote, list, &mut counts);

@@ -55,6 +55,14 @@ pub struct Load {
     pub random_keys: bool,
 }
 
+/// A server, or one primary of a cluster.
+#[derive(Clone)]
+pub struct Primary {
+    pub connector: Connector,
+    /// The start of all its keys. In a cluster, it has a hash tag for one of its slots.
+    pub prefix: String,
+}
+
 /// The consecutively numbered items of one request.
 struct RequestItems {
     first: u64,
@@ -92,24 +100,36 @@ impl Load {
         if self.random_keys { fastrand::Rng::with_seed(item).u64(..count) } else { item % count }
     }
 
-    pub fn run(self, connector: &Connector) -> io::Result<Stats> {
+    /// Runs the whole load on each primary, all at once. The template has the first one's keys.
+    pub fn run(self, primaries: &[Primary]) -> io::Result<Stats> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        let streams: Vec<_> = (0..self.connections)
-            .map(|_| {
-                let connected = runtime
-                    .block_on(async { timeout(connector.timeout, connector.connect()).await });
-                connected.map_err(|_| io::Error::other(TIMED_OUT))?
-            })
+        let connect = |connector: &Connector| {
+            let connected =
+                runtime.block_on(async { timeout(connector.timeout, connector.connect()).await });
+            connected.map_err(|_| io::Error::other(TIMED_OUT))?
+        };
+        let streams: Vec<Vec<_>> = primaries
+            .iter()
+            .map(|primary| (0..self.connections).map(|_| connect(&primary.connector)).collect())
             .collect::<io::Result<_>>()?;
         let start = Instant::now();
-        let run = Arc::new(Run { load: self, start, next: 0.into(), has_failed: false.into() });
+        let has_failed = Arc::<AtomicBool>::default();
+        let runs = Vec::from_iter(primaries.iter().map(|primary| {
+            let template = self.template.with_prefix(&primaries[0].prefix, &primary.prefix);
+            let load = Self { template, ..self };
+            Arc::new(Run { load, start, next: 0.into(), has_failed: has_failed.clone() })
+        }));
         let mut stats = runtime.block_on(async {
-            let connections: JoinSet<_> =
-                streams.into_iter().map(|stream| run_connection(run.clone(), stream)).collect();
+            let mut connections = JoinSet::new();
+            for (run, streams) in runs.iter().zip(streams) {
+                connections.extend(streams.into_iter().map(|it| run_connection(run.clone(), it)));
+            }
             let mut total = Stats::default();
             let all_stats = tokio::select! {
                 all_stats = connections.join_all() => all_stats,
-                () = run.until_stalled(connector.timeout) => return Err(io::Error::other(TIMED_OUT)),
+                () = until_stalled(&runs, primaries[0].connector.timeout) => {
+                    return Err(io::Error::other(TIMED_OUT));
+                }
             };
             for stats in all_stats {
                 total.add(stats?);
@@ -150,25 +170,25 @@ impl Stats {
     }
 }
 
-/// The state that the connections of one run share.
+/// The state that the connections of one run on one primary share.
 struct Run {
     load: Load,
     start: Instant,
     /// The index of the next request.
     next: AtomicU64,
-    has_failed: AtomicBool,
+    /// Shared with the runs on other primaries.
+    has_failed: Arc<AtomicBool>,
 }
 
-impl Run {
-    /// Ends when no request has been answered for `limit`. A timeout on each request would slow
-    /// the load down.
-    async fn until_stalled(&self, limit: Duration) {
-        loop {
-            let before = self.next.load(Relaxed);
-            tokio::time::sleep(limit).await;
-            if self.next.load(Relaxed) == before {
-                return;
-            }
+/// Ends when no request has been answered for `limit`. A timeout on each request would slow the
+/// load down.
+async fn until_stalled(runs: &[Arc<Run>], limit: Duration) {
+    let requests = || runs.iter().map(|run| run.next.load(Relaxed)).sum::<u64>();
+    loop {
+        let before = requests();
+        tokio::time::sleep(limit).await;
+        if requests() == before {
+            return;
         }
     }
 }
@@ -282,7 +302,10 @@ mod tests {
             }
         });
         let load = Load { connections: 2, ..Load::new(template, Items::New { from: 0, to: 100 }) };
-        let error = load.run(&connector.unwrap()).err().unwrap();
+        let error = load
+            .run(&[Primary { connector: connector.unwrap(), prefix: "f".into() }])
+            .err()
+            .unwrap();
         assert_eq!(error.to_string(), "it answered -ERR full");
         server.join().unwrap();
     }

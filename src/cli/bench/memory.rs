@@ -99,7 +99,8 @@ fn resident_bytes(target: &mut Target) -> Result<f64> {
 fn bytes_per_filter(target: &mut Target, dataset: Dataset) -> Result<f64> {
     let before = resident_bytes(target)?;
     target.fill(dataset)?;
-    Ok((resident_bytes(target)? - before) / target.filters(dataset).unwrap_or(1) as f64)
+    let filters = target.filters(dataset).unwrap_or(1) * target.primaries.len() as u64;
+    Ok((resident_bytes(target)? - before) / filters as f64)
 }
 
 fn bytes_per_idle_connection(target: &mut Target) -> Result<f64> {
@@ -112,7 +113,7 @@ fn bytes_per_idle_connection(target: &mut Target) -> Result<f64> {
     let mut streams = Vec::new();
     for _ in 0..IDLE_CONNECTIONS {
         streams.push(runtime.block_on(async {
-            let mut stream = target.connector.connect().await?;
+            let mut stream = target.primaries[0].connector.connect().await?;
             send(&mut stream, &template.request).await?;
             timeout(SETTLING_TIME, stream.read_exact(&mut reply)).await?.map(|_| stream)
         })?);

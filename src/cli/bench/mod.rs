@@ -20,13 +20,13 @@ use memory::FOOTPRINTS;
 use target::Target;
 use workloads::WORKLOADS;
 
-/// Measure any server that has the BF.* commands, or two side by side
+/// Measure any server or cluster that has the BF.* commands, or two side by side
 ///
 /// It uses keys of its own, named bench:*, and removes them. At the default size the server needs
 /// about 750 MB for them. Every answer is checked.
 #[derive(clap::Args)]
 pub struct Bench {
-    /// One or two servers; ratios are the first against the second
+    /// One or two servers, or nodes of clusters; ratios are the first against the second
     #[arg(value_name = URL_FORM, num_args = 1..=2, default_value = "redis://127.0.0.1:6379")]
     urls: Vec<String>,
     /// The capacity of the large filter; the other sizes follow from it

@@ -36,10 +36,17 @@ pub fn tables(
     let mut text: String = SERVERS
         .iter()
         .zip(targets)
-        .map(|(server, target)| format!("{server}: {} at {}\n", target.version, target.address))
+        .map(|(server, target)| {
+            let shared = match target.primaries.len() {
+                1 => String::new(),
+                count => format!(", whose {count} primaries each have a share of every filter"),
+            };
+            format!("{server}: {} at {}{shared}\n", target.version, target.address)
+        })
         .collect();
     let count = |dataset| {
-        with_si_prefix(targets[0].filters(dataset).unwrap_or(targets[0].members(dataset)) as f64)
+        let each = targets[0].filters(dataset).unwrap_or(targets[0].members(dataset));
+        with_si_prefix((each * targets[0].primaries.len() as u64) as f64)
     };
     text += &format!(
         "The large filter holds {} items at 1%, the grown one {}, the cuckoo filter {}; there are {} small ones.\n",

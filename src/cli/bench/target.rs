@@ -1,16 +1,20 @@
-//! A server under test, and the keys that the benchmark has on it.
+//! A server or cluster under test, and the keys that the benchmark has on it.
+//!
+//! Each primary of a cluster has every dataset, at its share of the size, and gets the same load.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, InfoDict, cmd};
 
 use super::connector::Connector;
-use super::load::{Items, Load, Stats};
+use super::load::{Items, Load, Primary, Stats};
 use super::template::{Template, numbered_key};
 use crate::cli::Result;
-use crate::cli::connection::Connection;
-use crate::cli::remote::{ConnectOptions, describe_failure};
+use crate::cli::remote::{ConnectOptions, Remote};
+use crate::cli::routing::{Patience, Purpose, key_in_slots};
 use crate::memory::SMALL_PAGE_BYTES;
+use crate::slot::{SlotSet, key_slot};
 
 pub const BATCH_ITEMS: usize = 1_000;
 pub const PIPELINE_DEPTH: usize = 100;
@@ -58,11 +62,12 @@ pub struct Target {
     pub version: String,
     /// How long a timed workload runs.
     pub duration: Duration,
-    pub connector: Connector,
+    /// A single server counts as one.
+    pub primaries: Vec<Primary>,
+    /// On each primary.
     large_capacity: u64,
     /// The connection for setup, cleanup and `INFO`, which carries no load.
-    control: Connection,
-    prefix: String,
+    control: Remote,
     /// The datasets whose keys may exist on the server.
     created: Vec<Dataset>,
     /// The datasets that hold all their members.
@@ -77,12 +82,12 @@ impl Target {
         duration: Duration,
     ) -> Result<Self> {
         let endpoint = connect_options.endpoint(url)?;
-        let connector = Connector::new(&endpoint, connect_options.timeout())?;
+        // This refuses a Unix socket before anything is sent.
+        Connector::new(&endpoint, connect_options.timeout())?;
         let address = endpoint.address();
-        let connect_error = |error| format!("cannot use {address}: {}", describe_failure(&error));
-        let mut control = endpoint.connect(connector.timeout).map_err(connect_error)?;
-        let server: InfoDict =
-            cmd("INFO").arg("server").query(&mut control).map_err(connect_error)?;
+        let mut control = Remote::connect(endpoint, connect_options.timeout())?;
+        let server: InfoDict = control.query(cmd("INFO").arg("server"))?;
+        let control = control.routed(Purpose::Reading)?;
         let version = |name: &str| {
             server
                 .get::<String>(&format!("{name}_version"))
@@ -92,33 +97,37 @@ impl Target {
             .into_iter()
             .find_map(version)
             .unwrap_or_default();
-        let prefix =
-            format!("bench:{}:", String::from_iter((0..6).map(|_| fastrand::alphanumeric())));
-        let large_capacity = items.next_multiple_of(10 * BATCH_ITEMS as u64);
+        let primaries = find_primaries(&control)?;
+        let share = items.div_ceil(primaries.len() as u64);
+        let large_capacity = share.next_multiple_of(10 * BATCH_ITEMS as u64);
         Ok(Self {
             address,
             version,
             duration,
-            connector,
+            primaries,
             large_capacity,
             control,
-            prefix,
             created: Vec::new(),
             filled: Vec::new(),
         })
     }
 
     pub fn has_cuckoo_filters(&mut self) -> bool {
-        let reply = cmd("CF.INFO").arg(self.key(Dataset::Cuckoo)).exec(&mut self.control);
-        !reply.is_err_and(|error| error.to_string().contains("unknown command"))
+        let reply = self.control.query::<()>(cmd("CF.INFO").arg(self.key(Dataset::Cuckoo)));
+        !reply.is_err_and(|error| error.is_unknown_command())
     }
 
     pub fn describe_failure(&self, workload: &str, error: &dyn std::error::Error) -> String {
         format!("{workload} failed on {}: {error}", self.address)
     }
 
-    /// Returns the dataset's key, or the common prefix if its keys are numbered.
+    /// Returns the dataset's key on the first primary, or the common prefix if its keys are numbered.
     pub fn key(&self, dataset: Dataset) -> String {
+        self.key_on_each(dataset).swap_remove(0)
+    }
+
+    /// Like [`Self::key`], for each primary.
+    pub fn key_on_each(&self, dataset: Dataset) -> Vec<String> {
         let name = match dataset {
             Dataset::Large => "large",
             Dataset::Spare => "spare",
@@ -130,10 +139,10 @@ impl Target {
             Dataset::Cuckoo => "cuckoo",
             Dataset::Bitmap => "bitmap",
         };
-        format!("{}{name}", self.prefix)
+        self.primaries.iter().map(|primary| format!("{}{name}", primary.prefix)).collect()
     }
 
-    /// Returns how many numbered keys the dataset has, or `None` if it is a single filter.
+    /// Returns how many numbered keys the dataset has on each primary, or `None` if it has one key.
     pub fn filters(&self, dataset: Dataset) -> Option<u64> {
         match dataset {
             Dataset::Small => Some((self.large_capacity / 1_000).min(1_000_000)),
@@ -171,36 +180,36 @@ impl Target {
     pub fn reset(&mut self, dataset: Dataset) -> Result {
         self.remove(dataset)?;
         self.created.push(dataset);
-        if matches!(dataset, Dataset::Large | Dataset::Spare) {
-            cmd("BF.RESERVE")
-                .arg(self.key(dataset))
-                .arg(ERROR_RATE)
-                .arg(self.large_capacity)
-                .exec(&mut self.control)?;
-        }
-        if dataset == Dataset::Cuckoo {
-            cmd("CF.RESERVE")
-                .arg(self.key(dataset))
-                .arg(self.members(dataset))
-                .exec(&mut self.control)?;
-        }
-        if dataset == Dataset::Bitmap {
-            // The offsets are even, so no item has them. The highest comes first, so that Redis
-            // allocates once.
-            let pages = (0..=u32::MAX).step_by(8 * SMALL_PAGE_BYTES);
-            let offsets = Vec::from_iter(pages.map(|first| u32::MAX - 1 - first));
-            for offsets in offsets.chunks(BATCH_ITEMS) {
-                let mut writes = redis::pipe();
-                for &offset in offsets {
-                    writes.setbit(self.key(dataset), offset as usize, true);
+        let members = self.members(dataset);
+        for key in self.key_on_each(dataset) {
+            match dataset {
+                Dataset::Large | Dataset::Spare => {
+                    self.query(cmd("BF.RESERVE").arg(key).arg(ERROR_RATE).arg(members))?
                 }
-                writes.exec(&mut self.control)?;
+                Dataset::Cuckoo => self.query(cmd("CF.RESERVE").arg(key).arg(members))?,
+                Dataset::Bitmap => self.write_every_page(&key)?,
+                Dataset::NearlyEmpty => {
+                    for key in self.keys(dataset, key) {
+                        self.query::<()>(cmd("BF.RESERVE").arg(key).arg(0.001).arg(10_000))?;
+                    }
+                }
+                _ => {}
             }
         }
-        if dataset == Dataset::NearlyEmpty {
-            for key in self.keys(dataset) {
-                cmd("BF.RESERVE").arg(key).arg(0.001).arg(10_000).exec(&mut self.control)?;
+        Ok(())
+    }
+
+    fn write_every_page(&mut self, key: &str) -> Result {
+        // The offsets are even, so no item has them. The highest comes first, so that Redis
+        // allocates once.
+        let pages = (0..=u32::MAX).step_by(8 * SMALL_PAGE_BYTES);
+        let offsets = Vec::from_iter(pages.map(|first| u32::MAX - 1 - first));
+        for offsets in offsets.chunks(BATCH_ITEMS) {
+            let mut writes = redis::pipe();
+            for &offset in offsets {
+                writes.setbit(key, offset as usize, true);
             }
+            self.control.query_pipeline::<()>(&writes)?;
         }
         Ok(())
     }
@@ -228,7 +237,7 @@ impl Target {
     }
 
     pub fn measure(&mut self, load: Load) -> Result<Measurement> {
-        self.measure_with(|target| Ok(load.run(&target.connector)?))
+        self.measure_with(|target| Ok(load.run(&target.primaries)?))
     }
 
     pub fn measure_with(
@@ -253,29 +262,45 @@ impl Target {
     }
 
     pub fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
-        Ok(command.query(&mut self.control)?)
+        Ok(self.control.query(command)?)
     }
 
-    pub fn info<T: FromRedisValue>(&mut self, section: &str, field: &str) -> Result<Option<T>> {
-        Ok(cmd("INFO").arg(section).query::<InfoDict>(&mut self.control)?.get(field))
+    /// Sends a command without a key to each primary.
+    pub fn query_primaries<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<Vec<T>> {
+        let query = |primary: &Primary| {
+            let mut patience = Patience::new(self.control.timeout());
+            self.control.go_to(key_slot(primary.prefix.as_bytes()), &mut patience)?;
+            Ok(self.control.query(command)?)
+        };
+        self.primaries.iter().map(query).collect()
     }
 
-    /// Returns the size that `BF.INFO` or `CF.INFO` reports.
+    /// Returns the sum of a field over all primaries.
+    pub fn info(&mut self, section: &str, field: &str) -> Result<Option<f64>> {
+        let replies: Vec<InfoDict> = self.query_primaries(cmd("INFO").arg(section))?;
+        Ok(replies.iter().map(|info| info.get::<f64>(field)).sum())
+    }
+
+    /// Returns the size that `BF.INFO` or `CF.INFO` reports, for all primaries together.
     pub fn size(&mut self, dataset: Dataset) -> Result<u64> {
         let command = if dataset == Dataset::Cuckoo { "CF.INFO" } else { "BF.INFO" };
-        let fields: std::collections::HashMap<String, Option<u64>> =
-            cmd(command).arg(self.key(dataset)).query(&mut self.control)?;
-        Ok(fields.get("Size").copied().flatten().ok_or(format!("{command} gives no size"))?)
+        let mut total = 0;
+        for key in self.key_on_each(dataset) {
+            let fields: HashMap<String, Option<u64>> = self.query(cmd(command).arg(key))?;
+            total +=
+                fields.get("Size").copied().flatten().ok_or(format!("{command} gives no size"))?;
+        }
+        Ok(total)
     }
 
     fn cpu_seconds(&mut self) -> Result<Option<f64>> {
-        let system = self.info::<f64>("cpu", "used_cpu_sys")?;
-        let user = self.info::<f64>("cpu", "used_cpu_user")?;
+        let system = self.info("cpu", "used_cpu_sys")?;
+        let user = self.info("cpu", "used_cpu_user")?;
         Ok(system.zip(user).map(|(system, user)| system + user))
     }
 
-    fn keys(&self, dataset: Dataset) -> Vec<String> {
-        let key = self.key(dataset);
+    /// `key` is one of [`Self::key_on_each`].
+    fn keys(&self, dataset: Dataset, key: String) -> Vec<String> {
         match self.filters(dataset) {
             Some(filters) => (0..filters).map(|number| numbered_key(&key, number)).collect(),
             None => vec![key],
@@ -284,9 +309,14 @@ impl Target {
 
     fn remove(&mut self, dataset: Dataset) -> Result {
         if self.created.contains(&dataset) {
-            self.keys(dataset)
-                .chunks(BATCH_ITEMS)
-                .try_for_each(|keys| cmd("DEL").arg(keys).exec(&mut self.control))?;
+            // A primary that is down does not keep the others from being cleaned up.
+            let mut outcome = Ok(());
+            for key in self.key_on_each(dataset) {
+                let keys = self.keys(dataset, key);
+                let delete = |keys| self.query::<()>(cmd("DEL").arg(keys));
+                outcome = outcome.and(keys.chunks(BATCH_ITEMS).try_for_each(delete));
+            }
+            outcome?;
             self.created.retain(|&other| other != dataset);
             self.filled.retain(|&other| other != dataset);
         }
@@ -296,13 +326,33 @@ impl Target {
 
 impl Drop for Target {
     fn drop(&mut self) {
-        if let Err(error) =
-            self.created.clone().into_iter().try_for_each(|dataset| self.remove(dataset))
-        {
-            eprintln!(
-                "mayhold: cannot remove the keys {}* from {}: {error}",
-                self.prefix, self.address
-            );
+        let mut outcome = Ok(());
+        for dataset in self.created.clone() {
+            outcome = outcome.and(self.remove(dataset));
+        }
+        if let Err(error) = outcome {
+            let patterns = self.primaries.iter().map(|primary| format!("{}*", primary.prefix));
+            let patterns = Vec::from_iter(patterns).join(", ");
+            eprintln!("mayhold: cannot remove the keys {patterns} from {}: {error}", self.address);
         }
     }
+}
+
+fn find_primaries(control: &Remote) -> Result<Vec<Primary>> {
+    let random = || String::from_iter((0..6).map(|_| fastrand::alphanumeric()));
+    let primary = |endpoint, prefix| {
+        Ok(Primary { connector: Connector::new(&endpoint, control.timeout())?, prefix })
+    };
+    let Some(map) = control.slot_map() else {
+        return Ok(vec![primary(control.endpoint.clone(), format!("bench:{}:", random()))?]);
+    };
+    if map.primaries().is_empty() {
+        return Err(format!("{} names no primaries in CLUSTER SLOTS", control.address).into());
+    }
+    let with_own_tag = |(node, slots): (usize, SlotSet)| {
+        let prefix =
+            key_in_slots(|slot| slots.contains(slot), || format!("bench:{{{}}}:", random()));
+        primary(map.endpoint_of(node), prefix)
+    };
+    map.primaries().into_iter().map(with_own_tag).collect()
 }

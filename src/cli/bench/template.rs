@@ -115,6 +115,15 @@ impl Template {
         template
     }
 
+    /// The same request for other keys. The two prefixes must have the same length.
+    pub fn with_prefix(&self, old: &str, new: &str) -> Self {
+        let mut template = self.clone();
+        for start in memchr::memmem::find_iter(&self.request, old) {
+            template.request[start..][..old.len()].copy_from_slice(new.as_bytes());
+        }
+        template
+    }
+
     pub fn items(&self) -> u64 {
         self.item_offsets.len() as u64
     }

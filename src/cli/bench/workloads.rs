@@ -113,15 +113,18 @@ fn warm_up_spare(target: &mut Target) -> Result<u64> {
 fn add_in_script(target: &mut Target) -> Result<Measurement> {
     warm_up_spare(target)?;
     let items = LOOP_ITEMS.min(target.members(Dataset::Spare) / 2);
-    let mut script = cmd("EVAL");
-    script.arg(LOOP_SCRIPT).arg(1).arg(target.key(Dataset::Spare)).arg("item:").arg(items);
+    let keys = target.key_on_each(Dataset::Spare);
     target.measure_with(|target| {
-        let start = Instant::now();
-        let new: u64 = target.query(&script)?;
-        let elapsed = start.elapsed();
-        let false_positives = items.abs_diff(new);
-        let stats =
-            Stats { items, non_members: items, false_positives, latencies: vec![elapsed], elapsed };
+        let mut stats = Stats::default();
+        for key in keys {
+            let start = Instant::now();
+            let new: u64 = target
+                .query(cmd("EVAL").arg(LOOP_SCRIPT).arg(1).arg(key).arg("item:").arg(items))?;
+            stats.latencies.push(start.elapsed());
+            stats.items += items;
+            stats.false_positives += items.abs_diff(new);
+        }
+        (stats.non_members, stats.elapsed) = (stats.items, stats.latencies.iter().sum());
         Ok(stats.checked()?)
     })
 }
@@ -134,12 +137,17 @@ fn delete(target: &mut Target) -> Result<Measurement> {
         |name, items| Load::new(Template::pipeline(name, &key, PIPELINE_DEPTH), Items::Once(items));
     let deletes = load("CF.DEL", target.members(Dataset::Cuckoo));
     let measurement = target.measure(Load { duration: Some(target.duration), ..deletes })?;
-    target.measure(load("CF.ADD", measurement.items))?;
+    match target.primaries.len() {
+        1 => target.measure(load("CF.ADD", measurement.items))?,
+        // Each primary has got to another item.
+        _ => target.fill(Dataset::Cuckoo)?,
+    };
     Ok(measurement)
 }
 
 fn check_by_script(target: &mut Target, connections: usize, depth: usize) -> Result<Measurement> {
-    let digest: String = target.query(cmd("SCRIPT").arg("LOAD").arg(CHECK_SCRIPT))?;
+    let digest: String =
+        target.query_primaries(cmd("SCRIPT").arg("LOAD").arg(CHECK_SCRIPT))?.remove(0);
     check(target, Dataset::Large, connections, Items::Mixed, |key| {
         Template::script_calls(&digest, key, depth)
     })
@@ -166,8 +174,8 @@ fn fairness(target: &mut Target) -> Result<Measurement> {
         connections: 1,
         ..Load::new(template, Items::NonMembers)
     };
-    let connector = target.connector.clone();
-    let streamer = std::thread::spawn(move || load.run(&connector));
+    let primaries = target.primaries.clone();
+    let streamer = std::thread::spawn(move || load.run(&primaries));
     let measurement = check(target, Dataset::Large, 1, Items::Mixed, |key| {
         Template::pipeline("BF.EXISTS", key, 1)
     });

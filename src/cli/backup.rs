@@ -11,13 +11,14 @@ use tempfile::NamedTempFile;
 use super::Result;
 use super::interrupt::{INTERRUPTED_STATUS, on_interrupt};
 use super::remote::{Remote, RemoteError, ServerUrl, TIMED_OUT};
+use super::routing::Purpose;
 use super::terminal::progress_bar;
 use crate::config::with_tls_advice;
 use crate::persist::{self, SNAPSHOT_BUFFER_BYTES, TransferError};
 
 const MAX_REPLY_BYTES: u64 = 4 << 10;
 
-/// Fetch a consistent snapshot of all databases from a running server
+/// Fetch a consistent snapshot of all databases from a running server, or of one shard
 #[derive(clap::Args)]
 pub struct Backup {
     /// Where it is stored; an older file is replaced only by a complete backup
@@ -59,12 +60,23 @@ impl Backup {
                 "Warning: {address} is a replica without a link to its primary, so the backup may be out of date."
             );
         }
+        if self.has_other_shards() {
+            eprintln!(
+                "Warning: {address} is a node of a cluster, so the backup has only its shard. Back up one node of each shard."
+            );
+        }
         Ok(writeln!(
             io::stdout(),
             "Saved {} from {address} to {:?}.",
             HumanBytes(bytes),
             self.file
         )?)
+    }
+
+    /// The backup is whole by now, so a server that does not tell is no failure.
+    fn has_other_shards(&self) -> bool {
+        let Ok(remote) = self.server.connect_for(Purpose::Reading) else { return false };
+        remote.slot_map().is_some_and(|map| map.primaries().len() != 1)
     }
 }
 

@@ -47,6 +47,7 @@ impl<'a> ChunkReader<'a> {
     /// Returns what the `SCANDUMP` command of the filter's kind does: the next iterator, which is 0
     /// at the end, and the data.
     pub fn read(&mut self, iterator: i64) -> Result<(i64, Vec<u8>), RemoteError> {
+        self.empty.take_if(|_| iterator == 0);
         if let Some(header) = self.empty {
             let length = chunk_length(header, iterator as u64 - 1);
             return Ok((if length == 0 { 0 } else { iterator + length as i64 }, vec![0; length]));

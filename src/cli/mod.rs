@@ -20,6 +20,7 @@ mod ping;
 mod plan;
 mod remote;
 mod remote_error;
+mod restore;
 mod result;
 mod routing;
 mod selection;

@@ -18,13 +18,24 @@ pub fn set_strings<'a>(
     strings: impl Iterator<Item = WholeString<'a>>,
     replace: bool,
 ) -> Result<Vec<Result<bool, RemoteError>>, RemoteError> {
+    let strings = Vec::from_iter(strings);
     let mut commands = redis::pipe();
-    for WholeString { key, bytes, deadline } in strings {
+    for WholeString { key, bytes, deadline } in &strings {
         commands.cmd("SET").arg(key).arg(bytes).arg((!replace).then_some("NX"));
         commands.arg(deadline.map(|deadline| ("PXAT", deadline)));
     }
+    let retries = remote.retries();
     let replies = remote.query_each::<Value>(&commands)?;
-    Ok(replies.into_iter().map(|reply| reply.map(|reply| reply != Value::Nil)).collect())
+    let is_repeated = remote.retries() != retries;
+    let outcomes = strings.iter().zip(replies).map(|(string, reply)| match reply? {
+        // What is in the way of a repeated request may have come from its first attempt.
+        Value::Nil if is_repeated => {
+            let stored: Option<Vec<u8>> = remote.query(cmd("GET").arg(string.key))?;
+            Ok(stored.as_deref() == Some(string.bytes))
+        }
+        reply => Ok(reply != Value::Nil),
+    });
+    Ok(outcomes.collect())
 }
 
 /// A string under a temporary key.

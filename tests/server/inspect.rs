@@ -101,14 +101,14 @@ fn a_key_stays_text_in_the_table_and_in_json() {
     assert_eq!(filters[4]["key_hex"], "64ff");
 }
 
-/// Runs a subcommand against a server that gives these replies, one for each request.
+/// Runs a subcommand against a server that gives these replies, one for each request after `HELLO`.
 fn against(replies: &[&[u8]], arguments: &[&str]) -> (bool, String) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("redis://{}", listener.local_addr().unwrap());
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let (mut socket, _) = listener.accept().unwrap();
-            for reply in replies {
+            for reply in [&b"*2\r\n+mode\r\n+standalone\r\n"[..]].iter().chain(replies) {
                 assert!(socket.read(&mut [0; 1_024]).unwrap() > 0);
                 socket.write_all(reply).unwrap();
             }

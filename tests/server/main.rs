@@ -3,6 +3,7 @@
 mod backup;
 mod certificates;
 mod clients;
+mod cluster_copies;
 mod cluster_lists;
 mod compare;
 mod concurrency;

@@ -1,7 +1,5 @@
 //! How `mayhold copy` and `mayhold compare` find every filter, or say what they have left out.
 
-use std::sync::{Arc, Mutex};
-
 use crate::relay::Relay;
 use crate::support::{Server, fails, fill, succeeds};
 
@@ -124,84 +122,6 @@ fn each_server_can_have_its_own_password_file() {
         "--to-password-file",
         &to_file,
     ]);
-}
-
-/// Three servers that each hold one filter, behind relays that play the nodes of a cluster.
-struct Cluster {
-    servers: [Server; 3],
-    relays: Vec<Relay>,
-    /// The end of each node's own line in `CLUSTER NODES`.
-    slots: Arc<Mutex<[&'static str; 3]>>,
-}
-
-impl Cluster {
-    fn start() -> Self {
-        let servers = [(); 3].map(|()| Server::start(&[]));
-        let slots = Arc::new(Mutex::new(["0-99", "100 101-9999", "10000-16383"]));
-        let ports = Arc::new(Mutex::new(Vec::<u16>::new()));
-        let mut relays = Vec::new();
-        for (index, server) in servers.iter().enumerate() {
-            fill(server, &[&format!("BF.ADD f{index} a")]);
-            let (slots, known) = (slots.clone(), ports.clone());
-            relays.push(Relay::to(server, move |words| match words {
-                ["HELLO", ..] => Some("*2\r\n+mode\r\n+cluster".into()),
-                ["SELECT", _] => Some("-ERR SELECT is not allowed in cluster mode".into()),
-                ["CLUSTER", "SLOTS"] => {
-                    let range = |(index, port)| {
-                        let host = if index == 2 { "$-1" } else { "+127.0.0.1" };
-                        format!("\r\n*3\r\n:0\r\n:0\r\n*4\r\n{host}\r\n:{port}\r\n+id{index}\r\n*0")
-                    };
-                    let ports = known.lock().unwrap();
-                    Some(format!("*3{}", String::from_iter(ports.iter().enumerate().map(range))))
-                }
-                ["CLUSTER", "NODES"] => {
-                    let own = slots.lock().unwrap()[index];
-                    let text = format!(
-                        "id9 :0@0 slave id0 0 0 1 connected\nid{index} :0@0 myself,master - 0 0 1 connected {own}\n"
-                    );
-                    Some(format!("${}\r\n{text}", text.len()))
-                }
-                _ => None,
-            }));
-            ports.lock().unwrap().push(relays[index].port);
-        }
-        Self { servers, relays, slots }
-    }
-
-    fn url(&self) -> String {
-        self.relays[1].url()
-    }
-}
-
-#[test]
-fn every_shard_of_a_cluster_is_read() {
-    let (cluster, to) = (Cluster::start(), Server::start(&[]));
-    assert!(succeeds(&["copy", &cluster.url(), &to.url()]).starts_with("Copied 3 filters"));
-    assert_eq!(to.connect().ask("EXISTS f0 f1 f2"), ":3");
-    succeeds(&["compare", &cluster.url(), &to.url()]);
-    fill(&cluster.servers[2], &["BF.ADD f2 late"]);
-    fails(&["compare", &cluster.url(), &to.url(), "--wait", "0"], &["lacks members\n  \"f2\""]);
-    both_fail(&[&to.url(), &cluster.url()], &["a cluster of several shards"]);
-    both_fail(&[&cluster.url(), &cluster.servers[0].url()], &["the same database"]);
-}
-
-#[test]
-fn slots_that_move_or_have_no_owner_are_a_failure() {
-    let (cluster, to) = (Cluster::start(), Server::start(&[]));
-    cluster.slots.lock().unwrap()[0] = "0-89";
-    both_fail(&[&cluster.url(), &to.url()], &["10 slots without an owner"]);
-    cluster.slots.lock().unwrap()[0] = "0-99 [7->-id1]";
-    both_fail(&[&cluster.url(), &to.url()], &["slots are moving"]);
-
-    let slots = cluster.slots.clone();
-    slots.lock().unwrap()[0] = "0-99";
-    let destination = Relay::to(&to, move |words| {
-        if words[0] == "RESTORE" {
-            *slots.lock().unwrap() = ["0-100", "101-9999", "10000-16383"];
-        }
-        None
-    });
-    fails(&["copy", &cluster.url(), &destination.url(), "--replace"], &["Slots have moved"]);
 }
 
 #[test]

@@ -22,6 +22,7 @@ use indicatif::ProgressBar;
 use super::Result;
 use super::failures::Failures;
 use super::remote::RemoteError;
+use super::routing::Purpose;
 use super::survey::{MAX_BATCH_KEYS, Node, Servers, Source};
 use super::terminal::{pluralize, progress_bar};
 use round::{Case, Round, State};
@@ -46,7 +47,6 @@ pub struct Compare {
 
 /// The cases of one database on one node of the first server.
 struct Pending<'a> {
-    node: usize,
     db: i64,
     cases: Vec<Case<'a>>,
     strings: Vec<StringCase<'a>>,
@@ -72,10 +72,9 @@ struct Job<'a> {
 
 impl Compare {
     pub fn run(self) -> Result {
-        let (mut source, second) = self.servers.connect()?;
+        let (mut source, second) = self.servers.connect(Purpose::Reading)?;
         let inventory = source.inventory()?;
         let pending = inventory.groups.iter().map(|group| Pending {
-            node: group.node,
             db: group.db,
             cases: group.filters.iter().map(Case::new).collect(),
             strings: group
@@ -150,7 +149,7 @@ impl Job<'_> {
     fn run_round(&mut self, bar: &ProgressBar) -> Result {
         let mut remembered_ids = 0;
         for pending in &mut self.pending {
-            let first = &mut self.source.nodes[pending.node];
+            let first = &mut self.source.node;
             first.remote.select(pending.db)?;
             match if self.all_databases { self.second.remote.select(pending.db) } else { Ok(()) } {
                 Ok(()) => {}

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::destination::{Destination, Dumped};
 use super::error::{CopyError, Outcome};
-use super::watch::{is_watch_broken, retry_if_changed, watch};
+use super::watch::{Watch, retry_if_changed};
 use crate::cli::chunks::{ChunkReader, MAX_DUMP_BYTES};
 use crate::cli::remote::{RemoteError, unless_refused};
 use crate::cli::survey::{Filter, KeyStatus, MAX_BATCH_BYTES, Node};
@@ -79,29 +79,33 @@ impl Copier<'_> {
         Ok(reads.collect())
     }
 
-    fn load(&mut self, dumped: &Dumped<'_>, chunks: ChunkReader<'_>) -> Result<(), CopyError> {
-        let position = self.bar.position();
-        let staged = self.to.stage(&dumped.filter.key, dumped.filter.kind, chunks, self.bar);
-        self.bar.set_position(position);
-        staged?.finish(dumped.deadline)
+    fn load(&mut self, dumped: &Dumped<'_>, mut chunks: ChunkReader<'_>) -> Result<(), CopyError> {
+        let Dumped { filter, deadline, .. } = *dumped;
+        retry_if_changed(self.to, self.bar, |to| {
+            to.stage(&filter.key, filter.kind, &mut chunks, self.bar)?.finish(deadline)
+        })
     }
 
     fn by_chunks(&mut self, filter: &Filter) -> Outcome {
-        retry_if_changed(self.bar, || self.try_by_chunks(filter))
+        retry_if_changed(self.to, self.bar, |to| {
+            Copier { from: self.from, to, bar: self.bar }.try_by_chunks(filter)
+        })
     }
 
     fn try_by_chunks(&mut self, filter: &Filter) -> Outcome {
-        let is_watched = watch(self.from, &filter.key)?;
+        let watch = Watch::begin(self.from, &filter.key)?;
         let status = self.from.status(filter)?.ok_or(CopyError::Gone)?;
-        let chunks = ChunkReader::new(&mut self.from.remote, filter.kind, &filter.key);
-        let staged = self.to.stage(&filter.key, filter.kind, chunks, self.bar);
+        let mut chunks = ChunkReader::new(&mut self.from.remote, filter.kind, &filter.key);
+        let staged = self.to.stage(&filter.key, filter.kind, &mut chunks, self.bar);
         // A change may also be the reason why a chunk was refused, so it is looked for first.
-        let has_changed = match &staged {
-            Err(CopyError::Server(RemoteError::Unusable { .. })) => false,
-            _ if is_watched => is_watch_broken(self.from)?,
+        let has_changed = match (&staged, watch) {
+            (Err(CopyError::Server(RemoteError::Unusable { .. })), _) => false,
+            (_, Some(watch)) => watch.is_broken(self.from)?,
             _ if self.from.status(filter)?.is_none_or(|now| now.hash != status.hash) => true,
             // Equal counts do not rule out a compaction, or another filter under the same key.
-            Ok(staged) if staged.digest.is_some() => digest(self.from, filter)? != staged.digest,
+            (Ok(staged), _) if staged.digest.is_some() => {
+                digest(self.from, filter)? != staged.digest
+            }
             _ => false,
         };
         if has_changed {

@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::error::CopyError;
 use crate::cli::chunks::ChunkReader;
 use crate::cli::remote::{Remote, RemoteError, unless_refused};
+use crate::cli::restore::{WholeFilter, restore_filters};
 use crate::cli::staging::{StagedKey, is_forbidden_key};
 use crate::cli::strings::StagedString;
 use crate::cli::survey::Filter;
@@ -80,21 +81,24 @@ impl Destination {
         &mut self,
         dumps: &[&Dumped<'_>],
     ) -> std::result::Result<Vec<Result>, RemoteError> {
-        let mut commands = redis::pipe();
-        for Dumped { filter, payload, deadline } in dumps {
-            commands.cmd("RESTORE").arg(&filter.key).arg(deadline.unwrap_or(0)).arg(payload);
-            commands.arg("ABSTTL").arg(self.replace.then_some("REPLACE"));
-        }
-        let replies = self.remote.query_each::<()>(&commands)?;
-        let explain = |dumped: &Dumped<'_>, error: RemoteError| match error {
-            _ if error.reply_contains("BUSYKEY") => CopyError::Exists,
-            _ if native::is_dump(&dumped.payload) && error.reply_contains("payload version") => {
-                CopyError::NativeLayout(self.remote.address.clone())
+        let filters = Vec::from_iter(dumps.iter().map(|dumped| WholeFilter {
+            key: &dumped.filter.key,
+            payload: &dumped.payload,
+            deadline: dumped.deadline,
+        }));
+        let replies = restore_filters(&mut self.remote, &filters, self.replace)?;
+        let explain = |(dumped, reply): (&&Dumped<'_>, _)| match reply {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(CopyError::Exists),
+            Err(error)
+                if native::is_dump(&dumped.payload)
+                    && RemoteError::reply_contains(&error, "payload version") =>
+            {
+                Err(CopyError::NativeLayout(self.remote.address.clone()))
             }
-            _ => error.into(),
+            Err(error) => Err(error.into()),
         };
-        let replies = dumps.iter().zip(replies);
-        Ok(replies.map(|(dumped, reply)| reply.map_err(|error| explain(dumped, error))).collect())
+        Ok(dumps.iter().zip(replies).map(explain).collect())
     }
 
     /// Loads the chunks under a temporary key. The filter appears with [`Staged::finish`].
@@ -102,7 +106,7 @@ impl Destination {
         &mut self,
         key: &[u8],
         kind: FilterType,
-        mut chunks: ChunkReader<'_>,
+        chunks: &mut ChunkReader<'_>,
         bar: &ProgressBar,
     ) -> Result<Staged<'_>> {
         let is_unlogged = self.needs_restore(kind);

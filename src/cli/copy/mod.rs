@@ -17,6 +17,7 @@ use indicatif::HumanBytes;
 use super::Result;
 use super::failures::key_name;
 use super::remote::{RemoteError, unless_refused};
+use super::routing::Purpose;
 use super::survey::{
     Filter, FoundString, Inventory, MAX_BATCH_KEYS, Remarks, Servers, Source, batches,
     string_statuses,
@@ -55,7 +56,6 @@ struct Job {
 
 /// The keys of one group that the destination is expected to accept.
 struct Admitted<'a> {
-    node: usize,
     db: i64,
     filters: Vec<&'a Filter>,
     strings: Vec<&'a FoundString>,
@@ -71,7 +71,7 @@ impl Admitted<'_> {
 
 impl CopyFilters {
     pub fn run(self) -> Result {
-        let (mut source, to) = self.servers.connect()?;
+        let (mut source, to) = self.servers.connect(Purpose::Writing)?;
         let inventory = source.inventory()?;
         let mut job = Job {
             source,
@@ -162,7 +162,7 @@ impl Job {
                     strings.extend(self.is_admitted(db, &string.key, outcome)?.then_some(string));
                 }
             }
-            admitted.push(Admitted { node: group.node, db, filters, strings });
+            admitted.push(Admitted { db, filters, strings });
         }
         Ok(admitted)
     }
@@ -180,8 +180,8 @@ impl Job {
 
     fn copy(&mut self, admitted: &[Admitted<'_>]) -> Result {
         let bar = progress_bar(Some(total_bytes(admitted)));
-        for &Admitted { node, db, ref filters, ref strings } in admitted {
-            let from = &mut self.source.nodes[node];
+        for &Admitted { db, ref filters, ref strings } in admitted {
+            let from = &mut self.source.node;
             from.remote.select(db)?;
             if self.all_databases {
                 self.to.remote.select(db)?;
@@ -210,7 +210,7 @@ impl Job {
             for (key, obstacle) in &group.obstacles {
                 self.ledger.record_failure(group.db, key, obstacle);
             }
-            let from = &mut self.source.nodes[group.node];
+            let from = &mut self.source.node;
             from.remote.select(group.db)?;
             // If the destination has no such database, nothing of it counts as copied.
             if self.all_databases {

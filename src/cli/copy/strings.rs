@@ -4,7 +4,7 @@ use indicatif::ProgressBar;
 
 use super::destination::{Destination, publish};
 use super::error::{CopyError, Outcome};
-use super::watch::{is_watch_broken, retry_if_changed, watch};
+use super::watch::{Watch, retry_if_changed};
 use crate::cli::remote::RemoteError;
 use crate::cli::strings::{WholeString, set_strings};
 use crate::cli::survey::{FoundString, Node, StringRead, read_batch, read_in_ranges};
@@ -32,13 +32,15 @@ impl StringCopier<'_> {
                     let is_stored = replies.next().expect("each whole string was sent")?;
                     if is_stored { Ok(status) } else { Err(CopyError::Exists) }
                 }
-                StringRead::TooLong => retry_if_changed(self.bar, || self.by_ranges(&string.key)),
+                StringRead::TooLong => retry_if_changed(self.to, self.bar, |to| {
+                    StringCopier { from: self.from, to, bar: self.bar }.by_ranges(&string.key)
+                }),
             });
         Ok(outcomes.collect())
     }
 
     fn by_ranges(&mut self, key: &Vec<u8>) -> Outcome {
-        let is_watched = watch(self.from, key)?;
+        let watch = Watch::begin(self.from, key)?;
         let mut commands = redis::pipe();
         commands.cmd("STRLEN").arg(key).cmd("GETRANGE").arg(key).arg(-1).arg(-1);
         let (length, ending): (usize, Vec<u8>) = self.from.remote.query_pipeline(&commands)?;
@@ -55,8 +57,8 @@ impl StringCopier<'_> {
             string.write(offset, bytes)
         })?;
         let status = status.ok_or(CopyError::Gone)?;
-        let has_changed = if is_watched {
-            is_watch_broken(self.from)?
+        let has_changed = if let Some(watch) = watch {
+            watch.is_broken(self.from)?
         } else {
             (status.bytes, last_read) != (length as u64, Some(last_byte))
                 || read_in_ranges(self.from, key, |_, _| Ok(()))?

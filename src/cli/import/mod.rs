@@ -12,6 +12,7 @@ use std::sync::Arc;
 use super::Result;
 use super::failures::{Failures, key_name};
 use super::remote::ServerUrl;
+use super::routing::Purpose;
 use super::selection::{KeySelection, STRINGS_HINT, SelectionOptions};
 use super::terminal::{pluralize, progress_bar};
 use crate::config;
@@ -86,7 +87,7 @@ impl Import {
         } else {
             let sizes = filters.iter().map(|it| it.bytes).chain(strings.iter().map(|it| it.bytes));
             let mut sender = Sender {
-                remote: self.server.connect()?,
+                remote: self.server.connect_for(Purpose::Writing)?,
                 replace: self.replace,
                 bar: progress_bar(Some(sizes.sum())),
                 failures: &mut failures,

@@ -10,6 +10,7 @@ use crate::cli::Result;
 use crate::cli::chunks::scan_value;
 use crate::cli::failures::Failures;
 use crate::cli::remote::{Remote, RemoteError};
+use crate::cli::restore::{WholeFilter, restore_filters};
 use crate::cli::staging::StagedKey;
 use crate::cli::strings::{StagedString, WholeString, set_strings};
 use crate::cli::survey::{MAX_BATCH_BYTES, batches};
@@ -77,8 +78,15 @@ impl Sender<'_> {
         for group in keys.chunk_by(|one, other| one.db == other.db) {
             let db = group[0].db;
             match self.remote.select(db) {
-                Err(error) if error.reply_contains("out of range") => {
-                    let cause = "the server lacks that database; raise its option databases";
+                Err(error)
+                    if error.reply_contains("out of range") || error.reply_contains("cluster") =>
+                {
+                    let cause = match self.remote.slot_map() {
+                        Some(_) => {
+                            "a cluster has only database 0; import into a single server, and copy that database from there"
+                        }
+                        None => "the server lacks that database; raise its option databases",
+                    };
                     group.iter().for_each(|loaded| self.failures.record(db, &loaded.key, cause));
                     continue;
                 }
@@ -104,19 +112,16 @@ impl Sender<'_> {
     }
 
     fn send_payloads(&mut self, filters: &[LoadedKey<Arc<StoredValue>>]) -> Result<Vec<IsStored>> {
-        let mut commands = redis::pipe();
-        for filter in filters {
-            let mut payload = Vec::new();
-            write_payload(|| Ok(filter.value.read()), &mut payload)?;
-            commands.cmd("RESTORE").arg(&filter.key).arg(filter.deadline.unwrap_or(0));
-            commands.arg(payload).arg("ABSTTL").arg(self.replace.then_some("REPLACE"));
+        let mut payloads = vec![Vec::new(); filters.len()];
+        for (filter, payload) in filters.iter().zip(&mut payloads) {
+            write_payload(|| Ok(filter.value.read()), payload)?;
         }
-        let outcomes =
-            self.remote.query_each::<()>(&commands)?.into_iter().map(|reply| match reply {
-                Err(error) if error.reply_contains("BUSYKEY") => Ok(false),
-                other => other.map(|()| true),
-            });
-        Ok(outcomes.collect())
+        let whole = filters.iter().zip(&payloads).map(|(filter, payload)| WholeFilter {
+            key: &filter.key,
+            payload,
+            deadline: filter.deadline,
+        });
+        Ok(restore_filters(&mut self.remote, &Vec::from_iter(whole), self.replace)?)
     }
 
     fn send_chunks(&mut self, filter: &LoadedKey<Arc<StoredValue>>) -> IsStored {
@@ -125,15 +130,19 @@ impl Sender<'_> {
         }
         let value = filter.value.read();
         let kind = value.filter_type().expect("only filters are loaded");
-        let (mut iterator, header) = scan_value(&value, 0);
-        let mut staged =
-            StagedKey::begin_loading(&mut self.remote, &filter.key, kind, iterator, &header)?;
-        while let (next @ 1.., data) = scan_value(&value, iterator) {
-            staged.load_chunk(kind, next, &data)?;
-            self.bar.inc(data.len() as u64);
-            iterator = next;
-        }
-        staged.rename(filter.deadline, self.replace)
+        let position = self.bar.position();
+        self.remote.restarting(|remote| {
+            self.bar.set_position(position);
+            let (mut iterator, header) = scan_value(&value, 0);
+            let mut staged =
+                StagedKey::begin_loading(remote, &filter.key, kind, iterator, &header)?;
+            while let (next @ 1.., data) = scan_value(&value, iterator) {
+                staged.load_chunk(kind, next, &data)?;
+                self.bar.inc(data.len() as u64);
+                iterator = next;
+            }
+            staged.rename(filter.deadline, self.replace)
+        })
     }
 
     fn send_ranges(&mut self, string: &LoadedKey<StringValue>) -> IsStored {

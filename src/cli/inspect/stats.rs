@@ -8,6 +8,7 @@ use indicatif::{DecimalBytes, HumanCount};
 use super::filter::{FilterStats, StatsReply, unsupported};
 use crate::cli::Result;
 use crate::cli::remote::{Remote, ServerUrl};
+use crate::cli::routing::Purpose;
 use crate::cli::terminal::quoted;
 
 /// Show one filter's fill, false-positive rate and use, when it will grow, and whether that will fit
@@ -23,7 +24,8 @@ pub struct ShowStats {
 
 impl ShowStats {
     pub fn run(self) -> Result {
-        let filter = fetch(&mut self.server.connect()?, self.key.as_encoded_bytes())?;
+        let filter =
+            fetch(&mut self.server.connect_for(Purpose::Reading)?, self.key.as_encoded_bytes())?;
         let out = &mut std::io::stdout().lock();
         if self.json {
             return Ok(writeln!(out, "{:#}", filter.into_json())?);

@@ -9,6 +9,9 @@ use redis::{Cmd, cmd};
 use super::filter::{FilterStats, StatsReply, unsupported};
 use crate::cli::Result;
 use crate::cli::remote::{Remote, ServerUrl};
+use crate::cli::routing::Purpose;
+use crate::cli::survey::{Node, visit_shards};
+use crate::cli::terminal::pluralize;
 use crate::config::MAX_DATABASES;
 
 const HEADINGS: [&str; 11] = [
@@ -66,7 +69,7 @@ impl RankBy {
 
 impl Top {
     pub fn run(self) -> Result {
-        let filters = self.leaders(&mut self.server.connect()?)?;
+        let filters = self.leaders(self.server.connect_for(Purpose::Reading)?)?;
         let out = &mut std::io::stdout().lock();
         if self.json {
             let all = serde_json::Value::from_iter(filters.into_iter().map(FilterStats::into_json));
@@ -88,8 +91,32 @@ impl Top {
         command.arg(self.at_risk.then_some("ATRISK")).take()
     }
 
+    fn leaders(&self, mut remote: Remote) -> Result<Vec<FilterStats>> {
+        let mut filters = match remote.slot_map() {
+            Some(_) => self.leaders_of_shards(&remote)?,
+            None => self.leaders_of_databases(&mut remote)?,
+        };
+        let score = |filter: &FilterStats| filter.number(self.by.field()).unwrap_or_default();
+        filters.sort_by(|first, second| score(second).total_cmp(&score(first)));
+        filters.truncate(self.count.into());
+        Ok(filters)
+    }
+
+    fn leaders_of_shards(&self, cluster: &Remote) -> Result<Vec<FilterStats>> {
+        let (rankings, unowned) = visit_shards(cluster, |Node { remote, .. }, share| {
+            let mut filters = self.leaders_of_database(remote)?;
+            filters.retain(|filter| share.has(&filter.key));
+            Ok(filters)
+        })?;
+        if unowned > 0 {
+            let slots = pluralize(unowned, "slot");
+            return Err(format!("the cluster has {slots} without an owner to ask").into());
+        }
+        Ok(rankings.into_iter().flatten().collect())
+    }
+
     /// Each database is asked by itself, so that a user needs the right to `SELECT` it.
-    fn leaders(&self, remote: &mut Remote) -> Result<Vec<FilterStats>> {
+    fn leaders_of_databases(&self, remote: &mut Remote) -> Result<Vec<FilterStats>> {
         let mut filters = self.leaders_of_database(remote)?;
         if self.server.names_database() {
             return Ok(filters);
@@ -107,9 +134,6 @@ impl Top {
                 Err(error) => return Err(error.into()),
             }
         }
-        let score = |filter: &FilterStats| filter.number(self.by.field()).unwrap_or_default();
-        filters.sort_by(|first, second| score(second).total_cmp(&score(first)));
-        filters.truncate(self.count.into());
         Ok(filters)
     }
 

@@ -1,4 +1,4 @@
-//! What a server is, and whether two connections lead to the same one.
+//! What a server is, and whether two connections lead to the same server or cluster.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,6 @@ const ID_ROUNDS: usize = 8;
 
 /// The reply to `HELLO`, which Redis allows every user.
 pub struct Hello {
-    pub is_cluster: bool,
     pub is_replica: bool,
     client_id: Option<i64>,
 }
@@ -24,7 +23,6 @@ impl Hello {
         Ok(fields.map(|fields| {
             let text = |name| remote.parse_reply::<String>(fields.get(name)?.clone()).ok();
             Self {
-                is_cluster: text("mode").is_some_and(|mode| mode == "cluster"),
                 is_replica: text("role").is_some_and(|role| role == "replica"),
                 client_id: text("id").and_then(|id| id.parse().ok()),
             }
@@ -33,7 +31,10 @@ impl Hello {
 }
 
 pub fn is_same_server(first: &mut Remote, second: &mut Remote) -> Result<bool, RemoteError> {
-    if first.address == second.address {
+    let maps = first.slot_map().zip(second.slot_map());
+    if first.address == second.address
+        || maps.is_some_and(|(ours, theirs)| ours.shares_node_with(theirs))
+    {
         return Ok(true);
     }
     if let (Some(first), Some(second)) = (run_id(first)?, run_id(second)?) {

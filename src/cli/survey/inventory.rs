@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use redis::cmd;
 
+use super::cluster::Share;
 use super::node::{Filter, MAX_BATCH_KEYS, Node};
 use super::strings::FoundString;
 use crate::cli::remote::RemoteError;
+use crate::cli::routing::Setback;
 use crate::cli::selection::KeySelection;
 use crate::cli::staging;
 use crate::cli::terminal::pluralize;
@@ -28,10 +30,19 @@ pub enum Obstacle {
     UnreadableString(RemoteError),
 }
 
+impl Obstacle {
+    fn error(&self) -> Option<&RemoteError> {
+        match self {
+            Self::ValkeyBloom => None,
+            Self::UnknownType(error) | Self::Unreadable(error) | Self::UnreadableString(error) => {
+                Some(error)
+            }
+        }
+    }
+}
+
 /// The filters and chosen strings of one database on one node.
 pub struct Group {
-    /// An index into the source's nodes.
-    pub node: usize,
     pub db: i64,
     pub filters: Vec<Filter>,
     pub strings: Vec<FoundString>,
@@ -46,21 +57,17 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    /// Adds the matching keys of the database that `node` has selected.
+    /// Adds the matching keys of the database that `node` has selected. In a cluster, it takes
+    /// only those of `share`.
     pub fn scan(
         &mut self,
-        index: usize,
         node: &mut Node,
+        share: Option<&Share>,
         selection: &KeySelection,
     ) -> Result<(), RemoteError> {
         let db = node.remote.endpoint.db();
-        let mut group = Group {
-            node: index,
-            db,
-            filters: Vec::new(),
-            strings: Vec::new(),
-            obstacles: BTreeMap::new(),
-        };
+        let mut group =
+            Group { db, filters: Vec::new(), strings: Vec::new(), obstacles: BTreeMap::new() };
         // `SCAN` may return a key more than once. Only those that are taken are remembered, since
         // the others may be far more.
         let mut seen = BTreeSet::new();
@@ -73,6 +80,7 @@ impl Inventory {
             let may_be_taken =
                 |key: &[u8]| selection.takes_filter(key) || selection.takes_string(key);
             keys.retain(|key| may_be_taken(key) && !staging::is_temporary(key));
+            keys.retain(|key| share.is_none_or(|share| share.has(key)));
             for keys in keys.chunks(MAX_BATCH_KEYS) {
                 let (mut filters, mut chosen) =
                     self.sort_by_type(node, keys, selection, &mut group)?;
@@ -84,6 +92,12 @@ impl Inventory {
             if cursor == 0 {
                 break;
             }
+            share.map(|share| share.verify(&mut node.remote)).transpose()?;
+        }
+        // The node is visited again, so such a key is no obstacle.
+        let mut errors = group.obstacles.values().filter_map(Obstacle::error);
+        if let Some(error) = errors.find(|error| share.is_some() && Setback::of(error).is_some()) {
+            return Err(error.clone());
         }
         group.filters.sort_unstable_by(|first, second| first.key.cmp(&second.key));
         group.strings.sort_unstable_by(|first, second| first.key.cmp(&second.key));
@@ -122,6 +136,13 @@ impl Inventory {
             }
         }
         Ok((filters, chosen))
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.groups.extend(other.groups);
+        for (name, count) in other.other_types {
+            *self.other_types.entry(name).or_default() += count;
+        }
     }
 
     pub fn bytes(&self) -> u64 {

@@ -3,8 +3,8 @@
 //! It asks for as few rights as it can. A Redis user with `+@read` has no `INFO`, `SELECT`, `MULTI`
 //! or `PING`.
 //!
-//! - `identity` tells what a server is, and `cluster` finds the primaries of a cluster.
-//! - `node` reads the state of many filters at once, and `inventory` lists those of a database.
+//! - `identity` tells what a server is, and `node` reads the state of many filters at once.
+//! - `cluster` visits all shards of a cluster, and `inventory` lists the filters of a database.
 //! - `strings` reads the bytes of strings.
 //! - `source` covers all nodes and databases, and `servers` has the arguments that name them.
 
@@ -16,6 +16,7 @@ mod servers;
 mod source;
 mod strings;
 
+pub use cluster::visit_shards;
 pub use inventory::Inventory;
 pub use node::{
     DEADLINE_TOLERANCE_MS, Filter, KeyStatus, MAX_BATCH_BYTES, MAX_BATCH_KEYS, Node, Replies,

@@ -47,7 +47,7 @@ impl KeyStatus {
     }
 }
 
-/// A server, or one primary of a cluster.
+/// A server, a whole cluster, or one of its primaries.
 pub struct Node {
     pub remote: Remote,
     /// `PEXPIRETIME` is more exact than `PTTL`, but needs Redis 7. It is used until it is refused.

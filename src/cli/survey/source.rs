@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::{self, Shard};
+use super::cluster::{Share, visit_shards};
 use super::identity::Hello;
 use super::inventory::{Group, Inventory, Obstacle};
 use super::node::Node;
@@ -20,12 +20,21 @@ pub enum Databases {
     Default,
 }
 
+/// Which databases one scan covers.
+#[derive(Clone, Copy)]
+enum Scope {
+    Only(i64),
+    AllExcept(Option<i64>),
+}
+
 pub struct Source {
-    pub nodes: Vec<Node>,
+    pub node: Node,
     pub selection: KeySelection,
     databases: Databases,
-    /// What each node of a cluster said of itself at the start. Empty for a single server.
-    shards: Vec<Shard>,
+    /// Whether the other server is a cluster, which has only database 0.
+    goes_to_cluster: bool,
+    /// The most slots of a cluster that a scan has found without an owner.
+    unowned_slots: u64,
 }
 
 /// Sentences for the end of a report.
@@ -43,45 +52,19 @@ impl Remarks {
 }
 
 impl Source {
-    pub fn open(mut seed: Remote, databases: Databases, selection: KeySelection) -> Result<Self> {
-        let is_cluster = cluster::is_cluster(&mut seed)?;
-        let mut remotes = if is_cluster { cluster::primaries(seed)? } else { vec![seed] };
-        let mut shards = Vec::new();
-        for remote in remotes.iter_mut().filter(|_| is_cluster) {
-            let shard = Shard::ask(remote)?;
-            if shard.has_moving_slots {
-                let address = &remote.address;
-                return Err(format!("slots are moving at {address}; wait until that ends").into());
-            }
-            shards.push(shard);
-        }
-        Ok(Self {
-            nodes: remotes.into_iter().map(Node::new).collect(),
-            selection,
-            databases,
-            shards,
-        })
+    pub fn new(from: Remote, to: &Remote, databases: Databases, selection: KeySelection) -> Self {
+        let goes_to_cluster = to.slot_map().is_some();
+        Self { node: Node::new(from), selection, databases, goes_to_cluster, unowned_slots: 0 }
     }
 
     pub fn inventory(&mut self) -> Result<Inventory> {
-        let mut inventory = Inventory::default();
-        match self.only_db() {
-            None => {
-                if let Some(refusal) = self.scan_databases(None, &mut inventory)? {
-                    return Err(format!("cannot read all databases: {refusal}").into());
-                }
-            }
-            Some(db) => {
-                for (index, node) in self.nodes.iter_mut().enumerate() {
-                    node.remote.select(db)?;
-                    inventory.scan(index, node, &self.selection)?;
-                }
-            }
+        match self.scan(self.only_db().map_or(Scope::AllExcept(None), Scope::Only))? {
+            (_, Some(refusal)) => Err(format!("cannot read all databases: {refusal}").into()),
+            (inventory, None) => Ok(inventory),
         }
-        Ok(inventory)
     }
 
-    /// Looks for what `inventory` leaves out. Call this last, since slots may move at any time.
+    /// Looks for what `inventory` leaves out.
     pub fn remarks(&mut self, inventory: &Inventory) -> Result<Remarks> {
         let mut remarks = Remarks::default();
         let has_filters = inventory.groups.iter().any(Group::may_have_filters);
@@ -96,9 +79,12 @@ impl Source {
         if let Some(db) = self.only_db() {
             self.remark_on_other_databases(db, &mut remarks)?;
         }
-        if !self.shards.is_empty() {
-            self.remark_on_slots(&mut remarks)?;
-        } else if Hello::ask(&mut self.nodes[0].remote)?.is_some_and(|hello| hello.is_replica) {
+        if self.unowned_slots > 0 {
+            let slots = pluralize(self.unowned_slots, "slot");
+            remarks.gaps.push(format!("The cluster has {slots} without an owner to read from."));
+        }
+        let remote = &mut self.node.remote;
+        if remote.slot_map().is_none() && Hello::ask(remote)?.is_some_and(|it| it.is_replica) {
             let note = "The source is a replica, and may lack writes that its primary has.";
             remarks.notes.push(note.into());
         }
@@ -113,29 +99,26 @@ impl Source {
         }
     }
 
-    /// Returns the server's refusal, if the user may not select every database.
-    fn scan_databases(
-        &mut self,
-        except: Option<i64>,
-        inventory: &mut Inventory,
-    ) -> Result<Option<RemoteError>> {
-        for (index, node) in self.nodes.iter_mut().enumerate() {
-            // `INFO` and `CONFIG` know how many there are, but few users may ask them.
-            for db in (0..).filter(|&db| Some(db) != except) {
-                match node.remote.select(db) {
-                    Ok(()) => inventory.scan(index, node, &self.selection)?,
-                    Err(error) if error.reply_contains("NOPERM") => return Ok(Some(error)),
-                    Err(error) if error.reply_starts_with("ERR") => break,
-                    Err(error) => return Err(error.into()),
-                }
-            }
+    /// Like [`scan_node`], for all nodes.
+    fn scan(&mut self, scope: Scope) -> Result<(Inventory, Option<RemoteError>)> {
+        if self.node.remote.slot_map().is_none() {
+            return scan_node(&mut self.node, None, scope, &self.selection);
         }
-        Ok(None)
+        let (parts, unowned) = visit_shards(&self.node.remote, |node, share| {
+            scan_node(node, Some(share), scope, &self.selection)
+        })?;
+        self.unowned_slots = self.unowned_slots.max(unowned);
+        let (mut inventory, mut refusal) = (Inventory::default(), None);
+        for (part, refused) in parts {
+            inventory.extend(part);
+            refusal = refusal.or(refused);
+        }
+        Ok((inventory, refusal))
     }
 
     fn remark_on_other_databases(&mut self, own: i64, remarks: &mut Remarks) -> Result {
-        let mut others = Inventory::default();
-        if let Some(refusal) = self.scan_databases(Some(own), &mut others)? {
+        let (others, refusal) = self.scan(Scope::AllExcept(Some(own)))?;
+        if let Some(refusal) = refusal {
             remarks.notes.push(format!("Other databases may hold filters too: {refusal}."));
         }
         let mut counts = BTreeMap::<i64, (u64, u64, u64)>::new();
@@ -160,25 +143,45 @@ impl Source {
         if list.is_empty() {
             return Ok(());
         }
-        let advice = "Pass --all-databases, or end FROM_URL with /0 to mean that database alone.";
+        let advice = match self.goes_to_cluster {
+            true => "A cluster has only database 0. End FROM_URL with /DB to take that one alone.",
+            false => "Pass --all-databases, or end FROM_URL with /0 to mean that database alone.",
+        };
         match self.databases {
             Databases::Default => remarks.gaps.push(format!("Left out: {list}. {advice}")),
             _ => remarks.notes.push(format!("Left out: {list}.")),
         }
         Ok(())
     }
+}
 
-    fn remark_on_slots(&mut self, remarks: &mut Remarks) -> Result {
-        let now = self.nodes.iter_mut().map(|node| Shard::ask(&mut node.remote));
-        if now.collect::<Result<Vec<_>>>()? != self.shards {
-            let gap =
-                "Slots have moved meanwhile, so filters may have been missed. Run this again.";
-            remarks.gaps.push(gap.into());
+/// Scans a server, or one primary of a cluster. Also returns its refusal, if the user may not select
+/// every database.
+fn scan_node(
+    node: &mut Node,
+    share: Option<&Share>,
+    scope: Scope,
+    selection: &KeySelection,
+) -> Result<(Inventory, Option<RemoteError>)> {
+    let mut inventory = Inventory::default();
+    match scope {
+        Scope::Only(db) => {
+            node.remote.select(db)?;
+            inventory.scan(node, share, selection)?;
         }
-        if let unowned @ 1.. = cluster::unowned_slots(&self.shards) {
-            let slots = pluralize(unowned, "slot");
-            remarks.gaps.push(format!("The cluster has {slots} without an owner to read from."));
+        // `INFO` and `CONFIG` know how many there are, but few users may ask them.
+        Scope::AllExcept(except) => {
+            for db in (0..).filter(|&db| Some(db) != except) {
+                match node.remote.select(db) {
+                    Ok(()) => inventory.scan(node, share, selection)?,
+                    Err(error) if error.reply_contains("NOPERM") => {
+                        return Ok((inventory, Some(error)));
+                    }
+                    Err(error) if error.reply_starts_with("ERR") => break,
+                    Err(error) => return Err(error.into()),
+                }
+            }
         }
-        Ok(())
     }
+    Ok((inventory, None))
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::*;
+use crate::config::Config;
 use crate::testing::cluster::*;
 use crate::topology::Address;
 
@@ -170,7 +171,11 @@ fn a_client_with_tls_is_given_the_ports_for_tls() {
     // A test client's local port is 1.
     for (tls_port, given) in [(1, 7443), (2, 7000)] {
         let server = joined_node("a1");
-        server.state.reconfigure(|config| Ok::<_, ()>(config.tls_port = tls_port)).unwrap();
+        let set_port = |config: &mut Config| {
+            config.tls_port = tls_port;
+            Ok::<_, ()>(())
+        };
+        server.state.reconfigure(set_port).unwrap();
         change_address(&server, "b1", |address| address.tls_port = 7443);
         assert!(text(&server, "NODES").contains(&format!("b1:{given}@0")));
         assert!(server.run("CLUSTER SLOTS").contains(&format!("b1 :{given}")));

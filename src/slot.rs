@@ -23,7 +23,7 @@ pub fn key_slot(key: &[u8]) -> Slot {
 }
 
 /// Its text is a list of ranges, such as `0-99,200`.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct SlotSet(Box<BitArr!(for SLOT_COUNT, in u64)>);
 
@@ -70,6 +70,13 @@ impl SlotSet {
     fn combine(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Self {
         let words = std::array::from_fn(|index| operation(self.0.data[index], other.0.data[index]));
         Self(Box::new(BitArray::new(words)))
+    }
+}
+
+/// Every decision compares sets, and bitvec's own comparison is far slower than that of the words.
+impl PartialEq for SlotSet {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.data == other.0.data
     }
 }
 

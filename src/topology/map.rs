@@ -113,9 +113,17 @@ impl Topology {
 
     /// Whether its parts fit together, as those that a node has written do.
     pub fn is_consistent(&self) -> bool {
-        let has_shard = |name| self.shards.contains_key(name);
-        self.shards.values().all(|shard| shard.nodes.contains_key(&shard.primary))
-            && self.moves.iter().all(|each| has_shard(&each.from) && has_shard(&each.to))
+        let slots = || self.shards.values().map(|shard| &shard.slots);
+        let owned = slots().fold(SlotSet::default(), |owned, more| owned.with(more));
+        let is_possible = |each: &Move| {
+            let source = self.shards.get(&each.from);
+            source.is_some_and(|source| each.slots.without(&source.slots).is_empty())
+                && self.shards.contains_key(&each.to)
+                && [&each.from, &each.to].iter().all(|name| self.move_of(name) == Some(each))
+        };
+        owned.len() == slots().map(SlotSet::len).sum::<usize>()
+            && self.shards.values().all(Shard::is_consistent)
+            && self.moves.iter().all(is_possible)
     }
 
     pub fn owner(&self, slot: Slot) -> Option<&Shard> {

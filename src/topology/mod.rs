@@ -16,6 +16,8 @@ mod member;
 mod moves;
 mod shard;
 mod situation;
+#[cfg(test)]
+mod tests;
 
 pub use duty::{Duty, ExportStage, ImportStage, Observed, Part};
 pub use map::{Applicant, JoinError, Move, Request, RequestError, TOPOLOGY_FORMAT, Topology};

@@ -104,6 +104,11 @@ impl Shard {
         format!("{}-{}", self.epoch, self.primary().run_id)
     }
 
+    pub(super) fn is_consistent(&self) -> bool {
+        let is_in_sync = |id| self.nodes.get(id).is_some_and(Node::is_in_sync);
+        is_in_sync(&self.primary) && self.successor.iter().all(is_in_sync)
+    }
+
     pub(super) fn set_sync(&mut self, id: &str, sync: SyncState) {
         if let Some(node) = self.nodes.get_mut(id) {
             node.sync = sync;

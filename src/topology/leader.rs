@@ -65,8 +65,11 @@ impl Leader {
     /// successor waits a timeout from when it stops following, so this counts like a read of etcd.
     fn promised_at(&self, situation: &Situation<'_>) -> Duration {
         let in_sync = situation.shard.replicas().filter(|(_, node)| node.is_in_sync());
-        let candidates = in_sync.map(|(_, node)| &node.run_id).chain(self.joining.keys());
-        candidates.map(|run_id| self.confirmed_at(run_id)).min().unwrap_or_default()
+        let promised_at = in_sync.map(|(_, node)| self.confirmed_at(&node.run_id)).min();
+        // A joining replica may be in sync already, but may also not be. So its promise is needed,
+        // and is not enough: a primary that seems alone must stop for an operator to replace it.
+        let joining = self.joining.keys().map(|run_id| self.confirmed_at(run_id));
+        joining.fold(promised_at.unwrap_or_default(), Duration::min)
     }
 
     fn confirmed_at(&self, run_id: &str) -> Duration {

@@ -1,6 +1,7 @@
 //! Direct tests of requests, of joining and of the stored format. `simulation` tests the rest.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
@@ -176,5 +177,17 @@ fn a_node_with_whole_data_takes_the_place_of_its_former_run() {
         let shard = &next.shards["a"];
         assert_eq!((shard.nodes[id].run_id.as_str(), shard.nodes[id].sync), ("new", sync));
         assert_eq!((shard.epoch, next.moves.is_empty()), (epoch, id == "a1"));
+    }
+}
+
+#[test]
+fn a_joining_replica_does_not_keep_a_lone_primary_serving() {
+    let mut member = Member::new(applicant("b", "run-b1"));
+    member.learn(Arc::new(at_rest()), Duration::ZERO).unwrap();
+    for now in (1..100).map(|step| Duration::from_millis(step * 100)) {
+        let observed =
+            Observed { replicas: [("run-b2".into(), now)].into(), ..Observed::default() };
+        let Decision { duty, .. } = member.decide(now, &observed).unwrap();
+        assert_eq!((duty.awaited, duty.deadline), (runs("b2"), Duration::from_secs(3)));
     }
 }

@@ -15,6 +15,8 @@ mod map;
 mod member;
 mod moves;
 mod shard;
+#[cfg(test)]
+mod simulation;
 mod situation;
 #[cfg(test)]
 mod tests;

@@ -43,7 +43,8 @@ impl World {
         self.expect("proposals stop", 0, |world| {
             world.environment.etcd.topology.version == version
         });
-        self.expect("every slot takes writes", 0, |world| {
+        // Clients pick blocks at random, so one may have had no add yet.
+        self.expect("every slot takes writes", 2, |world| {
             (0..BLOCK_COUNT).all(|block| world.is_written(block, settled_at))
         });
     }

@@ -62,9 +62,12 @@ impl Process {
             return;
         }
         self.continue_export(environment);
-        self.import.take_if(|import| id_of(&self.duty.import) != Some(import.move_id));
-        if self.duty.import.is_some() {
+        if let Some(move_id) = id_of(&self.duty.import) {
+            self.import.take_if(|import| import.move_id != move_id);
             self.continue_import(environment);
+        } else if let Some(import) = &mut self.import {
+            // Its stage is still reported, until the next import begins.
+            import.socket = None;
         }
         let block = environment.random.usize(..BLOCK_COUNT);
         if !self.data[block].is_empty() && !has_block(&self.duty.kept, block) {

@@ -191,3 +191,20 @@ fn a_joining_replica_does_not_keep_a_lone_primary_serving() {
         assert_eq!((duty.awaited, duty.deadline), (runs("b2"), Duration::from_secs(3)));
     }
 }
+
+#[test]
+fn a_target_waits_for_a_joining_replica_before_it_takes_the_slots() {
+    let mut member = Member::new(applicant("b", "run-b1"));
+    member.learn(Arc::new(moving()), Duration::ZERO).unwrap();
+    let mut owner_after = |now| {
+        let replicas = [("run-b2".into(), Duration::from_millis(50))].into();
+        let observed =
+            Observed { replicas, import: Some((8, ImportStage::Received)), ..Observed::default() };
+        let decision = member.decide(Duration::from_millis(now), &observed).unwrap();
+        decision.proposal.map(|next| next.owner(0).unwrap().id.clone())
+    };
+    assert_eq!(owner_after(100), None);
+    assert_eq!(owner_after(200), None);
+    // Once it has lagged for too long to be admitted, it is no longer awaited.
+    assert_eq!(owner_after(1100), Some("shard-b".into()));
+}

@@ -55,7 +55,7 @@ impl ClusterNode {
         let (state, shared_hub) = (this.state.clone(), hub.clone());
         let (wake_housekeeper, wakeups) = mpsc::sync_channel(1);
         spawn_vital("mayhold-slots", move || {
-            Housekeeper { state: &state, cluster: cluster(&state), hub: &shared_hub }.run(&wakeups)
+            Housekeeper::new(&state, cluster(&state), &shared_hub).run(&wakeups)
         })?;
 
         let state = this.state.clone();

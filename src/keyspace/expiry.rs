@@ -37,7 +37,8 @@ fn remove_expired_in_shard(guard: &mut ShardGuard<'_>) -> usize {
         let mut numbered = (0..=Db::MAX).zip(databases);
         numbered.find_map(|(db, database)| Some((db, find(database, guard.now())?.clone())))
     };
-    if guard.keyspace.is_replica.load(Relaxed) || guard.keyspace.is_expiry_paused.load(Relaxed) {
+    let Keyspace { is_replica, is_expiry_paused, is_closed, .. } = guard.keyspace;
+    if [is_replica, is_expiry_paused, is_closed].iter().any(|flag| flag.load(Relaxed)) {
         return 0;
     }
     for removed in 0..MAX_EXPIRED_PER_LOCK {

@@ -143,6 +143,7 @@ pub struct Keyspace {
     is_replica: AtomicBool,
     /// So does a primary while it fetches slots from another shard.
     is_expiry_paused: AtomicBool,
+    is_closed: AtomicBool,
 }
 
 impl Keyspace {
@@ -163,6 +164,7 @@ impl Keyspace {
             pinned_bytes: 0.into(),
             is_replica: false.into(),
             is_expiry_paused: false.into(),
+            is_closed: false.into(),
         }
     }
 
@@ -252,6 +254,18 @@ impl Keyspace {
     /// It takes effect for a shard by the time that this thread has locked that.
     pub fn pause_expiry(&self, is_paused: bool) {
         self.is_expiry_paused.store(is_paused, Relaxed);
+    }
+
+    /// Ends the changes that background work makes, so that the files stay as they are closed.
+    pub fn close(&self) {
+        let effects = &mut WriteEffects::default();
+        let _no_writers = ShardGuard::lock(self, ShardSet::ALL, LockMode::Read, effects);
+        self.is_closed.store(true, Relaxed);
+    }
+
+    /// Background work must ask this with its shard locked.
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
     }
 
     /// Visits every entry, expired or not, and unlocks the shard between batches. An entry that

@@ -347,6 +347,7 @@ impl Store {
     /// Makes everything durable. Call after all writers have stopped.
     pub fn close(&self, save: FinalSave) -> io::Result<()> {
         self.closing.store(true, Relaxed);
+        self.keyspace.close();
         // Records that cannot be written were never acknowledged. A failed sync is handled below.
         let _ = self.log.flush();
         let synced = self.log.sync();

@@ -144,7 +144,8 @@ impl Importer<'_> {
 
     /// The duty changes before the role does, so under a shard's lock this rules out a demotion.
     fn require_wanted(&self) -> io::Result<()> {
-        let is_wanted = self.cluster.duty().import.as_ref() == Some(self.wanted);
+        let is_wanted = self.cluster.duty().import.as_ref() == Some(self.wanted)
+            && !self.state.store.keyspace.is_closed();
         if is_wanted { Ok(()) } else { Err(io::Error::other("the move has been cancelled")) }
     }
 }

@@ -195,3 +195,15 @@ fn until_the_files_are_loaded_no_command_denies_an_item_or_touches_them() {
     server.finish_starting().unwrap();
     assert_eq!(client.run("PING; BF.MEXISTS f a b"), "+PONG *2 :1 :1");
 }
+
+#[test]
+fn nothing_expires_once_the_files_are_closed() {
+    let server = TestServer::new(&[]);
+    assert_eq!(server.run("BF.ADD f a; PEXPIRE f 10"), ":1 :1");
+    server.state.store.close(crate::persist::FinalSave::IfNeeded).unwrap();
+    let log_bytes = server.state.store.status().log_bytes;
+    server.clock.advance(11);
+    server.state.store.remove_expired();
+    server.state.store.flush().unwrap();
+    assert_eq!(server.state.store.status().log_bytes, log_bytes);
+}

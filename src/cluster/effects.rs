@@ -36,9 +36,6 @@ impl Effects {
     pub fn apply(&mut self, cluster: &ClusterState, view: ClusterView, duty: Duty) {
         let (former_view, former) = (cluster.view(), cluster.duty());
         let is_new_part = (&duty.part, &duty.term) != (&former.part, &former.term);
-        if is_new_part {
-            cluster.expire_deadline();
-        }
         cluster.set_view(view.clone());
         if duty.part == Part::Primary && (is_new_part || duty.awaited != former.awaited) {
             self.state.role.set_awaited(duty.awaited.clone());
@@ -51,11 +48,20 @@ impl Effects {
         let duty = cluster.duty();
         if let (true, Part::ReplicaOf(address)) = (is_new_part, &duty.part) {
             let primary = link_address(address, &self.state.config());
-            self.state.with_all_shards_locked(|guard| self.state.set_primary(Some(primary), guard));
+            self.state.with_all_shards_locked(|guard| {
+                // The address may be the same, while the link to the former process hangs.
+                self.state.role.break_link(false);
+                self.state.set_primary(Some(primary), guard);
+            });
             self.hub.wake_clients();
         }
         if is_new_part || (&duty.kept, &duty.import) != (&former.kept, &former.import) {
             let _ = self.wake_housekeeper.try_send(());
+        }
+        if is_new_part && duty.part == Part::Idle && view.my_id.is_some() {
+            warn!(
+                "the shard's primary has this node's address. Either this node has lost its data, or two machines need their own cluster-announce-ip"
+            );
         }
         report_nodes(&former_view, &view);
         self.report_moves(cluster, &view, &former, &duty);

@@ -110,7 +110,11 @@ pub fn prefers_tls(state: &ServerState, session: &Session) -> bool {
 }
 
 fn may_read_replica(state: &ServerState, session: &Session, flags: Flags) -> bool {
-    session.reads_from_replica && flags & WRITE == 0 && !state.role.is_loading()
+    // The role follows the duty a moment later, and until then would let a script write.
+    session.reads_from_replica
+        && flags & WRITE == 0
+        && state.role.is_replica()
+        && !state.role.is_loading()
 }
 
 #[cold]

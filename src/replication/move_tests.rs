@@ -166,7 +166,16 @@ fn a_primary_feeds_only_replicas_of_its_term() {
 }
 
 #[test]
-fn a_backup_is_refused_while_it_would_have_half_moved_keys() {
+fn a_backup_is_refused_while_its_keys_would_not_be_the_shards() {
+    assert!(TestServer::new(&FLAGS).run("MAYHOLD.BACKUP").starts_with("-CLUSTERDOWN"));
     let pair = Pair::new(&[]);
     assert!(pair.target.run("MAYHOLD.BACKUP").starts_with("-TRYAGAIN Slots are moving"));
+}
+
+#[test]
+fn a_nodes_role_does_not_become_an_option() {
+    let server = TestServer::new(&FLAGS);
+    let primary = Primary { host: "127.0.0.1".into(), port: 1 };
+    server.state.with_all_shards_locked(|guard| server.state.set_primary(Some(primary), guard));
+    assert_eq!(server.run("CONFIG GET replicaof"), "*2 $9 replicaof $0");
 }

@@ -206,11 +206,6 @@ impl ClusterState {
         *self.duty.write() = duty.into();
     }
 
-    /// Stops all service until the next [`Self::set_duty`].
-    pub fn expire_deadline(&self) {
-        self.deadline_nanoseconds.store(0, Release);
-    }
-
     fn own_all_slots(&self, config: &Config, run_id: &str) {
         let node = announced_node(config, run_id);
         // This keeps the id over restarts, without a file.

@@ -167,7 +167,10 @@ impl ServerState {
     /// shards locked.
     pub fn set_primary(&self, primary: Option<Primary>, guard: &mut ShardGuard<'_>) {
         self.store.keyspace.set_replica(primary.is_some());
-        self.config.write().replicaof.clone_from(&primary);
+        // In a cluster etcd decides the role, so `CONFIG REWRITE` must not store it.
+        if self.cluster.is_none() {
+            self.config.write().replicaof.clone_from(&primary);
+        }
         self.role.set_primary(primary);
         self.note_promotion(guard);
     }

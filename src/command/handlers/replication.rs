@@ -173,17 +173,20 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     Ok(())
 }
 
-/// `MAYHOLD.BACKUP`: replies `OK`, or `STALE` on a replica whose link is down. The bytes of a
-/// snapshot file follow.
+/// `MAYHOLD.BACKUP`: replies `OK`, or `STALE` on a replica whose link is down and on a cluster's
+/// node that is past its deadline. The bytes of a snapshot file follow.
 pub fn backup(context: &mut Context<'_, '_>, _: Args<'_>, replies: &mut Replies) -> Result {
     let replication = context.state.role.state();
     if replication.is_loading() {
         return Err(errors::LOADING);
+    } else if context.state.cluster.as_ref().is_some_and(|it| it.duty().part == Part::Idle) {
+        return Err(errors::CLUSTER_DOWN);
     } else if context.state.cluster.as_ref().is_some_and(ClusterState::is_receiving_slots) {
         return Err(errors::SLOTS_MOVING);
     }
     let permit = context.state.backup_permits.try_take().ok_or(errors::TOO_MANY_BACKUPS)?;
-    let is_stale = replication.primary_link.is_some_and(|link| link.status != LinkStatus::Up);
+    let is_stale = replication.primary_link.is_some_and(|link| link.status != LinkStatus::Up)
+        || context.state.cluster.as_ref().is_some_and(ClusterState::is_past_deadline);
     replies.status(if is_stale { "STALE" } else { "OK" });
     // The client sends nothing more, and must not meet `timeout`.
     context.session.is_blocked = true;

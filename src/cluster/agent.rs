@@ -12,13 +12,13 @@ use super::effects::Effects;
 use super::presence::Presence;
 use super::requests::Requests;
 use crate::replication::ReplicaHub;
-use crate::slot::SlotSet;
 use crate::state::{ClusterState, ClusterView, ServerState};
-use crate::topology::{Decision, ImportStage, JoinError, Member, Observed, Topology};
+use crate::topology::{Decision, ImportStage, JoinError, Member, Observed, Shard, Topology};
 
 const MAX_TICK: Duration = Duration::from_millis(100);
 /// While commands are held, every step counts.
 const TICK_DURING_HOLD: Duration = Duration::from_millis(2);
+const REPEAT_WARNING_AFTER: Duration = Duration::from_secs(10);
 const READS_PER_TIMEOUT: u32 = 6;
 
 /// What the agent shares with the thread that stops the server.
@@ -51,8 +51,14 @@ pub struct Progress {
     next_read_at: Duration,
     /// Why the last request got none.
     problem: Option<String>,
-    /// The term and the slots of the topology that the node file has last noted.
-    remembered: Option<(String, SlotSet)>,
+    /// The problem that has been logged last, and when.
+    logged: Option<(String, Duration)>,
+    /// Whether its end has yet to be logged.
+    owes_all_clear: bool,
+    /// The LSN at which the log waits for the disk, and since when.
+    awaiting_disk: (Option<u64>, Duration),
+    /// This node's shard, in the topology that the node file has last noted.
+    remembered: Option<Shard>,
 }
 
 impl Agent<'_> {
@@ -123,11 +129,7 @@ impl Agent<'_> {
             Ok(Err(error)) => Some(error.to_string()),
             Err(error) => Some(error.to_string()),
         };
-        match (&self.progress.problem, &problem) {
-            (None, Some(problem)) => warn!("cannot use etcd: {problem}"),
-            (Some(_), None) => info!("etcd answers again"),
-            _ => {}
-        }
+        self.report(problem.as_ref(), asked_at);
         self.cluster.stats.reaches_etcd.store(problem.is_none(), Relaxed);
         self.cluster.stats.etcd_errors.fetch_add(problem.is_some().into(), Relaxed);
         if problem.is_none() {
@@ -137,7 +139,33 @@ impl Agent<'_> {
         Ok(())
     }
 
-    fn observe(&self, now: Duration) -> Observed {
+    /// Reads that work can alternate with writes that fail many times a second.
+    fn report(&mut self, problem: Option<&String>, now: Duration) {
+        let Progress { logged, owes_all_clear, .. } = &mut self.progress;
+        let is_recent = |(text, at): &(String, Duration)| {
+            Some(text) == problem && now < *at + REPEAT_WARNING_AFTER
+        };
+        match problem {
+            Some(problem) if !*owes_all_clear && !logged.as_ref().is_some_and(is_recent) => {
+                warn!("cannot use etcd: {problem}");
+                (*logged, *owes_all_clear) = (Some((problem.clone(), now)), true);
+            }
+            None if std::mem::take(owes_all_clear) => info!("etcd answers again"),
+            _ => {}
+        }
+    }
+
+    /// A disk that hangs reports no error.
+    fn is_disk_stuck(&mut self, now: Duration) -> bool {
+        let (lsn, since) = &mut self.progress.awaiting_disk;
+        let current = self.state.store.log.lsn_awaiting_disk();
+        if current.is_none() || current != *lsn {
+            (*lsn, *since) = (current, now);
+        }
+        now - *since > 2 * Duration::from_millis(self.state.config().cluster_node_timeout)
+    }
+
+    fn observe(&mut self, now: Duration) -> Observed {
         let ServerState { role, store, .. } = self.state;
         let is_stopping = self.departure.has_begun.load(Relaxed);
         let last_heard = role.state().primary_link.and_then(|link| link.last_heard);
@@ -159,7 +187,7 @@ impl Agent<'_> {
             present: self.presence.run_ids(),
             export: self.cluster.agent.export(),
             import,
-            is_log_failing: store.log.failure_for_deletes().is_some(),
+            is_log_failing: self.is_disk_stuck(now) || store.log.failure_for_deletes().is_some(),
             is_stopping,
         }
     }
@@ -171,12 +199,11 @@ impl Agent<'_> {
         ClusterView { topology, present: observed.present.clone(), my_shard, my_id }
     }
 
-    /// After a restart, the node must not act on a topology from before its term or its slots.
+    /// After a restart, the node must not act on a topology from before a change of its shard.
     fn remember(&mut self, view: &ClusterView) {
         let Some(shard) = view.shard().filter(|_| view.my_id.is_some()) else { return };
-        let current = Some((shard.term(), shard.slots.clone()));
-        if self.progress.remembered != current {
-            self.progress.remembered = current;
+        if self.progress.remembered.as_ref() != Some(shard) {
+            self.progress.remembered = Some(shard.clone());
             let _ = self.to_node_file.send(view.topology.clone());
         }
     }

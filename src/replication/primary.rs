@@ -17,6 +17,8 @@ use crate::persist::{BacklogReader, UnitKind, append_unit};
 use crate::state::{Client, ClientState, ClusterState, Confirmation, ServerState, WriteOffset};
 
 const ACK_BUFFER_BYTES: usize = 512;
+/// Dropping a replica takes two. A write waits longer only if etcd answers reads but stores nothing.
+const MAX_NODE_TIMEOUTS: u32 = 4;
 
 /// Lets a client's write wake the replicas' links, and a replica's ack wake the clients that wait.
 #[derive(Default)]
@@ -65,7 +67,10 @@ impl ReplicaHub {
         let is_hopeless = || {
             let config = state.config();
             let limit = Duration::from_millis(config.min_replicas_timeout);
-            (config.min_replicas_to_ack > 0 && state.clock().instant() - started >= limit)
+            let waited = state.clock().instant() - started;
+            let node_timeout = Duration::from_millis(config.cluster_node_timeout);
+            (config.min_replicas_to_ack > 0 && waited >= limit)
+                || (state.cluster.is_some() && waited >= node_timeout * MAX_NODE_TIMEOUTS)
                 || state.cluster.as_ref().is_some_and(ClusterState::is_past_deadline)
                 || client.state() == ClientState::Closing
         };

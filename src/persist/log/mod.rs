@@ -192,6 +192,12 @@ impl Log {
         self.committed_lsn.load(Acquire) >= lsn
     }
 
+    /// How far the log is committed, if more waits for a disk that has reported no failure.
+    pub fn lsn_awaiting_disk(&self) -> Option<u64> {
+        let committed = self.committed_lsn.load(Acquire);
+        (committed < self.end_lsn() && self.failure().is_none()).then_some(committed)
+    }
+
     #[inline]
     pub fn failure(&self) -> Option<LogFailure> {
         self.failure.get()

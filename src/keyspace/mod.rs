@@ -256,6 +256,11 @@ impl Keyspace {
         self.is_expiry_paused.store(is_paused, Relaxed);
     }
 
+    /// Whether long work, such as a slow script, has any shard locked.
+    pub fn has_long_hold(&self) -> bool {
+        (0..SHARDS).any(|shard| self.long_holds.includes(shard))
+    }
+
     /// Ends the changes that background work makes, so that the files stay as they are closed.
     pub fn close(&self) {
         let effects = &mut WriteEffects::default();

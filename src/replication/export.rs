@@ -67,9 +67,6 @@ fn send_slots(state: &ServerState, wanted: &Move, channel: mpsc::Sender<Chunk>) 
     }
     let mut sender = SnapshotSender::new(state, channel, backlog_reader)?;
     sender.send_values(keys, FORMAT_VERSION)?;
-    // A long script must end before the hold, or all the slots' clients would wait for it.
-    let wait_for_commands = || state.with_all_shards_locked(|_| {});
-    wait_for_commands();
     loop {
         let duty = cluster(state).duty();
         if duty.export.as_ref() != Some(wanted) || sender.channel.is_closed() {
@@ -80,14 +77,16 @@ fn send_slots(state: &ServerState, wanted: &Move, channel: mpsc::Sender<Chunk>) 
         let end = log.backlog().end();
         sender.send_changes(end)?;
         let is_caught_up = log.backlog().end().saturating_sub(end) < CAUGHT_UP_BYTES;
-        let stage = if is_caught_up { ExportStage::CaughtUp } else { ExportStage::Copying };
+        // The slots' clients would have to wait for long work that is under way.
+        let may_hold = is_caught_up && !state.store.keyspace.has_long_hold();
+        let stage = if may_hold { ExportStage::CaughtUp } else { ExportStage::Copying };
         cluster(state).agent.set_export(Some((wanted.id, stage)));
         if is_caught_up {
             thread::sleep(POLL);
         }
     }
-    // Some have passed the gate before the hold began.
-    wait_for_commands();
+    // Commands that passed the gate before the hold began must end first, even those that only read.
+    state.with_all_shards_locked(|_| {});
     sender.send_changes_to_now()?;
     sender.send_unit(UnitKind::End, &[])
 }

@@ -6,8 +6,8 @@ use super::MAX_DATABASES;
 use super::options::Config;
 use super::password_file::read_password;
 use super::value::{
-    ByteSize, ErrorRate, MemoryLimit, OptionValue, parse_choice, parse_etcd_urls, parse_host,
-    parse_in_range, parse_name,
+    ByteSize, EndpointType, ErrorRate, MemoryLimit, OptionValue, parse_choice, parse_etcd_urls,
+    parse_host, parse_in_range, parse_name,
 };
 use crate::glob::Glob;
 
@@ -167,6 +167,11 @@ fn parse_file_name(text: &str) -> Result<String, String> {
 
 fn parse_required_file_name(text: &str) -> Result<String, String> {
     if text.is_empty() { Err("argument must not be empty".into()) } else { parse_file_name(text) }
+}
+
+/// Redis has a third value, which its configuration files may carry.
+fn parse_endpoint_type(text: &str) -> Result<EndpointType, String> {
+    EndpointType::parse(if text.eq_ignore_ascii_case("unknown-endpoint") { "ip" } else { text })
 }
 
 fn parse_pattern(text: &str) -> Result<String, String> {
@@ -358,7 +363,7 @@ pub static SETTINGS: &[Setting] = &[
         "Address or host name at which clients and other nodes reach this node"),
     setting!("cluster-announce-hostname" = "", Immutable, cluster_announce_hostname with parse_host,
         "Host name that takes the place of cluster-announce-ip if cluster-preferred-endpoint-type says so"),
-    setting!("cluster-preferred-endpoint-type" = "ip", Immutable, cluster_preferred_endpoint_type,
+    setting!("cluster-preferred-endpoint-type" = "ip", Immutable, cluster_preferred_endpoint_type with parse_endpoint_type,
         "Which of those two this node announces: ip or hostname"),
     setting!("cluster-announce-port" = "0", Immutable, cluster_announce_port,
         "Port at which clients and other nodes reach this node, or 0 for port"),

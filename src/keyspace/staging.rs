@@ -29,7 +29,6 @@ const LONG_AGO: Option<NonZeroU64> = Some(NonZeroU64::MIN);
 pub struct Reservation {
     budget: Arc<Budget>,
     bytes: u64,
-    slot: Slot,
 }
 
 impl Reservation {
@@ -44,18 +43,18 @@ impl Reservation {
         if !guard.keyspace.budget.try_charge(bytes) {
             return Err(Charges::new(guard).refuse(spec.noun(), bytes));
         }
-        Ok(Self { budget: guard.keyspace.budget.clone(), bytes, slot: key_slot(key) })
+        Ok(Self { budget: guard.keyspace.budget.clone(), bytes })
     }
 
-    pub fn fill(mut self, db: Db, value: Value) -> StagedValue {
+    /// In a cluster, the value must move with the `slot` of the key that it will be renamed to.
+    pub fn fill(mut self, db: Db, slot: Option<Slot>, value: Value) -> StagedValue {
         let value = value.overcommitted_if(self.budget.overcommits());
         self.bytes -= value.memory() + KEY_OVERHEAD;
         // The name is short enough to lie inline, and so needs no charge.
         let mut name = *b"staged:000000000000000";
-        // In a cluster, it must move with the slot of the key that it will be renamed to.
         loop {
             name[b"staged:".len()..].fill_with(|| fastrand::digit(16) as u8);
-            if key_slot(&name) == self.slot {
+            if slot.is_none_or(|slot| slot == key_slot(&name)) {
                 break;
             }
         }

@@ -117,7 +117,8 @@ fn restore_in_steps(
     let (spec, memory) = (payload.metadata.spec, payload.metadata.memory());
     let reservation =
         steps.with_keys(key, |context| Ok(Reservation::take(context.guard, key, spec, memory)?))?;
-    let staged = reservation.fill(steps.unlocked.session.db, payload.build()?);
+    let staged =
+        reservation.fill(steps.unlocked.session.db, steps.unlocked.session.slot, payload.build()?);
     steps.store(staged, key, deadline, replies, |_, replies| replies.ok())
 }
 
@@ -158,9 +159,13 @@ pub fn copy(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
         drop(source);
         // If the source has changed, that explains a failure, and the command starts again.
         let copy = steps.with_keys(&args[1], |_| Ok(copy?))?;
-        steps.store(reservation.fill(db, copy), &args[1], deadline, replies, |_, replies| {
-            replies.integer(1)
-        })
+        steps.store(
+            reservation.fill(db, steps.unlocked.session.slot, copy),
+            &args[1],
+            deadline,
+            replies,
+            |_, replies| replies.integer(1),
+        )
     });
     Ok(())
 }

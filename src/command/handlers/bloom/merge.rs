@@ -106,7 +106,11 @@ fn merge_in_steps(
                 .map(|entry| Counter::ALL.map(|counter| entry.usage.get(counter))))
         })?;
         drop(sources);
-        let staged = reservation.fill(steps.unlocked.session.db, Value::Bloom(union));
+        let staged = reservation.fill(
+            steps.unlocked.session.db,
+            steps.unlocked.session.slot,
+            Value::Bloom(union),
+        );
         steps.store(staged, &args[0], deadline, replies, |context, replies| {
             if let Some((entry, counts)) = context.get(&args[0]).zip(counts) {
                 for (counter, count) in Counter::ALL.into_iter().zip(counts) {

@@ -24,7 +24,13 @@ fn replica_with_data(id: &str) -> TestServer {
     let server = joined_node("a1");
     server.run("BF.ADD b x");
     join(&server, id);
+    follow_primary(&server);
     server
+}
+
+fn follow_primary(server: &TestServer) {
+    server.state.role.set_primary(Some(Primary { host: "a1".into(), port: 7000 }));
+    server.state.role.end_install(Some(Default::default()));
 }
 
 fn many_keys() -> impl Iterator<Item = String> {
@@ -140,6 +146,7 @@ fn a_scattered_pipeline_of_own_keys_obeys_the_deadline_and_the_role() {
     server.clock.advance(TIMEOUT_MS);
     assert_eq!(server.run(&own_keys("BF.EXISTS")), each(DOWN));
     join(&server, "a2");
+    follow_primary(&server);
     let mut client = server.connect();
     assert_eq!(client.run(&own_keys("BF.EXISTS")), each(B_MOVED_TO_PRIMARY));
     client.run("READONLY");
@@ -172,8 +179,9 @@ fn a_replica_that_may_lack_an_item_redirects() {
     let late = replica_with_data("a2");
     late.clock.advance(TIMEOUT_MS);
     let loading = replica_with_data("a2");
-    loading.state.role.set_primary(Some(Primary { host: "a1".into(), port: 7000 }));
-    for server in [late, loading, replica_with_data("a3")] {
+    loading.state.role.forget_position();
+    let not_yet_following = joined_node("a2");
+    for server in [late, loading, not_yet_following, replica_with_data("a3")] {
         assert_eq!(server.run("READONLY; BF.EXISTS b x"), format!("+OK {B_MOVED_TO_PRIMARY}"));
     }
 }

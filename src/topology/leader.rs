@@ -8,7 +8,6 @@ use super::map::Topology;
 use super::moves::Mover;
 use super::shard::{Node, NodeId, SyncState};
 use super::situation::{Situation, Timers};
-use crate::slot::SlotSet;
 
 /// Nodes and shards that have nothing to lose are forgotten after this many timeouts of absence.
 const TIMEOUTS_UNTIL_FORGOTTEN: u32 = 20;
@@ -171,7 +170,7 @@ impl Leader {
         if held_since.is_some_and(|since| now > since + timeout) {
             return situation.propose_for_shard(|shard| shard.successor = None);
         }
-        duty.held = duty.held.with(&std::mem::replace(&mut duty.served, SlotSet::default()));
+        duty.held = duty.held.with(&std::mem::take(&mut duty.served));
         let held_since = held_since?;
         in_sync
             .all(|(_, node)| situation.has_confirmed(&node.run_id, held_since))

@@ -13,6 +13,7 @@ import shutil
 import socket
 import subprocess
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,7 @@ class EtcdMember(Program):
     def __init__(self, site: Loopback, directory: Path, scheme: str) -> None:
         super().__init__(site.process(directory))
         client, peer = site.address(self.process), site.address(self.process)
+        self.address = client
         self.url = "{}://{}:{}".format(scheme, *client)
         self.announced_url = "{}://{}:{}".format(scheme, *site.announced(self.process, client))
         self.peer_url = "http://{}:{}".format(*peer)
@@ -117,7 +119,7 @@ class EtcdMember(Program):
             *(ETCD, "--name", self.name, "--data-dir", self.directory, "--logger", "zap", "--log-level", "error"),
             *("--listen-client-urls", self.url, "--advertise-client-urls", self.announced_url),
             *("--listen-peer-urls", self.peer_url, "--initial-advertise-peer-urls", self.announced_peer_url),
-            *("--heartbeat-interval", 50, "--election-timeout", 500, "--pre-vote", *self.flags),
+            *("--heartbeat-interval", 100, "--election-timeout", 500, "--pre-vote", *self.flags),
         ]
 
 
@@ -220,7 +222,10 @@ class Cluster:
         for member in self.etcd:
             if not member.process.is_running:
                 member.launch(empty)
-        wait_for(lambda: self.etcdctl("--dial-timeout=200ms", "--command-timeout=1s", "get", "any").returncode == 0)
+        for member in self.etcd:
+            # etcdctl would take a second to try again.
+            wait_for(partial(socket.create_connection, member.address), errors=(OSError,)).close()
+        wait_for(lambda: self.etcdctl("get", "any").returncode == 0)
 
     def etcdctl(self, *arguments: object) -> subprocess.CompletedProcess[str]:
         return run_to_end(ETCDCTL, "--endpoints", ",".join(it.url for it in self.etcd), *self.etcdctl_flags, *arguments)

@@ -121,7 +121,10 @@ fn may_read_replica(state: &ServerState, session: &Session, flags: Flags) -> boo
 fn redirect(state: &ServerState, cluster: &ClusterState, session: &Session, slot: Slot) -> Error {
     let view = cluster.view();
     let own_address = view.shard().zip(view.my_id.as_ref()).map(|(it, id)| &it.nodes[id].address);
-    match view.topology.owner(slot).map(|shard| &shard.primary().address) {
+    // A redirection to a dead primary would hide why the shard is down.
+    let is_down = view.shard().is_some_and(|own| own.slots.contains(slot) && view.is_lost(own));
+    let owner = view.topology.owner(slot).filter(|_| !is_down);
+    match owner.map(|shard| &shard.primary().address) {
         Some(address) if own_address.is_some_and(|own| own != address) => {
             cluster.stats.redirections.fetch_add(1, Relaxed);
             let port = address.port_for(prefers_tls(state, session));

@@ -61,6 +61,13 @@ impl ClusterView {
             || self.myself().is_some_and(|myself| myself.run_id == node.run_id)
     }
 
+    /// Whether none of the shard's nodes in sync seems to run. A node that is not yet present
+    /// itself cannot tell.
+    pub fn is_lost(&self, shard: &Shard) -> bool {
+        self.myself().is_some_and(|myself| self.present.contains(&myself.run_id))
+            && !shard.nodes.values().any(|node| node.is_in_sync() && self.is_present(node))
+    }
+
     /// The shards that own slots, and whose primary does not seem to run.
     pub fn shards_without_primary(&self) -> impl Iterator<Item = &Shard> {
         let shards = self.topology.shards.values();

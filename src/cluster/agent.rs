@@ -1,5 +1,6 @@
 //! The loop in which a node observes, decides and acts.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -51,9 +52,9 @@ pub struct Progress {
     next_read_at: Duration,
     /// Why the last request got none.
     problem: Option<String>,
-    /// The problem that has been logged last, and when.
-    logged: Option<(String, Duration)>,
-    /// Whether its end has yet to be logged.
+    /// When each recent problem was logged. An outage can have several, as when etcd returns empty.
+    logged: BTreeMap<String, Duration>,
+    /// Whether their end has yet to be logged.
     owes_all_clear: bool,
     /// The LSN at which the log waits for the disk, and since when.
     awaiting_disk: (Option<u64>, Duration),
@@ -142,13 +143,14 @@ impl Agent<'_> {
     /// Reads that work can alternate with writes that fail many times a second.
     fn report(&mut self, problem: Option<&String>, now: Duration) {
         let Progress { logged, owes_all_clear, .. } = &mut self.progress;
-        let is_recent = |(text, at): &(String, Duration)| {
-            Some(text) == problem && now < *at + REPEAT_WARNING_AFTER
-        };
+        if !*owes_all_clear {
+            logged.retain(|_, at| now < *at + REPEAT_WARNING_AFTER);
+        }
         match problem {
-            Some(problem) if !*owes_all_clear && !logged.as_ref().is_some_and(is_recent) => {
+            Some(problem) if !logged.contains_key(problem) => {
                 warn!("cannot use etcd: {problem}");
-                (*logged, *owes_all_clear) = (Some((problem.clone(), now)), true);
+                logged.insert(problem.clone(), now);
+                *owes_all_clear = true;
             }
             None if std::mem::take(owes_all_clear) => info!("etcd answers again"),
             _ => {}

@@ -114,7 +114,7 @@ def leave_only_a_stale_node(cluster):
     cluster.settle()
     primary.kill()
     replica.start()
-    wait_for(lambda: replica.client.cluster("INFO")["cluster_slots_fail"] == str(SLOT_COUNT))
+    wait_for(lambda: replica.status()["present"] == [replica.client.info()["run_id"]])
     return primary, replica
 
 

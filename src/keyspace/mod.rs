@@ -261,10 +261,8 @@ impl Keyspace {
         (0..SHARDS).any(|shard| self.long_holds.includes(shard))
     }
 
-    /// Ends the changes that background work makes, so that the files stay as they are closed.
+    /// Ends the changes that background work makes, for good. Call only while all shards are locked.
     pub fn close(&self) {
-        let effects = &mut WriteEffects::default();
-        let _no_writers = ShardGuard::lock(self, ShardSet::ALL, LockMode::Read, effects);
         self.is_closed.store(true, Relaxed);
     }
 

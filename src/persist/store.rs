@@ -189,10 +189,7 @@ impl Store {
     /// Removes expired keys. A removal is a write, so while writes are refused, the keys are only
     /// hidden.
     pub fn remove_expired(&self) {
-        // A node of a cluster notes where its files end when it stops, so they must not grow then.
-        let is_node_stopping = || self.closing.load(Relaxed) && self.config.lock().uses_etcd();
         while self.log.failure().is_none()
-            && !is_node_stopping()
             && remove_expired(&self.keyspace, &mut WriteEffects::default())
         {}
     }
@@ -347,7 +344,8 @@ impl Store {
     /// Makes everything durable. Call after all writers have stopped.
     pub fn close(&self, save: FinalSave) -> io::Result<()> {
         self.closing.store(true, Relaxed);
-        self.keyspace.close();
+        // A cluster's node notes where its files end, so they must not grow afterwards.
+        self.snapshotter().with_writes_paused(ShardSet::ALL, |_| self.keyspace.close());
         // Records that cannot be written were never acknowledged. A failed sync is handled below.
         let _ = self.log.flush();
         let synced = self.log.sync();

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use crate::config::{Config, Primary};
 use crate::replication::ReplicaHub;
-use crate::state::{ClusterState, ClusterView, ServerState};
+use crate::state::{ClientState, ClusterState, ClusterView, ServerState};
 use crate::topology::{Address, Duty, Move, Part, SyncState};
 
 pub struct Effects {
@@ -54,6 +54,15 @@ impl Effects {
                 self.state.set_primary(Some(primary), guard);
             });
             self.hub.wake_clients();
+        }
+        if duty.drops_replicas {
+            if !former.drops_replicas {
+                warn!(
+                    "past the deadline without etcd, so leaving the shard to a replica that reaches it"
+                );
+            }
+            let replicas = self.state.role.state().replicas;
+            replicas.iter().for_each(|replica| replica.client.advance_to(ClientState::Closing));
         }
         if is_new_part || (&duty.kept, &duty.import) != (&former.kept, &former.import) {
             let _ = self.wake_housekeeper.try_send(());

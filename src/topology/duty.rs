@@ -37,6 +37,8 @@ pub struct Duty {
     pub kept: SlotSet,
     /// The run ids of the nodes that must have a write before a primary acknowledges it.
     pub awaited: BTreeSet<String>,
+    /// A primary closes the links of its replicas, and takes none, so that one of them takes over.
+    pub drops_replicas: bool,
     /// The move whose slots a primary is to send when it is asked to.
     pub export: Option<Move>,
     /// Those slots are no longer served, so their last changes may be sent.

@@ -21,6 +21,7 @@ enum Condition {
     ShardAbsent(String),
     HandingOver(NodeId),
     LogFailing,
+    PastDeadline,
 }
 
 /// It lasts for one term.
@@ -54,6 +55,7 @@ impl Leader {
         }
         proposals.push(self.admit_replicas(situation, &mut duty));
         duty.deadline = self.promised_at(situation).max(situation.read_at) + situation.timeout();
+        duty.drops_replicas = now >= duty.deadline && self.gives_way(situation);
         proposals.push(self.mover.decide(situation, &mut duty));
         proposals.push(self.hand_over(situation, &mut duty));
         proposals.push(self.forget_shards(situation));
@@ -69,6 +71,14 @@ impl Leader {
         // and is not enough: a primary that seems alone must stop for an operator to replace it.
         let joining = self.joining.keys().map(|run_id| self.confirmed_at(run_id));
         joining.fold(promised_at.unwrap_or_default(), Duration::min)
+    }
+
+    /// A primary that is past its deadline cannot reach etcd, but a replica may, and stands only when
+    /// it hears nothing. If none does, their promises get another chance from time to time.
+    fn gives_way(&mut self, situation: &Situation<'_>) -> bool {
+        let timeouts = (self.timers.elapsed(Condition::PastDeadline, situation.now))
+            .div_duration_f64(situation.timeout());
+        (0.3..2.0).contains(&(timeouts % 3.0))
     }
 
     fn confirmed_at(&self, run_id: &str) -> Duration {

@@ -111,7 +111,7 @@ pub fn sync(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Replies
     let is_term = |term| duty.as_ref().is_some_and(|duty| duty.term.as_bytes() == term);
     if args.len() > 7 {
         return Err(Error::arity("mayhold.sync"));
-    } else if duty.as_ref().is_some_and(|duty| duty.part != Part::Primary)
+    } else if duty.as_ref().is_some_and(|duty| duty.part != Part::Primary || duty.drops_replicas)
         || !args.get(6).is_none_or(is_term)
     {
         return Err(errors::NOT_SHARD_PRIMARY);

@@ -112,7 +112,9 @@ impl Process {
         while let Some((socket, first)) = environment.network.accept(environment.now, self.machine)
         {
             match first {
-                Message::Follow { run_id, term } if self.is_primary() && term == self.duty.term => {
+                Message::Follow { run_id, term }
+                    if self.is_primary() && term == self.duty.term && !self.duty.drops_replicas =>
+                {
                     self.stream.add_replica(run_id, socket, &self.data, environment)
                 }
                 Message::Fetch { move_id, term } if term == self.duty.term => {

@@ -93,7 +93,7 @@ impl Process {
             {
                 (feed.acked_offset, feed.confirmed_at) = (Some(offset), probed_at);
             }
-            !network.is_closed(*now, &feed.socket)
+            !network.is_closed(*now, &feed.socket) && !self.duty.drops_replicas
         });
         self.acknowledge_adds(environment);
         let may_hold = self.served.is_empty() || self.import.is_some();

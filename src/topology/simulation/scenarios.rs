@@ -214,3 +214,25 @@ fn writes_do_not_wait_for_a_replica_that_died_while_its_admission_was_in_doubt()
         assert!(takes_write_within(world, TIMEOUT * 3 / 2));
     });
 }
+
+#[test]
+fn a_primary_without_etcd_and_promises_gives_way() {
+    with_shard_of(3, |world| {
+        let former = primary(world);
+        world.inject(Fault::CutFromEtcd(Trouble::LosesRequests), former, FOREVER);
+        world.inject(Fault::Pause, (former + 1) % 3, FOREVER);
+        world.run_for(TIMEOUT);
+        assert!(takes_write_within(world, TIMEOUT * 3));
+        assert_ne!(primary(world), former);
+    });
+}
+
+#[test]
+fn promises_revive_a_primary_while_etcd_stays_away() {
+    with_shard_of(2, |world| {
+        world.inject(Fault::StopEtcd(Trouble::LosesRequests), 0, FOREVER);
+        world.inject(Fault::Pause, 1 - primary(world), world.now() + TIMEOUT * 2);
+        world.run_for(TIMEOUT * 2);
+        assert!(takes_write_within(world, TIMEOUT * 3));
+    });
+}

@@ -99,7 +99,8 @@ impl Leader {
             SyncState::InSync => {
                 duty.awaited.insert(run_id.clone());
                 let is_linked = observed.replicas.contains_key(run_id);
-                let patience = if is_linked { timeout } else { timeout / 3 };
+                // This is less than a timeout, or a replica that is stuck might depose this primary first.
+                let patience = if is_linked { timeout * 2 / 3 } else { timeout / 3 };
                 let is_silent = situation.silence_since(self.confirmed_at(run_id)) > patience;
                 is_silent.then(|| {
                     set_sync(SyncState::Fenced { since: situation.topology.version + 1 })

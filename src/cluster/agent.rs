@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use super::courier::{Answer, Courier};
 use super::effects::Effects;
 use super::presence::Presence;
-use super::requests::Requests;
+use super::requests::OperatorRequests;
 use crate::replication::ReplicaHub;
 use crate::state::{ClusterState, ClusterView, ServerState};
 use crate::topology::{Decision, ImportStage, JoinError, Member, Observed, Shard, Topology};
@@ -46,7 +46,7 @@ pub struct Agent<'a> {
 
 #[derive(Default)]
 pub struct Progress {
-    requests: Requests,
+    requests: OperatorRequests,
     /// When the last request that got a usable answer was sent.
     read_at: Duration,
     next_read_at: Duration,
@@ -76,7 +76,7 @@ impl Agent<'_> {
                 self.state.role.probe();
                 self.hub.wake_feeders();
             }
-            self.cluster.agent.wait(if is_holding { TICK_DURING_HOLD } else { tick });
+            self.cluster.inbox.wait(if is_holding { TICK_DURING_HOLD } else { tick });
         }
     }
 
@@ -107,7 +107,7 @@ impl Agent<'_> {
     /// After a failure only a read is sent, which may work where writes do not.
     fn ask_etcd(&mut self, now: Duration, proposal: Option<Topology>, view: &ClusterView) {
         let Progress { requests, read_at, next_read_at, problem, .. } = &mut self.progress;
-        let has_request = requests.refill(&self.cluster.agent, now);
+        let has_request = requests.refill(&self.cluster.inbox, now);
         let proposal = problem.is_none().then(|| {
             proposal.or_else(|| requests.propose(&view.topology, *read_at, &view.present))
         });
@@ -171,7 +171,7 @@ impl Agent<'_> {
         let ServerState { role, store, .. } = self.state;
         let is_stopping = self.departure.has_begun.load(Relaxed);
         let last_heard = role.state().primary_link.and_then(|link| link.last_heard);
-        let import = self.cluster.agent.import().map(|(id, stage)| {
+        let import = self.cluster.inbox.import().map(|(id, stage)| {
             // The store may be closed before these slots are in it.
             (
                 id,
@@ -187,7 +187,7 @@ impl Agent<'_> {
             primary_heard_at: last_heard
                 .map_or(Duration::ZERO, |it| now.saturating_sub(it.elapsed())),
             present: self.presence.run_ids(),
-            export: self.cluster.agent.export(),
+            export: self.cluster.inbox.export(),
             import,
             is_log_failing: self.is_disk_stuck(now) || store.log.failure_for_deletes().is_some(),
             is_stopping,

@@ -47,7 +47,7 @@ impl<'a> Housekeeper<'a> {
             } else if duty.term != self.term {
                 (self.term, self.occupied) = (duty.term.clone(), SlotSet::all());
             }
-            let begun = self.cluster.agent.import().map(|(id, _)| id);
+            let begun = self.cluster.inbox.import().map(|(id, _)| id);
             if let Some(wanted) = duty.import.as_ref().filter(|wanted| Some(wanted.id) != begun) {
                 self.import(wanted, &duty.owned);
             } else if self.delete_all_but(&duty.kept).is_err() {
@@ -58,7 +58,7 @@ impl<'a> Housekeeper<'a> {
 
     fn import(&mut self, wanted: &Move, owned: &SlotSet) {
         self.cluster.stats.imported_bytes.store(0, Relaxed);
-        self.cluster.agent.set_import(wanted.id, ImportStage::Copying);
+        self.cluster.inbox.set_import(wanted.id, ImportStage::Copying);
         // An earlier attempt may have left keys of these very slots.
         let outcome = self.delete_all_but(owned).and_then(|()| {
             self.occupied = self.occupied.with(&wanted.slots);
@@ -70,7 +70,7 @@ impl<'a> Housekeeper<'a> {
         let explain = |error| format!("cannot fetch from {}: {}", wanted.from, describe(&error));
         let stage = outcome
             .map_or_else(|error| ImportStage::Failed(explain(error)), |()| ImportStage::Received);
-        self.cluster.agent.set_import(wanted.id, stage);
+        self.cluster.inbox.set_import(wanted.id, stage);
     }
 
     /// Within a term only this thread brings further slots, so `kept` cannot grow meanwhile.

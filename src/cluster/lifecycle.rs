@@ -59,7 +59,7 @@ impl ClusterNode {
         })?;
 
         let state = this.state.clone();
-        let wake = move || cluster(&state).agent.wake();
+        let wake = move || cluster(&state).inbox.wake();
         let state = this.state.clone();
         let courier = Courier::start(this.etcd.clone(), state.clock().clone(), wake.clone())?;
         let presence = Presence::start(this.etcd.clone(), state.run_id.clone(), timeout, wake)?;
@@ -90,7 +90,7 @@ impl ClusterNode {
         // Its primary would otherwise take a replica back at once.
         self.state.with_all_shards_locked(|_| self.state.role.break_link(true));
         self.departure.has_begun.store(true, Relaxed);
-        cluster(&self.state).agent.wake();
+        cluster(&self.state).inbox.wake();
         let config = self.state.config();
         Duration::from_millis(config.cluster_node_timeout.min(config.shutdown_timeout * 1_000))
     }

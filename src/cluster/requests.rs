@@ -14,11 +14,11 @@ struct Pending {
 }
 
 #[derive(Default)]
-pub struct Requests {
+pub struct OperatorRequests {
     pending: Option<Pending>,
 }
 
-impl Requests {
+impl OperatorRequests {
     /// Returns whether a request waits.
     pub fn refill(&mut self, inbox: &AgentInbox, now: Duration) -> bool {
         self.pending.take_if(|it| !it.is_sent && it.submission.deadline < Instant::now());

@@ -34,12 +34,12 @@ pub async fn send_export(
     let stall_limit = Duration::from_secs(state.config().repl_timeout);
     let shared = state.clone();
     let produce = move |channel| {
-        let agent = &cluster(&shared).agent;
-        if !agent.begin_export(id) {
+        let inbox = &cluster(&shared).inbox;
+        if !inbox.begin_export(id) {
             return Err(io::Error::other("an earlier transfer has not ended yet"));
         }
         let outcome = send_slots(&shared, &wanted, channel);
-        agent.set_export(None);
+        inbox.set_export(None);
         outcome
     };
     let ended = async {
@@ -80,7 +80,7 @@ fn send_slots(state: &ServerState, wanted: &Move, channel: mpsc::Sender<Chunk>) 
         // The slots' clients would have to wait for long work that is under way.
         let may_hold = is_caught_up && !state.store.keyspace.has_long_hold();
         let stage = if may_hold { ExportStage::CaughtUp } else { ExportStage::Copying };
-        cluster(state).agent.set_export(Some((wanted.id, stage)));
+        cluster(state).inbox.set_export(Some((wanted.id, stage)));
         if is_caught_up {
             thread::sleep(POLL);
         }

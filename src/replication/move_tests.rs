@@ -65,8 +65,8 @@ impl Pair {
     }
 
     fn wait_until_caught_up(&self) {
-        let agent = &self.source.state.cluster.as_ref().unwrap().agent;
-        wait_until(|| agent.export() == Some((self.wanted.id, ExportStage::CaughtUp)));
+        let inbox = &self.source.state.cluster.as_ref().unwrap().inbox;
+        wait_until(|| inbox.export() == Some((self.wanted.id, ExportStage::CaughtUp)));
     }
 
     fn end(&self) {

@@ -104,7 +104,7 @@ pub fn become_replica(server: &Server, primary: Primary) -> Outcome {
 pub fn submit_request(server: &Server, request: Request) -> Outcome {
     let cluster = server.state.cluster.as_ref().expect("the handler has checked that");
     let patience = 2 * Duration::from_millis(server.state.config().cluster_node_timeout);
-    match cluster.agent.submit(request, patience) {
+    match cluster.inbox.submit(request, patience) {
         Ok(version) => Outcome::Integer(version),
         Err(SubmitError::Refused(error)) => Outcome::Error(format!("ERR {error}")),
         Err(SubmitError::NoAnswer) => Outcome::Error(

@@ -111,7 +111,7 @@ impl ClusterStats {
 pub struct ClusterState {
     pub uses_etcd: bool,
     pub stats: ClusterStats,
-    pub agent: AgentInbox,
+    pub inbox: AgentInbox,
     /// `DEBUG NO-FENCING` makes the node ignore its deadline, to show that tests would notice.
     pub ignores_deadline: AtomicBool,
     view: RwLock<Arc<ClusterView>>,
@@ -128,7 +128,7 @@ impl ClusterState {
         let cluster = config.is_cluster().then(|| Self {
             uses_etcd: config.uses_etcd(),
             stats: ClusterStats::default(),
-            agent: AgentInbox::default(),
+            inbox: AgentInbox::default(),
             ignores_deadline: false.into(),
             view: RwLock::new(Arc::new(ClusterView {
                 my_shard: config.cluster_shard.clone(),

@@ -84,13 +84,13 @@ impl Gateway {
     pub fn ask<T>(
         &self,
         resend: Resend,
-        mut exchange: impl FnMut(Member<'_>) -> Result<T, Cause>,
+        mut exchange: impl FnMut(EtcdMember<'_>) -> Result<T, Cause>,
     ) -> Result<T, EtcdError> {
         let started = Instant::now();
         let first = self.current.load(Relaxed);
         let mut failures = Vec::new();
         for index in (first..self.urls.len()).chain(0..first) {
-            let member = Member { gateway: self, index };
+            let member = EtcdMember { gateway: self, index };
             let outcome = member.with_login(resend, &mut exchange);
             if matches!(outcome, Err(Cause::TimedOut)) {
                 self.note_timeout();
@@ -183,12 +183,12 @@ fn first_success<T>(attempts: impl Iterator<Item = io::Result<T>>) -> io::Result
 
 /// One member of etcd.
 #[derive(Clone, Copy)]
-pub struct Member<'a> {
+pub struct EtcdMember<'a> {
     gateway: &'a Gateway,
     index: usize,
 }
 
-impl Member<'_> {
+impl EtcdMember<'_> {
     pub fn call<T: DeserializeOwned>(self, path: &str, request: &Value) -> Result<T, Cause> {
         let message = self.open(path, request, self.gateway.timeout)?.only_message()?;
         // For a lease's renewal, etcd does not look at the token.

@@ -53,7 +53,7 @@ pub struct Stored {
 }
 
 #[derive(Default)]
-struct Presence {
+struct PresenceLease {
     lease: Option<i64>,
     has_left: bool,
 }
@@ -66,7 +66,7 @@ pub struct Etcd {
     presence_prefix: String,
     lease_seconds: u64,
     /// Stays locked during its requests, so that no renewal comes after [`Self::leave`].
-    presence: Mutex<Presence>,
+    presence: Mutex<PresenceLease>,
 }
 
 impl Etcd {

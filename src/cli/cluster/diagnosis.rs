@@ -40,6 +40,9 @@ pub fn outage(overview: &Overview, name: &str, shard: &Shard) -> String {
         Err(cause) if has_successor => format!(
             "its primary {primary} does not answer: {cause}. A replica in sync takes over if it has lost the primary too, and reaches etcd"
         ),
+        Err(cause) if overview.is_running(&shard.primary, shard.primary()) => {
+            format!("its primary {primary} does not answer this tool: {cause}")
+        }
         Err(_) if shard.slots.is_empty() => format!("its primary {primary} does not answer"),
         Err(_) => {
             let in_sync = addresses(shard.nodes.values().filter(|node| node.is_in_sync()));

@@ -28,6 +28,8 @@ struct Job {
     transfer: Transfer,
     /// The id of its move, while that is under way.
     id: Option<u64>,
+    /// Whether the last look has shown the slots at the target.
+    has_arrived: bool,
     failures: u32,
     not_before: Instant,
 }
@@ -44,7 +46,13 @@ impl<'a> Mover<'a> {
     }
 
     pub fn run(&mut self, round: Round) -> Result {
-        let job = |transfer| Job { transfer, id: None, failures: 0, not_before: Instant::now() };
+        let job = |transfer| Job {
+            transfer,
+            id: None,
+            has_arrived: false,
+            failures: 0,
+            not_before: Instant::now(),
+        };
         let mut jobs = Vec::from_iter(round.into_iter().map(job));
         let mut patience = Patience::default();
         while !jobs.is_empty() {
@@ -82,7 +90,8 @@ impl<'a> Mover<'a> {
     /// A shard takes part in one move at a time, be it ours or another tool's.
     fn start_what_can(&self, jobs: &mut [Job]) -> Result {
         let moves = self.nodes.overview.topology.moves.iter().map(|it| [&it.from, &it.to]);
-        let started = jobs.iter().filter(|job| job.id.is_some()).map(Job::shards);
+        let started =
+            jobs.iter().filter(|job| job.id.is_some() || job.has_arrived).map(Job::shards);
         let mut busy = Vec::from_iter(moves.chain(started).flatten().cloned());
         for job in jobs.iter_mut().filter(|job| job.not_before <= Instant::now()) {
             if !job.shards().iter().any(|shard| busy.contains(shard)) {
@@ -136,6 +145,10 @@ impl<'a> Mover<'a> {
             return Ok(Some(job));
         }
         if slots.without(&overview.shard(to)?.slots).is_empty() {
+            // The source ends its hold just after it has heard, so that takes one more look.
+            if !std::mem::replace(&mut job.has_arrived, true) {
+                return Ok(Some(job));
+            }
             let hold = source_status.map_or(0, |status| status.last_hold_microseconds);
             self.tally.longest_hold = self.tally.longest_hold.max(Duration::from_micros(hold));
             self.tally.slots += slots.len() as u64;

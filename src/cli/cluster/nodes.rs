@@ -34,13 +34,19 @@ impl Nodes {
     pub fn find(server: &ServerUrl) -> Result<Self> {
         let (seed, status_timeout) = (server.endpoint()?, server.timeout_or(STATUS_TIMEOUT));
         let address = seed.address();
-        let NodeStatus { topology, present, id, .. } =
+        let NodeStatus { mut topology, present, id, .. } =
             ask_status(&seed, status_timeout).map_err(|error| explain(&address, &error))?;
         if topology.shards.is_empty() {
             return Err(format!(
                 "{address} has not joined a cluster yet. Its log says whether it reaches etcd"
             )
             .into());
+        }
+        // A cluster of one node need not announce a host.
+        for node in topology.shards.values_mut().flat_map(|shard| shard.nodes.values_mut()) {
+            if node.address.host.is_empty() {
+                node.address.host = host_of(seed.info.addr()).into();
+            }
         }
         let mut nodes = Self {
             seed,
@@ -125,6 +131,13 @@ impl Nodes {
         let port = address.port_for(self.seed.tls.is_some());
         let info = self.seed.info.clone().set_addr(ConnectionAddr::Tcp(address.host.clone(), port));
         Endpoint { info, ..self.seed.clone() }
+    }
+}
+
+fn host_of(address: &ConnectionAddr) -> &str {
+    match address {
+        ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. } => host,
+        _ => "localhost",
     }
 }
 

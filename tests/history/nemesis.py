@@ -149,7 +149,7 @@ class Nemesis:
 def conflicts(plan: Plan, other: Plan) -> bool:
     shares_victim = bool(set(plan.victims) & set(other.victims))
     if plan.kind[0] == "wipe":
-        # A late proposal of the wiped node could put the last copy out of sync. The shard would be
-        # right to stay down then.
-        return shares_victim or other.kind[1].startswith("etcd")
+        # A late proposal of the wiped node could put the last copy out of sync, and a second wipe
+        # could hit that copy. The shard would be right to stay down then.
+        return shares_victim or other.kind[1].startswith("etcd") or other.kind[0] == "wipe"
     return shares_victim and plan.kind[0] in PROCESS_HARMS and other.kind[0] in PROCESS_HARMS

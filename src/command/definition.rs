@@ -79,7 +79,7 @@ impl Command {
 
     /// Returns the command or subcommand that a request calls, given the `top_level` command that
     /// its first argument names. Does not check the arity.
-    #[inline]
+    #[inline(always)]
     pub fn resolve(top_level: Option<&'static Self>, args: Args<'_>) -> Result<&'static Self> {
         let command = top_level.ok_or_else(|| Error::unknown_command(args))?;
         match args.get(1) {
@@ -125,7 +125,7 @@ impl Command {
     }
 
     /// The keys of a request, whose arity must have been checked.
-    #[inline]
+    #[inline(always)]
     pub fn keys<'a>(&self, args: Args<'a>) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
         let (first, count) = match self.key_positions {
             _ if self.has(SCRIPT) => (3, parse_integer(&args[2]).unwrap_or(0).max(0) as usize),

@@ -12,18 +12,19 @@ use crate::state::{ClusterState, ServerState, SlotAccess};
 use crate::topology::Part;
 
 /// The slot of a request's keys. It is `None` without keys, and outside cluster mode.
-#[inline]
+#[inline(always)]
 pub fn slot_of(state: &ServerState, command: &Command, args: Args<'_>) -> Result<Option<Slot>> {
-    if state.cluster.is_none() {
-        return Ok(None);
-    }
+    if state.cluster.is_none() { Ok(None) } else { common_slot(command, args) }
+}
+
+fn common_slot(command: &Command, args: Args<'_>) -> Result<Option<Slot>> {
     let mut slots = command.keys(args).map(key_slot);
     let first = slots.next();
     if slots.all(|slot| Some(slot) == first) { Ok(first) } else { Err(errors::CROSS_SLOT) }
 }
 
 /// Fails with a redirection, with `CLUSTERDOWN`, or with [`errors::HELD_UP`].
-#[inline]
+#[inline(always)]
 pub fn check_slot(
     state: &ServerState,
     session: &Session,
@@ -31,6 +32,16 @@ pub fn check_slot(
     flags: Flags,
 ) -> Result {
     let (Some(slot), Some(cluster)) = (slot, &state.cluster) else { return Ok(()) };
+    check_access(state, cluster, session, slot, flags)
+}
+
+fn check_access(
+    state: &ServerState,
+    cluster: &ClusterState,
+    session: &Session,
+    slot: Slot,
+    flags: Flags,
+) -> Result {
     match cluster.access(slot) {
         SlotAccess::Primary => Ok(()),
         SlotAccess::Replica if may_read_replica(state, session, flags) => Ok(()),
@@ -74,7 +85,7 @@ pub fn check_queued(
 }
 
 /// Checks a script's command, with its shards locked. A script cannot be redirected halfway.
-#[inline]
+#[inline(always)]
 pub fn check_in_script(
     state: &ServerState,
     session: &Session,

@@ -191,11 +191,13 @@ impl Replies {
         self.flags(flags, [*b":0\r\n", *b":1\r\n"]);
     }
 
-    #[inline]
-    fn flags(&mut self, flags: &[bool], [no, yes]: [[u8; 4]; 2]) {
+    #[inline(always)]
+    fn flags(&mut self, flags: &[bool], replies: [[u8; 4]; 2]) {
+        // A choice between integers is vectorised, and one between arrays is not.
+        let [no, yes] = replies.map(u32::from_ne_bytes);
         if let Some(space) = self.append_zeroed(flags.len() * 4) {
             for (reply, &flag) in space.as_chunks_mut().0.iter_mut().zip(flags) {
-                *reply = if flag { yes } else { no };
+                *reply = if flag { yes } else { no }.to_ne_bytes();
             }
         }
     }

@@ -123,6 +123,10 @@ impl Agent<'_> {
         let stored =
             outcome.as_ref().ok().map(|(is_stored, topology)| (*is_stored, topology.version));
         self.progress.requests.settle(stored);
+        let is_gone = stored.is_some_and(|(_, version)| version == 0);
+        if is_gone && self.cluster.view().my_id.is_some() {
+            self.courier.send(Some(Topology::tombstone()));
+        }
         let problem = match outcome.map(|(_, topology)| self.member.learn(topology, asked_at)) {
             Ok(Ok(())) => None,
             Ok(Err(error)) if self.member.topology().is_none() => return Err(error),

@@ -130,6 +130,9 @@ fn report_nodes(former: &ClusterView, view: &ClusterView) {
     let (Some(shard), Some(my_id)) = (view.shard(), &view.my_id) else { return };
     let name = &view.my_shard;
     if former.my_id != view.my_id {
+        if view.topology.version == 1 {
+            info!("etcd had no cluster of this name, so this node has founded one");
+        }
         info!("joined the shard {name} as the node {my_id}, at {}", shard.nodes[my_id].address);
     }
     let former_shard = former.shard().filter(|_| former.my_id.is_some());

@@ -62,6 +62,10 @@ pub enum JoinError {
         "etcd has an older state of the cluster than this node has seen, as after a restore from a backup"
     )]
     OlderTopology,
+    #[error(
+        "etcd has lost the cluster of this name while its nodes ran, and a new one would deny their items. Choose another cluster-name"
+    )]
+    LostCluster,
     #[error("a later release of mayhold has changed the cluster's format. Upgrade this node")]
     NewerFormat,
 }
@@ -109,6 +113,11 @@ impl Topology {
         let mut topology = Self::default().next();
         topology.add_node(shard, id.into(), node);
         topology
+    }
+
+    /// What a node stores in an etcd that has lost its cluster, so that no empty node founds another.
+    pub fn tombstone() -> Self {
+        Self::default().next()
     }
 
     /// Whether its parts fit together, as those that a node has written do.
@@ -192,6 +201,9 @@ impl Topology {
     /// Returns the next topology, in which the applicant is a node.
     pub(super) fn with_applicant(&self, applicant: &Applicant) -> Result<Self, JoinError> {
         let Applicant { shard: name, node, former_runs, .. } = applicant;
+        if *self == Self::tombstone() {
+            return Err(JoinError::LostCluster);
+        }
         let mut next = self.next();
         let Some(id) = former_runs.iter().find_map(|run| self.node_with_run(name, run)) else {
             if applicant.has_keys && applicant.known_cluster.is_none() && self.version > 0 {

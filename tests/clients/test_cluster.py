@@ -199,9 +199,12 @@ def test_a_wiped_etcd_costs_no_data(cluster):
     cluster.start_etcd(empty=True)
     message = "etcd does not have the cluster that this node's data belong to"
     wait_for(lambda: all(message in node.log() for node in cluster.nodes))
+    wait_for(lambda: cluster.etcdctl("get", "/mayhold/mayhold/topology").stdout)
     for node in cluster.nodes:
         node.kill()
     assert message in exit_message(primary)
+    assert "etcd has lost the cluster of this name" in exit_message(cluster.new_node("a"))
+    cluster.flags += ["--cluster-name", "second"]
 
     # Without its node file, a directory is that of a single server, which can found a cluster.
     (primary.directory / "mayhold.node").unlink()

@@ -23,13 +23,13 @@ use crate::topology::Move;
 const APPLY_BYTES: usize = 128 << 10;
 /// The replicas may lag by at most twice this, since the shard's own clients wait for them.
 const WINDOW_BYTES: u64 = 2 << 20;
-/// Syncing as it goes keeps the last sync short, during which the slots are held.
+/// Syncing as it goes keeps each sync short, since the shard's own clients may wait for it.
 const SYNC_EVERY_BYTES: u64 = 16 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(1);
 const HANDSHAKE_RETRY_PAUSE: Duration = Duration::from_millis(20);
 
-/// Fetches the slots up to their last change, and makes them durable. The keyspace must have no key
-/// of those slots. This blocks.
+/// Fetches the slots up to their last change, and logs them. The keyspace must have no key of
+/// those slots. This blocks.
 pub fn import_slots(
     state: &Arc<ServerState>,
     hub: &ReplicaHub,
@@ -42,7 +42,8 @@ pub fn import_slots(
         return Err(io::Error::other("the target is still loading its own keys"));
     }
     let start = state.role.write_offset(0);
-    let mut importer = Importer { state, cluster, hub, wanted, bytes: 0, window_end: start };
+    let mut importer =
+        Importer { state, cluster, hub, wanted, bytes: 0, synced_bytes: 0, window_end: start };
     let mut link = importer.request(source, source_term)?;
     // The source decides what expires, or its later records would not find their keys.
     state.store.keyspace.pause_expiry(true);
@@ -58,6 +59,7 @@ struct Importer<'a> {
     wanted: &'a Move,
     /// How much has been applied.
     bytes: u64,
+    synced_bytes: u64,
     window_end: WriteOffset,
 }
 
@@ -84,20 +86,39 @@ impl Importer<'_> {
         let (mut unit, mut records) = (UnitBuffer::default(), Vec::new());
         loop {
             unit.clear_and_shrink_to(4 * APPLY_BYTES);
-            let is_end = unit.read_unit(link)?.kind == UnitKind::End;
+            let kind = unit.read_unit(link)?.kind;
+            let must_apply = matches!(kind, UnitKind::End | UnitKind::ValuesEnd);
             filter.pick(unit.payload(), &mut records)?;
             if !records.is_empty()
-                && (is_end || link.buffer().is_empty() || records.len() >= APPLY_BYTES)
+                && (must_apply || link.buffer().is_empty() || records.len() >= APPLY_BYTES)
             {
                 self.apply(&records)?;
                 self.keep_pace(records.len() as u64)?;
                 records.clear();
             }
-            if is_end {
-                // The source is about to delete its copy.
-                return self.state.store.log.sync().map_err(io::Error::other);
+            match kind {
+                UnitKind::End => return Ok(()),
+                UnitKind::ValuesEnd => self.answer_checkpoint(link)?,
+                _ => {}
             }
         }
+    }
+
+    fn answer_checkpoint(&mut self, link: &mut Link) -> io::Result<()> {
+        let role = &self.state.role;
+        // The source is about to delete its copy. Only the latest changes are left to `appendfsync`.
+        self.sync_if_behind(if self.synced_bytes == 0 { 1 } else { WINDOW_BYTES })?;
+        let end = role.end_of_writes(self.window_end);
+        self.wait_while(|| role.confirmation(end) == Confirmation::Pending)?;
+        link.get_mut().send(&[0])
+    }
+
+    fn sync_if_behind(&mut self, limit: u64) -> io::Result<()> {
+        if self.bytes - self.synced_bytes >= limit {
+            self.synced_bytes = self.bytes;
+            self.state.store.log.sync().map_err(io::Error::other)?;
+        }
+        Ok(())
     }
 
     fn apply(&self, records: &[u8]) -> io::Result<()> {
@@ -120,13 +141,11 @@ impl Importer<'_> {
     }
 
     fn keep_pace(&mut self, applied: u64) -> io::Result<()> {
-        let ServerState { role, store, .. } = &**self.state;
+        let role = &self.state.role;
         let (before, after) = (self.bytes, self.bytes + applied);
         self.bytes = after;
         self.cluster.stats.imported_bytes.store(after, Relaxed);
-        if after / SYNC_EVERY_BYTES > before / SYNC_EVERY_BYTES {
-            store.log.sync().map_err(io::Error::other)?;
-        }
+        self.sync_if_behind(SYNC_EVERY_BYTES)?;
         if after / WINDOW_BYTES > before / WINDOW_BYTES {
             self.wait_while(|| role.confirmation(self.window_end) == Confirmation::Pending)?;
             self.window_end = role.end_of_writes(self.window_end);

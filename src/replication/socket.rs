@@ -138,7 +138,7 @@ impl AckingStream {
         self.send(&redis::Cmd::new().arg(arguments).get_packed_command())
     }
 
-    fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+    pub fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         // The first write over TLS also reads, for the handshake.
         while !bytes.is_empty() {
             bytes = &bytes[retry(|| self.stream.write(bytes))?..];

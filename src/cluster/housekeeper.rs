@@ -67,7 +67,7 @@ impl<'a> Housekeeper<'a> {
             let address = link_address(&source.primary().address, &self.state.config());
             import_slots(self.state, self.hub, wanted, &address, &source.term())
         });
-        let explain = |error| format!("cannot fetch from {}: {}", wanted.from, describe(&error));
+        let explain = |error| format!("while fetching from {}: {}", wanted.from, describe(&error));
         let stage = outcome
             .map_or_else(|error| ImportStage::Failed(explain(error)), |()| ImportStage::Received);
         self.cluster.inbox.set_import(wanted.id, stage);

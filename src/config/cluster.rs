@@ -7,6 +7,10 @@ use super::options::Config;
 const MIN_NODE_TIMEOUT_MS: u64 = 500;
 
 pub fn review(config: &Config, diagnostics: &mut Diagnostics) {
+    // An option with a bad value would look as if it were missing.
+    if diagnostics.has_errors() {
+        return;
+    }
     let uses_etcd = config.uses_etcd();
     let problems = [
         (

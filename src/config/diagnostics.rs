@@ -20,6 +20,10 @@ impl Diagnostics {
         self.errors.push((usize::MAX, message.into()));
     }
 
+    pub fn has_errors(&self) -> bool {
+        !self.errors.is_empty()
+    }
+
     pub fn warn(&mut self, message: impl Into<String>) {
         self.warnings.push(message.into());
     }

@@ -129,7 +129,9 @@ impl ReplicaHub {
 }
 
 fn too_slow() -> io::Error {
-    io::Error::other("it is further behind than repl-buffer-limit")
+    io::Error::other(
+        "it is further behind than repl-buffer-limit, or this server is no longer a primary",
+    )
 }
 
 /// The sending half of one replica's link.

@@ -93,7 +93,7 @@ pub enum Request {
 pub enum RequestError {
     #[error("there is no shard {0:?}")]
     NoSuchShard(String),
-    #[error("the slots must all belong to one other shard")]
+    #[error("the slots must all belong to one shard, other than the one that they go to")]
     SlotsOfNoOtherShard,
     #[error("slots are already moving to or from the shard {0:?}")]
     AlreadyMoving(String),

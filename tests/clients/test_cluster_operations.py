@@ -147,7 +147,7 @@ def test_status_says_what_is_wrong(cluster):
 
     cluster.etcd[0].freeze()
     wait_for(lambda: not (primary.status()["is_serving"] or primary.status()["reaches_etcd"]))
-    assert f"a is down: its primary {address(primary)} does not reach etcd" in refusal(cluster, "status")
+    assert f"a is down: its primary {address(primary)} cannot use etcd" in refusal(cluster, "status")
     cluster.etcd[0].thaw()
     cluster.settle()
 

@@ -16,7 +16,7 @@ pub fn problems(overview: &Overview) -> Vec<String> {
         let address = &node.address;
         match &overview.answers[id] {
             Ok(status) if !status.reaches_etcd => problems.push(format!(
-                "{address} does not reach etcd. Without etcd there is no failover, and only a primary with a replica in sync goes on serving."
+                "{address} cannot use etcd, and its log says why. Without etcd there is no failover, and only a primary with a replica in sync goes on serving."
             )),
             Err(cause) if overview.is_running(id, node) => problems.push(format!(
                 "{address} does not answer, although etcd has heard from it lately: {cause}."
@@ -35,7 +35,7 @@ pub fn outage(overview: &Overview, name: &str, shard: &Shard) -> String {
     let advice = match &overview.answers[&shard.primary] {
         Ok(status) if status.reaches_etcd => format!("its primary {primary} does not serve yet"),
         Ok(_) => {
-            format!("its primary {primary} does not reach etcd, and serves again when it does")
+            format!("its primary {primary} cannot use etcd, and serves again when it can")
         }
         Err(cause) if has_successor => format!(
             "its primary {primary} does not answer: {cause}. A replica in sync takes over if it has lost the primary too, and reaches etcd"
@@ -89,7 +89,9 @@ fn weakness(overview: &Overview, name: &str, shard: &Shard) -> Option<String> {
     (is_exposed && overview.uses_etcd()).then(|| {
         let advice = match running.is_empty() {
             true => format!("Start another node with --cluster-shard {name}."),
-            false => "A replica is catching up; if that lasts, see its log.".into(),
+            false => {
+                "A replica runs, and should catch up; if it does not, its log says why.".into()
+            }
         };
         format!("Shard {name} has no replica in sync, so it cannot fail over. {advice}")
     })

@@ -360,10 +360,8 @@ impl Store {
             return self.log.flush().and_then(|()| self.log.sync()).is_ok();
         }
         let config = self.config.lock().clone();
-        let status = self.status();
         (config.appendonly || !config.save.is_empty())
-            && !status.lacks_installed_keys
-            && self.keyspace.changes() == status.saved_changes
+            && self.status().unsaved_changes(self.keyspace.changes()) == 0
     }
 
     pub fn loaded(&self) -> Loaded {
@@ -418,7 +416,7 @@ impl Store {
             FinalSave::Always => true,
             FinalSave::Never => false,
         };
-        if wanted && self.keyspace.changes() != self.status().saved_changes {
+        if wanted && self.status().unsaved_changes(self.keyspace.changes()) > 0 {
             self.snapshotter().take_snapshot(&mut counter, &AtomicBool::new(false))?;
         }
         Ok(())
@@ -430,7 +428,7 @@ impl Store {
         let now = self.keyspace.clock().now();
         let may_retry_after =
             |milliseconds| !status.last_failed || now.abs_diff(status.last_attempt) >= milliseconds;
-        let changes = self.keyspace.changes() - status.saved_changes;
+        let changes = status.unsaved_changes(self.keyspace.changes());
         let config = self.config.lock();
         let seconds = now.saturating_sub(status.last_save) / 1_000;
         let at_save_point = config

@@ -11,7 +11,7 @@ use redis::cmd;
 use super::supervise;
 use crate::keyspace::{LockMode, ShardGuard, WriteEffects};
 use crate::persist::simulated::Operation;
-use crate::persist::{UnitBuffer, UnitKind, encode_values};
+use crate::persist::{FinalSave, UnitBuffer, UnitKind, encode_values};
 use crate::testing::TestServer;
 use crate::value::Record;
 
@@ -91,6 +91,24 @@ fn min_replicas_counts_only_replicas_with_a_recent_ack() {
         primary.run("BF.ADD f d; CONFIG SET min-replicas-to-write 0; BF.ADD f d"),
         format!("{NO_REPLICAS} +OK :1")
     );
+}
+
+#[test]
+fn a_full_sync_without_files_is_saved_once_there_are_save_points() {
+    let at_a_save_point = |server: &TestServer| server.wait(60_000);
+    let at_shutdown = |server: &TestServer| server.state.store.close(FinalSave::IfNeeded).unwrap();
+    for save in [at_a_save_point, at_shutdown] {
+        let primary = TestServer::new(&[]);
+        assert_eq!(primary.run("BF.ADD f a"), ":1");
+        let replica = TestServer::new(&["--appendonly", "no", "--save", ""]);
+        supervise(replica.state.clone()).unwrap();
+        assert_eq!(replica.run(&format!("REPLICAOF 127.0.0.1 {}", primary.listen())), "+OK");
+        wait_until(|| replica.run("BF.EXISTS f a") == ":1");
+        assert_eq!(replica.run("REPLICAOF NO ONE; CONFIG SET save '60 1'"), "+OK +OK");
+        assert!(replica.run("INFO persistence").contains("rdb_changes_since_last_save:1"));
+        save(&replica);
+        assert_eq!(replica.restarted(&[]).run("BF.EXISTS f a"), ":1");
+    }
 }
 
 #[test]

@@ -266,7 +266,7 @@ fn labelled_filters(filters: &[LabelledFilter], page: &mut Page<'_>) -> fmt::Res
 fn persistence(state: &ServerState, page: &mut Page<'_>) -> fmt::Result {
     let store = &state.store;
     let status = state.store.status();
-    let unsaved = store.keyspace.changes().saturating_sub(status.saved_changes);
+    let unsaved = status.unsaved_changes(store.keyspace.changes());
     page.gauge("log_enabled", status.log_is_on, "Whether changes are logged.")?;
     page.gauge("log_size_bytes", status.log_bytes, "The size of the log.")?;
     page.gauge(

@@ -179,7 +179,7 @@ fn a_full_sync_counts_only_if_it_has_reached_the_files() {
         snapshot.write_unit(UnitKind::ValuesEnd, &[]).unwrap();
         snapshot.install(|| true).unwrap();
         assert_eq!(server.run("CONFIG SET save '3600 1'"), "+OK");
-        stop(&server, file, FinalSave::IfNeeded);
+        stop(&server, file, FinalSave::Never);
         assert_eq!(runs_after(&server) == ["first"], is_clean, "{flags:?}");
     }
 }

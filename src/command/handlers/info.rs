@@ -134,10 +134,7 @@ fn persistence(context: &Context<'_, '_>, fields: &mut Fields) {
     let saving = status.saves_under_way > 0;
     fields
         .add("loading", u8::from(context.state.role.is_loading()))
-        .add(
-            "rdb_changes_since_last_save",
-            context.guard.stats().changes.saturating_sub(status.saved_changes),
-        )
+        .add("rdb_changes_since_last_save", status.unsaved_changes(context.guard.stats().changes))
         .add("rdb_bgsave_in_progress", u8::from(saving))
         .add("rdb_last_save_time", status.last_save / 1_000)
         .add("rdb_last_bgsave_status", ok_or_err(status.last_failed))

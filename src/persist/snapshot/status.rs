@@ -15,11 +15,18 @@ pub struct SaveStatus {
     pub last_failed: bool,
     /// The keyspace's count of changes that the last snapshot includes.
     pub saved_changes: u64,
-    /// Whether a full sync has replaced the keys and not the files. It counts as no change.
+    /// Whether a full sync has replaced the keys and not the files.
     pub lacks_installed_keys: bool,
     /// The size of the values in the last snapshot.
     pub snapshot_bytes: u64,
     pub log_bytes: u64,
     /// Whether a background snapshot has been requested and has not started yet.
     pub(in crate::persist) requested: bool,
+}
+
+impl SaveStatus {
+    /// How many of the keyspace's `changes` the last snapshot lacks. A full sync counts as one.
+    pub fn unsaved_changes(&self, changes: u64) -> u64 {
+        changes.saturating_sub(self.saved_changes) + u64::from(self.lacks_installed_keys)
+    }
 }

@@ -8,7 +8,9 @@ use std::time::Instant;
 use tracing::{info, warn};
 
 use crate::config::{Config, Primary};
+use crate::import::pluralize;
 use crate::replication::ReplicaHub;
+use crate::slot::SlotSet;
 use crate::state::{ClientState, ClusterState, ClusterView, ServerState};
 use crate::topology::{Address, Duty, Move, Part, SyncState};
 
@@ -108,22 +110,23 @@ impl Effects {
             let shard = |name| view.topology.shards.get(name);
             let is_complete = shard(to).is_some_and(|it| slots.without(&it.slots).is_empty());
             if is_complete {
-                info!("{} slots have moved from {from} to {to}", slots.len());
+                info!("moved {} from {from} to {to}", count_of(slots));
             } else {
                 let reason =
                     shard(from).and_then(|it| it.move_error.as_deref()).unwrap_or_default();
-                warn!(
-                    "the move of {} slots from {from} to {to} is cancelled: {reason}",
-                    slots.len()
-                );
+                warn!("the move of {} from {from} to {to} is cancelled: {reason}", count_of(slots));
             }
             let count = if is_complete { &stats.completed_imports } else { &stats.failed_imports };
             count.fetch_add(former.import.is_some().into(), Relaxed);
         }
         if let Some(Move { slots, from, to, .. }) = now {
-            info!("moving {} slots from {from} to {to}", slots.len());
+            info!("moving {} from {from} to {to}", count_of(slots));
         }
     }
+}
+
+fn count_of(slots: &SlotSet) -> String {
+    pluralize(slots.len() as u64, "slot")
 }
 
 fn report_nodes(former: &ClusterView, view: &ClusterView) {
@@ -138,9 +141,9 @@ fn report_nodes(former: &ClusterView, view: &ClusterView) {
     let former_shard = former.shard().filter(|_| former.my_id.is_some());
     if former_shard.is_none_or(|former| former.epoch != shard.epoch) {
         info!(
-            "the primary of {name} is {}, with {} slots",
+            "the primary of {name} is {}, with {}",
             shard.primary().address,
-            shard.slots.len()
+            count_of(&shard.slots)
         );
     }
     for (id, node) in shard.replicas() {

@@ -123,7 +123,7 @@ impl Agent<'_> {
         let stored =
             outcome.as_ref().ok().map(|(is_stored, topology)| (*is_stored, topology.version));
         self.progress.requests.settle(stored);
-        let is_gone = stored.is_some_and(|(_, version)| version == 0);
+        let is_gone = outcome.as_ref().is_ok_and(|(_, topology)| topology.is_absent());
         if is_gone && self.cluster.view().my_id.is_some() {
             self.courier.send(Some(Topology::tombstone()));
         }

@@ -68,5 +68,5 @@ impl Courier {
 }
 
 fn follows(next: &Topology, current: &Topology) -> bool {
-    next.version == current.version + 1 && (next.id == current.id || current.version == 0)
+    next.version == current.version + 1 && (next.id == current.id || current.is_absent())
 }

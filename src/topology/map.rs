@@ -120,6 +120,11 @@ impl Topology {
         Self::default().next()
     }
 
+    /// Whether etcd has none. One of a later format also reads as version 0.
+    pub fn is_absent(&self) -> bool {
+        *self == Self::default()
+    }
+
     /// Whether its parts fit together, as those that a node has written do.
     pub fn is_consistent(&self) -> bool {
         let slots = || self.shards.values().map(|shard| &shard.slots);

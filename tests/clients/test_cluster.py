@@ -214,6 +214,22 @@ def test_a_wiped_etcd_costs_no_data(cluster):
     assert_nothing_is_lost(cluster)
 
 
+def test_a_topology_of_a_later_format_is_left_alone(cluster):
+    primary, _ = cluster.add_shards(a=2)["a"]
+    fill(cluster)
+    key, later = "/mayhold/mayhold/topology", '{"format":2}'
+    assert cluster.etcdctl("put", key, later).returncode == 0
+    wait_for(lambda: all("Upgrade this node" in node.log() for node in cluster.nodes))
+
+    def failed_requests():
+        return primary.connect().info("cluster")["cluster_etcd_errors"]
+
+    before = failed_requests()
+    wait_for(lambda: failed_requests() >= before + 3)
+    assert cluster.etcdctl("get", "--print-value-only", key).stdout.strip() == later
+    assert has_items(primary, KEYS[0])
+
+
 @pytest.fixture
 def certificates(tmp_path):
     """Returns the files of an authority, of a certificate for 127.0.0.1, and of its key."""

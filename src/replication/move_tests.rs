@@ -5,9 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, thread};
 
+use redis::cmd;
+
 use super::tests::wait_until;
 use super::{ReplicaHub, import_slots};
 use crate::config::Primary;
+use crate::persist::simulated::{Crash, SimulatedDisk};
 use crate::slot::{SlotSet, key_slot};
 use crate::testing::{Contents, TestServer};
 use crate::topology::{Duty, ExportStage, Move, Part};
@@ -142,6 +145,32 @@ fn slots_that_do_not_fit_fail_their_move() {
     assert_eq!(pair.source.run("BF.RESERVE {go}f 0.01 2000000"), "+OK");
     let error = pair.begin("term").join().unwrap().unwrap_err();
     assert_eq!(error.to_string(), "the slots do not fit within the target's maxmemory");
+}
+
+#[test]
+fn the_values_are_on_the_targets_disk_before_the_source_may_end() {
+    // The target syncs every 16 MiB as it goes, and must also sync what follows that.
+    for mebibytes in [1, 17] {
+        let pair = Pair::new(&["--appendfsync", "no"]);
+        for key in 0..mebibytes * 4 {
+            let value = vec![b'x'; 256 << 10];
+            pair.source.call::<()>(cmd("SET").arg(format!("{{go}}{key}")).arg(value)).unwrap();
+        }
+        let import = pair.begin("term");
+        pair.wait_until_caught_up();
+        let disk = SimulatedDisk::with_files(pair.target.disk.files_after(Crash::PowerLoss));
+        let kept = TestServer::open(disk, &FLAGS).unwrap().contents();
+        assert!(kept == pair.moving_contents(), "{} keys of {mebibytes} MiB", kept.len());
+        pair.end();
+        import.join().unwrap().unwrap();
+    }
+}
+
+#[test]
+fn a_target_that_would_refuse_writes_takes_no_slots() {
+    let pair = Pair::new(&["--min-replicas-to-ack", "1"]);
+    let error = pair.begin("term").join().unwrap().unwrap_err();
+    assert_eq!(error.to_string(), "the target has too few replicas to take writes");
 }
 
 #[test]

@@ -42,8 +42,16 @@ pub fn import_slots(
         return Err(io::Error::other("the target is still loading its own keys"));
     }
     let start = state.role.write_offset(0);
-    let mut importer =
-        Importer { state, cluster, hub, wanted, bytes: 0, synced_bytes: 0, window_end: start };
+    let mut importer = Importer {
+        state,
+        cluster,
+        hub,
+        wanted,
+        bytes: 0,
+        synced_bytes: 0,
+        has_values: false,
+        window_end: start,
+    };
     let mut link = importer.request(source, source_term)?;
     // The source decides what expires, or its later records would not find their keys.
     state.store.keyspace.pause_expiry(true);
@@ -60,6 +68,8 @@ struct Importer<'a> {
     /// How much has been applied.
     bytes: u64,
     synced_bytes: u64,
+    /// Whether the first checkpoint has passed, so that only changes follow.
+    has_values: bool,
     window_end: WriteOffset,
 }
 
@@ -105,12 +115,22 @@ impl Importer<'_> {
     }
 
     fn answer_checkpoint(&mut self, link: &mut Link) -> io::Result<()> {
-        let role = &self.state.role;
-        // The source is about to delete its copy. Only the latest changes are left to `appendfsync`.
-        self.sync_if_behind(if self.synced_bytes == 0 { 1 } else { WINDOW_BYTES })?;
-        let end = role.end_of_writes(self.window_end);
-        self.wait_while(|| role.confirmation(end) == Confirmation::Pending)?;
+        // The values may be old, and the source will delete them, so all must be on the disk. The
+        // changes after them are new writes, which `appendfsync` covers.
+        self.sync_if_behind(if self.has_values { WINDOW_BYTES } else { 1 })?;
+        self.has_values = true;
+        self.wait_for_replicas(self.state.role.end_of_writes(self.window_end))?;
         link.get_mut().send(&[0])
+    }
+
+    fn wait_for_replicas(&self, end: WriteOffset) -> io::Result<()> {
+        let role = &self.state.role;
+        let is_pending = || role.confirmation(end) == Confirmation::Pending;
+        self.wait_while(|| is_pending() && !role.lacks_replicas())?;
+        if role.lacks_replicas() {
+            return Err(io::Error::other("the target has too few replicas to take writes"));
+        }
+        Ok(())
     }
 
     fn sync_if_behind(&mut self, limit: u64) -> io::Result<()> {
@@ -147,7 +167,7 @@ impl Importer<'_> {
         self.cluster.stats.imported_bytes.store(after, Relaxed);
         self.sync_if_behind(SYNC_EVERY_BYTES)?;
         if after / WINDOW_BYTES > before / WINDOW_BYTES {
-            self.wait_while(|| role.confirmation(self.window_end) == Confirmation::Pending)?;
+            self.wait_for_replicas(self.window_end)?;
             self.window_end = role.end_of_writes(self.window_end);
         }
         Ok(())

@@ -6,11 +6,11 @@
 //!
 //! Much may still lie in the sockets or wait for the target's disk when the source has sent it all.
 //! So the source sends *checkpoints*, which the target answers with a byte once it and its replicas
-//! have everything before. The slots are held only while those answers come quickly.
+//! have everything before. The slots are held once an answer comes quickly, or many have been slow.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -59,20 +59,29 @@ pub async fn send_export(
             sleep(TICK).await;
         }
     };
+    let is_sent = AtomicBool::new(false);
+    let sending = async {
+        stream_chunks(&mut writer, stall_limit, produce).await?;
+        is_sent.store(true, Relaxed);
+        Ok(())
+    };
+    // The target closes first. An answer that met a closed socket would reset the connection, and
+    // discard the last changes. If the target has gone too early, the next write fails.
     let counting = async {
         while reader.read_u8().await.is_ok() {
             answers.fetch_add(1, Relaxed);
         }
-        // If the target has gone too early, the next write fails.
-        std::future::pending().await
+        io::Result::Ok(())
     };
     let outcome = tokio::select! {
         biased;
-        outcome = stream_chunks(&mut writer, stall_limit, produce) => outcome,
-        outcome = counting => outcome,
+        outcome = async { tokio::try_join!(sending, counting) } => outcome.map(|_| ()),
         () = until_closing(client) => Err(io::Error::other("this server has closed the connection")),
         () = ended => Err(cancelled()),
     };
+    if is_sent.load(Relaxed) {
+        return Ok(());
+    }
     outcome.inspect_err(|error| warn!("cannot send slots to {target}: {}", describe(error)))
 }
 
@@ -92,7 +101,8 @@ fn send_slots(
     }
     let mut sender = SnapshotSender::new(state, channel, backlog_reader)?;
     sender.send_values(keys, FORMAT_VERSION)?;
-    let mut checkpoints = Checkpoints::new(Instant::now());
+    let mut checkpoints = Checkpoints::new(state.clock().instant());
+    let patience = Duration::from_secs(state.config().repl_timeout);
     loop {
         let duty = cluster(state).duty();
         if duty.export.as_ref() != Some(wanted) || sender.channel.is_closed() {
@@ -103,8 +113,12 @@ fn send_slots(
         let end = log.backlog().end();
         sender.send_changes(end)?;
         let is_caught_up = log.backlog().end().saturating_sub(end) < CAUGHT_UP_BYTES;
-        if checkpoints.advance(answers.load(Relaxed), Instant::now()) {
+        let now = state.clock().instant();
+        if checkpoints.advance(answers.load(Relaxed), now) {
             sender.send_unit(UnitKind::ValuesEnd, &[])?;
+        } else if checkpoints.is_open && now > checkpoints.sent_at + patience {
+            // The sockets would take the heartbeats for a frozen target for hours.
+            return Err(io::Error::other("it has confirmed nothing for repl-timeout"));
         }
         // The slots' clients would have to wait for long work that is under way.
         let may_hold =

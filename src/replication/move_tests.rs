@@ -1,5 +1,7 @@
 //! Moves of slots between two servers, whose duties the tests set in place of an agent.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -7,10 +9,11 @@ use std::{io, thread};
 
 use redis::cmd;
 
-use super::tests::wait_until;
+use super::tests::{TIMEOUT, wait_until};
 use super::{ReplicaHub, import_slots};
 use crate::config::Primary;
 use crate::persist::simulated::{Crash, SimulatedDisk};
+use crate::persist::{UnitBuffer, UnitKind};
 use crate::slot::{SlotSet, key_slot};
 use crate::testing::{Contents, TestServer};
 use crate::topology::{Duty, ExportStage, Move, Part};
@@ -67,9 +70,24 @@ impl Pair {
         thread::spawn(move || import_slots(&state, &ReplicaHub::default(), &wanted, &source, term))
     }
 
-    fn wait_until_caught_up(&self) {
+    /// Asks for the slots in the target's place.
+    fn begin_by_hand(&self) -> BufReader<TcpStream> {
+        let mut link = TcpStream::connect(("127.0.0.1", self.source.listen())).unwrap();
+        link.set_read_timeout(Some(TIMEOUT)).unwrap();
+        link.write_all(b"MAYHOLD.EXPORT term 7\r\n").unwrap();
+        let (mut link, mut reply) = (BufReader::new(link), String::new());
+        link.read_line(&mut reply).unwrap();
+        assert_eq!(reply, "+OK\r\n");
+        link
+    }
+
+    fn wait_for_stage(&self, stage: Option<ExportStage>) {
         let inbox = &self.source.state.cluster.as_ref().unwrap().inbox;
-        wait_until(|| inbox.export() == Some((self.wanted.id, ExportStage::CaughtUp)));
+        wait_until(|| inbox.export() == stage.map(|stage| (self.wanted.id, stage)));
+    }
+
+    fn wait_until_caught_up(&self) {
+        self.wait_for_stage(Some(ExportStage::CaughtUp));
     }
 
     fn end(&self) {
@@ -171,6 +189,39 @@ fn a_target_that_would_refuse_writes_takes_no_slots() {
     let pair = Pair::new(&["--min-replicas-to-ack", "1"]);
     let error = pair.begin("term").join().unwrap().unwrap_err();
     assert_eq!(error.to_string(), "the target has too few replicas to take writes");
+}
+
+fn read_until(link: &mut BufReader<TcpStream>, kind: UnitKind) {
+    while UnitBuffer::default().read_unit(link).unwrap().kind != kind {}
+}
+
+#[test]
+fn an_export_ends_if_its_target_confirms_nothing() {
+    let pair = Pair::new(&[]);
+    let mut link = pair.begin_by_hand();
+    read_until(&mut link, UnitKind::ValuesEnd);
+    let inbox = &pair.source.state.cluster.as_ref().unwrap().inbox;
+    assert_eq!(inbox.export(), Some((7, ExportStage::Copying)));
+    wait_until(|| {
+        pair.source.wait(10_000);
+        inbox.export().is_none()
+    });
+}
+
+#[test]
+fn the_source_keeps_the_link_open_for_a_late_answer() {
+    let pair = Pair::new(&[]);
+    let mut link = pair.begin_by_hand();
+    read_until(&mut link, UnitKind::ValuesEnd);
+    pair.end();
+    read_until(&mut link, UnitKind::End);
+    pair.wait_for_stage(None);
+    link.get_ref().set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+    assert_eq!(link.fill_buf().unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    let has_link = || pair.source.run("CLIENT LIST").contains("cmd=mayhold.export");
+    assert!(has_link());
+    drop(link);
+    wait_until(|| !has_link());
 }
 
 #[test]

@@ -79,7 +79,7 @@ pub fn export(context: &mut Context<'_, '_>, args: Args<'_>, replies: &mut Repli
     let wanted =
         wanted.filter(|_| !context.state.role.is_loading()).ok_or(errors::NO_SUCH_MOVE)?.clone();
     replies.ok();
-    // The target sends nothing more, and must not meet `timeout`.
+    // The target sends no more commands, and must not be closed as an idle client.
     context.session.is_blocked = true;
     context.defer(Deferred::Feed(Feed::Export(wanted)), replies);
     Ok(())

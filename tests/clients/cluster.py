@@ -9,6 +9,7 @@ def test_a_failover(cluster):
 
 import contextlib
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -26,9 +27,9 @@ from redis.retry import Retry
 Json = dict[str, Any]
 Address = tuple[str, int]
 
-# Debian's. Another one may be on the PATH, for Kubernetes.
-ETCD = Path("/usr/bin/etcd")
-ETCDCTL = Path("/usr/bin/etcdctl")
+# The default is Debian's. The PATH may have another one, for Kubernetes.
+ETCD = Path(os.environ.get("TESTED_ETCD") or "/usr/bin/etcd").absolute()
+ETCDCTL = ETCD.with_name("etcdctl")
 SLOT_COUNT = 16384
 
 

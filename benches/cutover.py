@@ -72,11 +72,7 @@ def replication(client: redis.Redis) -> Any:
 
 
 def wait_until(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + 600
-    while not condition():
-        if time.monotonic() > deadline:
-            raise RuntimeError("mayhold did not catch up; see its master_link_error")
-        time.sleep(0.01)
+    support.wait_until(condition, 600, "mayhold did not catch up; see its master_link_error")
 
 
 def catch_up(source: redis.Redis, follower: redis.Redis) -> None:

@@ -6,7 +6,6 @@ It needs etcd on the PATH. All servers have their log on, with appendfsync every
 import argparse
 import json
 import os
-import re
 import signal
 import statistics
 import subprocess
@@ -22,7 +21,7 @@ import support
 from redis import Redis, RedisCluster, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from support import MIB, Server, free_port, start
+from support import MIB, Server, free_port, start, wait_until
 
 OTHER_CORES = f"1-{(os.cpu_count() or 2) - 1}"
 WORKLOADS = ["fill", "pipeline-add", "single-add"]
@@ -32,14 +31,14 @@ def connect(server: Server, timeout: float = 30) -> Redis:
     return Redis(port=server.port, socket_timeout=timeout, retry=Retry(NoBackoff(), 0))
 
 
-def wait_for(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 120
-    while time.monotonic() < deadline:
-        with suppress(RedisError):
-            if condition():
-                return
-        time.sleep(0.02)
-    raise RuntimeError("the cluster has not settled")
+def status(node: Server) -> Any:
+    return json.loads(connect(node).execute_command("MAYHOLD.CLUSTER", "STATUS"))
+
+
+def is_serving(node: Server) -> bool:
+    with suppress(RedisError):
+        return bool(status(node)["is_serving"])
+    return False
 
 
 @contextmanager
@@ -62,7 +61,7 @@ def start_shard(stack: ExitStack, url: str, name: str, cores: tuple[str, str] = 
     nodes = []
     for pinned in cores:
         nodes.append(stack.enter_context(start("--cluster-etcd", url, "--cluster-shard", name, cores=pinned)))
-        wait_for(lambda: json.loads(connect(nodes[-1]).execute_command("MAYHOLD.CLUSTER", "STATUS"))["is_serving"])
+        wait_until(lambda: is_serving(nodes[-1]), 120, "the cluster has not settled")
     return nodes
 
 
@@ -82,7 +81,7 @@ def measure_waiting(rounds: int) -> None:
 
 
 @contextmanager
-def repeating(action: Callable[[int], object], clients: int = 1) -> Iterator[list[float]]:
+def repeating(action: Callable[[int], object]) -> Iterator[list[float]]:
     """Calls `action` without pause, and yields the growing list of the times at which it succeeded."""
     times: list[float] = []
     done = threading.Event()
@@ -97,15 +96,13 @@ def repeating(action: Callable[[int], object], clients: int = 1) -> Iterator[lis
             except RedisError:
                 time.sleep(0.005)
 
-    threads = [threading.Thread(target=repeat) for _ in range(clients)]
-    for thread in threads:
-        thread.start()
+    thread = threading.Thread(target=repeat)
+    thread.start()
     try:
         yield times
     finally:
         done.set()
-        for thread in threads:
-            thread.join()
+        thread.join()
 
 
 def longest_gap(*series: list[float]) -> float:
@@ -176,14 +173,14 @@ def rebalance_under_load(fill: Callable[[Redis], None]) -> dict[str, float]:
         tool = [support.BINARY, "cluster", "rebalance", "--url", f"redis://127.0.0.1:{source.port}"]
         summary = subprocess.run(tool, check=True, capture_output=True, text=True)
         seconds = time.monotonic() - started
-        statuses: list[Any] = [json.loads(connect(it).execute_command("MAYHOLD.CLUSTER", "STATUS")) for it in (source, target)]
-        print(re.split(r"\n+", (summary.stderr + summary.stdout).strip())[-1], flush=True)
+        source_status, target_status = status(source), status(target)
+        print((summary.stderr + summary.stdout).strip().splitlines()[-1], flush=True)
         time.sleep(2)
         return {
-            "MiB moved": statuses[1]["used_memory"] / MIB,
-            "keys moved": statuses[1]["keys"],
+            "MiB moved": target_status["used_memory"] / MIB,
+            "keys moved": target_status["keys"],
             "seconds": seconds,
-            "ms of the last hold": statuses[0]["last_hold_microseconds"] / 1e3,
+            "ms of the last hold": source_status["last_hold_microseconds"] / 1e3,
             "ms of the client's longest wait": longest_gap(times) * 1e3,
         }
 

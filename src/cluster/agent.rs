@@ -123,6 +123,7 @@ impl Agent<'_> {
         let stored =
             outcome.as_ref().ok().map(|(is_stored, topology)| (*is_stored, topology.version));
         self.progress.requests.settle(stored);
+        // If etcd has lost this node's cluster, a tombstone keeps an empty node from founding it anew.
         let is_gone = outcome.as_ref().is_ok_and(|(_, topology)| topology.is_absent());
         if is_gone && self.cluster.view().my_id.is_some() {
             self.courier.send(Some(Topology::tombstone()));

@@ -110,22 +110,25 @@ impl Effects {
             let shard = |name| view.topology.shards.get(name);
             let is_complete = shard(to).is_some_and(|it| slots.without(&it.slots).is_empty());
             if is_complete {
-                info!("moved {} from {from} to {to}", count_of(slots));
+                info!("moved {} from {from} to {to}", slot_count(slots));
             } else {
                 let reason =
                     shard(from).and_then(|it| it.move_error.as_deref()).unwrap_or_default();
-                warn!("the move of {} from {from} to {to} is cancelled: {reason}", count_of(slots));
+                warn!(
+                    "the move of {} from {from} to {to} is cancelled: {reason}",
+                    slot_count(slots)
+                );
             }
             let count = if is_complete { &stats.completed_imports } else { &stats.failed_imports };
             count.fetch_add(former.import.is_some().into(), Relaxed);
         }
         if let Some(Move { slots, from, to, .. }) = now {
-            info!("moving {} from {from} to {to}", count_of(slots));
+            info!("moving {} from {from} to {to}", slot_count(slots));
         }
     }
 }
 
-fn count_of(slots: &SlotSet) -> String {
+fn slot_count(slots: &SlotSet) -> String {
     pluralize(slots.len() as u64, "slot")
 }
 
@@ -143,7 +146,7 @@ fn report_nodes(former: &ClusterView, view: &ClusterView) {
         info!(
             "the primary of {name} is {}, with {}",
             shard.primary().address,
-            count_of(&shard.slots)
+            slot_count(&shard.slots)
         );
     }
     for (id, node) in shard.replicas() {

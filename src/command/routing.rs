@@ -1,4 +1,6 @@
 //! The gate's part for cluster mode: whether this node serves a request's slot, or who does.
+//!
+//! The test for cluster mode is inlined and the rest is not, so a single server pays one branch.
 
 use std::sync::atomic::Ordering::Relaxed;
 

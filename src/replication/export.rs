@@ -5,8 +5,9 @@
 //! decoding them.
 //!
 //! Much may still lie in the sockets or wait for the target's disk when the source has sent it all.
-//! So the source sends *checkpoints*, which the target answers with a byte once it and its replicas
-//! have everything before. The slots are held once an answer comes quickly, or many have been slow.
+//! So the source asks for acks, as Redis does with `REPLCONF GETACK`. The target acks with one byte
+//! once it and its replicas have everything before the request. The source holds the slots'
+//! commands only after a quick ack, or after many slow ones.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,10 +29,10 @@ use crate::topology::{ExportStage, Move};
 
 /// With fewer unsent changes than this, the slots may be held.
 const CAUGHT_UP_BYTES: u64 = 1 << 20;
-const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(20);
-const QUICK_ANSWER: Duration = Duration::from_millis(200);
-/// After this many slow answers, a longer hold is better than a move that never ends.
-const MAX_SLOW_ANSWERS: u32 = 20;
+const ACK_REQUEST_INTERVAL: Duration = Duration::from_millis(20);
+const QUICK_ACK: Duration = Duration::from_millis(200);
+/// After this many slow acks, a longer hold is better than a move that never ends.
+const MAX_SLOW_ACKS: u32 = 20;
 
 /// Call it from the client's own task, which is woken when the client is closed.
 pub async fn send_export(
@@ -43,14 +44,14 @@ pub async fn send_export(
     let (id, target) = (wanted.id, wanted.to.clone());
     let stall_limit = Duration::from_secs(state.config().repl_timeout);
     let (mut reader, mut writer) = tokio::io::split(stream);
-    let answers = Arc::new(AtomicU64::new(0));
-    let (shared, shared_answers) = (state.clone(), answers.clone());
+    let acks = Arc::new(AtomicU64::new(0));
+    let (shared, shared_acks) = (state.clone(), acks.clone());
     let produce = move |channel| {
         let inbox = &cluster(&shared).inbox;
         if !inbox.begin_export(id) {
             return Err(io::Error::other("an earlier transfer has not ended yet"));
         }
-        let outcome = send_slots(&shared, &wanted, channel, &shared_answers);
+        let outcome = send_slots(&shared, &wanted, channel, &shared_acks);
         inbox.set_export(None);
         outcome
     };
@@ -65,11 +66,11 @@ pub async fn send_export(
         is_sent.store(true, Relaxed);
         Ok(())
     };
-    // The target closes first. An answer that met a closed socket would reset the connection, and
+    // The target closes first. An ack that met a closed socket would reset the connection, and
     // discard the last changes. If the target has gone too early, the next write fails.
     let counting = async {
         while reader.read_u8().await.is_ok() {
-            answers.fetch_add(1, Relaxed);
+            acks.fetch_add(1, Relaxed);
         }
         io::Result::Ok(())
     };
@@ -79,6 +80,7 @@ pub async fn send_export(
         () = until_closing(client) => Err(io::Error::other("this server has closed the connection")),
         () = ended => Err(cancelled()),
     };
+    // Once everything is sent, it does not matter how the wait for the target's close ended.
     if is_sent.load(Relaxed) {
         return Ok(());
     }
@@ -89,7 +91,7 @@ fn send_slots(
     state: &ServerState,
     wanted: &Move,
     channel: mpsc::Sender<Chunk>,
-    answers: &AtomicU64,
+    acks: &AtomicU64,
 ) -> io::Result<()> {
     let log = &state.store.log;
     let (backlog_reader, mut keys) = state.store.collect_keys(|| {
@@ -101,8 +103,8 @@ fn send_slots(
     }
     let mut sender = SnapshotSender::new(state, channel, backlog_reader)?;
     sender.send_values(keys, FORMAT_VERSION)?;
-    let mut checkpoints = Checkpoints::new(state.clock().instant());
-    let patience = Duration::from_secs(state.config().repl_timeout);
+    let mut requests = AckRequests::new(state.clock().instant());
+    let stall_limit = Duration::from_secs(state.config().repl_timeout);
     loop {
         let duty = cluster(state).duty();
         if duty.export.as_ref() != Some(wanted) || sender.channel.is_closed() {
@@ -114,15 +116,15 @@ fn send_slots(
         sender.send_changes(end)?;
         let is_caught_up = log.backlog().end().saturating_sub(end) < CAUGHT_UP_BYTES;
         let now = state.clock().instant();
-        if checkpoints.advance(answers.load(Relaxed), now) {
+        if requests.advance(acks.load(Relaxed), now) {
             sender.send_unit(UnitKind::ValuesEnd, &[])?;
-        } else if checkpoints.is_open && now > checkpoints.sent_at + patience {
-            // The sockets would take the heartbeats for a frozen target for hours.
+        } else if requests.awaits_ack && now > requests.sent_at + stall_limit {
+            // Writes would not reveal a frozen target: the sockets' buffers hold hours of heartbeats.
             return Err(io::Error::other("it has confirmed nothing for repl-timeout"));
         }
         // The slots' clients would have to wait for long work that is under way.
         let may_hold =
-            is_caught_up && checkpoints.is_target_quick && !state.store.keyspace.has_long_hold();
+            is_caught_up && requests.is_target_quick && !state.store.keyspace.has_long_hold();
         let stage = if may_hold { ExportStage::CaughtUp } else { ExportStage::Copying };
         cluster(state).inbox.set_export(Some((wanted.id, stage)));
         if is_caught_up {
@@ -135,31 +137,32 @@ fn send_slots(
     sender.send_unit(UnitKind::End, &[])
 }
 
-/// A checkpoint is a `ValuesEnd` unit, so the first comes with the values. One is open at a time.
-struct Checkpoints {
+/// A `ValuesEnd` unit serves as the request, so the first comes with the values. The next is sent
+/// only after its ack.
+struct AckRequests {
     sent: u64,
     sent_at: Instant,
-    is_open: bool,
-    slow_answers: u32,
+    awaits_ack: bool,
+    slow_acks: u32,
     is_target_quick: bool,
 }
 
-impl Checkpoints {
+impl AckRequests {
     fn new(now: Instant) -> Self {
-        Self { sent: 1, sent_at: now, is_open: true, slow_answers: 0, is_target_quick: false }
+        Self { sent: 1, sent_at: now, awaits_ack: true, slow_acks: 0, is_target_quick: false }
     }
 
-    /// Takes the number of answers so far, and returns whether to send another checkpoint now.
-    fn advance(&mut self, answers: u64, now: Instant) -> bool {
-        let is_late = now > self.sent_at + QUICK_ANSWER;
-        if self.is_open && answers >= self.sent {
-            self.is_open = false;
-            self.slow_answers += u32::from(is_late);
-            self.is_target_quick = !is_late || self.slow_answers > MAX_SLOW_ANSWERS;
-        } else if self.is_open && is_late {
+    /// Takes the number of acks so far, and returns whether to send another request now.
+    fn advance(&mut self, acks: u64, now: Instant) -> bool {
+        let is_late = now > self.sent_at + QUICK_ACK;
+        if self.awaits_ack && acks >= self.sent {
+            self.awaits_ack = false;
+            self.slow_acks += u32::from(is_late);
+            self.is_target_quick = !is_late || self.slow_acks > MAX_SLOW_ACKS;
+        } else if self.awaits_ack && is_late {
             self.is_target_quick = false;
-        } else if !self.is_open && now >= self.sent_at + CHECKPOINT_INTERVAL {
-            (self.sent, self.sent_at, self.is_open) = (self.sent + 1, now, true);
+        } else if !self.awaits_ack && now >= self.sent_at + ACK_REQUEST_INTERVAL {
+            (self.sent, self.sent_at, self.awaits_ack) = (self.sent + 1, now, true);
             return true;
         }
         false
@@ -183,12 +186,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_target_is_quick_only_while_its_answers_are() {
+    fn a_target_is_quick_only_while_its_acks_are() {
         let start = Instant::now();
-        let mut checkpoints = Checkpoints::new(start);
-        let mut at = |milliseconds, answers| {
-            let sends = checkpoints.advance(answers, start + Duration::from_millis(milliseconds));
-            (sends, checkpoints.is_target_quick)
+        let mut requests = AckRequests::new(start);
+        let mut at = |milliseconds, acks| {
+            let sends = requests.advance(acks, start + Duration::from_millis(milliseconds));
+            (sends, requests.is_target_quick)
         };
         assert_eq!(
             [at(100, 0), at(300, 1), at(305, 1)],
@@ -199,8 +202,8 @@ mod tests {
             [(false, true), (false, true), (true, true)]
         );
         assert_eq!([at(525, 2), at(526, 2)], [(false, true), (false, false)]);
-        let slow =
-            (3..30).map(|answers| (at(answers * 1000, answers), at(answers * 1000, answers)).0);
-        assert_eq!(slow.filter(|(_, is_quick)| !is_quick).count(), MAX_SLOW_ANSWERS as usize - 1);
+        // In each round, the first call takes a late ack, and the second sends the next request.
+        let slow = (3..30).map(|acks| (at(acks * 1000, acks), at(acks * 1000, acks)).0);
+        assert_eq!(slow.filter(|(_, is_quick)| !is_quick).count(), MAX_SLOW_ACKS as usize - 1);
     }
 }

@@ -209,7 +209,7 @@ fn an_export_ends_if_its_target_confirms_nothing() {
 }
 
 #[test]
-fn the_source_keeps_the_link_open_for_a_late_answer() {
+fn the_source_keeps_the_link_open_for_a_late_ack() {
     let pair = Pair::new(&[]);
     let mut link = pair.begin_by_hand();
     read_until(&mut link, UnitKind::ValuesEnd);

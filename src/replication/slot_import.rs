@@ -68,7 +68,7 @@ struct Importer<'a> {
     /// How much has been applied.
     bytes: u64,
     synced_bytes: u64,
-    /// Whether the first checkpoint has passed, so that only changes follow.
+    /// Whether the first ack has been sent. It covers the values, so only changes follow.
     has_values: bool,
     window_end: WriteOffset,
 }
@@ -108,13 +108,13 @@ impl Importer<'_> {
             }
             match kind {
                 UnitKind::End => return Ok(()),
-                UnitKind::ValuesEnd => self.answer_checkpoint(link)?,
+                UnitKind::ValuesEnd => self.send_ack(link)?,
                 _ => {}
             }
         }
     }
 
-    fn answer_checkpoint(&mut self, link: &mut Link) -> io::Result<()> {
+    fn send_ack(&mut self, link: &mut Link) -> io::Result<()> {
         // The values may be old, and the source will delete them, so all must be on the disk. The
         // changes after them are new writes, which `appendfsync` covers.
         self.sync_if_behind(if self.has_values { WINDOW_BYTES } else { 1 })?;

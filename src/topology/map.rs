@@ -120,7 +120,7 @@ impl Topology {
         Self::default().next()
     }
 
-    /// Whether etcd has none. One of a later format also reads as version 0.
+    /// Whether etcd has no topology. Version 0 is no proof: a topology in a later format has it too.
     pub fn is_absent(&self) -> bool {
         *self == Self::default()
     }
